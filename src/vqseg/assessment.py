@@ -1,0 +1,1 @@
+"""Score and measure labels given as files, arrays or objects."""

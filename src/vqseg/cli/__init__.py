@@ -1,0 +1,1 @@
+"""The vqseg command: one file for each subcommand."""

@@ -1,0 +1,1 @@
+"""The learning algorithms, on tables of samples. They know nothing of images."""

@@ -1,0 +1,1 @@
+"""The codebooks as scikit-learn estimators."""

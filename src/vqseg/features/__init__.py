@@ -1,0 +1,1 @@
+"""What the prototypes see: filters, context, bias field, field of view."""

@@ -1,0 +1,101 @@
+"""Where voxels are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vqseg.errors import InputError
+
+# Two grids are the same if no voxel lies further apart than this share of the smallest spacing.
+ROUNDING = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A 2-D or 3-D lattice of voxels. Time and channels are no part of it.
+
+    Attributes
+    ----------
+    shape
+        Voxels along each array axis.
+    affine
+        4×4, from array indices to RAS millimetres, or None if uncalibrated. The third column of
+        a 2-D grid's affine is the slice's normal.
+    oriented
+        Whether the affine's directions are the patient's. False if only the spacing is known.
+    """
+
+    shape: tuple[int, ...]
+    affine: np.ndarray | None = None
+    oriented: bool = True
+
+    def __post_init__(self) -> None:
+        if len(self.shape) not in (2, 3) or 0 in self.shape:
+            raise InputError(f"Found a grid of shape {self.shape}; expected a 2-D or 3-D image.")
+        if self.affine is None:
+            object.__setattr__(self, "oriented", False)
+        elif (
+            self.affine.shape != (4, 4)
+            or not np.isfinite(self.affine).all()
+            or np.linalg.matrix_rank(self.affine[:3, : self.ndim]) < self.ndim
+        ):
+            raise InputError(f"The affine {self.affine.tolist()} does not describe a voxel grid.")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def spacing(self) -> tuple[float, ...] | None:
+        """Millimetres between voxels along each array axis, or None if uncalibrated."""
+        if self.affine is None:
+            return None
+        return tuple(np.linalg.norm(self.affine[:3, : self.ndim], axis=0).tolist())
+
+    @property
+    def steps(self) -> tuple[float, ...]:
+        """The spacing, or 1 along each axis if uncalibrated."""
+        return self.spacing or (1.0,) * self.ndim
+
+    def with_spacing(self, spacing: float | Sequence[float]) -> "Grid":
+        """The same grid with another spacing: one value, or one for each array axis."""
+        sizes = np.atleast_1d(np.asarray(spacing, dtype=float))
+        if len(sizes) not in (1, self.ndim) or not (np.isfinite(sizes) & (sizes > 0)).all():
+            raise InputError(
+                f"Found the spacing {sizes.tolist()}; expected one positive number of "
+                f"millimetres, or {self.ndim}."
+            )
+        affine = np.eye(4) if self.affine is None else self.affine.copy()
+        affine[:3, : self.ndim] *= sizes / self.steps
+        return replace(self, affine=affine)
+
+    def squeezed(self) -> "Grid":
+        """A volume of one slice as a 2-D grid; any other grid as it is."""
+        if self.ndim == 2 or 1 not in self.shape:
+            return self
+        flat = self.shape.index(1)
+        kept = [axis for axis in range(3) if axis != flat]
+        affine = None if self.affine is None else self.affine[:, [*kept, flat, 3]]
+        return replace(self, shape=tuple(self.shape[axis] for axis in kept), affine=affine)
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether the voxels are the same, up to rounding and as far as both grids say."""
+        mine, theirs = self.squeezed(), other.squeezed()
+        if mine.shape != theirs.shape:
+            return False
+        if mine.affine is None or theirs.affine is None:
+            return True
+        if not (mine.oriented and theirs.oriented):
+            return bool(np.allclose(mine.steps, theirs.steps, rtol=1e-3))
+        difference = (mine.affine - theirs.affine)[:3]
+        drift = np.abs(difference[:, : mine.ndim]) @ mine.shape + np.abs(difference[:, 3])
+        return bool(drift.max() <= ROUNDING * min(mine.steps))
+
+    def __str__(self) -> str:
+        size = "×".join(map(str, self.shape))
+        if self.affine is None:
+            return f"{size}, uncalibrated"
+        text = f"{size} at {'×'.join(f'{step:.4g}' for step in self.steps)} mm"
+        origin = ", ".join(f"{value:.2f}" for value in self.affine[:3, 3])
+        return f"{text} from ({origin})" if self.oriented else text

@@ -1,0 +1,195 @@
+"""Arrays with geometry: scans and label maps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vqseg.errors import InputError
+from vqseg.frames import Stack, as_array
+from vqseg.grid import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """A scan: one or more channels, in one or more frames, on a grid.
+
+    Attributes
+    ----------
+    stack
+        One array of shape ``(channels, *grid.shape)`` for each frame.
+    channel_names
+        One for each channel, if known. Never taken from a patient's data.
+    modality
+        "US" or "MR", if a header says so.
+    frame_interval
+        Seconds between frames, if known.
+    colour
+        Whether the channels are the red, green and blue of a picture.
+    sources
+        The files that it was read from.
+    notes
+        What the reader has to tell the user, such as a spacing that it did not trust.
+    """
+
+    stack: Stack = field(repr=False)
+    grid: Grid
+    channel_names: tuple[str, ...] = ()
+    modality: str | None = None
+    frame_interval: float | None = None
+    colour: bool = False
+    sources: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_array(
+        cls,
+        array: ArrayLike,
+        *,
+        spacing: float | Sequence[float] | None = None,
+        affine: ArrayLike | None = None,
+        channel_axis: int | None = None,
+        frame_axis: int | None = None,
+    ) -> "Image":
+        """Wrap an array, without copying it. Axes that are not named are space.
+
+        >>> Image.from_array(np.ones((30, 240, 320)), spacing=0.3, frame_axis=0).frames
+        30
+        """
+        stack = _lead_with(_numbers(array), frame_axis, channel_axis)
+        return cls(stack, _grid(stack.shape[2:], spacing, affine))
+
+    @property
+    def frames(self) -> int:
+        return len(self.stack)
+
+    @property
+    def channels(self) -> int:
+        return len(self.stack[0])
+
+    @property
+    def array(self) -> np.ndarray:
+        """Axes: frames if there are several, channels if there are several, then space."""
+        array = as_array(self.stack)
+        return array.squeeze(tuple(axis for axis in (0, 1) if array.shape[axis] == 1))
+
+    @property
+    def affine(self) -> np.ndarray | None:
+        return self.grid.affine
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return str(self.sources[0]) if self.sources else "The image"
+
+    def grey(self, frame: int = 0) -> np.ndarray:
+        """One frame's brightness: its only channel, or the luma of a colour picture."""
+        channels = self.stack[frame]
+        if len(channels) == 1:
+            return channels[0]
+        if not self.colour:
+            raise InputError(
+                f"{self.name} has {len(channels)} channels, where one is expected. "
+                "Give one channel, or use the preset 'multispectral'."
+            )
+        return np.einsum("c,c...", np.array([0.299, 0.587, 0.114], np.float32), channels)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Non-negative integers on a grid: a result, a mask or scribbles.
+
+    Attributes
+    ----------
+    stack
+        One array of shape ``grid.shape`` for each frame.
+    names, colours
+        The name and the "#rrggbb" of those values that have one.
+    sources
+        The files that it was read or computed from, the image first. None is ever written over.
+    """
+
+    stack: Stack = field(repr=False)
+    grid: Grid
+    names: Mapping[int, str] = field(default_factory=dict)
+    colours: Mapping[int, str] = field(default_factory=dict)
+    frame_interval: float | None = None
+    sources: tuple[Path, ...] = ()
+
+    @classmethod
+    def from_array(
+        cls,
+        array: ArrayLike,
+        *,
+        spacing: float | Sequence[float] | None = None,
+        affine: ArrayLike | None = None,
+        frame_axis: int | None = None,
+    ) -> "Labels":
+        """Wrap an array of whole numbers or booleans."""
+        stack = _lead_with(whole_numbers(_numbers(array), "The label array"), frame_axis)
+        return cls(stack, _grid(stack.shape[1:], spacing, affine))
+
+    @property
+    def frames(self) -> int:
+        return len(self.stack)
+
+    @property
+    def array(self) -> np.ndarray:
+        """Axes: frames if there are several, then space."""
+        return self.stack[0] if self.frames == 1 else as_array(self.stack)
+
+    @property
+    def affine(self) -> np.ndarray | None:
+        return self.grid.affine
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return str(self.sources[0]) if self.sources else "The label array"
+
+
+def whole_numbers(array: np.ndarray, name: str) -> np.ndarray:
+    """``array`` in the smallest unsigned type that holds it. NaN becomes 0."""
+    if array.dtype == bool:
+        return array.astype(np.uint8)
+    if array.dtype == np.uint8 or array.size == 0:
+        return array
+    if array.dtype.kind == "f":
+        values = np.nan_to_num(array)
+        array = np.rint(values)
+        stray = values[np.abs(values - array) > 0.01]
+        if stray.size:
+            raise InputError(
+                f"{name} holds values such as {stray[0]:.4g}, where labels are whole numbers. "
+                "Threshold it, or resample labels by nearest neighbour."
+            )
+    low, high = array.min(), array.max()
+    if low < 0 or high >= 2**32:
+        raise InputError(
+            f"{name} runs from {low:g} to {high:g}, where labels run from 0 to {2**32 - 1}. "
+            "Use 0 for unlabelled voxels."
+        )
+    return array.astype(np.min_scalar_type(int(high)), copy=False)
+
+
+def _numbers(array: ArrayLike) -> np.ndarray:
+    array = np.asarray(array)
+    if array.dtype.kind not in "buif":
+        raise InputError(f"Found an array of type {array.dtype}; expected real numbers.")
+    return array
+
+
+def _lead_with(array: np.ndarray, *axes: int | None) -> np.ndarray:
+    """Move ``axes`` to the front; None stands for a new axis of length 1."""
+    named = [axis for axis in axes if axis is not None]
+    array = np.moveaxis(array, named, range(len(named)))
+    return np.expand_dims(array, [place for place, axis in enumerate(axes) if axis is None])
+
+
+def _grid(
+    shape: tuple[int, ...], spacing: float | Sequence[float] | None, affine: ArrayLike | None
+) -> Grid:
+    grid = Grid(shape, None if affine is None else np.array(affine, dtype=float))
+    return grid if spacing is None else grid.with_spacing(spacing)

@@ -1,0 +1,74 @@
+"""Turn what callers pass (paths, arrays, objects) into images and labels on one grid."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from vqseg.atomic import PathLike
+from vqseg.errors import InputError
+from vqseg.frames import LazyStack
+from vqseg.grid import Grid
+from vqseg.image import Image, Labels
+
+ImageLike = Image | np.ndarray | PathLike | Sequence[PathLike] | Sequence[np.ndarray]
+LabelsLike = Labels | np.ndarray | PathLike
+
+
+def as_image(source: ImageLike, label_shape: tuple[int, ...] | None = None) -> Image:
+    """Read or wrap ``source``. A list is the channels of one scan."""
+    if isinstance(source, Image):
+        return source
+    if isinstance(source, np.ndarray):
+        return image_from_bare_array(source, label_shape)
+    parts = [source] if isinstance(source, str | os.PathLike) else list(source)
+    paths = [part for part in parts if isinstance(part, str | os.PathLike)]
+    if len(paths) == len(parts):
+        from vqseg.io.read import read_image
+
+        return read_image(*paths)
+    arrays = [np.asarray(part) for part in parts]
+    if len(shapes := {array.shape for array in arrays}) > 1:
+        raise InputError(f"The channels have the shapes {sorted(shapes)}; expected one shape.")
+    return Image.from_array(np.stack(arrays), channel_axis=0)
+
+
+def image_from_bare_array(array: np.ndarray, label_shape: tuple[int, ...] | None = None) -> Image:
+    """Wrap an array whose axes nobody named. All are space, but for a last axis of channels.
+
+    The last axis is channels if it is the fourth, if labels for the array lack it, or if it is a
+    third axis of 2 to 4 entries and there are no labels to tell.
+    """
+    if array.ndim == 3:
+        has_channels = label_shape == array.shape[:2] if label_shape else 2 <= array.shape[2] <= 4
+    else:
+        has_channels = array.ndim == 4
+    image = Image.from_array(array, channel_axis=-1 if has_channels else None)
+    is_rgb = has_channels and array.shape[2:] == (3,) and array.dtype == np.uint8
+    return replace(image, colour=is_rgb)
+
+
+def as_labels(source: LabelsLike, on: Grid | None = None) -> Labels:
+    """Read or wrap ``source``, and put it on the grid ``on`` if one is given."""
+    if isinstance(source, str | os.PathLike):
+        from vqseg.io.read import read_labels
+
+        labels = read_labels(source)
+    elif isinstance(source, Labels):
+        labels = source
+    else:
+        is_loop = on is not None and np.shape(source)[1:] == on.shape
+        labels = Labels.from_array(source, frame_axis=0 if is_loop else None)
+    return labels if on is None else align_labels(labels, on)
+
+
+def align_labels(labels: Labels, grid: Grid) -> Labels:
+    """``labels`` on ``grid``, which must hold the same voxels."""
+    if not labels.grid.matches(grid):
+        raise InputError(
+            f"{labels.name} is on the grid {labels.grid}, but the image is on {grid}. "
+            "Resample the labels to the image's grid, by nearest neighbour."
+        )
+    stack = LazyStack(labels.frames, lambda frame: labels.stack[frame].reshape(grid.shape))
+    return replace(labels, stack=stack, grid=grid)

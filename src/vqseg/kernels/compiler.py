@@ -1,0 +1,39 @@
+"""How kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from vqseg import progress
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered and fused, so that loops vectorise. NaN and infinity keep their meaning.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use and cache on disk. The kernel releases the GIL; see ``threads``.
+
+    The cache misses edits to a helper in another file: delete ``__pycache__`` after one.
+    """
+    return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+
+
+def inline(function: Function) -> Function:
+    """Compile a small helper into each kernel that calls it."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+class _AnnounceCompilation(event.Listener):
+    def on_start(self, event: event.Event) -> None:
+        progress.announce("Compiling for this computer (first run only)")
+
+    def on_end(self, event: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _AnnounceCompilation())

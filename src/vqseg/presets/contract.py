@@ -1,0 +1,89 @@
+"""What the pipeline gives a preset, and what it gets back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.frames import Stack
+from vqseg.image import Image
+from vqseg.model import Model
+
+
+@dataclass(frozen=True)
+class Task:
+    """Checked inputs on one grid. A volume of one slice arrives as 2-D.
+
+    Attributes
+    ----------
+    image
+        Finite everywhere, in its source's type and memory order. Never written to.
+    mask
+        Booleans on the grid, the same for all frames; None for everything.
+    scribbles
+        Frame index -> that frame's strokes, for the frames that have any. 0 is unlabelled.
+    scribbled_classes
+        The values in the strokes, ascending.
+    classes
+        How many classes the user asked for.
+    model
+        Apply this model of the same preset, if given.
+    cache
+        Kept between runs on one image and mask, for work that does not depend on strokes.
+        It changes no result.
+    plane
+        (axis, index) of the only slice of a volume that is wanted now, as a preview. A preset
+        may leave the rest 0.
+    """
+
+    image: Image
+    mask: np.ndarray | None = None
+    scribbles: Mapping[int, np.ndarray] = field(default_factory=dict)
+    scribbled_classes: tuple[int, ...] = ()
+    classes: int | None = None
+    model: Model | None = None
+    seed: int = 0
+    cache: dict[str, Any] = field(default_factory=dict)
+    plane: tuple[int, int] | None = None
+
+    def require_two_scribbled_classes(self) -> None:
+        if len(self.scribbled_classes) < 2:
+            raise InputError(
+                f"The scribbles mark only the class {self.scribbled_classes[0]}; this preset "
+                "needs at least two. Paint the background too, with another value."
+            )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A preset's answer. The pipeline then applies the mask and restores scribbled voxels.
+
+    Attributes
+    ----------
+    labels
+        One array on the grid for each frame; or a single one, for all frames together.
+    classes
+        The label values, ascending.
+    maps
+        By-products, computed only when called: one ``(channels, *shape)`` array for each frame
+        of ``labels``. Always "probabilities", with a float32 channel for each of ``classes``.
+    """
+
+    labels: Stack
+    classes: tuple[int, ...]
+    model: Model
+    maps: Mapping[str, Callable[[], Stack]]
+    notes: tuple[str, ...] = ()
+
+
+class Preset(Protocol):
+    def segment(self, task: Task) -> Outcome:
+        """Label one scan."""
+
+    def sample(self, task: Task, truth: Stack) -> Any:
+        """What ``learn`` needs from one labelled scan. Small, and fit to send between processes."""
+
+    def learn(self, samples: Sequence[Any], seed: int) -> Model:
+        """Fit a model to the samples of several scans."""

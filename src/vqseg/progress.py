@@ -1,0 +1,34 @@
+"""Tell whoever listens what long work is going on. By default nobody does."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
+Listener = Callable[[str, int, int | None], None]  # what, steps done, steps in all
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Send this context's progress to ``listener``."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def announce(what: str, done: int = 0, total: int | None = None) -> None:
+    """Say what is being done now."""
+    if listener := _listener.get():
+        listener(what, done, total)
+
+
+def track(items: Iterable[T], what: str, total: int) -> Iterator[T]:
+    """Yield ``items``, announcing each."""
+    for done, item in enumerate(items):
+        announce(what, done, total)
+        yield item

@@ -1,0 +1,48 @@
+"""What a segmentation gives."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from vqseg.errors import InputError
+from vqseg.image import Image, Labels
+from vqseg.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """Labels on the source's grid, and what goes with them.
+
+    Attributes
+    ----------
+    classes
+        The label values, in the order of the channels of ``probabilities``.
+    maps
+        Further images by name, each computed when called.
+    settings
+        What reproduces the result: preset, classes, seed and version.
+    notes
+        What the user should know about this run.
+    """
+
+    labels: Labels
+    model: Model
+    classes: tuple[int, ...]
+    maps: Mapping[str, Callable[[], Image]] = field(repr=False)
+    settings: Mapping[str, Any]
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def probabilities(self) -> Image:
+        """One channel for each of ``classes``; all 0 outside the mask."""
+        return self.map("probabilities")
+
+    def map(self, name: str) -> Image:
+        """A by-product of the preset, such as "fractions", "corrected" or "prototypes"."""
+        if name not in self.maps:
+            raise InputError(
+                f"This run of the preset {self.model.preset!r} has no map {name!r}. "
+                f"It has: {', '.join(self.maps)}."
+            )
+        return self.maps[name]()

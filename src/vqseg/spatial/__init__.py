@@ -1,0 +1,1 @@
+"""Spatial regularisation of class scores."""

@@ -1,0 +1,1 @@
+"""The convergence analysis of the L2 learning vector quantizer."""

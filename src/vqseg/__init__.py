@@ -17,13 +17,17 @@ _PUBLIC = {
     "Labels": "image",
     "Model": "model",
     "Result": "result",
-    "evaluate": "assessment",
+    "batch": "cohort.run",
+    "despeckle": "pipeline.despeckle",
+    "evaluate": "pipeline.evaluate",
     "load_model": "model",
+    "measure": "pipeline.measure",
     "read_image": "io.read",
     "read_labels": "io.read",
-    "segment": "pipeline",
-    "train": "training",
+    "segment": "pipeline.segment",
+    "train": "pipeline.train",
     "write": "io.write",
+    "write_report": "report.page",
 }
 __all__ = list(_PUBLIC)
 

@@ -4,10 +4,11 @@ Subcommands import the library inside their functions, so that ``--help`` stays 
 """
 
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
-from vqseg.cli import segment
 from vqseg.errors import InputError
 
 app = typer.Typer(
@@ -17,7 +18,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(segment.segment)
+COMMANDS = (
+    "demo", "segment", "train", "batch", "label", "evaluate", "measure", "despeckle", "phantom",
+    "reproduce", "info",
+)  # fmt: skip
+for _name in COMMANDS:
+    if find_spec(f"vqseg.cli.{_name}"):
+        app.command()(getattr(import_module(f"vqseg.cli.{_name}"), _name))
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,1 +1,0 @@
-"""Score and measure labels given as files, arrays or objects."""

@@ -1,0 +1,14 @@
+"""What every phantom gives."""
+
+from dataclasses import dataclass
+
+from vqseg.image import Image, Labels
+
+
+@dataclass(frozen=True)
+class Phantom:
+    """A simulated scan, its true labels, and the mask to segment it in, if it needs one."""
+
+    image: Image
+    truth: Labels
+    mask: Labels | None = None

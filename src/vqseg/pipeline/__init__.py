@@ -1,0 +1,1 @@
+"""The library's jobs, on files, arrays or objects. Command, viewer and batch all call these."""

@@ -1,0 +1,1 @@
+"""The two sources' experiments, run again."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 
 from vqseg import progress
@@ -26,6 +27,13 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a small helper into each kernel that calls it."""
     return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view that cannot be written, so that a kernel compiles once for both kinds of input."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 class _AnnounceCompilation(event.Listener):

@@ -1,0 +1,61 @@
+"""Gradient descent on a GRBF network's cross-entropy."""
+
+import numpy as np
+
+from vqseg.kernels.grbf_gradient import gradient
+from vqseg.kernels.lanes import TILE
+
+
+def tune(
+    samples: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray | None,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    centres: np.ndarray,
+    widths: np.ndarray,
+    outputs: np.ndarray,
+    *,
+    shared_width: bool,
+    steps: int,
+    batch: int,
+    rate: float,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, ...]:
+    """Adam with a cosine schedule. Returns metric, centres, widths and outputs.
+
+    The metric starts as the identity on standardised features. Batches are drawn by weight.
+    """
+    batch = -(-batch // TILE) * TILE
+    parts = [np.eye(samples.shape[1]), centres, np.log(widths), outputs]
+    # Outputs are logits, with far to go; the metric moves every sample at once.
+    paces = [1 / np.sqrt(samples.shape[1]), 1.0, 0.5, 5.0]
+    values = np.concatenate([part.ravel() for part in parts], dtype=np.float32)
+    pace = np.repeat(paces, [part.size for part in parts]).astype(np.float32)
+    slopes, mean, square = np.zeros((3, len(values)), np.float32)
+    parameters, gradients = _views(values, parts), _views(slopes, parts)
+    cumulative = None if weights is None else np.cumsum(weights, dtype=float)
+    centre, scale = centre.astype(np.float32), scale.astype(np.float32)
+
+    for step in range(steps):
+        if cumulative is None:
+            rows = rng.integers(len(samples), size=batch)
+        else:
+            rows = np.searchsorted(cumulative, rng.random(batch) * cumulative[-1], side="right")
+        inputs = np.ascontiguousarray(((samples[rows] - centre) / scale).T, np.float32)
+        gradient(inputs, targets[rows].astype(np.int64), *parameters, *gradients)
+        if shared_width:
+            gradients[2][:] = gradients[2].sum()
+        mean += 0.1 * (slopes - mean)
+        square += 0.01 * (slopes * slopes - square)
+        size = rate * (1 + np.cos(np.pi * step / steps)) / 2
+        size *= np.sqrt(1 - 0.99 ** (step + 1)) / (1 - 0.9 ** (step + 1))
+        values -= float(size) * pace * mean / (np.sqrt(square) + 1e-5)
+
+    metric, centres, log_widths, outputs = parameters
+    return metric, centres, np.exp(log_widths), outputs
+
+
+def _views(flat: np.ndarray, like: list[np.ndarray]) -> list[np.ndarray]:
+    pieces = np.split(flat, np.cumsum([part.size for part in like])[:-1])
+    return [piece.reshape(part.shape) for piece, part in zip(pieces, like, strict=True)]

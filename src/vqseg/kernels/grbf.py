@@ -1,0 +1,51 @@
+"""The GRBF network's forward pass."""
+
+import numpy as np
+
+from vqseg.kernels.activations import combine, softmax, squared_distances
+from vqseg.kernels.compiler import kernel
+
+_COLUMNS = 128  # samples at a time: the buffers stay in the first two caches
+
+
+@kernel
+def forward(
+    start: int,
+    stop: int,
+    columns: np.ndarray,
+    centre: np.ndarray,
+    metric: np.ndarray,
+    prototypes: np.ndarray,
+    gains: np.ndarray,
+    outputs: np.ndarray,
+    output_gain: float,
+    out: np.ndarray,
+) -> None:
+    """out[:, start:stop] = outputs @ activations, through a softmax if ``output_gain`` > 0."""
+    features, classes = len(columns), len(outputs)
+    inputs = np.zeros((features, _COLUMNS), np.float32)
+    mapped = np.zeros((len(metric), _COLUMNS), np.float32)
+    distances = np.zeros((len(prototypes), _COLUMNS), np.float32)
+    activations = np.zeros((len(prototypes), _COLUMNS), np.float32)
+    scores = np.zeros((classes, _COLUMNS), np.float32)
+    answers = np.zeros((classes, _COLUMNS), np.float32) if output_gain > 0 else scores
+    log_sum = np.zeros(_COLUMNS, np.float32)
+    no_biases = np.zeros(max(len(prototypes), classes), np.float32)
+    output_gains = np.zeros(classes, np.float32)
+    for c in range(classes):
+        output_gains[c] = output_gain
+    for first in range(start, stop, _COLUMNS):
+        count = min(_COLUMNS, stop - first)
+        for f in range(features):
+            middle = centre[f]
+            for i in range(count):
+                inputs[f, i] = columns[f, np.uint64(first + i)] - middle
+        combine(metric, inputs, mapped)
+        squared_distances(mapped, prototypes, distances)
+        softmax(distances, gains, no_biases, activations, log_sum)
+        combine(outputs, activations, scores)
+        if output_gain > 0:
+            softmax(scores, output_gains, no_biases, answers, log_sum)
+        for c in range(classes):
+            for i in range(count):
+                out[c, np.uint64(first + i)] = answers[c, i]

@@ -1,0 +1,83 @@
+"""The gradient of a GRBF network's mean cross-entropy on one batch."""
+
+import numpy as np
+
+from vqseg.kernels.activations import combine, correlate, softmax, squared_distances
+from vqseg.kernels.compiler import kernel
+
+
+@kernel
+def _transposed(matrix: np.ndarray) -> np.ndarray:
+    out = np.zeros((matrix.shape[1], matrix.shape[0]), np.float32)
+    for r in range(matrix.shape[0]):
+        for c in range(matrix.shape[1]):
+            out[c, r] = matrix[r, c]
+    return out
+
+
+@kernel
+def gradient(
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    metric: np.ndarray,
+    centres: np.ndarray,
+    log_widths: np.ndarray,
+    outputs: np.ndarray,
+    d_metric: np.ndarray,
+    d_centres: np.ndarray,
+    d_log_widths: np.ndarray,
+    d_outputs: np.ndarray,
+) -> None:
+    """Fill each ``d_name`` with the derivative by ``name``. ``inputs`` is (features, batch)."""
+    features, batch = inputs.shape
+    classes, count = outputs.shape
+    mapped = np.zeros((features, batch), np.float32)
+    distances = np.zeros((count, batch), np.float32)
+    activations = np.zeros((count, batch), np.float32)
+    scores = np.zeros((classes, batch), np.float32)
+    d_scores = np.zeros((classes, batch), np.float32)
+    log_sum = np.zeros(batch, np.float32)
+    gains = np.zeros(count, np.float32)
+    ones = np.zeros(classes, np.float32)
+    no_biases = np.zeros(max(count, classes), np.float32)
+    for j in range(count):
+        gains[j] = -0.5 * np.exp(-2 * log_widths[j])
+    for c in range(classes):
+        ones[c] = 1
+
+    combine(metric, inputs, mapped)
+    squared_distances(mapped, centres, distances)
+    softmax(distances, gains, no_biases, activations, log_sum)
+    combine(outputs, activations, scores)
+    softmax(scores, ones, no_biases, d_scores, log_sum)
+
+    expected = np.zeros(batch, np.float32)  # Σ_j a_j·∂/∂a_j, which is Σ_c y_c·∂/∂y_c
+    for c in range(classes):
+        for i in range(batch):
+            d_scores[c, i] = (d_scores[c, i] - np.float32(targets[i] == c)) / np.float32(batch)
+            expected[i] += scores[c, i] * d_scores[c, i]
+    correlate(d_scores, activations, d_outputs)
+
+    pulls = np.zeros((count, batch), np.float32)  # 2·∂/∂distances
+    combine(_transposed(outputs), d_scores, pulls)
+    by_sample, by_centre = np.zeros(batch, np.float32), np.zeros(count, np.float32)
+    for j in range(count):
+        gain, stretch, pull = np.float32(2) * gains[j], np.float32(0), np.float32(0)
+        for i in range(batch):
+            value = gain * activations[j, i] * (pulls[j, i] - expected[i])
+            pulls[j, i] = value
+            by_sample[i] += value
+            pull += value
+            stretch += value * distances[j, i]
+        by_centre[j], d_log_widths[j] = pull, -stretch
+
+    correlate(pulls, mapped, d_centres)
+    for j in range(count):
+        for f in range(features):
+            d_centres[j, f] = by_centre[j] * centres[j, f] - d_centres[j, f]
+    d_mapped = np.zeros((features, batch), np.float32)
+    combine(_transposed(centres), pulls, d_mapped)
+    for f in range(features):
+        for i in range(batch):
+            d_mapped[f, i] = by_sample[i] * mapped[f, i] - d_mapped[f, i]
+    correlate(d_mapped, inputs, d_metric)

@@ -1,0 +1,132 @@
+"""Simulated speckle images with known regions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.image import Image, Labels
+from vqseg.kernels.smoothing import gaussian
+from vqseg.phantoms.phantom import Phantom
+
+CONTRASTS = {"bright": 10 * np.log10(1.66), "dark": -10 * np.log10(1.66), "none": 0.0}  # dB
+OUTLINES = ("disc", "ellipse", "lobed", "square")
+DISPLAYS = ("envelope", "log", "signal-dependent")
+RAYLEIGH_SCALE = 12.1  # of the background's envelope, in grey levels
+PIXEL_MM = 40 / 256
+Blur = float | Sequence[float]
+
+
+def speckle(amplitude: np.ndarray, rng: np.random.Generator, blur: Blur = (2.0, 3.0)) -> np.ndarray:
+    """The envelope of complex Gaussian scatterers, seen through a Gaussian point-spread function.
+
+    Where ``amplitude`` is constant the result is Rayleigh with σ = ``amplitude``, up to the
+    borders. ``blur`` is in pixels: one value, or one for each axis. The last of two values serves
+    both lateral axes of a volume.
+    """
+    widths = np.atleast_1d(blur)
+    widths = np.pad(widths, (0, amplitude.ndim - len(widths)), mode="edge")
+    margins = [int(3 * width) + 1 for width in widths]
+    padded = np.pad(amplitude.astype(np.float32), [(m, m) for m in margins], mode="edge")
+    parts = [
+        gaussian(padded * rng.standard_normal(padded.shape, np.float32), widths) for _ in range(2)
+    ]
+    impulse = np.pad(np.ones((1,) * amplitude.ndim), [(m, m) for m in margins])
+    gain = np.linalg.norm(gaussian(impulse, widths))
+    return np.hypot(*parts)[tuple(slice(m, -m) for m in margins)] / gain
+
+
+def lesion_phantom(
+    seed: int = 0,
+    *,
+    contrast: str | float = "bright",
+    outline: str = "disc",
+    shape: Sequence[int] = (256, 256),
+    radius: float | None = None,
+    blur: Blur = (2.0, 3.0),
+    display: str = "envelope",
+) -> Phantom:
+    """A central lesion (truth 2) in uniform tissue (truth 1).
+
+    The defaults match the first rows of Table 1 in the L2 LVQ paper: 4 cm of tissue, and a disc of
+    2 cm with 1.66 times its power.
+
+    Parameters
+    ----------
+    contrast
+        "bright" (+2.2 dB), "dark" (−2.2 dB), "none", or the lesion's relative power in dB.
+    outline
+        "disc", "ellipse", "lobed" or "square".
+    shape
+        Two lengths, or three for a volume.
+    radius
+        In pixels; a quarter of the shortest side if not given.
+    blur, display
+        See ``region_phantom``.
+    """
+    if isinstance(contrast, str):
+        _check_choice("contrast", contrast, tuple(CONTRASTS))
+    decibels = CONTRASTS[contrast] if isinstance(contrast, str) else contrast
+    inside = _distance(outline, shape) <= (min(shape) / 4 if radius is None else radius)
+    truth = 1 + (inside & (decibels != 0)).astype(np.uint8)
+    return region_phantom(truth, [0, decibels], seed, blur=blur, display=display)
+
+
+def region_phantom(
+    truth: np.ndarray,
+    decibels: Sequence[float],
+    seed: int = 0,
+    *,
+    blur: Blur = (2.0, 3.0),
+    display: str = "envelope",
+) -> Phantom:
+    """Speckle over any map of regions: region k of ``truth`` has the power ``decibels[k - 1]``.
+
+    Parameters
+    ----------
+    blur
+        The point-spread function's σ in pixels: axial (down the rows), then lateral.
+    display
+        "envelope": Rayleigh, with σ = 12.1 at 0 dB. "log": 50 dB of the envelope in 256 grey
+        levels, as on a scanner's screen. "signal-dependent": x = m + √m·n, with m = 80 at 0 dB
+        and n Gaussian with σ = 2, correlated by ``blur``.
+    """
+    _check_choice("display", display, DISPLAYS)
+    rng = np.random.default_rng(seed)
+    amplitude = (10 ** (np.asarray(decibels) / 20))[truth - 1]
+    if display == "envelope":
+        grey = RAYLEIGH_SCALE * speckle(amplitude, rng, blur)
+    elif display == "log":
+        level = 20 * np.log10(np.maximum(speckle(amplitude, rng, blur), 1e-6))
+        grey = np.minimum(140 + level * 255 / 50, 255)
+    else:
+        # Gaussian noise with the grain of the speckle: the same quantiles as its power.
+        from scipy.special import ndtri
+
+        power = speckle(np.ones(truth.shape), rng, blur).astype(float) ** 2 / 2
+        grey = 80 * amplitude + np.sqrt(80 * amplitude) * 2 * -ndtri(np.exp(-power))
+    grey = np.rint(np.maximum(grey, 0))
+    grey = grey.astype(np.min_scalar_type(int(grey.max())))
+    return Phantom(
+        Image.from_array(grey, spacing=PIXEL_MM), Labels.from_array(truth, spacing=PIXEL_MM)
+    )
+
+
+def _distance(outline: str, shape: Sequence[int]) -> np.ndarray:
+    """From the centre, in a measure whose level lines have this outline."""
+    _check_choice("outline", outline, OUTLINES)
+    offsets = np.stack(np.meshgrid(*(np.arange(n) - (n - 1) / 2 for n in shape), indexing="ij"))
+    if outline == "square":
+        return np.abs(offsets).max(axis=0)
+    if outline == "ellipse":
+        offsets[0] *= 1.4
+        offsets[-1] /= 1.4
+    distance = np.linalg.norm(offsets, axis=0)
+    if outline == "lobed":
+        distance /= 1 + 0.2 * np.cos(5 * np.arctan2(offsets[0], offsets[-1]))
+    return distance
+
+
+def _check_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"Found the {option} {value!r}; expected one of {', '.join(choices)}.")

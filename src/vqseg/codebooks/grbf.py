@@ -64,6 +64,18 @@ class GRBF:
         """a(x), as (prototypes, samples)."""
         return replace(self, outputs=np.eye(len(self.centres))).scores(samples)
 
+    def relevances(self, samples: np.ndarray) -> np.ndarray:
+        """Each feature's share of how far probabilities move when it is taken from another sample.
+
+        ``samples`` are in random order.
+        """
+        before, changes = self.probabilities(samples), []
+        for feature in range(samples.shape[1]):
+            mixed = np.array(samples, order="F")
+            mixed[:, feature] = np.roll(samples[:, feature], 1)
+            changes.append(np.square(self.probabilities(mixed) - before).mean(dtype=float) + 1e-30)
+        return np.array(changes) / np.sum(changes)
+
     @property
     def prototypes(self) -> np.ndarray:
         """The centres in the input's units."""

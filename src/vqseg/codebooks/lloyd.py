@@ -13,9 +13,15 @@ def subsample(
     """At most ``count`` samples that stand for all, and their weights."""
     if len(samples) <= count:
         return samples, weights
-    if weights is None:
-        return samples.take(np.sort(rng.integers(len(samples), size=count)), axis=0), None
-    return samples.take(_draw(weights, count, rng), axis=0), None
+    return samples.take(np.sort(draw(len(samples), weights, count, rng)), axis=0), None
+
+
+def draw(length: int, odds: np.ndarray | None, count: int, rng: np.random.Generator) -> np.ndarray:
+    """``count`` random indices below ``length``, with replacement."""
+    if odds is None:
+        return rng.integers(length, size=count)
+    cumulative = np.cumsum(odds, dtype=float)
+    return np.searchsorted(cumulative, rng.random(count) * cumulative[-1], side="right")
 
 
 def seed_prototypes(
@@ -24,12 +30,12 @@ def seed_prototypes(
     """Pick ``count`` samples by k-means++: each the likelier the further it is from the rest."""
     samples, weights = subsample(samples, weights, max(64 * count, 1024), rng)
     weights = np.ones(len(samples)) if weights is None else weights
-    chosen = [_draw(weights, 1, rng)[0]]
+    chosen = [draw(len(samples), weights, 1, rng)[0]]
     least = np.full(len(samples), np.inf)
     while len(chosen) < count:
         np.minimum(least, nearest_with_distances(samples, samples[chosen[-1:]])[1], out=least)
         odds = weights * least
-        chosen.append(_draw(odds if odds.any() else weights, 1, rng)[0])
+        chosen.append(draw(len(samples), odds if odds.any() else weights, 1, rng)[0])
     return samples[chosen]
 
 
@@ -101,8 +107,3 @@ def revive(
             break  # every sample has a prototype of its own
         prototypes[dead], alive[dead], moved = samples[worst], True, True
     return moved
-
-
-def _draw(odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    cumulative = np.cumsum(odds, dtype=float)
-    return np.searchsorted(cumulative, np.sort(rng.random(count)) * cumulative[-1], side="right")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from vqseg.codebooks import lloyd
 from vqseg.kernels.grbf_gradient import gradient
 from vqseg.kernels.lanes import TILE
 
@@ -34,14 +35,10 @@ def tune(
     pace = np.repeat(paces, [part.size for part in parts]).astype(np.float32)
     slopes, mean, square = np.zeros((3, len(values)), np.float32)
     parameters, gradients = _views(values, parts), _views(slopes, parts)
-    cumulative = None if weights is None else np.cumsum(weights, dtype=float)
+    batches = lloyd.draw(len(samples), weights, steps * batch, rng).reshape(steps, batch)
     centre, scale = centre.astype(np.float32), scale.astype(np.float32)
 
-    for step in range(steps):
-        if cumulative is None:
-            rows = rng.integers(len(samples), size=batch)
-        else:
-            rows = np.searchsorted(cumulative, rng.random(batch) * cumulative[-1], side="right")
+    for step, rows in enumerate(batches):
         inputs = np.ascontiguousarray(((samples[rows] - centre) / scale).T, np.float32)
         gradient(inputs, targets[rows].astype(np.int64), *parameters, *gradients)
         if shared_width:

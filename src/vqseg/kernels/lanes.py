@@ -91,6 +91,34 @@ def load(_: Any, like: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def load_some(_: Any, like: Any, array: Any, offset: Any, count: Any) -> Any:
+    """As ``load``, but only the first ``count`` lanes are read; the rest are 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, int32 = arguments[0].type, ir.IntType(32)
+        limit = _broadcast(builder, builder.trunc(arguments[3], int32), like.count)
+        wanted = builder.icmp_signed("<", limit.type(list(range(like.count))), limit)
+        address = _address(context, builder, signature, arguments)
+        name = f"llvm.masked.load.{like.suffix}.p0"
+        return _call(builder, name, vector, [address, int32(1), wanted, vector(None)])
+
+    return like(like, array, types.intp, types.int64), generate
+
+
+@intrinsic
+def prefetch(_: Any, like: Any, array: Any, offset: Any) -> Any:
+    """Ask for ``array.flat[offset]`` to be brought into the cache. Any offset is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments)
+        for_reading, keep, data = (ir.IntType(32)(value) for value in (0, 3, 1))
+        address = builder.bitcast(address, cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, for_reading, keep, data])
+
+    return types.void(like, array, types.intp), generate
+
+
+@intrinsic
 def store(_: Any, lanes: Any, array: Any, offset: Any) -> Any:
     """Put ``lanes`` at ``array.flat[offset:]``."""
 

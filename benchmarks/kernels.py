@@ -1,0 +1,94 @@
+"""The quantizers beside OpenCV, scikit-learn, MiniSom and faiss."""
+
+import numpy as np
+from harness import best_time, duration, print_table
+
+import vqseg
+
+
+def clustered(count, features=4, seed=0):
+    """Twelve overlapping Gaussian clusters of unequal size and shape."""
+    rng = np.random.default_rng(seed)
+    which = rng.choice(12, count, p=rng.dirichlet(np.full(12, 2.0)))
+    centres, spreads = rng.normal(0, 3, (12, features)), rng.uniform(0.4, 1.4, (12, features))
+    return (centres[which] + spreads[which] * rng.normal(size=(count, features))).astype("f4")
+
+
+def recall(scale=1):
+    import cv2
+
+    frame = np.random.default_rng(0).rayleigh(40, (600 * scale, 800)).clip(0, 255).astype("u1")
+    model = vqseg.segment(frame, "l2lvq", classes=8).model
+    filters = np.square(model.prototypes).reshape(8, 7, 7).astype("f4")
+
+    def peer():
+        squares = np.square(frame, dtype="f4")
+        least, labels = None, np.ones(frame.shape, "u1")
+        for index, weights in enumerate(filters):
+            distance = cv2.filter2D(
+                squares, -1, -2 * weights, delta=float(np.square(weights).sum()),
+                borderType=cv2.BORDER_REFLECT,
+            )  # fmt: skip
+            if least is None:
+                least = distance
+            else:
+                nearer = cv2.compare(distance, least, cv2.CMP_LT)
+                cv2.max(labels, cv2.bitwise_and(nearer, index + 1), labels)
+                cv2.min(least, distance, least)
+        return labels
+
+    def ours():
+        return vqseg.segment(frame, model=model).labels.array
+
+    note = f"{(peer() == ours()).mean():.2%} of labels agree"
+    job = f"Label {600 * scale}×800, 7×7 windows, 8 prototypes"
+    return job, "OpenCV `filter2D`", best_time(peer, 20), best_time(ours, 50), note
+
+
+def nearest(scale=1):
+    from sklearn.cluster import KMeans
+
+    samples = clustered(2_000_000 * scale)
+    ours = vqseg.AnnealedVQ(32).fit(samples[:50_000])
+    peer = KMeans(32, init=ours.prototypes_, n_init=1, max_iter=1).fit(ours.prototypes_)
+    note = f"{(peer.predict(samples) == ours.predict(samples)).mean():.2%} agree"
+    times = [best_time(lambda e=estimator: e.predict(samples), 15) for estimator in (peer, ours)]
+    return f"Nearest of 32, {2 * scale} million × 4", "`KMeans.predict`", *times, note
+
+
+def online(scale=1):
+    from minisom import MiniSom
+
+    samples = np.random.default_rng(0).rayleigh(1, (100_000 * scale, 49)).astype("f4")
+    squares = np.square(samples)
+
+    def peer():
+        MiniSom(1, 8, 49, sigma=0.1, random_seed=0).train(squares, len(squares))
+
+    def ours():
+        vqseg.L2LVQ(8).partial_fit(samples)
+
+    job = f"Online learning, {len(samples):,} × 49, 8 prototypes"
+    return job, "MiniSom", best_time(peer, 2, warm=False), best_time(ours, 30), "one pass, in order"
+
+
+def fitting(scale=1):
+    import faiss
+    from sklearn.cluster import KMeans
+
+    samples = clustered(2_000_000 * scale)
+    peer = faiss.Kmeans(4, 32, niter=100, max_points_per_centroid=4096, seed=0)
+    ours = vqseg.AnnealedVQ(32)
+    times = best_time(lambda: peer.train(samples), 3), best_time(lambda: ours.fit(samples), 5)
+    reference = KMeans(32, random_state=0).fit(samples[:2_000_000]).score(samples)
+    theirs = peer.index.search(samples, 1)[0].sum(dtype=float) / -reference
+    note = f"distortion {ours.score(samples) / reference:.4f} of `KMeans`' (faiss {theirs:.4f})"
+    return f"Fit 32 prototypes, {2 * scale} million × 4", "faiss", *times, note
+
+
+def main(scale=1):
+    rows = []
+    for job in (recall, nearest, online, fitting):
+        name, peer, theirs, ours, note = job(scale)
+        rows.append([name, peer, duration(theirs), duration(ours), f"{theirs / ours:.1f}×", note])
+    print_table("Quantizers", ["Job", "Peer", "Its time", "vqseg", "Ratio", "Check"], rows)

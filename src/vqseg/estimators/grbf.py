@@ -1,0 +1,129 @@
+"""The generalised radial basis function classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_array
+
+from vqseg.codebooks import lloyd
+from vqseg.codebooks.grbf import Rule, Widths, fit_grbf, standardisation
+from vqseg.estimators import checks
+
+
+class GRBFClassifier(ClassifierMixin, BaseEstimator):
+    """y(x) = Σ_j s_j·a_j(x) over normalised Gaussian activations, after Wismüller and co-authors.
+
+    Features are standardised first.
+
+    Parameters
+    ----------
+    prototypes_per_class
+        Each class is quantised into at most this many prototypes.
+    prototypes
+        Or start from this codebook, such as ``AnnealedVQ().fit(X).prototypes_``.
+    rule
+        "local": s_j = Σ a_j·y / Σ a_j. "global": least squares. "tuned": gradient descent on
+        prototypes, widths, a linear metric and softmax outputs.
+    widths
+        "shared" or "individual".
+    n_steps, batch_size, learning_rate
+        Of gradient descent.
+    random_state
+        The seed.
+
+    Attributes
+    ----------
+    prototypes_, prototype_classes_
+        The prototypes, in the input's units, and the class that each votes for.
+    widths_, metric_, output_weights_
+        ρ_j; the map from centred input to the space where ρ_j is measured; s_j, a row a class.
+    relevances_
+        Each feature's share, summing to 1: how much the class probabilities change when that
+        feature is shuffled among the training samples.
+
+    Examples
+    --------
+    >>> GRBFClassifier().fit([[1], [2], [8], [9]], list("aabb")).predict([[3], [7]]).tolist()
+    ['a', 'b']
+    """
+
+    def __init__(
+        self,
+        prototypes_per_class: int = 8,
+        *,
+        prototypes: ArrayLike | None = None,
+        rule: Rule = "tuned",
+        widths: Widths = "individual",
+        n_steps: int = 400,
+        batch_size: int = 256,
+        learning_rate: float = 0.03,
+        random_state: Any = 0,
+    ) -> None:
+        self.prototypes_per_class = prototypes_per_class
+        self.prototypes = prototypes
+        self.rule = rule
+        self.widths = widths
+        self.n_steps = n_steps
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Place the prototypes and learn the outputs."""
+        checks.check_parameters(
+            self,
+            counts=["prototypes_per_class", "n_steps", "batch_size"],
+            positive=["learning_rate"],
+            rule=["tuned", "local", "global"],
+            widths=["individual", "shared"],
+        )
+        given = checks.checked_samples(self, X, fitting=True)
+        self.classes_, targets = checks.checked_targets(y, given)
+        weights = checks.checked_weights(sample_weight, given)
+        # The network works in float32, so offsets and scales come off first, at full precision.
+        self._centre, self._scale = standardisation(given, weights)
+        samples, codebook = self._standardise(given), None
+        if self.prototypes is not None:
+            codebook = check_array(self.prototypes, input_name="prototypes")
+            if codebook.shape[1] != samples.shape[1]:
+                raise ValueError(
+                    f"prototypes have {codebook.shape[1]} features, but X has {samples.shape[1]}."
+                )
+            codebook = self._standardise(codebook)
+        seed = checks.seed_of(self.random_state)
+        self._network = network = fit_grbf(
+            samples, targets, prototypes_per_class=self.prototypes_per_class, weights=weights,
+            rule=self.rule, widths=self.widths, codebook=codebook, steps=self.n_steps,
+            batch=self.batch_size, learning_rate=self.learning_rate, seed=seed,
+        )  # fmt: skip
+        self.prototypes_ = (self._centre + self._scale * network.prototypes).astype(given.dtype)
+        self.prototype_classes_ = self.classes_[network.prototype_classes]
+        self.widths_, self.output_weights_ = network.widths, network.outputs
+        self.metric_ = network.metric / self._scale
+        rng = np.random.default_rng(seed)
+        self.relevances_ = network.relevances(samples[lloyd.draw(len(samples), weights, 2048, rng)])
+        return self
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Class probabilities. Least-squares outputs pass through a softmax of fitted gain."""
+        samples = self._checked(X)
+        probabilities = self._network.probabilities(samples).T.astype(float)
+        return probabilities / probabilities.sum(axis=1, keepdims=True)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The likeliest class."""
+        samples = self._checked(X)
+        return self.classes_[self._network.probabilities(samples).argmax(axis=0)]
+
+    def outputs(self, X: ArrayLike) -> np.ndarray:
+        """y(x) itself, a column a class. Only under the local rule are these probabilities."""
+        samples = self._checked(X)
+        return self._network.scores(samples).T
+
+    def _checked(self, X: ArrayLike) -> np.ndarray:
+        return self._standardise(checks.checked_samples(self, X, fitting=False))
+
+    def _standardise(self, samples: np.ndarray) -> np.ndarray:
+        return ((samples - self._centre) / self._scale).astype(np.float32)

@@ -1,0 +1,65 @@
+"""What the two unsupervised estimators share: recall of a fitted codebook."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.utils import Tags
+
+from vqseg.codebooks.lvq import to_power
+from vqseg.estimators.checks import checked_samples, checked_weights
+from vqseg.kernels.nearest import cell_sums, nearest, nearest_with_distances
+
+
+class Quantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Distances are between powers of samples and of ``prototypes_``, of the mean's order.
+
+    Not a ``ClusterMixin``, whose contract takes negative input and an ``n_clusters`` for granted.
+    """
+
+    order: float = 1
+    prototypes_: np.ndarray
+
+    def fit_predict(self, X: ArrayLike, y: Any = None, **options: Any) -> np.ndarray:
+        """Fit, and give the index of each sample's nearest prototype."""
+        return self.fit(X, **options).labels_
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The index of each sample's nearest prototype."""
+        return nearest(*self._powers(X))
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """Each sample's distance from each prototype."""
+        samples, prototypes = self._powers(X)
+        return cdist(samples, prototypes).astype(samples.dtype, copy=False)
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Minus the summed squared distance from the nearest prototypes."""
+        samples, prototypes = self._powers(X)
+        return -cell_sums(samples, prototypes, checked_weights(sample_weight, samples))[2]
+
+    def _powers(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        samples = checked_samples(self, X, fitting=False, order=self.order)
+        return to_power(samples, self.order), to_power(self.prototypes_, self.order)
+
+    def _label(self, powers: np.ndarray, weights: np.ndarray | None) -> None:
+        prototypes = to_power(self.prototypes_, self.order)
+        self.labels_, distances = nearest_with_distances(powers, prototypes)
+        self.inertia_ = float((distances if weights is None else distances * weights).sum())
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.prototypes_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "clusterer"
+        tags.input_tags.positive_only = self.order != 1
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

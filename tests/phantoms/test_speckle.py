@@ -12,7 +12,7 @@ def pooled(seeds=12, **options):
 
 
 def test_the_default_reproduces_the_papers_baselines():
-    images, lesion = pooled()
+    images, lesion = pooled(60)
     l2_mean = ndimage.uniform_filter(images**2, (1, 7, 7))
     detected = l2_mean[:, lesion] > np.quantile(l2_mean[:, ~lesion], 1 - 0.1506)
     assert detected.mean() == pytest.approx(0.4239, abs=0.025)

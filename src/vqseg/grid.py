@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -9,6 +10,10 @@ from vqseg.errors import InputError
 
 # Two grids are the same if no voxel lies further apart than this share of the smallest spacing.
 ROUNDING = 0.02
+# Turns an affine to RAS into one to LPS, which DICOM and ITK use, and back.
+FLIP_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+AxisOrder = Literal["xyz", "zyx"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +29,15 @@ class Grid:
         a 2-D grid's affine is the slice's normal.
     oriented
         Whether the affine's directions are the patient's. False if only the spacing is known.
+    order
+        How the file's library lists the axes: "xyz" (NIfTI, NRRD), "zyx" (slices, rows, columns),
+        or None for a bare array. Axes are reversed on the way into a format of the other order.
     """
 
     shape: tuple[int, ...]
     affine: np.ndarray | None = None
     oriented: bool = True
+    order: AxisOrder | None = None
 
     def __post_init__(self) -> None:
         if len(self.shape) not in (2, 3) or 0 in self.shape:
@@ -58,6 +67,20 @@ class Grid:
         """The spacing, or 1 along each axis if uncalibrated."""
         return self.spacing or (1.0,) * self.ndim
 
+    @property
+    def world_affine(self) -> np.ndarray:
+        """An invertible affine to RAS. An unoriented grid lies where ITK puts a picture."""
+        if self.affine is None or not self.oriented:
+            axes = range(self.ndim)[:: -1 if self.order == "zyx" else 1]
+            affine = FLIP_LPS[:, [*axes, *range(self.ndim, 4)]]
+            affine[:, : self.ndim] *= self.steps
+            return affine
+        affine = self.affine.copy()
+        if np.linalg.matrix_rank(affine[:3, :3]) < 3:
+            normal = np.cross(affine[:3, 0], affine[:3, 1])
+            affine[:3, 2] = normal / np.linalg.norm(normal)
+        return affine
+
     def with_spacing(self, spacing: float | Sequence[float]) -> "Grid":
         """The same grid with another spacing: one value, or one for each array axis."""
         sizes = np.atleast_1d(np.asarray(spacing, dtype=float))
@@ -75,9 +98,19 @@ class Grid:
         if self.ndim == 2 or 1 not in self.shape:
             return self
         flat = self.shape.index(1)
-        kept = [axis for axis in range(3) if axis != flat]
-        affine = None if self.affine is None else self.affine[:, [*kept, flat, 3]]
-        return replace(self, shape=tuple(self.shape[axis] for axis in kept), affine=affine)
+        return self.transposed([axis for axis in range(3) if axis != flat])
+
+    def transposed(self, axes: Sequence[int]) -> "Grid":
+        """The grid with these axes, in this order."""
+        columns = [*axes, *(axis for axis in range(4) if axis not in axes)]
+        affine = None if self.affine is None else self.affine[:, columns]
+        return replace(self, shape=tuple(self.shape[axis] for axis in axes), affine=affine)
+
+    def in_order(self, order: AxisOrder) -> "Grid":
+        """The grid as a format of that axis order lists it. Itself, if no axis moves."""
+        if self.order in (None, order):
+            return self
+        return replace(self.transposed(range(self.ndim)[::-1]), order=order)
 
     def matches(self, other: "Grid") -> bool:
         """Whether the voxels are the same, up to rounding and as far as both grids say."""

@@ -29,7 +29,7 @@ class Image:
     colour
         Whether the channels are the red, green and blue of a picture.
     sources
-        The files that it was read from.
+        The files that it was read from. A DICOM series lists its folder, then its files.
     notes
         What the reader has to tell the user, such as a spacing that it did not trust.
     """
@@ -94,7 +94,7 @@ class Image:
                 f"{self.name} has {len(channels)} channels, where one is expected. "
                 "Give one channel, or use the preset 'multispectral'."
             )
-        return np.einsum("c,c...", np.array([0.299, 0.587, 0.114], np.float32), channels)
+        return luma(channels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +109,8 @@ class Labels:
         The name and the "#rrggbb" of those values that have one.
     sources
         The files that it was read or computed from, the image first. None is ever written over.
+    cropped
+        Whether its format may leave out empty margins, as segmentations of 3D Slicer and DICOM do.
     """
 
     stack: Stack = field(repr=False)
@@ -117,6 +119,7 @@ class Labels:
     colours: Mapping[int, str] = field(default_factory=dict)
     frame_interval: float | None = None
     sources: tuple[Path, ...] = ()
+    cropped: bool = False
 
     @classmethod
     def from_array(
@@ -148,6 +151,11 @@ class Labels:
     def name(self) -> str:
         """What messages call it."""
         return str(self.sources[0]) if self.sources else "The label array"
+
+
+def luma(rgb: np.ndarray) -> np.ndarray:
+    """The brightness of red, green and blue, which lie along the first axis."""
+    return np.einsum("c,c...", np.array([0.299, 0.587, 0.114], np.float32), rgb)
 
 
 def whole_numbers(array: np.ndarray, name: str) -> np.ndarray:

@@ -8,9 +8,10 @@ import numpy as np
 
 from vqseg.atomic import PathLike
 from vqseg.errors import InputError
-from vqseg.frames import LazyStack
 from vqseg.grid import Grid
 from vqseg.image import Image, Labels
+from vqseg.io.placement import find_placement
+from vqseg.io.streams import map_frames
 
 ImageLike = Image | np.ndarray | PathLike | Sequence[PathLike] | Sequence[np.ndarray]
 LabelsLike = Labels | np.ndarray | PathLike
@@ -64,11 +65,29 @@ def as_labels(source: LabelsLike, on: Grid | None = None) -> Labels:
 
 
 def align_labels(labels: Labels, grid: Grid) -> Labels:
-    """``labels`` on ``grid``, which must hold the same voxels."""
-    if not labels.grid.matches(grid):
+    """``labels`` on ``grid``, which must hold the same voxels, in any axis order or direction."""
+    if grid.squeezed().ndim == 2 and not grid.oriented:
+        labels = _depth_as_frames(labels)
+    place = find_placement(labels.grid, grid, labels.name, labels.cropped)
+    if place is None:
         raise InputError(
             f"{labels.name} is on the grid {labels.grid}, but the image is on {grid}. "
             "Resample the labels to the image's grid, by nearest neighbour."
         )
-    stack = LazyStack(labels.frames, lambda frame: labels.stack[frame].reshape(grid.shape))
-    return replace(labels, stack=stack, grid=grid)
+    stack = map_frames(place, labels.stack)
+    if labels.cropped and np.count_nonzero(stack[0]) < np.count_nonzero(labels.stack[0]):
+        raise InputError(
+            f"{labels.name} has labels outside the image, which is on the grid {grid}. "
+            "Check that it was drawn on this scan."
+        )
+    return replace(labels, stack=stack, grid=grid, cropped=False)
+
+
+def _depth_as_frames(labels: Labels) -> Labels:
+    """Most programs save the labels of a loop as a volume, with time for depth."""
+    grid = labels.grid
+    if labels.frames > 1 or grid.squeezed().ndim == 2:
+        return labels
+    time = 2 if grid.order == "xyz" else 0
+    plane = grid.transposed([axis for axis in range(3) if axis != time])
+    return replace(labels, stack=np.moveaxis(labels.stack[0], time, 0), grid=plane, cropped=False)

@@ -1,0 +1,113 @@
+"""Which format a file is in, and what each format can hold.
+
+Each format has a module with ``read(path) -> Image``. It may add ``read_labels(path) -> Labels``,
+``write(item, path)`` and ``check(path, item, kind)``. It is imported when its format is met.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Literal
+
+from vqseg.atomic import PathLike
+from vqseg.errors import InputError
+from vqseg.grid import AxisOrder
+
+# What is to be written. Fractions, such as probabilities, need floating point and channels.
+Kind = Literal["labels", "image", "fractions"]
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    module: str
+    extensions: tuple[str, ...]
+    order: AxisOrder | None
+    written: tuple[str, ...] = ()  # those of its extensions that vqseg writes
+    extra: str | None = None
+
+    def load(self, path: Path) -> ModuleType:
+        """Its module, for reading or writing ``path``."""
+        try:
+            return import_module(f"vqseg.io.{self.module}")
+        except ImportError as error:
+            if self.extra is None:
+                raise
+            raise InputError(
+                f"{path} holds {self.name}, which needs the extra '{self.extra}'. "
+                f"Install it: pip install 'vqseg[{self.extra}]'"
+            ) from error
+
+
+_NIFTI = (".nii.gz", ".nii")
+_NIFTI_KIN = (".hdr", ".img", ".hdr.gz", ".img.gz", ".mgh", ".mgz")
+_VIDEO = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg")
+NIFTI = Format("NIfTI, Analyze or MGH", "nifti", _NIFTI + _NIFTI_KIN, "xyz", _NIFTI)
+DICOM = Format("DICOM", "dicom", (".dcm", ".dicom", ".ima"), "zyx", (".dcm",))
+VIDEO = Format("video", "video", _VIDEO, "zyx", extra="video")
+FORMATS = (
+    NIFTI,
+    Format("NRRD", "nrrd", (".nrrd", ".nhdr"), "xyz", (".seg.nrrd", ".nrrd")),
+    Format("TIFF", "tiff", (".tif", ".tiff"), "zyx", (".tif", ".tiff")),
+    Format("PNG, JPEG or BMP", "picture", (".png", ".jpg", ".jpeg", ".bmp"), "zyx", (".png",)),
+    Format("NumPy", "npy", (".npy",), None, (".npy",)),
+    DICOM,
+    Format("MetaImage", "metaimage", (".mha", ".mhd"), "zyx", extra="itk"),
+    VIDEO,
+)
+
+
+def has_extension(path: Path, *extensions: str) -> bool:
+    return path.name.lower().endswith(extensions)
+
+
+def split_series(path: PathLike) -> tuple[Path, str | None]:
+    """What is on disk, and the DICOM series that ``folder@7`` chooses in it (else None)."""
+    path = Path(path)
+    folder, mark, series = str(path).rpartition("@")
+    if mark and not path.exists() and Path(folder).is_dir():
+        return Path(folder), series
+    return path, None
+
+
+def looks_like_dicom(path: Path) -> bool:
+    """Whether it has DICOM's mark or, as old exports do, starts with a data element."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    return start[128:] == b"DICM" or (start[:2] in (b"\2\0", b"\10\0") and start[3:4] == b"\0")
+
+
+def find_format(path: Path) -> Format | None:
+    """The format of an existing file or folder: by its extension or, for DICOM, its content."""
+    if split_series(path)[0].is_dir():
+        return DICOM
+    for candidate in FORMATS:
+        if has_extension(path, *candidate.extensions):
+            return candidate
+    return DICOM if looks_like_dicom(path) else None
+
+
+def is_image_file(path: Path) -> bool:
+    """Whether it is a scan to read, and not a stray file or the voxels that go with a header."""
+    return path.is_file() and not has_extension(path, ".img", ".img.gz") and bool(find_format(path))
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever a library raises on a bad file into an InputError that names the file."""
+    try:
+        yield
+    except InputError as error:
+        if str(split_series(path)[0].with_suffix("") if path.name else path) in str(error):
+            raise
+        raise InputError(f"{path}: {error}") from error
+    except PermissionError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check its rights.") from error
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300] or type(error).__name__
+        raise InputError(
+            f"{path} is cut off, damaged or not {kind} ({cause}). Copy or export it again."
+        ) from error

@@ -1,0 +1,36 @@
+"""From the numbers or colours in a file to label values."""
+
+from functools import partial
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.frames import Stack
+from vqseg.image import Image, Labels, whole_numbers
+from vqseg.io.streams import map_frames
+
+
+def labels_from_image(image: Image) -> Labels:
+    """The labels that an image's one channel, or its colours, stand for."""
+    colours: dict[int, str] = {}
+    if image.colour:
+        from vqseg.io.paint import values_of_colours
+
+        stack, colours = values_of_colours(image.stack, image.name)
+    elif image.channels == 1:
+        stack = narrowed(map_frames(lambda frame: frame[0], image.stack), image.name)
+    else:
+        raise InputError(
+            f"{image.name} has {image.channels} channels, where labels have one. "
+            "Save one whole number for each voxel."
+        )
+    return Labels(stack, image.grid, {}, colours, image.frame_interval, image.sources)
+
+
+def narrowed(stack: Stack, name: str) -> Stack:
+    """All frames as whole numbers of one unsigned type, the smallest that holds them."""
+    whole = map_frames(partial(whole_numbers, name=name), stack)
+    if len(stack) == 1 or stack[0].dtype in (np.uint8, bool):
+        return whole
+    dtype = np.result_type(*{frame.dtype for frame in whole})
+    return map_frames(lambda frame: frame.astype(dtype, copy=False), whole)

@@ -1,0 +1,147 @@
+"""PNG, JPEG and BMP, through Pillow."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from PIL import ImageOps, PngImagePlugin
+
+from vqseg.errors import InputError
+from vqseg.grid import Grid
+from vqseg.image import Image, Labels, whole_numbers
+from vqseg.io import annotation, limits, palette
+from vqseg.io.formats import Kind
+from vqseg.io.label_values import labels_from_image
+from vqseg.io.paint import without_soft_edges
+
+
+def read(path: Path) -> Image:
+    picture = _open(path)
+    return _image(_channels(picture, path)[:3], picture, path)
+
+
+def read_labels(path: Path) -> Labels:
+    picture = _open(path)
+    if picture.mode == "P" and _indices_are_values(picture):
+        labels = labels_from_image(_image(np.array(picture)[np.newaxis], picture, path))
+        table = np.reshape(picture.getpalette() or [], (-1, 3))
+        used = [value for value in np.flatnonzero(picture.histogram()).tolist() if value]
+        colours = {value: palette.to_hex(table[value]) for value in used if value < len(table)}
+        # A grey palette was not chosen to be looked at.
+        labels = replace(labels, colours=colours if np.ptp(table, axis=1).any() else {})
+    else:
+        channels = _channels(picture, path)
+        if len(channels) == 1:
+            channels = without_soft_edges(channels)
+        labels = labels_from_image(_image(channels, picture, path))
+    if picture.format == "JPEG" and not np.isin(labels.array, (0, 255)).all():
+        raise InputError(
+            f"{path} is a JPEG, which blurs label values, and it is not plain black and white. "
+            "Save labels as PNG."
+        )
+    return annotation.with_classes(labels, _fields(picture))
+
+
+def _open(path: Path) -> PIL.Image.Image:
+    """The picture as a viewer shows it."""
+    picture = _header(path)
+    with picture:
+        picture.load()
+        ImageOps.exif_transpose(picture, in_place=True)
+    return picture
+
+
+def _header(path: Path) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore", category=PIL.Image.DecompressionBombWarning):
+            picture = PIL.Image.open(path, formats=["PNG", "JPEG", "BMP"])
+    except PIL.Image.DecompressionBombError as error:
+        raise InputError(
+            f"{path} claims more than the limit of {limits.MAX_SLICE_PIXELS:,} pixels. Crop it."
+        ) from error
+    try:
+        limits.check_size(path, picture.size)
+        limits.check_holds(path, picture.width * picture.height // 8, limits.DEFLATE_RATIO)
+        if picture.format == "PNG" and getattr(picture, "n_frames", 1) > 1:
+            raise InputError(f"{path} is an animated PNG. Save a loop as TIFF or video.")
+    except InputError:
+        picture.close()
+        raise
+    return picture
+
+
+def _channels(picture: PIL.Image.Image, path: Path) -> np.ndarray:
+    """Grey, RGB or RGBA, on the first axis."""
+    if picture.mode in ("I;16", "I") or (picture.mode == "L" and not picture.has_transparency_data):
+        return np.array(picture)[np.newaxis]
+    if picture.mode == "1":
+        return np.array(picture, np.uint8)[np.newaxis].clip(0, 1)
+    mode = "RGBA" if picture.has_transparency_data else "RGB"
+    channels = np.stack([np.asarray(band) for band in picture.convert(mode).split()])
+    if picture.format == "PNG" and picture.mode == mode:
+        # Pillow keeps the high byte of 16-bit colours. Told the other byte order, it gives the low.
+        with _header(path) as low:
+            if low.tile[0].args == f"{mode};16B":
+                low.tile = [tile._replace(args=f"{mode};16L") for tile in low.tile]
+                low_bytes = np.moveaxis(np.asarray(ImageOps.exif_transpose(low)), -1, 0)
+                return channels.astype(np.uint16) << 8 | low_bytes
+    return channels
+
+
+def _indices_are_values(picture: PIL.Image.Image) -> bool:
+    """False if an editor has reordered the palette, so that the empty canvas is not index 0."""
+    commonest = int(np.argmax(picture.histogram()))
+    entries = picture.crop((0, 0, 2, 1))
+    entries.putdata([0, commonest])
+    first, canvas = np.asarray(entries.convert("RGBA"))[0].tolist()
+    if commonest == 0 or first[3] == 0:
+        return True
+    return canvas[3] > 0 and (first[:3] == [0, 0, 0] or canvas[:3] not in ([0] * 3, [255] * 3))
+
+
+def _fields(picture: PIL.Image.Image) -> dict[str, Any]:
+    return annotation.parse(picture.info.get(annotation.KEY))
+
+
+def _image(channels: np.ndarray, picture: PIL.Image.Image, path: Path) -> Image:
+    grid = annotation.annotated_grid(_fields(picture), Grid(channels.shape[1:], order="zyx"))
+    return Image(channels[np.newaxis], grid, colour=len(channels) > 1, sources=(path,))
+
+
+def check(path: Path, item: Image | Labels, kind: Kind) -> None:
+    if item.frames > 1 or item.grid.squeezed().ndim > 2:
+        found = f"{item.frames} frames" if item.frames > 1 else f"a volume of {item.grid}"
+        raise InputError(f"{path} can hold one picture, not {found}. Use .nii.gz or .tif.")
+    if kind == "fractions":
+        raise _would_lose_values(path)
+
+
+def write(item: Image | Labels, path: Path) -> None:
+    item = replace(item, grid=item.grid.squeezed())
+    channels = item.stack[0].reshape(-1, *item.grid.shape)
+    if channels.dtype != np.uint8:
+        if not np.array_equal(channels, np.rint(channels).clip(0, np.float32(65535))):
+            raise _would_lose_values(path)
+        if channels.dtype != np.uint16:
+            channels = whole_numbers(channels, item.name)
+    if len(channels) == 1:
+        picture = PIL.Image.fromarray(channels[0])
+    elif isinstance(item, Image) and item.colour and channels.dtype == np.uint8:
+        picture = PIL.Image.fromarray(np.moveaxis(channels, 0, -1))
+    else:
+        raise _would_lose_values(path)
+    if isinstance(item, Labels) and picture.mode == "L":
+        picture.putpalette(palette.colour_table(255, item.colours).tobytes())
+    text = PngImagePlugin.PngInfo()
+    text.add_text(annotation.KEY, annotation.annotate(item))
+    picture.save(path, "PNG", pnginfo=text, compress_level=2)
+
+
+def _would_lose_values(path: Path) -> InputError:
+    return InputError(
+        f"{path} would lose values: a PNG holds 8-bit colour, or one channel of whole numbers "
+        "from 0 to 65535. Use .tif or .nii.gz."
+    )

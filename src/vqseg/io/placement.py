@@ -1,0 +1,103 @@
+"""Put the voxels of one grid on another that has the same voxels, differently listed."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.grid import ROUNDING, Grid
+
+# Rearranges an array whose last axes are one grid's into an array on another grid.
+Placement = Callable[[np.ndarray], np.ndarray]
+
+
+def find_placement(source: Grid, target: Grid, name: str, crop: bool = False) -> Placement | None:
+    """How arrays get from ``source`` to ``target`` without interpolation; None if they cannot.
+
+    With ``crop`` the source may cover another extent of the target's lattice; the rest is 0.
+    """
+    if source.oriented and target.oriented:
+        return _by_position(source, target, crop)
+    if crop and source.oriented and target.order:
+        # Viewers put an unoriented picture at the origin, with a spacing of their own.
+        listed = target.in_order("xyz")
+        origin_at_zero = source.in_order("xyz").world_affine * [1, 1, 1, 0] + np.diag([0, 0, 0, 1])
+        placed = replace(listed, affine=origin_at_zero, oriented=True).in_order(target.order)
+        if placement := _by_position(source, placed, crop):
+            return placement
+    return _by_shape(source, target, name)
+
+
+def _by_position(source: Grid, target: Grid, crop: bool) -> Placement | None:
+    shape, wanted = (np.array((*grid.shape, 1)[:3]) for grid in (source, target))
+    mapping = np.linalg.solve(target.world_affine, source.world_affine)[:3]
+    # An axis of one voxel may have any thickness and direction.
+    steps = np.rint(mapping[:, :3]).astype(int) * (shape > 1)
+    start = np.rint(mapping[:, 3]).astype(int)
+    drift = np.abs(mapping[:, :3] - steps) @ (shape - 1) + np.abs(mapping[:, 3] - start)
+    along = np.abs(steps)
+    if drift.max() > ROUNDING or along.sum(1).max() > 1 or (along.sum(0) != (shape > 1)).any():
+        return None
+    spare = iter(np.flatnonzero(shape == 1))
+    axes = [int(row.argmax() if row.any() else next(spare)) for row in along]
+    flipped = tuple(np.flatnonzero(steps.sum(axis=1) < 0) - 3)
+    low = np.minimum(start, start + steps @ (shape - 1))
+    high = low + shape[axes]
+    fills = not low.any() and (high == wanted).all()
+    if not (fills or (crop and (low < wanted).all() and (high > 0).all())):
+        return None
+    inside = (..., *map(slice, np.maximum(low, 0), np.minimum(high, wanted)))
+    kept = (..., *map(slice, np.maximum(-low, 0), np.minimum(high, wanted) - low))
+
+    def place(array: np.ndarray) -> np.ndarray:
+        leading = array.shape[: -source.ndim]
+        moved = np.moveaxis(array.reshape(*leading, *shape), [a - 3 for a in axes], [-3, -2, -1])
+        moved = np.flip(moved, flipped)
+        if not fills:
+            whole = np.zeros((*leading, *wanted), array.dtype)
+            whole[inside] = moved[kept]
+            moved = whole
+        return moved.reshape(*leading, *target.shape)
+
+    return place
+
+
+def _by_shape(source: Grid, target: Grid, name: str) -> Placement | None:
+    """For grids that do not both say where they lie. Formats' conventions go first."""
+    mine, theirs = source.squeezed(), target.squeezed()
+    opposite = {source.order, target.order} == {"xyz", "zyx"}
+    backwards = mine.transposed(range(mine.ndim)[::-1])
+    # Viewers invent a picture's spacing and users override it, so only its pixels are compared.
+    is_picture = target.order == "zyx" and not target.oriented
+    fits = [
+        grid.shape == theirs.shape if is_picture else grid.matches(theirs)
+        for grid in (mine, backwards)
+    ]
+    if (
+        opposite
+        and all(fits)
+        and (_has_placeholder_affine(mine) or _has_placeholder_affine(theirs))
+    ):
+        raise InputError(
+            f"{name} and its image are both {'×'.join(map(str, theirs.shape))}, in formats that "
+            "list axes in opposite orders, and nothing tells rows from columns. "
+            "Save the two in the same format."
+        )
+    reverse = opposite and fits[1]
+    if not (reverse or fits[0]):
+        return None
+    space = range(-mine.ndim, 0)
+
+    def place(array: np.ndarray) -> np.ndarray:
+        leading = array.shape[: -source.ndim]
+        array = array.reshape(*leading, *mine.shape)
+        moved = np.moveaxis(array, space, space[::-1]) if reverse else array
+        return moved.reshape(*leading, *target.shape)
+
+    return place
+
+
+def _has_placeholder_affine(grid: Grid) -> bool:
+    """Scripts wrap an array of either axis order in an identity affine; ITK never writes one."""
+    return grid.oriented and np.array_equal(grid.affine, np.eye(4))  # type: ignore[arg-type]

@@ -1,0 +1,65 @@
+"""Frames on their way from or to a file, one at a time."""
+
+import threading
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from vqseg.frames import LazyStack, SpooledStack, Stack
+
+_RECENT_FRAMES = 4  # threads and temporal filters ask slightly out of order
+
+
+def map_frames(function: Callable[[np.ndarray], np.ndarray], stack: Stack) -> Stack:
+    """``function`` of each frame: at once for a still, and on demand for a loop."""
+    if len(stack) == 1:
+        return function(stack[0])[np.newaxis]
+    return LazyStack(len(stack), lambda index: function(stack[index]))
+
+
+class ForwardStack(LazyStack):
+    """Frames in any order from ``decode()``, which yields them from the first.
+
+    Reading in order keeps nothing. A step back decodes the earlier frames once more and spools
+    them, so that walking backwards through a loop takes linear time too.
+    """
+
+    def __init__(self, length: int, decode: Callable[[], Iterator[np.ndarray]]) -> None:
+        super().__init__(length, self._locked_frame)
+        self._decode = decode
+        self._lock = threading.Lock()
+        self._decoder: Iterator[np.ndarray] | None = None
+        self._position = 0
+        self._recent: dict[int, np.ndarray] = {}
+        self._spool = SpooledStack(length)
+        self._spooled = 0
+
+    def _locked_frame(self, index: int) -> np.ndarray:
+        with self._lock:
+            if index in self._recent:
+                return self._recent[index]
+            if index < self._spooled:
+                return self._spool[index].copy()
+            return self._advance_to(index)
+
+    def _advance_to(self, index: int) -> np.ndarray:
+        went_back = index < self._position
+        # The decoder is put back only on success: after an error the next call starts afresh.
+        decoder, self._decoder = self._decoder, None
+        if went_back or decoder is None:
+            decoder, self._position = self._decode(), 0
+        for position in range(self._position, index + 1):
+            frame = next(decoder, None)
+            if frame is None:
+                raise EOFError(f"it ends after {position} of {len(self)} frames")
+            if went_back and position == self._spooled:
+                self._spool[position] = frame
+                self._spooled += 1
+            self._recent[position] = frame
+            if len(self._recent) > _RECENT_FRAMES:
+                del self._recent[next(iter(self._recent))]
+        self._position = index + 1
+        if self._position == len(self):
+            next(decoder, None)  # lets it verify a checksum and close its file
+        self._decoder = decoder
+        return self._recent[index]

@@ -1,0 +1,78 @@
+"""Write labels and images on their source's grid."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from vqseg.atomic import PathLike, refuse_overwrite, replacing
+from vqseg.errors import InputError
+from vqseg.image import Image, Labels
+from vqseg.io.formats import FORMATS, Format, Kind, has_extension
+from vqseg.io.label_values import narrowed
+from vqseg.io.streams import map_frames
+
+
+def write(item: Labels | Image, path: PathLike) -> None:
+    """Write labels, or an image such as probabilities, in the format of the extension.
+
+    The file appears whole or not at all, and never in place of one of ``item.sources``.
+    A format that would lose values or dimensions is refused.
+    """
+    if not isinstance(item, Labels | Image):
+        raise InputError(
+            f"Found a {type(item).__name__} to write; expected Labels or an Image. "
+            "Give result.labels, or wrap an array with Labels.from_array."
+        )
+    path = Path(path)
+    check_writable(path, item, "labels" if isinstance(item, Labels) else "image")
+    chosen = _format_for(path)
+    if isinstance(item, Labels):
+        item = replace(item, stack=narrowed(item.stack, item.name))
+    else:
+        item = replace(item, stack=map_frames(_storable, item.stack))
+    if chosen.order and (grid := item.grid.in_order(chosen.order)) is not item.grid:
+        space = range(-grid.ndim, 0)
+        stack = map_frames(lambda frame: np.moveaxis(frame, space, space[::-1]), item.stack)
+        item = replace(item, stack=stack, grid=grid)
+    with replacing(path) as temporary:
+        try:
+            chosen.load(path).write(item, temporary)
+        except InputError as error:
+            raise InputError(str(error).replace(str(temporary), str(path))) from error
+
+
+def check_writable(path: PathLike, image: Image | Labels, kind: Kind = "labels") -> None:
+    """Refuse, before any work is done, a path that cannot take a result for ``image``.
+
+    ``kind`` is "labels", "image" (intensities) or "fractions" (such as probabilities).
+    """
+    path = Path(path)
+    refuse_overwrite(path, image.sources)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, where a file name is expected.")
+    module = _format_for(path).load(path)
+    if hasattr(module, "check"):
+        module.check(path, image, kind)
+
+
+def default_extension(image: Image | Labels) -> str:
+    """The extension that suits the labels of ``image``."""
+    grid = image.grid
+    if grid.oriented or grid.order == "xyz" or grid.ndim == 3:
+        return ".nii.gz"
+    return ".png" if image.frames == 1 else ".tif"
+
+
+def _format_for(path: Path) -> Format:
+    for candidate in FORMATS:
+        if has_extension(path, *candidate.written):
+            return candidate
+    known = ", ".join(extension for each in FORMATS for extension in each.written)
+    raise InputError(f"{path} is in no format that vqseg writes. End its name in one of {known}.")
+
+
+def _storable(frame: np.ndarray) -> np.ndarray:
+    """In a type that every format has."""
+    stand_ins = {"bool": "uint8", "float16": "float32"}
+    return frame.astype(stand_ins.get(frame.dtype.name, frame.dtype.name), copy=False)

@@ -12,6 +12,7 @@ import numpy as np
 from vqseg.codebooks import lloyd
 from vqseg.kernels import competitive
 from vqseg.kernels.compiler import read_only
+from vqseg.kernels.nearest import nearest_with_distances
 
 Schedule = Literal["constant", "1/t", "1/n"]
 SCHEDULES = {
@@ -77,8 +78,7 @@ class Learner:
         if self.order != 2:  # the kernel squares as it goes
             samples = to_power(samples, self.order).astype(dtype, copy=False)
         visits = np.arange(len(samples)) if visits is None else visits
-        padded = _aligned_rows(count, features, samples.dtype)
-        padded[:, :features] = self.weights
+        padded = _padded(self.weights, samples.dtype)
         self.counts = np.zeros(count) if self.counts is None else np.array(self.counts, float)
         competitive.learn(
             read_only(samples), _vector(visits, np.int64), self.order == 2,
@@ -87,7 +87,7 @@ class Learner:
             SCHEDULES[self.schedule], float(self.step), int(self.radius), int(self.shrink_time),
             -np.inf if self.order == 1 else 0.0,
         )  # fmt: skip
-        self.weights = padded[:, :features].astype(float)
+        self.weights = padded[:count, :features].astype(float)
         self.time += len(visits)
 
 
@@ -124,13 +124,32 @@ def fit_lvq1(
     return learner.weights, np.array(classes)
 
 
+def border_width(powers: np.ndarray, weights: np.ndarray, classes: np.ndarray) -> float:
+    """The samples' spread about their winners, across the border with the nearest other class.
+
+    As the width of Gaussian activations it gives honest odds at borders, even where features are
+    as correlated as neighbouring pixels.
+    """
+    distances = np.stack([nearest_with_distances(powers, w[np.newaxis])[1] for w in weights], 1)
+    winners = distances.argmin(axis=1)
+    rivals = np.where(classes == classes[winners, None], np.inf, distances).argmin(axis=1)
+    across = weights[rivals] - weights[winners]
+    offsets = np.einsum("nf,nf->n", powers - weights[winners], across)
+    variance = np.square(offsets).sum() / max(np.square(across).sum(), 1e-300)
+    return max(float(np.sqrt(variance)), 1e-4 * float(weights.max()))
+
+
 def _vector(values: np.ndarray | None, dtype: type) -> np.ndarray:
     return read_only(np.ascontiguousarray(() if values is None else values, dtype))
 
 
-def _aligned_rows(count: int, features: int, dtype: np.dtype) -> np.ndarray:
-    """Zeros whose rows start on cache lines: a load that straddles two cannot follow a store."""
+def _padded(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """As the kernel wants them. Rows start on cache lines: a load across two stalls on a store."""
+    count, features = weights.shape
+    rows = -(-count // competitive.GROUP) * competitive.GROUP
     length = -(-features // competitive.ROW_MULTIPLE) * competitive.ROW_MULTIPLE
-    memory = np.zeros((count + 1) * length, dtype)
+    memory = np.zeros((rows + 1) * length, dtype)
     start = -memory.ctypes.data % 64 // dtype.itemsize
-    return memory[start : start + count * length].reshape(count, length)
+    padded = memory[start : start + rows * length].reshape(rows, length)
+    padded[:count, :features], padded[count:] = weights, np.inf
+    return padded

@@ -1,13 +1,21 @@
 """Online competitive learning, one sample after another."""
 
+from typing import Any
+
 import numpy as np
 
 from vqseg.kernels import lanes
-from vqseg.kernels.compiler import kernel
+from vqseg.kernels.compiler import inline, kernel
 
 CONSTANT, INVERSE_TIME, INVERSE_COUNT = range(3)
 ROW_MULTIPLE = 16  # rows of weights are padded with zeros to a multiple of this
+GROUP = 4  # and rows of infinity are added, up to a multiple of this
 _AHEAD = 12  # samples are fetched this many steps early, as their order may be random
+
+
+@inline
+def _squared(value: Any) -> Any:
+    return value * value
 
 
 @kernel
@@ -33,7 +41,7 @@ def learn(
     Empty ``sample_weights`` are all 1.
     """
     features = samples.shape[1]
-    prototypes, padded = weights.shape
+    prototypes, padded = len(counts), weights.shape[1]
     x = np.zeros(padded, weights.dtype)
     zero = lanes.zeros(weights, 1)
     width = lanes.width(zero)
@@ -47,14 +55,18 @@ def learn(
         lanes.prefetch(zero, samples, soon + features - 1)
 
         winner, least = 0, weights.dtype.type(np.inf)
-        for j in range(prototypes):
-            squares = zero
+        for j in range(0, prototypes, GROUP):
+            a = b = c = d = zero
             for at in range(0, padded, width):
-                difference = lanes.load(zero, x, at) - lanes.load(zero, weights, j * padded + at)
-                squares += difference * difference
-            distance = lanes.total(squares)
-            winner = j if distance < least else winner
-            least = min(distance, least)
+                value, first = lanes.load(zero, x, at), j * padded + at
+                a += _squared(value - lanes.load(zero, weights, first))
+                b += _squared(value - lanes.load(zero, weights, first + padded))
+                c += _squared(value - lanes.load(zero, weights, first + 2 * padded))
+                d += _squared(value - lanes.load(zero, weights, first + 3 * padded))
+            totals = (lanes.total(a), lanes.total(b), lanes.total(c), lanes.total(d))
+            for k in range(GROUP):
+                winner = j + k if totals[k] < least else winner
+                least = min(least, totals[k])
 
         time += 1
         importance = sample_weights[row] if len(sample_weights) else 1.0

@@ -1,6 +1,6 @@
 """What the pipeline gives a preset, and what it gets back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -54,6 +54,32 @@ class Task:
                 f"The scribbles mark only the class {self.scribbled_classes[0]}; this preset "
                 "needs at least two. Paint the background too, with another value."
             )
+
+    def require_distinct_values(self, classes: int, frames: Iterable[np.ndarray]) -> None:
+        """Refuse frames, (channels, *shape), with fewer distinct values than ``classes``."""
+        seen: set[float] = set()
+        for frame in frames:
+            values = frame.ravel(order="K") if self.mask is None else frame[:, self.mask].ravel()
+            for stride in (len(values) // 1024 + 1, 1):  # a glance is nearly always enough
+                seen.update(np.unique(values[::stride])[:classes].tolist())
+                if len(seen) >= classes:
+                    return
+        if len(seen) == 1:
+            raise InputError(f"{self.image.name} is constant, so there is nothing to segment.")
+        raise InputError(
+            f"Asked for {classes} classes, but {self.image.name} has only {len(seen)} distinct "
+            "values. Ask for fewer."
+        )
+
+    def training_labels(self, truth: np.ndarray) -> np.ndarray:
+        """One frame of a truth, inside the mask, with 0 for unlabelled.
+
+        A truth of one class is an object's mask: the rest then takes the lowest unused value.
+        """
+        top = truth.max()
+        if top and not ((truth != 0) & (truth != top)).any():
+            truth = np.where(truth != 0, truth, truth.dtype.type(1 if top != 1 else 2))
+        return truth if self.mask is None else truth * self.mask
 
 
 @dataclass(frozen=True)

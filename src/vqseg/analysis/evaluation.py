@@ -1,0 +1,123 @@
+"""Scores of labels against a truth on the same grid."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from math import isnan
+from typing import Any
+
+import numpy as np
+
+from vqseg.analysis.overlap import Contingency
+from vqseg.analysis.surfaces import hausdorff95
+from vqseg.errors import InputError
+from vqseg.image import Labels
+
+
+class Evaluation:
+    """Scores for each class, by its value in the truth. 0 is never scored.
+
+    Attributes
+    ----------
+    dice, detection, false_alarms, hausdorff95
+        Class -> score; NaN where there is no basis. Distances are in ``unit``.
+    contingency
+        Voxel counts, by the values in the two maps.
+    renaming
+        The true value that each label was scored as.
+    notes
+        What was done, or should be known, about the numbering.
+    """
+
+    def __init__(self, labels: Labels, truth: Labels, match: bool | None = None) -> None:
+        if labels.frames != truth.frames:
+            raise InputError(
+                f"{labels.name} has {labels.frames} frames, but {truth.name} has {truth.frames}. "
+                "Give a truth for every frame."
+            )
+        self._labels, self._truth = labels, truth
+        self._grid = labels.grid if labels.grid.spacing else truth.grid
+        self.unit = "mm" if self._grid.spacing else "px"
+        self.contingency = table = Contingency.of(self._frames())
+        if table.truth == table.labels == (0,):
+            raise InputError(f"{labels.name} and {truth.name} are both all 0: nothing to score.")
+        self.renaming, self.notes = _renaming(table, match)
+        self.classes = tuple(sorted({*table.truth, *self.renaming.values()} - {0}))
+        rates = [table.rates(value, self.renaming) for value in self.classes]
+        self.dice, self.detection, self.false_alarms = (
+            {value: rate[column] for value, rate in zip(self.classes, rates, strict=True)}
+            for column in range(3)
+        )
+
+    @property
+    def mean_dice(self) -> float:
+        return float(np.mean(list(self.dice.values())))
+
+    @cached_property
+    def hausdorff95(self) -> dict[int, float]:
+        def regions(value: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for labels, truth in self._frames():
+                given = np.zeros_like(labels, bool)
+                for label in (label for label, to in self.renaming.items() if to == value):
+                    given |= labels == label
+                yield given, truth == value
+
+        return {value: hausdorff95(regions(value), self._grid.steps) for value in self.classes}
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One row for each class, with None for NaN."""
+        columns = {
+            "dice": self.dice,
+            "detection": self.detection,
+            "false_alarms": self.false_alarms,
+            f"hausdorff95_{self.unit}": self.hausdorff95,
+        }
+        return [
+            {"class": value}
+            | {k: None if isnan(v[value]) else v[value] for k, v in columns.items()}
+            for value in self.classes
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as JSON values."""
+        table = self.contingency
+        return {
+            "mean_dice": self.mean_dice,
+            "classes": self.rows(),
+            "renaming": {str(label): value for label, value in self.renaming.items()},
+            "contingency": {
+                "truth": list(table.truth),
+                "labels": list(table.labels),
+                "counts": table.counts.tolist(),
+            },
+            "notes": list(self.notes),
+        }
+
+    def __repr__(self) -> str:
+        scores = ", ".join(f"{value}: {score:.3f}" for value, score in self.dice.items())
+        return f"Evaluation(mean_dice={self.mean_dice:.3f}, dice={{{scores}}}, notes={self.notes})"
+
+    def _frames(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return zip(self._labels.stack, self._truth.stack, strict=True)
+
+
+def _renaming(table: Contingency, match: bool | None) -> tuple[dict[int, int], tuple[str, ...]]:
+    same = {label: label for label in table.labels}
+    if match is False:
+        return same, ()
+    alike = not match and table.numbered_alike()
+    if alike and 1.5 * table.agreement(same) >= table.counts[np.flatnonzero(table.truth)].sum():
+        return same, ()  # no renaming could do much better
+    best = table.best_renaming()
+    pairs = ", ".join(f"{label} as {value}" for label, value in best.items() if label)
+    if best == same:
+        return same, ()
+    if not alike:
+        return best, (
+            f"The two maps number their classes differently. Scored {pairs}, by overlap.",
+        )
+    if table.agreement(best) <= 1.5 * table.agreement(same):
+        return same, ()
+    return same, (
+        f"Classes were scored by their values, but overlap suggests {pairs}. If the numbers are "
+        "arbitrary, use --match (match=True).",
+    )

@@ -1,0 +1,33 @@
+"""Score labels against a truth."""
+
+import warnings
+
+from vqseg.analysis.evaluation import Evaluation
+from vqseg.io.inputs import LabelsLike, as_labels
+
+
+def evaluate(labels: LabelsLike, truth: LabelsLike, *, match: bool | None = None) -> Evaluation:
+    """Dice, detection and false-alarm rates, 95 % Hausdorff distance and the contingency table.
+
+    Classes are paired by value. If the two maps use different values (1/2 against 0/255), or with
+    ``match=True``, they are paired by overlap instead, and a warning says how.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> evaluate(np.array([[1, 1, 2, 2]]), np.array([[1, 2, 2, 2]])).dice[2]
+    0.8
+    """
+    evaluation = compare(labels, truth, match)
+    for note in evaluation.notes:
+        warnings.warn(note, stacklevel=2)
+    return evaluation
+
+
+def compare(labels: LabelsLike, truth: LabelsLike, match: bool | None = None) -> Evaluation:
+    """``evaluate``, for callers that show the notes themselves."""
+    if hasattr(labels, "shape") and not hasattr(truth, "shape"):  # the array takes the file's grid
+        truth = as_labels(truth)
+        return Evaluation(as_labels(labels, truth.grid), truth, match)
+    labels = as_labels(labels)
+    return Evaluation(labels, as_labels(truth, labels.grid), match)

@@ -1,0 +1,144 @@
+"""Size, outline and diameters of the classes or objects in one frame of labels."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from vqseg.grid import Grid
+from vqseg.kernels import regions as kernels
+from vqseg.kernels.threads import parallel_map
+
+THREADED_RUNS = 20_000  # with fewer runs, threads cost more than they save
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """The regions of one class: itself, or its objects. Lengths are in the grid's steps.
+
+    Attributes
+    ----------
+    objects
+        How many connected objects the class has.
+    sizes, outlines
+        Area and perimeter in 2-D; volume and surface area in 3-D.
+    diameters
+        (regions, 2): the longest, and the longest at right angles to it.
+    centres
+        (regions, axes): the mean array index.
+    runs, regions
+        Which of the frame's runs it has, and the region of each.
+    """
+
+    value: int
+    objects: int
+    voxels: np.ndarray
+    sizes: np.ndarray
+    outlines: np.ndarray
+    diameters: np.ndarray
+    centres: np.ndarray
+    runs: np.ndarray
+    regions: np.ndarray
+
+
+class Regions:
+    """One frame of labels, cut into runs of one value. All figures come from those."""
+
+    def __init__(self, labels: np.ndarray, grid: Grid, by_object: bool) -> None:
+        self._by_object = by_object
+        self._ndim = grid.ndim
+        self._order = np.argsort([-abs(step) for step in labels.strides], kind="stable")
+        labels = np.ascontiguousarray(labels.transpose(self._order))
+        self._padded = np.pad(labels, 1) if grid.ndim == 2 else labels
+        self._rows, self._columns = labels.shape[-2:]
+        self._steps = np.take(grid.steps, self._order)
+        self._axes = np.zeros((3, 3))
+        self._axes[:, -grid.ndim :] = (np.eye(4) if grid.affine is None else grid.affine)[
+            :3, self._order
+        ]
+        spanned = self._axes[:, -grid.ndim :]
+        self._voxel_size = float(np.sqrt(np.linalg.det(spanned.T @ spanned)))
+
+        flat = labels.ravel()
+        begins = np.empty(flat.size + 1, bool)
+        np.not_equal(flat[1:], flat[:-1], out=begins[1:-1])
+        begins[:: self._columns] = True
+        self._bounds = np.flatnonzero(begins)
+        values = flat[self._bounds[:-1]]
+        by_value = np.argsort(values, kind="stable")
+        ordered = values[by_value]
+        groups = np.split(by_value, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
+        classes = [(int(values[group[0]]), group) for group in groups if values[group[0]]]
+        spread = parallel_map if len(values) > THREADED_RUNS else map
+        self.classes: list[Shapes] = list(spread(self._shapes, classes))
+
+    def means(self, channel: np.ndarray) -> list[np.ndarray]:
+        """For each class, its regions' mean of ``channel``. NaN voxels do not count."""
+        flat = channel.transpose(self._order).ravel()
+        sums = np.add.reduceat(flat, self._bounds[:-1], dtype=np.float64)
+        counts = np.diff(self._bounds)
+        if not np.isfinite(sums).all():
+            known = np.isfinite(flat)
+            sums = np.add.reduceat(np.where(known, flat, 0), self._bounds[:-1], dtype=np.float64)
+            counts = np.add.reduceat(known, self._bounds[:-1], dtype=np.int64)
+        with np.errstate(invalid="ignore"):
+            return [
+                np.bincount(c.regions, sums[c.runs]) / np.bincount(c.regions, counts[c.runs])
+                for c in self.classes
+            ]
+
+    def _shapes(self, group: tuple[int, np.ndarray]) -> Shapes:
+        value, chosen = group
+        starts = self._bounds[chosen]
+        lengths = self._bounds[chosen + 1] - starts
+        lines, firsts = np.divmod(starts, self._columns)
+        slices, rows = np.divmod(lines, self._rows)
+        runs = np.stack([lines + slices, firsts, firsts + lengths - 1], axis=1)
+        stride = self._rows + 1
+
+        regions, outlines = np.empty(len(runs), np.int64), np.empty(len(runs))
+        weights = _crofton_weights(self._axes.tobytes()) if self._ndim == 3 else np.zeros(13)
+        objects = kernels.link_runs(runs, stride, weights, regions, outlines)
+        if self._ndim == 2:
+            kernels.outline_runs(runs, self._padded, self._steps[0], self._steps[1], outlines)
+        if self._by_object:
+            runs = runs[np.argsort(regions, kind="stable")]
+        else:
+            regions[:] = 0
+        bounds = np.concatenate([[0], np.cumsum(np.bincount(regions))])
+        diameters = np.empty((len(bounds) - 1, 2))
+        kernels.diameters(runs, bounds, stride, self._axes, diameters)
+
+        voxels = np.bincount(regions, lengths)
+        middles = [slices, rows, firsts + (lengths - 1) / 2][-self._ndim :]
+        centres = [np.bincount(regions, middles[a] * lengths) for a in np.argsort(self._order)]
+        return Shapes(
+            value=value,
+            objects=objects,
+            voxels=voxels.astype(np.int64),
+            sizes=voxels * self._voxel_size,
+            outlines=np.bincount(regions, outlines),
+            diameters=diameters + self._steps.min(),  # from edge to edge, not centre to centre
+            centres=(np.array(centres) / voxels).T,
+            runs=chosen,
+            regions=regions,
+        )
+
+
+@lru_cache(maxsize=8)
+def _crofton_weights(packed_axes: bytes) -> np.ndarray:
+    """The surface area that one exit from a region stands for, in each direction.
+
+    By Crofton's formula, a surface is four times its mean shadow. Each direction counts for the
+    part of the sphere that is nearest to it.
+    """
+    axes = np.frombuffer(packed_axes).reshape(3, 3)
+    upright = np.linalg.cholesky(axes.T @ axes).T  # the same voxel, however the scan is rotated
+    steps = kernels.DIRECTIONS @ upright.T
+    lengths = np.linalg.norm(steps, axis=1)
+    height = (np.arange(20_000) + 0.5) / 20_000  # a Fibonacci lattice on half the sphere
+    radius, angle = np.sqrt(1 - height**2), np.arange(len(height)) * np.pi * (3 - np.sqrt(5))
+    sphere = np.stack([radius * np.cos(angle), radius * np.sin(angle), height], axis=1)
+    nearest = np.abs(sphere @ steps.T / lengths).argmax(axis=1)
+    shares = np.bincount(nearest, minlength=len(steps)) / len(sphere)
+    return 4 * shares * abs(np.linalg.det(axes)) / lengths

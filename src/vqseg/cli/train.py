@@ -1,0 +1,66 @@
+"""vqseg train"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vqseg.cli import common
+
+Cases = Annotated[
+    Path,
+    typer.Argument(
+        metavar="CASES",
+        help="A table with the columns case, image (or image_t1, image_t2, ...), and mask, "
+        "scribbles or labels as needed; or a folder of scans.",
+    ),
+]
+Jobs = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Work on at most this many scans at once.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+]
+
+
+def train(
+    cases: Cases,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="File to write.")],
+    preset: common.Preset = None,
+    folds: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Folds of cross-validation; 0 skips it.")
+    ] = 3,
+    spacing: common.Spacing = None,
+    seed: common.Seed = 0,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Learn a model from labelled scans."""
+    from vqseg.atomic import refuse_overwrite
+    from vqseg.errors import InputError
+    from vqseg.io.tables import as_text
+    from vqseg.pipeline.cases import as_cases
+    from vqseg.pipeline.train import run_training
+
+    listed = as_cases(cases, preset)
+    refuse_overwrite(output, [cases, *(path for case in listed for path in case.files)])
+    if output.is_dir():
+        raise InputError(f"{output} is a folder; expected a file name such as lab.vqseg.")
+    with common.showing_progress():
+        training = run_training(
+            listed, preset, folds, common.parse_spacing(spacing), seed, jobs, scheduler
+        )
+    model = training.model
+    model.save(output)
+    common.print_notes(training.notes)
+    print(f"Wrote {output}, learned from {len(listed)} scan{'s' * (len(listed) > 1)}.")
+    if validation := model.settings.get("cross_validation"):
+        rows = []
+        for key, dice in validation["dice"].items():
+            value = int(key)
+            worst, case = min((s[value], name) for name, s in training.scores.items() if value in s)
+            name = model.class_names.get(value)
+            rows.append({"class": value, "name": name, "mean": dice, "worst": worst, "in": case})
+        print(f"Cross-validated Dice, {validation['folds']} folds:\n{as_text(rows)}")
+    elif folds:
+        common.print_notes(["Cross-validation needs at least two scans."])

@@ -1,0 +1,162 @@
+"""Measure labels: a row of figures for each class or object, in each frame."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vqseg import progress
+from vqseg.analysis.measure import Regions
+from vqseg.errors import InputError
+from vqseg.grid import Grid
+from vqseg.image import Image, Labels
+from vqseg.io.inputs import ImageLike, LabelsLike, align_labels, as_image, as_labels
+
+Row = dict[str, Any]
+
+
+def measure(
+    labels: LabelsLike,
+    image: ImageLike | None = None,
+    *,
+    spacing: float | Sequence[float] | None = None,
+    objects: bool = False,
+) -> list[Row]:
+    """Area or volume, outline, diameters and mean intensity of each class.
+
+    Parameters
+    ----------
+    image
+        Gives the mean intensities, and the spacing if the labels have none.
+    spacing
+        Millimetres between voxels, in place of the files' own.
+    objects
+        A row for each connected object, the largest of each class first.
+
+    Returns
+    -------
+    Rows, as ``pandas.DataFrame`` takes them. Each key ends in its unit: ``area_mm2``, or
+    ``area_px2`` where the spacing is not known. Loops have rows for each frame.
+
+    Examples
+    --------
+    >>> (row,) = measure(np.pad(np.ones((20, 10), int), 5), spacing=0.5)
+    >>> row["area_mm2"], row["perimeter_mm"]
+    (50.0, 30.0)
+    """
+    labels, image = _on_one_grid(labels, image, spacing)
+    grid = labels.grid.squeezed()
+    frames = max(labels.frames, image.frames if image else 1)
+    interval = labels.frame_interval or (image.frame_interval if image else None)
+    by_frame = []
+    for frame in progress.track(range(frames), "Measuring", frames) if frames > 1 else [0]:
+        if frame < labels.frames:  # one label map may serve a whole time series
+            regions = Regions(labels.stack[frame].reshape(grid.shape), grid, objects)
+        means = {
+            key: regions.means(channel.reshape(grid.shape))
+            for key, channel in (_channels(image, frame) if image else {}).items()
+        }
+        by_frame.append(_rows(regions, means, labels, objects))
+    if frames == 1:
+        return by_frame[0]
+    if not objects:
+        by_frame = _with_absent_classes(by_frame, grid)
+    return [
+        {"frame": frame, **({"time_s": _tidy(frame * interval)} if interval else {}), **row}
+        for frame, rows in enumerate(by_frame)
+        for row in rows
+    ]
+
+
+def size_keys(grid: Grid) -> tuple[str, str]:
+    """The keys of a region's size and of its outline."""
+    unit = _unit(grid)
+    if grid.squeezed().ndim == 2:
+        return f"area_{unit}2", f"perimeter_{unit}"
+    return f"volume_{unit}3", f"surface_{unit}2"
+
+
+def _unit(grid: Grid) -> str:
+    return "px" if grid.affine is None else "mm"
+
+
+def _on_one_grid(
+    source: LabelsLike, scan: ImageLike | None, spacing: float | Sequence[float] | None
+) -> tuple[Labels, Image | None]:
+    is_array = isinstance(source, np.ndarray)
+    image = None if scan is None else as_image(scan, np.shape(source) if is_array else None)
+    labels = as_labels(source, image.grid if image and is_array else None)
+    if spacing is not None:
+        labels = replace(labels, grid=labels.grid.with_spacing(spacing))
+    if image is None:
+        return labels, None
+    spacing = spacing if spacing is not None or image.grid.spacing else labels.grid.spacing
+    labels = align_labels(
+        labels, image.grid if spacing is None else image.grid.with_spacing(spacing)
+    )
+    if labels.frames not in (1, image.frames):
+        raise InputError(
+            f"{labels.name} has {labels.frames} frames, but {image.name} has {image.frames}. "
+            "Give the scan that the labels were made from."
+        )
+    return labels, image
+
+
+def _channels(image: Image, frame: int) -> dict[str, np.ndarray]:
+    """What to average, by the key of its mean."""
+    if image.colour:
+        return {"mean": image.grey(frame)}
+    channels = image.stack[frame]
+    if len(channels) == 1:
+        return {"mean": channels[0]}
+    is_named = len(set(image.channel_names)) == len(channels)
+    names = image.channel_names if is_named else range(1, len(channels) + 1)
+    return {f"mean_{name}": channel for name, channel in zip(names, channels, strict=True)}
+
+
+def _rows(
+    regions: Regions, means: dict[str, list[np.ndarray]], labels: Labels, objects: bool
+) -> list[Row]:
+    (size, outline), unit = size_keys(labels.grid), _unit(labels.grid)
+    shape = labels.grid.shape
+    # A volume of one slice is measured in 2-D, but its centres keep their axes' letters.
+    letters = (
+        "ijk" if labels.grid.squeezed().shape == shape else "ijk".replace("ijk"[shape.index(1)], "")
+    )
+    rows = []
+    for place, shapes in enumerate(regions.classes):
+        figures = {
+            size: shapes.sizes,
+            outline: shapes.outlines,
+            f"longest_diameter_{unit}": shapes.diameters[:, 0],
+            f"perpendicular_diameter_{unit}": shapes.diameters[:, 1],
+            **{key: by_class[place] for key, by_class in means.items()},
+        }
+        if objects:
+            figures |= {f"centre_{a}": c for a, c in zip(letters, shapes.centres.T, strict=False)}
+        order = np.lexsort([*shapes.centres.T[::-1], -shapes.voxels])
+        table = np.array(list(figures.values())).T[order].tolist()
+        head = {"class": shapes.value, "name": labels.names.get(shapes.value)}
+        for rank, voxels in enumerate(shapes.voxels[order].tolist()):
+            count = {"object": rank + 1} if objects else {"objects": shapes.objects}
+            tidied = dict(zip(figures, map(_tidy, table[rank]), strict=True))
+            rows.append({**head, **count, "voxels": voxels, **tidied})
+    return rows
+
+
+def _with_absent_classes(by_frame: list[list[Row]], grid: Grid) -> list[list[Row]]:
+    """Give a class a row of size 0 in the frames that lack it, so that curves have no gaps."""
+    zeros = {"objects": 0, "voxels": 0, **dict.fromkeys(size_keys(grid), 0.0)}
+    examples = {row["class"]: row for rows in by_frame for row in rows}
+    absent = {
+        value: dict.fromkeys(row) | {"class": value, "name": row["name"]} | zeros
+        for value, row in sorted(examples.items())
+    }
+    return [list((absent | {row["class"]: row for row in rows}).values()) for rows in by_frame]
+
+
+def _tidy(value: float) -> float | None:
+    """Without the noise that a header's single-precision spacing leaves in the last digits."""
+    return float(f"{value:.7g}") if math.isfinite(value) else None

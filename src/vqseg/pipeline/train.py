@@ -1,0 +1,196 @@
+"""Learn a model from labelled scans, and find out how well it does on scans that it never saw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from vqseg import presets, progress
+from vqseg.errors import InputError
+from vqseg.frames import Stack
+from vqseg.image import Labels
+from vqseg.io.cases import Case
+from vqseg.io.inputs import as_labels
+from vqseg.model import Model
+from vqseg.pipeline.cases import Cases, Spacing, as_cases, memory_guess, open_scan
+from vqseg.pipeline.segment import choose_preset
+from vqseg.pipeline.workers import Job, Workers, open_workers
+
+Scores = dict[int, float]  # class -> Dice
+
+
+@dataclass(frozen=True)
+class Training:
+    """A model, and each case's Dice under a model that was fitted without it."""
+
+    model: Model
+    scores: dict[str, Scores]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Sampled:
+    sample: Any
+    channels: int
+    class_names: dict[int, str]
+    notes: tuple[str, ...]
+
+
+def train(
+    cases: Cases,
+    preset: str | None = None,
+    *,
+    folds: int = 3,
+    spacing: Spacing = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> Model:
+    """Learn a model from labelled scans, with one scan in memory at a time.
+
+    Parameters
+    ----------
+    cases
+        A table with the columns case, image (or image_t1, ...), labels and optionally mask;
+        or a folder of scans.
+    folds
+        Groups of scans for cross-validation; 0 skips it. The Dice of each class is then in
+        ``model.settings["cross_validation"]``.
+    jobs
+        Work on up to this many scans at once, each in a process of its own.
+    scheduler
+        The address of a Dask scheduler whose workers see the same files.
+    """
+    return run_training(cases, preset, folds, spacing, seed, jobs, scheduler).model
+
+
+def run_training(
+    source: Cases,
+    preset: str | None,
+    folds: int,
+    spacing: Spacing,
+    seed: int,
+    jobs: int | None,
+    scheduler: str | None,
+) -> Training:
+    """``train``, with what a model must not hold: figures and notes by the cases' names."""
+    if folds == 1 or folds < 0 or seed < 0:
+        raise InputError(
+            f"Found {folds} folds and the seed {seed}; expected 2 folds or more (or 0, to skip "
+            "cross-validation) and a seed of 0 or more."
+        )
+    cases = [replace(case, scribbles=None) for case in as_cases(source, preset)]
+    _require_labelled(cases)
+    preset = preset or choose_preset(None, None, open_scan(cases[0], spacing).image)
+    presets.load(preset)
+    folds = min(folds, len(cases)) if len(cases) > 1 else 0
+    seeded = [(case, seed + place) for place, case in enumerate(cases)]
+
+    with open_workers(jobs, scheduler, memory_guess=memory_guess(cases)) as workers:
+        sampled = _each(workers, partial(_sample, preset, spacing), seeded, "Sampling scans")
+        _require_same_channels(cases, sampled)
+        samples = [part.sample for part in sampled]
+        # Place p is held out of fold p % folds, so a table sorted by site or date is mixed.
+        subsets = [[s for p, s in enumerate(samples) if p % folds != f] for f in range(folds)]
+        learn = presets.load(preset).learn
+        model, *fold_models = (
+            learn(subset, seed)
+            for subset in progress.track([samples, *subsets], "Learning", folds + 1)
+        )
+        trials = [(*seeded[p], fold_models[p % folds]) for p in range(len(cases)) if folds]
+        scores = _each(workers, partial(_score, spacing), trials, "Cross-validating")
+
+    names = {value: name for part in sampled for value, name in part.class_names.items()}
+    names = {value: name for value, name in names.items() if value in model.classes}
+    settings = dict(model.settings)
+    if scores:
+        dice = {str(value): fmean(each) for value, each in scores_by_class(scores).items()}
+        settings["cross_validation"] = {"folds": folds, "scans": len(cases), "dice": dice}
+    return Training(
+        replace(model, settings=settings, class_names={**model.class_names, **names}),
+        {case.name: score for case, score in zip(cases, scores, strict=False)},
+        tuple(dict.fromkeys(note for part in sampled for note in part.notes)),
+    )
+
+
+def scores_by_class(scores: Sequence[Scores]) -> dict[int, list[float]]:
+    """Each class's Dice in the scans that have it, or were given it."""
+    values = sorted({value for score in scores for value in score})
+    return {value: [score[value] for score in scores if value in score] for value in values}
+
+
+def _require_labelled(cases: Sequence[Case]) -> None:
+    if not any(case.labels for case in cases):
+        raise InputError(
+            "No case has labels to learn from. Name the files of true labels or outlines in a "
+            "column 'labels' ('mask' is the region to segment), or NAME_labels in a folder."
+        )
+    problems = [
+        f"{case.name}: {problem}"
+        for case in cases
+        if (problem := case.missing() or (not case.labels and "It has no labels."))
+    ]
+    if problems:
+        raise InputError("\n  ".join(["Mend or remove these cases, then train again:", *problems]))
+
+
+def _require_same_channels(cases: Sequence[Case], sampled: Sequence[_Sampled]) -> None:
+    for case, part in zip(cases, sampled, strict=True):
+        if part.channels != sampled[0].channels:
+            raise InputError(
+                f"The case {case.name} has {part.channels} channels, but {cases[0].name} has "
+                f"{sampled[0].channels}. Give every case the same channels."
+            )
+
+
+def _each(workers: Workers, job: Job, items: Sequence[tuple[Any, ...]], what: str) -> list[Any]:
+    """The results in order, for items that start with their case. The first failure ends it."""
+    results = {}
+    for index, result in workers.results(job, items, what):
+        if isinstance(result, InputError):
+            raise InputError(f"Case {items[index][0].name}: {result}") from result
+        if isinstance(result, BaseException):
+            raise result
+        results[index] = result
+    return [results[index] for index in range(len(items))]
+
+
+def _sample(preset: str, spacing: Spacing, item: tuple[Case, int]) -> _Sampled:
+    case, seed = item
+    scan, truth = open_scan(case, spacing), _truth(case)
+    sample = presets.load(preset).sample(replace(scan.task, seed=seed), scan.frames_of(truth))
+    channels = 1 if scan.image.colour else scan.image.channels
+    return _Sampled(sample, channels, dict(truth.names), scan.image.notes)
+
+
+def _score(spacing: Spacing, item: tuple[Case, int, Model]) -> Scores:
+    """Segment a held-out scan as a user would, with simulated strokes if the preset needs any."""
+    case, seed, model = item
+    scan = open_scan(case, spacing)
+    truth: Stack = scan.frames_of(_truth(case))
+    strokes = None
+    if rehearse := getattr(presets.load(model.preset), "rehearse", None):
+        painted, truth = rehearse(replace(scan.task, seed=seed), truth)
+        if not np.any(painted):
+            return {}
+        strokes = np.reshape(painted, (-1, *scan.image.grid.shape))
+    labels = scan.segment(model=model, scribbles=strokes).labels
+    classes = model.classes if strokes is None else np.unique(truth).tolist()
+    scores = {}
+    for value in filter(None, classes):
+        both = total = 0
+        for found, true in zip(labels.stack, truth, strict=False):
+            found, true = found.reshape(true.shape) == value, true == value
+            both += np.count_nonzero(found & true)
+            total += np.count_nonzero(found) + np.count_nonzero(true)
+        if total:
+            scores[value] = 2 * both / total
+    return scores
+
+
+def _truth(case: Case) -> Labels:
+    assert case.labels is not None
+    return as_labels(case.labels)

@@ -1,0 +1,125 @@
+"""Labels drawn over their scan."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from vqseg.atomic import PathLike, refuse_overwrite, replacing
+from vqseg.errors import InputError
+from vqseg.image import Image, Labels
+from vqseg.io.encode import encode_picture, scaled
+from vqseg.io.palette import colour_of, to_rgb
+from vqseg.report.views import View, views_of
+
+TINT = 0.2  # of a class's colour, inside its outline
+_HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
+
+
+class Painter:
+    """Draws views of one scan, ``size`` pixels along the longest side of any.
+
+    Of what may be an ultrasound screen only the imaging field is drawn, because names are burned
+    in around it. That holds for labels and uncertainty too, which can trace the letters.
+    """
+
+    def __init__(self, image: Image, labels: Labels, size: int, most_views: int = 6) -> None:
+        if labels.grid.shape != image.grid.shape or labels.frames not in (1, image.frames):
+            raise InputError(
+                f"The labels have {labels.frames} frames of {labels.grid}, but {image.name} has "
+                f"{image.frames} of {image.grid}. Give the scan that they were made from."
+            )
+        self._image, self._labels = image, labels
+        self.views = views_of(labels, most_views)
+        self._scale = size / max(max(view.extent) for view in self.views)
+        self._field = None
+        if may_be_screen(image):
+            from vqseg.features.field import imaging_field
+
+            self._field = imaging_field(image)
+        self.blanked = self._field is not None and not self._field.all()
+
+    def shape(self, view: View) -> tuple[int, int]:
+        rows, columns = (max(1, round(length * self._scale)) for length in view.extent)
+        return rows, columns
+
+    def scan(self, view: View) -> np.ndarray:
+        """The first channel as 8-bit grey, with its own range spread over that."""
+        image = self._image
+        frame = image.grey(view.frame) if image.colour else image.stack[view.frame][0]
+        plane = self._visible(view, frame)
+        step = max(1, int(np.sqrt(plane.size / 4000)))
+        sample = plane[::step, ::step]
+        sample = np.sort(sample[np.isfinite(sample) & (sample != 0)])
+        if not sample.size:
+            return np.zeros(self.shape(view), np.uint8)
+        low, high = float(sample[sample.size // 200]), float(sample[-1 - sample.size // 300])
+        low = 0.0 if 0 < low < 0.7 * high or low == high else low
+        gain = 255 / (high - low or 1)
+        if plane.dtype == np.uint8:  # scale the small picture, not the large one
+            plane = scaled(plane, self.shape(view))
+        grey = np.nan_to_num((plane - np.float32(low)) * np.float32(gain)).clip(0, 255)
+        return scaled(grey.astype(np.uint8), self.shape(view))
+
+    def overlay(self, view: View) -> np.ndarray:
+        """The scan in RGB, with each class tinted and outlined."""
+        labels = self._visible(view, self._labels.stack[view.frame])
+        rows, columns = (
+            ((np.arange(wanted) + 0.5) * length / wanted).astype(int)
+            for wanted, length in zip(self.shape(view), labels.shape, strict=True)
+        )
+        labels = labels[rows][:, columns]
+        edge = np.zeros(labels.shape, bool)
+        for mark, values in ((edge, labels), (edge.T, labels.T)):
+            differs = values[1:] != values[:-1]
+            mark[1:] |= differs
+            mark[:-1] |= differs
+        values = np.unique(labels[edge]) if edge.any() else labels[0, :1]
+        # For each class, inside and on its edge, the colour of every grey.
+        colours = np.array([to_rgb(colour_of(v, self._labels.colours)) for v in values.tolist()])
+        opacity = np.multiply.outer(values != 0, [TINT, 0.85])[..., None, None]
+        table = colours[:, None, None] * opacity + np.arange(256)[:, None] * (1 - opacity)
+        entries = np.searchsorted(values, labels) * 512 + edge * 256 + self.scan(view)
+        return table.astype(np.uint8).reshape(-1, 3).take(entries, axis=0)
+
+    def uncertainty(self, view: View, probabilities: Image) -> np.ndarray:
+        """Black where the likeliest class is certain; yellow where it has a half or less."""
+        best = np.max([self._visible(view, p) for p in probabilities.stack[view.frame]], axis=0)
+        doubt = (510 * (1 - best) * (best > 0)).clip(0, 255).astype(np.uint8)
+        stops = np.linspace(0, 255, len(_HEAT))
+        table = np.stack([np.interp(np.arange(256), stops, part) for part in _HEAT.T], axis=1)
+        return table.astype(np.uint8)[scaled(doubt, self.shape(view))]
+
+    def _visible(self, view: View, array: np.ndarray) -> np.ndarray:
+        plane = view.cut(array)
+        return plane if self._field is None else plane * view.cut(self._field)
+
+
+def may_be_screen(image: Image) -> bool:
+    """False only for what no ultrasound screen can be, in whatever format it was saved."""
+    if image.modality is not None:
+        return image.modality != "MR"
+    return image.colour or image.channels in (1, 3, 4)
+
+
+def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """RGB pictures in a row, centred on black."""
+    height = max(map(len, pictures))
+    margins = [divmod(height - len(picture), 2) for picture in pictures]
+    padded = [
+        np.pad(picture, ((half, half + odd), (0, 0), (0, 0)))
+        for picture, (half, odd) in zip(pictures, margins, strict=True)
+    ]
+    return np.hstack(padded)
+
+
+def save_overlay(image: Image, labels: Labels, path: PathLike, size: int = 512) -> None:
+    """Save a PNG or JPEG of the labels over the scan: three planes, three frames or one picture."""
+    refuse_overwrite(path, image.sources + labels.sources)
+    kind = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg"}.get(Path(path).suffix.lower())
+    if kind is None:
+        raise InputError(f"{path} is no picture's name. End it in .png or .jpg.")
+    painter = Painter(image, labels, size, most_views=3)
+    picture = side_by_side([painter.overlay(view) for view in painter.views])
+    with replacing(path) as temporary:
+        temporary.write_bytes(encode_picture(picture, kind))

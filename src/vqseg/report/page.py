@@ -1,0 +1,166 @@
+"""The report: one page with a result's pictures, measurements, prototypes and settings."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vqseg.atomic import PathLike, refuse_overwrite
+from vqseg.image import Image
+from vqseg.io.encode import encode_picture
+from vqseg.io.inputs import ImageLike, as_image
+from vqseg.io.palette import colour_of
+from vqseg.io.tables import columns_of
+from vqseg.model import Model
+from vqseg.pipeline.measure import Row, measure, size_keys
+from vqseg.report.html import picture_uri, write_page
+from vqseg.report.overlay import Painter
+from vqseg.report.privacy import without_paths
+from vqseg.result import Result
+
+PICTURE_SIZE = 640
+MOST_ROWS = 256  # of prototypes or of frames; the files hold them all
+UNITS = {"mm3": "mm³", "mm2": "mm²", "mm": "mm", "px3": "px³", "px2": "px²", "px": "px", "s": "s"}
+
+
+@dataclass(frozen=True)
+class Section:
+    """One scan on a page of several."""
+
+    result: Result
+    image: ImageLike
+    title: str = ""
+    caption: str = ""
+
+
+def write_report(
+    result: Result, image: ImageLike, path: PathLike, *, title: str = "Segmentation report"
+) -> None:
+    """Write one self-contained HTML page about ``result``, which was made from ``image``.
+
+    The page holds no header field and no file name, and of an ultrasound screen only the imaging
+    field. Class names and ``title`` are shown as given.
+    """
+    write_reports([Section(result, image)], path, title=title)
+
+
+def write_reports(sections: Sequence[Section], path: PathLike, *, title: str) -> None:
+    """Write one page about several scans."""
+    refuse_overwrite(path, [file for each in sections for file in each.result.labels.sources])
+    write_page(path, "report/templates/report.html", title=title, scans=list(map(_scan, sections)))
+
+
+def heading(key: str) -> str:
+    """A column's key for people: "area_mm2" is "Area (mm²)"."""
+    *words, last = key.split("_")
+    text = f"{' '.join(words)} ({UNITS[last]})" if last in UNITS else key.replace("_", " ")
+    return text[0].upper() + text[1:]
+
+
+def _scan(section: Section) -> dict[str, Any]:
+    result, labels = section.result, section.result.labels
+    image = as_image(section.image, labels.grid.shape)
+    painter = Painter(image, labels, PICTURE_SIZE)
+    image = replace(image, grid=labels.grid)  # which has any spacing that the user gave
+    rows = measure(labels, image)
+    views = [
+        {
+            "title": view.title,
+            "letters": view.letters,
+            "shape": painter.shape(view),
+            "scan": _jpeg(painter.scan(view)),
+            "overlay": _jpeg(painter.overlay(view)),
+            "uncertainty": _jpeg(painter.uncertainty(view, result.probabilities)),
+        }
+        for view in painter.views
+    ]
+    names = {value: labels.names.get(value, "") for value in result.classes}
+    size = size_keys(labels.grid)[0]
+    by_frame = bool(rows) and "frame" in rows[0]
+    curve = size if labels.frames > 1 else next((k for k in columns_of(rows) if "mean" in k), size)
+    return {
+        "title": section.title,
+        "caption": section.caption,
+        "summary": _summary(image),
+        "notes": [without_paths(note, labels.sources + image.sources) for note in result.notes],
+        "blanked": painter.blanked,
+        "views": views,
+        "names": names,
+        "colour": lambda value: colour_of(value, labels.colours),
+        "columns": {key: heading(key) for key in columns_of(rows) if key not in ("class", "name")},
+        "rows": [r for r in rows if r.get("frame", 0) % (image.frames // MOST_ROWS + 1) == 0],
+        "frame_step": image.frames // MOST_ROWS + 1,
+        "curves": _curves(rows, curve) if by_frame else None,
+        "prototypes": _prototypes(result.model),
+        "validation": result.model.settings.get("cross_validation"),
+        "settings": {key: value for key, value in result.settings.items() if value is not None},
+        "command": _command(result),
+        "checksums": _checksums(result),
+    }
+
+
+def _jpeg(picture: np.ndarray) -> str:
+    return picture_uri(encode_picture(picture, "jpeg"), "jpeg")
+
+
+def _summary(image: Image) -> str:
+    grid = image.grid
+    spacing = "×".join(f"{step:.4g}" for step in grid.steps)
+    parts = [
+        "×".join(map(str, grid.shape)) + (" pixels" if grid.ndim == 2 else " voxels"),
+        f"{spacing} mm" if grid.spacing else "spacing unknown, so sizes are in pixels",
+        f"{image.channels} channels, of which the first is shown"
+        * (image.channels > 1 and not image.colour),
+        f"{image.frames} frames" * (image.frames > 1),
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _curves(rows: Sequence[Row], key: str) -> dict[str, Any]:
+    """Each class's ``key`` over the frames, as points in a unit square."""
+    known = [row for row in rows if row[key] is not None]
+    values = [row[key] for row in known]
+    low, high, last = min(values, default=0), max(values, default=1), rows[-1]["frame"]
+    lines: dict[int, list[str]] = {}
+    for row in known:
+        x, y = row["frame"] / last, (high - row[key]) / (high - low or 1)
+        lines.setdefault(row["class"], []).append(f"{x:.4f},{y:.4f}")
+    return {"title": heading(key), "low": low, "high": high, "last": last, "lines": lines}
+
+
+def _prototypes(model: Model) -> dict[str, Any] | None:
+    """The codebook by class, each value with its place in its column's range."""
+    if "prototypes" not in model.arrays:
+        return None
+    classes = model.prototype_classes
+    shown = np.argsort(classes, kind="stable")[:: (len(classes) - 1) // MOST_ROWS + 1]
+    values = model.prototypes[shown].astype(float)
+    shades = (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-30)
+    return {
+        "count": len(classes),
+        "features": model.settings.get("features") or range(1, values.shape[1] + 1),
+        "rows": [
+            (int(classes[index]), list(zip(row.tolist(), shade.round(2).tolist(), strict=True)))
+            for index, row, shade in zip(shown, values, shades, strict=True)
+        ],
+    }
+
+
+def _command(result: Result) -> str:
+    words = ["vqseg segment IMAGE... -o LABELS"]
+    for key, value in result.settings.items():
+        if key != "version" and value is not None and value is not False:
+            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+            words.append(f"--{key} {key.upper() if value is True else text}")
+    return " ".join(words)
+
+
+def _checksums(result: Result) -> list[str]:
+    """What tells which files went in, without naming them."""
+    digests = []
+    for path in [path for path in result.labels.sources if path.is_file()][:12]:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest()[:12])
+    return digests

@@ -1,0 +1,50 @@
+"""A loop in which a lesion moves and deforms."""
+
+import numpy as np
+
+from vqseg.frames import LazyStack
+from vqseg.grid import Grid
+from vqseg.image import Image, Labels
+from vqseg.phantoms.phantom import Phantom
+from vqseg.phantoms.speckle import PIXEL_MM, region_phantom
+
+
+def loop_phantom(
+    seed: int = 0,
+    *,
+    frames: int = 100,
+    shape: tuple[int, int] = (600, 800),
+    contrast: float = -6.0,
+    period: float = 50,
+    display: str = "envelope",
+) -> Phantom:
+    """A lesion (truth 2) of ``contrast`` dB in tissue (truth 1), with fresh speckle in each frame.
+
+    In every ``period`` frames the lesion travels a figure of eight, several times its own size
+    across, while it stretches, turns and ripples. Frames are simulated when they are read.
+    """
+    phases = np.random.default_rng(seed).uniform(0, 2 * np.pi, 4)
+    rows, columns = np.indices(shape, np.float32, sparse=True)
+    radius = min(shape) / 8
+
+    def truth_at(frame: int) -> np.ndarray:
+        time = 2 * np.pi * frame / period
+        down = rows - float(shape[0] * (0.5 + 0.07 * np.sin(2 * time)))
+        right = columns - float(shape[1] * (0.5 + 0.15 * np.sin(time)))
+        angle = np.arctan2(down, right)
+        stretch, turn, ripple, swell = (time + phases).tolist()
+        reach = (
+            1 + 0.2 * np.sin(stretch) * np.cos(2 * angle + turn) + 0.08 * np.cos(3 * angle - ripple)
+        )
+        reach *= radius * (1 + 0.12 * np.sin(swell))
+        return 1 + (np.hypot(down, right) <= reach).astype(np.uint8)
+
+    def picture_at(frame: int) -> np.ndarray:
+        still = region_phantom(truth_at(frame), [0, contrast], seed << 20 | frame, display=display)
+        return still.image.stack[0]
+
+    grid = Grid(shape).with_spacing(PIXEL_MM)
+    return Phantom(
+        Image(LazyStack(frames, picture_at), grid, modality="US", frame_interval=0.02),
+        Labels(LazyStack(frames, truth_at), grid, frame_interval=0.02),
+    )

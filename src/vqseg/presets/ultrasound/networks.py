@@ -1,0 +1,45 @@
+"""The stages' networks as a model, and the model that ships with the package."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from vqseg.codebooks.grbf import GRBF
+from vqseg.model import Model, load_model
+from vqseg.phantoms.strokes import BACKGROUND, OBJECT
+
+SHIPPED = Path(__file__).with_name("outline.vqseg")
+
+
+@cache
+def shipped_model() -> Model:
+    return load_model(SHIPPED)
+
+
+def to_model(stages: Sequence[GRBF], features: Sequence[str]) -> Model:
+    """The prototypes on show are the last stage's."""
+    arrays = {
+        f"stage{number}_{name}": array.astype(np.float32)
+        for number, network in enumerate(stages)
+        for name, array in network.to_arrays().items()
+    }
+    arrays["prototypes"] = stages[-1].prototypes.astype(np.float32)
+    arrays["prototype_classes"] = np.array([BACKGROUND, OBJECT])[stages[-1].prototype_classes]
+    settings = {"stages": len(stages), "features": list(features)}
+    return Model("ultrasound", (BACKGROUND, OBJECT), 1, arrays, settings)
+
+
+def outlines_objects(model: Model) -> bool:
+    """Whether a model of this preset works from strokes, and not on regions of speckle."""
+    return "stages" in model.settings
+
+
+def stages_of(model: Model) -> list[GRBF]:
+    return [
+        GRBF.from_arrays(
+            {name.removeprefix(f"stage{number}_"): a for name, a in model.arrays.items()}
+        )
+        for number in range(model.settings["stages"])
+    ]

@@ -1,0 +1,159 @@
+"""One class's outline from strokes: a random walker's guess, which networks improve in stages.
+
+Each stage frames the last one's outline anew, with a margin. So the window follows an object that
+is larger than its strokes suggest, and closes in on one that is smaller.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from vqseg.codebooks.grbf import GRBF
+from vqseg.kernels.smoothing import gaussian
+from vqseg.presets.ultrasound import context
+from vqseg.presets.ultrasound.window import Window
+
+SIDE = 56  # cells
+SURE = 6.0  # log-odds
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """An image, its voxels' proportions, and the stroke voxels (axes, n) in and out of a class."""
+
+    grey: np.ndarray
+    spacing: np.ndarray
+    inside: np.ndarray
+    outside: np.ndarray
+
+    def window(self, low: np.ndarray, high: np.ndarray, side: int = SIDE) -> Window:
+        return Window.around(low, high, self.grey.shape, self.spacing, side)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """One object: the log-odds of each cell of a window, and the stroke voxels that it holds."""
+
+    window: Window
+    odds: np.ndarray
+    inside: np.ndarray
+
+    @property
+    def radius(self) -> float:
+        """In cells."""
+        return context.radius_of(np.count_nonzero(self.odds > 0), self.odds.ndim)
+
+    def frame(self, scene: Scene) -> Window:
+        """A window that leaves the object room to grow."""
+        low, high = self.window.box_of(self.odds > 0)
+        margin = (0.55 * self.radius + 2) * self.window.step
+        return scene.window(low - margin, high + margin)
+
+    def box(self) -> tuple[np.ndarray, np.ndarray]:
+        """The low and high corner of the voxels in which the object has any chance."""
+        window = self.window
+        low, high = window.box_of(self.odds > -3)
+        high = np.minimum(np.ceil(high + window.step), window.bounds)
+        return np.clip(low - window.step, 0, high - 1).astype(int), high.astype(int)
+
+    def on_voxels(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """The log-odds in a box of voxels."""
+        voxels = Window(low, np.ones(len(low)), tuple((high - low).tolist()), self.window.bounds)
+        return voxels.take(self.odds, self.window, -SURE)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A window as one stage sees it."""
+
+    window: Window
+    inside: np.ndarray
+    seeds: tuple[np.ndarray, np.ndarray]  # the cells with strokes in, and out of, the class
+    features: context.Features
+
+    def columns(self) -> np.ndarray:
+        """(features, cells)"""
+        columns = np.empty((len(self.features), *self.window.shape), np.float32)
+        for column, values in zip(columns, self.features.values(), strict=True):
+            column[...] = values
+        return columns.reshape(len(columns), -1)
+
+    def odds(self, network: GRBF) -> np.ndarray:
+        chance = network.probabilities(self.columns().T)[1].reshape(self.window.shape)
+        return gaussian(context.log_odds(chance), 0.8)
+
+    def decide(self, network: GRBF) -> list[Estimate]:
+        return self.objects(self.odds(network))
+
+    def objects(self, odds: np.ndarray) -> list[Estimate]:
+        """The regions that hold object strokes, with their unmarked holes filled."""
+        inside, outside = self.seeds
+        odds = np.where(inside, np.maximum(odds, 2), np.where(outside, np.minimum(odds, -2), odds))
+        gaps, count = ndimage.label(odds <= 0)
+        if count > 1 or not gaps.flat[0]:
+            is_hole = np.ones(count + 1, bool)
+            is_hole[0] = is_hole[gaps[outside | self.window.border(open_only=False)]] = False
+            odds[is_hole[gaps]] = 1
+        # Regions that all but touch stay one object.
+        regions, count = ndimage.label(odds > -1)
+        if count == 1:
+            return [Estimate(self.window, odds, self.inside)]
+        owners = regions.ravel()[self.window.cells_of(self.inside)]
+        return [
+            Estimate(
+                self.window,
+                np.where(regions == owner, odds, np.minimum(odds, -1)),
+                self.inside[:, owners == owner],
+            )
+            for owner in np.unique(owners)
+        ]
+
+
+def look(scene: Scene, earlier: Estimate | None = None) -> View:
+    """The view around an earlier estimate; or at first around the strokes, from the walker's."""
+    window = earlier.frame(scene) if earlier else _first_window(scene)
+    inside = earlier.inside if earlier else scene.inside
+    prior = window.take(earlier.odds, earlier.window, -SURE) if earlier else None
+    return view_of(
+        scene.grey, window, inside, (window.mark(inside), window.mark(scene.outside)), prior
+    )
+
+
+def view_of(
+    grey: np.ndarray,
+    window: Window,
+    inside: np.ndarray,
+    seeds: tuple[np.ndarray, np.ndarray],
+    prior: np.ndarray | None,
+) -> View:
+    cells = context.standardised(window.view(grey))
+    borders = window.border(open_only=False), window.border(open_only=True)
+    features = context.stroke_features(cells, *seeds, *borders)
+    if prior is None:
+        prior = 2 * gaussian(features["stiff walker"], 1.0) + 1
+    return View(window, inside, seeds, features | context.outline_features(cells, prior))
+
+
+def outline(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:
+    """The objects that the strokes mark. With no stages, as the walker alone sees them."""
+    view = look(scene)
+    if not stages:
+        return view.objects(view.features["earlier log-odds"])
+    estimates = view.decide(stages[0])
+    for network in stages[1:]:
+        estimates = [new for old in estimates for new in look(scene, old).decide(network)]
+    return estimates
+
+
+def _first_window(scene: Scene) -> Window:
+    """As far from the object's strokes, on every side, as most of the other strokes are."""
+    low, high = scene.inside.min(axis=1), scene.inside.max(axis=1) + 1
+    if not scene.outside.size:
+        return scene.window(np.zeros_like(low), np.array(scene.grey.shape))
+    centre = (low + high) / 2
+    offsets = (scene.outside - centre[:, np.newaxis]) * scene.spacing[:, np.newaxis]
+    reach = 1.15 * np.sqrt((offsets**2).sum(axis=0).mean()) / scene.spacing
+    margin = np.maximum(reach - (high - low) / 2, 0.4 * reach)
+    return scene.window(low - margin, high + margin)

@@ -1,0 +1,142 @@
+"""The predicted course of learning: the mean error, C(t), J(t) and the bounds on J."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vqseg.codebooks.lvq import Schedule
+from vqseg.errors import InputError
+from vqseg.theory.checks import checked_like, checked_times
+from vqseg.theory.convergence import Convergence
+from vqseg.theory.schedules import Constant, Step, step_law
+
+
+class Modes:
+    """Coordinates z, with u = ``basis``·z, in which each error decays alone, at one of ``rates``.
+
+    Under 1/n, a prototype that wins a share F of the samples has the step α/F: ``gains`` holds
+    that factor. Then diag(gains)·B is similar to a symmetric matrix, so repeated eigenvalues need
+    no special care under any schedule.
+    """
+
+    def __init__(self, convergence: Convergence, schedule: Schedule) -> None:
+        masses = convergence.weight_masses
+        self.gains = 1 / masses if schedule == "1/n" else np.ones_like(masses)
+        roots = np.sqrt(self.gains)
+        self.rates, vectors = np.linalg.eigh(convergence.B * np.outer(roots, roots))
+        self.basis, self.inverse = roots[:, None] * vectors, vectors.T / roots
+        self.noise = self.basis.T @ convergence.D @ self.basis
+        self.pair_rates = np.add.outer(self.rates, self.rates)
+
+
+class LearningCurve:
+    """How the error u = w² − (stationary w²) evolves, to first order in u and in the step.
+
+    Every method takes a number of samples presented, or an array of them.
+
+    Parameters
+    ----------
+    convergence
+        From ``analyse``.
+    initial_error
+        The mean of u at time 0: shaped like the weights, or flat.
+    step, schedule
+        As for ``L2LVQ``. For any other schedule, ``step`` is a function of the sample's number,
+        counted from 1.
+    start
+        For 1/t and 1/n, the samples seen before time 0.
+    initial_covariance
+        Of u at time 0, if the start is random.
+    """
+
+    def __init__(
+        self,
+        convergence: Convergence,
+        initial_error: ArrayLike,
+        step: Step,
+        schedule: Schedule = "constant",
+        *,
+        start: int | None = None,
+        initial_covariance: ArrayLike | None = None,
+    ) -> None:
+        self.convergence, self.schedule = convergence, schedule
+        self.law = step_law(step, schedule, start)
+        self.initial_error = checked_like("initial_error", initial_error, convergence.weights.shape)
+        self.initial_covariance = np.zeros_like(convergence.B)
+        if initial_covariance is not None:
+            given = checked_like("initial_covariance", initial_covariance, convergence.B.shape)
+            least = -1e-9 * np.abs(given).max()
+            if (given - given.T).min() < least or np.linalg.eigvalsh(given)[0] < least:
+                raise InputError("initial_covariance is not symmetric and positive semidefinite.")
+            self.initial_covariance = given
+        self._initial = np.outer(self.initial_error, self.initial_error) + self.initial_covariance
+        self._modes = Modes(convergence, schedule)
+
+    def transition(self, times: ArrayLike) -> np.ndarray:
+        """Y(t) (eqs. 8 and 14 to 16)."""
+        return self._modes.basis * self._decays(times)[..., None, :] @ self._modes.inverse
+
+    def mean_error(self, times: ArrayLike) -> np.ndarray:
+        """E[u(t)] (eq. 7), as (..., prototypes, features)."""
+        modes = self._decays(times) * (self._modes.inverse @ self.initial_error.ravel())
+        return (modes @ self._modes.basis.T).reshape(np.shape(times) + self.initial_error.shape)
+
+    def correlation(self, times: ArrayLike) -> np.ndarray:
+        """C(t) = E[u·uᵀ] (eqs. 20 and 22)."""
+        basis = self._modes.basis
+        entries = self._in_modes(times, np.ones(basis.shape, bool))
+        return basis @ entries.reshape(np.shape(times) + basis.shape) @ basis.T
+
+    def mean_square_error(self, times: ArrayLike) -> np.ndarray:
+        """J(t), the trace of C(t) (eq. 23)."""
+        overlaps = self._modes.basis.T @ self._modes.basis
+        needed = np.abs(overlaps) > 1e-12  # only the diagonal, unless the schedule is 1/n
+        return self._in_modes(times, needed) @ overlaps[needed]
+
+    def bounds(self, times: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Valid lower and upper bounds on J(t), from B's extreme eigenvalues and tr D alone.
+
+        For a constant step they are J(0)·e + α·tr D·(1 − e)/2λ, with e = exp(−2αλt).
+        """
+        gains = self._modes.gains
+        drift = gains[:, None] * self.convergence.B
+        rates = np.linalg.eigvalsh(drift + drift.T)[[-1, 0]]
+        noise = gains**2 @ np.diag(self.convergence.D)
+        both = self._evolve(times, rates, np.trace(self._initial), noise)
+        return both[..., 0][()], both[..., 1][()]
+
+    def paper_bounds(self, times: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Eq. 24 as printed. Its lower "bound" is false: it grows without limit. See ``bounds``."""
+        if not isinstance(self.law, Constant):
+            raise InputError("Eq. 24 is for a constant step only. Use bounds().")
+        times, step = checked_times(times), self.law.step
+        lower, upper = (
+            np.trace(self._initial) * np.exp(-2 * step * eigenvalue * times)
+            + step**2 * np.trace(self.convergence.D) * times
+            for eigenvalue in self.convergence.eigenvalues[[-1, 0]]
+        )
+        return lower, upper
+
+    def _decays(self, times: ArrayLike) -> np.ndarray:
+        return self._evolve(times, self._modes.rates, 1.0)
+
+    def _in_modes(self, times: ArrayLike, entries: np.ndarray) -> np.ndarray:
+        """The chosen entries of E[z·zᵀ]."""
+        modes = self._modes
+        initial = modes.inverse @ self._initial @ modes.inverse.T
+        return self._evolve(
+            times, modes.pair_rates[entries], initial[entries], modes.noise[entries]
+        )
+
+    def _evolve(
+        self,
+        times: ArrayLike,
+        rates: np.ndarray,
+        initial: np.ndarray | float,
+        noise: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Solve ċ = −α·rate·c + α²·noise for each rate; (..., rates)."""
+        times = checked_times(times)
+        values = initial * np.exp(-np.outer(self.law.progress(times.ravel()), rates))
+        if noise is not None:
+            values += noise * self.law.noise(rates, times.ravel())
+        return values.reshape(times.shape + rates.shape)

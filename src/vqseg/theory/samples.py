@@ -1,0 +1,115 @@
+"""The stationary codebook, B and D, estimated from samples of any dimension.
+
+With y = x², eq. 10 is the cells' masses on the diagonal, less one term for each border:
+∫ f(y)·v·vᵀ dS / ‖w_k − w_l‖, where v holds y − w_k in block k and w_l − y in block l. No sample
+lies on a border, so the border is softened into a band, and its samples are projected onto it.
+"""
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from vqseg.codebooks import lloyd
+from vqseg.codebooks.lvq import to_power
+from vqseg.kernels.nearest import cell_sums, nearest, nearest_with_distances
+from vqseg.kernels.threads import parallel_map
+from vqseg.theory.checks import check_cells
+from vqseg.theory.convergence import Convergence
+
+FOLDS = 8  # of the jackknife
+_RESTARTS = 5
+_WIDER = 1.5  # a second band, which shows the bias of softening
+_WIDEST = 0.25  # a band's half-width, as a share of the distance between its prototypes
+_BLOCK = 1 << 15  # samples at a time
+
+
+def analyse_samples(
+    samples: np.ndarray, count: int, order: float, start: np.ndarray | None, seed: int
+) -> Convergence:
+    """``start`` holds weights raised to ``order``; without it, the best of a few starts is used."""
+    powers = to_power(samples, order)
+    if start is None:
+        start = _best_start(powers, count, np.random.default_rng(seed))
+    check_cells(cell_sums(powers, start)[1])
+    # A sample's error is piecewise quadratic, so iterating eq. 6 is Newton's method.
+    weights = lloyd.refine(powers, start, max_iterations=2000, tolerance=0)[0]
+    winners, distances = nearest_with_distances(powers, weights)
+    check_cells(sizes := np.bincount(winners, minlength=count))
+    errors = (powers[winners == k] - weights[k] for k in range(count))
+    D = block_diag(*(error.T @ error for error in errors)) / len(powers)
+
+    # The usual n^(−1/5), but of distinct samples: a band must span several grey levels.
+    distinct = np.array([len(np.unique(distances[winners == k])) for k in range(count)])
+    widths = np.minimum((distinct[:, None] + distinct) ** -0.2, _WIDEST)
+    B = _estimate_B(powers, weights, widths)
+    wide = _estimate_B(powers, weights, _WIDER * widths)
+
+    # Each fold is a run of neighbours, since an image's overlapping windows are not independent.
+    ends = np.linspace(0, len(powers), FOLDS + 1).astype(int)
+    replicates = []
+    for fold in range(FOLDS):
+        rest = np.delete(powers, slice(*ends[fold : fold + 2]), axis=0)
+        moved = lloyd.refine(rest, weights, max_iterations=12, tolerance=1e-9)[0]
+        replicates.append(_estimate_B(rest, moved, widths))
+    matrices = np.stack([B, wide, *replicates])
+
+    def draw(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        return samples, rng.integers(len(samples), size=size)
+
+    return Convergence(
+        weights=weights,
+        masses=sizes / len(powers),
+        B=B,
+        D=D,
+        B_uncertainty=_uncertainty(matrices),
+        eigenvalue_uncertainty=_uncertainty(np.linalg.eigvalsh(matrices)),
+        order=order,
+        draw=draw,
+    )
+
+
+def _best_start(powers: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    some = lloyd.subsample(powers, None, max(2048 * count, 1 << 15), rng)[0]
+    starts = [
+        lloyd.refine(some, lloyd.seed_prototypes(some, count, None, rng))[0]
+        for _ in range(_RESTARTS)
+    ]
+    best = min(starts, key=lambda start: cell_sums(powers, start)[2])
+    best = lloyd.refine(powers, best, max_iterations=2)[0]  # revives cells that the subsample left
+    return best[np.argsort(best.sum(axis=1))]
+
+
+def _uncertainty(estimates: np.ndarray) -> np.ndarray:
+    """From the estimate, the wider band's and the jackknife's: sampling error and bias together."""
+    bias = (estimates[1] - estimates[0]) / (_WIDER**2 - 1)  # it grows as the width squared
+    return np.sqrt((FOLDS - 1) * estimates[2:].var(axis=0) + bias**2)
+
+
+def _estimate_B(powers: np.ndarray, weights: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    centre = weights.mean(axis=0)
+    blocks = (powers[first : first + _BLOCK] for first in range(0, len(powers), _BLOCK))
+    parts = parallel_map(lambda block: _block_sum(block - centre, weights - centre, widths), blocks)
+    return np.sum(parts, axis=0) / len(powers)
+
+
+def _block_sum(powers: np.ndarray, weights: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    count, features = weights.shape
+    sizes = np.bincount(nearest(powers, weights), minlength=count)
+    B = np.diag(np.repeat(sizes, features).astype(float))
+    scores = weights @ powers.T - np.square(weights).sum(axis=1)[:, None] / 2  # highest is nearest
+    for k, other in zip(*np.triu_indices(count, 1), strict=True):
+        gap = weights[k] - weights[other]
+        reach = widths[k, other] * (gap @ gap)
+        lead = scores[k] - scores[other]
+        band = np.flatnonzero(np.abs(lead) < reach)
+        offsets = lead[band] / (gap @ gap)  # from the border, in gaps
+        projected = scores[:, band] - np.outer(weights @ gap, offsets)
+        rivals = np.delete(projected, [k, other], axis=0).max(axis=0, initial=-np.inf)
+        on_border = rivals < projected[k]
+        band, offsets = band[on_border], offsets[on_border]
+        if len(band):
+            points = powers[band] - np.outer(offsets, gap)
+            kernel = 0.75 * (1 - (lead[band] / reach) ** 2) / reach  # Epanechnikov's
+            v = np.hstack([points - weights[k], weights[other] - points]) * np.sqrt(kernel)[:, None]
+            rows = np.add.outer([k * features, other * features], np.arange(features)).ravel()
+            B[np.ix_(rows, rows)] -= v.T @ v
+    return B

@@ -1,0 +1,87 @@
+"""Check a prediction by running the learning kernel that ``L2LVQ`` itself uses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vqseg.codebooks.lvq import Learner
+from vqseg.errors import InputError
+from vqseg.kernels.threads import parallel_map
+from vqseg.theory.checks import check_count, checked_times
+from vqseg.theory.curve import LearningCurve
+from vqseg.theory.schedules import Arbitrary, Falling
+
+_BATCH = 1 << 16  # samples drawn at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """The error u of each run, as (runs, times, prototypes, features), and its statistics."""
+
+    times: np.ndarray
+    errors: np.ndarray
+
+    @property
+    def mean_error(self) -> np.ndarray:
+        """The estimate of E[u(t)]."""
+        return self.errors.mean(axis=0)
+
+    @property
+    def mean_error_uncertainty(self) -> np.ndarray:
+        """Its standard error."""
+        return _standard_error(self.errors)
+
+    @property
+    def mean_square_error(self) -> np.ndarray:
+        """The estimate of J(t)."""
+        return np.square(self.errors).sum(axis=(-2, -1)).mean(axis=0)
+
+    @property
+    def mean_square_error_uncertainty(self) -> np.ndarray:
+        """Its standard error."""
+        return _standard_error(np.square(self.errors).sum(axis=(-2, -1)))
+
+
+def simulate(curve: LearningCurve, times: ArrayLike, runs: int = 200, seed: int = 0) -> Simulation:
+    """Learn ``runs`` times as ``curve`` describes, and note the error after ``times`` samples.
+
+    A density gives fresh samples; given samples are drawn with replacement.
+    """
+    check_count("runs", runs, 2)
+    times = np.rint(checked_times(times)).astype(int)
+    convergence, law = curve.convergence, curve.law
+    centre = convergence.weights + curve.initial_error
+    if convergence.order != 1 and centre.min() < 0:
+        raise InputError("initial_error makes a squared weight negative. Start nearer.")
+    rng = np.random.default_rng(seed)
+    scatter = rng.multivariate_normal(
+        np.zeros(centre.size), curve.initial_covariance, runs, method="eigh", check_valid="ignore"
+    )
+    starts = centre + scatter.reshape(runs, *centre.shape)
+    last = int(times.max(initial=0))
+    stops = np.union1d(times, np.arange(0, last, _BATCH))
+    steps = law.steps(np.arange(1.0, last + 1)) if isinstance(law, Arbitrary) else None
+
+    def run(job: tuple[np.ndarray, np.random.Generator]) -> np.ndarray:
+        weights, rng = job
+        learner = Learner(weights, convergence.order, curve.schedule, getattr(law, "step", 1.0))
+        if isinstance(law, Falling):
+            learner.time, learner.counts = law.start, law.start * convergence.masses
+        path = [weights]
+        for first, stop in zip(stops, stops[1:], strict=False):
+            if first % _BATCH == 0:
+                samples, visits = convergence.draw(min(_BATCH, last - first), rng)
+            now = visits[first % _BATCH :][: stop - first]
+            if steps is None:
+                learner.learn(samples, now)
+            else:  # a sample's weight multiplies its step
+                learner.learn(samples[now], sample_weights=steps[first:stop])
+            path.append(learner.weights)
+        return np.array(path)[np.searchsorted(stops, times)] - convergence.weights
+
+    return Simulation(times, np.array(parallel_map(run, zip(starts, rng.spawn(runs), strict=True))))
+
+
+def _standard_error(values: np.ndarray) -> np.ndarray:
+    return values.std(axis=0, ddof=1) / np.sqrt(len(values))

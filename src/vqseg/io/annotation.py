@@ -11,6 +11,11 @@ from vqseg.grid import Grid
 from vqseg.image import Image, Labels
 
 KEY = "vqseg"
+# In each unit of length that headers name. ImageJ escapes the µ; its inches are a printer's.
+MILLIMETRES = {"m": 1e3, "cm": 10.0, "mm": 1.0, "millimeter": 1.0, "nm": 1e-6}
+MILLIMETRES |= dict.fromkeys(
+    ("um", "µm", "μm", "\\u00b5m", "micron", "microns", "micrometer"), 1e-3
+)
 
 
 def annotate(item: Image | Labels) -> str:
@@ -20,6 +25,7 @@ def annotate(item: Image | Labels) -> str:
         "shape": list(map(int, grid.shape)),
         "affine": None if grid.affine is None else grid.affine.tolist(),
         "oriented": bool(grid.oriented),
+        "frame_interval": item.frame_interval and float(item.frame_interval),
     }
     if isinstance(item, Labels):
         fields["names"] = {int(value): name for value, name in item.names.items()}

@@ -1,5 +1,6 @@
 """From the numbers or colours in a file to label values."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -34,3 +35,25 @@ def narrowed(stack: Stack, name: str) -> Stack:
         return whole
     dtype = np.result_type(*{frame.dtype for frame in whole})
     return map_frames(lambda frame: frame.astype(dtype, copy=False), whole)
+
+
+def values_in(labels: Labels) -> list[int]:
+    """The values above 0 that its first frame holds or that it names, in order."""
+    flat = labels.stack[0].ravel(order="K")
+    run_starts = flat[1:][flat[1:] != flat[:-1]]  # far fewer to sort
+    return sorted({int(flat[0]), *np.unique(run_starts).tolist(), *labels.names} - {0})
+
+
+def merge_segments(
+    masks: Iterable[tuple[int, np.ndarray]], shape: tuple[int, ...], highest: int, name: str
+) -> np.ndarray:
+    """One label array from each segment's value and mask."""
+    merged = np.zeros(shape, np.min_scalar_type(highest))
+    for value, mask in masks:
+        if (taken := merged[mask]).any():
+            raise InputError(
+                f"{name} has segments that overlap ({taken.max()} and {value}), where a voxel has "
+                "one label. Subtract one from the other."
+            )
+        merged[mask] = value
+    return merged

@@ -99,6 +99,9 @@ def _grid(file: Any) -> Grid:
         oriented = bool(header["sform_code"] or header["qform_code"])
         if not oriented and not unit and set(header.get_zooms()[:3]) == {1}:
             return Grid(shape, order="xyz")
+    elif isinstance(file, nibabel.MGHImage):  # its directions are not always of unit length
+        lengths = np.linalg.norm(header["Mdc"], axis=1)
+        affine[:3, :3] /= np.where(np.isclose(lengths, 1), 1, lengths)
     return Grid(shape, affine, oriented, "xyz")
 
 

@@ -19,14 +19,14 @@ def find_placement(source: Grid, target: Grid, name: str, crop: bool = False) ->
     """
     if source.oriented and target.oriented:
         return _by_position(source, target, crop)
-    if crop and source.oriented and target.order:
-        # Viewers put an unoriented picture at the origin, with a spacing of their own.
-        listed = target.in_order("xyz")
-        origin_at_zero = source.in_order("xyz").world_affine * [1, 1, 1, 0] + np.diag([0, 0, 0, 1])
-        placed = replace(listed, affine=origin_at_zero, oriented=True).in_order(target.order)
-        if placement := _by_position(source, placed, crop):
-            return placement
-    return _by_shape(source, target, name)
+    placement = _by_shape(source, target, name)
+    if placement or not (crop and source.oriented and target.order):
+        return placement
+    # Viewers put an unoriented picture at the origin, with a spacing of their own.
+    affine = source.in_order("xyz").world_affine
+    affine[:3, 3] = 0
+    viewed = replace(target.in_order("xyz"), affine=affine, oriented=True)
+    return _by_position(source, viewed.in_order(target.order), crop)
 
 
 def _by_position(source: Grid, target: Grid, crop: bool) -> Placement | None:

@@ -1,0 +1,138 @@
+"""One DICOM file: its header, and where each frame's bytes are."""
+
+import io
+import itertools
+import struct
+import warnings
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pydicom
+from pydicom import encaps, uid
+
+from vqseg.io import limits
+
+_PIXEL_KEYWORDS = {0x10: "PixelData", 0x08: "FloatPixelData", 0x09: "DoubleFloatPixelData"}
+_FRAME_STARTS = (b"\xff\xd8", b"\xff\x4f")  # of JPEG and of JPEG 2000
+_ITEM_HEADER = 8
+
+# These libraries remark on every value that bends the standard, and quote the patient's name.
+warnings.filterwarnings("ignore", category=UserWarning, module="pydicom|highdicom")
+
+
+class DicomFile:
+    """The header is parsed once; pixel data stay on disk.
+
+    Attributes
+    ----------
+    pixel_keyword
+        The name of its pixel data element, or None if it has none.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._inflated: bytes | None = None
+        self._offset = self._length = 0
+        self.pixel_keyword: str | None = None
+        self.pixel_vr = "OW"
+        with path.open("rb") as file:
+            self.header: Any = pydicom.dcmread(file, 4096, stop_before_pixels=True, force=True)
+            element = file.read(12)
+            start = file.tell() - len(element)
+        implicit, little = self.header.original_encoding
+        unstated = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+        self.syntax: uid.UID = self.header.file_meta.get("TransferSyntaxUID", unstated)
+        if self.syntax == uid.DeflatedExplicitVRLittleEndian:
+            self.header = pydicom.dcmread(path)
+            self._inflated = self.header.get("PixelData")
+            if self._inflated:
+                self.pixel_keyword, self._length = "PixelData", len(self._inflated)
+        elif len(element) >= 8:
+            order = "<" if little else ">"
+            self.pixel_keyword = _PIXEL_KEYWORDS.get(struct.unpack(f"{order}H", element[2:4])[0])
+            size = 8
+            if element[4:6] in (b"OB", b"OW", b"OF", b"OD", b"UN"):
+                size, self.pixel_vr = 12, element[4:6].decode()
+            (self._length,) = struct.unpack(f"{order}I", element[size - 4 : size])
+            self._offset = start + size
+
+    @cached_property
+    def frames(self) -> int:
+        return int(self.header.get("NumberOfFrames") or 1)
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        return int(self.header.Rows), int(self.header.Columns)
+
+    @property
+    def frame_bits(self) -> int:
+        is_halved = self.header.PhotometricInterpretation == "YBR_FULL_422"
+        samples = 2 if is_halved else self.header.get("SamplesPerPixel", 1)
+        return self.shape[0] * self.shape[1] * samples * self.header.BitsAllocated
+
+    def check(self) -> None:
+        """Refuse it if its header claims more than the limits or than it holds."""
+        limits.check_size(self.path, self.shape, self.header.get("SamplesPerPixel", 1), self.frames)
+        claimed = (self.frames * self.frame_bits + 7) // 8
+        if self.syntax.is_encapsulated:
+            ratio = 64 if self.syntax == uid.RLELossless else limits.ANY_RATIO
+            limits.check_holds(self.path, claimed, ratio)
+            limits.check_holds(self.path, sum(self.fragments[-1]))
+            if self.syntax not in uid.MPEGTransferSyntaxes and len(self._runs) < self.frames:
+                raise EOFError(f"it holds {len(self._runs)} of {self.frames} frames")
+        elif self._length < claimed:
+            raise EOFError(f"its header claims {claimed:,} bytes and it holds {self._length:,}")
+        elif self._inflated is None:
+            limits.check_holds(self.path, self._offset + claimed)
+
+    def open_pixels(self) -> BinaryIO:
+        """The file, at the start of the pixel data."""
+        file = self.path.open("rb") if self._inflated is None else io.BytesIO(self._inflated)
+        file.seek(self._offset)
+        return file
+
+    @cached_property
+    def fragments(self) -> list[tuple[int, int]]:
+        """The offset and length of each piece of compressed pixel data."""
+        with self.open_pixels() as file:
+            encaps.parse_basic_offsets(file)
+            fragments = []
+            for offset in encaps.parse_fragments(file)[1]:
+                file.seek(offset + 4)
+                fragments.append((offset + _ITEM_HEADER, int.from_bytes(file.read(4), "little")))
+        if not fragments:
+            raise EOFError("its pixel data are empty")
+        return fragments
+
+    @cached_property
+    def _runs(self) -> list[tuple[int, int]]:
+        """Each frame's range of fragments."""
+        starts = list(range(len(self.fragments)))
+        if self.frames == 1:
+            starts = [0]
+        elif len(starts) > self.frames and self.syntax != uid.RLELossless:
+            with self.open_pixels() as file:
+                starts = [
+                    i for i in starts if _read(file, self.fragments[i][0], 2) in _FRAME_STARTS
+                ]
+        return list(itertools.pairwise([*starts, len(self.fragments)]))
+
+    def compressed_frame(self, index: int) -> bytes:
+        with self.open_pixels() as file:
+            return b"".join(
+                _read(file, *part) for part in self.fragments[slice(*self._runs[index])]
+            )
+
+    def group(self, frame: int, sequence: str) -> Any:
+        """A frame's functional group in an enhanced file; in any other, the header itself."""
+        for keyword, place in ("PerFrame", frame), ("Shared", 0):
+            groups = self.header.get(f"{keyword}FunctionalGroupsSequence")
+            if groups and (items := groups[place].get(sequence)):
+                return items[0]
+        return self.header
+
+
+def _read(file: BinaryIO, offset: int, length: int) -> bytes:
+    file.seek(offset)
+    return file.read(length)

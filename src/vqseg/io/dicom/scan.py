@@ -1,0 +1,150 @@
+"""A DICOM file or series as an image."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from pydicom import uid
+
+from vqseg.errors import InputError
+from vqseg.frames import LazyStack
+from vqseg.grid import Grid
+from vqseg.image import Image
+from vqseg.io import limits
+from vqseg.io.channels import contrast_in
+from vqseg.io.dicom.calibration import picture_grid
+from vqseg.io.dicom.file import DicomFile
+from vqseg.io.dicom.pixels import Decoder
+from vqseg.io.dicom.series import files_of
+from vqseg.io.dicom.slices import Slice, arrange, slices_of
+from vqseg.io.formats import VIDEO, reading
+
+_COPY_BYTES = 1 << 20
+
+
+def read(path: Path) -> Image:
+    return image_of(files_of(path), path)
+
+
+def image_of(files: list[DicomFile], path: Path) -> Image:
+    placed = layout(files, path)
+    image = _volume(*placed, path) if placed else _pictures(files[0])
+    modality = files[0].header.get("Modality")
+    return replace(
+        image,
+        modality=modality if modality in ("US", "MR") else None,
+        sources=tuple(dict.fromkeys([path, *(file.path for file in files)])),
+    )
+
+
+def layout(files: list[DicomFile], path: Path) -> tuple[np.ndarray, Grid] | None:
+    """What ``arrange`` gives, or None for one file of pictures that have no position."""
+    slices: dict[tuple, Slice] = {}
+    stack = [file for file in files if "LOCALIZER" not in _kinds(file)] or files
+    for file in stack:
+        with reading(file.path, "DICOM"):
+            file.check()
+            if "MOSAIC" in _kinds(file):
+                raise InputError(
+                    f"{file.path} is a Siemens mosaic, a volume tiled into one picture, which "
+                    "vqseg does not unpack. Convert it to NIfTI, for example with dcm2niix."
+                )
+            own = slices_of(file)
+        if len(files) == 1 and (not own or _has_regions(file)):
+            return None
+        if not own:
+            raise InputError(
+                f"{path} holds {len(files)} images, and {file.path.name} has no position in a "
+                "volume. Give one file."
+            )
+        identity = file.header.get("SOPInstanceUID"), file.header.get("InstanceNumber")
+        # A file that was copied twice counts once.
+        slices |= {(*identity, each.index, *each.position): each for each in own}
+    return arrange(list(slices.values()), path)
+
+
+def _kinds(file: DicomFile) -> list[str]:
+    return file.header.get("ImageType") or []
+
+
+def _has_regions(file: DicomFile) -> bool:
+    return bool(file.header.get("SequenceOfUltrasoundRegions"))
+
+
+def _volume(table: np.ndarray, grid: Grid, path: Path) -> Image:
+    frames, channels = table.shape[:2]
+    limits.check_size(path, grid.shape, channels, frames)
+    decoders = {file: Decoder(file) for file in {each.file for each in table.flat}}
+
+    def decode(each: Slice) -> np.ndarray:
+        with reading(each.file.path, "DICOM"):
+            return decoders[each.file].frame(each.index)
+
+    def frame_at(index: int) -> np.ndarray:
+        planes = np.array([decode(each) for each in table[index].flat])
+        return planes.swapaxes(0, 1).reshape(-1, *grid.shape)
+
+    first = table.flat[0].file
+    contrast = contrast_in(str(first.header.get("SeriesDescription")))
+    names = _channel_names(table[0, :, 0]) if channels > 1 else (contrast,) if contrast else ()
+    colour = decoders[first].colour and channels == 1
+    return Image(LazyStack(frames, frame_at), grid, () if colour else names, colour=colour)
+
+
+def _channel_names(slices: np.ndarray) -> tuple[str, ...]:
+    """Made of what differs between the channels."""
+    components, echoes, inversions = zip(*(each.contrast for each in slices), strict=True)
+    columns = [
+        [component or "magnitude" for component in components],
+        [f"TE {time:g} ms" for time in echoes],
+        [f"TI {time:g} ms" for time in inversions],
+    ]
+    return tuple(map(", ".join, zip(*(c for c in columns if len(set(c)) > 1), strict=True)))
+
+
+def _pictures(file: DicomFile) -> Image:
+    """A still or a loop; or the slices of an MR or CT file that gives no positions."""
+    header = file.header
+    grid, notes = picture_grid(file)
+    interval = _frame_interval(file)
+    if file.syntax in uid.MPEGTransferSyntaxes:
+        video = VIDEO.load(file.path).read_stream(file.path, lambda: _video_in(file))
+        if video.frames < file.frames or video.grid.shape != grid.shape:
+            raise EOFError(f"its video has {video.frames} frames of {video.grid}")
+        return replace(video, grid=grid, frame_interval=interval, notes=notes)
+    decoder = Decoder(file)
+    stack = LazyStack(file.frames, decoder.frame)
+    if file.frames == 1 or interval or header.get("Modality") not in ("MR", "CT"):
+        return Image(stack, grid, frame_interval=interval, colour=decoder.colour, notes=notes)
+    volume = Grid((file.frames, *file.shape), order="zyx")
+    limits.check_size(file.path, volume.shape)
+    if grid.spacing and (depth := abs(float(header.get("SpacingBetweenSlices") or 0))):
+        volume = volume.with_spacing([depth, *grid.spacing])
+    note = "The header gives no slice positions, so its frames were stacked in the order stored."
+    array = np.stack(list(stack), axis=1)[np.newaxis]
+    return Image(array, volume, colour=decoder.colour, notes=(note, *notes))
+
+
+def _frame_interval(file: DicomFile) -> float | None:
+    header = file.header
+    times = np.atleast_1d(np.array(header.get("FrameTimeVector") or 0, float))[1:]
+    rate = float(header.get("CineRate") or 0)
+    milliseconds = header.get("FrameTime") or (times.mean() if len(times) else rate and 1000 / rate)
+    return float(milliseconds) / 1000 if file.frames > 1 and milliseconds > 0 else None
+
+
+@contextmanager
+def _video_in(file: DicomFile) -> Iterator[IO[bytes]]:
+    """The fragments of the pixel data, joined into the video file that they are."""
+    with tempfile.TemporaryFile() as video:
+        with file.open_pixels() as source:
+            for offset, length in file.fragments:
+                source.seek(offset)
+                for done in range(0, length, _COPY_BYTES):
+                    video.write(source.read(min(_COPY_BYTES, length - done)))
+        video.seek(0)
+        yield video

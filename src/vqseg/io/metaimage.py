@@ -1,0 +1,56 @@
+"""MetaImage (.mha, .mhd), through SimpleITK."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+import SimpleITK
+
+from vqseg.grid import FLIP_LPS, Grid
+from vqseg.image import Image
+from vqseg.io import limits
+
+_HEADER_BYTES = 16 << 20  # tracked ultrasound lists a pose for each frame
+
+
+def read(path: Path) -> Image:
+    with path.open("rb") as file:
+        start = file.read(_HEADER_BYTES)
+    end = re.search(rb"ElementDataFile *= *(.*?)\s*\n", start + b"\n")
+    if end is None:
+        raise EOFError("its header does not end")
+    header = start[: end.end()].decode(errors="replace")
+    is_local = end[1].upper() == b"LOCAL"
+    voxels = path if is_local else path.parent / end[1].decode()
+    reader = SimpleITK.ImageFileReader()
+    reader.SetImageIO("MetaImageIO")
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    size, channels = reader.GetSize(), reader.GetNumberOfComponents()
+    # The third axis of a sequence recorded by PLUS, which has fields for each frame, is time.
+    is_sequence = len(size) == 3 and "Seq_Frame0001" in header
+    ndim = 2 if is_sequence else min(len(size), 3)
+    limits.check_size(path, size, channels)
+    _check_length(voxels, header, end.end() if is_local else 0, math.prod(size) * channels)
+    array = SimpleITK.GetArrayFromImage(reader.Execute())
+    affine = np.eye(4)
+    directions = np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing()
+    affine[:ndim, :ndim] = directions[:ndim, :ndim]
+    affine[:ndim, 3] = reader.GetOrigin()[:ndim]
+    grid = Grid(size[:ndim], FLIP_LPS @ affine, order="xyz").in_order("zyx")
+    stack = np.moveaxis(array.reshape(-1, *grid.shape, channels), -1, 1)
+    colour = channels == 3 and array.dtype == np.uint8
+    return Image(stack, grid, colour=colour, sources=tuple(dict.fromkeys([path, voxels])))
+
+
+def _check_length(voxels: Path, header: str, offset: int, values: int) -> None:
+    """ITK would allocate what the header claims, and fill what is missing with noise."""
+    if re.search(r"CompressedData *= *[Tt1]", header):
+        limits.check_holds(voxels, values, limits.DEFLATE_RATIO)
+        packed = re.search(r"CompressedDataSize *= *(\d+)", header)
+        limits.check_holds(voxels, offset + int(packed[1]) if packed else 0)
+    else:
+        widths = {"CHAR": 1, "SHORT": 2, "LONG_LONG": 8, "DOUBLE": 8}
+        kind = re.search(r"ElementType *= *MET_U?(CHAR|SHORT|LONG_LONG|DOUBLE)", header)
+        limits.check_holds(voxels, offset + values * (widths[kind[1]] if kind else 4))

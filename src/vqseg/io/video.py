@@ -1,0 +1,87 @@
+"""Video, through PyAV. Frames are time, and are decoded as they are asked for."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import av
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.grid import Grid
+from vqseg.image import Image
+from vqseg.io import limits
+from vqseg.io.streams import ForwardStack
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+# Playlists, which would have FFmpeg open other files or addresses, are not among them.
+_CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts,mpegvideo,h264,hevc"
+
+
+def read(path: Path) -> Image:
+    return read_stream(path, lambda: path.open("rb"))
+
+
+def read_stream(path: Path, opener: Opener) -> Image:
+    """The video that ``opener()`` gives, which is ``path`` or a part of it."""
+    with _container(opener) as container:
+        if not container.streams.video:
+            raise InputError(f"{path} holds no pictures. Give a file with a video track.")
+        stream = container.streams.video[0]
+        limits.check_size(path, (stream.height, stream.width), 3)
+        frames = _count_frames(container, stream)
+        rate = stream.average_rate or stream.guessed_rate
+    limits.check_size(path, (1,), frames=frames)
+    stack = ForwardStack(frames, lambda: _decode(opener))
+    return Image(
+        stack,
+        Grid(stack[0].shape[1:], order="zyx"),
+        frame_interval=float(1 / rate) if rate and frames > 1 else None,
+        colour=len(stack[0]) == 3,
+        sources=(path,),
+    )
+
+
+@contextmanager
+def _container(opener: Opener) -> Iterator[Any]:
+    options = {"format_whitelist": _CONTAINERS}
+    with opener() as file, av.open(file, "r", container_options=options) as container:
+        yield container
+
+
+def _count_frames(container: Any, stream: Any) -> int:
+    """From the packets, without decoding. Fewer than the header promises mean a cut-off file."""
+    shown = stored = 0
+    last = 0.0
+    for packet in container.demux(stream):
+        if packet.is_corrupt:
+            raise EOFError(f"frame {stored + 1} is incomplete")
+        if packet.size:
+            stored += 1
+            shown += not packet.is_discard
+            last = max(last, float(((packet.pts or 0) + (packet.duration or 0)) * stream.time_base))
+    # AVI counts repeated frames that it does not store, and Matroska has only a duration.
+    rate = float(stream.average_rate or stream.guessed_rate or 0)
+    promised = stream.frames
+    if not promised and len(container.streams) == 1 and "matroska" in container.format.name:
+        promised = round((container.duration or 0) / av.time_base * rate) - 1
+    if max(stored, round(last * rate)) < promised:
+        raise EOFError(f"it ends after {stored} of {promised} frames")
+    return shown
+
+
+def _decode(opener: Opener) -> Iterator[np.ndarray]:
+    """Frames as a player shows them, channels first."""
+    with _container(opener) as container:
+        stream = container.streams.video[0]
+        size = {"width": stream.width, "height": stream.height}
+        converter = av.video.reformatter.VideoReformatter()
+        for frame in container.decode(stream):
+            is_grey = frame.format.name.startswith("gray")
+            deep = frame.format.components[0].bits > 8
+            layout = ("gray16le" if deep else "gray") if is_grey else "rgb24"
+            picture = converter.reformat(frame, format=layout, **size).to_ndarray()
+            upright = np.rot90(np.atleast_3d(picture), round(frame.rotation / 90))
+            yield np.moveaxis(upright, -1, 0).copy()

@@ -7,10 +7,10 @@ from typing import Any
 
 from vqseg.errors import InputError
 from vqseg.io.cases import ROLES, Case, name_key
-from vqseg.io.formats import is_image_file
+from vqseg.io.channels import contrast_in
+from vqseg.io.formats import DICOM, find_format, is_image_file
 
 COMPANIONS = ROLES | {"truth": "labels"}
-CHANNEL = re.compile(r"(?:.*[_\-. ])?(t1w?|t1ce|t1c|t2w?|pdw?|flair|ir|image)", re.IGNORECASE)
 COMPANION = re.compile(rf"(?:(.*)[_\-. ])?({'|'.join(COMPANIONS)})", re.IGNORECASE)
 
 
@@ -47,17 +47,15 @@ def read_case_folder(folder: Path, *, masks_are_labels: bool, skip: Path | None)
 
 
 def _subfolder_case(folder: Path, roles: dict[str, str]) -> Case | None:
-    """Its files named after contrasts; else its only scan; else the folder, as a DICOM series."""
+    """Its only scan; or its files named after contrasts; or the folder, as a DICOM series."""
     scans, companions = _split(folder, roles)
     if not scans and not any(path.is_dir() for path in _visible(folder)):
         return None
     files = {role: path for group in companions.values() for role, path in group.items()}
-    channels = {
-        path: found[1].lower() for path in scans if (found := CHANNEL.fullmatch(_stem(path)))
-    }
-    images = tuple(channels or (scans if len(scans) == 1 else [folder]))
-    names = () if "image" in channels.values() else tuple(channels.values())
-    return Case(folder.name, images, channel_names=names, **files)
+    contrasts = [path for path in scans if contrast_in(path.name)]
+    is_series = len(scans) > 1 and all(find_format(path) is DICOM for path in scans)
+    images = [folder] if is_series else scans if len(scans) == 1 else contrasts or [folder]
+    return Case(folder.name, tuple(images), **files)
 
 
 def _split(folder: Path, roles: dict[str, str]) -> tuple[list[Path], dict[str, dict[str, Any]]]:

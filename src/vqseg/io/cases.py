@@ -1,8 +1,5 @@
 """The cases of a study, from a table as people save it."""
 
-import csv
-import io
-import json
 import os
 import re
 import unicodedata
@@ -13,7 +10,7 @@ from pathlib import Path
 from vqseg.atomic import PathLike
 from vqseg.errors import InputError
 from vqseg.io.formats import split_series
-from vqseg.io.tables import unprotected
+from vqseg.io.tables import Line, column_name, rows_from_header, unprotected
 
 # Header word -> the field of Case that it fills.
 ROLES = {
@@ -24,8 +21,6 @@ LAYOUT = (
     "the columns 'case' and 'image' (or 'image_t1', 'image_t2', ...), and optionally 'mask', "
     "'scribbles' and 'labels'"
 )
-
-Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
 
 
 @dataclass(frozen=True)
@@ -67,8 +62,8 @@ class Case:
 def read_case_table(path: PathLike) -> list[Case]:
     """Read a table of cases. Its paths are relative to it; the cases' are absolute."""
     path = Path(path)
-    (_, header), *rows = _rows_from_header(path)
-    names = [_column_name(cell) for cell in header]
+    (_, header), *rows = rows_from_header(path, _is_header, LAYOUT)
+    names = [column_name(cell) for cell in header]
     folder = path.absolute().parent
     columns = _used_columns(names, rows, folder)
     used = [ROLES.get(names[index], names[index]) for index in columns]
@@ -83,7 +78,7 @@ def read_case_table(path: PathLike) -> list[Case]:
                 "Put quotes around a cell that holds the separator."
             )
         row = {name: _cell(cells, index) for name, index in zip(used, columns, strict=True)}
-        if not any(row.values()) or [_column_name(cell) for cell in cells] == names:
+        if not any(row.values()) or [column_name(cell) for cell in cells] == names:
             continue
         if not row["case"]:
             raise InputError(f"{path}, row {number} has files but no name under 'case'. Add one.")
@@ -104,43 +99,15 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _rows_from_header(path: Path) -> list[Row]:
-    """The header and the rows below it, split at the separator that gives a known header."""
-    try:
-        content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))  # UTF-8, or as a mark says
-        for separator in ",;\t":
-            lines = io.StringIO(text, newline=None)
-            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            rows = [(n, [cell.strip() for cell in cells]) for n, cells in enumerate(reader, 1)]
-            for place, (_, cells) in enumerate(rows):
-                names = [_column_name(cell) for cell in cells]
-                if "case" in names and any(map(_is_image_column, names)):
-                    return rows[place:]
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be read: {error.strerror}. Give a table of cases or a folder of scans."
-        ) from error
-    except (UnicodeError, csv.Error) as error:
-        raise InputError(
-            f"{path} is not a table of UTF-8 text ({error}). Save it as 'CSV UTF-8'."
-        ) from error
-    found = (f"row {n} is {line[:80]!r}" for n, line in enumerate(text.splitlines(), 1) if line)
-    raise InputError(
-        f"{path} has no header that vqseg knows: {next(found, 'it is empty')}. "
-        f"Expected {LAYOUT}, separated by commas, semicolons or tabs."
-    )
-
-
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\W_]+", "_", cell.casefold()).strip("_")
+def _is_header(names: list[str]) -> bool:
+    return "case" in names and any(map(_is_image_column, names))
 
 
 def _is_image_column(name: str) -> bool:
     return re.fullmatch(r"images?(_.+|\d+)?", name) is not None
 
 
-def _used_columns(names: list[str], rows: list[Row], folder: Path) -> list[int]:
+def _used_columns(names: list[str], rows: list[Line], folder: Path) -> list[int]:
     """Where the known columns are. One such as 'image_quality' names no files: it is extra."""
     images = [index for index, name in enumerate(names) if _is_image_column(name)]
     with_files = [i for i in images if _names_files((_cell(c, i) for _, c in rows), folder)]

@@ -1,12 +1,17 @@
-"""Rows of figures as CSV or as aligned text."""
+"""Tables: read as people save them, and written as CSV or as aligned text."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from vqseg.errors import InputError
+
 Row = Mapping[str, Any]
+Line = tuple[int, list[str]]  # a row's number as a spreadsheet shows it, and its cells
 
 _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 # What a spreadsheet would run, or turn into a number, a date or a truth value that reads otherwise.
@@ -15,6 +20,41 @@ _CONVERTED = re.compile(
     rf"|(\d+[-/ ]?)?({_MONTH})[a-z]{{0,6}}[-/ ]?\d+|\d+[-/ ]?({_MONTH})[a-z]{{0,6}}",
     re.IGNORECASE | re.DOTALL,
 )
+
+
+def rows_from_header(
+    path: Path, is_header: Callable[[list[str]], bool], expected: str
+) -> list[Line]:
+    """The header and the rows below it, split at the separator that gives a header.
+
+    ``is_header`` is asked about each row's ``column_name``s; ``expected`` describes one.
+    """
+    try:
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))  # UTF-8, or as a mark says
+        for separator in ",;\t":
+            lines = io.StringIO(text, newline=None)
+            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+            rows = [(n, [cell.strip() for cell in cells]) for n, cells in enumerate(reader, 1)]
+            for place, (_, cells) in enumerate(rows):
+                if is_header([column_name(cell) for cell in cells]):
+                    return rows[place:]
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    except (UnicodeError, csv.Error) as error:
+        raise InputError(
+            f"{path} is not a table of UTF-8 text ({error}). Save it as 'CSV UTF-8'."
+        ) from error
+    found = (f"row {n} is {line[:80]!r}" for n, line in enumerate(text.splitlines(), 1) if line)
+    raise InputError(
+        f"{path} has no header that vqseg knows: {next(found, 'it is empty')}. "
+        f"Expected {expected}, separated by commas, semicolons or tabs."
+    )
+
+
+def column_name(cell: str) -> str:
+    """A header's cell in lower case, with "_" between its words."""
+    return re.sub(r"[\W_]+", "_", cell.casefold()).strip("_")
 
 
 def protected(text: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vqseg import presets, progress
+from vqseg.analysis.overlap import Contingency
 from vqseg.errors import InputError
 from vqseg.frames import Stack
 from vqseg.image import Labels
@@ -117,7 +118,7 @@ def run_training(
 
 
 def scores_by_class(scores: Sequence[Scores]) -> dict[int, list[float]]:
-    """Each class's Dice in the scans that have it, or were given it."""
+    """Each class's Dice in the scans whose labels have it."""
     values = sorted({value for score in scores for value in score})
     return {value: [score[value] for score in scores if value in score] for value in values}
 
@@ -178,17 +179,10 @@ def _score(spacing: Spacing, item: tuple[Case, int, Model]) -> Scores:
             return {}
         strokes = np.reshape(painted, (-1, *scan.image.grid.shape))
     labels = scan.segment(model=model, scribbles=strokes).labels
-    classes = model.classes if strokes is None else np.unique(truth).tolist()
-    scores = {}
-    for value in filter(None, classes):
-        both = total = 0
-        for found, true in zip(labels.stack, truth, strict=False):
-            found, true = found.reshape(true.shape) == value, true == value
-            both += np.count_nonzero(found & true)
-            total += np.count_nonzero(found) + np.count_nonzero(true)
-        if total:
-            scores[value] = 2 * both / total
-    return scores
+    pairs = zip(labels.stack, truth, strict=False)
+    table = Contingency.of((found.reshape(true.shape), true) for found, true in pairs)
+    same = {value: value for value in table.labels}
+    return {value: table.rates(value, same)[0] for value in table.truth if value}
 
 
 def _truth(case: Case) -> Labels:

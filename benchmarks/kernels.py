@@ -87,8 +87,9 @@ def fitting(scale=1):
 
 
 def main(scale=1):
+    """``scale`` multiplies the sizes."""
     rows = []
     for job in (recall, nearest, online, fitting):
-        name, peer, theirs, ours, note = job(scale)
+        name, peer, theirs, ours, note = job(int(scale))
         rows.append([name, peer, duration(theirs), duration(ours), f"{theirs / ours:.1f}×", note])
     print_table("Quantizers", ["Job", "Peer", "Its time", "vqseg", "Ratio", "Check"], rows)

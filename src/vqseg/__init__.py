@@ -17,6 +17,7 @@ _PUBLIC = {
     "Labels": "image",
     "Model": "model",
     "Result": "result",
+    "assign": "pipeline.assign",
     "batch": "cohort.run",
     "despeckle": "pipeline.despeckle",
     "evaluate": "pipeline.evaluate",
@@ -27,12 +28,15 @@ _PUBLIC = {
     "segment": "pipeline.segment",
     "train": "pipeline.train",
     "write": "io.write",
+    "write_codebook": "io.codebook",
     "write_report": "report.page",
 }
 __all__ = list(_PUBLIC)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("phantoms", "theory"):
+        return import_module(f"vqseg.{name}")
     if name not in _PUBLIC:
         raise AttributeError(f"module 'vqseg' has no attribute {name!r}")
     return getattr(import_module(f"vqseg.{_PUBLIC[name]}"), name)

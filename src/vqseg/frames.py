@@ -5,7 +5,7 @@ import threading
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -33,6 +33,9 @@ class LazyStack:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return map(self._frame_at, self._indices)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (as_array(self),)  # another process gets the frames themselves
 
 
 class SpooledStack(LazyStack):

@@ -1,8 +1,9 @@
 """What a segmentation gives."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from vqseg.errors import InputError
@@ -21,7 +22,8 @@ class Result:
     maps
         Further images by name, each computed when called.
     settings
-        What reproduces the result: preset, classes, seed and version.
+        What reproduces the result: preset, classes, seed, spacing and version, and whether there
+        were a mask, scribbles and a model.
     notes
         What the user should know about this run.
     """
@@ -46,3 +48,8 @@ class Result:
                 f"It has: {', '.join(self.maps)}."
             )
         return self.maps[name]()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For another process, which cannot compute the maps later."""
+        maps = {name: partial(copy, self.map(name)) for name in self.maps}
+        return self.__dict__ | {"maps": maps}

@@ -1,14 +1,14 @@
-"""Options and terminal output that subcommands share."""
+"""Options and output that subcommands share."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from vqseg import presets, progress
+from vqseg import presets
+from vqseg.cli.progress import showing_progress as showing_progress
 from vqseg.errors import InputError
 
 Images = Annotated[
@@ -40,36 +40,3 @@ def parse_spacing(text: str | None) -> list[float] | None:
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
-
-
-@contextmanager
-def showing_progress() -> Iterator[None]:
-    """Show the library's progress on stderr: a bar on a terminal, else a line for each stage."""
-    if not sys.stderr.isatty():
-        seen = set()
-
-        def print_once(what: str, done: int, total: int | None) -> None:
-            if what not in seen:
-                seen.add(what)
-                print(f"{what}...", file=sys.stderr)
-
-        with progress.listening(print_once):
-            yield
-        return
-
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        tasks = {}
-
-        def update(what: str, done: int, total: int | None) -> None:
-            if what not in tasks:
-                tasks[what] = bar.add_task(escape(what), total=total)
-            for name, task in tasks.items():
-                bar.update(task, visible=name == what)
-            bar.update(tasks[what], completed=done, total=total)
-
-        with progress.listening(update):
-            yield

@@ -1,16 +1,23 @@
 """vqseg segment"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from vqseg.cli import common
+from vqseg.errors import InputError
+
+
+def _file(text: str, metavar: str = "F") -> Any:
+    return typer.Option(metavar=metavar, help=text)
 
 
 def segment(
     images: common.Images,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="LABELS")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="LABELS", help="The label file to write.")
+    ],
     preset: common.Preset = None,
     classes: common.Classes = None,
     mask: common.Mask = None,
@@ -18,14 +25,54 @@ def segment(
     model: common.ModelFile = None,
     spacing: common.Spacing = None,
     seed: common.Seed = 0,
+    report: Annotated[Path | None, _file("Also write a page about the result.", "F.html")] = None,
+    probabilities: Annotated[Path | None, _file("Also write each class's probability.")] = None,
+    save_model: Annotated[Path | None, _file("Also write the fitted model.")] = None,
+    fractions: Annotated[Path | None, _file("brain: also write tissue fractions.")] = None,
+    corrected: Annotated[Path | None, _file("brain: also write bias-corrected channels.")] = None,
+    table: Annotated[
+        Path | None, _file("multispectral: write the codebook to edit.", "F.csv")
+    ] = None,
+    assign: Annotated[
+        Path | None, _file("multispectral: apply an edited codebook.", "F.csv")
+    ] = None,
 ) -> None:
     """Segment one scan."""
     import vqseg
+    from vqseg import progress
+    from vqseg.atomic import check_outputs, together
+    from vqseg.io.write import check_writable
+    from vqseg.pipeline.segment import Scan
 
+    if assign and (classes or scribbles):
+        raise InputError("--assign sets the classes itself. Leave out --classes and --scribbles.")
+    offered = {"probabilities": probabilities, "fractions": fractions, "corrected": corrected}
+    maps = {name: path for name, path in offered.items() if path}
     with common.showing_progress():
-        result = vqseg.segment(
-            vqseg.read_image(*images), preset, classes=classes, mask=mask, scribbles=scribbles,
-            model=model, spacing=common.parse_spacing(spacing), seed=seed,
-        )  # fmt: skip
-        vqseg.write(result.labels, output)
+        image = vqseg.read_image(*images)
+        check_outputs(
+            filter(None, [output, report, save_model, table, *maps.values()]),
+            [*image.sources, *filter(None, [mask, scribbles, model, assign])],
+        )
+        check_writable(output, image)
+        for name, path in maps.items():
+            check_writable(path, image, "image" if name == "corrected" else "fractions")
+
+        scan = Scan(image, mask, common.parse_spacing(spacing))
+        progress.announce("Segmenting")
+        result = scan.segment(preset, classes=classes, scribbles=scribbles, model=model, seed=seed)
+        if assign:
+            result = scan.segment(model=vqseg.assign(result.model, assign), seed=seed)
+
+        with together():
+            vqseg.write(result.labels, output)
+            for name, path in maps.items():
+                vqseg.write(result.map(name), path)
+            if table:
+                vqseg.write_codebook(result.model, table)
+            if save_model:
+                result.model.save(save_model)
+            if report:
+                vqseg.write_report(result, scan.image, report)
     common.print_notes(result.notes)
+    print(f"{output}: {len(result.classes)} classes on {result.labels.grid}")

@@ -71,13 +71,15 @@ def anneal(
     are too few distinct samples.
     """
     rng = np.random.default_rng(seed)
-    system = _System(*_summarise(samples, weights, n_prototypes, rng), inner_iterations)
+    points, shares = _summarise(samples, weights, n_prototypes, rng)
+    system = _System(points, shares, inner_iterations)
     start = initial_width / system.scale if initial_width else 1.05 * system.critical_width()
     end = final_width / system.scale if final_width else None
     if scheme == "plain":
         _cool_plainly(system, n_prototypes, np.geomspace(start, end or start / 100, steps + 1), rng)
     else:
-        _cool_by_splitting(system, n_prototypes, start, end)
+        distinct = len(np.unique(points[shares > 0], axis=0))
+        _cool_by_splitting(system, min(n_prototypes, distinct), start, end)
 
     prototypes = system.stages[-1].prototypes
     if scheme == "splitting":

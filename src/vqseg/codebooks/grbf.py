@@ -35,7 +35,7 @@ class GRBF:
     outputs
         (classes, prototypes): the weights s_j.
     gain
-        Probabilities are softmax(gain·y); or y itself if the gain is 0.
+        Probabilities are softmax(gain·y); or if the gain is 0, y cut off at 0 and normalised.
     """
 
     centre: np.ndarray
@@ -47,18 +47,25 @@ class GRBF:
 
     def probabilities(self, samples: np.ndarray) -> np.ndarray:
         """(classes, samples) in float32. Fastest if ``samples.T`` is float32 in C order."""
+        out = self._forward(samples, self.gain)
+        if not self.gain:
+            np.maximum(out, 0, out=out)
+            out /= out.sum(axis=0)
+        return out
+
+    def _forward(self, samples: np.ndarray, gain: float) -> np.ndarray:
         if samples.shape[1] != len(self.centre):
             raise ValueError(f"Found {samples.shape[1]} features; expected {len(self.centre)}.")
         columns = read_only(np.ascontiguousarray(samples.T, np.float32))
         out = np.empty((len(self.outputs), len(samples)), np.float32)
         parts = (self.centre, self.metric, self.centres, -0.5 / self.widths**2, self.outputs)
         arrays = [np.array(part, np.float32, order="C") for part in parts]
-        in_blocks(forward, len(samples), 8192, columns, *arrays, float(self.gain), out)
+        in_blocks(forward, len(samples), 8192, columns, *arrays, float(gain), out)
         return out
 
     def scores(self, samples: np.ndarray) -> np.ndarray:
         """y(x), as (classes, samples)."""
-        return replace(self, gain=0).probabilities(samples)
+        return self._forward(samples, 0)
 
     def activations(self, samples: np.ndarray) -> np.ndarray:
         """a(x), as (prototypes, samples)."""
@@ -124,7 +131,7 @@ def fit_grbf(
     ``codebook``, in the input's units. Then by ``rule``:
 
     - "local": s_j = Σ a_j·y / Σ a_j, whose outputs are probabilities.
-    - "global": least squares; a softmax of fitted gain turns its outputs into probabilities.
+    - "global": least squares, whose outputs can be negative.
     - "tuned": ``steps`` of gradient descent on the cross-entropy of softmax outputs, each on
       ``batch`` samples, which move prototypes, widths, metric and outputs.
     """
@@ -198,9 +205,4 @@ def _least_squares(
     gram = (activations * weights) @ activations.T
     ridge = 1e-6 * np.trace(gram) / len(gram) * np.eye(len(gram))
     outputs = np.linalg.solve(gram + ridge, activations @ wanted.T).T
-    scores = outputs @ activations
-
-    def cross_entropy(gain: float) -> float:
-        return -np.sum(wanted * (gain * scores - np.logaddexp.reduce(gain * scores)))
-
-    return replace(network, outputs=outputs, gain=min(np.geomspace(1, 32, 16), key=cross_entropy))
+    return replace(network, outputs=outputs)

@@ -107,7 +107,7 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Class probabilities. Least-squares outputs pass through a softmax of fitted gain."""
+        """Class probabilities. Least-squares outputs are cut off at 0 and normalised."""
         samples = self._checked(X)
         probabilities = self._network.probabilities(samples).T.astype(float)
         return probabilities / probabilities.sum(axis=1, keepdims=True)

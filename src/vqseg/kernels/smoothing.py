@@ -1,6 +1,7 @@
 """Separable linear filters on 2-D and 3-D arrays. Borders are reflected, as in SciPy."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,12 +14,15 @@ _VOXELS_PER_BLOCK = 1 << 17
 
 def gaussian(array: np.ndarray, sigma: float | Sequence[float] | np.ndarray) -> np.ndarray:
     """Smooth with a Gaussian cut off at 3σ. ``sigma`` is in voxels, for all axes or for each."""
-    taps = []
-    for width in np.broadcast_to(sigma, array.ndim).tolist():
-        radius = int(3 * width + 0.5)
-        weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / max(width, 1e-9)) ** 2)
-        taps.append(weights / weights.sum())
-    return separable(array, taps)
+    widths = np.full(array.ndim, sigma).tolist()
+    return separable(array, [_gaussian_taps(width) for width in widths])
+
+
+@lru_cache(maxsize=256)
+def _gaussian_taps(sigma: float) -> np.ndarray:
+    radius = int(3 * sigma + 0.5)
+    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / max(sigma, 1e-9)) ** 2)
+    return (weights / weights.sum()).astype(np.float32)
 
 
 def box_mean(array: np.ndarray, size: int | Sequence[int] | np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ if hasattr(os, "register_at_fork"):
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """``[function(item) for item in items]``, on all threads. The caller works too."""
     jobs = list(enumerate(items))
-    count = min(thread_count(), len(jobs))
+    count = len(jobs) > 1 and min(thread_count(), len(jobs))
     if count <= 1:
         return [function(item) for _, item in jobs]
     results: list[Any] = [None] * len(jobs)

@@ -74,6 +74,8 @@ class Scan:
         if spacing is not None:
             image = replace(image, grid=image.grid.with_spacing(spacing))
         self.image = image
+        self._spacing = None if spacing is None else np.atleast_1d(spacing).tolist()
+        self._has_mask = mask is not None
         self._sources = image.sources
         self._shape = image.grid.squeezed().shape
         inside = None
@@ -107,8 +109,15 @@ class Scan:
         if scribbles is not None:
             strokes = as_labels(scribbles, self._file_grid)
             task = self._with_strokes(task, strokes)
-        outcome = presets.load(name).segment(task)
-        settings = {"preset": name, "classes": classes, "seed": seed, "version": __version__}
+        outcome = _run(name, task)
+        settings: dict[str, Any] = {
+            "preset": name,
+            "classes": classes,
+            "seed": seed,
+            "spacing": self._spacing,
+        }
+        given = {"mask": self._has_mask, "scribbles": bool(strokes), "model": bool(model)}
+        settings |= given | {"version": __version__}
         return self._result(outcome, task, strokes, settings)
 
     def frames_of(self, labels: LabelsLike) -> Stack:
@@ -190,6 +199,32 @@ def choose_preset(preset: str | None, model: Model | None, image: Image) -> str:
             f"Give a preset ({', '.join(presets.NAMES)}) or a model."
         )
     return preset
+
+
+def _run(preset: str, task: Task) -> Outcome:
+    painted = task.scribbled_classes
+    # Strokes may leave the background unmarked, so there can be one class more than they show.
+    if painted and task.classes not in (None, len(painted), len(painted) + 1):
+        raise InputError(
+            f"Asked for {task.classes} classes, but the scribbles mark {len(painted)}. "
+            "Leave the number of classes out."
+        )
+    try:
+        outcome = presets.load(preset).segment(task)
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        if task.model is None:
+            raise
+        raise InputError(
+            f"The model is damaged, or does not suit {task.image.name} ({error!r}). Train it again."
+        ) from error
+    if strangers := sorted(set(painted) - set(outcome.classes)):
+        raise InputError(
+            f"The scribbles hold the value {strangers[0]}, but the model's classes are "
+            f"{list(outcome.classes)}. Paint with those, or leave the model out."
+        )
+    return outcome
 
 
 def _stack(frames: int, frame_at: Callable[[int], np.ndarray]) -> Stack:

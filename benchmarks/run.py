@@ -1,0 +1,26 @@
+"""Run the benchmarks, each beside its peers: python benchmarks/run.py [TOPIC [SECTION...]]"""
+
+import os
+import platform
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+TOPICS = sorted(p.stem for p in Path(__file__).parent.glob("*.py") if "def main(" in p.read_text())
+TOPICS.remove("run")
+
+
+def main(topic=None, *sections):
+    if topic is None:
+        print(f"{platform.platform()}, {os.cpu_count()} cores\n", flush=True)
+        for each in TOPICS:  # a process each, so that no peer's threads or memory linger
+            subprocess.run([sys.executable, __file__, each], check=True)
+    elif topic in TOPICS:
+        import_module(topic).main(*sections)
+    else:
+        sys.exit(f"There is no topic {topic!r}. Choose from: {', '.join(TOPICS)}.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,65 @@
+"""Run vqseg from this checkout, in an environment of its own. Needs only Python 3.11 or later.
+
+    python run.py demo            any vqseg command
+    python run.py test            the tests; further arguments go to pytest
+    python run.py lint            ruff, mypy and import-linter
+    python run.py benchmark       the benchmarks; further arguments choose topics
+    python run.py install viewer  add extras to the environment
+
+The environment is .venv, or the folder that VQSEG_VENV names.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = Path(os.environ.get("VQSEG_VENV") or ROOT / ".venv").resolve()
+PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+PYTHON = PROGRAMS / "python"
+EXTRAS = {"test": ["test"], "lint": ["lint"], "benchmark": ["benchmark"], "label": ["viewer"]}
+LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
+
+
+def run(*command, cwd=None):
+    if status := subprocess.call(list(map(str, command)), cwd=cwd):
+        sys.exit(status)
+
+
+def install(extras):
+    """Install the package with ``extras``, unless that was done for this pyproject.toml."""
+    version = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()[:12]
+    stamps = [ENVIRONMENT / f".installed-{version}-{name}" for name in ["vqseg", *extras]]
+    if all(stamp.exists() for stamp in stamps):
+        return
+    print(f"Installing into {ENVIRONMENT}. This takes a minute or two, once.", file=sys.stderr)
+    if not any(PROGRAMS.glob("pip*")):
+        venv.create(ENVIRONMENT, with_pip=True)
+    target = f".[{','.join(extras)}]" if extras else "."
+    run(PYTHON, "-m", "pip", "install", "--quiet", "--editable", target, cwd=ROOT)
+    for stamp in stamps:
+        stamp.touch()
+
+
+def main(job=None, *arguments):
+    if job is None:
+        sys.exit(__doc__)
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"vqseg needs Python 3.11 or later; this is {sys.version.split()[0]}.")
+    install(arguments if job == "install" else EXTRAS.get(job, []))
+    if job == "test":
+        run(PYTHON, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses=4", *arguments, cwd=ROOT)
+    elif job == "lint":
+        for program, *options in LINTERS:
+            run(PROGRAMS / program, *options, cwd=ROOT)
+    elif job == "benchmark":
+        run(PYTHON, ROOT / "benchmarks" / "run.py", *arguments)
+    elif job != "install":
+        run(PYTHON, "-m", "vqseg", job, *arguments)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,40 @@
+"""vqseg evaluate"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vqseg.cli import common
+
+
+def evaluate(
+    labels: Annotated[Path, typer.Argument(metavar="LABELS")],
+    truth: Annotated[Path, typer.Argument(metavar="TRUTH")],
+    match: Annotated[
+        bool | None,
+        typer.Option(
+            "--match/--by-value",
+            help="Pair classes by overlap, or by value. By default: by value, unless the two "
+            "files use different values.",
+        ),
+    ] = None,
+    as_json: common.Json = False,
+) -> None:
+    """Score labels against a truth."""
+    from vqseg.io.tables import as_text
+    from vqseg.pipeline.evaluate import compare
+
+    evaluation = compare(labels, truth, match)
+    common.print_notes(evaluation.notes)
+    if as_json:
+        print(json.dumps(evaluation.to_dict(), indent=2))
+        return
+    table = evaluation.contingency
+    counts = [
+        {"truth": value} | {f"as {label}": n for label, n in zip(table.labels, row, strict=True)}
+        for value, row in zip(table.truth, table.counts.tolist(), strict=True)
+    ]
+    print(as_text(evaluation.rows()))
+    print(f"\nMean Dice {evaluation.mean_dice:.4f}\n\nVoxels\n{as_text(counts)}")

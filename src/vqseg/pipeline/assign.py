@@ -1,0 +1,34 @@
+"""Give a codebook's prototypes their classes."""
+
+import itertools
+from collections.abc import Mapping
+
+from vqseg.atomic import PathLike
+from vqseg.io.codebook import read_assignment
+from vqseg.model import Model
+from vqseg.presets.multispectral import assigned
+
+
+def assign(model: Model, classes: Mapping[int, int | str] | PathLike) -> Model:
+    """A model that labels each voxel with the class of its nearest prototype.
+
+    Parameters
+    ----------
+    model
+        From the preset "multispectral", without scribbles.
+    classes
+        Prototype (from 1) -> a class's number or name; or an edited table from ``write_codebook``.
+        Names take the lowest free numbers, in the order of their first prototypes. A prototype
+        that is left out follows the nearest one that is not.
+    """
+    if not isinstance(classes, Mapping):
+        classes = read_assignment(classes, model)
+    free = (number for number in itertools.count(1) if number not in classes.values())
+    numbers: dict[str, int] = {}
+    names, values = {}, {}
+    for prototype, given in sorted(classes.items()):
+        if isinstance(given, str) and given.casefold() not in numbers:
+            numbers[given.casefold()] = number = next(free)
+            names[number] = given
+        values[prototype] = numbers[given.casefold()] if isinstance(given, str) else given
+    return assigned(model, values, names)

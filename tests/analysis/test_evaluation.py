@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+from sklearn.metrics import confusion_matrix, f1_score, recall_score
+
+import vqseg
+from vqseg import InputError, Labels
+from vqseg.pipeline.evaluate import compare
+
+
+def disc(radius, shape=(60, 60)):
+    return np.hypot(*(np.indices(shape) - 30)) <= radius
+
+
+@given(st.integers(0, 99), st.sampled_from([3, 300, 70_000]))
+def test_scores_match_scikit_learn(seed, top):
+    rng = np.random.default_rng(seed)
+    values = [0, 1, 2, top]
+    truth = rng.choice(values, (9, 11, 5))
+    labels = np.asfortranarray(
+        np.where(rng.random(truth.shape) < 0.8, truth, rng.choice(values, truth.shape))
+    )
+    scores, flat = vqseg.evaluate(labels, truth), (truth.ravel(), labels.ravel())
+    table = confusion_matrix(*flat)
+    np.testing.assert_array_equal(scores.contingency.counts, table)
+    np.testing.assert_allclose(list(scores.dice.values()), f1_score(*flat, average=None)[1:])
+    np.testing.assert_allclose(
+        list(scores.detection.values()), recall_score(*flat, average=None)[1:]
+    )
+    others = (truth != 1) & ((truth != 0) | (labels != 0))
+    assert scores.false_alarms[1] == pytest.approx((labels[others] == 1).mean())
+
+
+def test_hausdorff_matches_distance_transforms(rng):
+    first, second = (ndimage.gaussian_filter(rng.normal(size=(20, 24, 16)), 2) > 0 for _ in "ab")
+    spacing = (1, 0.5, 3)
+    borders = [region & ~ndimage.binary_erosion(region) for region in (first, second)]
+    expected = max(
+        np.percentile(ndimage.distance_transform_edt(~b, spacing)[a], 95)
+        for a, b in (borders, borders[::-1])
+    )
+    scores = vqseg.evaluate(Labels.from_array(first, spacing=spacing), second, match=False)
+    assert (scores.hausdorff95[1], scores.unit) == (pytest.approx(expected), "mm")
+
+
+@pytest.mark.parametrize("true_value", [1, 2, 255])
+@pytest.mark.parametrize(("inside", "outside"), [(2, 1), (1, 2), (7, 0)])
+@pytest.mark.parametrize("masked", [False, True])
+def test_other_numbers_are_paired_by_overlap_and_said(true_value, inside, outside, masked):
+    labels = np.where(disc(10), inside, outside) * (disc(28) if masked else 1)
+    with pytest.warns(UserWarning, match=f"{inside} as {true_value}"):
+        scores = vqseg.evaluate(labels, disc(12) * true_value)
+    small, large = disc(10).sum(), disc(12).sum()
+    assert scores.dice == {true_value: pytest.approx(2 * small / (small + large))}
+    assert scores.false_alarms[true_value] == 0
+
+
+def test_swapped_classes_are_scored_as_they_are_but_not_silently():
+    truth = 1 + disc(12)
+    with pytest.warns(UserWarning, match="overlap suggests 1 as 2, 2 as 1"):
+        assert vqseg.evaluate(3 - truth, truth).mean_dice == 0
+    assert compare(3 - truth, truth, match=True).mean_dice == 1
+
+
+def test_a_missed_class_scores_zero():
+    truth = disc(25) * 1 + disc(20) + disc(15)
+    scores = vqseg.evaluate(np.minimum(truth, 2), truth)
+    assert (scores.dice[1], scores.dice[3], scores.notes) == (1, 0, ())
+    assert scores.to_dict()["classes"][2]["hausdorff95_px"] is None
+    assert vqseg.evaluate(0 * truth, truth).mean_dice == 0
+
+
+def test_other_grids_are_refused():
+    with pytest.raises(InputError, match="60×50"):
+        vqseg.evaluate(disc(5), disc(5, (60, 50)))

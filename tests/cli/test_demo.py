@@ -1,0 +1,36 @@
+import subprocess
+import sys
+
+import pytest
+
+import vqseg
+
+
+def test_demo_scores_and_draws_both_phantoms(cli, tmp_path):
+    run = cli("demo", "-o", tmp_path)
+    assert run.status == 0
+    scores = {line.split()[1]: float(line.split()[-2]) for line in run.out.splitlines()[1:5]}
+    assert min(scores["ultrasound"], scores["brain"]) > 0.9
+    assert scores["l2lvq"] > 0.55 and scores["multispectral"] > 0.8
+    assert len(list(tmp_path.glob("*.png"))) == 4
+    assert (tmp_path / "report.html").read_text("utf-8").count("Mean Dice") == 4
+
+
+def test_phantom_takes_its_options(cli, tmp_path):
+    assert (
+        cli("phantom", "lesion", "-o", tmp_path, "--contrast", -6, "--outline", "lobed").status == 0
+    )
+    image, truth = (
+        vqseg.read_image(tmp_path / "image.png"),
+        vqseg.read_labels(tmp_path / "truth.png"),
+    )
+    ratio = image.array[truth.array == 2].mean() / image.array[truth.array == 1].mean()
+    assert ratio == pytest.approx(0.5, abs=0.08)
+    assert cli("phantom", "brain", "-o", tmp_path, "--spacing", 4).status == 0
+    assert vqseg.read_image(tmp_path / "ir.nii.gz").grid.spacing == (4, 4, 4)
+    assert cli("phantom", "brain", "-o", tmp_path, "--blur", 2).status == 2
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, vqseg.cli.app; print({'numpy', 'numba', 'rich'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -37,7 +37,7 @@ def phantom(
     """Write a simulated scan, with its true labels and scribbles."""
     from vqseg.pipeline.phantoms import write_brain, write_lesion
 
-    offered = {
+    offered: dict[Kind, dict[str, Any]] = {
         Kind.lesion: {"contrast": contrast, "outline": outline, "blur": blur, "display": display},
         Kind.brain: {
             "noise": noise, "bias": bias, "lesions": lesions,

@@ -82,14 +82,14 @@ def anneal(
         _cool_by_splitting(system, min(n_prototypes, distinct), start, end)
 
     prototypes = system.stages[-1].prototypes
-    if scheme == "splitting":
-        while len(prototypes) < n_prototypes:  # detail that the summary could not show
-            grown = np.vstack([prototypes, prototypes[-1]])
-            if not lloyd.revive(samples, grown, np.arange(len(grown)) < len(prototypes), weights):
-                break
-            parent = np.square(prototypes - grown[-1]).sum(axis=1).argmin()
-            system.splits.append(Split(int(parent), len(prototypes), 0.0, 0.0))
-            prototypes = grown
+    while len(prototypes) < n_prototypes:  # detail that the summary could not show
+        prototypes = lloyd.refine(samples, prototypes, weights, max_iterations=3)[0]
+        grown = np.vstack([prototypes, prototypes[-1]])
+        if not lloyd.revive(samples, grown, np.arange(len(grown)) < len(prototypes), weights):
+            break
+        parent = np.square(prototypes - grown[-1]).sum(axis=1).argmin()
+        system.splits.append(Split(int(parent), len(prototypes), 0.0, 0.0))
+        prototypes = grown
     if polish:
         prototypes = lloyd.polish(samples, prototypes, weights, rng)[0]
     masses = cell_sums(samples, prototypes, weights)[1]

@@ -103,7 +103,7 @@ def revive(
     for dead in np.flatnonzero(~alive):
         distances = nearest_with_distances(samples, prototypes[alive])[1]
         worst = np.argmax(distances if weights is None else distances * (weights > 0))
-        if distances[worst] <= 1e-24 * np.square(samples[worst], dtype=float).sum():
+        if distances[worst] <= 1e-20 * np.square(samples[worst], dtype=float).sum():
             break  # every sample has a prototype of its own
         prototypes[dead], alive[dead], moved = samples[worst], True, True
     return moved

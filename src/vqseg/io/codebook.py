@@ -47,11 +47,9 @@ def read_assignment(path: PathLike, model: Model) -> dict[int, int | str]:
         if not row.get("class") or cells == header:
             continue
         where = f"{path}, row {number}"
-        prototype = _whole(row.get("prototype", ""))
-        if not 1 <= (prototype or 0) <= len(shares) or prototype is None:
-            raise InputError(
-                f"{where} is for the prototype {row.get('prototype')!r}; expected 1 to {len(shares)}."
-            )
+        prototype = _whole(cell := row.get("prototype", ""))
+        if not prototype or prototype > len(shares):
+            raise InputError(f"{where} is for the prototype {cell!r}; expected 1 to {len(shares)}.")
         if (share := _whole(row.get(_FINGERPRINT, ""))) and abs(share - shares[prototype - 1]) > 1:
             raise InputError(
                 f"{where} is from another codebook: its prototype has {share} voxels in a million, "

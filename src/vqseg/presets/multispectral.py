@@ -34,7 +34,7 @@ def segment(task: Task) -> Outcome:
     if task.scribbles:  # a series has one label a voxel, on whichever frame it was painted
         strokes = voxels.gather(np.maximum.reduce(list(task.scribbles.values())))
 
-    notes = ()
+    notes: tuple[str, ...] = ()
     if task.model:
         model = task.model
         spectra.require_like(model.settings["features"], task.image.name)

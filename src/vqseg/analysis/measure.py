@@ -23,7 +23,8 @@ class Shapes:
     sizes, outlines
         Area and perimeter in 2-D; volume and surface area in 3-D.
     diameters
-        (regions, 2): the longest, and the longest at right angles to it.
+        (regions, 2): the longest, and the longest at right angles to it. A class has those of its
+        largest object.
     centres
         (regions, axes): the mean array index.
     runs, regions
@@ -102,12 +103,13 @@ class Regions:
         if self._ndim == 2:
             kernels.outline_runs(runs, self._padded, self._steps[0], self._steps[1], outlines)
         if self._by_object:
-            runs = runs[np.argsort(regions, kind="stable")]
-        else:
+            diameters = self._diameters(runs, regions)
+        else:  # a distance from one object to another would be nobody's diameter
+            counts = np.bincount(regions, lengths)
+            of_largest = (counts == counts.max())[regions]
+            diameters = self._diameters(runs[of_largest], regions[of_largest])
+            diameters = diameters[np.lexsort(diameters.T[::-1])[-1:]]
             regions[:] = 0
-        bounds = np.concatenate([[0], np.cumsum(np.bincount(regions))])
-        diameters = np.empty((len(bounds) - 1, 2))
-        kernels.diameters(runs, bounds, stride, self._axes, diameters)
 
         voxels = np.bincount(regions, lengths)
         middles = [slices, rows, firsts + (lengths - 1) / 2][-self._ndim :]
@@ -118,11 +120,20 @@ class Regions:
             voxels=voxels.astype(np.int64),
             sizes=voxels * self._voxel_size,
             outlines=np.bincount(regions, outlines),
-            diameters=diameters + self._steps.min(),  # from edge to edge, not centre to centre
+            diameters=diameters,
             centres=(np.array(centres) / voxels).T,
             runs=chosen,
             regions=regions,
         )
+
+    def _diameters(self, runs: np.ndarray, objects: np.ndarray) -> np.ndarray:
+        counts = np.bincount(objects)
+        bounds = np.concatenate([[0], np.cumsum(counts[counts > 0])])
+        if len(bounds) > 2:
+            runs = runs[np.argsort(objects, kind="stable")]
+        between_centres = np.empty((len(bounds) - 1, 2))
+        kernels.diameters(runs, bounds, self._rows + 1, self._axes, between_centres)
+        return between_centres + self._steps.min()
 
 
 @lru_cache(maxsize=8)

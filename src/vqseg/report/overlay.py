@@ -7,12 +7,14 @@ import numpy as np
 
 from vqseg.atomic import PathLike, refuse_overwrite, replacing
 from vqseg.errors import InputError
+from vqseg.features.field import imaging_field
 from vqseg.image import Image, Labels
 from vqseg.io.encode import encode_picture, scaled
 from vqseg.io.palette import colour_of, to_rgb
 from vqseg.report.views import View, views_of
 
 TINT = 0.2  # of a class's colour, inside its outline
+BACKDROP_SHARE = 2 / 3  # a class that fills more of the picture is left clear
 _HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
 
 
@@ -32,12 +34,13 @@ class Painter:
         self._image, self._labels = image, labels
         self.views = views_of(labels, most_views)
         self._scale = size / max(max(view.extent) for view in self.views)
-        self._field = None
-        if may_be_screen(image):
-            from vqseg.features.field import imaging_field
-
-            self._field = imaging_field(image)
+        # A screen may be saved in any format, so only a header that says MR rules one out.
+        self._field = None if image.modality == "MR" else imaging_field(image)
         self.blanked = self._field is not None and not self._field.all()
+        first = self.views[0].cut(labels.stack[0])[::8, ::8]
+        values, counts = np.unique(first[first != 0], return_counts=True)
+        is_backdrop = len(values) > 1 and counts.max() > BACKDROP_SHARE * counts.sum()
+        self.backdrop = int(values[counts.argmax()]) if is_backdrop else 0
 
     def shape(self, view: View) -> tuple[int, int]:
         rows, columns = (max(1, round(length * self._scale)) for length in view.extent)
@@ -77,29 +80,25 @@ class Painter:
         values = np.unique(labels[edge]) if edge.any() else labels[0, :1]
         # For each class, inside and on its edge, the colour of every grey.
         colours = np.array([to_rgb(colour_of(v, self._labels.colours)) for v in values.tolist()])
-        opacity = np.multiply.outer(values != 0, [TINT, 0.85])[..., None, None]
+        opacity = np.multiply.outer((values != 0) & (values != self.backdrop), [TINT, 0.9])[
+            ..., None, None
+        ]
         table = colours[:, None, None] * opacity + np.arange(256)[:, None] * (1 - opacity)
         entries = np.searchsorted(values, labels) * 512 + edge * 256 + self.scan(view)
         return table.astype(np.uint8).reshape(-1, 3).take(entries, axis=0)
 
     def uncertainty(self, view: View, probabilities: Image) -> np.ndarray:
-        """Black where the likeliest class is certain; yellow where it has a half or less."""
+        """Over a dim scan, yellow where the likeliest class has a probability of a half or less."""
         best = np.max([self._visible(view, p) for p in probabilities.stack[view.frame]], axis=0)
         doubt = (510 * (1 - best) * (best > 0)).clip(0, 255).astype(np.uint8)
         stops = np.linspace(0, 255, len(_HEAT))
         table = np.stack([np.interp(np.arange(256), stops, part) for part in _HEAT.T], axis=1)
-        return table.astype(np.uint8)[scaled(doubt, self.shape(view))]
+        heat = table.astype(np.uint8).take(scaled(doubt, self.shape(view)), axis=0)
+        return np.maximum(heat, self.scan(view)[..., np.newaxis] // 4)
 
     def _visible(self, view: View, array: np.ndarray) -> np.ndarray:
         plane = view.cut(array)
         return plane if self._field is None else plane * view.cut(self._field)
-
-
-def may_be_screen(image: Image) -> bool:
-    """False only for what no ultrasound screen can be, in whatever format it was saved."""
-    if image.modality is not None:
-        return image.modality != "MR"
-    return image.colour or image.channels in (1, 3, 4)
 
 
 def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:

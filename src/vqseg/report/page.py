@@ -22,6 +22,7 @@ from vqseg.result import Result
 
 PICTURE_SIZE = 640
 MOST_ROWS = 256  # of prototypes or of frames; the files hold them all
+MOST_CURVES = 12
 UNITS = {"mm3": "mm³", "mm2": "mm²", "mm": "mm", "px3": "px³", "px2": "px²", "px": "px", "s": "s"}
 
 
@@ -92,7 +93,9 @@ def _scan(section: Section) -> dict[str, Any]:
         "columns": {key: heading(key) for key in columns_of(rows) if key not in ("class", "name")},
         "rows": [r for r in rows if r.get("frame", 0) % (image.frames // MOST_ROWS + 1) == 0],
         "frame_step": image.frames // MOST_ROWS + 1,
-        "curves": _curves(rows, curve) if by_frame else None,
+        "curves": _curves(rows, curve) if by_frame else [],
+        "curve_title": heading(curve),
+        "backdrop": painter.backdrop,
         "prototypes": _prototypes(result.model),
         "validation": result.model.settings.get("cross_validation"),
         "settings": {key: value for key, value in result.settings.items() if value is not None},
@@ -118,34 +121,33 @@ def _summary(image: Image) -> str:
     return "; ".join(filter(None, parts))
 
 
-def _curves(rows: Sequence[Row], key: str) -> dict[str, Any]:
+def _curves(rows: Sequence[Row], key: str) -> list[dict[str, Any]]:
     """Each class's ``key`` over the frames, as points in a unit square."""
-    known = [row for row in rows if row[key] is not None]
-    values = [row[key] for row in known]
-    low, high, last = min(values, default=0), max(values, default=1), rows[-1]["frame"]
-    lines: dict[int, list[str]] = {}
-    for row in known:
-        x, y = row["frame"] / last, (high - row[key]) / (high - low or 1)
-        lines.setdefault(row["class"], []).append(f"{x:.4f},{y:.4f}")
-    return {"title": heading(key), "low": low, "high": high, "last": last, "lines": lines}
+    curves, last = [], rows[-1]["frame"]
+    for value in sorted({row["class"] for row in rows})[:MOST_CURVES]:
+        known = {r["frame"]: r[key] for r in rows if r["class"] == value and r[key] is not None}
+        low, high = min(known.values(), default=0), max(known.values(), default=0)
+        points = [f"{x / last:.4f},{(high - y) / (high - low or 1):.4f}" for x, y in known.items()]
+        curves.append({"class": value, "low": low, "high": high, "last": last, "points": points})
+    return curves
 
 
 def _prototypes(model: Model) -> dict[str, Any] | None:
-    """The codebook by class, each value with its place in its column's range."""
+    """The codebook by class: windows as pictures, other features as shaded figures."""
     if "prototypes" not in model.arrays:
         return None
     classes = model.prototype_classes
     shown = np.argsort(classes, kind="stable")[:: (len(classes) - 1) // MOST_ROWS + 1]
     values = model.prototypes[shown].astype(float)
+    described = {"count": len(classes), "classes": classes[shown].tolist()}
+    if window := model.settings.get("window"):
+        greys = (255 * values / values.max()).astype(np.uint8).reshape(len(values), -1, window[-1])
+        tiles = [picture_uri(encode_picture(grey, "png"), "png") for grey in greys]
+        return described | {"tiles": list(zip(tiles, values.mean(axis=1).tolist(), strict=True))}
     shades = (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-30)
-    return {
-        "count": len(classes),
-        "features": model.settings.get("features") or range(1, values.shape[1] + 1),
-        "rows": [
-            (int(classes[index]), list(zip(row.tolist(), shade.round(2).tolist(), strict=True)))
-            for index, row, shade in zip(shown, values, shades, strict=True)
-        ],
-    }
+    names = model.settings.get("features") or range(1, values.shape[1] + 1)
+    cells = np.stack([values.T, shades.T], axis=-1).tolist()
+    return described | {"features": list(zip(names, cells, strict=False))[:MOST_ROWS]}
 
 
 def _command(result: Result) -> str:

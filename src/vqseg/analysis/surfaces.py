@@ -1,6 +1,7 @@
 """Distances between the borders of two regions."""
 
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -47,6 +48,6 @@ def _distances(source: np.ndarray, target: np.ndarray, steps: Sequence[float]) -
 
 
 def _positions(region: np.ndarray, steps: Sequence[float]) -> np.ndarray:
-    order = "F" if region.flags.f_contiguous else "C"
+    order: Literal["F", "C"] = "F" if region.flags.f_contiguous else "C"
     flat = np.flatnonzero(region.ravel(order))
     return np.column_stack(np.unravel_index(flat, region.shape, order)) * steps

@@ -21,7 +21,9 @@ def draw(length: int, odds: np.ndarray | None, count: int, rng: np.random.Genera
     if odds is None:
         return rng.integers(length, size=count)
     cumulative = np.cumsum(odds, dtype=float)
-    return np.searchsorted(cumulative, rng.random(count) * cumulative[-1], side="right")
+    # Sorted keys search several times faster.
+    keys = np.sort(rng.random(count)) * cumulative[-1]
+    return rng.permutation(np.searchsorted(cumulative, keys, side="right"))
 
 
 def seed_prototypes(

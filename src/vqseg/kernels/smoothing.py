@@ -96,7 +96,7 @@ def _filter_rows(
         if not is_flat and (y == 0 or row == start):
             for t in range(len(across)):
                 offsets[t] = reflected(z + t - len(across) // 2, depth) * height * length
-            _blend(source, offsets, across, plane, np.int64(0), height * length)
+            _blend(source, offsets, across, plane, y * 0, height * length)
         for t in range(len(down)):
             offsets[t] = (z * height * is_flat + reflected(y + t - len(down) // 2, height)) * length
         _blend(source if is_flat else plane, offsets, down, line, margin, length)

@@ -12,6 +12,7 @@ from vqseg.codebooks.grbf import GRBF, fit_grbf, standardisation
 from vqseg.errors import InputError
 from vqseg.features.spectra import Spectra, spectra_of
 from vqseg.frames import Stack
+from vqseg.kernels.likeliest import likeliest
 from vqseg.kernels.nearest import nearest
 from vqseg.model import Model
 from vqseg.presets.contract import Outcome, Task
@@ -19,6 +20,7 @@ from vqseg.presets.contract import Outcome, Task
 PROTOTYPES = 32
 MOST_CLASSES = 64
 _PER_CLASS = 8  # further prototypes for each labelled class, however rare it is
+_ROWS = 1 << 14  # at a time, to stay in the cache
 _EXAMPLES = 100_000  # voxels from one scan
 
 Examples = tuple[np.ndarray, np.ndarray, Spectra]  # voxels × features; labels; the scan's units
@@ -109,7 +111,7 @@ def _codebook(task: Task, table: np.ndarray, spectra: Spectra) -> Model:
         return task.cache[key]
     progress.announce("Annealing the codebook")
     rng = np.random.default_rng(task.seed)
-    centre, scale = spectra.scaling(lloyd.subsample(table, None, _EXAMPLES, rng)[0])
+    centre, scale = spectra.scaling(table[lloyd.draw(len(table), None, _ROWS, rng)])
     annealing = anneal(_scaled(table, centre, scale), count, seed=task.seed)
     if len(annealing.prototypes) < 2:
         raise InputError(f"{task.image.name} is constant, so there is nothing to segment.")
@@ -201,8 +203,7 @@ Recalled = tuple[np.ndarray, dict[str, Callable[[], np.ndarray]]]
 
 def _recall_network(model: Model, table: np.ndarray) -> Recalled:
     probabilities = GRBF.from_arrays(model.arrays).probabilities(table)
-    values = np.array(model.classes, np.min_scalar_type(max(model.classes)))
-    return values[probabilities.argmax(axis=0)], {"probabilities": lambda: probabilities}
+    return likeliest(probabilities, model.classes), {"probabilities": lambda: probabilities}
 
 
 def _recall_codebook(model: Model, table: np.ndarray) -> Recalled:
@@ -212,8 +213,8 @@ def _recall_codebook(model: Model, table: np.ndarray) -> Recalled:
     def probabilities() -> np.ndarray:
         """By each class's nearest prototype, so that the likeliest class is the label."""
         out = np.empty((len(model.classes), len(table)), np.float32)
-        for start in range(0, len(table), 1 << 16):
-            rows = slice(start, start + (1 << 16))
+        for start in range(0, len(table), _ROWS):
+            rows = slice(start, start + _ROWS)
             soft = memberships(
                 _scaled(table[rows], centre, scale), codebook, model.settings["width"]
             )
@@ -229,4 +230,9 @@ def _recall_codebook(model: Model, table: np.ndarray) -> Recalled:
 
 
 def _scaled(table: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    return (table - centre.astype(np.float32)) / scale.astype(np.float32)
+    """In C order, as the quantizers want it."""
+    scaled = np.empty(table.shape, np.float32)
+    for start in range(0, len(table), _ROWS):
+        rows = slice(start, start + _ROWS)
+        scaled[rows] = (table[rows] - centre.astype(np.float32)) / scale.astype(np.float32)
+    return scaled

@@ -1,0 +1,114 @@
+"""The voxels inside a mask, as one flat list with a way to and from the grid."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vqseg.grid import Grid
+from vqseg.kernels.smoothing import gaussian
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """A 3-D mask. Values of its voxels are kept flat, in C order.
+
+    Attributes
+    ----------
+    steps
+        Millimetres between voxels along each axis.
+    """
+
+    mask: np.ndarray
+    steps: np.ndarray
+    _coverage: dict[float, np.ndarray] = field(default_factory=dict, repr=False, kw_only=True)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Flat values as a volume, with 0 outside the mask."""
+        volume = np.zeros(self.mask.shape, values.dtype)
+        volume[self.mask] = values
+        return volume
+
+    def blur(self, volume: np.ndarray, sigma: float) -> np.ndarray:
+        """Smooth a volume with a Gaussian of ``sigma`` millimetres."""
+        return gaussian(volume, sigma / self.steps)
+
+    def coverage(self, sigma: float) -> np.ndarray:
+        """The share of each voxel's surroundings that is in the mask: a measure of depth."""
+        if sigma not in self._coverage:
+            self._coverage[sigma] = self.blur(self.mask, sigma)[self.mask]
+        return self._coverage[sigma]
+
+    def local_mean(self, volume: np.ndarray, sigma: float) -> np.ndarray:
+        """Each voxel's Gaussian mean over the mask, of a volume that is 0 outside it."""
+        return self.blur(volume, sigma)[self.mask] / self.coverage(sigma)
+
+
+@dataclass(frozen=True, eq=False)
+class Region(Box):
+    """A grid's mask, cut to its bounds and given an empty margin.
+
+    The axes run as nearly as they can to superior, anterior and right, so that nothing computed
+    here depends on the order or direction of a file's axes. A 2-D grid is one slice.
+    """
+
+    grid: Grid
+    order: tuple[int, ...]
+    bounds: tuple[slice, ...]
+    directions: np.ndarray  # (3, 3): a column of unit length in RAS for each axis
+
+    @classmethod
+    def of(cls, mask: np.ndarray, grid: Grid) -> "Region":
+        """The region of a mask that is not empty."""
+        columns = grid.world_affine[:3, :3]
+        directions = columns / np.linalg.norm(columns, axis=0)
+        order = max(_ORDERS, key=lambda axes: np.abs(directions[(2, 1, 0), axes]).sum())
+        signs = np.where(directions[(2, 1, 0), order] < 0, -1, 1)
+        turned = np.atleast_3d(mask).transpose(order)
+        planes = turned.any(axis=0)
+        bounds = tuple(
+            _span(used, sign)
+            for used, sign in zip(
+                (turned.any(axis=(1, 2)), planes.any(axis=1), planes.any(axis=0)),
+                signs.tolist(),
+                strict=True,
+            )
+        )
+        steps = np.array([*grid.steps, max(grid.steps)])[list(order)]
+        inside = np.pad(np.ascontiguousarray(turned[bounds]), 1)
+        return cls(inside, steps, grid, order, bounds, directions[:, order] * signs)
+
+    def cut(self, array: np.ndarray, dtype: type | np.dtype = np.float32) -> np.ndarray:
+        """An array on the grid as a volume, with 0 outside the mask."""
+        volume = np.zeros(self.mask.shape, dtype)
+        np.copyto(volume[_INNER], self._view(array), "unsafe", where=self.mask[_INNER])
+        return volume
+
+    def paste(self, volume: np.ndarray) -> np.ndarray:
+        """The reverse of ``cut``."""
+        shape = np.array([*self.grid.shape, 1])[list(self.order)]
+        array = np.zeros(shape, volume.dtype).transpose(np.argsort(self.order))
+        self._view(array)[...] = volume[_INNER]
+        return array if self.grid.ndim == 3 else array[..., 0]
+
+    def on_grid(self, values: np.ndarray) -> np.ndarray:
+        """Flat values as an array on the grid."""
+        return self.paste(self.spread(values))
+
+    def voxels_in_plane(self, axis: int, index: int) -> np.ndarray:
+        """Where one slice of the grid is in the flat list."""
+        own = self.order.index(axis)
+        is_wanted = np.pad(np.arange(self.grid.shape[axis])[self.bounds[own]] == index, 1)
+        column = np.expand_dims(is_wanted, [other for other in range(3) if other != own])
+        return np.flatnonzero(np.broadcast_to(column, self.mask.shape)[self.mask])
+
+    def _view(self, array: np.ndarray) -> np.ndarray:
+        return np.atleast_3d(array).transpose(self.order)[self.bounds]
+
+
+_ORDERS = ((2, 1, 0), (2, 0, 1), (1, 2, 0), (1, 0, 2), (0, 2, 1), (0, 1, 2))
+_INNER = (slice(1, -1),) * 3
+
+
+def _span(used: np.ndarray, sign: int) -> slice:
+    first, last = np.flatnonzero(used)[[0, -1]].tolist()
+    return slice(first, last + 1) if sign > 0 else slice(last, first - 1 if first else None, -1)

@@ -1,0 +1,113 @@
+"""Brain MRI in any set of contrasts: 1 CSF, 2 grey matter, 3 white matter, or the user's classes.
+
+``anatomy`` finds the three tissues without labels. Strokes and labelled scans then train a network
+on the ``context`` that those tissues give each voxel.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from vqseg.codebooks.grbf import GRBF
+from vqseg.errors import InputError
+from vqseg.features.region import Region
+from vqseg.model import Model
+from vqseg.presets.brain import network
+from vqseg.presets.brain.anatomy import MIXTURES, Anatomy, anatomy_of
+from vqseg.presets.brain.context import PLACES, context_of, has_places
+from vqseg.presets.brain.contrasts import require_like
+from vqseg.presets.brain.strokes import learn_strokes
+from vqseg.presets.brain.training import learn, sample
+from vqseg.presets.contract import Outcome, Task
+from vqseg.progress import announce
+
+__all__ = ["learn", "sample", "segment"]
+
+TISSUE_NAMES = {1: "CSF", 2: "grey matter", 3: "white matter"}
+
+
+def segment(task: Task) -> Outcome:
+    has_network = task.model is not None and "grbf_centres" in task.model.arrays
+    if task.classes not in (None, 3) and not (task.scribbles or has_network):
+        raise InputError(
+            f"Asked for {task.classes} classes, but the preset 'brain' finds three tissues. "
+            "Paint scribbles for other classes, or use the preset 'multispectral'."
+        )
+    anatomy = anatomy_of(task)
+    if task.model is not None:
+        require_like(task.model.arrays["tissues"], anatomy.tissues, task.image.name, "the model")
+    if has_network or task.scribbles:
+        return _by_network(task, anatomy, task.model if has_network else None)
+    labels = network.winners(anatomy.probabilities, list(TISSUE_NAMES))
+    maps = {"probabilities": lambda: anatomy.probabilities, "fractions": lambda: anatomy.fractions}
+    return _outcome(anatomy, labels, tuple(TISSUE_NAMES), _tissue_model(anatomy), maps)
+
+
+def _tissue_model(anatomy: Anatomy) -> Model:
+    """Applied to another scan, it checks the contrasts and is then fitted to that scan afresh."""
+    arrays = {
+        "prototypes": MIXTURES @ anatomy.tissues,
+        "prototype_classes": 1 + MIXTURES.argmax(axis=1),
+        "prototype_fractions": MIXTURES,
+        "tissues": anatomy.tissues,
+    }
+    settings = {
+        "features": anatomy.names,
+        "widths": anatomy.widths.tolist(),
+        "smoothing": anatomy.smoothing,
+    }
+    return Model("brain", tuple(TISSUE_NAMES), len(anatomy.names), arrays, settings, TISSUE_NAMES)
+
+
+def _by_network(task: Task, anatomy: Anatomy, model: Model | None) -> Outcome:
+    if "brain.context" not in task.cache:
+        task.cache["brain.context"] = context_of(anatomy)
+    context, region = task.cache["brain.context"], anatomy.region
+    features = context.features
+    if model is None:
+        announce("Learning from the strokes")
+        strokes = region.cut(task.scribbles[0], task.scribbles[0].dtype)[region.mask]
+        if not strokes.any():
+            raise InputError(f"{task.image.name}: no stroke lies on the brain. Paint inside it.")
+        fitted, classes = learn_strokes(anatomy, features, strokes, task.seed)
+        settings = {"features": context.names, "places": "own"}
+        model = network.as_model(fitted, classes, anatomy.tissues, settings)
+    elif (places := model.settings["places"]) != "own" and (
+        places == "none" or not has_places(region)
+    ):
+        features = features.copy()
+        features[-len(PLACES) :] = np.array(network.NOWHERE)[:, None]
+
+    announce("Labelling")
+    fitted = GRBF.from_arrays(model.arrays)
+    wanted = slice(None) if task.plane is None else region.voxels_in_plane(*task.plane)
+    found = network.likeliest(fitted, features[:, wanted], model.classes)
+    labels = np.zeros(features.shape[1], found.dtype)
+    labels[wanted] = found
+    classes = tuple(sorted({*model.classes, *task.scribbled_classes}))
+
+    def probabilities() -> np.ndarray:
+        rows = np.zeros((len(classes), len(labels)), np.float32)
+        rows[np.searchsorted(classes, model.classes)] = fitted.probabilities(features.T)
+        return rows
+
+    return _outcome(anatomy, labels, classes, model, {"probabilities": probabilities})
+
+
+def _outcome(
+    anatomy: Anatomy,
+    labels: np.ndarray,
+    classes: Sequence[int],
+    model: Model,
+    maps: dict[str, Callable[[], np.ndarray]],
+) -> Outcome:
+    region = anatomy.region
+    images = {
+        name: lambda rows=rows: _frame(region, rows())
+        for name, rows in {**maps, "corrected": anatomy.corrected}.items()
+    }
+    return Outcome(region.on_grid(labels)[np.newaxis], tuple(classes), model, images)
+
+
+def _frame(region: Region, rows: np.ndarray) -> np.ndarray:
+    return np.stack([region.on_grid(row) for row in rows])[np.newaxis]

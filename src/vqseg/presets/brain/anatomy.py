@@ -1,0 +1,138 @@
+"""Everything that can be said of a scan without labels. All four ways of use start here."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.features.bias import BiasField
+from vqseg.features.region import Region
+from vqseg.kernels.threads import parallel_map
+from vqseg.presets.brain.head import require_stripped, stripped_mask
+from vqseg.presets.brain.survey import take_survey
+from vqseg.presets.brain.tissues import CSF, GREY, WHITE, fit_tissues
+from vqseg.presets.contract import Task
+from vqseg.progress import announce
+from vqseg.spatial.potts import mean_field
+
+_MIN_VOXELS = 200
+_ADULT_LENGTH = 170.0  # mm
+_HUMAN_LENGTHS = (120.0, 220.0)
+
+
+def _mixtures(steps: int = 4) -> np.ndarray:
+    pure, shares = np.eye(3), (np.arange(steps)[:, None] + 0.5) / steps
+    borders = ((CSF, GREY), (GREY, WHITE), (CSF, WHITE))
+    return np.vstack([pure, *((1 - shares) * pure[a] + shares * pure[b] for a, b in borders)])
+
+
+# Each prototype's shares of the tissues: three pure ones, and four on each border between them.
+MIXTURES = _mixtures()
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """A scan's three tissues. Arrays of voxels are flat, as ``region`` lists them.
+
+    Attributes
+    ----------
+    channels
+        (channels, voxels), bias-corrected. White matter is 0, and the tissues span 1.
+    tissues
+        (3, channels): the pure prototypes, in the input's units.
+    widths
+        Each channel's scatter about the prototypes, in the units of ``channels``.
+    probabilities, fractions
+        (3, voxels): that each tissue is the voxel's largest, and its share of the voxel.
+    smoothing
+        The Potts weight.
+    """
+
+    region: Region
+    names: tuple[str, ...]
+    channels: np.ndarray
+    tissues: np.ndarray
+    widths: np.ndarray
+    probabilities: np.ndarray
+    fractions: np.ndarray
+    smoothing: float
+
+    def corrected(self) -> np.ndarray:
+        """The channels in the input's units."""
+        tissues = self.tissues.astype(np.float32)
+        return self.channels * np.ptp(tissues, axis=0)[:, None] + tissues[WHITE][:, None]
+
+
+def anatomy_of(task: Task) -> Anatomy:
+    """Analyse the task's scan, or recall the analysis."""
+    if "brain.anatomy" not in task.cache:
+        task.cache["brain.anatomy"] = _analyse(task)
+    return task.cache["brain.anatomy"]
+
+
+def _analyse(task: Task) -> Anatomy:
+    image = task.image
+    if image.frames > 1:
+        raise InputError(
+            f"{image.name} has {image.frames} frames; the preset 'brain' expects one. Give each "
+            "contrast as a file of its own, or use the preset 'multispectral' for a time series."
+        )
+    announce("Finding the tissues")
+    region = _region(task)
+    volumes = parallel_map(region.cut, image.stack[0])
+    origins = np.array([_shift_to_positive(volume, region) for volume in volumes])
+    if task.mask is None:
+        require_stripped(image, region, volumes)
+    survey = take_survey(region, volumes)
+    if (is_blank := np.ptp(survey.values, axis=1) == 0).any():
+        raise InputError(
+            f"{image.name}: channel {is_blank.argmax() + 1} has one value throughout the mask; "
+            "expected an MR image. Leave that channel out, or check the mask."
+        )
+    bias = BiasField(region.mask.shape, survey.lattice, survey.positions)
+    tissues = fit_tissues(survey, bias)
+    centres = tissues.prototypes[WHITE]
+    ranges = np.ptp(tissues.prototypes, axis=0) + 1e-9 * tissues.widths
+    channels = np.empty((len(volumes), np.count_nonzero(region.mask)), np.float32)
+
+    def correct(c: int) -> None:
+        bias.remove(volumes[c], tissues.fields[c], tissues.levels[c])
+        np.subtract(volumes[c][region.mask], np.float32(centres[c]), out=channels[c])
+        channels[c] *= np.float32(1 / ranges[c])
+
+    parallel_map(correct, range(len(volumes)))
+    volumes.clear()
+    prototypes, widths = (tissues.prototypes - centres) / ranges, tissues.widths / ranges
+    codebook = MIXTURES @ prototypes
+    slopes = codebook / widths**2
+    outputs = np.hstack([np.eye(3)[MIXTURES.argmax(axis=1)], MIXTURES])
+    intercepts = -0.5 * (slopes * codebook).sum(axis=1)
+    maps, smoothing = mean_field(region, channels, slopes, intercepts, MIXTURES, outputs)
+    names = image.channel_names
+    if len(set(names)) != len(channels):
+        names = tuple(f"channel {c + 1}" for c in range(len(channels)))
+    pure = tissues.prototypes + origins
+    return Anatomy(region, names, channels, pure, widths, maps[:3], maps[3:], smoothing)
+
+
+def _region(task: Task) -> Region:
+    image = task.image
+    region = Region.of(stripped_mask(image) if task.mask is None else task.mask, image.grid)
+    if (count := np.count_nonzero(region.mask)) < _MIN_VOXELS:
+        raise InputError(
+            f"{image.name} has {count} voxels to segment; the preset 'brain' needs at least "
+            f"{_MIN_VOXELS}. Give a mask of the whole brain."
+        )
+    # Scales are chosen for a human brain, so any other is treated as if it were that large.
+    length = (region.steps * region.mask.shape).max()
+    assumed = np.clip(length, *_HUMAN_LENGTHS) if image.grid.spacing else _ADULT_LENGTH
+    return replace(region, steps=region.steps * (assumed / length))
+
+
+def _shift_to_positive(volume: np.ndarray, region: Region) -> float:
+    """A bias field scales about zero signal. In a z-scored channel, that is near the minimum."""
+    if volume.min() >= 0:
+        return 0.0
+    origin = min(float(np.quantile(volume[region.mask][::7], 0.002)), 0.0)
+    np.subtract(volume, origin, out=volume, where=region.mask)
+    return origin

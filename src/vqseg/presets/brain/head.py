@@ -1,0 +1,83 @@
+"""The mask of a skull-stripped scan, and the refusal of any other."""
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.features.region import Region
+from vqseg.image import Image
+
+_LARGEST_BRAIN = 2.5e6  # mm³
+_SKULL_DEPTHS = (0.027, 0.14)  # below the skin, as shares of the head's length: 5 to 26 mm
+_DARK = 0.4  # of the median signal in the middle
+_SKULL_RAYS = 0.7  # heads measure over 0.95, and brains under 0.4
+_FAINT = 0.02  # of the median signal
+
+
+def stripped_mask(image: Image) -> np.ndarray:
+    """The voxels that differ from a blank background. One stripped channel serves for all."""
+    masks = [mask for mask in map(_foreground, image.stack[0]) if mask is not None]
+    if not masks:
+        raise _refusal(image, "it has no blank background")
+    sizes = np.array([np.count_nonzero(mask) for mask in masks])
+    tight = np.flatnonzero(sizes <= 1.02 * sizes.min())
+    mask = masks[tight[0]]
+    for index in tight[1:]:
+        mask |= masks[index]
+    return mask
+
+
+def require_stripped(image: Image, region: Region, volumes: list[np.ndarray]) -> None:
+    """Refuse a head whose air has been blanked. The volumes' signal starts at 0."""
+    size = np.count_nonzero(region.mask) * np.prod(image.grid.steps)
+    if image.grid.ndim == 3 and image.grid.spacing and size > _LARGEST_BRAIN:
+        raise _refusal(image, f"it fills {size / 1e6:.1f} litres")
+    if any(_rays_through_bone(region, volume) > _SKULL_RAYS for volume in volumes):
+        raise _refusal(image, "a dark shell, like a skull, lies under its surface")
+
+
+def _foreground(channel: np.ndarray) -> np.ndarray | None:
+    corners = channel[np.ix_(*[[0, -1]] * channel.ndim)]
+    values, counts = np.unique(corners, return_counts=True)
+    background = values[counts.argmax()]
+    mask = channel != background
+    if 2 * counts.max() < corners.size or not 0 < np.count_nonzero(mask) < 0.95 * mask.size:
+        return None
+    # Resampling by splines leaves a halo of faint ripples around a stripped brain.
+    some = (slice(None, None, 3),) * channel.ndim
+    signal = np.abs(channel[some][mask[some]] - np.float32(background))
+    faint = _FAINT * np.quantile(signal, 0.9) if len(signal) else 0
+    if np.count_nonzero(signal < faint) > 0.1 * len(signal):
+        return np.abs(channel - np.float32(background)) >= faint
+    return mask
+
+
+def _rays_through_bone(region: Region, volume: np.ndarray) -> float:
+    """Of rays from outside towards the middle, the share that meet darkness at a skull's depth."""
+    middle = [slice(n // 4, n - n // 4) for n in volume.shape]
+    central = volume[tuple(middle)][region.mask[tuple(middle)]]
+    if not central.size:
+        return 1.0
+    dark = _DARK * np.median(central[::7])
+    extents = region.steps * volume.shape
+    shares = []
+    for axis in np.flatnonzero(extents > 0.6 * extents.max()):  # not across a slab
+        bundle = (*middle[:axis], slice(None), *middle[axis + 1 :])
+        rays, inside = (
+            np.moveaxis(array[bundle], axis, -1).reshape(-1, volume.shape[axis])
+            for array in (volume, region.mask)
+        )
+        rays, inside = rays[inside.any(axis=1)], inside[inside.any(axis=1)]
+        first, last = np.rint(np.multiply(_SKULL_DEPTHS, extents.max() / region.steps[axis]))
+        for way in (1, -1):
+            entries = inside[:, ::way].argmax(axis=1)[:, None]
+            depths = np.minimum(entries + np.arange(int(first), int(last) + 1), rays.shape[1] - 1)
+            shares.append((np.take_along_axis(rays[:, ::way], depths, 1) < dark).any(axis=1).mean())
+    return float(np.mean(shares))
+
+
+def _refusal(image: Image, reason: str) -> InputError:
+    return InputError(
+        f"{image.name} does not look skull-stripped: {reason}. Scalp would be labelled as brain, "
+        "so give a brain mask with --mask. SynthStrip makes one (mri_synthstrip -i t1.nii.gz "
+        "-m mask.nii.gz), and so do HD-BET and FSL (bet t1.nii.gz brain -m)."
+    )

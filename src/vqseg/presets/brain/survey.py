@@ -1,0 +1,90 @@
+"""A regular sample of a brain's voxels, with what their surroundings are like."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vqseg.features.region import Box
+
+_VOXELS = 25_000
+_SMOOTHING = 1.0  # mm
+_PROBE = 1.5  # mm to the neighbours that tell flat from rough
+_DEPTH = 8.0  # mm
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Measures at the voxels of a coarse lattice. Those of intensity have a row for each channel.
+
+    Attributes
+    ----------
+    positions
+        The lattice's planes, as indices into the volume along each axis.
+    values, means, wide_means
+        The voxel itself, and its mean over about 2 and 4 mm.
+    roughness
+        The mean squared difference between ``means`` here and nearby.
+    ripple
+        The difference from the adjacent voxels' mean, scaled to the σ of white noise.
+    interior
+        Whether the voxel is clear of the mask's edge.
+    depth
+        Rises from the brain's surface inwards.
+    """
+
+    lattice: Box
+    positions: tuple[slice, ...]
+    values: np.ndarray
+    means: np.ndarray
+    wide_means: np.ndarray
+    roughness: np.ndarray
+    ripple: np.ndarray
+    interior: np.ndarray
+    depth: np.ndarray
+
+
+def take_survey(box: Box, volumes: list[np.ndarray]) -> Survey:
+    """Survey channels that are 0 outside the mask."""
+    positions = _lattice(box)
+    lattice = Box(box.mask[positions].copy(), box.steps * [at.step for at in positions])
+    where = np.nonzero(lattice.mask)
+    points = np.array([at.start + at.step * i for at, i in zip(positions, where, strict=True)])
+    centres = np.ravel_multi_index(tuple(points), box.mask.shape)
+
+    def around(reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Six neighbours, and whether each is in the mask. The centre stands in for the rest."""
+        moves = np.concatenate([np.diag(reach), -np.diag(reach)])[:, :, None]
+        flat = np.ravel_multi_index(tuple((points + moves).swapaxes(0, 1)), box.mask.shape, "clip")
+        inside = box.mask.ravel()[flat]
+        return np.where(inside, flat, centres), inside
+
+    probes, inside = around(np.maximum(np.rint(_PROBE / box.steps - 0.01), 1).astype(int))
+    adjacent, touching = around(np.ones(3, int))
+    counts, contacts = inside.sum(axis=0), np.maximum(touching.sum(axis=0), 1)
+    coverage = box.blur(box.mask, _SMOOTHING).ravel()
+    at_centres, at_probes = coverage[centres], coverage[probes]
+
+    def measure(volume: np.ndarray) -> list[np.ndarray]:
+        smooth, flat = box.blur(volume, _SMOOTHING).ravel(), volume.ravel()
+        value, mean, near = flat[centres], smooth[centres] / at_centres, smooth[probes] / at_probes
+        roughness = ((near - mean) ** 2).sum(axis=0) / np.maximum(counts, 1)
+        ripple = (value - flat[adjacent]).sum(axis=0) / np.sqrt(contacts * (contacts + 1))
+        return [value, mean, near.mean(axis=0), roughness, ripple]
+
+    measures = np.array([measure(volume) for volume in volumes], float).swapaxes(0, 1)
+    values, means, wide_means, roughness, ripple = measures
+    interior = counts >= np.median(counts)
+    depth = lattice.coverage(_DEPTH)
+    return Survey(lattice, positions, values, means, wide_means, roughness, ripple, interior, depth)
+
+
+def _lattice(box: Box) -> tuple[slice, ...]:
+    """Planes about equally far apart along each axis, through at least ``_VOXELS`` voxels."""
+    strides, count = np.ones(3, int), np.count_nonzero(box.mask)
+    while True:
+        wider = strides.copy()
+        is_thin = 8 * strides > box.mask.shape
+        wider[np.argmin(np.where(is_thin, np.inf, (strides + 1) * box.steps))] += 1
+        if count < _VOXELS * wider.prod():
+            return tuple(slice(stride // 2, None, stride) for stride in strides.tolist())
+        strides = wider

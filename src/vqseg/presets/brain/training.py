@@ -1,0 +1,60 @@
+"""Learn a lab's labelling convention from whole scans."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.frames import Stack
+from vqseg.model import Model
+from vqseg.presets.brain import network
+from vqseg.presets.brain.anatomy import anatomy_of
+from vqseg.presets.brain.context import PLACES, context_of, has_places
+from vqseg.presets.brain.contrasts import require_like
+from vqseg.presets.brain.network import Examples
+from vqseg.presets.contract import Task
+
+_EXAMPLES = 40_000  # voxels from one scan
+_PROTOTYPES = 96
+_STEPS = 4000
+_UNPLACED = 5  # one example in this many hides its place
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    examples: Examples
+    feature_names: tuple[str, ...]
+    tissues: np.ndarray
+    is_placed: bool
+
+
+def sample(task: Task, truth: Stack) -> Sample:
+    anatomy = anatomy_of(task)
+    context, region = context_of(anatomy), anatomy.region
+    labels = task.training_labels(truth[0])
+    labels = region.cut(labels, labels.dtype)[region.mask]
+    if not labels.any():
+        raise InputError("Its labels are 0 throughout the mask. Check that they are this scan's.")
+    _, examples = network.draw(
+        context.features, labels, _EXAMPLES, np.random.default_rng(task.seed)
+    )
+    examples = replace(examples, weights=examples.weights / examples.weights.sum())
+    return Sample(examples, context.names, anatomy.tissues, has_places(region))
+
+
+def learn(samples: Sequence[Sample], seed: int) -> Model:
+    first = samples[0]
+    for place, part in enumerate(samples, 1):
+        require_like(first.tissues, part.tissues, f"Scan {place}", "the first scan")
+    examples = Examples.joined([part.examples for part in samples])
+    classes = np.unique(examples.labels).tolist()
+    if len(classes) < 2:
+        raise InputError(f"The labels hold only the class {classes[0]}; expected two or more.")
+    # Some examples hide their place, so that the network also serves a slab or a bare array.
+    is_placed = np.concatenate([np.full(len(s.examples.labels), s.is_placed) for s in samples])
+    is_placed[::_UNPLACED] = False
+    examples.features[~is_placed, -len(PLACES) :] = network.NOWHERE
+    fitted = network.fit(examples, classes, _PROTOTYPES, _STEPS, 512, seed)
+    settings = {"features": first.feature_names, "places": "known" if is_placed.any() else "none"}
+    return network.as_model(fitted, classes, first.tissues, settings)

@@ -1,0 +1,163 @@
+"""Echo strength in cells the size of a speckle grain, with as little noise as the image allows.
+
+A cell's mean power is its squared L2 mean. In fully developed speckle the sizes of the power's first
+and second differences scale with it too, and vary partly on their own. Their best linear blend,
+found from the image itself, has about half the variance.
+"""
+
+import itertools
+import math
+
+import numpy as np
+
+from vqseg.features.morphology import dilate
+from vqseg.features.speckle_statistics import Display
+from vqseg.kernels.smoothing import box_mean
+from vqseg.kernels.stencils import pooled_differences
+
+_CELL_IN_GRAINS = 1.65
+_BLOCK = 4  # cells; the means of blocks this wide are all but independent
+_MOST_CELLS = {True: (16_000, 120_000), False: (60_000, 500_000)}  # if processed: in 2-D, in 3-D
+
+
+class EchoMeter:
+    """Measures frames that are like the one it was made from.
+
+    Attributes
+    ----------
+    cell, steps
+        A cell's sides, in voxels and in the units of ``spacing``.
+    weights
+        The share of each cell that is measured.
+    variance
+        Of a cell's level, as if cells were independent.
+    """
+
+    def __init__(
+        self,
+        grey: np.ndarray,
+        inside: np.ndarray,
+        spacing: tuple[float, ...],
+        display: Display,
+        grain: np.ndarray,
+    ) -> None:
+        self.display = display
+        self.cell = _cell(grey.shape, np.array(spacing), grain, display.kind == "processed")
+        self.steps = np.multiply(self.cell, spacing)
+        self._lags = np.maximum(np.rint(grain / 2.4), 1).astype(int).tolist()
+        self._orders, self._measured = _differences(inside, max(self._lags), display)
+        self._counts = self._pool(self._measured, self._orders[:1])[0]
+        self.weights = self._counts / math.prod(self.cell)
+        self._floor = 0.0
+        self._centres = np.zeros((len(self._orders),) + (1,) * grey.ndim, np.float32)
+        self._blend = np.eye(len(self._orders), dtype=np.float32)[0]
+        self._bias = 0.0
+        if display.kind != "processed":
+            self._calibrate(grey)
+        self.variance = self.noise(self.levels(grey)[None])
+
+    def levels(self, grey: np.ndarray) -> np.ndarray:
+        """Each cell's level: see ``Display.level``."""
+        levels = np.einsum("k,k...", self._blend, self._readings(self._means(grey))) + self._bias
+        return np.where(self.weights > 0, levels, np.float32(0))
+
+    def noise(self, levels: np.ndarray) -> float:
+        """The ``variance`` of some frames' levels, from the steps between neighbouring blocks."""
+        for block in (_BLOCK, 2, 1):
+            steps = np.abs(self._block_steps(levels, block)).ravel()
+            if len(steps) > 20:
+                break
+        deviation = 1.483 * np.median(steps) if len(steps) else 0.0
+        return float(max(deviation, 0.02) ** 2)
+
+    def _pool(self, array: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        return pooled_differences(array, self._measured, orders, self._lags, self.cell)
+
+    def _means(self, grey: np.ndarray) -> np.ndarray:
+        return self._pool(self.display.power(grey), self._orders) / np.maximum(self._counts, 1)
+
+    def _readings(self, means: np.ndarray) -> np.ndarray:
+        """One estimate of the level from each difference. Flat patches cannot drag one far."""
+        readings = self.display.level(np.maximum(means, self._floor * np.exp(self._centres)))
+        readings -= self._centres
+        return readings.clip(readings[0] - 2.5, readings[0] + 2.5)
+
+    def _calibrate(self, grey: np.ndarray) -> None:
+        """Generalised least squares on the readings."""
+        means, measured = self._means(grey), self.weights > 0
+        typical = float(np.median(means[0, measured]))
+        self._floor = 1e-4 * (typical or 1.0)
+        lit = measured & (means[0] > self._floor)
+        if not lit.any():
+            return
+        ratios = np.maximum(means[:, lit] / means[0, lit], 1e-4)
+        self._centres.flat = np.log(ratios).mean(axis=1)
+        readings = self._readings(means)
+        steps = self._block_steps(readings, _BLOCK)
+        if len(readings) > 1 and steps.shape[1] > 300:
+            # Steps across borders are no noise.
+            steps = steps[:, np.abs(steps[0]) <= 4.5 * np.median(np.abs(steps[0]))]
+            covariance = np.cov(steps)
+            covariance += np.diag(0.005 * np.diag(covariance) + 1e-9)
+            responses = self._responses(grey, means, lit)
+            blend = np.linalg.solve(covariance, responses)
+            self._blend = (blend / (blend @ responses)).astype(np.float32)
+        # The mean of logarithms lies below the logarithm of the mean.
+        share = box_mean(lit, 5)[lit]
+        local_power = box_mean(means[0] * lit, 5)[lit] / share
+        local_level = box_mean(self.levels(grey) * lit, 5)[lit] / share
+        self._bias = float(np.median(np.log(local_power) - local_level))
+
+    def _responses(self, grey: np.ndarray, means: np.ndarray, lit: np.ndarray) -> np.ndarray:
+        """How far each reading follows the true level: less, the more of it is white noise.
+
+        Without this the blend would favour the steadiest readings, which are those of rounding
+        and of the electronics. More such noise is added, to see what share it has.
+        """
+        if self.display.kind == "log":
+            return np.ones(len(means))
+        finest = grey[tuple(slice(max(n // 2 - 64, 0), n // 2 + 64) for n in grey.shape)]
+        axes = np.argsort(finest.shape)[-2:].tolist()
+        residue = np.diff(np.diff(finest.astype(np.float32), 3, axes[0]), 3, axes[1])
+        residue = np.abs(residue[residue != 0])
+        deviation = 1.483 * np.median(residue) / 20 if len(residue) else 0.0
+        # Fine speckle looks like noise too; but it is far stronger.
+        deviation = min(deviation, 0.08 * self.display.gain)
+        noise = np.random.default_rng(0).random(grey.shape, np.float32) - np.float32(0.5)
+        noisier = self._means(grey + noise * np.float32(deviation * math.sqrt(12)))
+        growth = np.log((noisier[:, lit] + 1e-20) / (means[:, lit] + 1e-20)).clip(-1, 1)
+        return 1 - np.expm1(2 * growth.mean(axis=1)).clip(0, 1) / 2
+
+    def _block_steps(self, maps: np.ndarray, block: int) -> np.ndarray:
+        """(len(maps), pairs): differences between adjacent blocks, scaled to one cell's noise."""
+        sizes = [min(block, max(count // 3, 1)) for count in self.weights.shape]
+        inner = tuple(
+            slice(s // 2, n - (s - 1) // 2) for s, n in zip(sizes, maps.shape[1:], strict=True)
+        )
+        shares = box_mean(self.weights, sizes)[inner]
+        means = np.array([box_mean(values * self.weights, sizes)[inner] for values in maps])
+        means /= np.maximum(shares, 1e-6)
+        whole, steps = shares > 0.8 * shares.max(), []
+        for axis, size in enumerate(sizes):
+            lines, valid = means.swapaxes(1, axis + 1), whole.swapaxes(0, axis)
+            steps.append((lines[:, size:] - lines[:, :-size])[:, valid[size:] & valid[:-size]])
+        return np.hstack(steps) * math.sqrt(math.prod(sizes) / 2)
+
+
+def _cell(
+    shape: tuple[int, ...], spacing: np.ndarray, grain: np.ndarray, is_processed: bool
+) -> tuple[int, ...]:
+    """Voxels along each side of a near cube that holds about a grain."""
+    voxels = 1 if is_processed else np.prod(_CELL_IN_GRAINS * grain)
+    voxels = max(voxels, 4, math.prod(shape) / _MOST_CELLS[is_processed][len(shape) - 2])
+    side = (voxels * spacing.prod()) ** (1 / len(shape))
+    return tuple(np.rint(side / spacing).clip(1, shape).astype(int).tolist())
+
+
+def _differences(inside: np.ndarray, reach: int, display: Display) -> tuple[np.ndarray, np.ndarray]:
+    """The orders of the differences to take, and 1 for the voxels where they stay ``inside``."""
+    orders = np.array([o for o in itertools.product(range(3), repeat=inside.ndim) if sum(o) <= 2])
+    inner = ~dilate(np.pad(~inside, 1, constant_values=True), reach)[(slice(1, -1),) * inside.ndim]
+    if display.kind == "processed" or 2 * np.count_nonzero(inner) < np.count_nonzero(inside):
+        return orders[:1], inside.astype(np.float32)
+    return orders, inner.astype(np.float32)

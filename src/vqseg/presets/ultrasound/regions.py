@@ -1,0 +1,168 @@
+"""Ultrasound without labels: regions of one echo level, numbered from the darkest."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.features.echo_level import EchoMeter
+from vqseg.features.field import imaging_field
+from vqseg.features.speckle_statistics import KINDS, Display, describe_speckle
+from vqseg.frames import LazyStack, collect
+from vqseg.image import Image
+from vqseg.kernels.resample import resample
+from vqseg.kernels.smoothing import gaussian
+from vqseg.model import Model
+from vqseg.presets.contract import Outcome, Task
+from vqseg.presets.ultrasound.regions_fit import Evidence, fit_prototypes
+from vqseg.progress import track
+from vqseg.spatial.partition import Partition
+
+MAX_CLASSES = 16
+_FITTED_FRAMES, _FITTED_CELLS = 8, 100_000
+_NEIGHBOURS = {-2: 1 / 3, -1: 2 / 3, 1: 2 / 3, 2: 1 / 3}  # frames away -> weight
+_LOYALTY = 0.1  # what a cell pays for changing class between frames, in sides of border
+SM, WIDE, GAM = 1.6, 3, 1.0
+
+
+def is_regions_model(model: Model) -> bool:
+    """Whether ``segment_regions`` made this model."""
+    return "display" in model.settings
+
+
+def segment_regions(task: Task) -> Outcome:
+    """Fit prototypes, or take those of ``task.model``, and label the mask or the imaging field."""
+    image, model = task.image, task.model
+    if (task.classes or 0) > MAX_CLASSES:
+        raise InputError(f"Asked for {task.classes} classes; expected at most {MAX_CLASSES}.")
+    if model is not None and task.classes not in (None, len(model.classes)):
+        raise InputError(
+            f"Asked for {task.classes} classes, but the model has {len(model.classes)}. "
+            "Leave the number out."
+        )
+    inside = imaging_field(image) if task.mask is None else task.mask
+    echoes = _Echoes(image, inside, None if model is None else _display_of(model))
+    display, sample = echoes.meter.display, echoes.sample()
+    notes: tuple[str, ...] = ()
+    if model is None:
+        levels, found = fit_prototypes(sample, task.classes)
+        model = _model(display, levels)
+        if found < len(levels):
+            notes = (
+                f"Only {found} of the {len(levels)} classes stand out from the speckle. "
+                "The others may be empty, or due to chance.",
+            )
+    levels = display.level(display.power(model.prototypes[:, 0]))
+    cells = collect(_follow(echoes, sample, levels), image.frames)
+
+    def scores(frame: int) -> Iterator[np.ndarray]:
+        origin, step = np.zeros(inside.ndim), 1 / np.array(echoes.meter.cell)
+        return (resample(shares, origin, step, inside.shape) for shares in cells[frame])
+
+    def labels_at(frame: int) -> np.ndarray:
+        labels, best = np.zeros(inside.shape, np.uint8), np.float32(-1)
+        for label, score in enumerate(scores(frame), 1):
+            np.maximum(labels, (score > best) * np.uint8(label), out=labels)
+            best = np.maximum(score, best, out=score)
+        return labels * inside
+
+    def probabilities() -> LazyStack:
+        return LazyStack(image.frames, lambda frame: np.array(list(scores(frame))) * inside)
+
+    labels = LazyStack(image.frames, labels_at)
+    return Outcome(labels, model.classes, model, {"probabilities": probabilities}, notes)
+
+
+class _Echoes:
+    """The cells' levels in each frame, averaged with nearby frames wherever nothing has moved."""
+
+    def __init__(self, image: Image, inside: np.ndarray, display: Display | None) -> None:
+        self.frames = image.frames
+        some = self._spread(3)
+        grey = np.ascontiguousarray(image.grey(some[0]))
+        if len(some) > 1:  # a loop may begin or end with blank frames
+            grey = np.ascontiguousarray(max(map(image.grey, some), key=lambda g: g[inside].std()))
+        speckle = describe_speckle(grey, inside)
+        meter = EchoMeter(grey, inside, image.grid.steps, display or speckle.display, speckle.grain)
+        self.meter = meter
+        self._own = lru_cache(len(_NEIGHBOURS) + 1)(lambda frame: meter.levels(image.grey(frame)))
+
+    def __getitem__(self, frame: int) -> np.ndarray:
+        nearby = {k: self._own(frame + k) for k in range(-2, 3) if 0 <= frame + k < self.frames}
+        own = nearby.pop(0)
+        # Four standard deviations of the smoothed difference between frames that show the same.
+        tolerance = 16 * 2 * self.meter.variance / (4 * np.pi * 1.5**2) ** (own.ndim / 2)
+        change, total = np.zeros_like(own), np.ones_like(own)
+        for offset, levels in nearby.items():
+            motion = np.square(gaussian(levels - own, 1.5)) / np.float32(tolerance)
+            weight = _NEIGHBOURS[offset] / (1 + motion * motion)
+            change += weight * (levels - own)
+            total += weight
+        return own + change / total
+
+    def sample(self) -> Evidence:
+        """Frames from all through the loop."""
+        meter = self.meter
+        count = np.clip(_FITTED_CELLS // meter.weights.size, 2, _FITTED_FRAMES)
+        levels = np.array([self[frame] for frame in self._spread(count)])
+        variance = meter.noise(levels) if self.frames > 1 else meter.variance
+        return Evidence(levels, meter.weights, variance, meter.steps)
+
+    def _spread(self, count: int) -> list[int]:
+        return sorted({(2 * k + 1) * self.frames // (2 * count) for k in range(count)})
+
+
+def _follow(echoes: _Echoes, sample: Evidence, levels: np.ndarray) -> Iterator[np.ndarray]:
+    """Each frame's class probabilities, on the cells. A frame starts from the one before."""
+    partition = None
+    for frame in track(range(echoes.frames), "Finding regions", echoes.frames):
+        costs = sample._replace(levels=echoes[frame][None]).costs(levels)
+        if partition is None:
+            partition = Partition(costs, sample.steps)
+            partition.improve(costs, 200)
+        else:
+            partition.improve(costs - _LOYALTY * partition.shares, 40)
+        yield _soften(partition.shares[:, 0], sample, levels)
+
+
+def _soften(shares: np.ndarray, sample: Evidence, levels: np.ndarray) -> np.ndarray:
+    """Blur each class's border by as much as is unknown about it.
+
+    The price on borders and the blur both shrink a convex region. Dividing by the class's share
+    of a wider neighbourhood undoes that, and leaves straight borders where they are.
+    """
+    if len(levels) == 1:
+        return shares
+    gaps = np.abs(np.subtract.outer(levels, levels)) + np.diag(np.full(len(levels), np.inf))
+    blurs = SM * np.sqrt(sample.variance) / np.maximum(gaps.min(axis=1), 1e-6)
+    odds = np.empty_like(shares)
+    for label, blur in enumerate(blurs.clip(0.5, 4)):
+        near = gaussian(shares[label], sample.widths(blur))
+        odds[label] = (
+            near / (gaussian(shares[label], sample.widths(WIDE * blur)) + 0.05) ** GAM + 1e-9
+        )
+    return odds / odds.sum(axis=0)
+
+
+def _model(display: Display, levels: np.ndarray) -> Model:
+    classes = tuple(range(1, len(levels) + 1))
+    arrays = {"prototypes": display.grey(levels)[:, None], "prototype_classes": np.array(classes)}
+    settings = {"features": ["L2 mean"], "display": display._asdict()}
+    return Model("ultrasound", classes, 1, arrays, settings)
+
+
+def _display_of(model: Model) -> Display:
+    """Raises ValueError or KeyError if the model is damaged."""
+    stored = model.settings["display"]
+    display = Display(stored["kind"], float(stored["offset"]), float(stored["gain"]))
+    count = len(model.classes)
+    if (
+        display.kind not in KINDS
+        or not display.gain > 0
+        or model.classes != tuple(range(1, count + 1))
+        or model.prototypes.shape != (count, 1)
+        or not np.isfinite([*model.prototypes[:, 0], display.offset, display.gain]).all()
+    ):
+        raise ValueError("its prototypes are not one grey level for each class")
+    return display

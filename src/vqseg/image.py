@@ -131,7 +131,7 @@ class Labels:
         frame_axis: int | None = None,
     ) -> "Labels":
         """Wrap an array of whole numbers or booleans."""
-        stack = _lead_with(whole_numbers(_numbers(array), "The label array"), frame_axis)
+        stack = _lead_with(whole_numbers(np.asarray(array), "The label array"), frame_axis)
         return cls(stack, _grid(stack.shape[1:], spacing, affine))
 
     @property
@@ -160,6 +160,8 @@ def luma(rgb: np.ndarray) -> np.ndarray:
 
 def whole_numbers(array: np.ndarray, name: str) -> np.ndarray:
     """``array`` in the smallest unsigned type that holds it. NaN becomes 0."""
+    if array.dtype.kind not in "buif":
+        raise InputError(f"{name} holds {array.dtype}, where labels are whole numbers.")
     if array.dtype == bool:
         return array.astype(np.uint8)
     if array.dtype == np.uint8 or array.size == 0:

@@ -25,6 +25,7 @@ def annotate(item: Image | Labels) -> str:
         "shape": list(map(int, grid.shape)),
         "affine": None if grid.affine is None else grid.affine.tolist(),
         "oriented": bool(grid.oriented),
+        "bare": grid.order is None and not grid.oriented,  # nobody knows which axis is x
         "frame_interval": item.frame_interval and float(item.frame_interval),
     }
     if isinstance(item, Labels):

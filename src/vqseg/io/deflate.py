@@ -39,6 +39,13 @@ def read_records(path: Path, offset: int, size: int, count: int) -> Iterator[np.
             yield record
 
 
+def ends_as_if_holding(path: Path, length: int) -> bool:
+    """Whether its last bytes state this length, as those of a whole gzip file of one member do."""
+    with path.open("rb") as file:
+        file.seek(-4, 2)
+        return file.read() == struct.pack("<I", length % 2**32)
+
+
 def _inflate(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         packed = file.read(_BLOCK)

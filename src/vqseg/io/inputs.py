@@ -66,7 +66,7 @@ def as_labels(source: LabelsLike, on: Grid | None = None) -> Labels:
 
 def align_labels(labels: Labels, grid: Grid) -> Labels:
     """``labels`` on ``grid``, which must hold the same voxels, in any axis order or direction."""
-    if grid.squeezed().ndim == 2 and not grid.oriented:
+    if grid.squeezed().ndim == 2 and not (grid.oriented and labels.grid.oriented):
         labels = _depth_as_frames(labels)
     place = find_placement(labels.grid, grid, labels.name, labels.cropped)
     if place is None:

@@ -51,7 +51,7 @@ def _image(file: Any, path: Path) -> Image:
     sources = [path, *(Path(part.filename) for part in file.file_map.values())]
     return Image(
         stack,
-        _grid(file),
+        replace(_grid(file), order=None) if _fields(file).get("bare") else _grid(file),
         frame_interval=_frame_interval(file) if frames > 1 else None,
         colour=file.dataobj.dtype.names is not None,
         sources=tuple(source for source in dict.fromkeys(sources) if source.exists()),
@@ -80,6 +80,8 @@ def _frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) -> St
         stored = ForwardStack(
             records, lambda: deflate.read_records(path, proxy.offset, size, records)
         )
+        if not deflate.ends_as_if_holding(path, proxy.offset + size * records):
+            stored[records - 1]  # finds out now whether it is cut off
     else:
         stored = LazyStack(
             records,
@@ -169,8 +171,9 @@ def _header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:
         header["xyzt_units"] |= 8
     if isinstance(item, Labels):
         header.set_intent("label")
-    if channels > 1 or (isinstance(item, Labels) and (item.names or item.colours)):
-        comment = annotation.annotate(replace(item, grid=Grid(grid.shape)))
+    has_classes = isinstance(item, Labels) and (item.names or item.colours)
+    if channels > 1 or has_classes or not (grid.order or grid.oriented):
+        comment = annotation.annotate(item)
         header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, comment.encode()))
     return header
 

@@ -11,6 +11,7 @@ import nrrd
 import numpy as np
 
 from vqseg.errors import InputError
+from vqseg.frames import as_array
 from vqseg.grid import FLIP_LPS, Grid
 from vqseg.image import Image, Labels
 from vqseg.io import annotation, deflate, limits, palette
@@ -78,7 +79,9 @@ def _read(path: Path) -> tuple[Image, dict[str, Any]]:
     grid = _grid(header, space, image.grid.shape)
     if fields and not fields["oriented"]:  # it was given a place only for Slicer's sake
         grid = annotation.annotated_grid(fields, grid.transposed(range(len(fields["shape"]))))
-    stack = np.reshape(image.stack, (image.frames, -1, *grid.shape))
+    if fields.get("bare"):
+        grid = replace(grid, order=None)
+    stack = as_array(image.stack).reshape(image.frames, -1, *grid.shape)
     return Image(
         stack[:, :3] if colour else stack,
         grid,

@@ -13,7 +13,9 @@ from vqseg.io.streams import map_frames
 
 _CLEAR = -1  # the code of a transparent pixel; other codes are 0xRRGGBB
 _BLACK, _WHITE = 0, 0xFFFFFF
+_GREY = 0x010101  # divides the codes of greys
 _MOST_SHADES = 4096
+_MOST_GREYS = 64  # more, in no flat patches, are a scan
 _MOST_PAINTS = 255
 _BLEND_TOLERANCE = 12  # levels from the line between two paints
 _MOST_BLENDED = 0.2  # share of a picture that soft edges may cover
@@ -26,7 +28,8 @@ def values_of_colours(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]:
     A colour takes the value whose standard colour is nearest, so it is the same in every file.
     """
     if all(_is_grey(frame) for frame in stack):
-        return narrowed(map_frames(_grey_values, stack), name), {}
+        greys = map_frames(lambda frame: grey_values(frame[0] * _opaque(frame), name), stack)
+        return narrowed(greys, name), {}
     codes = map_frames(_codes, stack)
     counts: Counter[int] = Counter()
     solid: set[int] = set()
@@ -39,9 +42,13 @@ def values_of_colours(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]:
     mostly_white = counts[_WHITE] > counts.total() / 2
     background = _CLEAR if _CLEAR in counts else _WHITE if mostly_white else _BLACK
     paints = _paints(set(counts) - {background}, solid, background)
-    blended = sum(count for code, count in counts.items() if code not in {background, *paints})
-    greys = sum(code % 0x010101 == 0 for code in paints)
-    if len(paints) > _MOST_PAINTS or greys > 4 or blended > _MOST_BLENDED * counts.total():
+    blends = set(counts) - {background, *paints}
+    grey_blends = [code for code in blends if code % _GREY == 0]
+    if (
+        len(paints) > _MOST_PAINTS
+        or sum(counts[code] for code in blends) > _MOST_BLENDED * counts.total()
+        or any(_solid_values(np.isin(frame, grey_blends), 5).any() for frame in codes)  # tissue
+    ):
         raise _not_labels(name)
     values = _stable_values(paints)
     if background != _CLEAR:
@@ -53,15 +60,23 @@ def values_of_colours(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]:
     return map_frames(lambda frame: table[np.searchsorted(shades, frame)], codes), colours
 
 
-def without_soft_edges(mask: np.ndarray) -> np.ndarray:
-    """A black and white picture that was smoothed or saved as JPEG, as 0 and 255 again."""
-    if mask.dtype != np.uint8 or mask.max() < 240:
-        return mask
-    counts = np.bincount(mask.ravel(), minlength=256)
-    if np.count_nonzero(counts) <= 8 or counts[32:224].sum() > _MOST_BLENDED * mask.size:
-        return mask
-    solid = _solid_values(mask)
-    return mask if ((solid >= 32) & (solid < 224)).any() else (mask > 127) * np.uint8(255)
+def grey_values(picture: np.ndarray, name: str) -> np.ndarray:
+    """Grey levels as they are; but black and white that was smoothed or saved as JPEG is 0, 255."""
+    if picture.dtype != np.uint8:
+        return picture
+    # Counting only where the value changes is quick, and finds every level but the first.
+    flat = picture.ravel()
+    levels = len(np.unique(flat[1:][flat[1:] != flat[:-1]]))
+    if levels <= 8:
+        return picture
+    counts, solid = np.bincount(flat, minlength=256), _solid_values(picture)
+    greys = counts[32:224]
+    is_two_tone = 3 * greys.max() < counts[224:].sum() and not ((solid >= 32) & (solid < 224)).any()
+    if is_two_tone and greys.sum() < _MOST_BLENDED * flat.size:
+        return (picture > 127) * np.uint8(255)
+    if levels > _MOST_GREYS and 2 * len(solid) < levels:
+        raise _not_labels(name)
+    return picture
 
 
 def _opaque(frame: np.ndarray) -> np.ndarray:
@@ -77,10 +92,6 @@ def _is_grey(frame: np.ndarray) -> bool:
     return is_grey and bool(opaque.all() or red.all())
 
 
-def _grey_values(frame: np.ndarray) -> np.ndarray:
-    return without_soft_edges(frame[0] * _opaque(frame))
-
-
 def _codes(frame: np.ndarray) -> np.ndarray:
     red, green, blue = (frame[:3] >> 8 * (frame.itemsize - 1)).astype(np.int32)
     return np.where(_opaque(frame), red << 16 | green << 8 | blue, _CLEAR)
@@ -94,14 +105,14 @@ def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.linalg.norm(first[:, np.newaxis] - second, axis=2)
 
 
-def _solid_values(picture: np.ndarray) -> np.ndarray:
-    """The values that fill a 3×3 square somewhere, as no soft edge does."""
-    rows, columns = (length - 2 for length in picture.shape[-2:])
-    centre = picture[..., 1:-1, 1:-1]
-    same = np.ones(centre.shape, bool)
-    for row, column in itertools.product(range(3), repeat=2) if centre.size else ():
-        same &= picture[..., row : row + rows, column : column + columns] == centre
-    return np.unique(centre[same])
+def _solid_values(picture: np.ndarray, side: int = 3) -> np.ndarray:
+    """The values that fill a square somewhere, as no soft edge does."""
+    rows, columns = (max(length - side + 1, 0) for length in picture.shape[-2:])
+    corner = picture[..., :rows, :columns]
+    same = np.ones(corner.shape, bool)
+    for row, column in itertools.product(range(side), repeat=2):
+        same &= picture[..., row : row + rows, column : column + columns] == corner
+    return np.unique(corner[same])
 
 
 def _paints(shades: set[int], solid: set[int], background: int) -> list[int]:

@@ -15,7 +15,14 @@ from vqseg.image import Image, Labels, whole_numbers
 from vqseg.io import annotation, limits, palette
 from vqseg.io.formats import Kind
 from vqseg.io.label_values import labels_from_image
-from vqseg.io.paint import without_soft_edges
+from vqseg.io.paint import grey_values
+
+# Pillow keeps the high bytes of 16-bit colours. Unpacked in these layouts, these bands are the low.
+_LOW_BYTES = {
+    "RGB;16B": ("RGB;16L", [0, 1, 2]),
+    "RGBA;16B": ("RGBA;16L", [0, 1, 2, 3]),
+    "LA;16B": ("RGBA", [1, 1, 1, 3]),
+}
 
 
 def read(path: Path) -> Image:
@@ -35,7 +42,7 @@ def read_labels(path: Path) -> Labels:
     else:
         channels = _channels(picture, path)
         if len(channels) == 1:
-            channels = without_soft_edges(channels)
+            channels = grey_values(channels, str(path))
         labels = labels_from_image(_image(channels, picture, path))
     if picture.format == "JPEG" and not np.isin(labels.array, (0, 255)).all():
         raise InputError(
@@ -82,12 +89,12 @@ def _channels(picture: PIL.Image.Image, path: Path) -> np.ndarray:
     mode = "RGBA" if picture.has_transparency_data else "RGB"
     channels = np.stack([np.asarray(band) for band in picture.convert(mode).split()])
     if picture.format == "PNG" and picture.mode == mode:
-        # Pillow keeps the high byte of 16-bit colours. Told the other byte order, it gives the low.
-        with _header(path) as low:
-            if low.tile[0].args == f"{mode};16B":
-                low.tile = [tile._replace(args=f"{mode};16L") for tile in low.tile]
-                low_bytes = np.moveaxis(np.asarray(ImageOps.exif_transpose(low)), -1, 0)
-                return channels.astype(np.uint16) << 8 | low_bytes
+        with _header(path) as again:
+            if (stored := again.tile[0].args) in _LOW_BYTES:
+                layout, bands = _LOW_BYTES[stored]
+                again.tile = [tile._replace(args=layout) for tile in again.tile]
+                low = np.moveaxis(np.asarray(ImageOps.exif_transpose(again)), -1, 0)[bands]
+                return channels.astype(np.uint16) << 8 | low
     return channels
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -47,8 +48,8 @@ def _by_position(source: Grid, target: Grid, crop: bool) -> Placement | None:
     fills = not low.any() and (high == wanted).all()
     if not (fills or (crop and (low < wanted).all() and (high > 0).all())):
         return None
-    inside = (..., *map(slice, np.maximum(low, 0), np.minimum(high, wanted)))
-    kept = (..., *map(slice, np.maximum(-low, 0), np.minimum(high, wanted) - low))
+    inside: Any = (..., *map(slice, np.maximum(low, 0), np.minimum(high, wanted)))
+    kept: Any = (..., *map(slice, np.maximum(-low, 0), np.minimum(high, wanted) - low))
 
     def place(array: np.ndarray) -> np.ndarray:
         leading = array.shape[: -source.ndim]

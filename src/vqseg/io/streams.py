@@ -20,8 +20,8 @@ def map_frames(function: Callable[[np.ndarray], np.ndarray], stack: Stack) -> St
 class ForwardStack(LazyStack):
     """Frames in any order from ``decode()``, which yields them from the first.
 
-    Reading in order keeps nothing. A step back decodes the earlier frames once more and spools
-    them, so that walking backwards through a loop takes linear time too.
+    Reading in order keeps nothing. A step back decodes the earlier frames again, and a second
+    in a row spools them, so that walking backwards through a loop takes linear time too.
     """
 
     def __init__(self, length: int, decode: Callable[[], Iterator[np.ndarray]]) -> None:
@@ -30,6 +30,7 @@ class ForwardStack(LazyStack):
         self._lock = threading.Lock()
         self._decoder: Iterator[np.ndarray] | None = None
         self._position = 0
+        self._went_back = False
         self._recent: dict[int, np.ndarray] = {}
         self._spool = SpooledStack(length)
         self._spooled = 0
@@ -44,6 +45,7 @@ class ForwardStack(LazyStack):
 
     def _advance_to(self, index: int) -> np.ndarray:
         went_back = index < self._position
+        is_reversing, self._went_back = went_back and self._went_back, went_back
         # The decoder is put back only on success: after an error the next call starts afresh.
         decoder, self._decoder = self._decoder, None
         if went_back or decoder is None:
@@ -52,7 +54,7 @@ class ForwardStack(LazyStack):
             frame = next(decoder, None)
             if frame is None:
                 raise EOFError(f"it ends after {position} of {len(self)} frames")
-            if went_back and position == self._spooled:
+            if is_reversing and position == self._spooled:
                 self._spool[position] = frame
                 self._spooled += 1
             self._recent[position] = frame

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC
+from tifffile import COMPRESSION, PHOTOMETRIC
 
 from vqseg.errors import InputError
 from vqseg.frames import LazyStack, Stack
@@ -23,6 +23,8 @@ from vqseg.io.label_values import labels_from_image
 from vqseg.io.streams import map_frames
 
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
+_RATIOS = {COMPRESSION.NONE: 1, COMPRESSION.PACKBITS: 64, COMPRESSION.LZW: 2560}
+_RATIOS |= dict.fromkeys((COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE), limits.DEFLATE_RATIO)
 _SECONDS = {"sec": 1.0, "s": 1.0, "ms": 1e-3, "msec": 1e-3, "min": 60.0}
 
 # What tifffile only logs about a damaged file is raised here.
@@ -62,15 +64,18 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
             "Save it as an ImageJ hyperstack."
         )
     size = dict.fromkeys("TCS", 1) | dict(zip(axes, series.shape, strict=True))
+    if _orientation(page) > 4:
+        size["Y"], size["X"] = size["X"], size["Y"]
     shape = tuple(size[letter] for letter in "ZYX" if letter in axes)
     limits.check_size(path, shape, size["C"] * size["S"], size["T"])
-    limits.check_holds(path, series.size // 8, 1 if page.compression == 1 else limits.ANY_RATIO)
+    ratio = _RATIOS.get(page.compression, limits.ANY_RATIO)
+    limits.check_holds(path, series.size * page.bitspersample // 8, ratio)
     if not axes.startswith("T"):
         limits.check_size(path, shape, size["C"] * size["S"] * size["T"])  # it is read whole
     records = size["T"] if axes.startswith("T") else 1
     record_at = _record_reader(file, path, records)
     order = [axes.index(letter) for letter in "TCSZYX" if letter in axes]
-    record_shape = (series.shape[0] // records, *series.shape[1:])
+    record_shape = [size[letter] // (records if letter == "T" else 1) for letter in axes]
 
     def frames_at(index: int) -> np.ndarray:
         values = record_at(index).reshape(record_shape).transpose(order)
@@ -109,6 +114,8 @@ def _open(path: Path, **options: Any) -> Any:
         claimed = (file.imagej_metadata or {}).get("images", 0)
         if beyond or series[0].size < claimed * series[0].keyframe.size:
             raise EOFError("pages are missing")
+        last = series[0][len(series[0]) - 1] if series[0].dataoffset is None else series[0].keyframe
+        limits.check_holds(path, max(np.add(last.dataoffsets, last.databytecounts)))
         if len(series) > 1 and file.is_shaped and not options:  # it was saved page by page
             file.close()
             return _open(path, is_shaped=False)
@@ -125,7 +132,8 @@ def _record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.nd
     series = file.series[0]
     page, values, offset = series.keyframe, series.size // records, series.dataoffset
     dtype = series.dtype.newbyteorder(file.byteorder)
-    if offset is not None:
+    is_turned = _orientation(page) != 1
+    if offset is not None and not is_turned:
         file.close()
         limits.check_holds(path, offset + series.nbytes)
         return lambda i: np.fromfile(
@@ -133,14 +141,13 @@ def _record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.nd
         )
     lock, pages = threading.Lock(), values // page.size
     picture = None
-    if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor == 3:
-        import PIL.Image  # it has LZW and JPEG, for which tifffile needs a further package
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor == 3 or is_turned:
+        import PIL.Image  # it turns pages upright, and needs no further package for LZW or JPEG
 
         picture = PIL.Image.open(path, formats=["TIFF"])
 
     def page_at(index: int) -> np.ndarray:
         stored = series[index]
-        limits.check_holds(path, max(np.add(stored.dataoffsets, stored.databytecounts)))
         return stored.asarray() if picture is None else _with_pillow(picture, stored)
 
     def record_at(index: int) -> np.ndarray:
@@ -150,6 +157,11 @@ def _record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.nd
     for handle in filter(None, (file.filehandle, picture)):
         weakref.finalize(record_at, handle.close)
     return record_at
+
+
+def _orientation(page: Any) -> int:
+    """1 is upright; from 5 on, rows and columns change places."""
+    return int(page.tags.valueof("Orientation", 1)) or 1
 
 
 def _with_pillow(picture: Any, page: Any) -> np.ndarray:

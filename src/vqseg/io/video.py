@@ -54,20 +54,20 @@ def _container(opener: Opener) -> Iterator[Any]:
 def _count_frames(container: Any, stream: Any) -> int:
     """From the packets, without decoding. Fewer than the header promises mean a cut-off file."""
     shown = stored = 0
-    last = 0.0
+    last = 0.0  # when the last frame starts, in seconds
     for packet in container.demux(stream):
         if packet.is_corrupt:
             raise EOFError(f"frame {stored + 1} is incomplete")
         if packet.size:
             stored += 1
             shown += not packet.is_discard
-            last = max(last, float(((packet.pts or 0) + (packet.duration or 0)) * stream.time_base))
+            last = max(last, float((packet.pts or 0) * stream.time_base))
     # AVI counts repeated frames that it does not store, and Matroska has only a duration.
     rate = float(stream.average_rate or stream.guessed_rate or 0)
     promised = stream.frames
     if not promised and len(container.streams) == 1 and "matroska" in container.format.name:
-        promised = round((container.duration or 0) / av.time_base * rate) - 1
-    if max(stored, round(last * rate)) < promised:
+        promised = round((container.duration or 0) / av.time_base * rate)
+    if max(stored, round(last * rate) + 1) < promised:
         raise EOFError(f"it ends after {stored} of {promised} frames")
     return shown
 

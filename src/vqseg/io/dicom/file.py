@@ -17,8 +17,8 @@ _PIXEL_KEYWORDS = {0x10: "PixelData", 0x08: "FloatPixelData", 0x09: "DoubleFloat
 _FRAME_STARTS = (b"\xff\xd8", b"\xff\x4f")  # of JPEG and of JPEG 2000
 _ITEM_HEADER = 8
 
-# These libraries remark on every value that bends the standard, and quote the patient's name.
-warnings.filterwarnings("ignore", category=UserWarning, module="pydicom|highdicom")
+# pydicom remarks on every value that bends the standard, and its remarks quote patients' data.
+warnings.filterwarnings("ignore", category=UserWarning, module="pydicom")
 
 
 class DicomFile:

@@ -63,7 +63,7 @@ class Decoder:
             with self._file.open_pixels() as file:
                 return self._decoder.as_array(file, index=index, **options)[0]
         packed = self._file.compressed_frame(index)
-        one_frame = options | {"number_of_frames": 1}
+        one_frame: Any = options | {"number_of_frames": 1}
         if syntax == uid.RLELossless:
             plain = pixels.get_decoder(uid.ExplicitVRLittleEndian)
             return plain.as_array(self._unpack(packed), **one_frame | {"planar_configuration": 1})[

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -125,7 +126,10 @@ def check(path: Path, item: Image | Labels, kind: Kind) -> None:
 def write(labels: Labels, path: Path) -> None:
     import highdicom
 
-    with reading(labels.sources[0], "a DICOM image that a SEG can refer to"):
+    with (
+        reading(labels.sources[0], "a DICOM image that a SEG can refer to"),
+        warnings.catch_warnings(action="ignore"),  # highdicom's quote the patient's name
+    ):
         sources, array, geometry = _on_sources(labels, highdicom)
         present = values_in(labels) or [1]
         values = list(range(1, present[-1] + 1)) if present[-1] <= _FEW_SEGMENTS else present

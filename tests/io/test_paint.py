@@ -1,0 +1,125 @@
+"""Strokes and masks as people save them."""
+
+import numpy as np
+import PIL.Image
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import ImageDraw, ImageFilter
+
+from vqseg import InputError, Labels, read_labels, write
+
+STROKES = np.zeros((40, 50), np.uint8)
+STROKES[5:12, 5:30], STROKES[25:33, 20:45], STROKES[18, 2:20] = 1, 2, 3
+RED, GREEN, BLUE, BLACK, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (0, 0, 0), (255, 255, 255)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def saved_and_read(picture, name="strokes.png", **options):
+        if isinstance(picture, np.ndarray):
+            picture = PIL.Image.fromarray(picture)
+        picture.save(tmp_path / name, **options)
+        return read_labels(tmp_path / name)
+
+    return saved_and_read
+
+
+def painted(*colours):
+    return np.array(colours, np.uint8)[STROKES]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.bmp"])
+@pytest.mark.parametrize("canvas", [BLACK, WHITE])
+def test_colours_on_a_canvas(read, canvas, name):
+    labels = read(painted(canvas, RED, GREEN, BLUE), name)
+    assert_array_equal(labels.array, STROKES)
+    assert labels.colours == {1: "#ff0000", 2: "#00ff00", 3: "#0000ff"}
+
+
+@pytest.mark.parametrize("alpha", [255, 100])
+def test_colours_on_a_clear_layer(read, alpha):
+    picture = painted((*WHITE, 0), (*RED, alpha), (*GREEN, alpha), (*BLUE, alpha))
+    assert_array_equal(read(picture).array, STROKES)
+
+
+def test_a_colour_has_one_value_whatever_else_is_painted(read):
+    assert_array_equal(read(painted(BLACK, BLACK, GREEN, BLACK)).array, STROKES * (STROKES == 2))
+    swapped = read(painted(BLACK, (30, 60, 240), (237, 28, 36), (255, 242, 0))).array
+    assert_array_equal(swapped, np.array([0, 3, 1, 4])[STROKES])
+
+
+def test_like_colours_stay_apart(read):
+    labels = read(painted(BLACK, RED, (128, 0, 0), BLACK)).array
+    assert len({labels[STROKES == 1][0], labels[STROKES == 2][0]} - {0}) == 2
+
+
+def test_black_and_white_strokes_on_a_clear_layer(read):
+    labels = read(painted((0, 0, 0, 0), (*BLACK, 255), (*WHITE, 255), (0, 0, 0, 0))).array
+    assert len(np.unique(labels)) == 3
+    assert_array_equal(labels > 0, np.isin(STROKES, (1, 2)))
+
+
+def test_grey_levels_are_values(read):
+    assert_array_equal(read(np.dstack([STROKES] * 3)).array, STROKES)
+    assert_array_equal(read(np.dstack([STROKES, 255 * (STROKES > 0).astype("u1")])).array, STROKES)
+    assert_array_equal(read(STROKES * np.uint16(1000)).array, STROKES * np.uint16(1000))
+    assert_array_equal(read(STROKES > 0).array, STROKES > 0)
+    thin = np.diag(np.arange(0, 256, 17, dtype=np.uint8))
+    assert_array_equal(read(thin).array, thin)
+
+
+def test_our_own_colours_come_back_as_their_values(read, tmp_path):
+    values = np.kron(np.arange(30).reshape(5, 6), np.ones((4, 4), int))
+    write(Labels.from_array(values), tmp_path / "own.png")
+    with PIL.Image.open(tmp_path / "own.png") as picture:
+        assert_array_equal(read(picture.convert("RGB")).array, values)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+def test_soft_edges_make_no_classes(read, mode):
+    large = PIL.Image.new(mode, (400, 400))
+    ImageDraw.Draw(large).line([30, 40, 350, 150], RED, 24)
+    ImageDraw.Draw(large).line([40, 350, 360, 250], GREEN, 10)
+    labels = read(large.resize((100, 100), PIL.Image.Resampling.BOX)).array
+    assert np.unique(labels[:50]).tolist() == [0, 1]
+    assert np.unique(labels[50:]).tolist() == [0, 2]
+    assert (labels == 1).sum() == pytest.approx(338 * 24 / 16, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_a_smoothed_mask_is_black_and_white(read, name):
+    mask = np.where(np.hypot(*np.ogrid[-20:20, -25:25]) < 13, 255, 0).astype(np.uint8)
+    picture = PIL.Image.fromarray(mask).filter(ImageFilter.GaussianBlur(0.6))
+    assert_array_equal(read(picture, name).array, mask)
+
+
+def test_a_palette_that_an_editor_reordered(read):
+    picture = PIL.Image.fromarray(np.array([3, 2, 0, 1], np.uint8)[STROKES])
+    picture.putpalette([*GREEN, *BLUE, *RED, *BLACK])
+    assert_array_equal(read(picture).array, STROKES)
+    picture.putpalette([*GREEN, *BLUE, *RED, 9, 9, 200])
+    assert_array_equal(read(picture, transparency=3).array, STROKES)
+
+
+def test_palette_indices_are_values(read):
+    picture = PIL.Image.fromarray(STROKES)
+    picture.putpalette([*WHITE, *BLUE, *BLACK, *RED])
+    assert_array_equal(read(picture).array, STROKES)
+
+
+def test_strokes_on_the_picture_itself_are_refused(read, rng):
+    picture = np.dstack([rng.integers(0, 200, STROKES.shape, np.uint8)] * 3)
+    with pytest.raises(InputError, match="transparent layer"):
+        read(picture[..., 0])
+    picture[STROKES == 1] = RED
+    with pytest.raises(InputError, match="transparent layer"):
+        read(picture)
+    picture[STROKES == 0] = 0  # a mostly black screen
+    picture[STROKES == 3] = 0
+    with pytest.raises(InputError, match="transparent layer"):
+        read(picture)
+
+
+def test_values_in_a_jpeg_are_refused(read):
+    with pytest.raises(InputError, match="as PNG"):
+        read(STROKES, "a.jpg")

@@ -1,0 +1,138 @@
+"""A model file is read whole and right, or refused; it never runs code."""
+
+import io
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from vqseg import InputError, load_model, segment
+
+PICTURE = np.random.default_rng(0).rayleigh(np.repeat([1, 3], 16), (32, 32))
+
+
+@pytest.fixture(scope="module", params=["l2lvq", "multispectral"])
+def model(request):
+    return segment(PICTURE, request.param, classes=2).model
+
+
+@pytest.fixture(scope="module")
+def saved(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.vqseg"
+    model.save(path)
+    return path
+
+
+def rewritten(saved, changes):
+    """A copy with other members; None leaves one out."""
+    path = saved.with_name("changed.vqseg")
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(path, "w") as archive:
+        for name, content in ({n: source.read(n) for n in source.namelist()} | changes).items():
+            if content is not None:
+                archive.writestr(name, content)
+    return path
+
+
+def with_header(saved, **fields):
+    with zipfile.ZipFile(saved) as archive:
+        header = json.loads(archive.read("model.json"))
+    return rewritten(saved, {"model.json": json.dumps(header | fields)})
+
+
+def as_npy(array):
+    np.save(buffer := io.BytesIO(), array)
+    return buffer.getvalue()
+
+
+def assert_same(first, second):
+    assert (first.preset, first.classes) == (second.preset, second.classes)
+    assert first.arrays.keys() == second.arrays.keys()
+    for name in first.arrays:
+        assert_array_equal(first.arrays[name], second.arrays[name])
+
+
+def test_round_trip(model, saved):
+    assert_same(load_model(saved), model)
+    load_model(saved).save(saved.with_name("again"))
+    assert saved.with_name("again").read_bytes() == saved.read_bytes()
+
+
+@given(share=st.integers(0, 999))
+def test_a_cut_off_file_is_refused(saved, share):
+    whole = saved.read_bytes()
+    saved.with_name("cut").write_bytes(whole[: len(whole) * share // 1000])
+    with pytest.raises(InputError, match="damaged or is not a vqseg model"):
+        load_model(saved.with_name("cut"))
+
+
+@given(share=st.integers(0, 999), bit=st.integers(0, 7))
+def test_a_flipped_bit_is_refused_or_harmless(saved, share, bit):
+    damaged = bytearray(saved.read_bytes())
+    damaged[len(damaged) * share // 1000] ^= 1 << bit
+    saved.with_name("flipped").write_bytes(damaged)
+    try:
+        found = segment(PICTURE, model=saved.with_name("flipped"))
+    except InputError:
+        return
+    assert_array_equal(found.labels.array, segment(PICTURE, model=saved).labels.array)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def test_pickles_are_never_loaded(saved, tmp_path):
+    trap = Trap(tmp_path / "ran")
+    (tmp_path / "pickle").write_bytes(pickle.dumps(trap))
+    np.savez(tmp_path / "foreign.npz", weights=np.ones(3))
+    hidden = rewritten(saved, {"prototypes.npy": as_npy(np.array([trap]))})
+    for path in tmp_path / "pickle", tmp_path / "foreign.npz", hidden:
+        with pytest.raises(InputError, match="not a vqseg model"):
+            load_model(path)
+    assert not trap.path.exists()
+
+
+def test_an_array_that_claims_more_than_it_holds(saved):
+    header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
+    np.lib.format.write_array_header_1_0(buffer := io.BytesIO(), header)
+    with pytest.raises(InputError, match="claims more"):
+        load_model(rewritten(saved, {"prototypes.npy": buffer.getvalue()}))
+
+
+def test_a_newer_format_asks_for_an_upgrade(saved):
+    with pytest.raises(InputError, match="Upgrade"):
+        load_model(with_header(saved, version=99))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"preset": "os"}, {"preset": "..cli"}, {"classes": []}, {"classes": [-1, 2]},
+        {"classes": None}, {"channels": 0}, {"settings": 3}, {"version": "1"}, {"class_names": []},
+    ],
+    ids=str,
+)  # fmt: skip
+def test_a_header_that_makes_no_sense(saved, fields):
+    with pytest.raises(InputError):
+        segment(PICTURE, model=with_header(saved, **fields))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda a: None, lambda a: a[:0], lambda a: a[:, :0], lambda a: a * np.nan, np.ravel],
+    ids=["missing", "no rows", "no columns", "nan", "flat"],
+)
+def test_prototypes_that_make_no_sense(model, saved, change):
+    array = change(model.prototypes)
+    path = rewritten(saved, {"prototypes.npy": None if array is None else as_npy(array)})
+    with pytest.raises(InputError):
+        segment(PICTURE, model=path)

@@ -1,1 +1,1 @@
-"""The two sources' experiments, run again."""
+"""The two sources' results, measured afresh on phantoms and written to one page."""

@@ -36,8 +36,8 @@ def analyse(
         Of the mean: 2 for L2 LVQ, 1 for ordinary LVQ.
     init
         Prototypes to start from, in the input's units, such as a fitted ``prototypes_``. There may
-        be several stationary codebooks; by default it is the one with the least error, for samples
-        among five starts.
+        be several stationary codebooks; by default it is the one with the least error; in several
+        dimensions, among five starts.
     seed
         Of those starts.
 

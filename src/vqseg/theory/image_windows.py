@@ -25,7 +25,8 @@ def windows(
         inside = np.squeeze(mask.stack[0] if isinstance(mask, Labels) else np.asarray(mask)) != 0
     if inside.shape != grid.shape or not inside.any():
         raise InputError(
-            f"The mask marks {inside.sum()} of {inside.shape} pixels; expected some of {grid.shape}."
+            f"The mask is {inside.shape} with {inside.sum()} pixels marked; expected the image's"
+            f" shape, {grid.shape}, and at least one."
         )
     pixels = np.flatnonzero(inside)
     if len(pixels) > most:

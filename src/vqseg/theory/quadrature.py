@@ -8,7 +8,7 @@ from scipy.special import expit
 from vqseg.errors import InputError
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
-_QUANTILES = np.union1d(expit(np.linspace(-14, 14, 15)), np.linspace(0.1, 0.9, 9))
+_QUANTILES = np.union1d(expit(np.linspace(-10, 10, 11)), np.linspace(0.1, 0.9, 9))
 _MOMENTS: dict[float, str] = {1: "variance", 2: "fourth moment"}  # that each order needs
 _DOUBLINGS = 120  # of the range, past the last quantile, before a tail counts as endless
 _NEGATIVE_MASS = 1e-3  # up to this much, as in a Gaussian well above 0, loses its sign in squaring

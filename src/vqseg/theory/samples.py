@@ -14,9 +14,11 @@ from vqseg.kernels.nearest import cell_sums, nearest, nearest_with_distances
 from vqseg.kernels.threads import parallel_map
 from vqseg.theory.checks import check_cells
 from vqseg.theory.convergence import Convergence
+from vqseg.theory.partition import best_partition
 
 FOLDS = 8  # of the jackknife
 _RESTARTS = 5
+_BINS = 400  # by rank, and as many by value
 _WIDER = 1.5  # a second band, which shows the bias of softening
 _WIDEST = 0.25  # a band's half-width, as a share of the distance between its prototypes
 _BLOCK = 1 << 15  # samples at a time
@@ -68,6 +70,12 @@ def analyse_samples(
 
 
 def _best_start(powers: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    if powers.shape[1] == 1:  # whole grey levels have many stationary codebooks, side by side
+        values, repeats = np.unique(powers, return_counts=True)
+        edges = np.r_[values[:: len(values) // _BINS + 1], np.linspace(values[0], values[-1], _BINS)]
+        bins = np.searchsorted(np.sort(edges), values, "right")
+        masses, sums = np.bincount(bins, repeats), np.bincount(bins, repeats * values)
+        return best_partition(masses, sums, count)[:, None]
     some = lloyd.subsample(powers, None, max(2048 * count, 1 << 15), rng)[0]
     starts = [
         lloyd.refine(some, lloyd.seed_prototypes(some, count, None, rng))[0]

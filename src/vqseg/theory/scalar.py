@@ -8,6 +8,7 @@ from vqseg.codebooks.lvq import from_power, to_power
 from vqseg.errors import InputError
 from vqseg.theory.checks import check_cells
 from vqseg.theory.convergence import Convergence
+from vqseg.theory.partition import best_partition
 from vqseg.theory.quadrature import Density
 
 
@@ -23,9 +24,14 @@ def analyse_density(
 ) -> Convergence:
     """``start`` holds weights raised to ``order``; without it, the best codebook is found."""
     density = Density(distribution, order, least_panels=max(256, 8 * count))
-    start = _best_on_panels(density, count) if start is None else start.ravel()
-    weights, cells = _solve(density, np.sort(start))
-    back = np.argsort(np.argsort(start))  # to the order in which they were given
+    if start is None:
+        points, shares = density.nodes()
+        sums = (shares * to_power(points, order)).sum(axis=1)
+        start = best_partition(shares.sum(axis=1), sums, count)
+    weights = np.sort(start.ravel())
+    back = np.argsort(np.argsort(start.ravel()))  # to the order in which they were given
+    check_cells((_cells(density, weights).masses * np.r_[True, np.diff(weights) > 0])[back])
+    weights, cells = _solve(density, weights)
     B = cells.masses[:, None] * cells.jacobian
     return Convergence(
         weights=weights[back, None],
@@ -42,7 +48,6 @@ def analyse_density(
 def _solve(density: Density, weights: np.ndarray) -> tuple[np.ndarray, _Cells]:
     """Newton's method on eq. 6. A step that does not help gives way to a plain iteration of it."""
     cells = _cells(density, weights)
-    check_cells(cells.masses * np.r_[True, np.diff(weights) > 0])
     for _ in range(2000):
         residual = weights - cells.means
         radii = np.sqrt(cells.scatters / cells.masses)
@@ -81,24 +86,3 @@ def _cells(density: Density, weights: np.ndarray) -> _Cells:
         for column in (below, below + 1):
             jacobian[row, column] -= sign * flow * (borders - means[row]) / divisors[row]
     return _Cells(masses, means, scatters, jacobian)
-
-
-def _best_on_panels(density: Density, count: int) -> np.ndarray:
-    """The least-error codebook whose cells are runs of panels, by dynamic programming."""
-    points, shares = density.nodes()
-    powers = to_power(points, density.order)
-    centre = np.average(powers, weights=shares)
-    moments = np.stack([(shares * (powers - centre) ** k).sum(axis=1) for k in (0, 1)])
-    # [i, j] sums over panels i to j. Differences of one running sum would lose the far tail.
-    masses, sums = (np.triu(np.tile(row, (len(row), 1))).cumsum(axis=1) for row in moments)
-    gains = np.divide(sums**2, masses, out=np.full_like(sums, -np.inf), where=masses > 0)
-    best, firsts = gains[0], [np.zeros(len(gains), int)]
-    for _ in range(count - 1):
-        totals = np.r_[-np.inf, best[:-1]][:, None] + gains
-        best = totals.max(axis=0)
-        firsts.append(totals.argmax(axis=0))
-    weights, last = [], len(gains) - 1
-    for first in reversed(firsts):
-        weights.append(centre + sums[first[last], last] / masses[first[last], last])
-        last = first[last] - 1
-    return np.array(weights[::-1])

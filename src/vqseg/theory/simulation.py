@@ -1,6 +1,7 @@
 """Check a prediction by running the learning kernel that ``L2LVQ`` itself uses."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -69,7 +70,7 @@ def simulate(curve: LearningCurve, times: ArrayLike, runs: int = 200, seed: int 
         if isinstance(law, Falling):
             learner.time, learner.counts = law.start, law.start * convergence.masses
         path = [weights]
-        for first, stop in zip(stops, stops[1:], strict=False):
+        for first, stop in pairwise(stops):
             if first % _BATCH == 0:
                 samples, visits = convergence.draw(min(_BATCH, last - first), rng)
             now = visits[first % _BATCH :][: stop - first]

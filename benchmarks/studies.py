@@ -103,7 +103,7 @@ def loop_memory(folder):
             if not (path := folder / f"{count}.tif").exists():
                 tifffile.imwrite(
                     path, (frames[n % len(frames)] for n in range(count)), imagej=True,
-                    shape=(count, *frames[0].shape), dtype=frames[0].dtype, metadata={"axes": "TYX"},
+                    shape=(count, *frames[0].shape), dtype=np.uint8, metadata={"axes": "TYX"},
                 )  # fmt: skip
             table = write_table(
                 folder / "loop.csv", ("case", "image", "scribbles"), [("loop", path.name, strokes)]

@@ -10,6 +10,8 @@ from vqseg.kernels import regions as kernels
 from vqseg.kernels.threads import parallel_map
 
 THREADED_RUNS = 20_000  # with fewer runs, threads cost more than they save
+# Decides between equally long diameters by their direction, not by the voxels' order in memory.
+_TILT = np.eye(3) + 1e-10 * np.sqrt([[2, 3, 5], [7, 11, 13], [17, 19, 23]])
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ class Regions:
         if len(bounds) > 2:
             runs = runs[np.argsort(objects, kind="stable")]
         between_centres = np.empty((len(bounds) - 1, 2))
-        kernels.diameters(runs, bounds, self._rows + 1, self._axes, between_centres)
+        kernels.diameters(runs, bounds, self._rows + 1, _TILT @ self._axes, between_centres)
         return between_centres + self._steps.min()
 
 

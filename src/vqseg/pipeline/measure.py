@@ -136,7 +136,9 @@ def _rows(
         }
         if objects:
             figures |= {f"centre_{a}": c for a, c in zip(letters, shapes.centres.T, strict=False)}
-        order = np.lexsort([*shapes.centres.T[::-1], -shapes.voxels])
+        order = np.lexsort(
+            [*shapes.centres.T[::-1], -shapes.diameters[:, 0].round(6), -shapes.voxels]
+        )
         table = np.array(list(figures.values())).T[order].tolist()
         head = {"class": shapes.value, "name": labels.names.get(shapes.value)}
         for rank, voxels in enumerate(shapes.voxels[order].tolist()):

@@ -1,0 +1,80 @@
+"""Measurements beside scikit-image's regionprops, their accuracy, and the report's cost."""
+
+import csv
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from harness import best_time, data_folder, duration, print_table
+from scipy import ndimage
+from skimage import measure as peer
+
+import vqseg
+from vqseg.phantoms.brain import brain_phantom
+from vqseg.phantoms.speckle import lesion_phantom
+
+
+def regionprops(labels, image, objects):
+    """The nearest that scikit-image offers. Its Feret diameter takes minutes in 3-D: left out."""
+    wanted = ["area", "intensity_mean", "axis_minor_length"]
+    wanted += ["perimeter", "feret_diameter_max"] if labels.ndim == 2 else ["axis_major_length"]
+    labels = peer.label(labels) if objects else labels
+    return peer.regionprops_table(labels, image, properties=wanted)
+
+
+def speed():
+    rng = np.random.default_rng(0)
+    lesion = lesion_phantom(0, shape=(600, 800), radius=120)
+    large = np.kron(lesion.truth.array, np.ones((3, 3), np.uint8))
+    blobs = (ndimage.gaussian_filter(rng.normal(size=(600, 800)), 4) > 0.08).astype(np.uint8)
+    brain = brain_phantom(0, size=175, spacing=1)
+    jobs = [
+        ("A 64×64 mask", (lesion.truth.array[::9, ::12][:64, :64] == 2).astype(np.uint8), False),
+        ("A lesion's mask, 600×800", (lesion.truth.array == 2).astype(np.uint8), False),
+        ("Lesion and background, 1800×2400", large, False),
+        (f"{ndimage.label(blobs, np.ones((3, 3)))[1]} objects, 600×800", blobs, True),
+        ("Three tissues of a 1 mm brain", brain.truth.array, False),
+    ]
+    rows = []
+    for title, labels, objects in jobs:
+        image = rng.integers(0, 255, labels.shape, np.uint8)
+        ours = best_time(lambda: vqseg.measure(labels, image, objects=objects))  # noqa: B023
+        theirs = best_time(lambda: regionprops(labels, image, objects), 2)  # noqa: B023
+        rows.append([title, duration(ours), duration(theirs), f"{theirs / ours:.1f}×"])
+    print_table("Measuring, with mean intensity", ["Labels", "vqseg", "regionprops", "Ratio"], rows)
+
+    rows = []
+    for title, phantom, preset in [("600×800", lesion, "l2lvq"), ("1 mm brain", brain, "brain")]:
+        result = vqseg.segment(phantom.image, preset, mask=phantom.mask)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "report.html"
+            seconds = best_time(lambda: vqseg.write_report(result, phantom.image, path))  # noqa: B023
+            rows.append([title, duration(seconds), f"{path.stat().st_size / 1e3:.0f} kB"])
+    print_table("The report, once probabilities are computed", ["Scan", "Time", "Size"], rows)
+
+
+def circumferences(data):
+    folder = data / "ultrasound/fetal-head"
+    methods = {
+        "vqseg": lambda mask: vqseg.measure(mask)[0]["perimeter_px"],
+        "scikit-image perimeter": peer.perimeter,
+        "scikit-image perimeter_crofton": peer.perimeter_crofton,
+    }
+    errors = {name: [] for name in methods}
+    for name, size, truth in list(csv.reader((folder / "circumference.csv").open()))[1:]:
+        (path,) = folder.glob(f"*/{name.removesuffix('.png')}_mask.png")
+        mask = vqseg.read_labels(path).array != 0
+        for method, perimeter in methods.items():
+            errors[method].append(100 * abs(perimeter(mask) * float(size) / float(truth) - 1))
+    rows = [[name, f"{np.median(e):.2f} %", f"{max(e):.2f} %"] for name, e in errors.items()]
+    print_table("Perimeter against head circumference", ["Method", "Median error", "Worst"], rows)
+
+
+def main():
+    speed()
+    if data := data_folder():
+        circumferences(data)
+
+
+if __name__ == "__main__":
+    main()

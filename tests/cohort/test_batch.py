@@ -1,0 +1,266 @@
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+import vqseg
+from vqseg import progress
+from vqseg.cohort.job import Job
+from vqseg.cohort.outliers import find_outliers
+from vqseg.cohort.records import folder_name
+from vqseg.io.cases import Case
+from vqseg.phantoms.speckle import lesion_phantom
+from vqseg.pipeline.workers import Workers
+
+COUNT = 12
+
+
+def make_study(folder, count=COUNT):
+    lines = ["case,image,labels"]
+    for seed in range(count):
+        phantom = lesion_phantom(seed, contrast=12, shape=(64, 80), radius=20)
+        vqseg.write(phantom.image, folder / f"{seed}.png")
+        vqseg.write(phantom.truth, folder / f"{seed}_labels.png")
+        lines.append(f"c{seed},{seed}.png,{seed}_labels.png")
+    (folder / "cases.csv").write_text("\n".join(lines) + "\n")
+    return folder / "cases.csv"
+
+
+def results(folder):
+    """Every file but the records, which hold times."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".json")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    """A study, and what a local run makes of it."""
+    table = make_study(tmp_path_factory.mktemp("study"))
+    return table, vqseg.batch(table, table.parent / "out", "l2lvq", jobs=2)
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    """A small study. It runs in this process, which saves starting others."""
+    monkeypatch.setattr("vqseg.pipeline.workers.LocalWorkers._results", Workers._results)
+    return make_study(tmp_path, 3)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as running:
+        yield running
+
+
+def test_library_command_and_batch_give_the_same_labels(cli, reference, tmp_path):
+    table, study = reference
+    image = table.with_name("3.png")
+    cli("segment", image, "-o", tmp_path / "labels.png", "--preset", "l2lvq")
+    expected = vqseg.segment(image, "l2lvq").labels.array
+    assert study.labels["c3"] == table.parent / "out/c3/labels.png"
+    for path in (study.labels["c3"], tmp_path / "labels.png"):
+        np.testing.assert_array_equal(vqseg.read_labels(path).array, expected)
+    row = [row for row in csv.DictReader(study.table.open()) if row["case"] == "c3"][1]
+    assert int(row["voxels"]) == (expected == 2).sum()
+    dice = vqseg.evaluate(expected, table.with_name("3_labels.png")).dice[2]
+    assert float(row["dice"]) == pytest.approx(dice, abs=1e-6)
+
+
+def test_a_cluster_gives_the_same_results_and_the_same_model(reference, cluster, tmp_path):
+    table, study = reference
+    vqseg.batch(table, tmp_path, "l2lvq", scheduler=cluster.scheduler_address)
+    assert results(tmp_path) == results(study.table.parent)
+    remote = vqseg.train(table, "l2lvq", folds=2, scheduler=cluster.scheduler_address)
+    local = vqseg.train(table, "l2lvq", folds=2)
+    np.testing.assert_array_equal(remote.prototypes, local.prototypes)
+    assert remote.settings == local.settings
+
+
+@pytest.mark.parametrize("where", ["local", "cluster"])
+def test_a_killed_worker_changes_no_result(reference, request, tmp_path, where):
+    table, study = reference
+    options, killed = {"jobs": 2}, []
+    if where == "cluster":
+        cluster = request.getfixturevalue("cluster")
+        options["scheduler"] = cluster.scheduler_address
+
+    def kill_midway(what, done, total):
+        if done == 2 and not killed:
+            if where == "cluster":
+                killed.append(psutil.Process(cluster.workers[0].pid))
+            else:
+                children = psutil.Process().children()
+                killed.append(next(c for c in children if "LokyProcess" in " ".join(c.cmdline())))
+            killed[0].kill()
+
+    with progress.listening(kill_midway):
+        assert not vqseg.batch(table, tmp_path, "l2lvq", **options).failures
+    assert killed
+    assert not vqseg.batch(table, tmp_path, "l2lvq", **options).segmented
+    assert results(tmp_path) == results(study.table.parent)
+
+
+def test_a_killed_run_leaves_no_process_and_a_second_one_completes_it(reference, tmp_path):
+    table, study = reference
+    command = [sys.executable, "-m", "vqseg", "batch", table, "-o", tmp_path, "--preset", "l2lvq"]
+    with subprocess.Popen([*command, "--jobs", "1"], stderr=subprocess.DEVNULL) as run:
+        while run.poll() is None and not (tmp_path / "c1/result.json").exists():
+            time.sleep(0.001)
+        children = psutil.Process(run.pid).children()
+        run.kill()
+    deadline = time.monotonic() + 20
+    while any(map(is_alive, children)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    expected = results(study.table.parent)
+    assert all(expected[k] == v for k, v in results(tmp_path).items() if ".partial-" not in k)
+    (tmp_path / f"c{COUNT - 1}").mkdir(exist_ok=True)
+    (tmp_path / f"c{COUNT - 1}/.partial-0-labels.png").write_text("cut off")
+    assert 0 < len(vqseg.batch(table, tmp_path, "l2lvq").segmented) <= COUNT - 2
+    assert results(tmp_path) == expected
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_second_run_does_only_what_is_missing_or_changed(table):
+    out, image = table.with_name("out"), table.with_name("1.png")
+
+    def again(**options):
+        return vqseg.batch(table, out, **({"preset": "l2lvq"} | options)).segmented
+
+    assert again() == ("c0", "c1", "c2")
+    assert again() == ()
+    image.touch()
+    assert again() == ()
+    before = image.stat()
+    shutil.copyfile(table.with_name("2.png"), image)
+    os.utime(image, ns=(before.st_atime_ns, before.st_mtime_ns))
+    (out / "c0/labels.png").unlink()
+    assert again() == ("c0", "c1")
+    assert len(again(classes=3)) == 3
+    models = [vqseg.segment(table.with_name(f"{n}.png"), "l2lvq").model for n in (0, 2)]
+    assert [len(again(model=models[n])) for n in (0, 0, 1)] == [3, 0, 3]
+
+
+def test_the_voxels_beside_a_header_count_as_input(tmp_path):
+    import nibabel
+
+    case, job = (
+        Case("a", (tmp_path / "a.hdr",)),
+        Job(tmp_path / "out", "l2lvq", None, None, None, 0),
+    )
+    for seed in (0, 1):
+        voxels = np.random.default_rng(seed).integers(1, 255, (32, 40, 1), np.uint8)
+        nibabel.save(nibabel.Nifti1Pair(voxels, np.eye(4)), case.images[0])
+        assert job(case)[1]
+
+
+def test_labels_that_were_edited_or_are_out_of_date_are_set_aside(table):
+    out = table.with_name("out")
+    vqseg.batch(table, out, "l2lvq")
+    (out / "c0/labels.png").write_text("corrected by hand")
+    table.with_name("1.png").write_text("damaged")
+    table.with_name("2.png").rename(table.with_name("away.png"))
+    study = vqseg.batch(table, out, "l2lvq")
+    assert (study.segmented, list(study.failures)) == (("c0",), ["c1", "c2"])
+    assert (out / "c0/edited-labels.png").read_text() == "corrected by hand"
+    assert os.listdir(out / "c1") == ["outdated-labels.png"]  # noqa: PTH208
+    table.with_name("away.png").rename(table.with_name("2.png"))
+    assert vqseg.batch(table, out, "l2lvq").segmented == ()
+
+
+def test_bad_cases_are_listed_first_and_stop_nothing(cli, table):
+    table.with_name("Smith.png").write_text("damaged")
+    table.write_text(table.read_text() + "bad,Smith.png,\nlost,Jones.png,\n")
+    out = table.with_name("out")
+    run = cli("batch", table, "-o", out, "--preset", "l2lvq")
+    assert run.status == 1
+    assert "3 segmented, 0 up to date, 2 failed" in run.out
+    assert run.err.index("Jones.png does not exist") < run.err.index("Segmenting")
+    failed = [row for row in csv.DictReader((out / "measurements.csv").open())][-2:]  # noqa: C416
+    assert [(row["case"], row["status"]) for row in failed] == [
+        ("bad", "failed"),
+        ("lost", "failed"),
+    ]
+    assert "Smith.png" in failed[0]["notes"]
+    page = (out / "index.html").read_text()
+    assert page.index(">lost<") < page.index(">c0<")
+    assert "Smith" not in page
+    assert "Jones" not in page
+    assert not (out / "bad").exists()
+
+
+def test_names_stay_inside_the_folder_and_stay_text(table):
+    names = ["../up", "/root", "..", "a/b", "a%2Fb", "007", "=A1", "<b>x", "index.html"]
+    table.write_text("case,image\n" + "".join(f"{name},0.png\n" for name in names))
+    before, out = set(table.parent.iterdir()), table.with_name("out")
+    study = vqseg.batch(table, out, "l2lvq")
+    assert set(table.parent.iterdir()) - before == {out}
+    assert len(list(out.glob("*/labels.png"))) == len(names)
+    assert folder_name(Case("007", ())) == "007"
+    assert {"'007", "'=A1"} < {row["case"] for row in csv.DictReader(study.table.open())}
+    assert "&lt;b&gt;x" in study.page.read_text()
+
+
+def test_a_folder_works_in_place_of_a_table_even_with_the_output_inside(table):
+    for _ in range(2):
+        study = vqseg.batch(table.parent, table.with_name("out"), "l2lvq")
+    assert list(study.labels) == ["0", "1", "2"]
+    assert all(row["dice"] > 0.5 for row in study.rows)
+
+
+def test_a_loop_has_rows_for_each_frame(table):
+    frames = [vqseg.read_image(table.with_name(f"{n}.png")).array for n in range(3)]
+    vqseg.write(vqseg.Image.from_array(frames, frame_axis=0), table.with_name("loop.tif"))
+    study = vqseg.batch([Case("a", (table.with_name("loop.tif"),))], table.with_name("o"), "l2lvq")
+    assert [row["frame"] for row in study.rows] == [0, 0, 1, 1, 2, 2]
+    assert vqseg.read_labels(study.labels["a"]).frames == 3
+    assert json.loads(study.labels["a"].with_name("result.json").read_text())["rows"]
+
+
+def test_an_output_that_would_land_on_an_input_is_refused(cli, table):
+    (table.parent / "c0").mkdir()
+    table.with_name("0_labels.png").rename(table.parent / "c0/labels.png")
+    table.write_text(table.read_text().replace("0_labels", "c0/labels"))
+    before = results(table.parent)
+    run = cli("batch", table, "-o", table.parent, "--preset", "l2lvq")
+    assert (run.status, results(table.parent)) == (2, before)
+    assert "is an input" in run.err
+
+
+@pytest.mark.parametrize(
+    "options",
+    [(), ("--preset", "liver"), ("--model", "none"), ("--preset", "brain", "--spacing", 0)],
+)
+def test_settings_that_would_fail_every_case_are_refused_at_once(cli, table, options):
+    assert cli("batch", table, "-o", table.with_name("out"), *options).status == 2
+    assert not table.with_name("out").exists()
+
+
+def test_outliers_are_odd_in_size_classes_or_score():
+    def case(area=100, dice=0.9, value=2):
+        return [{"class": value, "voxels": 1, "area_mm2": area, "true_class": 2, "dice": dice}]
+
+    usual = {f"c{n}": case(95 + n) for n in range(10)}
+    odd = {"large": case(300), "poor": case(dice=0.6), "other": case(value=3)}
+    assert find_outliers(usual) == {}
+    assert list(find_outliers(usual | odd).items()) == [
+        ("other", ["Class 2 is absent"]),
+        ("large", ["Class 2 has 3 times the usual area"]),
+        ("poor", ["Dice of class 2 is only 0.60"]),
+    ]

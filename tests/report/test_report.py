@@ -1,0 +1,109 @@
+import base64
+import io
+import re
+from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
+import PIL.Image
+import PIL.ImageDraw
+import pytest
+
+import vqseg
+from vqseg import Image, Labels
+from vqseg.phantoms.speckle import lesion_phantom
+from vqseg.report.overlay import Painter, save_overlay
+from vqseg.report.page import Section, write_reports
+from vqseg.report.views import views_of
+
+
+def pictures(page):
+    found = re.findall(r'src="data:image/jpeg;base64,([^"]+)"', page)
+    return [np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(each)))) for each in found]
+
+
+def report(result, image, folder):
+    vqseg.write_report(result, image, folder / "report.html")
+    return (folder / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.fixture(scope="module")
+def screen():
+    picture = PIL.Image.new("L", (400, 300))
+    PIL.ImageDraw.Draw(picture).text((10, 8), "DOE, JANE  1970-01-01", fill=255, font_size=16)
+    array = np.array(picture)
+    tissue = lesion_phantom(0, contrast=-8, shape=(220, 280), radius=40, display="log")
+    array[70:290, 60:340] = tissue.image.array
+    return array
+
+
+@pytest.mark.parametrize("preset", ["l2lvq", "multispectral"])
+@pytest.mark.parametrize("extension", [".png", ".nii.gz"])
+def test_a_screen_s_text_and_file_name_stay_off_the_page(screen, tmp_path, preset, extension):
+    path = tmp_path / f"Doe_Jane{extension}"
+    as_itk_would = Image.from_array(screen.T, affine=np.diag([-1, -1, 1, 1]))
+    vqseg.write(Image.from_array(screen) if extension == ".png" else as_itk_would, path)
+    result = vqseg.segment(path, preset, classes=2)
+    page = report(replace(result, notes=(f"{path} was odd; see {path.name}.",)), path, tmp_path)
+    assert "Doe_Jane" not in page
+    assert "[file] was odd; see [file]." in page
+    assert len(pictures(page)) == 3
+    for picture in pictures(page):
+        assert picture[: len(picture) // 6].max() < 10
+        assert picture[len(picture) // 3 : -len(picture) // 8].max() > 30
+
+
+def test_the_page_is_whole_self_contained_and_escaped(tmp_path):
+    phantom = lesion_phantom(0, contrast=12, shape=(64, 64), radius=20)
+    strokes = replace(phantom.truth, names={2: "<script>alert(1)</script>"})
+    result = vqseg.segment(phantom.image, "multispectral", scribbles=strokes, spacing=0.5, seed=4)
+    page = report(result, phantom.image, tmp_path)
+    assert "<script" not in page
+    assert "&lt;script&gt;" in page
+    assert not re.search(r'(src|href)="(?!data:)', page)
+    assert f"<td>{(strokes.array == 2).sum() / 4:#.4g}</td>" in page
+    for text in ("Uncertainty", "Prototypes", "Area (mm²)", "--seed 4", vqseg.__version__):
+        assert text in page
+
+
+def test_a_page_holds_several_scans_and_a_loop_has_curves(rng, tmp_path):
+    loop = Image.from_array(rng.rayleigh(np.repeat([1, 3], 16), (9, 32, 32)), frame_axis=0)
+    sections = [Section(vqseg.segment(loop, "l2lvq"), loop, title) for title in ("One", "Two")]
+    write_reports(sections, tmp_path / "both.html", title="Both")
+    page = (tmp_path / "both.html").read_text(encoding="utf-8")
+    assert (page.count("<h2>"), page.count("<polyline"), page.count(">frame 8<")) == (2, 4, 4)
+
+
+@pytest.mark.parametrize("axes", list(permutations(range(3))))
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_letters_are_right_however_the_volume_is_stored(axes, sign):
+    ras = np.zeros((8, 10, 12), np.uint8)
+    ras[-2:, -2:, -2:] = 1  # right, anterior, superior
+    stored = ras.transpose(axes)[::sign, :, ::sign]
+    affine = np.diag([1.0, 2, 3, 1])[:, [*axes, 3]] * [sign, 1, sign, 1]
+    views = views_of(Labels.from_array(stored, affine=affine))
+    assert [(view.letters, view.extent) for view in views] == [
+        ("RLAP", (20, 8)), ("RLSI", (36, 8)), ("APSI", (36, 20)),
+    ]  # fmt: skip
+    assert all(view.cut(stored)[:2, :2].all() for view in views)  # at the top left
+
+
+def test_the_planes_pass_through_a_small_lesion():
+    labels = np.ones((40, 40, 40), np.uint8)
+    labels[5:8, 30:33, 12:15] = 2
+    assert all((view.cut(labels) == 2).any() for view in views_of(Labels.from_array(labels)))
+
+
+def test_an_overlay_has_true_proportions_and_the_class_s_colour(rng, tmp_path):
+    image = Image.from_array(rng.uniform(1, 2, (20, 40)), spacing=(2, 0.5))
+    labels = Labels(np.pad(np.ones((1, 10, 10), np.uint8), [(0, 0), (5, 5), (15, 15)]), image.grid)
+    save_overlay(image, replace(labels, colours={1: "#ff0000"}), tmp_path / "overlay.png", 200)
+    picture = np.asarray(PIL.Image.open(tmp_path / "overlay.png")).astype(int)
+    assert picture.shape == (200, 100, 3)
+    redness = picture[..., 0] - picture[..., 1]
+    assert (redness[50, 50] > 200, 0 < redness[100, 50] < 100, redness[10, 10]) == (True, True, 0)
+
+
+def test_labels_of_another_scan_are_refused():
+    with pytest.raises(vqseg.InputError, match="made from"):
+        Painter(Image.from_array(np.ones((8, 8))), Labels.from_array(np.ones((8, 9))), 64)

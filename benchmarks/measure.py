@@ -74,7 +74,3 @@ def main():
     speed()
     if data := data_folder():
         circumferences(data)
-
-
-if __name__ == "__main__":
-    main()

@@ -18,7 +18,7 @@ CASES = 200
 COMMAND = (sys.executable, "-m", "vqseg")
 # What a user would write without batch: no table, no thumbnails, no records.
 PLAIN_LOOP = """
-import csv, sys, time, vqseg
+import csv, sys, vqseg
 from pathlib import Path
 table, output, preset, extension = Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:]
 for row in csv.DictReader(table.open()):
@@ -39,12 +39,12 @@ def write_table(path, header, rows):
     return path
 
 
-def ultrasound_study(folder, shape, strokes):
+def ultrasound_study(folder, shape, painted):
     for seed in range(10):
         phantom = lesion_phantom(seed, contrast=-8, shape=shape, display="log")
         vqseg.write(phantom.image, folder / f"{seed}.png")
         vqseg.write(strokes_for(phantom.truth.array, seed), folder / f"{seed}s.png")
-    rows = [(f"c{n}", f"{n % 10}.png", f"{n % 10}s.png" * strokes) for n in range(CASES)]
+    rows = [(f"c{n}", f"{n % 10}.png", f"{n % 10}s.png" * painted) for n in range(CASES)]
     return write_table(folder / "cases.csv", ("case", "image", "scribbles"), rows)
 
 
@@ -58,37 +58,39 @@ def brain_study(folder, count, **options):
     return write_table(folder / "cases.csv", ("case", "image", "mask"), rows)
 
 
-def overhead(folder):
-    studies = [
-        ("600×800, from strokes", "ultrasound", lambda f: ultrasound_study(f, (600, 800), True)),
-        ("256×256, no labels", "l2lvq", lambda f: ultrasound_study(f, (256, 256), False)),
-        ("2 mm brain phantom", "brain", lambda f: brain_study(f, CASES)),
-    ]
+def overhead(table, preset, extension, title):
+    folder = table.parent
+    one = folder / "one.csv"
+    one.write_text("\n".join(table.read_text().splitlines()[:2]))
+    run_measured(*COMMAND, "batch", one, "-o", folder / "warm", "--preset", preset)
     rows = []
-    for title, preset, make in studies:
-        place = Path(tempfile.mkdtemp(dir=folder))
-        table = make(place)
-        one = place / "one.csv"
-        one.write_text("\n".join(table.read_text().splitlines()[:2]))
-        run_measured(*COMMAND, "batch", one, "-o", place / "warm", "--preset", preset)
-        extension = ".nii.gz" if preset == "brain" else ".png"
-        loop, _ = run_measured(
-            sys.executable, "-c", PLAIN_LOOP, table, place / "loop", preset, extension
+    for cores, env in [("All", {"VQSEG_THREADS": ""}), ("One", {"VQSEG_THREADS": "1"})]:
+        plain = (
+            sys.executable,
+            "-c",
+            PLAIN_LOOP,
+            table,
+            folder / f"loop{cores}",
+            preset,
+            extension,
         )
-        command = (*COMMAND, "batch", table, "-o", place / "batch", "--preset", preset)
-        first, second = (run_measured(*command)[0] for _ in range(2))
-        rows.append(
-            [
-                title,
-                preset,
-                duration(loop),
-                duration(first),
-                f"{first / loop:.2f}",
-                duration(second),
-            ]
-        )
-    header = ["Cases", "Preset", "Plain loop", "Batch", "Ratio", "Second run"]
-    print_table(f"{CASES} cases, each side a fresh process", header, rows)
+        command = (*COMMAND, "batch", table, "-o", folder / cores, "--preset", preset)
+        loop, first, second = (run_measured(*c, env=env)[0] for c in (plain, command, command))
+        rows.append([cores, *map(duration, (loop, first)), f"{first / loop:.2f}", duration(second)])
+    header = ["Cores", "Plain loop", "Batch", "Ratio", "Second run"]
+    print_table(f"{CASES} cases, {title}", header, rows)
+
+
+def strokes(folder):
+    overhead(ultrasound_study(folder, (600, 800), True), "ultrasound", ".png", "600×800, strokes")
+
+
+def speckle(folder):
+    overhead(ultrasound_study(folder, (256, 256), False), "l2lvq", ".png", "256×256, l2lvq")
+
+
+def brains(folder):
+    overhead(brain_study(folder, CASES), "brain", ".nii.gz", "2 mm brain phantoms")
 
 
 def loop_memory(folder):
@@ -97,7 +99,7 @@ def loop_memory(folder):
     frames += frames[::-1]
     vqseg.write(strokes_for(phantom.truth.stack[0], 0), folder / "strokes.png")
     rows = []
-    for preset, strokes in [("l2lvq", ""), ("ultrasound", "strokes.png")]:
+    for preset, scribbles in [("l2lvq", ""), ("ultrasound", "strokes.png")]:
         peaks = []
         for count in (20, 200, 2000):  # the first only compiles
             if not (path := folder / f"{count}.tif").exists():
@@ -106,7 +108,9 @@ def loop_memory(folder):
                     shape=(count, *frames[0].shape), dtype=np.uint8, metadata={"axes": "TYX"},
                 )  # fmt: skip
             table = write_table(
-                folder / "loop.csv", ("case", "image", "scribbles"), [("loop", path.name, strokes)]
+                folder / "loop.csv",
+                ("case", "image", "scribbles"),
+                [("loop", path.name, scribbles)],
             )
             output = folder / f"{preset}{count}"
             seconds, peak = run_measured(*COMMAND, "batch", table, "-o", output, "--preset", preset)
@@ -155,11 +159,8 @@ def coordinator(folder):
     )
 
 
-def main():
-    for part in (overhead, loop_memory, full_size_brains, coordinator):
-        with tempfile.TemporaryDirectory() as folder:
-            part(Path(folder))
-
-
-if __name__ == "__main__":
-    main()
+def main(*sections):
+    for part in (strokes, speckle, brains, loop_memory, full_size_brains, coordinator):
+        if not sections or part.__name__ in sections:
+            with tempfile.TemporaryDirectory() as folder:
+                part(Path(folder))

@@ -1,13 +1,19 @@
 """Size, outline and diameters of the classes or objects in one frame of labels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
 from vqseg.grid import Grid
 from vqseg.kernels import regions as kernels
+from vqseg.kernels.compiler import read_only
 from vqseg.kernels.threads import parallel_map
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 THREADED_RUNS = 20_000  # with fewer runs, threads cost more than they save
 # Decides between equally long diameters by their direction, not by the voxels' order in memory.
@@ -28,7 +34,7 @@ class Shapes:
         (regions, 2): the longest, and the longest at right angles to it. A class has those of its
         largest object.
     centres
-        (regions, axes): the mean array index.
+        (regions, axes): the mean array index, for objects.
     runs, regions
         Which of the frame's runs it has, and the region of each.
     """
@@ -39,7 +45,7 @@ class Shapes:
     sizes: np.ndarray
     outlines: np.ndarray
     diameters: np.ndarray
-    centres: np.ndarray
+    centres: np.ndarray | None
     runs: np.ndarray
     regions: np.ndarray
 
@@ -72,66 +78,65 @@ class Regions:
         ordered = values[by_value]
         groups = np.split(by_value, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
         classes = [(int(values[group[0]]), group) for group in groups if values[group[0]]]
-        spread = parallel_map if len(values) > THREADED_RUNS else map
-        self.classes: list[Shapes] = list(spread(self._shapes, classes))
+        self.classes = self._each(self._shapes, classes)
 
     def means(self, channel: np.ndarray) -> list[np.ndarray]:
         """For each class, its regions' mean of ``channel``. NaN voxels do not count."""
         flat = channel.transpose(self._order).ravel()
-        sums = np.add.reduceat(flat, self._bounds[:-1], dtype=np.float64)
-        counts = np.diff(self._bounds)
-        if not np.isfinite(sums).all():
-            known = np.isfinite(flat)
-            sums = np.add.reduceat(np.where(known, flat, 0), self._bounds[:-1], dtype=np.float64)
-            counts = np.add.reduceat(known, self._bounds[:-1], dtype=np.int64)
-        with np.errstate(invalid="ignore"):
-            return [
-                np.bincount(c.regions, sums[c.runs]) / np.bincount(c.regions, counts[c.runs])
-                for c in self.classes
-            ]
+        if flat.dtype.char not in "BhHfd" or not flat.dtype.isnative:
+            flat = flat.astype(np.float64)
+
+        def of_class(shapes: Shapes) -> np.ndarray:
+            sums = np.zeros((len(shapes.voxels), 2))
+            kernels.sum_runs(read_only(flat), self._bounds, shapes.runs, shapes.regions, sums)
+            return sums[:, 0] / np.where(sums[:, 1], sums[:, 1], np.nan)
+
+        return self._each(of_class, self.classes)
+
+    def _each(self, function: Callable[[T], R], items: list[T]) -> list[R]:
+        is_large = len(self._bounds) > THREADED_RUNS
+        return parallel_map(function, items) if is_large else list(map(function, items))
 
     def _shapes(self, group: tuple[int, np.ndarray]) -> Shapes:
         value, chosen = group
-        starts = self._bounds[chosen]
-        lengths = self._bounds[chosen + 1] - starts
-        lines, firsts = np.divmod(starts, self._columns)
-        slices, rows = np.divmod(lines, self._rows)
-        runs = np.stack([lines + slices, firsts, firsts + lengths - 1], axis=1)
-        stride = self._rows + 1
+        runs, stride = np.empty((len(chosen), 3), np.int64), self._rows + 1
+        kernels.locate_runs(self._bounds, chosen, self._rows, self._columns, runs)
+        lengths = runs[:, 2] - runs[:, 1] + 1.0
 
         regions, outlines = np.empty(len(runs), np.int64), np.empty(len(runs))
         weights = _crofton_weights(self._axes.tobytes()) if self._ndim == 3 else np.zeros(13)
         objects = kernels.link_runs(runs, stride, weights, regions, outlines)
         if self._ndim == 2:
             kernels.outline_runs(runs, self._padded, self._steps[0], self._steps[1], outlines)
+        voxels, centres = np.bincount(regions, lengths), None
         if self._by_object:
-            diameters = self._diameters(runs, regions)
+            diameters, outlines = self._diameters(runs, regions), np.bincount(regions, outlines)
+            middles = [*np.divmod(runs[:, 0], stride), runs[:, 1:].mean(axis=1)][-self._ndim :]
+            sums = [np.bincount(regions, middles[a] * lengths) for a in np.argsort(self._order)]
+            centres = (np.array(sums) / voxels).T
         else:  # a distance from one object to another would be nobody's diameter
-            counts = np.bincount(regions, lengths)
-            of_largest = (counts == counts.max())[regions]
-            diameters = self._diameters(runs[of_largest], regions[of_largest])
+            largest = np.flatnonzero((voxels == voxels.max())[regions])
+            diameters = self._diameters(runs.take(largest, axis=0), regions[largest])
             diameters = diameters[np.lexsort(diameters.T[::-1])[-1:]]
+            voxels, outlines = voxels.sum(keepdims=True), outlines.sum(keepdims=True)
             regions[:] = 0
-
-        voxels = np.bincount(regions, lengths)
-        middles = [slices, rows, firsts + (lengths - 1) / 2][-self._ndim :]
-        centres = [np.bincount(regions, middles[a] * lengths) for a in np.argsort(self._order)]
         return Shapes(
             value=value,
             objects=objects,
             voxels=voxels.astype(np.int64),
             sizes=voxels * self._voxel_size,
-            outlines=np.bincount(regions, outlines),
+            outlines=outlines,
             diameters=diameters,
-            centres=(np.array(centres) / voxels).T,
+            centres=centres,
             runs=chosen,
             regions=regions,
         )
 
     def _diameters(self, runs: np.ndarray, objects: np.ndarray) -> np.ndarray:
-        counts = np.bincount(objects)
-        bounds = np.concatenate([[0], np.cumsum(counts[counts > 0])])
-        if len(bounds) > 2:
+        bounds = np.array([0, len(runs)])
+        if objects.min() < objects.max():
+            counts = np.bincount(objects)
+            bounds = np.concatenate([[0], np.cumsum(counts[counts > 0])])
             runs = runs[np.argsort(objects, kind="stable")]
         between_centres = np.empty((len(bounds) - 1, 2))
         kernels.diameters(runs, bounds, self._rows + 1, _TILT @ self._axes, between_centres)

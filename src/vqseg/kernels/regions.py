@@ -15,6 +15,8 @@ DIRECTIONS = np.array(
     [(0, 0, 1)] + [(k, j, i) for k, j in ((0, 1), (1, -1), (1, 0), (1, 1)) for i in (-1, 0, 1)]
 )
 SHARP = 3  # two straight edges this many pixels long never meet on a digitised smooth curve
+BOX = 4  # points
+ZIGZAG = 0.99  # where steps of 1 and 2 alternate, midpoints zigzag; this makes circles exact
 
 
 @inline
@@ -101,7 +103,8 @@ def outline_runs(
             ):
                 wide += 1
             a, b = tall * height / 2, wide * width / 2
-            lengths[run] += a + b if min(tall, wide) >= SHARP else math.sqrt(a * a + b * b)
+            length = a + b if min(tall, wide) >= SHARP else math.sqrt(a * a + b * b)
+            lengths[run] += length * ZIGZAG if tall * wide == 2 else length
 
 
 @kernel
@@ -128,7 +131,7 @@ def hull_points(runs: np.ndarray, stride: int, points: np.ndarray) -> int:
     return count
 
 
-@kernel
+@inline
 def _squared(points: np.ndarray, one: int, other: int) -> float:
     x, y = points[one, 0] - points[other, 0], points[one, 1] - points[other, 1]
     z = points[one, 2] - points[other, 2]
@@ -136,8 +139,8 @@ def _squared(points: np.ndarray, one: int, other: int) -> float:
 
 
 @kernel
-def farthest_pair(points: np.ndarray, count: int, kept: np.ndarray) -> tuple[int, int]:
-    """The two of the first ``count`` points that lie farthest apart. The next row is scratch."""
+def farthest_pair(points: np.ndarray, count: int, boxes: np.ndarray) -> tuple[int, int]:
+    """The two of the first ``count`` points that lie farthest apart. ``boxes`` is scratch."""
     best, one, other = 0.0, 0, 0
     for _ in range(3):  # walking to the farthest point gives a good first pair
         start = other
@@ -145,19 +148,28 @@ def farthest_pair(points: np.ndarray, count: int, kept: np.ndarray) -> tuple[int
             squared = _squared(points, start, point)
             if squared > best:
                 best, one, other = squared, start, point
-    for axis in range(3):
-        points[count, axis] = (points[one, axis] + points[other, axis]) / 2
-    # A better pair has at least one end outside the sphere that this pair spans.
-    outside = 0
+    # Points follow the hull, so a box around a few is small, and most pairs of boxes are too near.
     for point in range(count):
-        if 4 * _squared(points, count, point) > best:
-            kept[outside] = point
-            outside += 1
-    for index in range(outside):
-        for point in range(count):
-            squared = _squared(points, kept[index], point)
-            if squared > best:
-                best, one, other = squared, kept[index], point
+        box = point // BOX
+        for axis in range(3):
+            if point % BOX == 0 or points[point, axis] < boxes[box, axis]:
+                boxes[box, axis] = points[point, axis]
+            if point % BOX == 0 or points[point, axis] > boxes[box, 3 + axis]:
+                boxes[box, 3 + axis] = points[point, axis]
+    for box in range((count + BOX - 1) // BOX):
+        for partner in range(box + 1):
+            bound = 0.0
+            for axis in range(3):
+                forth = boxes[box, 3 + axis] - boxes[partner, axis]
+                reach = max(forth, boxes[partner, 3 + axis] - boxes[box, axis])
+                bound += reach * reach
+            if bound <= best:
+                continue
+            for start in range(box * BOX, min(box * BOX + BOX, count)):
+                for point in range(partner * BOX, min(partner * BOX + BOX, count)):
+                    squared = _squared(points, start, point)
+                    if squared > best:
+                        best, one, other = squared, start, point
     return one, other
 
 
@@ -169,8 +181,8 @@ def diameters(
 
     Region r has the runs ``bounds[r]:bounds[r + 1]``; ``axes[:, a]`` is one step along axis a.
     """
-    points = np.empty((2 * len(runs) + 1, 3))
-    kept = np.empty(2 * len(runs), np.int64)
+    points = np.empty((2 * len(runs), 3))
+    boxes = np.empty((len(points) // BOX + 1, 6))
     along = np.empty(3)
     for region in range(len(out)):
         count = hull_points(runs[bounds[region] : bounds[region + 1]], stride, points)
@@ -179,7 +191,7 @@ def diameters(
             for axis in range(3):
                 points[point, axis] = axes[axis, 0] * k + axes[axis, 1] * j + axes[axis, 2] * i
         for which in range(2):
-            one, other = farthest_pair(points, count, kept)
+            one, other = farthest_pair(points, count, boxes)
             out[region, which] = length = math.sqrt(_squared(points, one, other))
             for axis in range(3):
                 along[axis] = (points[one, axis] - points[other, axis]) / max(length, 1e-30)
@@ -189,3 +201,37 @@ def diameters(
                     reach += points[point, axis] * along[axis]
                 for axis in range(3):
                     points[point, axis] -= reach * along[axis]
+
+
+@kernel
+def sum_runs(
+    values: np.ndarray, bounds: np.ndarray, runs: np.ndarray, regions: np.ndarray, out: np.ndarray
+) -> None:
+    """Add to ``out[region]`` the sum and the number of the finite values in its runs.
+
+    Run r is ``values[bounds[r]:bounds[r + 1]]``.
+    """
+    for place in range(len(runs)):
+        total = count = 0.0
+        for index in range(bounds[runs[place]], bounds[runs[place] + 1]):
+            value = np.float64(values[np.uint64(index)])
+            if abs(value) < np.inf:
+                total += value
+                count += 1
+        out[regions[place], 0] += total
+        out[regions[place], 1] += count
+
+
+@kernel
+def locate_runs(
+    bounds: np.ndarray, chosen: np.ndarray, rows: int, columns: int, runs: np.ndarray
+) -> None:
+    """Fill ``runs`` with the ``chosen`` ones, ascending, of those that start at ``bounds``."""
+    line = row = line_start = 0
+    for run in range(len(chosen)):
+        while bounds[chosen[run]] >= line_start + columns:
+            line, row, line_start = line + 1, row + 1, line_start + columns
+            if row == rows:
+                line, row = line + 1, 0
+        runs[run, 0], runs[run, 1] = line, bounds[chosen[run]] - line_start
+        runs[run, 2] = bounds[chosen[run] + 1] - 1 - line_start

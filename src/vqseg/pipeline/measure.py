@@ -134,11 +134,11 @@ def _rows(
             f"perpendicular_diameter_{unit}": shapes.diameters[:, 1],
             **{key: by_class[place] for key, by_class in means.items()},
         }
-        if objects:
+        order = np.zeros(1, int)
+        if shapes.centres is not None:
             figures |= {f"centre_{a}": c for a, c in zip(letters, shapes.centres.T, strict=False)}
-        order = np.lexsort(
-            [*shapes.centres.T[::-1], -shapes.diameters[:, 0].round(6), -shapes.voxels]
-        )
+            longest = shapes.diameters[:, 0].round(6)
+            order = np.lexsort([*shapes.centres.T[::-1], -longest, -shapes.voxels])
         table = np.array(list(figures.values())).T[order].tolist()
         head = {"class": shapes.value, "name": labels.names.get(shapes.value)}
         for rank, voxels in enumerate(shapes.voxels[order].tolist()):

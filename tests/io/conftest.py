@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pydicom
 import pytest
@@ -158,3 +160,25 @@ def save_video():
         return path
 
     return save
+
+
+@pytest.fixture(scope="session")
+def lossless_jpeg():
+    """Encode 15-bit grey values, each predicted from its left neighbour (ITU-T T.81, annex H)."""
+
+    def encode(values):
+        values = values.astype(int)
+        predicted = np.column_stack([[2**15, *values[:-1, 0]], values[:, :-1]])
+        bits = ""
+        for error in (values - predicted).ravel().tolist():
+            size = abs(error).bit_length()
+            bits += f"{size:05b}" + f"{(error - (error < 0)) % 2**size:016b}"[16 - size :]
+        bits += "1" * (-len(bits) % 8)
+        scan = int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\0")
+        frame = struct.pack(">BHHB3B", 16, *values.shape, 1, 1, 0x11, 0)
+        codes = bytes([0, 0, 0, 0, 0, 17, *[0] * 11, *range(17)])
+        segments = (0xC3, frame), (0xC4, codes), (0xDA, bytes([1, 1, 0, 1, 0, 0]))
+        header = b"".join(struct.pack(">BBH", 255, m, len(body) + 2) + body for m, body in segments)
+        return b"\xff\xd8" + header + scan + b"\xff\xd9"
+
+    return encode

@@ -81,12 +81,13 @@ def test_a_loop_that_vanishes_is_refused_when_a_frame_is_asked_for(tmp_path, dic
         loop.stack[2]
 
 
-def test_a_flipped_bit_fails_the_checksum(samples):
-    damaged = bytearray((samples / "volume.nii.gz").read_bytes())
+@pytest.mark.parametrize("name", ["volume.nii.gz", "packed.mha", "loop.nrrd"])
+def test_a_flipped_bit_fails_the_checksum(samples, name):
+    damaged = bytearray((samples / name).read_bytes())
     damaged[len(damaged) // 2] ^= 1
-    (samples / "flipped.nii.gz").write_bytes(damaged)
+    (samples / f"flipped-{name}").write_bytes(damaged)
     with pytest.raises(InputError, match="damaged"):
-        read_image(samples / "flipped.nii.gz")
+        read_image(samples / f"flipped-{name}")
 
 
 def false_header(name, side, samples, dicom):

@@ -1,4 +1,6 @@
 import gzip
+import subprocess
+import sys
 
 import nibabel
 import numpy as np
@@ -68,3 +70,15 @@ def test_labels_may_be_floats_that_are_nearly_whole(tmp_path):
     nibabel.save(nibabel.Nifti1Image(values * 0.3, np.eye(4)), tmp_path / "a.nii")
     with pytest.raises(InputError, match="whole numbers"):
         read_labels(tmp_path / "a.nii")
+
+
+def test_the_command_imports_only_the_libraries_of_the_formats_met(tmp_path):
+    nibabel.save(nibabel.Nifti1Image(VOLUME, np.eye(4)), tmp_path / "a.nii")
+    script = """
+import sys, vqseg.io.startup
+vqseg.io.startup.run_as_command()
+vqseg.read_image(sys.argv[1])
+assert not {"pydicom", "PIL", "tifffile", "nrrd", "av", "numba"} & set(sys.modules)
+import pydicom
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "a.nii"], check=True)

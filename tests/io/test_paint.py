@@ -75,12 +75,12 @@ def test_our_own_colours_come_back_as_their_values(read, tmp_path):
         assert_array_equal(read(picture.convert("RGB")).array, values)
 
 
-@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
-def test_soft_edges_make_no_classes(read, mode):
+@pytest.mark.parametrize(("mode", "saved"), [("RGB", "RGB"), ("RGBA", "RGBA"), ("RGBA", "P")])
+def test_soft_edges_make_no_classes(read, mode, saved):
     large = PIL.Image.new(mode, (400, 400))
     ImageDraw.Draw(large).line([30, 40, 350, 150], RED, 24)
     ImageDraw.Draw(large).line([40, 350, 360, 250], GREEN, 10)
-    labels = read(large.resize((100, 100), PIL.Image.Resampling.BOX)).array
+    labels = read(large.resize((100, 100), PIL.Image.Resampling.BOX).convert(saved)).array
     assert np.unique(labels[:50]).tolist() == [0, 1]
     assert np.unique(labels[50:]).tolist() == [0, 2]
     assert (labels == 1).sum() == pytest.approx(338 * 24 / 16, rel=0.1)
@@ -123,3 +123,15 @@ def test_strokes_on_the_picture_itself_are_refused(read, rng):
 def test_values_in_a_jpeg_are_refused(read):
     with pytest.raises(InputError, match="as PNG"):
         read(STROKES, "a.jpg")
+
+
+def test_strokes_of_different_opacity(read):
+    picture = painted((*BLACK, 0), (*RED, 255), (*GREEN, 60), (*BLUE, 200))
+    assert_array_equal(read(picture).array, STROKES)
+
+
+def test_a_mask_that_matplotlib_saved(tmp_path):
+    from matplotlib.image import imsave
+
+    imsave(tmp_path / "mask.png", STROKES > 0)
+    assert_array_equal(read_labels(tmp_path / "mask.png").array > 0, STROKES > 0)

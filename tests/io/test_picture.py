@@ -51,3 +51,12 @@ def test_an_animation_is_not_cut_to_its_first_frame(tmp_path):
     first.save(tmp_path / "a.png", save_all=True, append_images=[second])
     with pytest.raises(InputError, match="animated"):
         read_image(tmp_path / "a.png")
+
+
+def test_sixteen_bit_jpeg(tmp_path, rng, lossless_jpeg):
+    values = rng.integers(1, 2**15, (9, 11))
+    (tmp_path / "a.jpg").write_bytes(content := lossless_jpeg(values))
+    assert_array_equal(read_image(tmp_path / "a.jpg").array, values)
+    (tmp_path / "a.jpg").write_bytes(content[:-30])
+    with pytest.raises(InputError, match="cut off"):
+        read_image(tmp_path / "a.jpg")

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -29,3 +31,13 @@ def test_a_blank_first_frame_does_not_make_a_loop_grey(tmp_path, save_video):
     frames[1, ..., 0] = 200
     loop = read_image(save_video(tmp_path / "a.mkv", frames, "ffv1", "bgr0"))
     assert loop.stack[1][:, 0, 0].tolist() == [200, 0, 0]
+
+
+def test_a_phone_video_is_upright(tmp_path, save_video):
+    frames = np.zeros((2, 18, 34), np.uint8)
+    frames[:, :8, :8] = 200
+    content = save_video(tmp_path / "a.mp4", frames).read_bytes()
+    matrix = content.index(b"tkhd") + 44
+    clockwise = struct.pack(">9i", 0, 1 << 16, 0, -1 << 16, 0, 0, 0, 0, 1 << 30)
+    (tmp_path / "a.mp4").write_bytes(content[:matrix] + clockwise + content[matrix + 36 :])
+    assert_allclose(read_image(tmp_path / "a.mp4").grey(1), np.rot90(frames[1], -1), atol=20)

@@ -47,6 +47,12 @@ def test_probabilities_as_png_are_refused_before_any_work(tmp_path):
         check_writable(tmp_path / "a.png", image, "fractions")
 
 
+def test_a_folder_that_cannot_be_made_is_refused_before_any_work(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="cannot be written"):
+        check_writable(tmp_path / "file/deeper/a.nii", VOLUME)
+
+
 def test_no_source_is_written_over(tmp_path, dicom, oblique):
     files = dicom.series(tmp_path / "series", np.ones((3, 4, 4), np.uint16), oblique)
     os.link(files[1], tmp_path / "link.dcm")

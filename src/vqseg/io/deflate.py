@@ -13,13 +13,13 @@ from vqseg.kernels.threads import parallel_map
 
 _BLOCK = 1 << 18
 _BLOCKS_AT_ONCE = 16
-_GZIP = 31  # zlib's code for a gzip wrapper
+_ANY_WRAPPER = 47  # zlib's code for accepting gzip's and its own
 _HEADER = b"\x1f\x8b\x08\0\0\0\0\0\4\xff"  # no name and no date, so that files are repeatable
 
 
 def read_records(path: Path, offset: int, size: int, count: int) -> Iterator[np.ndarray]:
     """Yield ``count`` runs of ``size`` bytes from ``offset`` on, then verify the checksum."""
-    blocks = _inflate(path)
+    blocks = inflate(path)
     block = np.empty(0, np.uint8)
     for number in range(-1, count):
         record = np.empty(offset if number < 0 else size, np.uint8)
@@ -46,11 +46,13 @@ def ends_as_if_holding(path: Path, length: int) -> bool:
         return file.read() == struct.pack("<I", length % 2**32)
 
 
-def _inflate(path: Path) -> Iterator[bytes]:
+def inflate(path: Path, start: int = 0) -> Iterator[bytes]:
+    """The blocks of the gzip or zlib data that begin at ``start``."""
     with path.open("rb") as file:
+        file.seek(start)
         packed = file.read(_BLOCK)
         while packed.strip(b"\0"):  # a file may be several gzip members, and padding
-            member = zlib.decompressobj(_GZIP)
+            member = zlib.decompressobj(_ANY_WRAPPER)
             while not member.eof:
                 if not (packed := packed or file.read(_BLOCK)):
                     raise EOFError("its compressed data end early")

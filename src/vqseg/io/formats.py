@@ -5,7 +5,7 @@ Each format has a module with ``read(path) -> Image``. It may add ``read_labels(
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Literal
 from vqseg.atomic import PathLike
 from vqseg.errors import InputError
 from vqseg.grid import AxisOrder
+from vqseg.io.startup import hiding_pydicom
 
 # What is to be written. Fractions, such as probabilities, need floating point and channels.
 Kind = Literal["labels", "image", "fractions"]
@@ -32,7 +33,8 @@ class Format:
     def load(self, path: Path) -> ModuleType:
         """Its module, for reading or writing ``path``."""
         try:
-            return import_module(f"vqseg.io.{self.module}")
+            with hiding_pydicom() if self is NIFTI else nullcontext():
+                return import_module(f"vqseg.io.{self.module}")
         except ImportError as error:
             if self.extra is None:
                 raise
@@ -101,7 +103,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if str(split_series(path)[0].with_suffix("") if path.name else path) in str(error):
+        if str(split_series(path)[0]) in str(error):
             raise
         raise InputError(f"{path}: {error}") from error
     except PermissionError as error:

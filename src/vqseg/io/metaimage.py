@@ -9,8 +9,9 @@ import SimpleITK
 
 from vqseg.grid import FLIP_LPS, Grid
 from vqseg.image import Image
-from vqseg.io import limits
+from vqseg.io import deflate, limits
 
+_BYTES = {"CHAR": 1, "SHORT": 2, "LONG_LONG": 8, "DOUBLE": 8}  # of each type that has not 4
 _HEADER_BYTES = 16 << 20  # tracked ultrasound lists a pose for each frame
 
 
@@ -45,12 +46,12 @@ def read(path: Path) -> Image:
 
 
 def _check_length(voxels: Path, header: str, offset: int, values: int) -> None:
-    """ITK would allocate what the header claims, and fill what is missing with noise."""
-    if re.search(r"CompressedData *= *[Tt1]", header):
-        limits.check_holds(voxels, values, limits.DEFLATE_RATIO)
-        packed = re.search(r"CompressedDataSize *= *(\d+)", header)
-        limits.check_holds(voxels, offset + int(packed[1]) if packed else 0)
-    else:
-        widths = {"CHAR": 1, "SHORT": 2, "LONG_LONG": 8, "DOUBLE": 8}
-        kind = re.search(r"ElementType *= *MET_U?(CHAR|SHORT|LONG_LONG|DOUBLE)", header)
-        limits.check_holds(voxels, offset + values * (widths[kind[1]] if kind else 4))
+    """ITK would allocate what the header claims, and fill what is missing or damaged with noise."""
+    kind = re.search(rf"ElementType *= *MET_U?({'|'.join(_BYTES)})", header)
+    claimed = values * (_BYTES[kind[1]] if kind else 4)
+    if not re.search(r"CompressedData *= *[Tt1]", header):
+        limits.check_holds(voxels, offset + claimed)
+        return
+    limits.check_holds(voxels, claimed, limits.DEFLATE_RATIO)
+    if sum(map(len, deflate.inflate(voxels, offset))) < claimed:
+        raise EOFError("it holds less than its header claims")

@@ -13,6 +13,7 @@ from vqseg.io.streams import map_frames
 
 _CLEAR = -1  # the code of a transparent pixel; other codes are 0xRRGGBB
 _BLACK, _WHITE = 0, 0xFFFFFF
+_VIRIDIS_ZERO = 0x440154  # the background of a mask that Matplotlib saved
 _GREY = 0x010101  # divides the codes of greys
 _MOST_SHADES = 4096
 _MOST_GREYS = 64  # more, in no flat patches, are a scan
@@ -39,11 +40,11 @@ def values_of_colours(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]:
         solid.update(_solid_values(frame).tolist())
         if len(counts) > _MOST_SHADES:
             raise _not_labels(name)
-    mostly_white = counts[_WHITE] > counts.total() / 2
-    background = _CLEAR if _CLEAR in counts else _WHITE if mostly_white else _BLACK
+    background = _background(counts)
     paints = _paints(set(counts) - {background}, solid, background)
     blends = set(counts) - {background, *paints}
-    grey_blends = [code for code in blends if code % _GREY == 0]
+    grey_blends = [code for code in blends if code % _VIRIDIS_ZERO = 0x440154  # the background of a mask that Matplotlib saved
+_GREY == 0]
     if (
         len(paints) > _MOST_PAINTS
         or sum(counts[code] for code in blends) > _MOST_BLENDED * counts.total()
@@ -79,9 +80,20 @@ def grey_values(picture: np.ndarray, name: str) -> np.ndarray:
     return picture
 
 
+def _background(counts: Counter[int]) -> int:
+    if counts[_WHITE] > counts.total() / 2 and _CLEAR not in counts:
+        return _WHITE
+    return next((code for code in (_CLEAR, _BLACK, _VIRIDIS_ZERO) if code in counts), _BLACK)
+
+
 def _opaque(frame: np.ndarray) -> np.ndarray:
-    """Half the strongest alpha is the edge of a stroke, also on a translucent layer."""
-    return frame[3] > frame[3].max() // 2 if len(frame) == 4 else np.ones(frame.shape[1:], bool)
+    """A stroke ends at half the strongest alpha, unless it is a fainter one of even alpha."""
+    if len(frame) < 4:
+        return np.ones(frame.shape[1:], bool)
+    alpha = frame[3]
+    opaque = alpha > alpha.max() // 2
+    faint = alpha * ~opaque
+    return opaque | (faint > 0) & np.isin(faint, _solid_values(faint)) if faint.any() else opaque
 
 
 def _is_grey(frame: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 import colorsys
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -25,7 +26,16 @@ def colour_of(value: int, colours: Mapping[int, str] | None = None) -> str:
 
 def colour_table(highest: int = 255, colours: Mapping[int, str] | None = None) -> np.ndarray:
     """Red, green and blue of the values 0 to ``highest``, as uint8. Index it with labels."""
-    return np.array([to_rgb(colour_of(value, colours)) for value in range(highest + 1)], np.uint8)
+    table = _standard_table(int(highest)).copy()
+    for value, colour in (colours or {}).items():
+        if value <= highest:
+            table[value] = to_rgb(colour)
+    return table
+
+
+@lru_cache(maxsize=8)
+def _standard_table(highest: int) -> np.ndarray:
+    return np.array([to_rgb(colour_of(value)) for value in range(highest + 1)], np.uint8)
 
 
 def to_rgb(colour: str) -> tuple[int, ...]:

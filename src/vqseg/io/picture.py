@@ -1,5 +1,6 @@
 """PNG, JPEG and BMP, through Pillow."""
 
+import struct
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +14,12 @@ from vqseg.errors import InputError
 from vqseg.grid import Grid
 from vqseg.image import Image, Labels, whole_numbers
 from vqseg.io import annotation, limits, palette
-from vqseg.io.formats import Kind
+from vqseg.io.formats import Kind, has_extension
 from vqseg.io.label_values import labels_from_image
 from vqseg.io.paint import grey_values
 
+_LOSSLESS = 0xC3
+_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, _LOSSLESS)  # start the segment with a JPEG's size and depth
 # Pillow keeps the high bytes of 16-bit colours. Unpacked in these layouts, these bands are the low.
 _LOW_BYTES = {
     "RGB;16B": ("RGB;16L", [0, 1, 2]),
@@ -26,6 +29,10 @@ _LOW_BYTES = {
 
 
 def read(path: Path) -> Image:
+    if has_extension(path, ".jpg", ".jpeg") and (values := _deep_jpeg(path)) is not None:
+        return Image(
+            values[np.newaxis, np.newaxis], Grid(values.shape, order="zyx"), sources=(path,)
+        )
     picture = _open(path)
     return _image(_channels(picture, path)[:3], picture, path)
 
@@ -80,6 +87,28 @@ def _header(path: Path) -> Any:
     return picture
 
 
+def _deep_jpeg(path: Path) -> np.ndarray | None:
+    """A JPEG of more than 8 bits, which Pillow does not open; None for any other file."""
+    content, at = path.read_bytes(), 2
+    while content[at : at + 1] == b"\xff" and content[at + 1] not in _FRAME_MARKERS:
+        at += 2 + int.from_bytes(content[at + 2 : at + 4])
+    if content[at : at + 1] != b"\xff" or content[at + 4] <= 8:
+        return None
+    bits, rows, columns, samples = struct.unpack_from(">BHHB", content, at + 4)
+    if content[at + 1] != _LOSSLESS or samples > 1:
+        raise InputError(
+            f"{path} is a {bits}-bit JPEG that is lossy or in colour; beyond 8 bits only lossless "
+            "grey is read. Save it as PNG or TIFF."
+        )
+    limits.check_size(path, (rows, columns))
+    limits.check_holds(path, rows * columns, 8)
+    if not content.rstrip(b"\0").endswith(b"\xff\xd9"):
+        raise EOFError("its end is missing")
+    from vqseg.io.dicom.pixels import decode_lossless_jpeg
+
+    return decode_lossless_jpeg(content, rows, columns, bits)
+
+
 def _channels(picture: PIL.Image.Image, path: Path) -> np.ndarray:
     """Grey, RGB or RGBA, on the first axis."""
     if picture.mode in ("I;16", "I") or (picture.mode == "L" and not picture.has_transparency_data):
@@ -99,7 +128,10 @@ def _channels(picture: PIL.Image.Image, path: Path) -> np.ndarray:
 
 
 def _indices_are_values(picture: PIL.Image.Image) -> bool:
-    """False if an editor has reordered the palette, so that the empty canvas is not index 0."""
+    """False if an editor made the palette: it has soft edges, or the canvas is not index 0."""
+    alphas = picture.info.get("transparency")
+    if isinstance(alphas, bytes) and len(set(alphas) - {0, 255}) > 1:
+        return False
     commonest = int(np.argmax(picture.histogram()))
     entries = picture.crop((0, 0, 2, 1))
     entries.putdata([0, commonest])

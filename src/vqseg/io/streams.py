@@ -17,7 +17,7 @@ def map_frames(function: Callable[[np.ndarray], np.ndarray], stack: Stack) -> St
     return LazyStack(len(stack), lambda index: function(stack[index]))
 
 
-class ForwardStack(LazyStack):
+class ForwardStack:
     """Frames in any order from ``decode()``, which yields them from the first.
 
     Reading in order keeps nothing. A step back decodes the earlier frames again, and a second
@@ -25,7 +25,7 @@ class ForwardStack(LazyStack):
     """
 
     def __init__(self, length: int, decode: Callable[[], Iterator[np.ndarray]]) -> None:
-        super().__init__(length, self._locked_frame)
+        self._indices = range(length)
         self._decode = decode
         self._lock = threading.Lock()
         self._decoder: Iterator[np.ndarray] | None = None
@@ -35,7 +35,14 @@ class ForwardStack(LazyStack):
         self._spool = SpooledStack(length)
         self._spooled = 0
 
-    def _locked_frame(self, index: int) -> np.ndarray:
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self.__getitem__, self._indices)
+
+    def __getitem__(self, index: int, /) -> np.ndarray:
+        index = self._indices[index]
         with self._lock:
             if index in self._recent:
                 return self._recent[index]

@@ -144,7 +144,8 @@ def _record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.nd
     if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor == 3 or is_turned:
         import PIL.Image  # it turns pages upright, and needs no further package for LZW or JPEG
 
-        picture = PIL.Image.open(path, formats=["TIFF"])
+        # Given a path it would map the file, and scramble pages that lie on their side.
+        picture = PIL.Image.open(path.open("rb"), formats=["TIFF"])
 
     def page_at(index: int) -> np.ndarray:
         stored = series[index]
@@ -154,7 +155,7 @@ def _record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.nd
         with lock:
             return np.array([page_at(index * pages + place) for place in range(pages)])
 
-    for handle in filter(None, (file.filehandle, picture)):
+    for handle in filter(None, (file.filehandle, picture and picture.fp)):
         weakref.finalize(record_at, handle.close)
     return record_at
 

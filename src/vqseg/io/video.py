@@ -80,8 +80,9 @@ def _decode(opener: Opener) -> Iterator[np.ndarray]:
         converter = av.video.reformatter.VideoReformatter()
         for frame in container.decode(stream):
             is_grey = frame.format.name.startswith("gray")
-            deep = frame.format.components[0].bits > 8
-            layout = ("gray16le" if deep else "gray") if is_grey else "rgb24"
+            deep = is_grey and frame.format.components[0].bits > 8
+            # Planar RGB would be quicker, but FFmpeg leaves its last columns unset at some widths.
+            layout = "gray16le" if deep else "gray" if is_grey else "rgb24"
             picture = converter.reformat(frame, format=layout, **size).to_ndarray()
             upright = np.rot90(np.atleast_3d(picture), round(frame.rotation / 90))
             yield np.moveaxis(upright, -1, 0).copy()

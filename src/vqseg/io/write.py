@@ -1,5 +1,6 @@
 """Write labels and images on their source's grid."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -51,6 +52,9 @@ def check_writable(path: PathLike, image: Image | Labels, kind: Kind = "labels")
     refuse_overwrite(path, image.sources)
     if path.is_dir():
         raise InputError(f"{path} is a folder, where a file name is expected.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{path} cannot be written: {folder} is no folder that you may write in.")
     module = _format_for(path).load(path)
     if hasattr(module, "check"):
         module.check(path, image, kind)

@@ -59,6 +59,16 @@ def test_jpeg_colours(tmp_path, dicom, photometric):
     assert_allclose(loop.array[:, :, 0, 0], [[200, 30, 90]] * 2, atol=3)
 
 
+def test_lossless_jpeg(tmp_path, dicom, lossless_jpeg):
+    dataset = dicom.dataset(VOLUME + 1)
+    dataset.PixelData = encaps.encapsulate([lossless_jpeg(frame + 1) for frame in VOLUME])
+    dataset["PixelData"].VR = "OB"
+    loop = read_image(dicom.save(dataset, tmp_path / "a.dcm", uid.JPEGLosslessSV1))
+    assert_array_equal(loop.array, VOLUME + 1)
+    with pytest.raises(InputError, match="compressed as JPEG Extended"):
+        read_image(dicom.save(dataset, tmp_path / "a.dcm", uid.JPEGExtended12Bit))
+
+
 def test_planar_ybr(tmp_path, dicom):
     ybr = pydicom.pixels.convert_color_space(RGB[0], "RGB", "YBR_FULL")
     dataset = dicom.dataset(ybr, "YBR_FULL", PlanarConfiguration=1)

@@ -35,7 +35,8 @@ class Decoder:
             self._decoder = pixels.get_decoder(file.syntax)
         except NotImplementedError:
             raise self._unknown_syntax() from None
-        if not self._decoder.is_available:
+        is_deep = file.syntax == uid.JPEGExtended12Bit and file.header.BitsStored > 8
+        if is_deep or not self._decoder.is_available:
             raise self._unknown_syntax()
         self._options = pixels.as_pixel_options(
             file.header, pixel_keyword=file.pixel_keyword, pixel_vr=file.pixel_vr
@@ -114,6 +115,15 @@ class Decoder:
 
     def _unknown_syntax(self) -> InputError:
         return InputError(
-            f"{self._file.path} is compressed as {self._file.syntax.name}, which is not read. "
-            "Export it uncompressed."
+            f"{self._file.path} is compressed as {self._file.syntax.name} at "
+            f"{self._file.header.BitsStored} bits, which is not read. Export it uncompressed."
         )
+
+
+def decode_lossless_jpeg(content: bytes, rows: int, columns: int, bits: int) -> np.ndarray:
+    """One grey picture of 9 to 16 bits."""
+    return pixels.get_decoder(uid.JPEGLossless).as_array(
+        encaps.encapsulate([content]), rows=rows, columns=columns, bits_stored=bits,
+        bits_allocated=16, samples_per_pixel=1, pixel_representation=0, number_of_frames=1,
+        photometric_interpretation="MONOCHROME2",
+    )[0]  # fmt: skip

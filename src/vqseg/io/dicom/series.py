@@ -14,8 +14,10 @@ def files_of(path: Path) -> list[DicomFile]:
     folder, wanted = split_series(path)
     if not folder.is_dir():
         file = DicomFile(path)
-        if not file.pixel_keyword:
-            raise EOFError("it holds no image")
+        if not _holds_pixels(file):
+            raise InputError(
+                f"{path} holds no DICOM image. Give an image, or the folder of a series."
+            )
         return [file]
     series = _series_in(folder)
     if not series:
@@ -57,12 +59,16 @@ def _image_in(path: Path) -> DicomFile | None:
                 raise EOFError("it is empty")
             return None
         file = DicomFile(path)
-        if file.pixel_keyword:
-            return file
-        kind = file.header.file_meta.get("MediaStorageSOPClassUID")
-        if file.header.preamble and (not kind or "Image Storage" in kind.name):
-            raise EOFError("it holds no image")
-    return None
+        return file if _holds_pixels(file) else None
+
+
+def _holds_pixels(file: DicomFile) -> bool:
+    """False for a report, a directory and the like. An image without pixels is cut off."""
+    kind = file.header.file_meta.get("MediaStorageSOPClassUID")
+    is_image = not kind or "Image Storage" in kind.name or not file.header
+    if is_image and file.header.preamble and not file.pixel_keyword:
+        raise EOFError("it ends before its pixels")
+    return bool(file.pixel_keyword)
 
 
 def _is_by_product(file: DicomFile) -> bool:

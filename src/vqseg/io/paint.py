@@ -43,8 +43,7 @@ def values_of_colours(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]:
     background = _background(counts)
     paints = _paints(set(counts) - {background}, solid, background)
     blends = set(counts) - {background, *paints}
-    grey_blends = [code for code in blends if code % _VIRIDIS_ZERO = 0x440154  # the background of a mask that Matplotlib saved
-_GREY == 0]
+    grey_blends = [code for code in blends if code % _GREY == 0]
     if (
         len(paints) > _MOST_PAINTS
         or sum(counts[code] for code in blends) > _MOST_BLENDED * counts.total()

@@ -27,6 +27,7 @@ def test_each_frame_refers_to_its_slice(tmp_path, dicom, oblique, recwarn):
     found = Labels.from_array(volume.array, affine=volume.get_affine("RAS"))
     assert_array_equal(as_labels(found, image.grid).array, VALUES)
     assert as_labels(tmp_path / "seg.dcm").names == {2: "lésion"}
+    assert_array_equal(read_image(tmp_path / "seg.dcm").array, VALUES)
 
 
 def test_itk_reads_its_geometry(tmp_path, dicom, oblique, itk, itk_grid):

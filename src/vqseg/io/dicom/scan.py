@@ -19,15 +19,10 @@ from vqseg.io.channels import contrast_in
 from vqseg.io.dicom.calibration import picture_grid
 from vqseg.io.dicom.file import DicomFile
 from vqseg.io.dicom.pixels import Decoder
-from vqseg.io.dicom.series import files_of
 from vqseg.io.dicom.slices import Slice, arrange, slices_of
 from vqseg.io.formats import VIDEO, reading
 
 _COPY_BYTES = 1 << 20
-
-
-def read(path: Path) -> Image:
-    return image_of(files_of(path), path)
 
 
 def image_of(files: list[DicomFile], path: Path) -> Image:

@@ -18,11 +18,11 @@ from vqseg.io import limits, palette
 from vqseg.io.dicom.calibration import picture_grid
 from vqseg.io.dicom.file import DicomFile
 from vqseg.io.dicom.pixels import Decoder
-from vqseg.io.dicom.scan import image_of, layout
+from vqseg.io.dicom.scan import layout
 from vqseg.io.dicom.series import files_of
 from vqseg.io.dicom.slices import by_position, grid_of, slices_of
 from vqseg.io.formats import DICOM, Kind, find_format, reading, split_series
-from vqseg.io.label_values import labels_from_image, merge_segments, values_in
+from vqseg.io.label_values import merge_segments, values_in
 from vqseg.io.placement import find_placement
 from vqseg.version import __version__
 
@@ -44,11 +44,12 @@ _FEW_SEGMENTS = 16
 _VALUE_NOTE = "Label value "  # segments are numbered from 1 without gaps; this keeps the value
 
 
-def read_labels(path: Path) -> Labels:
-    files = files_of(path)
+def is_segmentation(file: DicomFile) -> bool:
+    return "SegmentSequence" in file.header
+
+
+def labels_of(files: list[DicomFile], path: Path) -> Labels:
     file = files[0]
-    if "SegmentSequence" not in file.header:
-        return labels_from_image(image_of(files, path))
     if len(files) > 1 or file.header.SegmentationType == "FRACTIONAL":
         raise InputError(
             f"{path} holds fractions or several segmentations; expected one file of whole labels."
@@ -75,7 +76,7 @@ def read_labels(path: Path) -> Labels:
     highest = max(values.values())
     planes = [merge_segments(masks(at), file.shape, highest, str(path)) for at in frames_by_depth]
     stack = np.reshape(planes, (1, *grid.shape))
-    return Labels(stack, grid, names, sources=(path,), cropped=grid.oriented)
+    return Labels(stack, grid, names, sources=(path, file.path), cropped=grid.oriented)
 
 
 def _seg_grid(file: DicomFile) -> tuple[Grid, list[list[int]]]:
@@ -165,7 +166,7 @@ def _on_sources(labels: Labels, highdicom: Any) -> tuple[list[Any], np.ndarray, 
     placed = layout(files, source)
     grid = placed[1] if placed else picture_grid(files[0])[0]
     place = find_placement(labels.grid, grid, labels.name)
-    if place is None or "SegmentSequence" in files[0].header:
+    if place is None or is_segmentation(files[0]):
         raise InputError(
             f"A DICOM SEG has to lie on the images that it refers to, but {source} gives no "
             f"images with a position on the grid {labels.grid}. Use .seg.nrrd or .nii.gz."

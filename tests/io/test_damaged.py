@@ -111,6 +111,10 @@ def false_header(name, side, samples, dicom):
     if name.endswith(".png"):
         chunk = b"IHDR" + struct.pack(">II", 8 * side, 8 * side) + content[24:29]
         return content[:12] + chunk + struct.pack(">I", zlib.crc32(chunk)) + content[33:]
+    if name.endswith(".jpg"):
+        return content.replace(
+            struct.pack(">BHH", 8, 32, 48), struct.pack(">BHH", 8, *[2 * side] * 2)
+        )
     scratch = samples / f"scratch-{name}"
     scratch.write_bytes(content)
     if name.endswith(".tif"):
@@ -131,7 +135,7 @@ def false_header(name, side, samples, dicom):
     "name",
     [
         "a.nii", "a.nii.gz", "a.nrrd", "plain.mha", "packed.mha", "volume.npy", "still.png",
-        "pages.tif", "lzw.tif", "plain.dcm", "rle.dcm", "jpeg-ls.dcm",
+        "still.jpg", "pages.tif", "lzw.tif", "plain.dcm", "rle.dcm", "jpeg-ls.dcm",
     ],
 )  # fmt: skip
 def test_a_false_claim_is_refused_without_allocating_it(samples, dicom, tmp_path, name, side):

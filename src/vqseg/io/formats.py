@@ -77,14 +77,18 @@ def split_series(path: PathLike) -> tuple[Path, str | None]:
 
 def looks_like_dicom(path: Path) -> bool:
     """Whether it has DICOM's mark or, as old exports do, starts with a data element."""
-    with path.open("rb") as file:
-        start = file.read(132)
+    start = _start(path)
     return start[128:] == b"DICM" or (start[:2] in (b"\2\0", b"\10\0") and start[3:4] == b"\0")
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(132)
 
 
 def find_format(path: Path) -> Format | None:
     """The format of an existing file or folder: by its extension or, for DICOM, its content."""
-    if split_series(path)[0].is_dir():
+    if split_series(path)[0].is_dir() or _start(path)[128:] == b"DICM":
         return DICOM
     for candidate in FORMATS:
         if has_extension(path, *candidate.extensions):
@@ -94,7 +98,13 @@ def find_format(path: Path) -> Format | None:
 
 def is_image_file(path: Path) -> bool:
     """Whether it is a scan to read, and not a stray file or the voxels that go with a header."""
-    return path.is_file() and not has_extension(path, ".img", ".img.gz") and bool(find_format(path))
+    if not path.is_file():
+        return False
+    try:
+        found = find_format(path)
+    except OSError:
+        return True  # reading it will say why it cannot be read
+    return found is DICOM or (found is not None and not has_extension(path, ".img", ".img.gz"))
 
 
 @contextmanager

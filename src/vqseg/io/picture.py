@@ -78,7 +78,9 @@ def _header(path: Path) -> Any:
         ) from error
     try:
         limits.check_size(path, picture.size)
-        limits.check_holds(path, picture.width * picture.height // 8, limits.DEFLATE_RATIO)
+        # A PNG unpacks to a bit a pixel at the least; a JPEG stores a bit for 64 pixels.
+        ratio = 64 if picture.format == "JPEG" else limits.DEFLATE_RATIO
+        limits.check_holds(path, picture.width * picture.height // 8, ratio)
         if picture.format == "PNG" and getattr(picture, "n_frames", 1) > 1:
             raise InputError(f"{path} is an animated PNG. Save a loop as TIFF or video.")
     except InputError:

@@ -73,7 +73,7 @@ def test_planar_ybr(tmp_path, dicom):
     ybr = pydicom.pixels.convert_color_space(RGB[0], "RGB", "YBR_FULL")
     dataset = dicom.dataset(ybr, "YBR_FULL", PlanarConfiguration=1)
     dataset.PixelData = np.moveaxis(ybr, -1, 0).tobytes()
-    found = read_image(dicom.save(dataset, tmp_path / "a.DCM")).array
+    found = read_image(dicom.save(dataset, tmp_path / "a.IMG")).array
     assert_allclose(np.moveaxis(found, 0, -1), RGB[0], atol=2)
 
 

@@ -122,8 +122,10 @@ class Decoder:
 
 def decode_lossless_jpeg(content: bytes, rows: int, columns: int, bits: int) -> np.ndarray:
     """One grey picture of 9 to 16 bits."""
-    return pixels.get_decoder(uid.JPEGLossless).as_array(
-        encaps.encapsulate([content]), rows=rows, columns=columns, bits_stored=bits,
-        bits_allocated=16, samples_per_pixel=1, pixel_representation=0, number_of_frames=1,
-        photometric_interpretation="MONOCHROME2",
-    )[0]  # fmt: skip
+    options: dict[str, Any] = {
+        "rows": rows, "columns": columns, "bits_stored": bits, "bits_allocated": 16,
+        "samples_per_pixel": 1, "pixel_representation": 0, "number_of_frames": 1,
+        "photometric_interpretation": "MONOCHROME2",
+    }  # fmt: skip
+    decoder = pixels.get_decoder(uid.JPEGLossless)
+    return decoder.as_array(encaps.encapsulate([content]), **options)[0]

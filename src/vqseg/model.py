@@ -102,7 +102,7 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
             f"{FORMAT_VERSION}. Upgrade vqseg."
         )
     names = [name for name in archive.namelist() if name.endswith(".npy")]
-    return Model(
+    model = Model(
         preset=str(header["preset"]),
         classes=tuple(int(value) for value in header["classes"]),
         channels=int(header["channels"]),
@@ -110,6 +110,16 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
         settings=dict(header["settings"]),
         class_names={int(value): str(name) for value, name in header["class_names"].items()},
     )
+    if not model.classes or not all(0 <= value < 2**32 for value in model.classes):
+        raise ValueError(f"its classes are {model.classes}")
+    if model.channels < 1:
+        raise ValueError(f"it takes {model.channels} channels")
+    if model.prototypes.shape[:-1] != model.prototype_classes.shape or model.prototypes.ndim != 2:
+        raise ValueError("its prototypes and their classes do not fit together")
+    for name, array in model.arrays.items():
+        if not np.isfinite(array).all() or (name == "prototypes" and not array.size):
+            raise ValueError(f"its array {name!r} is empty or not finite")
+    return model
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:

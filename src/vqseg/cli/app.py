@@ -10,6 +10,7 @@ from importlib.util import find_spec
 import typer
 
 from vqseg.errors import InputError
+from vqseg.io import startup
 
 app = typer.Typer(
     help="Segment ultrasound and multispectral MRI with prototype networks. Research use only.",
@@ -46,6 +47,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input ends it with one message and status 2."""
+    startup.run_as_command()
     try:
         app(arguments, prog_name="vqseg")
     except InputError as error:

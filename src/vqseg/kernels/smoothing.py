@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -52,26 +53,40 @@ def reflected(index: int, length: int) -> int:
     return index if index < length else 2 * length - 1 - index
 
 
+@inline
+def _blend_tiles(
+    zero: Any,
+    source: np.ndarray,
+    offsets: np.ndarray,
+    taps: np.ndarray,
+    out: np.ndarray,
+    at: int,
+    count: int,
+) -> None:
+    for tile in range(0, count, lanes.width(zero)):
+        first = min(tile, count - lanes.width(zero))  # the last tile overlaps the one before
+        blend = zero
+        for t in range(len(taps)):
+            blend += lanes.load(zero, source, offsets[t] + first) * taps[t]
+        lanes.store(blend, out, at + first)
+
+
 @kernel
 def _blend(
     source: np.ndarray, offsets: np.ndarray, taps: np.ndarray, out: np.ndarray, at: int, count: int
 ) -> None:
     """out[at + i] = Σ taps[t]·source[offsets[t] + i], on flat arrays."""
-    zero = lanes.zeros(out, 4)
-    step = lanes.width(zero)
-    if count < step:
+    wide, narrow = lanes.zeros(out, 4), lanes.zeros(out, 1)
+    if count >= lanes.width(wide):
+        _blend_tiles(wide, source, offsets, taps, out, at, count)
+    elif count >= lanes.width(narrow):
+        _blend_tiles(narrow, source, offsets, taps, out, at, count)
+    else:
         for i in range(count):
-            out[at + i] = 0
-        for t in range(len(taps)):
-            for i in range(count):
-                out[np.uint64(at + i)] += taps[t] * source[np.uint64(offsets[t] + i)]
-        return
-    for tile in range(0, count, step):
-        first = min(tile, count - step)  # the last tile overlaps the one before
-        blend = zero
-        for t in range(len(taps)):
-            blend += lanes.load(zero, source, offsets[t] + first) * taps[t]
-        lanes.store(blend, out, at + first)
+            blend = np.float32(0)
+            for t in range(len(taps)):
+                blend += taps[t] * source[offsets[t] + i]
+            out[at + i] = blend
 
 
 @kernel

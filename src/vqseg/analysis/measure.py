@@ -103,14 +103,14 @@ class Regions:
         kernels.locate_runs(self._bounds, chosen, self._rows, self._columns, runs)
         lengths = runs[:, 2] - runs[:, 1] + 1.0
 
-        regions, outlines = np.empty(len(runs), np.int64), np.empty(len(runs))
+        regions, shares = np.empty(len(runs), np.int64), np.empty(len(runs))  # of the outline
         weights = _crofton_weights(self._axes.tobytes()) if self._ndim == 3 else np.zeros(13)
-        objects = kernels.link_runs(runs, stride, weights, regions, outlines)
+        objects = kernels.link_runs(runs, stride, weights, regions, shares)
         if self._ndim == 2:
-            kernels.outline_runs(runs, self._padded, self._steps[0], self._steps[1], outlines)
+            kernels.outline_runs(runs, self._padded, self._steps[0], self._steps[1], shares)
         voxels, centres = np.bincount(regions, lengths), None
         if self._by_object:
-            diameters, outlines = self._diameters(runs, regions), np.bincount(regions, outlines)
+            diameters, outlines = self._diameters(runs, regions), np.bincount(regions, shares)
             middles = [*np.divmod(runs[:, 0], stride), runs[:, 1:].mean(axis=1)][-self._ndim :]
             sums = [np.bincount(regions, middles[a] * lengths) for a in np.argsort(self._order)]
             centres = (np.array(sums) / voxels).T
@@ -118,7 +118,7 @@ class Regions:
             largest = np.flatnonzero((voxels == voxels.max())[regions])
             diameters = self._diameters(runs.take(largest, axis=0), regions[largest])
             diameters = diameters[np.lexsort(diameters.T[::-1])[-1:]]
-            voxels, outlines = voxels.sum(keepdims=True), outlines.sum(keepdims=True)
+            voxels, outlines = np.array([voxels.sum()]), np.array([shares.sum()])
             regions[:] = 0
         return Shapes(
             value=value,

@@ -7,6 +7,8 @@ import typer
 from vqseg.cli import common
 from vqseg.cli.train import Cases, Jobs, Scheduler
 
+MOST_NOTES = 5  # the table has them all
+
 
 def batch(
     cases: Cases,
@@ -31,6 +33,9 @@ def batch(
             spacing=common.parse_spacing(spacing), seed=seed, jobs=jobs, scheduler=scheduler,
             on_failure=print_failure,
         )  # fmt: skip
+    common.print_notes(
+        f"{note} ({count} of the cases)" for note, count in study.notes.most_common(MOST_NOTES)
+    )
     print(
         f"{len(study.segmented)} segmented, {len(study.labels) - len(study.segmented)} up to date, "
         f"{len(study.failures)} failed; {len(study.outliers)} unlike the rest."

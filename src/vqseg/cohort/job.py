@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vqseg.atomic import replacing
+from vqseg.atomic import replacing, together
 from vqseg.cohort import records
 from vqseg.cohort.records import LABELS, RECORD, THUMBNAIL, Record
 from vqseg.image import Labels
@@ -89,7 +89,7 @@ class Job:
             self.preset, classes=self.classes, scribbles=case.scribbles, model=self.model,
             seed=self.seed,
         )  # fmt: skip
-        labels, notes = result.labels, [*notes, *result.notes]
+        labels, notes = result.labels, [*notes, *case.notes, *result.notes]
         rows = measure(labels, scan.image)
         if case.labels is not None:
             stack = map_frames(lambda f: f.reshape(labels.grid.shape), scan.frames_of(case.labels))
@@ -99,13 +99,13 @@ class Job:
         thumbnail = encode_picture(painter.overlay(painter.views[0]), "jpeg")
 
         earlier, path = Record.load(folder), folder / f"{LABELS}{default_extension(labels)}"
-        if earlier is not None:
-            (folder / RECORD).unlink()
-            if earlier.label_file != path.name:
-                (folder / earlier.label_file).unlink()
-        write(labels, path)
-        with replacing(folder / THUMBNAIL) as temporary:
-            temporary.write_bytes(thumbnail)
+        with together():  # an earlier result stays until this one is wholly on the disk
+            write(labels, path)
+            with replacing(folder / THUMBNAIL) as temporary:
+                temporary.write_bytes(thumbnail)
+            (folder / RECORD).unlink(missing_ok=True)
+        if earlier is not None and earlier.label_file != path.name:
+            (folder / earlier.label_file).unlink()
         return Record(self.settings, inputs, records.file_digest(path), "", path.name, rows, notes)
 
 

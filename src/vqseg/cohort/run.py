@@ -61,7 +61,10 @@ def batch(
     _protect_inputs(job, listed, [Path(path) for path in given])
     missing = {case.name: cause for case in listed if (cause := case.missing())}
     present = [case for case in listed if case.name not in missing]
-    if job.preset is None and not any(find_format(case.images[0]) is DICOM for case in present):
+    readable = (
+        path for case in present if os.access(path := split_series(case.images[0])[0], os.R_OK)
+    )
+    if job.preset is None and not any(find_format(path) is DICOM for path in readable):
         raise InputError(
             f"No file says what kind of scan it is. Give a preset ({', '.join(presets.NAMES)}) "
             "or a model."

@@ -1,5 +1,6 @@
 """What a batch run gives: one table, and one page of thumbnails."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,8 @@ class Study:
         By the cases' names: the label file, the cause, and what is odd.
     segmented
         The cases that this run segmented. The other ones in ``labels`` were up to date.
+    notes
+        What the user should know, and of how many cases.
     """
 
     table: Path
@@ -39,6 +42,7 @@ class Study:
     failures: dict[str, str]
     outliers: dict[str, list[str]]
     segmented: tuple[str, ...] = field(repr=False)
+    notes: Counter[str] = field(repr=False)
 
 
 def summarise(
@@ -65,6 +69,7 @@ def summarise(
         failures={case.name: failures[case.name] for case in cases if case.name not in done},
         outliers=find_outliers({case.name: done[case.name].rows for case in finished}),
         segmented=tuple(case.name for case in cases if case.name in segmented),
+        notes=Counter(note for case in finished for note in done[case.name].notes),
     )
     columns = [key for key in columns_of(rows) if key != "notes"] + ["notes"]
     with replacing(study.table) as temporary:

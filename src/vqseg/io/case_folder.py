@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,7 @@ def read_case_folder(folder: Path, *, masks_are_labels: bool, skip: Path | None)
     collections call the drawn outline its mask: for them, ``masks_are_labels``.
     """
     folder = folder.absolute()
-    roles = COMPANIONS | ({"mask": "labels", "masks": "labels"} if masks_are_labels else {})
-    scans, companions = _split(folder, roles)
+    scans, companions = _split(folder)
     cases = [Case(_stem(path), (path,), **companions.pop(_stem(path), {})) for path in scans]
     if companions:
         stray = next(iter(next(iter(companions.values())).values()))
@@ -32,7 +32,7 @@ def read_case_folder(folder: Path, *, masks_are_labels: bool, skip: Path | None)
         )
     for path in _visible(folder):
         is_case = path.is_dir() and not (skip and skip.resolve().is_relative_to(path.resolve()))
-        if is_case and (case := _subfolder_case(path, roles)):
+        if is_case and (case := _subfolder_case(path)):
             cases.append(case)
     if not cases:
         raise InputError(f"{folder} holds no scans. Give a folder of scans or a table of cases.")
@@ -43,12 +43,19 @@ def read_case_folder(folder: Path, *, masks_are_labels: bool, skip: Path | None)
                 f"{first.images[0]} and {case.images[0]} would both be the case {case.name!r}. "
                 "Rename one, or list the cases in a table."
             )
-    return cases
+    return list(map(_with_mask_as_labels, cases)) if masks_are_labels else cases
 
 
-def _subfolder_case(folder: Path, roles: dict[str, str]) -> Case | None:
+def _with_mask_as_labels(case: Case) -> Case:
+    if case.labels or not case.mask:
+        return case
+    note = "NAME_mask was taken as the true outline. For a region to segment, use a table."
+    return replace(case, mask=None, labels=case.mask, notes=(note,))
+
+
+def _subfolder_case(folder: Path) -> Case | None:
     """Its only scan; or its files named after contrasts; or the folder, as a DICOM series."""
-    scans, companions = _split(folder, roles)
+    scans, companions = _split(folder)
     if not scans and not any(path.is_dir() for path in _visible(folder)):
         return None
     files = {role: path for group in companions.values() for role, path in group.items()}
@@ -58,14 +65,14 @@ def _subfolder_case(folder: Path, roles: dict[str, str]) -> Case | None:
     return Case(folder.name, tuple(images), **files)
 
 
-def _split(folder: Path, roles: dict[str, str]) -> tuple[list[Path], dict[str, dict[str, Any]]]:
+def _split(folder: Path) -> tuple[list[Path], dict[str, dict[str, Any]]]:
     """The scans, and the other image files by their scan's name and their role."""
     scans, companions = [], dict[str, dict[str, Any]]()
     for path in filter(is_image_file, _visible(folder)):
         if not (found := COMPANION.fullmatch(_stem(path))):
             scans.append(path)
             continue
-        role = roles[found[2].lower()]
+        role = COMPANIONS[found[2].lower()]
         if (first := companions.setdefault(found[1] or "", {}).setdefault(role, path)) != path:
             raise InputError(
                 f"{first} and {path} would both be a case's {role}. List the cases in a table."

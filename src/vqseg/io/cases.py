@@ -35,6 +35,8 @@ class Case:
         The true labels, to learn from or to score against.
     blank_columns
         The image columns that its row leaves empty.
+    notes
+        What the user should know about how its files were understood.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Case:
     labels: Path | None = None
     channel_names: tuple[str, ...] = ()
     blank_columns: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def files(self) -> tuple[Path, ...]:

@@ -85,9 +85,9 @@ def _unit(grid: Grid) -> str:
 def _on_one_grid(
     source: LabelsLike, scan: ImageLike | None, spacing: float | Sequence[float] | None
 ) -> tuple[Labels, Image | None]:
-    is_array = isinstance(source, np.ndarray)
-    image = None if scan is None else as_image(scan, np.shape(source) if is_array else None)
-    labels = as_labels(source, image.grid if image and is_array else None)
+    bare_shape = source.shape if isinstance(source, np.ndarray) else None
+    image = None if scan is None else as_image(scan, bare_shape)
+    labels = as_labels(source, image.grid if image and bare_shape else None)
     if spacing is not None:
         labels = replace(labels, grid=labels.grid.with_spacing(spacing))
     if image is None:

@@ -1,6 +1,7 @@
 """Run one job for each scan: in this process, in local processes or on a Dask cluster."""
 
 import os
+import signal
 import sys
 import threading
 import time
@@ -13,6 +14,7 @@ from typing import Any
 
 from vqseg import progress
 from vqseg.errors import InputError
+from vqseg.io import startup
 from vqseg.kernels.threads import thread_count, thread_limit
 
 MEMORY_SHARE = 0.8  # of the free memory, that all local jobs together may take
@@ -95,7 +97,7 @@ class LocalWorkers(Workers):
 
         self._pool = self._pool or ProcessPoolExecutor(
             max(1, min(self._jobs, int(4 * self._budget // FIRST_GUESS))),
-            initializer=_end_with,
+            initializer=_start_worker,
             initargs=(os.getpid(),),
             env=dict.fromkeys(LIBRARY_THREADS, "1"),
         )
@@ -194,8 +196,10 @@ def _measured(job: Job, item: Any, threads: int) -> tuple[Any, int]:
     return value, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def _end_with(parent: int) -> None:
+def _start_worker(parent: int) -> None:
     """Make this process end when ``parent`` does, so that a killed run leaves none behind."""
+    startup.run_as_command()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on
 
     def watch() -> None:
         while os.getppid() == parent:

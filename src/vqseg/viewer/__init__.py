@@ -1,1 +1,5 @@
-"""The napari viewer."""
+"""Interactive segmentation: ``Session`` holds the work, and ``vqseg.viewer.qt`` shows it."""
+
+from vqseg.viewer.session import Session
+
+__all__ = ["Session"]

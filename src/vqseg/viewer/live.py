@@ -1,0 +1,188 @@
+"""Keep a session's labels up to date in the background, for a window to show."""
+
+import copy
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from vqseg import progress
+from vqseg.errors import InputError
+from vqseg.frames import LazyStack, Stack
+from vqseg.image import Labels
+from vqseg.pipeline.measure import Row
+from vqseg.viewer.advice import Place
+from vqseg.viewer.codebook import Codebook
+from vqseg.viewer.engine import Plane
+from vqseg.viewer.session import Session
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Shown:
+    """The newest of everything that takes time.
+
+    Attributes
+    ----------
+    labels
+        While ``busy``, only the visible picture may be new. Values with a colour are to be drawn.
+    busy
+        What the labels are waiting for, in words; empty once they are whole.
+    error
+        Why there are no labels.
+    """
+
+    labels: Labels
+    busy: str = ""
+    error: str = ""
+    notes: tuple[str, ...] = ()
+    codebook: Codebook | None = None
+    measurements: list[Row] | None = None
+    uncertainty: np.ndarray | None = None  # of the frame that was visible
+    places: list[Place] | None = None  # for the next stroke, once asked for
+
+
+@dataclass(frozen=True, eq=False)
+class _Request:
+    session: Session  # a copy, which later edits leave alone
+    edition: int  # rises whenever the labels must be made anew
+    frame: int
+    plane: Plane | None
+    wants_uncertainty: bool
+
+
+class _Outdated(BaseException):
+    """Ends work that a newer request has made useless."""
+
+
+class Live:
+    """Two workers, so that the visible picture never queues behind the rest of an earlier edit.
+
+    ``notify`` is called, from any thread, whenever ``shown`` has changed.
+    """
+
+    def __init__(self, session: Session, notify: Callable[[], None]) -> None:
+        self.session, self._notify = session, notify
+        self._blank = Labels(replace(session.state.strokes, runs={}), session.image.grid)
+        self.shown = Shown(self._blank)
+        self._whole: Stack = self._blank.stack  # the last labels that were no preview
+        self._wanted: _Request | None = None
+        self._edition = 0
+        self._lock = threading.Lock()
+        self._quick, self._slow = (ThreadPoolExecutor(1, "vqseg-viewer") for _ in range(2))
+
+    def update(self, frame: int = 0, plane: Plane | None = None, uncertainty: bool = False) -> None:
+        """Catch up with the session, starting with this frame or slice. Returns at once."""
+        session, earlier = copy.copy(self.session), self._wanted
+        is_new = earlier is None or earlier.session.state.recipe != session.state.recipe
+        with self._lock:
+            self._edition += is_new
+            request = self._wanted = _Request(session, self._edition, frame, plane, uncertainty)
+        if is_new:
+            self._publish(request, busy="Segmenting", error="", places=None)
+        self._quick.submit(self._begin, request, is_new)
+
+    def suggest(self) -> None:
+        """Find ``places`` for the latest update."""
+
+        def find(request: _Request) -> None:
+            self._publish(request, places=request.session.suggestions())
+
+        if self._wanted:
+            self._slow.submit(self._attempt, find, self._wanted)
+
+    def run(self, job: Callable[[Session], Any]) -> Future[Any]:
+        """Do something slow, such as saving a report, on the session as it is now."""
+        return self._slow.submit(job, copy.copy(self.session))
+
+    def wait(self) -> None:
+        """Until all that was asked for so far is done."""
+        for worker in (self._quick, self._slow):
+            worker.submit(int).result()
+
+    def close(self) -> None:
+        """Stop segmenting. Jobs from ``run`` still finish, so no file is left unwritten."""
+        with self._lock:
+            self._edition += 1
+        for worker in (self._quick, self._slow):
+            worker.shutdown(wait=False)
+
+    def _begin(self, request: _Request, is_new: bool) -> None:
+        if is_new:
+            self._attempt(self._visible, request)
+        with suppress(RuntimeError):  # closed meanwhile
+            self._slow.submit(self._attempt, self._rest, request)
+
+    def _visible(self, request: _Request) -> None:
+        engine, state = request.session.engine, request.session.state
+        if not engine.can_label(state):
+            self._clear(request, "")
+            return engine.warm_up(state, request.plane)
+        # A volume keeps earlier previews. A loop's would pile up, each reading through the last.
+        old = self.shown.labels.stack
+        old = self._whole if isinstance(old, LazyStack) else old
+        if labels := engine.preview(state, request.frame, request.plane, old):
+            codebook = engine.codebook() if state.mode == "assign" else self.shown.codebook
+            self._publish(request, labels=labels, codebook=codebook)
+        elif engine.is_picture:
+            self._label(request)
+
+    def _rest(self, request: _Request) -> None:
+        session = request.session
+        if self.shown.error or not session.engine.can_label(session.state):
+            return
+        self._label(request)
+        if request is self._wanted and request.wants_uncertainty:
+            self._publish(request, uncertainty=session.uncertainty(request.frame))
+        if request is self._wanted:
+            self._publish(request, measurements=session.measurements(request.frame))
+        session.engine.warm_up(session.state, request.plane)
+
+    def _label(self, request: _Request) -> None:
+        result = request.session.result
+        self._publish(request, labels=result.labels, busy="", notes=result.notes)
+        self._whole = result.labels.stack
+
+    def _clear(self, request: _Request, error: str) -> None:
+        self._publish(
+            request, **vars(Shown(self._blank, error=error, codebook=self.shown.codebook))
+        )
+        self._whole = self._blank.stack
+
+    def _attempt(self, step: Callable[[_Request], None], request: _Request) -> None:
+        with suppress(_Outdated), progress.listening(partial(self._report, request)):
+            try:
+                self._require_current(request)
+                step(request)
+            except Exception as error:
+                self._clear(request, explained(error))
+
+    def _report(self, request: _Request, what: str, done: int, total: int | None) -> None:
+        self._require_current(request)
+        if self.shown.busy:
+            self._publish(request, busy=f"{what}: {done} of {total}" if total else what)
+
+    def _publish(self, request: _Request, **changes: Any) -> None:
+        with self._lock:
+            self._require_current(request)
+            self.shown = replace(self.shown, **changes)
+        self._notify()
+
+    def _require_current(self, request: _Request) -> None:
+        if request.edition != self._edition:
+            raise _Outdated
+
+
+def explained(error: BaseException) -> str:
+    """A message for the window. A fault of ours also leaves its traceback in the log."""
+    if isinstance(error, InputError):
+        return str(error)
+    _log.error("Unexpected error", exc_info=error)
+    return f"Unexpected error: {error!r}. Your strokes are safe; the terminal has the details."

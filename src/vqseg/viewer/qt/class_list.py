@@ -1,0 +1,96 @@
+"""The classes: their keys, colours and names, and how large each is now."""
+
+from collections.abc import Callable
+from typing import Any
+
+from qtpy.QtCore import QSignalBlocker, Qt
+from qtpy.QtGui import QColor
+from qtpy.QtWidgets import QColorDialog, QHeaderView, QTreeWidgetItem
+
+from vqseg.io.tables import readable
+from vqseg.pipeline.measure import Row, size_keys
+from vqseg.report.page import heading
+from vqseg.viewer.qt.controls import List, swatch
+from vqseg.viewer.session import Session
+from vqseg.viewer.state import REST
+
+KEY, NAME = 0, 1
+
+
+class ClassList(List):
+    """``edit(method, *arguments)`` changes the session."""
+
+    def __init__(self, session: Session, edit: Callable[..., Any]) -> None:
+        super().__init__()
+        self._session, self._edit = session, edit
+        size, outline = size_keys(session.image.grid)
+        self._keys = [size]
+        if session.image.grid.squeezed().ndim == 2:
+            self._keys += [outline, outline.replace("perimeter", "longest_diameter")]
+        titles = [heading(k).replace("Longest diameter", "Length") for k in self._keys]
+        self.setHeaderLabels(["Key", "Class", *(title.replace(" (", "\n(") for title in titles)])
+        self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        self.header().setSectionResizeMode(NAME, QHeaderView.ResizeMode.Stretch)
+        self.header().setStretchLastSection(False)
+        self.setRootIsDecorated(False)
+        self.setEditTriggers(List.EditTrigger.NoEditTriggers)
+        self.setToolTip("Double-click a name or a colour to change it")
+        self.itemDoubleClicked.connect(self._change)
+        self.itemChanged.connect(self._rename)
+        self._items: list[QTreeWidgetItem] = []
+        self._listed: object = None
+
+    @property
+    def value(self) -> int:
+        """The chosen class; 0 until there is one."""
+        return int(item.text(KEY)) if (item := self.currentItem()) else 0
+
+    def choose(self, value: int) -> None:
+        for item in self.findItems(str(value), Qt.MatchFlag.MatchExactly, KEY):
+            self.setCurrentItem(item)
+
+    def start_renaming(self) -> None:
+        self.edit(self.currentIndex().siblingAtColumn(NAME))
+
+    def show_classes(self, rows: list[Row] | None) -> None:
+        state = self._session.state
+        with QSignalBlocker(self):
+            if self._listed != (listed := (state.names, state.colours)):
+                self._listed = listed
+                self._list_anew()
+            figures = {(row["class"], row["name"]): row for row in rows or []}
+            for item, named in zip(self._items, state.names.items(), strict=True):
+                for column, key in enumerate(self._keys, NAME + 1):
+                    text = readable(figures.get(named, {}).get(key))
+                    item.setText(column, text)
+
+    def _list_anew(self) -> None:
+        state = self._session.state
+        chosen = self.value
+        # Rows are kept, since this may run inside one's own signal.
+        while len(self._items) > len(state.names):
+            self.invisibleRootItem().removeChild(self._items.pop())
+        while len(self._items) < len(state.names):
+            self._items.append(QTreeWidgetItem(self))
+        for item, (value, name) in zip(self._items, state.names.items(), strict=True):
+            item.setText(KEY, str(value))
+            item.setIcon(KEY, swatch(state.colours[value]))
+            item.setText(NAME, name)
+            item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
+            for column in range(NAME + 1, self.columnCount()):
+                item.setTextAlignment(column, Qt.AlignmentFlag.AlignRight)
+        first = min(state.names, key=lambda value: (state.names[value] == REST, value))
+        self.choose(chosen if chosen in state.names else first)
+        rows = min(max(len(state.names), 3), 8)
+        self.setFixedHeight(self.header().sizeHint().height() + rows * self.sizeHintForRow(0) + 8)
+
+    def _change(self, item: QTreeWidgetItem, column: int) -> None:
+        if column != KEY:
+            return self.start_renaming()
+        colour = QColorDialog.getColor(QColor(self._session.state.colours[self.value]), self)
+        if colour.isValid():
+            self._edit(self._session.edit_class, self.value, None, colour.name())
+
+    def _rename(self, item: QTreeWidgetItem) -> None:
+        self._listed = None  # an empty name is put back
+        self._edit(self._session.edit_class, int(item.text(KEY)), item.text(NAME))

@@ -1,0 +1,200 @@
+"""The controls of one open session. They edit it, and show what ``Live`` makes of that."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import napari
+from qtpy.QtCore import QSignalBlocker, Qt, QTimer, Signal
+from qtpy.QtWidgets import QLabel, QTabWidget, QVBoxLayout, QWidget
+
+from vqseg.viewer.advice import Place
+from vqseg.viewer.live import Live, explained
+from vqseg.viewer.qt import keys
+from vqseg.viewer.qt.class_list import ClassList
+from vqseg.viewer.qt.codebook_tree import CodebookTree
+from vqseg.viewer.qt.controls import button, row
+from vqseg.viewer.qt.layers import Layers
+from vqseg.viewer.qt.navigation import Navigation
+from vqseg.viewer.qt.pages import Display, PaintPage
+from vqseg.viewer.session import Session
+
+Say = Callable[[str, bool], None]  # a message, and whether it is an error
+
+_MODES = ("paint", "assign")
+_HOW_TO_ASSIGN = (
+    "Click the image or a row, then press a class's key; 0 clears. W widens the choice to its "
+    "branch. A class in brackets is that of the nearest assigned prototype."
+)
+
+
+class Editor(QWidget):
+    _progressed = Signal()
+
+    def __init__(self, viewer: napari.Viewer, session: Session, say: Say) -> None:
+        super().__init__()
+        self._say = say
+        self.viewer, self.session = viewer, session
+        self.live = Live(session, self._progressed.emit)
+        self.navigation = Navigation(viewer, session)
+        self.layers = Layers(viewer, session, self.navigation.scale, self.live.shown)
+        self.navigation.start()
+        self._places: list[Place] | None = None
+        self._visits = 0
+        self._frame, self._mode, self._said = self.navigation.frame, "", ("", False)
+        self._build()
+        self._progressed.connect(self._show, Qt.ConnectionType.QueuedConnection)
+        strokes = self.layers.strokes
+        self._links = [
+            # napari announces some edits just before it makes them.
+            (strokes.events.paint, lambda: QTimer.singleShot(0, self.edit)),
+            (strokes.events.mode, self._show_tools),
+            (strokes.events.brush_size, self._show_tools),
+            (strokes.events.selected_label, lambda: self.classes.choose(strokes.selected_label)),
+            (viewer.dims.events.order, self.display.refresh),
+            (viewer.dims.events.point, self._follow_frame),
+        ]
+        for event, slot in self._links:
+            event.connect(slot)
+        viewer.mouse_drag_callbacks.append(self._click)
+        keys.bind(self)
+        self.edit()
+
+    def shut(self) -> None:
+        self.live.close()
+        self.navigation.close()
+        for event, slot in self._links:
+            event.disconnect(slot)
+        self.viewer.mouse_drag_callbacks.remove(self._click)
+        self._progressed.disconnect()
+
+    def edit(self, change: Callable[..., Any] | None = None, *arguments: Any) -> None:
+        """Change the session, and set the labels on their way."""
+        try:
+            self.layers.draft.commit()
+            if change:
+                change(*arguments)
+        except Exception as error:
+            self._say(explained(error), True)
+        where = self.navigation
+        self.live.update(
+            where.frame, where.plane, self.display.overlay.currentText() == "Uncertainty"
+        )
+        self._show()
+
+    def press_class(self, value: int) -> None:
+        """A class's key: paint with it from now on, or give it to the chosen prototypes."""
+        self.classes.choose(value)
+        if self.session.state.mode == "assign":
+            if prototypes := self.tree.prototypes:
+                self.edit(self.session.assign, prototypes, value)
+                self.layers.light_up(())  # which would hide the outcome
+        elif value in self.session.state.names:
+            self.layers.use_tool("paint")
+
+    def suggest(self) -> None:
+        """Go to the most doubtful place; asked again, to the next."""
+        if self._places is None:
+            self.live.suggest()
+        else:
+            self._visit(self._places)
+
+    def _build(self) -> None:
+        session = self.session
+        self.display = Display(session.image, self.layers, self.navigation)
+        self.display.overlay.setCurrentIndex(int(session.state.preset == "ultrasound"))
+        self.display.overlay.currentIndexChanged.connect(lambda: self.edit())
+        self.classes = ClassList(session, self.edit)
+        self.classes.itemSelectionChanged.connect(self._show_tools)
+        self.classes.itemClicked.connect(lambda: self.press_class(self.classes.value))
+        self.paint = PaintPage(self.layers, partial(self.edit, session.use))
+        self.tree = CodebookTree()
+        self.tree.itemSelectionChanged.connect(lambda: self.layers.light_up(self.tree.prototypes))
+        assign = QVBoxLayout(page := QWidget())
+        assign.setContentsMargins(2, 4, 2, 2)
+        assign.addWidget(QLabel(_HOW_TO_ASSIGN, wordWrap=True))
+        assign.addWidget(self.tree)
+        self.tabs = QTabWidget()
+        self.tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.tabs.addTab(self.paint, "Paint")
+        self.tabs.addTab(page, "Assign")
+        self.tabs.currentChanged.connect(lambda tab: self.edit(session.use, None, _MODES[tab]))
+        edits = row(
+            button("Add class", "Add a class", self._add_class),
+            button("Remove", "Remove the chosen class and its strokes", self._remove_class),
+            button("Undo", "Ctrl+Z", partial(self.edit, session.undo)),
+            button("Redo", "Ctrl+Shift+Z", partial(self.edit, session.redo)),
+        )
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.display)
+        layout.addWidget(self.classes)
+        layout.addLayout(edits)
+        layout.addWidget(self.tabs, 1)
+        layout.addWidget(button("Where next?", "Go to the most doubtful place (N)", self.suggest))
+
+    def _show(self) -> None:
+        shown, state = self.live.shown, self.session.state
+        self.layers.show(shown)
+        self.classes.show_classes(shown.measurements)
+        if shown.codebook:
+            self.tree.show_codebook(shown.codebook, state)
+        if state.mode != self._mode:
+            self._mode = state.mode
+            self.tree.clearSelection()
+            self.layers.use_tool("paint" if state.mode == "paint" else None)
+        self._show_tools()
+        notes = " ".join(dict.fromkeys(self.session.notes + shown.notes))
+        said = shown.error or (shown.busy and f"{shown.busy}…") or notes, bool(shown.error)
+        if said != self._said:  # leave other messages standing
+            self._said = said
+            self._say(*said)
+        if shown.places is not self._places:
+            self._places, self._visits = shown.places, 0
+            self.layers.mark(None)
+            if shown.places is not None:
+                self._visit(shown.places)
+
+    def _show_tools(self) -> None:
+        self.paint.refresh(self.session.state)
+        if self.classes.currentItem():
+            self.layers.strokes.selected_label = self.classes.value
+        with QSignalBlocker(self.tabs):
+            self.tabs.setCurrentIndex(_MODES.index(self.session.state.mode))
+
+    def _follow_frame(self) -> None:
+        if self.navigation.frame != self._frame:
+            self._frame = self.navigation.frame
+            self.edit()
+
+    def _add_class(self) -> None:
+        before = self.session.state.names
+        self.edit(self.session.add_class)
+        for value in self.session.state.names.keys() - before:
+            self.press_class(value)
+            self.classes.start_renaming()
+
+    def _remove_class(self) -> None:
+        self.edit(self.session.remove_class, self.classes.value)
+
+    def _click(self, viewer: napari.Viewer, event: Any) -> Any:
+        """A click that is no drag chooses the prototype of the voxel under it."""
+        start, voxel = event.pos, self.navigation.voxel_at(event.position)
+        yield
+        while event.type == "mouse_move":
+            yield
+        codebook = self.live.shown.codebook
+        if codebook and self._mode == "assign" and abs(event.pos - start).max() < 4:
+            self.tree.choose(int(codebook.winners[voxel]) if voxel else 0)
+            self.layers.light_up(self.tree.prototypes)
+
+    def _visit(self, places: list[Place]) -> None:
+        if not places:
+            return self._say("No place is in doubt.", False)
+        _, frame, voxel = places[self._visits % len(places)]
+        self._visits += 1
+        frame = frame if self.live.shown.labels.frames > 1 else self._frame
+        place = self.navigation.go_to(frame, voxel)
+        self.layers.mark(place)
+        self.navigation.bring_into_view(place)
+        self._say("Mark what lies in the ring. N goes on to the next place.", False)

@@ -1,0 +1,136 @@
+"""Which frame and slice napari shows, which way up, and the letters that say so.
+
+Layers stay on the file's own voxel grid. The camera does the flipping.
+"""
+
+from dataclasses import replace
+
+import napari
+import numpy as np
+from napari.components.overlays import TextOverlay
+
+from vqseg.report.views import View, views_of
+from vqseg.viewer.engine import Plane
+from vqseg.viewer.session import Session
+
+_SIDES = ("middle_left", "middle_right", "top_center", "bottom_center")
+
+
+class Navigation:
+    """Between napari's axes and a session's grid.
+
+    Attributes
+    ----------
+    views
+        The planes on offer, each at the slice with most strokes, or else in the middle.
+    scale
+        Of the layers' axes: frames if there are several, then space.
+    """
+
+    def __init__(self, viewer: napari.Viewer, session: Session) -> None:
+        self._viewer, self._grid = viewer, session.image.grid
+        self._is_loop = session.image.frames > 1
+        self.scale = (1.0,) * self._is_loop + self._grid.steps
+        first = session.state.strokes[0][np.newaxis]
+        self.views = views_of(replace(session.scribbles, stack=first, grid=self._grid))
+        self._first_frame = min(session.state.strokes.runs, default=0)
+        self._ends: dict[int, str] = {}  # axis -> the letters at its low and high end
+        for view in self.views:
+            pairs = (view.letters[2:], view.letters[:2])
+            self._ends |= {a: p[::f] for a, p, f in zip(view.axes, pairs, view.flips, strict=False)}
+        self._events = (viewer.dims.events.order, viewer.scene.camera.events.orientation)
+
+    def start(self) -> None:
+        """Once the layers are there."""
+        voxel = [length // 2 for length in self._grid.shape]
+        for view in self.views if self._grid.ndim == 3 else []:
+            voxel[view.axes[2]] = view.index
+        dims = self._viewer.dims
+        names = ["frame"] * self._is_loop + [*"ijk"[: self._grid.ndim]]
+        dims.set_axis_label(range(dims.ndim - len(names), dims.ndim), names)
+        self.go_to(self._first_frame, voxel)
+        for event in self._events:
+            event.connect(self._show_letters)
+        self.show(self.views[0])
+
+    def close(self) -> None:
+        for event in self._events:
+            event.disconnect(self._show_letters)
+        self._write(("",) * 4)
+
+    @property
+    def frame(self) -> int:
+        return max(round(self._viewer.dims.point[-len(self.scale)]), 0) if self._is_loop else 0
+
+    @property
+    def plane(self) -> Plane | None:
+        """The slice of a volume that is in view."""
+        hidden = set(range(self._grid.ndim)) - set(self._displayed())
+        if self._grid.ndim == 2 or len(hidden) != 1:
+            return None
+        axis = hidden.pop()
+        index = round(self._viewer.dims.point[self._first + axis] / self._grid.steps[axis])
+        return axis, int(np.clip(index, 0, self._grid.shape[axis] - 1))
+
+    @property
+    def view(self) -> View | None:
+        return next((v for v in self.views if {*v.axes[:2]} == {*self._displayed()}), None)
+
+    def show(self, view: View) -> None:
+        dims = self._viewer.dims
+        shown = [self._first + axis for axis in view.axes[:2]]
+        dims.ndisplay = 2
+        dims.order = (*(axis for axis in range(dims.ndim) if axis not in shown), *shown)
+        down, right = (flip > 0 for flip in view.flips)
+        self._viewer.scene.camera.orientation2d = (
+            "down" if down else "up",
+            "right" if right else "left",
+        )
+        if dims.not_displayed:  # which the arrow keys then move along
+            dims.last_used = dims.not_displayed[-1 if self._grid.squeezed().ndim == 3 else 0]
+        self._viewer.reset_view()
+        self._show_letters()
+
+    def go_to(self, frame: int, voxel: tuple[int, ...] | list[int]) -> np.ndarray:
+        """Show the slices through a voxel. Returns its place in napari's world."""
+        dims = self._viewer.dims
+        place = np.multiply([frame] * self._is_loop + [*voxel], self.scale)
+        dims.set_point(range(dims.ndim - len(place), dims.ndim), place.tolist())
+        return place
+
+    def bring_into_view(self, place: np.ndarray) -> None:
+        """Move the camera there only if the place is near the canvas's edge, or beyond it."""
+        camera = self._viewer.scene.camera
+        target = place[[axis + self._is_loop for axis in self._displayed()[-2:]]]
+        offset = np.abs(target - camera.center[-2:]) * camera.zoom
+        if (offset > 0.47 * np.array(self._viewer.canvas.size)).any():
+            camera.center = tuple(target)
+
+    def voxel_at(self, position: tuple[float, ...]) -> tuple[int, ...] | None:
+        """The voxel at a place in napari's world, if there is one."""
+        voxel = np.rint(np.divide(position[-self._grid.ndim :], self._grid.steps)).astype(int)
+        return tuple(voxel.tolist()) if ((voxel >= 0) & (voxel < self._grid.shape)).all() else None
+
+    @property
+    def _first(self) -> int:
+        """napari's number for the grid's first axis. Other layers may have more axes."""
+        return self._viewer.dims.ndim - self._grid.ndim
+
+    def _displayed(self) -> list[int]:
+        return [axis - self._first for axis in self._viewer.dims.displayed]
+
+    def _show_letters(self) -> None:
+        """From what napari shows, so that they stay true when its own buttons turn the view."""
+        ends = [self._ends.get(axis, "") for axis in self._displayed()]
+        if len(ends) != 2 or not all(ends):
+            return self._write(("",) * 4)
+        vertical, horizontal = self._viewer.scene.camera.orientation2d
+        down, across = ends[0][:: 1 if vertical == "down" else -1], ends[1]
+        self._write((*across[:: 1 if horizontal == "right" else -1], *down))
+
+    def _write(self, letters: tuple[str, ...]) -> None:
+        overlays = self._viewer.canvas.overlays
+        for side, letter in zip(_SIDES, letters, strict=True):
+            if (key := f"vqseg_{side}") not in overlays:
+                overlays[key] = TextOverlay(position=side, font_size=14)
+            overlays[key].text, overlays[key].visible = letter, bool(letter)

@@ -1,0 +1,100 @@
+"""Saving a session, and opening it again."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import vqseg
+from vqseg import InputError
+from vqseg.viewer import Session
+from vqseg.viewer.opening import open_session
+
+
+@pytest.fixture
+def saved(brain_files, pure_voxels):
+    *images, mask = brain_files
+    session = Session(images, "multispectral", mask=mask, seed=2)
+    session.add_class("lesion", "#ff00aa")
+    for value, voxel in pure_voxels.items():
+        session.paint(value, voxel)
+        session.assign(session.codebook.winners[voxel], value)
+    assert session.unsaved
+    session.save(mask.parents[1] / "work.vqproj")
+    return session
+
+
+def test_a_moved_folder_restores_everything(saved, tmp_path):
+    moved = saved.path.parent.rename(tmp_path / "elsewhere")
+    session = Session.open(moved / "work.vqproj")
+    assert session.state.names[3] == "lesion" and session.state.colours[3] == "#ff00aa"
+    assert session.state.assignment == saved.state.assignment
+    assert np.array_equal(session.scribbles.array, saved.scribbles.array)
+    assert np.array_equal(session.result.labels.array, saved.result.labels.array)
+    for each in (session, saved):
+        each.use(mode="paint")
+    assert np.array_equal(session.result.labels.array, saved.result.labels.array)
+    assert not session.unsaved and not session.notes
+
+
+def test_it_names_nothing_but_the_way_to_its_files(saved, tmp_path):
+    text = saved.path.read_text()
+    assert '"scans/t1.nii.gz"' in text
+    assert tmp_path.name not in text and "study" not in text
+
+
+def test_only_a_change_is_unsaved(saved):
+    assert not saved.unsaved
+    saved.paint(1, (3, 3, 3))
+    assert saved.unsaved
+    saved.undo()
+    assert not saved.unsaved
+
+
+def test_files_gathered_beside_the_project_are_found(saved, brain_files, tmp_path):
+    (gathered := tmp_path / "gathered").mkdir()
+    for path in [*brain_files, saved.path]:
+        shutil.move(path, gathered)
+    assert Session.open(gathered / "work.vqproj").image.sources[0].parent == gathered
+
+
+def test_missing_files_can_be_named(saved, brain_files):
+    t1 = brain_files[0].rename(brain_files[0].with_name("sub-01_t1.nii.gz"))
+    with pytest.raises(InputError, match=r"t1.nii.gz is gone.*vqseg label PROJECT IMAGE"):
+        Session.open(saved.path)
+    assert not open_session([saved.path, t1, brain_files[1]]).notes
+
+
+@pytest.mark.parametrize("changed", [1, 2])
+def test_a_changed_file_is_refused_until_it_is_named(saved, brain_files, changed):
+    image = vqseg.read_image(brain_files[changed])
+    vqseg.write(vqseg.Image(image.stack[:, :, ::-1], image.grid), brain_files[changed])
+    with pytest.raises(InputError, match="has changed since"):
+        Session.open(saved.path)
+    (note,) = Session.open(saved.path, image=brain_files[:2], mask=brain_files[2]).notes
+    assert "not the one that was saved" in note
+
+
+def test_a_scan_from_memory_must_be_given_again(lesion, tmp_path):
+    session = Session(lesion.image)
+    session.paint(2, (64, 80))
+    session.save(path := tmp_path / "work.vqproj")
+    with pytest.raises(InputError, match="came from no file"):
+        Session.open(path)
+    with pytest.raises(InputError, match="Give its own scan"):
+        Session.open(path, image=lesion.image.array.T)
+    assert Session.open(path, image=lesion.image).scribbles.array[64, 80] == 2
+
+
+def test_a_scan_that_was_read_beforehand_is_found_again(brain_files, tmp_path):
+    Session(vqseg.read_image(*brain_files[:2])).save(path := tmp_path / "work.vqproj")
+    assert Session.open(path).image.channel_names == ("t1", "t2")
+
+
+def test_a_mask_added_later_keeps_the_work(brain_files, pure_voxels, tmp_path):
+    session = Session(brain_files[:2])
+    session.assign(session.codebook.winners[pure_voxels[1]], 2)
+    masked = session.with_mask(brain_files[2])
+    assert masked.unsaved and masked.result.labels.array[0, 0, 0] == 0
+    masked.save(path := tmp_path / "work.vqproj")
+    assert np.array_equal(Session.open(path).result.labels.array, masked.result.labels.array)

@@ -1,0 +1,204 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import vqseg
+from vqseg import InputError
+from vqseg.analysis.overlap import dice
+from vqseg.viewer import Session, advice
+
+INSIDE, AROUND = [(64, 65), (64, 95)], [(15, 30), (15, 130), (113, 130), (113, 30)]
+
+
+def painted(image, preset=None, **options):
+    session = Session(image, preset, **options)
+    session.paint(2, INSIDE)
+    session.paint(1, AROUND)
+    return session
+
+
+def test_it_needs_neither_qt_nor_napari():
+    code = "import sys, vqseg.viewer.live; print({'qtpy', 'napari'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("preset", ["ultrasound", "l2lvq", "multispectral"])
+def test_saved_strokes_give_the_same_labels_through_the_command(lesion_file, cli, preset):
+    session, folder = painted(lesion_file, preset), lesion_file.parent
+    session.edit_class(2, "cyst", "#123456")
+    session.save_strokes(strokes := folder / "strokes.png")
+    session.save_labels(folder / "window.png")
+    out = folder / "command.png"
+    assert not cli(
+        "segment", lesion_file, "-o", out, "--preset", preset, "--scribbles", strokes
+    ).status
+    theirs, ours = vqseg.read_labels(out), vqseg.read_labels(folder / "window.png")
+    assert np.array_equal(theirs.array, ours.array)
+    assert theirs.array[64, 80] == 2
+    assert (
+        (theirs.names[2], theirs.colours[2])
+        == (ours.names[2], ours.colours[2])
+        == ("cyst", "#123456")
+    )
+
+
+def test_so_do_a_brains_strokes_and_its_assigned_model(brain_files, pure_voxels, cli):
+    *images, mask = brain_files
+    session, folder = Session(images, mask=mask), mask.parent
+    command = ["segment", *images, "--mask", mask, "-o", out := folder / "out.nii.gz"]
+    for value, voxel in pure_voxels.items():
+        session.paint(value, voxel, width=3)
+    session.save_strokes(strokes := folder / "strokes.nii.gz")
+    assert not cli(*command, "--preset", "brain", "--scribbles", strokes).status
+    assert np.array_equal(vqseg.read_labels(out).array, session.result.labels.array)
+
+    for value, voxel in pure_voxels.items():
+        session.assign(session.codebook.winners[voxel], value)
+    session.save_model(model := folder / "assigned.vqseg")
+    assert not cli(*command, "--model", model).status
+    assert np.array_equal(vqseg.read_labels(out).array, session.result.labels.array)
+    assert vqseg.load_model(model).class_names[2] == "grey matter"
+    again = Session(images, mask=mask, model=model)
+    assert again.state.mode == "assign"
+    assert np.array_equal(again.result.labels.array, session.result.labels.array)
+
+
+def test_measurements_and_report_follow_the_strokes(lesion, lesion_file):
+    session = painted(lesion_file, spacing=0.5)
+    assert dice(session.result.labels.array == 2, lesion.truth.array == 2) > 0.85
+    area = session.measurements()[1]["area_mm2"]
+    assert area == (session.result.labels.array == 2).sum() / 4
+    session.paint(1, [(40, 55), (40, 105)], width=25)
+    assert session.measurements()[1]["area_mm2"] < 0.9 * area
+    session.edit_class(2, "<cyst>")
+    session.save_report(report := lesion_file.with_suffix(".html"))
+    assert "&lt;cyst&gt;" in report.read_text()
+
+
+def test_every_edit_can_be_undone_and_redone(lesion):
+    session = painted(lesion.image)
+    edits = [
+        lambda: session.add_class("vessel", "#AA0000"),
+        lambda: session.paint(3, (5, 5)),
+        lambda: session.paint(0, INSIDE[0]),
+        lambda: session.edit_class(3, "vein"),
+        lambda: session.assign([1, 2], 3),
+        lambda: session.remove_class(3),
+    ]
+    works = [session.state.work]
+    for edit in edits:
+        edit()
+        works.append(session.state.work)
+    assert (session.state.strokes.values, session.state.assignment) == ({1, 2}, {})
+    for work in works[-2::-1]:
+        session.undo()
+        assert session.state.work == work
+    for work in works[1:]:
+        session.redo()
+        assert session.state.work == work
+
+
+def test_a_new_name_does_not_segment_again(lesion):
+    session = painted(lesion.image)
+    before = session.result.labels
+    session.edit_class(2, "cyst")
+    assert session.result.labels.stack is before.stack
+    assert session.result.labels.names[2] == "cyst"
+
+
+def test_what_no_stroke_marks_never_takes_another_classs_name(lesion):
+    session = Session(lesion.image, "ultrasound")
+    session.edit_class(1, "vessel")
+    session.paint(2, INSIDE)
+    labels = session.result.labels
+    assert labels.array[0, 0] == 1
+    assert labels.names == {1: "background", 2: "object"}
+    assert 1 not in labels.colours and 1 not in session.scribbles.names
+
+
+def test_the_tree_splits_the_codebook(brain):
+    codebook = Session(brain.image, mask=brain.mask).codebook
+    inside = brain.mask.array > 0
+    assert codebook.tree.prototypes == tuple(range(1, 33))
+    assert len(list(codebook.tree)) == 63
+    for branch in codebook.tree:
+        voxels = np.isin(codebook.winners, branch.prototypes)
+        assert branch.share == pytest.approx(voxels.sum() / inside.sum(), abs=1e-3)
+        assert branch.profile == pytest.approx(brain.image.array[:, voxels].mean(axis=1), abs=15)
+    sizes = [len(branch.prototypes) for branch in codebook.branches(5)]
+    assert (sizes[0], sizes[-1], sorted(set(sizes))) == (1, 32, sizes)
+
+
+def test_the_quick_labels_of_an_assignment_are_the_pipelines(brain):
+    session = Session(brain.image, mask=brain.mask)
+    for value, branch in enumerate(session.codebook.tree.children, 1):
+        session.assign(branch.prototypes, value)
+    session.assign([3, 30], 3)
+    session.assign(range(10, 20), 0)
+    quick = session.codebook.labels(session.state.assignment)
+    assert np.array_equal(quick, session.result.labels.array)
+    assert np.unique(quick).tolist() == [0, 1, 2, 3]
+
+
+def test_suggestions_prefer_a_patch_of_doubt_to_a_border():
+    doubt, strokes = np.zeros((200, 300), np.float32), np.zeros((200, 300), np.uint8)
+    doubt[:, 149:152] = 1
+    doubt[40:60, 40:60] = doubt[140:160, 240:260] = 0.8
+    strokes[45:55, 61:66] = 1
+    places = list(advice.doubtful_places(doubt, strokes, vqseg.Grid(doubt.shape), 0, 2))
+    assert np.abs(np.subtract([p.voxel for p in places], [(150, 250), (50, 50)])).max() < 8
+
+
+def test_uncertainty_lies_on_the_outline_and_not_on_strokes(lesion):
+    session = painted(lesion.image)
+    doubt = session.uncertainty()
+    assert not doubt[session.scribbles.array > 0].any()
+    best = session.suggestions()[0]
+    assert doubt[best.voxel] > 0.3
+    assert 18 < np.hypot(best.voxel[0] - 64, best.voxel[1] - 80) < 42
+
+
+def test_a_loop_keeps_strokes_by_frame(lesion, tmp_path):
+    loop = vqseg.Image.from_array(np.stack([lesion.image.array] * 3), frame_axis=0)
+    session = Session(loop, "ultrasound")
+    session.paint(2, INSIDE, frame=1)
+    session.paint(1, AROUND, frame=1)
+    session.save_strokes(strokes := tmp_path / "strokes.tif")
+    assert vqseg.read_labels(strokes).array.any(axis=(1, 2)).tolist() == [False, True, False]
+    labels = vqseg.segment(loop, "ultrasound", scribbles=strokes).labels.array
+    assert np.array_equal(labels, session.result.labels.array)
+    assert session.measurements(2)[1]["voxels"] == (labels[2] == 2).sum()
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda s: s.result, "Paint a stroke"),
+        (lambda s: s.paint(9, (1, 1)), "no class 9"),
+        (lambda s: s.paint(1, (1, 1, 1)), "2 indices"),
+        (lambda s: s.paint(1, (1, 1), frame=1), "frame 1"),
+        (lambda s: s.assign(33, 1), "from 1 to 32"),
+        (lambda s: s.edit_class(1, colour="red"), "#ff8800"),
+        (lambda s: s.use("liver"), "no preset"),
+        (lambda s: s.load_strokes(np.full((128, 160), 300)), "Renumber"),
+        (lambda s: s.load_strokes(np.ones((5, 5))), "grid"),
+        (lambda s: s.save("work.json"), r"\.vqproj"),
+    ],
+)
+def test_misuse_is_explained_and_changes_nothing(lesion, misuse, message):
+    session = Session(lesion.image)
+    before = session.state
+    with pytest.raises(InputError, match=message):
+        misuse(session)
+    assert session.state is before
+
+
+@pytest.mark.parametrize("what", ["labels", "strokes", "model"])
+def test_no_input_is_written_over(brain_files, what):
+    *images, mask = brain_files
+    session = Session(images, mask=mask)
+    for path in brain_files:
+        with pytest.raises(InputError, match="is an input"):
+            getattr(session, f"save_{what}")(path)

@@ -1,13 +1,13 @@
-"""Gzip in large blocks, which leave the interpreter free for other threads."""
+"""Gzip with ISA-L, in large blocks, which leave the interpreter free for other threads."""
 
 import itertools
 import struct
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from isal import isal_zlib as zlib
 
 from vqseg.kernels.threads import parallel_map
 
@@ -54,9 +54,11 @@ def inflate(path: Path, start: int = 0) -> Iterator[bytes]:
         while packed.strip(b"\0"):  # a file may be several gzip members, and padding
             member = zlib.decompressobj(_ANY_WRAPPER)
             while not member.eof:
-                if not (packed := packed or file.read(_BLOCK)):
+                packed = packed or file.read(_BLOCK)
+                block = member.decompress(packed, _BLOCK)
+                if not (packed or block or member.eof):
                     raise EOFError("its compressed data end early")
-                yield member.decompress(packed, _BLOCK)
+                yield block
                 packed = member.unconsumed_tail
             packed = member.unused_data or file.read(_BLOCK)
 
@@ -74,7 +76,11 @@ def write_gzip(file: BinaryIO, parts: Iterable[bytes | np.ndarray]) -> None:
     file.write(zlib.compressobj(wbits=-15).flush() + struct.pack("<II", checksum, length % 2**32))
 
 
+def compress(array: np.ndarray) -> bytes:
+    """One zlib stream."""
+    return zlib.compress(array.tobytes(), 1)
+
+
 def _deflate(block: np.ndarray) -> bytes:
-    # Scans repeat little but runs of one value, and looking only for those is much quicker.
-    packer = zlib.compressobj(1, wbits=-15, strategy=zlib.Z_RLE)
+    packer = zlib.compressobj(1, wbits=-15)
     return packer.compress(block.data) + packer.flush(zlib.Z_SYNC_FLUSH)

@@ -18,7 +18,7 @@ from vqseg.errors import InputError
 from vqseg.frames import LazyStack, Stack
 from vqseg.grid import Grid
 from vqseg.image import Image, Labels
-from vqseg.io import annotation, limits
+from vqseg.io import annotation, deflate, limits
 from vqseg.io.label_values import labels_from_image
 from vqseg.io.streams import map_frames
 
@@ -208,7 +208,7 @@ def write(item: Image | Labels, path: Path) -> None:
         for index in range(item.frames):
             frame = (item.stack[index] if index else first).reshape(channels, depth, rows, columns)
             for plane in frame.swapaxes(0, 1):
-                yield from [np.moveaxis(plane, 0, -1)] if is_rgb else plane
+                yield from map(deflate.compress, [np.moveaxis(plane, 0, -1)] if is_rgb else plane)
 
     metadata: dict[str, Any] = {"axes": "TZYXS" if is_rgb else "TZCYX"}
     metadata["Info"] = annotation.annotate(item)
@@ -230,6 +230,5 @@ def write(item: Image | Labels, path: Path) -> None:
         resolutionunit="none",
         metadata=metadata,
         compression="zlib",
-        compressionargs={"level": 1},
-        maxworkers=1,
+        rowsperstrip=rows,
     )

@@ -14,7 +14,7 @@ from vqseg.codebooks.grbf import GRBF
 from vqseg.image import Image
 from vqseg.kernels.smoothing import gaussian
 from vqseg.presets.ultrasound import context
-from vqseg.presets.ultrasound.outline import Estimate, Scene, look, view_of
+from vqseg.presets.ultrasound.outline import Estimate, Scene, View, look
 from vqseg.presets.ultrasound.picture import Objects, Roles
 from vqseg.presets.ultrasound.roles import Strokes
 from vqseg.spatial.registration import best_shift, refine_flow, warp
@@ -52,13 +52,8 @@ class Track:
         self._flow = refine_flow(self._template, picture, self._flow)
         odds, bias, inside, outside = warp(self._carried, self._flow)
         prior = odds + self._correction
-        view = view_of(
-            grey,
-            self.window,
-            self.estimate.inside,
-            ((inside > 0.3) & (prior > 0), (outside > 0.3) & (prior < 0)),
-            prior,
-        )
+        seeds = (inside > 0.3) & (prior > 0), (outside > 0.3) & (prior < 0)
+        view = View(self.window, self.estimate.inside, seeds, context.describe(grey, self.window, seeds, prior))
         self._correction += GAIN * (view.odds(self.network) - bias - prior)
         self.estimate = Estimate(self.window, odds + self._correction, self.estimate.inside)
         return self.estimate

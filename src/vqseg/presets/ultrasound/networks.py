@@ -8,7 +8,6 @@ import numpy as np
 
 from vqseg.codebooks.grbf import GRBF
 from vqseg.model import Model, load_model
-from vqseg.phantoms.strokes import BACKGROUND, OBJECT
 
 SHIPPED = Path(__file__).with_name("outline.vqseg")
 
@@ -19,16 +18,16 @@ def shipped_model() -> Model:
 
 
 def to_model(stages: Sequence[GRBF], features: Sequence[str]) -> Model:
-    """The prototypes on show are the last stage's."""
+    """The prototypes on show are the last stage's: 1 for the background, 2 for the object."""
     arrays = {
         f"stage{number}_{name}": array.astype(np.float32)
         for number, network in enumerate(stages)
         for name, array in network.to_arrays().items()
     }
     arrays["prototypes"] = stages[-1].prototypes.astype(np.float32)
-    arrays["prototype_classes"] = np.array([BACKGROUND, OBJECT])[stages[-1].prototype_classes]
+    arrays["prototype_classes"] = 1 + stages[-1].prototype_classes
     settings = {"stages": len(stages), "features": list(features)}
-    return Model("ultrasound", (BACKGROUND, OBJECT), 1, arrays, settings)
+    return Model("ultrasound", (1, 2), 1, arrays, settings)
 
 
 def outlines_objects(model: Model) -> bool:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from vqseg.codebooks.grbf import GRBF
+from vqseg.features.morphology import components
 from vqseg.kernels.smoothing import gaussian
 from vqseg.presets.ultrasound import context
 from vqseg.presets.ultrasound.window import Window
@@ -70,7 +70,7 @@ class View:
 
     window: Window
     inside: np.ndarray
-    seeds: tuple[np.ndarray, np.ndarray]  # the cells with strokes in, and out of, the class
+    seeds: context.Seeds
     features: context.Features
 
     def columns(self) -> np.ndarray:
@@ -91,13 +91,13 @@ class View:
         """The regions that hold object strokes, with their unmarked holes filled."""
         inside, outside = self.seeds
         odds = np.where(inside, np.maximum(odds, 2), np.where(outside, np.minimum(odds, -2), odds))
-        gaps, count = ndimage.label(odds <= 0)
+        gaps, count = components(odds <= 0)
         if count > 1 or not gaps.flat[0]:
             is_hole = np.ones(count + 1, bool)
             is_hole[0] = is_hole[gaps[outside | self.window.border(open_only=False)]] = False
             odds[is_hole[gaps]] = 1
         # Regions that all but touch stay one object.
-        regions, count = ndimage.label(odds > -1)
+        regions, count = components(odds > -1)
         if count == 1:
             return [Estimate(self.window, odds, self.inside)]
         owners = regions.ravel()[self.window.cells_of(self.inside)]
@@ -116,24 +116,8 @@ def look(scene: Scene, earlier: Estimate | None = None) -> View:
     window = earlier.frame(scene) if earlier else _first_window(scene)
     inside = earlier.inside if earlier else scene.inside
     prior = window.take(earlier.odds, earlier.window, -SURE) if earlier else None
-    return view_of(
-        scene.grey, window, inside, (window.mark(inside), window.mark(scene.outside)), prior
-    )
-
-
-def view_of(
-    grey: np.ndarray,
-    window: Window,
-    inside: np.ndarray,
-    seeds: tuple[np.ndarray, np.ndarray],
-    prior: np.ndarray | None,
-) -> View:
-    cells = context.standardised(window.view(grey))
-    borders = window.border(open_only=False), window.border(open_only=True)
-    features = context.stroke_features(cells, *seeds, *borders)
-    if prior is None:
-        prior = 2 * gaussian(features["stiff walker"], 1.0) + 1
-    return View(window, inside, seeds, features | context.outline_features(cells, prior))
+    seeds = window.mark(inside), window.mark(scene.outside)
+    return View(window, inside, seeds, context.describe(scene.grey, window, seeds, prior))
 
 
 def outline(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:

@@ -11,6 +11,8 @@ from vqseg.codebooks.grbf import GRBF, fit_grbf
 from vqseg.errors import InputError
 from vqseg.frames import Stack
 from vqseg.kernels.resample import resample
+from vqseg.kernels.smoothing import gaussian
+from vqseg.phantoms.objects import smooth_noise
 from vqseg.model import Model
 from vqseg.phantoms.strokes import BACKGROUND, OBJECT, Sketcher
 from vqseg.presets.contract import Task
@@ -170,12 +172,8 @@ def simulate(example: Example, count: int, rng: np.random.Generator) -> Iterator
     """Attempts with other strokes, grey scales and proportions; some with corrections."""
     sketcher = Sketcher(example.mask)
     parts = ndimage.label(example.mask)[0].astype(np.uint8)
-    unit = (example.grey - example.grey.min()) / max(np.ptp(example.grey), 1e-30)
     for _ in range(count):
-        grey = np.rint(255 * unit ** np.float32(np.exp(rng.normal(0, 0.25)))).astype(np.uint8)
-        if rng.random() < 0.1:
-            grey = 255 - grey
-        spacing = np.exp(rng.normal(0, 0.1, 2))
+        grey, spacing = _disguised(example, rng), np.exp(rng.normal(0, 0.13, 2))
         strokes = sketcher.draw(rng)
         for _ in range(rng.choice(3, p=[0.75, 0.17, 0.08])):
             # A shifted, swollen or shrunken outline stands in for an earlier result.
@@ -184,3 +182,19 @@ def simulate(example: Example, count: int, rng: np.random.Generator) -> Iterator
             strokes = sketcher.correct(strokes, found < rng.normal(0, 0.1 * sketcher.radius), rng)
         inside, outside = (np.array(np.nonzero(strokes == value)) for value in (OBJECT, BACKGROUND))
         yield Episode(Scene(grey, spacing, inside, outside), parts)
+
+
+def _disguised(example: Example, rng: np.random.Generator) -> np.ndarray:
+    """The picture as another scanner, with other settings, might show a similar object."""
+    shape = example.grey.shape
+    grey = (example.grey - example.grey.min()) / max(np.ptp(example.grey), 1e-30)
+    if rng.random() < 0.5:
+        grey *= np.exp(0.2 * smooth_noise(rng, shape, rng.uniform(25, 80)))
+    if rng.random() < 0.3:
+        grey *= np.exp(rng.normal(0, 0.25) * gaussian(example.mask, rng.uniform(1, 3)))
+    if rng.random() < 0.4:
+        grey *= np.exp(rng.uniform(0, 0.25) * smooth_noise(rng, shape, rng.uniform(2, 6), 2))
+    if rng.random() < 0.3:
+        grey = gaussian(grey, rng.uniform(0.5, 2))
+    grey = (grey / max(grey.max(), 1e-30)) ** np.float32(np.exp(rng.normal(0, 0.25)))
+    return np.rint(255 * (1 - grey if rng.random() < 0.05 else grey)).astype(np.uint8)

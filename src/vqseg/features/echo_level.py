@@ -1,8 +1,8 @@
 """Echo strength in cells the size of a speckle grain, with as little noise as the image allows.
 
-A cell's mean power is its squared L2 mean. In fully developed speckle the sizes of the power's first
-and second differences scale with it too, and vary partly on their own. Their best linear blend,
-found from the image itself, has about half the variance.
+A cell's mean power is its squared L2 mean. In fully developed speckle the magnitudes of the power's
+finite differences scale with it too, and vary partly on their own. The best linear blend of these
+readings, found from the image itself, has under half the variance.
 """
 
 import itertools
@@ -12,10 +12,13 @@ import numpy as np
 
 from vqseg.features.morphology import dilate
 from vqseg.features.speckle_statistics import Display
-from vqseg.kernels.smoothing import box_mean
-from vqseg.kernels.stencils import pooled_differences
+from vqseg.kernels.smoothing import box_mean, gaussian
+from vqseg.kernels.stencils import pooled_magnitudes
 
 _CELL_IN_GRAINS = 1.65
+_REACH = 2  # of the stencils, in lags
+_GRAIN_IN_LAGS = 2.4
+_SMOOTHING = 0.25  # grains; finer detail is rounding and electronic noise
 _BLOCK = 4  # cells; the means of blocks this wide are all but independent
 _MOST_CELLS = {True: (16_000, 120_000), False: (60_000, 500_000)}  # if processed: in 2-D, in 3-D
 
@@ -44,13 +47,20 @@ class EchoMeter:
         self.display = display
         self.cell = _cell(grey.shape, np.array(spacing), grain, display.kind == "processed")
         self.steps = np.multiply(self.cell, spacing)
-        self._lags = np.maximum(np.rint(grain / 2.4), 1).astype(int).tolist()
-        self._orders, self._measured = _differences(inside, max(self._lags), display)
-        self._counts = self._pool(self._measured, self._orders[:1])[0]
+        lags = np.maximum(np.rint(grain / _GRAIN_IN_LAGS), 1)
+        self._lags = lags.astype(int).tolist()
+        self._stencils, self._smoothing = np.ones((1,) * (grey.ndim + 1)), np.zeros(grey.ndim)
+        if display.kind != "processed":
+            inner = _eroded(inside, round((_REACH * lags + 0.5 * grain).max()))
+            if 2 * np.count_nonzero(inner) > np.count_nonzero(inside):
+                inside, self._stencils = inner, _stencils(grain / lags)
+                self._smoothing = _SMOOTHING * grain
+        self._measured = inside.astype(np.float32)
+        self._counts = self._pool(self._measured, self._stencils[:1])[0]
         self.weights = self._counts / math.prod(self.cell)
         self._floor = 0.0
-        self._centres = np.zeros((len(self._orders),) + (1,) * grey.ndim, np.float32)
-        self._blend = np.eye(len(self._orders), dtype=np.float32)[0]
+        self._centres = np.zeros((len(self._stencils),) + (1,) * grey.ndim, np.float32)
+        self._blend = np.eye(len(self._stencils), dtype=np.float32)[0]
         self._bias = 0.0
         if display.kind != "processed":
             self._calibrate(grey)
@@ -70,11 +80,14 @@ class EchoMeter:
         deviation = 1.483 * np.median(steps) if len(steps) else 0.0
         return float(max(deviation, 0.02) ** 2)
 
-    def _pool(self, array: np.ndarray, orders: np.ndarray) -> np.ndarray:
-        return pooled_differences(array, self._measured, orders, self._lags, self.cell)
+    def _pool(self, array: np.ndarray, stencils: np.ndarray) -> np.ndarray:
+        return pooled_magnitudes(array, self._measured, stencils, self._lags, self.cell)
 
     def _means(self, grey: np.ndarray) -> np.ndarray:
-        return self._pool(self.display.power(grey), self._orders) / np.maximum(self._counts, 1)
+        power = self.display.power(grey)
+        if self._smoothing.any():
+            power = gaussian(power, self._smoothing)
+        return self._pool(power, self._stencils) / np.maximum(self._counts, 1)
 
     def _readings(self, means: np.ndarray) -> np.ndarray:
         """One estimate of the level from each difference. Flat patches cannot drag one far."""
@@ -95,10 +108,10 @@ class EchoMeter:
         readings = self._readings(means)
         steps = self._block_steps(readings, _BLOCK)
         if len(readings) > 1 and steps.shape[1] > 300:
-            # Steps across borders are no noise.
+            # Steps across bstencils are no noise.
             steps = steps[:, np.abs(steps[0]) <= 4.5 * np.median(np.abs(steps[0]))]
             covariance = np.cov(steps)
-            covariance += np.diag(0.005 * np.diag(covariance) + 1e-9)
+            covariance += np.diag(0.02 * np.diag(covariance) + 1e-9)
             responses = self._responses(grey, means, lit)
             blend = np.linalg.solve(covariance, responses)
             self._blend = (blend / (blend @ responses)).astype(np.float32)
@@ -140,7 +153,8 @@ class EchoMeter:
         whole, steps = shares > 0.8 * shares.max(), []
         for axis, size in enumerate(sizes):
             lines, valid = means.swapaxes(1, axis + 1), whole.swapaxes(0, axis)
-            steps.append((lines[:, size:] - lines[:, :-size])[:, valid[size:] & valid[:-size]])
+            lag = size + size // 2  # a gap keeps the blocks from sharing grains
+            steps.append((lines[:, lag:] - lines[:, :-lag])[:, valid[lag:] & valid[:-lag]])
         return np.hstack(steps) * math.sqrt(math.prod(sizes) / 2)
 
 
@@ -149,15 +163,40 @@ def _cell(
 ) -> tuple[int, ...]:
     """Voxels along each side of a near cube that holds about a grain."""
     voxels = 1 if is_processed else np.prod(_CELL_IN_GRAINS * grain)
-    voxels = max(voxels, 4, math.prod(shape) / _MOST_CELLS[is_processed][len(shape) - 2])
+    voxels = max(
+        voxels,
+        4 if is_processed else 9,
+        math.prod(shape) / _MOST_CELLS[is_processed][len(shape) - 2],
+    )
     side = (voxels * spacing.prod()) ** (1 / len(shape))
     return tuple(np.rint(side / spacing).clip(1, shape).astype(int).tolist())
 
 
-def _differences(inside: np.ndarray, reach: int, display: Display) -> tuple[np.ndarray, np.ndarray]:
-    """The orders of the differences to take, and 1 for the voxels where they stay ``inside``."""
-    orders = np.array([o for o in itertools.product(range(3), repeat=inside.ndim) if sum(o) <= 2])
-    inner = ~dilate(np.pad(~inside, 1, constant_values=True), reach)[(slice(1, -1),) * inside.ndim]
-    if display.kind == "processed" or 2 * np.count_nonzero(inner) < np.count_nonzero(inside):
-        return orders[:1], inside.astype(np.float32)
-    return orders, inner.astype(np.float32)
+def _stencils(grain: np.ndarray) -> np.ndarray:
+    """The identity, a filter that undoes some of the beam's blur, and quadrupoles of another.
+
+    In units of the grain: 1, ∇² + 1, (∂a² − ∂b²)(∇² + 4) and ∂a∂b(∇² + 4). Further ones add little.
+    """
+    axes = range(len(grain))
+
+    def slope(stencil: np.ndarray, axis: int) -> np.ndarray:
+        return np.roll(stencil, 1, axis) - np.roll(stencil, -1, axis)
+
+    def bend(stencil: np.ndarray, axis: int) -> np.ndarray:
+        sides = np.roll(stencil, 1, axis) + np.roll(stencil, -1, axis)
+        return grain[axis] ** 2 * (sides - 2 * stencil)
+
+    one = np.pad(np.ones((1,) * len(grain)), _REACH)
+    laplacian = np.sum([bend(one, axis) for axis in axes], axis=0)
+    sharp = laplacian + 4 * one
+    return np.array([
+        one,
+        laplacian + one,
+        *(bend(sharp, a) - bend(sharp, b) for a, b in itertools.pairwise(axes)),
+        *(slope(slope(sharp, a), b) for a, b in itertools.combinations(axes, 2)),
+    ])  # fmt: skip
+
+
+def _eroded(inside: np.ndarray, reach: int) -> np.ndarray:
+    outside = dilate(np.pad(~inside, 1, constant_values=True), reach)
+    return ~outside[(slice(1, -1),) * inside.ndim]

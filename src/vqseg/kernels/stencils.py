@@ -1,6 +1,5 @@
-"""The size of finite differences, summed over coarse cells."""
+"""The magnitudes of small linear filters, summed over coarse cells."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -13,38 +12,35 @@ from vqseg.kernels.threads import in_blocks
 _VOXELS_PER_BLOCK = 1 << 16
 
 
-def pooled_differences(
+def pooled_magnitudes(
     array: np.ndarray,
     weights: np.ndarray,
-    orders: np.ndarray,
+    stencils: np.ndarray,
     lags: Sequence[int],
     cell: Sequence[int],
 ) -> np.ndarray:
-    """(len(orders), *cells): Σ weights·|Δ array| over each cell. The last cells may be partial.
+    """(len(stencils), *cells): Σ weights·|stencil ⋆ array| in each cell; the last may be partial.
 
-    A row of ``orders`` says how often to take the difference along each axis, between voxels that
-    are ``lags`` apart. ``weights`` must be 0 wherever a difference reaches beyond the array.
+    A stencil's entries are ``lags`` voxels apart. ``weights`` must be 0 wherever a stencil reaches
+    beyond the array.
     """
+    owners, *indices = np.nonzero(stencils)
     strides = np.cumprod([1, *array.shape[:0:-1]])[::-1]
-    starts, offsets, taps = [0], [], []
-    for order in orders.tolist():
-        for steps in itertools.product(*(range(n + 1) for n in order)):
-            terms = list(zip(steps, order, lags, strides.tolist(), strict=True))
-            offsets.append(sum((i * lag - n * lag // 2) * stride for i, n, lag, stride in terms))
-            taps.append((-1) ** sum(steps) * math.prod(map(math.comb, order, steps)))
-        starts.append(len(taps))
-    margin = max(map(abs, offsets)) + lanes.TILE
+    offsets = (np.transpose(indices) - np.array(stencils.shape[1:]) // 2) @ (strides * lags)
+    starts = np.searchsorted(owners, np.arange(len(stencils) + 1))
+    taps = stencils[stencils != 0].astype(np.float32)
+    margin = np.abs(offsets).max() + lanes.TILE
     source = np.zeros(array.size + 2 * margin, np.float32)
     source[margin:-margin].reshape(array.shape)[...] = array
     counts = [-(-length // size) for length, size in zip(array.shape, cell, strict=True)]
-    out = np.empty((len(orders), math.prod(counts[:-1]), counts[-1]), np.float32)
+    out = np.empty((len(stencils), math.prod(counts[:-1]), counts[-1]), np.float32)
     volume = read_only(np.ascontiguousarray(weights, np.float32).reshape(-1, *array.shape[-2:]))
     block = max(_VOXELS_PER_BLOCK * out.shape[1] // array.size, 1)
     in_blocks(
-        _pool, out.shape[1], block, source, volume, np.array([1, *cell][-3:]), np.array(starts),
-        np.array(offsets) + margin, np.array(taps, np.float32), out,
+        _pool, out.shape[1], block, source, volume, np.array([1, *cell][-3:]), starts,
+        offsets + margin, taps, out,
     )  # fmt: skip
-    return out.reshape(len(orders), *counts)
+    return out.reshape(len(stencils), *counts)
 
 
 @kernel

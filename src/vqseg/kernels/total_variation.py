@@ -1,4 +1,4 @@
-"""Chambolle and Pock's primal-dual iteration for min Σ_k (cost_k·u_k + |∇u_k|), u in the simplex.
+"""Chambolle and Pock's primal-dual iteration for min Σ_k cost_k·u_k + price_k·|∇u_k| on the simplex.
 
 Arrays are flat, with a row for each class. Along axis a, cell i's next neighbour is
 ``i + strides[a]``, and their difference counts ``links[a, i]`` times; 0 cuts the link.
@@ -14,6 +14,7 @@ _PRIMAL_STEP = 0.3
 @kernel
 def descend(
     costs: np.ndarray,
+    prices: np.ndarray,
     links: np.ndarray,
     strides: np.ndarray,
     iterations: int,
@@ -71,8 +72,10 @@ def descend(
                     )
                     flows[k, a, i] = flow
                     total[i] += flow * flow
+            price = prices[k]
             for i in range(cells):
-                total[i] = one / np.sqrt(total[i] if total[i] > one else one)
+                length = np.sqrt(total[i])
+                total[i] = price / length if length > price else one
             for a in range(axes):
                 for i in range(cells):
                     flows[k, a, i] *= total[i]

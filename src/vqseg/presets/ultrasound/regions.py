@@ -1,5 +1,6 @@
 """Ultrasound without labels: regions of one echo level, numbered from the darkest."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -11,24 +12,21 @@ from vqseg.features.field import imaging_field
 from vqseg.features.speckle_statistics import KINDS, Display, describe_speckle
 from vqseg.frames import LazyStack, collect
 from vqseg.image import Image
+from vqseg.kernels.likeliest import likeliest
 from vqseg.kernels.resample import resample
 from vqseg.kernels.smoothing import gaussian
 from vqseg.model import Model
 from vqseg.presets.contract import Outcome, Task
-from vqseg.presets.ultrasound.regions_fit import Evidence, fit_prototypes
+from vqseg.presets.ultrasound.regions_fit import PART_COST, Evidence, Fit, fit_prototypes
 from vqseg.progress import track
 from vqseg.spatial.partition import Partition
 
 MAX_CLASSES = 16
 _FITTED_FRAMES, _FITTED_CELLS = 8, 100_000
 _NEIGHBOURS = {-2: 1 / 3, -1: 2 / 3, 1: 2 / 3, 2: 1 / 3}  # frames away -> weight
-_LOYALTY = 0.1  # what a cell pays for changing class between frames, in sides of border
-SM, WIDE, GAM = 1.6, 3, 1.0
-
-
-def is_regions_model(model: Model) -> bool:
-    """Whether ``segment_regions`` made this model."""
-    return "display" in model.settings
+_LOYALTY = 0.2  # what a cell pays for changing class between frames, in sides of border
+_BEAM = 0.8  # cells: how far strong echoes spread into a reading
+_DOUBT = 2.0  # cells: how unsure a border is, at a contrast of one standard deviation
 
 
 def segment_regions(task: Task) -> Outcome:
@@ -41,36 +39,32 @@ def segment_regions(task: Task) -> Outcome:
             f"Asked for {task.classes} classes, but the model has {len(model.classes)}. "
             "Leave the number out."
         )
-    inside = imaging_field(image) if task.mask is None else task.mask
+    inside = imaging_field(image) if task.mask is None else np.ascontiguousarray(task.mask)
     echoes = _Echoes(image, inside, None if model is None else _display_of(model))
     display, sample = echoes.meter.display, echoes.sample()
     notes: tuple[str, ...] = ()
     if model is None:
-        levels, found = fit_prototypes(sample, task.classes)
-        model = _model(display, levels)
-        if found < len(levels):
+        fit = fit_prototypes(sample, task.classes)
+        model = _model(display, fit)
+        if not fit.stands_out:
             notes = (
-                f"Only {found} of the {len(levels)} classes stand out from the speckle. "
-                "The others may be empty, or due to chance.",
+                f"The image does not clearly show {task.classes} classes: some may be empty or "
+                "due to chance. Leave the number out to have it chosen.",
             )
+    sample = sample._replace(caution=float(model.settings["caution"]))
     levels = display.level(display.power(model.prototypes[:, 0]))
     cells = collect(_follow(echoes, sample, levels), image.frames)
 
-    def scores(frame: int) -> Iterator[np.ndarray]:
+    def probabilities_at(frame: int) -> np.ndarray:
         origin, step = np.zeros(inside.ndim), 1 / np.array(echoes.meter.cell)
-        return (resample(shares, origin, step, inside.shape) for shares in cells[frame])
-
-    def labels_at(frame: int) -> np.ndarray:
-        labels, best = np.zeros(inside.shape, np.uint8), np.float32(-1)
-        for label, score in enumerate(scores(frame), 1):
-            np.maximum(labels, (score > best) * np.uint8(label), out=labels)
-            best = np.maximum(score, best, out=score)
-        return labels * inside
+        return np.array([resample(shares, origin, step, inside.shape) for shares in cells[frame]])
 
     def probabilities() -> LazyStack:
-        return LazyStack(image.frames, lambda frame: np.array(list(scores(frame))) * inside)
+        return LazyStack(image.frames, lambda frame: probabilities_at(frame) * inside)
 
-    labels = LazyStack(image.frames, labels_at)
+    labels = LazyStack(
+        image.frames, lambda frame: likeliest(probabilities_at(frame), model.classes) * inside
+    )
     return Outcome(labels, model.classes, model, {"probabilities": probabilities}, notes)
 
 
@@ -115,40 +109,47 @@ class _Echoes:
 
 def _follow(echoes: _Echoes, sample: Evidence, levels: np.ndarray) -> Iterator[np.ndarray]:
     """Each frame's class probabilities, on the cells. A frame starts from the one before."""
-    partition = None
+    partition = Partition((len(levels), 1, *sample.weights.shape), sample.steps)
+    prices = sample.prices(levels)
+    is_speckle = echoes.meter.display.kind != "processed"
     for frame in track(range(echoes.frames), "Finding regions", echoes.frames):
+        if len(levels) == 1:
+            yield partition.shares[:, 0]
+            continue
         costs = sample._replace(levels=echoes[frame][None]).costs(levels)
-        if partition is None:
-            partition = Partition(costs, sample.steps)
-            partition.improve(costs, 200)
-        else:
-            partition.improve(costs - _LOYALTY * partition.shares, 40)
-        yield _soften(partition.shares[:, 0], sample, levels)
-
-
-def _soften(shares: np.ndarray, sample: Evidence, levels: np.ndarray) -> np.ndarray:
-    """Blur each class's border by as much as is unknown about it.
-
-    The price on borders and the blur both shrink a convex region. Dividing by the class's share
-    of a wider neighbourhood undoes that, and leaves straight borders where they are.
-    """
-    if len(levels) == 1:
-        return shares
-    gaps = np.abs(np.subtract.outer(levels, levels)) + np.diag(np.full(len(levels), np.inf))
-    blurs = SM * np.sqrt(sample.variance) / np.maximum(gaps.min(axis=1), 1e-6)
-    odds = np.empty_like(shares)
-    for label, blur in enumerate(blurs.clip(0.5, 4)):
-        near = gaussian(shares[label], sample.widths(blur))
-        odds[label] = (
-            near / (gaussian(shares[label], sample.widths(WIDE * blur)) + 0.05) ** GAM + 1e-9
+        costs -= np.float32(_LOYALTY * prices.min()) * partition.shares
+        partition.improve(costs, prices, 30 if frame else 200)
+        partition.improve(
+            partition.without_specks(costs, prices, PART_COST), prices, 20 if frame else 60
         )
+        yield _soften(partition.shares[:, 0], sample, levels, is_speckle)
+
+
+def _soften(
+    shares: np.ndarray, sample: Evidence, levels: np.ndarray, is_speckle: bool
+) -> np.ndarray:
+    """Undo two biases of the borders, and blur each by as much as is unknown about it."""
+    odds = shares.copy()
+    if is_speckle:
+        # The beam spreads strong echoes over weak ones. Dividing by amplitude takes that back.
+        for label, level in enumerate(np.minimum(levels - levels.min(), 20).tolist()):
+            odds[label] = gaussian(shares[label], sample.widths(_BEAM)) * math.exp(-level / 2)
+        odds /= odds.sum(axis=0)
+    # The price on borders and the blur both shrink a convex region. Dividing by the class's share
+    # of a wider neighbourhood makes up for that, and leaves straight borders where they are.
+    for label, blur in enumerate((_DOUBT / sample.contrasts(levels)).clip(0.5, 5)):
+        near, wide = (gaussian(odds[label], sample.widths(k * blur)) for k in (1, 5))
+        odds[label] = near / (wide + 0.05) ** 0.74 + 1e-9
     return odds / odds.sum(axis=0)
 
 
-def _model(display: Display, levels: np.ndarray) -> Model:
-    classes = tuple(range(1, len(levels) + 1))
-    arrays = {"prototypes": display.grey(levels)[:, None], "prototype_classes": np.array(classes)}
-    settings = {"features": ["L2 mean"], "display": display._asdict()}
+def _model(display: Display, fit: Fit) -> Model:
+    classes = tuple(range(1, len(fit.prototypes) + 1))
+    arrays = {
+        "prototypes": display.grey(fit.prototypes)[:, None],
+        "prototype_classes": np.array(classes),
+    }
+    settings = {"features": ["L2 mean"], "display": display._asdict(), "caution": fit.caution}
     return Model("ultrasound", classes, 1, arrays, settings)
 
 

@@ -1,7 +1,7 @@
 """Find the prototypes' levels, and how many there are.
 
 Prototypes are added one at a time where the image is explained worst. Each is kept if it pays for
-the borders that it brings.
+the borders that it brings. Costs are negative log-likelihoods, in nats.
 """
 
 from typing import NamedTuple
@@ -12,11 +12,15 @@ from vqseg.features.morphology import dilate
 from vqseg.kernels.smoothing import gaussian
 from vqseg.spatial.partition import Partition
 
-BORDER = 0.6  # what a cell's side of border costs, in nats
 MOST_CLASSES = 6  # unless more are asked for
-_CLASS_COST = 8.0  # nats
-_LEAST_SHARE_OF_GAIN = 0.02
-_ROUNDS, _ITERATIONS = 4, 50
+PART_COST = 4.0  # of each connected part
+_CLASS_COST = 6.0
+# A cell's face of border costs this much for each standard deviation of contrast. Noise alone then
+# draws no border, however close two prototypes are. It has less chance in 3-D.
+_BORDER = {2: 1.1, 3: 0.4}
+_CONTRASTS = (0.3, 2.5)  # beyond these the price stays the same
+_TESTED_BORDER = 0.85  # counted on whole cells, a border seems longer than it is
+_ROUNDS, _ITERATIONS = 8, 40
 
 
 class Evidence(NamedTuple):
@@ -26,84 +30,128 @@ class Evidence(NamedTuple):
     weights: np.ndarray  # (*cells)
     variance: float
     steps: np.ndarray
+    caution: float = 1.0  # scales the price of borders
 
     def costs(self, prototypes: np.ndarray) -> np.ndarray:
-        """Each prototype's negative log-likelihood in each cell, in units of ``BORDER``."""
+        """(prototypes, frames, *cells)"""
         misfit = np.subtract.outer(prototypes.astype(np.float32), self.levels)
-        return np.square(misfit) * (self.weights / np.float32(2 * self.variance * BORDER))
+        return np.square(misfit) * (self.weights / np.float32(2 * self.variance))
+
+    def contrasts(self, prototypes: np.ndarray) -> np.ndarray:
+        """From each prototype to the nearest other, in standard deviations of a cell's level."""
+        gaps = np.abs(np.subtract.outer(prototypes, prototypes)) / np.sqrt(self.variance)
+        return np.where(np.eye(len(gaps)), np.inf, np.maximum(gaps, 1e-6)).min(axis=1)
+
+    def prices(self, prototypes: np.ndarray) -> np.ndarray:
+        border = self.caution * _BORDER[len(self.steps)] / 2
+        return border * self.contrasts(prototypes).clip(*_CONTRASTS)
 
     def widths(self, cells: float) -> np.ndarray:
         """A Gaussian's σ along each axis, for a ball as large as one of σ = ``cells``."""
         return cells * np.exp(np.log(self.steps).mean()) / self.steps
 
 
-class _Fit(NamedTuple):
+class Fit(NamedTuple):
+    """Prototypes, ascending, and their cells."""
+
     prototypes: np.ndarray
     labels: np.ndarray
-    energy: float  # nats
+    merit: float  # the least that the cost would rise if two classes were merged
+    caution: float
+
+    @property
+    def stands_out(self) -> bool:
+        return self.merit > _CLASS_COST and self.caution == 1
 
 
-def fit_prototypes(evidence: Evidence, classes: int | None) -> tuple[np.ndarray, int]:
-    """The levels, ascending; and how many of them stand out from the speckle."""
-    fit = _settle(evidence, np.zeros(1))
-    whole, found = fit.energy, 1
+def fit_prototypes(evidence: Evidence, classes: int | None) -> Fit:
+    """As many prototypes as stand out from the speckle, or else as many as are asked for."""
+    weights = np.broadcast_to(evidence.weights, evidence.levels.shape)
+    mean = np.array([np.average(evidence.levels, weights=weights)], float)
+    fit = Fit(mean, np.zeros(evidence.levels.shape, np.uint8), np.inf, 1.0)
     while len(fit.prototypes) < (classes or MOST_CLASSES):
-        trials = []
-        for level in _proposals(evidence, fit):
-            trial = _settle(evidence, np.sort(np.append(fit.prototypes, level)))
-            gain = fit.energy - trial.energy
-            # Frames may show the same speckle, and then are no further evidence.
-            enough = max(_CLASS_COST * len(evidence.levels), 0.0)
-            trials.append((gain > enough and _are_regions(evidence, trial), gain, trial))
-            if trials[-1][0]:
-                break
-        is_real, _, trial = max(trials, key=lambda entry: entry[:2])
-        if not is_real and classes is None:
+        trial = _with_one_more(evidence, fit)
+        if classes is None and not trial.stands_out:
             break
-        fit, found = trial, found + is_real
-    return fit.prototypes, found
+        while trial.merit <= 0 and evidence.caution > 0.3:  # cheaper borders, to fill the class
+            evidence = evidence._replace(caution=0.7 * evidence.caution)
+            trial = _with_one_more(evidence, fit)
+        fit = trial
+    return fit
 
 
-def _proposals(evidence: Evidence, fit: _Fit) -> list[float]:
+def _with_one_more(evidence: Evidence, fit: Fit) -> Fit:
+    trials = []
+    for level in _proposals(evidence, fit):
+        trials.append(_settle(evidence, np.append(fit.prototypes, level)))
+        if trials[-1].merit > 5 * _CLASS_COST:
+            break
+    return max(trials, key=lambda trial: trial.merit)
+
+
+def _proposals(evidence: Evidence, fit: Fit) -> list[float]:
     """The levels of the brightest and the darkest patch that is unexplained, the surer first."""
     residuals = (evidence.levels - fit.prototypes[fit.labels]) * evidence.weights
-    best = {1: (-1.0, 0.0), -1: (-1.0, 0.0)}
+    best = {1: (-np.inf, 0.0), -1: (-np.inf, 0.0)}
     for scale in (1.5, 3, 6, 12):
         widths = evidence.widths(scale)
         smooth = np.array([gaussian(frame, widths) for frame in residuals])
         for sign in best:
-            peak = float((sign * smooth).max())
-            surprise = peak * scale ** (len(widths) / 2)
+            place = np.argmax(sign * smooth)
+            peak = float(smooth.flat[place])
+            surprise = sign * peak * scale ** (len(widths) / 2)
             if surprise > best[sign][0]:
-                label = fit.labels.flat[np.argmax(sign * smooth)]
-                best[sign] = surprise, fit.prototypes[label] + sign * 0.85 * peak
+                best[sign] = surprise, fit.prototypes[fit.labels.flat[place]] + peak
     return [level for _, level in sorted(best.values(), reverse=True)]
 
 
-def _settle(evidence: Evidence, prototypes: np.ndarray) -> _Fit:
+def _settle(evidence: Evidence, prototypes: np.ndarray) -> Fit:
     """Alternate the best partition for the prototypes with the mean level of each part."""
-    costs = evidence.costs(prototypes)
-    partition = Partition(costs, evidence.steps)
-    for _ in range(_ROUNDS if len(prototypes) > 1 else 1):
-        partition.improve(costs, _ITERATIONS if len(prototypes) > 1 else 0)
-        shares = (partition.shares * evidence.weights).reshape(len(prototypes), -1)
-        sums, masses = (shares * evidence.levels.ravel()).sum(axis=1), shares.sum(axis=1)
-        prototypes = np.where(masses > 0.01, sums / np.maximum(masses, 0.01), prototypes)
-        costs = evidence.costs(prototypes)
+    prototypes = np.sort(prototypes)
+    partition = Partition((len(prototypes), *evidence.levels.shape), evidence.steps)
+    partition.improve(evidence.costs(prototypes), evidence.prices(prototypes), _ITERATIONS)
+    for _ in range(_ROUNDS):
+        partition.improve(evidence.costs(prototypes), evidence.prices(prototypes), _ITERATIONS)
+        before, prototypes = prototypes, _means(evidence, partition.shares, prototypes)
+        moves = np.abs(prototypes - before) / np.sqrt(evidence.variance)
+        if (moves < 0.02 * evidence.contrasts(prototypes)).all():
+            break
+    prices = evidence.prices(prototypes)
+    costs = partition.without_specks(evidence.costs(prototypes), prices, PART_COST)
+    partition.improve(costs, prices, _ITERATIONS)
+    prototypes = _means(evidence, partition.shares, prototypes)
     order = np.argsort(prototypes)
-    labels = partition.shares[order].argmax(axis=0)
-    return _Fit(prototypes[order], labels, BORDER * partition.energy(costs))
+    labels = np.argsort(order).astype(np.uint8)[partition.labels]
+    merit = _merit(evidence, partition, labels, prototypes[order])
+    return Fit(prototypes[order], labels, merit, evidence.caution)
 
 
-def _are_regions(evidence: Evidence, fit: _Fit) -> bool:
-    """Whether each class is in use, and none is just the blurred border between two others."""
-    measured = evidence.weights > 0
-    for label in range(len(fit.prototypes)):
-        own = (fit.labels == label) & measured
+def _means(evidence: Evidence, shares: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
+    shares = (shares * evidence.weights).reshape(len(shares), -1)
+    sums, masses = (shares * evidence.levels.ravel()).sum(axis=1), shares.sum(axis=1)
+    return np.where(masses > 0.01, sums / np.maximum(masses, 0.01), prototypes)
+
+
+def _merit(
+    evidence: Evidence, partition: Partition, labels: np.ndarray, prototypes: np.ndarray
+) -> float:
+    """See ``Fit``. It is 0 if a class is empty, or is just the blurred border between others."""
+    measured, prices = evidence.weights > 0, evidence.prices(prototypes)
+    regions = [labels == label for label in range(len(prototypes))]
+    for label, region in enumerate(regions):
         darker, brighter = (
             np.array([dilate(frame & measured, 2) for frame in side])
-            for side in (fit.labels < label, fit.labels > label)
+            for side in (labels < label, labels > label)
         )
-        if not own.any() or (darker & brighter)[own].mean() > 0.5:
-            return False
-    return True
+        if not (region & measured).any() or (darker & brighter)[region & measured].mean() > 0.5:
+            return 0.0
+    rises = []
+    for label, (one, other) in enumerate(zip(regions, regions[1:], strict=False)):
+        a, b = (float((region * evidence.weights).sum()) for region in (one, other))
+        gap = prototypes[label + 1] - prototypes[label]
+        lengths = [partition.border(r.astype(np.float32)).sum() for r in (one, other, one | other)]
+        shared = (lengths[0] + lengths[1] - lengths[2]) / 2
+        misfit = a * b / (a + b) * gap**2 / (2 * evidence.variance)
+        rises.append(misfit - _TESTED_BORDER * shared * prices[label : label + 2].sum())
+    # Frames may show the same speckle, and then are no further evidence.
+    return min(rises) / np.sqrt(len(labels))

@@ -109,9 +109,15 @@ def with_av(path):
         return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
 
 
+def measure(job):
+    """The best of several runs; a job of over a second is run twice."""
+    once = best_time(job, repeats=1, warm=False)
+    return min(once, best_time(job, repeats=1 if once > 1 else 5, warm=False))
+
+
 def row(name, ours, library, itk):
     jobs = (ours, library, itk)
-    own, *others = (job and best_time(job, repeats=3) for job in jobs)
+    own, *others = (job and measure(job) for job in jobs)
     ratio = min(filter(None, others)) / own
     return [name, *(duration(time) if time else "" for time in (own, *others)), f"{ratio:.1f}×"]
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 from vqseg import read_image
@@ -14,6 +15,14 @@ def test_a_detached_header_with_accents(tmp_path, itk):
     assert_array_equal(image.array, VALUES)
     assert image.grid.spacing == (0.3, 0.2, 0.1)
     assert set(image.sources) == set(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "uint64", "float32"])
+def test_compressed_vectors(tmp_path, itk, dtype):
+    itk.WriteImage(itk.GetImageFromArray(VALUES.astype(dtype), True), tmp_path / "a.mha", True)
+    assert_array_equal(
+        read_image(tmp_path / "a.mha").array, np.moveaxis(VALUES.astype(dtype), -1, 0)
+    )
 
 
 def test_a_tracked_sequence_is_a_loop(tmp_path, itk):

@@ -17,9 +17,14 @@ _ANY_WRAPPER = 47  # zlib's code for accepting gzip's and its own
 _HEADER = b"\x1f\x8b\x08\0\0\0\0\0\4\xff"  # no name and no date, so that files are repeatable
 
 
-def read_records(path: Path, offset: int, size: int, count: int) -> Iterator[np.ndarray]:
-    """Yield ``count`` runs of ``size`` bytes from ``offset`` on, then verify the checksum."""
-    blocks = inflate(path)
+def read_records(
+    path: Path, offset: int, size: int, count: int, start: int = 0
+) -> Iterator[np.ndarray]:
+    """Yield ``count`` runs of ``size`` bytes from ``offset`` on, then verify the checksum.
+
+    The compressed data begin at ``start`` in the file.
+    """
+    blocks = inflate(path, start)
     block = np.empty(0, np.uint8)
     for number in range(-1, count):
         record = np.empty(offset if number < 0 else size, np.uint8)

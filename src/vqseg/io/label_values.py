@@ -39,9 +39,16 @@ def narrowed(stack: Stack, name: str) -> Stack:
 
 def values_in(labels: Labels) -> list[int]:
     """The values above 0 that its first frame holds or that it names, in order."""
-    flat = labels.stack[0].ravel(order="K")
-    run_starts = flat[1:][flat[1:] != flat[:-1]]  # far fewer to sort
-    return sorted({int(flat[0]), *np.unique(run_starts).tolist(), *labels.names} - {0})
+    return sorted({*distinct(labels.stack[0]), *labels.names} - {0})
+
+
+def distinct(array: np.ndarray) -> list[int]:
+    """The values in an array of unsigned labels. Only the start of each run is looked at."""
+    flat = array.ravel(order="K")
+    starts = np.append(flat[:1], flat[1:][flat[1:] != flat[:-1]])
+    return (
+        np.flatnonzero(np.bincount(starts)) if flat.itemsize <= 2 else np.unique(starts)
+    ).tolist()
 
 
 def merge_segments(

@@ -3,6 +3,7 @@
 import math
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK
@@ -11,14 +12,13 @@ from vqseg.grid import FLIP_LPS, Grid
 from vqseg.image import Image
 from vqseg.io import deflate, limits
 
-_BYTES = {"CHAR": 1, "SHORT": 2, "LONG_LONG": 8, "DOUBLE": 8}  # of each type that has not 4
 _HEADER_BYTES = 16 << 20  # tracked ultrasound lists a pose for each frame
 
 
 def read(path: Path) -> Image:
     with path.open("rb") as file:
         start = file.read(_HEADER_BYTES)
-    end = re.search(rb"ElementDataFile *= *(.*?)\s*\n", start + b"\n")
+    end = re.search(rb"ElementDataFile *= *(.*?) *\r?\n", start + b"\n")
     if end is None:
         raise EOFError("its header does not end")
     header = start[: end.end()].decode(errors="replace")
@@ -33,8 +33,9 @@ def read(path: Path) -> Image:
     is_sequence = len(size) == 3 and "Seq_Frame0001" in header
     ndim = 2 if is_sequence else min(len(size), 3)
     limits.check_size(path, size, channels)
-    _check_length(voxels, header, end.end() if is_local else 0, math.prod(size) * channels)
-    array = SimpleITK.GetArrayFromImage(reader.Execute())
+    array = _values(
+        reader, voxels, header, end.end() if is_local else 0, math.prod(size) * channels
+    )
     affine = np.eye(4)
     directions = np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing()
     affine[:ndim, :ndim] = directions[:ndim, :ndim]
@@ -45,13 +46,13 @@ def read(path: Path) -> Image:
     return Image(stack, grid, colour=colour, sources=tuple(dict.fromkeys([path, voxels])))
 
 
-def _check_length(voxels: Path, header: str, offset: int, values: int) -> None:
+def _values(reader: Any, voxels: Path, header: str, offset: int, count: int) -> np.ndarray:
     """ITK would allocate what the header claims, and fill what is missing or damaged with noise."""
-    kind = re.search(rf"ElementType *= *MET_U?({'|'.join(_BYTES)})", header)
-    claimed = values * (_BYTES[kind[1]] if kind else 4)
+    dtype = SimpleITK.GetArrayFromImage(SimpleITK.Image([1, 1], reader.GetPixelID())).dtype
     if not re.search(r"CompressedData *= *[Tt1]", header):
-        limits.check_holds(voxels, offset + claimed)
-        return
-    limits.check_holds(voxels, claimed, limits.DEFLATE_RATIO)
-    if sum(map(len, deflate.inflate(voxels, offset))) < claimed:
-        raise EOFError("it holds less than its header claims")
+        limits.check_holds(voxels, offset + count * dtype.itemsize)
+        return SimpleITK.GetArrayFromImage(reader.Execute())
+    limits.check_holds(voxels, count * dtype.itemsize, limits.DEFLATE_RATIO)
+    (record,) = deflate.read_records(voxels, 0, count * dtype.itemsize, 1, offset)
+    is_big_endian = re.search(r"ByteOrderMSB *= *[Tt1]", header)
+    return record.view(dtype.newbyteorder(">" if is_big_endian else "<"))

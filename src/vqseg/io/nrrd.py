@@ -1,6 +1,8 @@
 """NRRD, and 3D Slicer's segmentations (.seg.nrrd) with their names and colours."""
 
+import io
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,6 +24,7 @@ _SPACE_KINDS = ("domain", "space", "???", "none")
 _COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color")
 _RATIOS = {"gzip": limits.DEFLATE_RATIO, "gz": limits.DEFLATE_RATIO}
 _RATIOS |= {"bzip2": limits.ANY_RATIO, "bz2": limits.ANY_RATIO}
+_SKIPS = {"byteskip", "byte skip", "lineskip", "line skip"}
 _TYPES = {"float32": "float", "float64": "double"}  # integers have NumPy's names
 
 
@@ -71,8 +74,11 @@ def _read(path: Path) -> tuple[Image, dict[str, Any]]:
         lengths = [1 if axis is None else sizes[axis] for axis in (channel, time)]
         limits.check_size(path, [sizes[axis] for axis in space], *lengths)
         limits.check_size(path, sizes)  # it is read whole
-        limits.check_holds(voxels, int(np.prod(sizes)), _RATIOS.get(header["encoding"], 1))
-        array = nrrd.read_data(header, file, str(path))
+        limits.check_holds(voxels, math.prod(sizes), _RATIOS.get(header["encoding"], 1))
+        if header["encoding"] in ("gzip", "gz") and not (detached or _SKIPS & header.keys()):
+            array = _inflated(path, header, file.tell())
+        else:
+            array = nrrd.read_data(header, file, str(path))
     image = Image.from_array(array, channel_axis=channel, frame_axis=time)
     colour = channel is not None and header["kinds"][channel].lower() in _COLOUR_KINDS
     fields = annotation.parse(header.get(annotation.KEY))
@@ -89,6 +95,14 @@ def _read(path: Path) -> tuple[Image, dict[str, Any]]:
         colour=colour,
         sources=tuple(dict.fromkeys([path, voxels])),
     ), header
+
+
+def _inflated(path: Path, header: dict[str, Any], start: int) -> np.ndarray:
+    """The usual encoding, several times quicker than in pynrrd, which still tells the type."""
+    one_voxel = header | {"encoding": "raw", "dimension": 1, "sizes": np.ones(1, int)}
+    dtype, sizes = nrrd.read_data(one_voxel, io.BytesIO(bytes(8))).dtype, header["sizes"].tolist()
+    (record,) = deflate.read_records(path, 0, math.prod(sizes) * dtype.itemsize, 1, start)
+    return record.view(dtype).reshape(sizes, order="F")
 
 
 def _axes(header: dict[str, Any], path: Path) -> tuple[list[int], int | None, int | None]:

@@ -8,7 +8,7 @@ import numpy as np
 from vqseg.errors import InputError
 from vqseg.frames import Stack
 from vqseg.io import palette
-from vqseg.io.label_values import narrowed
+from vqseg.io.label_values import distinct, narrowed
 from vqseg.io.streams import map_frames
 
 _CLEAR = -1  # the code of a transparent pixel; other codes are 0xRRGGBB
@@ -64,15 +64,13 @@ def grey_values(picture: np.ndarray, name: str) -> np.ndarray:
     """Grey levels as they are; but black and white that was smoothed or saved as JPEG is 0, 255."""
     if picture.dtype != np.uint8:
         return picture
-    # Counting only where the value changes is quick, and finds every level but the first.
-    flat = picture.ravel()
-    levels = len(np.unique(flat[1:][flat[1:] != flat[:-1]]))
+    levels = len(distinct(picture))
     if levels <= 8:
         return picture
-    counts, solid = np.bincount(flat, minlength=256), _solid_values(picture)
+    counts, solid = np.bincount(picture.ravel(), minlength=256), _solid_values(picture)
     greys = counts[32:224]
     is_two_tone = 3 * greys.max() < counts[224:].sum() and not ((solid >= 32) & (solid < 224)).any()
-    if is_two_tone and greys.sum() < _MOST_BLENDED * flat.size:
+    if is_two_tone and greys.sum() < _MOST_BLENDED * picture.size:
         return (picture > 127) * np.uint8(255)
     if levels > _MOST_GREYS and 2 * len(solid) < levels:
         raise _not_labels(name)

@@ -16,6 +16,7 @@ _FUNCTIONS = 80
 _PAIR_DISTANCE = 8.0  # mm
 _PAIR_STIFFNESS = 1e-5
 _PAIR_ROUNDS = 5
+_THIN = 10.0  # mm
 
 
 class BiasField:
@@ -31,6 +32,12 @@ class BiasField:
         self._coarse = [axis[at] for axis, at in zip(self._axes, positions, strict=True)]
         power = np.einsum("a,b,c", *((axis**2).sum(axis=0) for axis in self._axes)).ravel()
         self._kept = np.argsort(-power, kind="stable")[:_FUNCTIONS]
+        # The less of a brain there is, the more easily its anatomy passes for shading.
+        self._scarcity = (
+            max(0.7 * lattice.extents.max() / max(lattice.extents.min(), _THIN), 1) ** 2
+        )
+        shares = lattice.mask / np.count_nonzero(lattice.mask)
+        self._means = _contract(shares, self._coarse).flat[self._kept]
 
     def from_pairs(self, logs: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Coefficients that need no tissue classes, from the log-intensities at the lattice.
@@ -61,26 +68,30 @@ class BiasField:
                 share = both / (1 + misfit * (0.5 / scale**2)) ** 2
                 system += self._normal_equations(axes, share, change)
                 mass, spread = mass + share.sum(), spread + (share * misfit).sum()
-            coefficients = _solve(system / mass, _PAIR_STIFFNESS)
+            coefficients = _solve(system / mass, _PAIR_STIFFNESS * self._scarcity)
             scale = np.sqrt(spread / mass) + 1e-6
         return coefficients
 
     def fit(self, logs: np.ndarray, weights: np.ndarray, stiffness: float) -> np.ndarray:
-        """Coefficients of the field nearest to ``logs``, whose weighted mean should be 0."""
-        volumes = (self._lattice.spread(values) for values in (weights / weights.sum(), logs))
-        return _solve(self._normal_equations(self._coarse, *volumes), stiffness)
+        """Coefficients of the field that is nearest to ``logs``, but for a constant."""
+        shares = weights / weights.sum()
+        volumes = (self._lattice.spread(values) for values in (shares, logs - shares @ logs))
+        return _solve(self._normal_equations(self._coarse, *volumes), stiffness * self._scarcity)
 
     def at_lattice(self, coefficients: np.ndarray) -> np.ndarray:
-        """The log-field at the lattice's voxels."""
-        return self._evaluate(self._coarse, coefficients)[self._lattice.mask]
+        """The log-field at the lattice's voxels, over which its mean is 0."""
+        return (
+            self._evaluate(self._coarse, coefficients)[self._lattice.mask]
+            - self._means @ coefficients
+        )
 
-    def remove(self, volume: np.ndarray, coefficients: np.ndarray, level: float) -> None:
-        """Divide ``volume`` in place by exp(log-field − ``level``)."""
+    def remove(self, volume: np.ndarray, coefficients: np.ndarray) -> None:
+        """Divide ``volume`` in place by the field."""
         first, second, third = self._axes
         rows = (second @ np.tensordot(first, self._cube(-coefficients), 1)).astype(np.float32)
-        columns = third.T.astype(np.float32)
+        columns, level = third.T.astype(np.float32), np.float32(self._means @ coefficients)
         for plane, factors in zip(volume, rows, strict=True):  # by planes, to stay in the cache
-            plane *= np.exp(factors @ columns + np.float32(level))
+            plane *= np.exp(factors @ columns + level)
 
     def _cube(self, coefficients: np.ndarray) -> np.ndarray:
         cube = np.zeros((_PER_AXIS,) * 3)

@@ -22,6 +22,16 @@ class Box:
     steps: np.ndarray
     _coverage: dict[float, np.ndarray] = field(default_factory=dict, repr=False, kw_only=True)
 
+    @property
+    def extents(self) -> np.ndarray:
+        """Millimetres along each axis."""
+        return self.steps * self.mask.shape
+
+    @property
+    def is_slab(self) -> bool:
+        """Whether it is less than half as thick as it is long."""
+        return bool(self.extents.min() < 0.5 * self.extents.max())
+
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Flat values as a volume, with 0 outside the mask."""
         volume = np.zeros(self.mask.shape, values.dtype)

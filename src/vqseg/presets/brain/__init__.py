@@ -13,7 +13,7 @@ from vqseg.errors import InputError
 from vqseg.features.region import Region
 from vqseg.model import Model
 from vqseg.presets.brain import network
-from vqseg.presets.brain.anatomy import MIXTURES, Anatomy, anatomy_of
+from vqseg.presets.brain.anatomy import MIXTURES, SIGNALS, Anatomy, anatomy_of
 from vqseg.presets.brain.context import PLACES, context_of, has_places
 from vqseg.presets.brain.contrasts import require_like
 from vqseg.presets.brain.strokes import learn_strokes
@@ -46,7 +46,7 @@ def segment(task: Task) -> Outcome:
 def _tissue_model(anatomy: Anatomy) -> Model:
     """Applied to another scan, it checks the contrasts and is then fitted to that scan afresh."""
     arrays = {
-        "prototypes": MIXTURES @ anatomy.tissues,
+        "prototypes": SIGNALS @ anatomy.tissues,
         "prototype_classes": 1 + MIXTURES.argmax(axis=1),
         "prototype_fractions": MIXTURES,
         "tissues": anatomy.tissues,

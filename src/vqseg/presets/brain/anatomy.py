@@ -13,21 +13,23 @@ from vqseg.presets.brain.survey import take_survey
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE, fit_tissues
 from vqseg.presets.contract import Task
 from vqseg.progress import announce
-from vqseg.spatial.potts import mean_field
+from vqseg.spatial.potts import Codebook, mean_field
 
 _MIN_VOXELS = 200
 _ADULT_LENGTH = 170.0  # mm
 _HUMAN_LENGTHS = (120.0, 220.0)
 
-
-def _mixtures(steps: int = 4) -> np.ndarray:
-    pure, shares = np.eye(3), (np.arange(steps)[:, None] + 0.5) / steps
-    borders = ((CSF, GREY), (GREY, WHITE), (CSF, WHITE))
-    return np.vstack([pure, *((1 - shares) * pure[a] + shares * pure[b] for a, b in borders)])
-
-
-# Each prototype's shares of the tissues: three pure ones, and four on each border between them.
-MIXTURES = _mixtures()
+_PURE, _STEPS = np.eye(3), (np.arange(4)[:, None] + 0.5) / 4
+_BORDERS = [
+    (1 - _STEPS) * _PURE[a] + _STEPS * _PURE[b]
+    for a, b in ((CSF, GREY), (GREY, WHITE), (CSF, WHITE))
+]
+# The codebook: three pure prototypes, four on each border between them, and two for bone and vessels,
+# which have almost no signal and count as CSF. For each, its shares of the tissues, its signal in
+# terms of theirs, and the logarithm of how common it is.
+MIXTURES = np.vstack([_PURE, *_BORDERS, _PURE[[CSF, CSF]]])
+SIGNALS = np.vstack([_PURE, *_BORDERS, np.outer([0, 0.15], _PURE[CSF])])
+_OFFSETS = np.repeat([0.0, -1.0, -3.0], [3, 8, 6])
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +61,17 @@ class Anatomy:
 
     def corrected(self) -> np.ndarray:
         """The channels in the input's units."""
-        tissues = self.tissues.astype(np.float32)
-        return self.channels * np.ptp(tissues, axis=0)[:, None] + tissues[WHITE][:, None]
+        return in_input_units(self.channels.T, self.tissues).T.astype(np.float32)
+
+
+def in_input_units(signals: np.ndarray, tissues: np.ndarray) -> np.ndarray:
+    """The reverse of the scaling of ``Anatomy.channels``, with channels on the last axis."""
+    return signals * _ranges(tissues) + tissues[WHITE]
+
+
+def _ranges(tissues: np.ndarray) -> np.ndarray:
+    spans = np.ptp(tissues, axis=0)
+    return np.where(spans > 0, spans, 1)
 
 
 def anatomy_of(task: Task) -> Anatomy:
@@ -91,23 +102,22 @@ def _analyse(task: Task) -> Anatomy:
         )
     bias = BiasField(region.mask.shape, survey.lattice, survey.positions)
     tissues = fit_tissues(survey, bias)
-    centres = tissues.prototypes[WHITE]
-    ranges = np.ptp(tissues.prototypes, axis=0) + 1e-9 * tissues.widths
+    centres, ranges = tissues.prototypes[WHITE], _ranges(tissues.prototypes)
     channels = np.empty((len(volumes), np.count_nonzero(region.mask)), np.float32)
 
     def correct(c: int) -> None:
-        bias.remove(volumes[c], tissues.fields[c], tissues.levels[c])
+        bias.remove(volumes[c], tissues.fields[c])
         np.subtract(volumes[c][region.mask], np.float32(centres[c]), out=channels[c])
         channels[c] *= np.float32(1 / ranges[c])
 
     parallel_map(correct, range(len(volumes)))
     volumes.clear()
-    prototypes, widths = (tissues.prototypes - centres) / ranges, tissues.widths / ranges
-    codebook = MIXTURES @ prototypes
-    slopes = codebook / widths**2
+    announce("Smoothing")
+    prototypes, widths = (SIGNALS @ tissues.prototypes - centres) / ranges, tissues.widths / ranges
+    order = np.argsort(widths)  # so that not even rounding depends on the channels' order
+    codebook = Codebook(prototypes[:, order], widths[order], MIXTURES, _OFFSETS)
     outputs = np.hstack([np.eye(3)[MIXTURES.argmax(axis=1)], MIXTURES])
-    intercepts = -0.5 * (slopes * codebook).sum(axis=1)
-    maps, smoothing = mean_field(region, channels, slopes, intercepts, MIXTURES, outputs)
+    maps, smoothing = mean_field(region, channels[order], codebook, outputs)
     names = image.channel_names
     if len(set(names)) != len(channels):
         names = tuple(f"channel {c + 1}" for c in range(len(channels)))
@@ -124,7 +134,7 @@ def _region(task: Task) -> Region:
             f"{_MIN_VOXELS}. Give a mask of the whole brain."
         )
     # Scales are chosen for a human brain, so any other is treated as if it were that large.
-    length = (region.steps * region.mask.shape).max()
+    length = region.extents.max()
     assumed = np.clip(length, *_HUMAN_LENGTHS) if image.grid.spacing else _ADULT_LENGTH
     return replace(region, steps=region.steps * (assumed / length))
 

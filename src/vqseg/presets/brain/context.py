@@ -62,8 +62,7 @@ def context_of(anatomy: Anatomy) -> Context:
 
 def has_places(region: Region) -> bool:
     """Whether a place means the same in other scans: a whole brain, whose directions are known."""
-    extents = region.steps * region.mask.shape
-    return region.grid.oriented and bool(extents.min() > 0.5 * extents.max())
+    return region.grid.oriented and not region.is_slab
 
 
 def _place_terms(region: Region) -> list[list[np.ndarray]]:

@@ -1,10 +1,11 @@
-"""Tell one kind of MR contrast from another, whatever its scale."""
+"""Tell one kind of MR contrast from another, whatever its scale and offset."""
 
 import numpy as np
 
 from vqseg.errors import InputError
 
-_TISSUES = ("CSF", "grey matter", "white matter")
+_TOLERANCE = np.radians(10)  # so that two scans on either side of a boundary between kinds pass
+_BLANK = 0.03  # a channel whose tissues differ by less than this share of its signal has no kind
 
 
 def require_like(expected: np.ndarray, found: np.ndarray, name: str, reference: str) -> None:
@@ -12,10 +13,12 @@ def require_like(expected: np.ndarray, found: np.ndarray, name: str, reference: 
     if found.shape != expected.shape:
         raise InputError(
             f"{name} has {found.shape[1]} channel(s), but {reference} has {expected.shape[1]}: "
-            f"{'; '.join(map(describe, expected.T))}. Give those channels, in that order."
+            f"{', '.join(map(describe, expected.T))}. Give those channels, in that order."
         )
     for channel, (wanted, given) in enumerate(zip(expected.T, found.T, strict=True), 1):
-        if describe(wanted) != describe(given):
+        turn = abs(np.angle(_contrast(given) * _contrast(wanted).conjugate()))
+        is_telling = np.ptp(wanted) > _BLANK * np.abs(wanted).max()
+        if is_telling and turn > _TOLERANCE and describe(wanted) != describe(given):
             raise InputError(
                 f"{name}: channel {channel} looks {describe(given)}, but in {reference} it is "
                 f"{describe(wanted)}. Give the same contrasts, in the same order."
@@ -24,7 +27,13 @@ def require_like(expected: np.ndarray, found: np.ndarray, name: str, reference: 
 
 def describe(signals: np.ndarray) -> str:
     """Name a contrast by its CSF, grey and white matter."""
+    contrast = _contrast(signals)
+    if contrast.real < 0:
+        return "T1-weighted" if contrast.imag < 0 else "fluid-suppressed (FLAIR)"
+    return "T2-weighted" if contrast.imag < 0.36 * contrast.real else "proton-density-weighted"
+
+
+def _contrast(signals: np.ndarray) -> complex:
+    """How much brighter than white matter CSF is, and as the imaginary part, grey matter."""
     csf, grey, white = signals
-    if csf > white:
-        return "T2-weighted" if csf > 1.7 * white else "proton-density-weighted"
-    return "T1-weighted" if white > grey else "fluid-suppressed (FLAIR)"
+    return complex(csf - white, grey - white)

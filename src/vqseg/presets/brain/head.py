@@ -58,7 +58,7 @@ def _rays_through_bone(region: Region, volume: np.ndarray) -> float:
     if not central.size:
         return 1.0
     dark = _DARK * np.median(central[::7])
-    extents = region.steps * volume.shape
+    extents = region.extents
     shares = []
     for axis in np.flatnonzero(extents > 0.6 * extents.max()):  # not across a slab
         bundle = (*middle[:axis], slice(None), *middle[axis + 1 :])

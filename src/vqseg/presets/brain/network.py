@@ -10,6 +10,7 @@ from vqseg.codebooks.grbf import GRBF, fit_grbf
 from vqseg.errors import InputError
 from vqseg.kernels.threads import in_blocks
 from vqseg.model import Model
+from vqseg.presets.brain.anatomy import in_input_units
 
 MOST_CLASSES = 128
 NOWHERE = (0, 0, 0, -2)  # stands for a place that is not known: no voxel is less than 0 lateral
@@ -93,8 +94,9 @@ def as_model(
     """``tissues`` is (3, channels) in the input's units: what kind each channel is."""
     channels = tissues.shape[1]
     prototypes = network.prototypes
-    signals = prototypes[:, : 2 * channels]
-    signals[:] = signals * np.tile(np.ptp(tissues, axis=0), 2) + np.tile(tissues[-1], 2)
+    prototypes[:, : 2 * channels] = in_input_units(
+        prototypes[:, : 2 * channels], np.tile(tissues, 2)
+    )
     arrays = {
         "prototypes": prototypes,
         "prototype_classes": np.array(classes)[network.prototype_classes],

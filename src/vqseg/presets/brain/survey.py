@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from vqseg.features.region import Box
+from vqseg.kernels.threads import parallel_map
 
 _VOXELS = 25_000
-_SMOOTHING = 1.0  # mm
-_PROBE = 1.5  # mm to the neighbours that tell flat from rough
+_SMOOTHING = 0.9  # mm
+_PROBE = 2.8  # mm to the neighbours that tell flat from rough
 _DEPTH = 8.0  # mm
 
 
@@ -21,15 +22,16 @@ class Survey:
     positions
         The lattice's planes, as indices into the volume along each axis.
     values, means, wide_means
-        The voxel itself, and its mean over about 2 and 4 mm.
+        The voxel itself, and its mean over about 2 and 6 mm.
     roughness
         The mean squared difference between ``means`` here and nearby.
     ripple
         The difference from the adjacent voxels' mean, scaled to the σ of white noise.
     interior
         Whether the voxel is clear of the mask's edge.
-    depth
-        Rises from the brain's surface inwards.
+    inner, outer
+        Whether it is too deep to be bone or air, however loose the mask; and whether it is among
+        the 30 % nearest to the surface.
     """
 
     lattice: Box
@@ -40,7 +42,8 @@ class Survey:
     roughness: np.ndarray
     ripple: np.ndarray
     interior: np.ndarray
-    depth: np.ndarray
+    inner: np.ndarray
+    outer: np.ndarray
 
 
 def take_survey(box: Box, volumes: list[np.ndarray]) -> Survey:
@@ -58,7 +61,7 @@ def take_survey(box: Box, volumes: list[np.ndarray]) -> Survey:
         inside = box.mask.ravel()[flat]
         return np.where(inside, flat, centres), inside
 
-    probes, inside = around(np.maximum(np.rint(_PROBE / box.steps - 0.01), 1).astype(int))
+    probes, inside = around(np.maximum(np.rint(_PROBE / box.steps), 1).astype(int))
     adjacent, touching = around(np.ones(3, int))
     counts, contacts = inside.sum(axis=0), np.maximum(touching.sum(axis=0), 1)
     coverage = box.blur(box.mask, _SMOOTHING).ravel()
@@ -71,11 +74,14 @@ def take_survey(box: Box, volumes: list[np.ndarray]) -> Survey:
         ripple = (value - flat[adjacent]).sum(axis=0) / np.sqrt(contacts * (contacts + 1))
         return [value, mean, near.mean(axis=0), roughness, ripple]
 
-    measures = np.array([measure(volume) for volume in volumes], float).swapaxes(0, 1)
+    measures = np.array(parallel_map(measure, volumes), float).swapaxes(0, 1)
     values, means, wide_means, roughness, ripple = measures
-    interior = counts >= np.median(counts)
-    depth = lattice.coverage(_DEPTH)
-    return Survey(lattice, positions, values, means, wide_means, roughness, ripple, interior, depth)
+    interior, depth = counts >= np.median(counts), lattice.coverage(_DEPTH)
+    inner = interior & (depth >= np.quantile(depth[interior], 0.1))
+    outer = depth <= np.quantile(depth, 0.3)
+    return Survey(
+        lattice, positions, values, means, wide_means, roughness, ripple, interior, inner, outer
+    )
 
 
 def _lattice(box: Box) -> tuple[slice, ...]:

@@ -1,8 +1,6 @@
 """Find the pure prototypes of CSF, grey and white matter, together with the bias field.
 
-Only anatomy names them: CSF is the scarce tissue that lies far from the rest in intensity, and of
-the other two, white matter lies deeper. Prototypes are fitted to voxels in flat surroundings, which
-hold one tissue.
+Prototypes are fitted to voxels in flat surroundings, which hold one tissue.
 """
 
 from dataclasses import dataclass
@@ -10,16 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from vqseg.features.bias import BiasField
+from vqseg.kernels.threads import parallel_map
+from vqseg.presets.brain.naming import guess_tissues
 from vqseg.presets.brain.survey import Survey
 
 CSF, GREY, WHITE = range(3)
 
-_ROUNDS = 8
-_STIFFNESS = 1e-4
-_PUREST_FLUID = 0.01  # share of the brain: about the ventricles of a young adult
-_BIAS_TRUST = np.array([0.1, 1.0, 1.0])
-_FLAT = 2.0
-_MISFIT = 4.0
+_ROUNDS = 6
+_PUREST_FLUID = 0.01  # about the ventricles of a young adult
+_BIAS_TRUST = np.array([0.1, 1.5, 1.0])  # for each tissue
+_STIFFNESS = 3e-5
+_DISAGREEMENT = 4.0  # counts for more than noise, as neighbours do not average it away
+_TINY = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,84 +32,66 @@ class Tissues:
         (3, channels), after bias correction.
     widths
         (channels,): the scatter to expect. A channel counts by its inverse square.
-    fields, levels
-        Each channel's bias field coefficients, and the log-field's mean.
+    fields
+        Each channel's bias field, as coefficients.
     """
 
     prototypes: np.ndarray
     widths: np.ndarray
     fields: np.ndarray
-    levels: np.ndarray
 
 
 def fit_tissues(survey: Survey, bias: BiasField) -> Tissues:
     """Alternate between classes, prototypes and bias fields."""
-    floor = 0.02 * np.abs(survey.means).mean(axis=1, keepdims=True)
-    flat = survey.interior / (1 + _roughness(survey, 1.0)) ** 2
-    fields = np.array(
-        [bias.from_pairs(row, flat) for row in np.log(np.maximum(survey.means, floor))]
-    )
-    logs = np.array([bias.at_lattice(field) for field in fields])
+    floors = 0.02 * np.abs(survey.means).mean(axis=1, keepdims=True)
+    flatness = survey.interior / (1 + _relative_roughness(survey, 1.0)) ** 2
+    pairs = zip(np.log(np.maximum(survey.means, floors)), flatness, strict=True)
+    fields = np.array(parallel_map(lambda pair: bias.from_pairs(*pair), pairs))
     for round_ in range(_ROUNDS):
-        levels = logs.mean(axis=1)
-        logs -= levels[:, None]
+        logs = np.array([bias.at_lattice(field) for field in fields])
         gains = np.exp(-logs)
-        means, roughness = survey.means * gains, _roughness(survey, gains)
+        means = survey.means * gains
         if round_ == 0:
-            prototypes = _by_anatomy(survey, means, roughness)
-            widths = np.sqrt(np.median(survey.roughness * gains**2, axis=1)) + 1e-3 * floor[:, 0]
-        classes = _nearest(means, prototypes, widths)
+            clearest, prototypes, widths = _start(survey, gains)
+        say = (np.diff(prototypes, axis=0) ** 2).sum(axis=0) / widths**2 + _TINY
+        roughness = say / say.sum() @ _relative_roughness(survey, gains)
+        scaled = prototypes / widths**2
+        classes = (means.T @ scaled.T - 0.5 * (scaled * prototypes).sum(axis=1)).argmax(axis=1)
         purity = _purity(classes, roughness, survey.interior)
-        prototypes = (purity @ means.T + 1e-9 * prototypes) / (purity.sum(axis=1)[:, None] + 1e-9)
-        scatter = np.array(
-            [(row @ ((means - p[:, None]) ** 2).T) for row, p in zip(purity, prototypes)]
-        )
-        scatter = scatter / (purity.sum(axis=1)[:, None] + 1e-9) + (0.1 * floor.T) ** 2
-        centres = prototypes.copy()
-        prototypes[CSF] = _purest_fluid(survey, gains, prototypes, widths)
-        widths = _widths(survey, gains, prototypes, widths, purity)
+        purity[GREY] *= _towards_median(means, prototypes, widths)
+        masses = purity.sum(axis=1, keepdims=True) + 1e-9
+        centres = (purity @ means.T + 1e-9 * prototypes) / masses
+        prototypes = np.vstack([_purest_fluid(survey, gains, centres, widths), centres[GREY:]])
+        widths = _widths(survey, gains, prototypes, widths, purity[WHITE], clearest)
         if round_ == _ROUNDS - 1:
             break
-        trust = purity.sum(axis=0) * _BIAS_TRUST[classes]
-        for c in range(len(fields)):
-            expected, variance = np.maximum(centres[classes, c], floor[c]), scatter[classes, c]
-            misfit = means[c] - expected
-            weights = trust * expected**2 / (variance + misfit**2 / 4)
-            target = logs[c] + misfit / expected
-            fields[c] = bias.fit(target - np.average(target, weights=weights), weights, _STIFFNESS)
-            logs[c] = bias.at_lattice(fields[c])
-    return Tissues(prototypes, widths, fields, levels)
+        # What is left between a pure voxel and its tissue is bias, unless it is an outlier.
+        expected = np.maximum(centres.T[:, classes], floors)
+        misfits = means - expected
+        variances = (purity @ misfits.T**2 / masses + (0.1 * floors.T) ** 2).T[:, classes]
+        trust = (_BIAS_TRUST @ purity + 1e-9) * expected**2 / (variances + misfits**2 / 4)
+        targets = logs + misfits / expected
+        fields = np.array(
+            [bias.fit(*pair, _STIFFNESS) for pair in zip(targets, trust, strict=True)]
+        )
+    return Tissues(prototypes, widths, fields)
 
 
-def _roughness(survey: Survey, gains: np.ndarray | float) -> np.ndarray:
-    """Over all channels, relative to a typical voxel."""
+def _relative_roughness(survey: Survey, gains: np.ndarray | float) -> np.ndarray:
+    """Each channel's, over that of a typical voxel."""
     roughness = survey.roughness * gains**2
-    typical = np.median(roughness[:, ::5], axis=1) + 1e-3 * roughness.mean(axis=1) + 1e-30
-    return (1 / typical / len(typical)) @ roughness
+    typical = np.median(roughness[:, ::5], axis=1) + 1e-3 * roughness.mean(axis=1) + _TINY
+    return roughness / typical[:, None]
 
 
-def _by_anatomy(survey: Survey, means: np.ndarray, roughness: np.ndarray) -> np.ndarray:
-    """First prototypes, from where the voxels lie and how many they are."""
-    offsets = means - np.median(means, axis=1, keepdims=True)
-    offsets /= np.abs(offsets).mean(axis=1, keepdims=True) + 1e-30
-    distance = (offsets**2).sum(axis=0)
-    deep = survey.depth >= np.quantile(survey.depth, 0.4)  # no bone or air, however loose the mask
-    fluid = deep & (distance >= np.quantile(distance[deep], 0.97))
-
-    weights = (
-        (distance <= np.quantile(distance, 0.8)) * (survey.interior + 1e-6) / (1 + roughness) ** 2
-    )
-    centred = offsets - np.average(offsets, axis=1, weights=weights)[:, None]
-    along = np.linalg.eigh((centred * weights) @ centred.T)[1][:, -1] @ centred
-    halves = [weights * side + 1e-30 for side in (along < 0, along >= 0)]
-    halves.sort(key=lambda half: np.average(survey.depth, weights=half))
-    solid = [np.average(means, axis=1, weights=half) for half in halves]
-    return np.array([np.median(means[:, fluid], axis=1), *solid])
-
-
-def _nearest(means: np.ndarray, prototypes: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    scaled = prototypes / widths**2
-    return (means.T @ scaled.T - 0.5 * (scaled * prototypes).sum(axis=1)).argmax(axis=1)
+def _start(survey: Survey, gains: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
+    """The clearest channel, and prototypes and widths under which only that one counts."""
+    pairs = zip(survey.means * gains, survey.roughness * gains**2, strict=True)
+    guesses = parallel_map(lambda pair: guess_tissues(survey, *pair), pairs)
+    clearest = int(np.argmax([guess.clarity for guess in guesses]))
+    widths = np.full(len(guesses), np.inf)
+    widths[clearest] = 0.1 * survey.means[clearest].std() + _TINY
+    return clearest, np.column_stack([guess.signals for guess in guesses]), widths
 
 
 def _purity(classes: np.ndarray, roughness: np.ndarray, interior: np.ndarray) -> np.ndarray:
@@ -118,9 +100,16 @@ def _purity(classes: np.ndarray, roughness: np.ndarray, interior: np.ndarray) ->
     for tissue, row in enumerate(purity):
         own = np.flatnonzero((classes == tissue) & interior)
         if len(own):
-            relative = roughness[own] / (_FLAT * np.quantile(roughness[own], 0.25) + 1e-3)
+            relative = roughness[own] / (2.5 * np.quantile(roughness[own], 0.25) + 1e-3)
             row[own] = 1 / (1 + relative**2) ** 2
     return purity
+
+
+def _towards_median(means: np.ndarray, prototypes: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Weiszfeld's weights. A mean of thin cortex would be drawn towards the CSF beside it."""
+    distances = (((means.T - prototypes[GREY]) / widths) ** 2).sum(axis=1)
+    gap = ((np.diff(prototypes, axis=0) / widths) ** 2).sum(axis=1).min()
+    return 1 / np.sqrt(1 + distances / (0.04 * gap + 1e-9))
 
 
 def _purest_fluid(
@@ -128,9 +117,8 @@ def _purest_fluid(
 ) -> np.ndarray:
     """Most CSF lies in sulci too narrow to fill a voxel, so flatness alone does not find it."""
     fluidity = ((prototypes[CSF] - prototypes[GREY]) / widths**2) @ (survey.wide_means * gains)
-    inner = fluidity[survey.interior]
-    chosen = survey.interior & (fluidity >= np.quantile(inner, 1 - _PUREST_FLUID))
-    return (survey.values[:, chosen] * gains[:, chosen]).mean(axis=1)
+    chosen = survey.inner & (fluidity >= np.quantile(fluidity[survey.inner], 1 - _PUREST_FLUID))
+    return np.median(survey.values[:, chosen] * gains[:, chosen], axis=1)
 
 
 def _widths(
@@ -138,7 +126,8 @@ def _widths(
     gains: np.ndarray,
     prototypes: np.ndarray,
     widths: np.ndarray,
-    purity: np.ndarray,
+    white: np.ndarray,
+    clearest: int,
 ) -> np.ndarray:
     """The clearest channel scatters by its noise. The others add how far they disagree with it.
 
@@ -147,19 +136,15 @@ def _widths(
     """
     values = survey.values * gains
     gaps = np.diff(prototypes, axis=0)
-    ripple = (survey.ripple * gains) ** 2
-    noise = np.average(ripple, axis=1, weights=purity[WHITE] + 1e-9)
-    noise += (0.1 * np.abs(gaps).min(axis=0)) ** 2 + 1e-6 * values.var(axis=1) + 1e-30
-    # Where signal rises from CSF to white matter, bone and vessels cannot pass for tissue.
-    clarity = np.abs(gaps).min(axis=0) / (values.std(axis=1) + 1e-30)
-    clearest = np.argmax(clarity * (1 + (gaps > 0).all(axis=0)))
+    noise = np.average((survey.ripple * gains) ** 2, axis=1, weights=white + 1e-9)
+    noise += (0.1 * np.abs(gaps).min(axis=0)) ** 2 + 1e-6 * values.var(axis=1) + _TINY
 
     offsets = values[:, ::3] - prototypes[GREY][:, None]
-    misfits = []
-    for edge in (-gaps[0], gaps[1]):
-        reach = (edge / widths**2) @ offsets / ((edge**2 / widths**2).sum() + 1e-30)
-        misfits.append((offsets - np.outer(edge, np.maximum(reach, 0))) ** 2)
+    misfits = []  # from the line between grey matter and each other tissue
+    for line in (-gaps[0], gaps[1]):
+        reach = (line / widths**2) @ offsets / ((line**2 / widths**2).sum() + _TINY)
+        misfits.append((offsets - np.outer(line, np.maximum(reach, 0))) ** 2)
     is_first = widths**-2 @ misfits[0] < widths**-2 @ misfits[1]
     excess = np.maximum(np.where(is_first, *misfits).mean(axis=1) - noise, 0)
     excess[clearest] = 0
-    return np.sqrt(noise + _MISFIT * excess)
+    return np.sqrt(noise + _DISAGREEMENT * excess)

@@ -37,7 +37,9 @@ def object_phantom(seed: int = 0) -> Phantom:
     )
     if clutter and rng.random() < 0.25:  # a core of another echo, as in a kidney
         depth = ndimage.distance_transform_edt(mask)
-        core = depth / depth.max() + 0.15 * smooth_noise(rng, SHAPE, 0.4 * radius) > rng.uniform(0.4, 0.7)
+        core = depth / depth.max() + 0.15 * smooth_noise(rng, SHAPE, 0.4 * radius) > rng.uniform(
+            0.4, 0.7
+        )
         own += gaussian(core, 2) * rng.normal(0, 8)
     share = gaussian(mask, 0.5 + clutter * radius * rng.uniform(0, 0.07))
     decibels = share * own + (1 - share) * tissue
@@ -57,7 +59,9 @@ def object_phantom(seed: int = 0) -> Phantom:
     return Phantom(Image.from_array(grey.clip(0, 255).astype(np.uint8)), Labels.from_array(mask))
 
 
-def smooth_noise(rng: np.random.Generator, shape: tuple[int, ...], size: float, stretch: float = 1) -> np.ndarray:
+def smooth_noise(
+    rng: np.random.Generator, shape: tuple[int, ...], size: float, stretch: float = 1
+) -> np.ndarray:
     """Smooth noise of unit variance, with grains of ``size`` pixels, wider by ``stretch``."""
     step = np.array([2, 2 / stretch]) / max(size, 2)
     coarse = gaussian(rng.standard_normal((shape * step).astype(int) + 8), 0.9)
@@ -66,8 +70,12 @@ def smooth_noise(rng: np.random.Generator, shape: tuple[int, ...], size: float, 
 
 def _tissue(rng: np.random.Generator, radius: float) -> np.ndarray:
     """Echo in dB: patches, fibres and bright sheets."""
-    patches = rng.uniform(1, 4) * smooth_noise(rng, SHAPE, radius * rng.uniform(0.5, 2), rng.uniform(1, 3))
-    fibres = rng.uniform(0.5, 4) * smooth_noise(rng, SHAPE, radius * rng.uniform(0.08, 0.3), rng.uniform(1, 5))
+    patches = rng.uniform(1, 4) * smooth_noise(
+        rng, SHAPE, radius * rng.uniform(0.5, 2), rng.uniform(1, 3)
+    )
+    fibres = rng.uniform(0.5, 4) * smooth_noise(
+        rng, SHAPE, radius * rng.uniform(0.08, 0.3), rng.uniform(1, 5)
+    )
     layers = smooth_noise(rng, SHAPE, radius * rng.uniform(0.7, 2), rng.uniform(2, 6))
     sheets = np.exp(-((layers / 0.1) ** 2)) * (1 + smooth_noise(rng, SHAPE, radius)).clip(0, 1.5)
     return patches + fibres + rng.uniform(0, 8) * sheets + rng.uniform(0, 3) * np.tanh(8 * layers)
@@ -78,7 +86,9 @@ def _rim(rng: np.random.Generator, mask: np.ndarray, radius: float) -> np.ndarra
     distance = ndimage.distance_transform_edt(~mask) - ndimage.distance_transform_edt(mask)
     width = max(radius * rng.uniform(0.025, 0.09), 1)
     facing = np.gradient(gaussian(distance, 3), axis=0) ** 2
-    strength = (1 - rng.uniform(0, 1) * (1 - facing)) * (1 + 0.35 * smooth_noise(rng, SHAPE, 0.7 * radius))
+    strength = (1 - rng.uniform(0, 1) * (1 - facing)) * (
+        1 + 0.35 * smooth_noise(rng, SHAPE, 0.7 * radius)
+    )
     peak = rng.choice([1, -0.7], p=[0.85, 0.15]) * rng.uniform(7, 22)
     return peak * strength * np.exp(-((distance / width - rng.uniform(-1, 0.7)) ** 2))
 

@@ -103,7 +103,11 @@ def _strokes(
 ) -> Features:
     to_inside, to_outside = distance_to(inside, 32) + 1, distance_to(outside, 32) + 1
     rim = np.abs(distance) < 1
-    shift = _offsets(rim.ravel() + np.float32(1e-6), rim.shape) @ inside.ravel() / max(np.count_nonzero(inside), 1)
+    shift = (
+        _offsets(rim.ravel() + np.float32(1e-6), rim.shape)
+        @ inside.ravel()
+        / max(np.count_nonzero(inside), 1)
+    )
     return {
         "distance to object strokes": np.log(to_inside),
         "distance to other strokes": np.log(to_outside),
@@ -161,7 +165,9 @@ def _profiles(fine: np.ndarray, distance: np.ndarray, normals: np.ndarray) -> Fe
     }
     for name, image in (("grey", fine), ("pooled grey", pooled)):
         profile = across_contours(image, normals, _NEAR) - image
-        features |= {f"{name} at {at:+.1f}": row for at, row in zip(_NEAR.tolist(), profile, strict=True)}
+        features |= {
+            f"{name} at {at:+.1f}": row for at, row in zip(_NEAR.tolist(), profile, strict=True)
+        }
     far = across_contours(pooled, normals, _FAR) - pooled
     for side, rows in zip(("inward", "outward"), far.reshape(2, -1, *fine.shape), strict=True):
         features[f"brightest {side}"] = rows.max(axis=0)

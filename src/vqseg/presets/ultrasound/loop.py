@@ -1,86 +1,74 @@
-"""Carrying outlines through a loop.
-
-An object is followed by registering the frame on which it was outlined to each new one. That
-cannot drift, and it keeps the user's corrections. The last network then adds what the registration
-missed, averaged over a few frames so that fresh speckle does not make the outline flicker.
-"""
+"""All the objects of a loop: followed from the first strokes, and corrected by later ones."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from vqseg.codebooks.grbf import GRBF
 from vqseg.image import Image
-from vqseg.kernels.smoothing import gaussian
-from vqseg.presets.ultrasound import context
-from vqseg.presets.ultrasound.outline import Estimate, Scene, View, look
-from vqseg.presets.ultrasound.picture import Objects, Roles
-from vqseg.presets.ultrasound.roles import Strokes
-from vqseg.spatial.registration import best_shift, refine_flow, warp
+from vqseg.kernels.contours import distance_to
+from vqseg.presets.ultrasound.outline import Objects, Scene, outline
+from vqseg.presets.ultrasound.roles import Roles, Strokes, encloses
+from vqseg.presets.ultrasound.track import Track
 
-GAIN = 0.5
-REKEY = 0.3
+Tracks = dict[int, list[Track]]  # by class
 
-
-class Track:
-    """One object, followed from frame to frame."""
-
-    def __init__(self, scene: Scene, estimate: Estimate, network: GRBF) -> None:
-        self.network = network
-        self._anchor(scene, estimate)
-
-    def _anchor(self, scene: Scene, estimate: Estimate) -> None:
-        view = look(scene, estimate)
-        self.window = view.window
-        odds = view.features["earlier log-odds"]
-        self.estimate = Estimate(self.window, odds, estimate.inside)
-        self._template = self._previous = self._picture(scene.grey)
-        # What the network would change on this frame is its own bias, and no news of any motion.
-        self._carried = np.stack([odds, view.odds(self.network) - odds, *view.seeds])
-        self._flow = np.zeros((odds.ndim, *odds.shape), np.float32)
-        self._correction = np.zeros_like(odds)
-
-    def _picture(self, grey: np.ndarray) -> np.ndarray:
-        return context.standardised(gaussian(self.window.view(grey), 1.0))
-
-    def follow(self, grey: np.ndarray) -> Estimate:
-        focus = gaussian(self.estimate.odds > 0, 5)
-        shift = best_shift(self._previous, self._picture(grey), focus)
-        self.window = replace(self.window, origin=self.window.origin + shift * self.window.step)
-        self._previous = picture = self._picture(grey)
-        self._flow = refine_flow(self._template, picture, self._flow)
-        odds, bias, inside, outside = warp(self._carried, self._flow)
-        prior = odds + self._correction
-        seeds = (inside > 0.3) & (prior > 0), (outside > 0.3) & (prior < 0)
-        view = View(self.window, self.estimate.inside, seeds, context.describe(grey, self.window, seeds, prior))
-        self._correction += GAIN * (view.odds(self.network) - bias - prior)
-        self.estimate = Estimate(self.window, odds + self._correction, self.estimate.inside)
-        return self.estimate
+_OVERRULED = 6  # cells around a new stroke in which carried strokes of the other kind give way
 
 
-def follow(
-    image: Image,
-    spacing: np.ndarray,
-    strokes: Mapping[int, Strokes],
-    roles: Roles,
-    start: tuple[int, Objects],
-    stages: Sequence[GRBF],
-) -> Iterator[tuple[int, Objects]]:
-    """Each frame's objects: from the first outlined frame forwards, and then from it backwards."""
-    first, objects = start
-    yield start
-    for frames in (range(first + 1, image.frames), range(first - 1, -1, -1)):
-        if not frames:
-            continue
-        grey = image.grey(first)
-        tracks = {
-            value: [
-                Track(roles.scene(value, grey, spacing, strokes[first]), e, stages[-1])
-                for e in found
-            ]
-            for value, found in objects.items()
-        }
+@dataclass(eq=False)
+class Loop:
+    """``strokes`` are by frame. ``lost`` gathers the frames in which an object was not found."""
+
+    image: Image
+    strokes: Mapping[int, Strokes]
+    roles: Roles
+    stages: Sequence[GRBF]
+    lost: set[int] = field(default_factory=set)
+
+    def frames(self) -> Iterator[tuple[int, Objects]]:
+        """Forwards from the first frame with an object's strokes, and then backwards from it."""
+        first = min(f for f, own in self.strokes.items() if set(own) != {self.roles.background})
+        yield from self._run(range(first, self.image.frames))
+        if first:
+            yield from self._run(range(first, -1, -1))
+
+    def _run(self, frames: range) -> Iterator[tuple[int, Objects]]:
+        tracks: Tracks = {}
         for frame in frames:
-            grey = image.grey(frame)
-            yield frame, {value: [t.follow(grey) for t in own] for value, own in tracks.items()}
+            grey = self.image.grey(frame)
+            for track in (track for own in tracks.values() for track in own):
+                track.follow(grey)
+            if frame in self.strokes:
+                values = {*tracks, *self.strokes[frame]} - {self.roles.background}
+                tracks = {
+                    v: self._corrected(v, tracks.get(v, []), grey, frame) for v in sorted(values)
+                }
+            if any(track.is_lost for own in tracks.values() for track in own):
+                self.lost.add(frame)
+            yield frame, {value: [track.estimate for track in own] for value, own in tracks.items()}
+
+    def _corrected(
+        self, value: int, tracks: list[Track], grey: np.ndarray, frame: int
+    ) -> list[Track]:
+        """Outline a class anew, from this frame's strokes and those that were carried to it."""
+        drawn = self.roles.scene(value, grey, np.array(self.image.grid.steps), self.strokes[frame])
+        untouched, inside, outside = [], [drawn.inside], [drawn.outside]
+        for track in tracks:
+            window = track.estimate.window
+            new_inside, new_outside = window.mark(drawn.inside), window.mark(drawn.outside)
+            is_restated = new_inside.any() and encloses(drawn.outside, drawn.inside, drawn.spacing)
+            if is_restated or (track.is_lost and drawn.inside.size):
+                continue
+            if not (new_inside.any() or new_outside.any()):
+                untouched.append(track)
+                continue
+            kept_inside = track.seeds[0] & (distance_to(new_outside, _OVERRULED) == _OVERRULED)
+            kept_outside = track.seeds[1] & (distance_to(new_inside, _OVERRULED) == _OVERRULED)
+            if 4 * kept_inside.sum() > track.seeds[0].sum():  # or else it was struck out
+                inside.append(window.voxels_of(kept_inside))
+                outside.append(window.voxels_of(kept_outside))
+        scene: Scene = replace(drawn, inside=np.hstack(inside), outside=np.hstack(outside))
+        found = outline(scene, self.stages) if scene.inside.size else []
+        return untouched + [Track(scene, estimate, self.stages[-1]) for estimate in found]

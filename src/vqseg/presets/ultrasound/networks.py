@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from vqseg.codebooks.grbf import GRBF
+from vqseg.errors import InputError
 from vqseg.model import Model, load_model
 
 SHIPPED = Path(__file__).with_name("outline.vqseg")
@@ -36,6 +37,11 @@ def outlines_objects(model: Model) -> bool:
 
 
 def stages_of(model: Model) -> list[GRBF]:
+    if not outlines_objects(model):
+        raise InputError(
+            "The model finds regions of speckle and cannot use strokes. Leave out the scribbles "
+            "or the model, or give a model from 'vqseg train --preset ultrasound'."
+        )
     return [
         GRBF.from_arrays(
             {name.removeprefix(f"stage{number}_"): a for name, a in model.arrays.items()}

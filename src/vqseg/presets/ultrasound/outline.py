@@ -54,14 +54,17 @@ class Estimate:
     def box(self) -> tuple[np.ndarray, np.ndarray]:
         """The low and high corner of the voxels in which the object has any chance."""
         window = self.window
-        low, high = window.box_of(self.odds > -3)
-        high = np.minimum(np.ceil(high + window.step), window.bounds)
+        low, high = window.box_of(self.odds >= min(self.odds.max(), -3))
+        high = np.ceil(high + window.step).clip(1, window.bounds)
         return np.clip(low - window.step, 0, high - 1).astype(int), high.astype(int)
 
     def on_voxels(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """The log-odds in a box of voxels."""
         voxels = Window(low, np.ones(len(low)), tuple((high - low).tolist()), self.window.bounds)
         return voxels.take(self.odds, self.window, -SURE)
+
+
+Objects = dict[int, list[Estimate]]  # by class
 
 
 @dataclass(frozen=True, eq=False)

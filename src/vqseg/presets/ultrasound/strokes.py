@@ -1,43 +1,75 @@
 """Objects from strokes, in a still, a loop or a volume."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from vqseg import progress
-from vqseg.errors import InputError
+from vqseg.features.field import imaging_field
 from vqseg.frames import SpooledStack, Stack
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.ultrasound import networks
-from vqseg.presets.ultrasound.loop import follow
-from vqseg.presets.ultrasound.picture import Canvas, Objects, find_objects
-from vqseg.presets.ultrasound.roles import strokes_in
+from vqseg.presets.ultrasound.canvas import Canvas
+from vqseg.presets.ultrasound.outline import Objects, outline
+from vqseg.presets.ultrasound.roles import Strokes, find_roles, strokes_in
 
 
 def segment_strokes(task: Task) -> Outcome:
     image, model = task.image, task.model or networks.shipped_model()
-    if not networks.outlines_objects(model):
-        raise InputError(
-            "The model finds regions of speckle and cannot use strokes. Leave out the scribbles "
-            "or the model, or give a model from 'vqseg train --preset ultrasound'."
-        )
     stages, spacing = networks.stages_of(model), np.array(image.grid.steps)
-    strokes = {frame: strokes_in(painted) for frame, painted in task.scribbles.items()}
+    strokes = {frame: strokes_in(painted) for frame, painted in sorted(task.scribbles.items())}
+    frame, telling = _telling_strokes(strokes)
+    grey = image.grey(frame)
     unused = next(value for value in itertools.count(1) if value not in task.scribbled_classes)
-    first = min(strokes)
-    roles, objects = find_objects(image.grey(first), spacing, strokes[first], stages, unused)
+    roles = find_roles(grey, spacing, telling, stages, unused)
     classes = tuple(sorted({roles.background, *task.scribbled_classes}))
-    canvas = Canvas(classes, roles, image.grid.shape, task.mask)
+    marks = [v for own in strokes.values() for value, v in own.items() if value != roles.background]
+    canvas = Canvas(classes, roles, image.grid.shape, _field(task, np.hstack(marks)))
 
-    def painted_with(paint: Callable[[Objects], np.ndarray]) -> Stack:
-        if image.frames == 1:
-            return paint(objects)[np.newaxis]
+    if image.frames == 1:
+        objects = {
+            value: outline(roles.scene(value, grey, spacing, telling), stages)
+            for value in classes
+            if value != roles.background
+        }
+        maps = {"probabilities": lambda: canvas.probabilities(objects)[np.newaxis]}
+        return Outcome(canvas.labels(objects)[np.newaxis], classes, model, maps)
+
+    from vqseg.presets.ultrasound.loop import Loop  # needs SciPy, which a still does without
+
+    loop = Loop(image, strokes, roles, stages)
+
+    def followed(paint: Callable[[Objects], np.ndarray]) -> Stack:
         stack = SpooledStack(image.frames)
-        frames = follow(image, spacing, strokes, roles, (first, objects), stages)
-        for frame, found in progress.track(frames, "Following the outline", image.frames):
-            stack[frame] = paint(found)
+        for index, found in progress.track(loop.frames(), "Following the outline", image.frames):
+            stack[index] = paint(found)
         return stack
 
-    maps = {"probabilities": lambda: painted_with(canvas.probabilities)}
-    return Outcome(painted_with(canvas.labels), classes, model, maps)
+    labels, notes = followed(canvas.labels), []
+    if loop.lost:
+        notes.append(
+            f"An object was not found in {len(loop.lost)} of {image.frames} frames, first in frame "
+            f"{min(loop.lost)} (counting from 0), and its last outline was kept. Add strokes there."
+        )
+    maps = {"probabilities": lambda: followed(canvas.probabilities)}
+    return Outcome(labels, classes, model, maps, tuple(notes))
+
+
+def _telling_strokes(strokes: Mapping[int, Strokes]) -> tuple[int, Strokes]:
+    """The frame that shows the classes' roles best; if none has two classes, all strokes on it."""
+    frame = max(strokes, key=lambda frame: len(strokes[frame]))
+    if len(strokes[frame]) > 1:
+        return frame, strokes[frame]
+    earliest = {value: v for own in reversed(list(strokes.values())) for value, v in own.items()}
+    return frame, earliest
+
+
+def _field(task: Task, marks: np.ndarray) -> np.ndarray | None:
+    """Where objects may be. A mask replaces the field; so do strokes that show it to be wrong."""
+    if task.mask is not None:
+        return task.mask
+    if "field" not in task.cache:
+        task.cache["field"] = imaging_field(task.image)
+    field = task.cache["field"]
+    return field if field[tuple(marks)].mean() > 0.9 else None

@@ -12,8 +12,8 @@ from vqseg.errors import InputError
 from vqseg.frames import Stack
 from vqseg.kernels.resample import resample
 from vqseg.kernels.smoothing import gaussian
-from vqseg.phantoms.objects import smooth_noise
 from vqseg.model import Model
+from vqseg.phantoms.objects import smooth_noise
 from vqseg.phantoms.strokes import BACKGROUND, OBJECT, Sketcher
 from vqseg.presets.contract import Task
 from vqseg.presets.ultrasound.networks import to_model

@@ -52,6 +52,14 @@ class Window:
     def end(self) -> np.ndarray:
         return self.origin + self.step * self.shape
 
+    @property
+    def centre(self) -> np.ndarray:
+        return (self.origin + self.end) / 2
+
+    def moved(self, centre: np.ndarray, step: np.ndarray) -> "Window":
+        """As many cells, of another size and in another place."""
+        return Window(centre - step * self.shape / 2, step, self.shape, self.bounds)
+
     def view(self, array: np.ndarray) -> np.ndarray:
         """An array of the image's shape, on these cells."""
         return resample(array, self.origin.tolist(), self.step.tolist(), self.shape)
@@ -100,6 +108,11 @@ class Window:
         marked = np.zeros(math.prod(self.shape) + 1, bool)
         marked[self.cells_of(points)] = True
         return marked[:-1].reshape(self.shape)
+
+    def voxels_of(self, region: np.ndarray) -> np.ndarray:
+        """(axes, n): the image's voxel nearest to the middle of each cell of ``region``."""
+        middles = self.origin + (np.argwhere(region) + 0.5) * self.step
+        return middles.clip(0, np.array(self.bounds) - 1).astype(int).T
 
     def box_of(self, region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The low and high corner, in voxels, of a region of cells that is not empty."""

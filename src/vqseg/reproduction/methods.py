@@ -99,8 +99,8 @@ READINGS: dict[str, Method] = {
     "Supervised, 2 neurons": supervised,
     "Supervised, 8 neurons": partial(supervised, per_class=4),
 }
-# Far more neurons than the paper has. These show what it takes to approach its figure.
+# Far more neurons than the paper has. These show what memorising an image gains.
 MEMORISING: dict[str, Method] = {
-    "Supervised, 512 neurons, on the phantom that trained them": partial(supervised, per_class=256),
-    "Supervised, 512 neurons, on another phantom": partial(supervised, per_class=256, unseen=True),
+    "Supervised, 256 neurons, on the phantom that trained them": partial(supervised, per_class=128),
+    "Supervised, 256 neurons, on another phantom": partial(supervised, per_class=128, unseen=True),
 }

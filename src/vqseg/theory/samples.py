@@ -7,20 +7,23 @@ lies on a border, so the border is softened into a band, and its samples are pro
 
 import numpy as np
 from scipy.linalg import block_diag
+from threadpoolctl import threadpool_limits
 
 from vqseg.codebooks import lloyd
 from vqseg.codebooks.lvq import to_power
-from vqseg.kernels.nearest import cell_sums, nearest, nearest_with_distances
+from vqseg.kernels.nearest import cell_sums, nearest_with_distances
 from vqseg.kernels.threads import parallel_map
 from vqseg.theory.checks import check_cells
 from vqseg.theory.convergence import Convergence
 from vqseg.theory.partition import best_partition
 
 FOLDS = 8  # of the jackknife
+_RUNS = 2 * FOLDS  # of neighbouring samples; shorter ones would understate the error
 _RESTARTS = 5
 _BINS = 400  # by rank, and as many by value
 _WIDER = 1.5  # a second band, which shows the bias of softening
 _WIDEST = 0.25  # a band's half-width, as a share of the distance between its prototypes
+_FLATTEST = 0.05  # a Newton step treats no direction as flatter, for its cell's mass
 _BLOCK = 1 << 15  # samples at a time
 
 
@@ -35,35 +38,30 @@ def analyse_samples(
     # A sample's error is piecewise quadratic, so iterating eq. 6 is Newton's method.
     weights = lloyd.refine(powers, start, max_iterations=2000, tolerance=0)[0]
     winners, distances = nearest_with_distances(powers, weights)
-    check_cells(sizes := np.bincount(winners, minlength=count))
-    errors = (powers[winners == k] - weights[k] for k in range(count))
-    D = block_diag(*(error.T @ error for error in errors)) / len(powers)
-
+    check_cells(masses := np.bincount(winners, minlength=count) / len(powers))
     # The usual n^(−1/5), but of distinct samples: a band must span several grey levels.
     distinct = np.array([len(np.unique(distances[winners == k])) for k in range(count)])
     widths = np.minimum((distinct[:, None] + distinct) ** -0.2, _WIDEST)
-    B = _estimate_B(powers, weights, widths)
-    wide = _estimate_B(powers, weights, _WIDER * widths)
 
-    # Each fold is a run of neighbours, since an image's overlapping windows are not independent.
-    ends = np.linspace(0, len(powers), FOLDS + 1).astype(int)
-    replicates = []
-    for fold in range(FOLDS):
-        rest = np.delete(powers, slice(*ends[fold : fold + 2]), axis=0)
-        moved = lloyd.refine(rest, weights, max_iterations=12, tolerance=1e-9)[0]
-        replicates.append(_estimate_B(rest, moved, widths))
-    matrices = np.stack([B, wide, *replicates])
+    with threadpool_limits(1, "blas"):  # its threads would fight with ours
+        scatters = parallel_map(lambda k: _scatter(powers, weights[k], winners == k), range(count))
+        # Folds are dealt runs of neighbours, since an image's windows overlap.
+        folds = np.arange(len(powers)) * _RUNS // len(powers) % FOLDS
+        centre, powers = weights.mean(axis=0), powers[np.argsort(folds, kind="stable")]
+        powers -= centre
+        matrices = _estimates_of_B(powers, weights - centre, masses, widths)
+        eigenvalues = np.array(parallel_map(np.linalg.eigvalsh, matrices))
 
     def draw(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         return samples, rng.integers(len(samples), size=size)
 
     return Convergence(
         weights=weights,
-        masses=sizes / len(powers),
-        B=B,
-        D=D,
+        masses=masses,
+        B=matrices[0].copy(),
+        D=block_diag(*scatters) / len(samples),
         B_uncertainty=_uncertainty(matrices),
-        eigenvalue_uncertainty=_uncertainty(np.linalg.eigvalsh(matrices)),
+        eigenvalue_uncertainty=_uncertainty(eigenvalues),
         order=order,
         draw=draw,
     )
@@ -72,17 +70,19 @@ def analyse_samples(
 def _best_start(powers: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     if powers.shape[1] == 1:  # whole grey levels have many stationary codebooks, side by side
         values, repeats = np.unique(powers, return_counts=True)
-        edges = np.r_[values[:: len(values) // _BINS + 1], np.linspace(values[0], values[-1], _BINS)]
+        edges = np.r_[
+            values[:: len(values) // _BINS + 1], np.linspace(values[0], values[-1], _BINS)
+        ]
         bins = np.searchsorted(np.sort(edges), values, "right")
         masses, sums = np.bincount(bins, repeats), np.bincount(bins, repeats * values)
         return best_partition(masses, sums, count)[:, None]
-    some = lloyd.subsample(powers, None, max(2048 * count, 1 << 15), rng)[0]
+    some = lloyd.subsample(powers, None, max(2048 * count, 1 << 13), rng)[0]
     starts = [
         lloyd.refine(some, lloyd.seed_prototypes(some, count, None, rng))[0]
         for _ in range(_RESTARTS)
     ]
     best = min(starts, key=lambda start: cell_sums(powers, start)[2])
-    best = lloyd.refine(powers, best, max_iterations=2)[0]  # revives cells that the subsample left
+    best = lloyd.refine(powers, best, max_iterations=1)[0]  # revives cells that the subsample left
     return best[np.argsort(best.sum(axis=1))]
 
 
@@ -92,18 +92,49 @@ def _uncertainty(estimates: np.ndarray) -> np.ndarray:
     return np.sqrt((FOLDS - 1) * estimates[2:].var(axis=0) + bias**2)
 
 
-def _estimate_B(powers: np.ndarray, weights: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    centre = weights.mean(axis=0)
-    blocks = (powers[first : first + _BLOCK] for first in range(0, len(powers), _BLOCK))
-    parts = parallel_map(lambda block: _block_sum(block - centre, weights - centre, widths), blocks)
-    return np.sum(parts, axis=0) / len(powers)
+def _scatter(powers: np.ndarray, weight: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    errors = (powers[rows] - weight for rows in _blocks(np.flatnonzero(inside)))
+    return sum((error.T @ error for error in errors), np.zeros(2 * weight.shape))
 
 
-def _block_sum(powers: np.ndarray, weights: np.ndarray, widths: np.ndarray) -> np.ndarray:
+def _estimates_of_B(
+    powers: np.ndarray, weights: np.ndarray, masses: np.ndarray, widths: np.ndarray
+) -> np.ndarray:
+    """From all samples; with wider bands; and without each fold, at the rest's own codebook."""
+    folds = np.array_split(powers, FOLDS)
+    B, wide = parallel_map(lambda by: _estimate_B(folds, weights, by * widths), [1, _WIDER])
+
+    roots = np.repeat(np.sqrt(masses), weights.shape[1])
+    rates, axes = np.linalg.eigh(B / np.outer(roots, roots))
+    inverse = axes / np.maximum(rates, _FLATTEST) @ axes.T / np.outer(roots, roots)
+
+    def without(fold: int) -> np.ndarray:
+        sums, sizes, _ = cell_sums(folds[fold], weights)
+        # The rest pulls against this fold, and one Newton step follows it.
+        pull = (sizes[:, None] * weights - sums).ravel() / (len(powers) - len(folds[fold]))
+        moved = weights + (inverse @ pull).reshape(weights.shape)
+        return _estimate_B(folds[:fold] + folds[fold + 1 :], moved, widths)
+
+    return np.stack([B, wide, *parallel_map(without, range(FOLDS))])
+
+
+def _estimate_B(folds: list[np.ndarray], weights: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    B = np.zeros((weights.size, weights.size))
+    for fold in folds:
+        for block in _blocks(fold):
+            _add_block(B, block, weights, widths)
+    return B / sum(map(len, folds))
+
+
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, len(rows) // _BLOCK + 1)
+
+
+def _add_block(B: np.ndarray, powers: np.ndarray, weights: np.ndarray, widths: np.ndarray) -> None:
     count, features = weights.shape
-    sizes = np.bincount(nearest(powers, weights), minlength=count)
-    B = np.diag(np.repeat(sizes, features).astype(float))
     scores = weights @ powers.T - np.square(weights).sum(axis=1)[:, None] / 2  # highest is nearest
+    sizes = np.bincount(scores.argmax(axis=0), minlength=count)
+    B[np.diag_indices_from(B)] += np.repeat(sizes, features)
     for k, other in zip(*np.triu_indices(count, 1), strict=True):
         gap = weights[k] - weights[other]
         reach = widths[k, other] * (gap @ gap)
@@ -120,4 +151,3 @@ def _block_sum(powers: np.ndarray, weights: np.ndarray, widths: np.ndarray) -> n
             v = np.hstack([points - weights[k], weights[other] - points]) * np.sqrt(kernel)[:, None]
             rows = np.add.outer([k * features, other * features], np.arange(features)).ravel()
             B[np.ix_(rows, rows)] -= v.T @ v
-    return B

@@ -8,7 +8,8 @@ import numpy as np
 from vqseg.codebooks.grbf import GRBF
 from vqseg.image import Image
 from vqseg.kernels.contours import distance_to
-from vqseg.presets.ultrasound.outline import Objects, Scene, outline
+from vqseg.presets.ultrasound.outline import Objects, Scene
+from vqseg.presets.ultrasound.volume import outline
 from vqseg.presets.ultrasound.roles import Roles, Strokes, encloses
 from vqseg.presets.ultrasound.track import Track
 

@@ -123,7 +123,7 @@ def look(scene: Scene, earlier: Estimate | None = None) -> View:
     return View(window, inside, seeds, context.describe(scene.grey, window, seeds, prior))
 
 
-def outline(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:
+def outline_plane(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:
     """The objects that the strokes mark. With no stages, as the walker alone sees them."""
     view = look(scene)
     if not stages:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from vqseg.codebooks.grbf import GRBF
-from vqseg.presets.ultrasound.outline import Estimate, Scene, outline
+from vqseg.presets.ultrasound.outline import Estimate, Scene
+from vqseg.presets.ultrasound.volume import outline
 
 Strokes = Mapping[int, np.ndarray]  # value -> its voxels, (axes, n)
 

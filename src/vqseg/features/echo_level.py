@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from vqseg.features.morphology import dilate
-from vqseg.features.speckle_statistics import Display
+from vqseg.features.speckle_statistics import Speckle
 from vqseg.kernels.smoothing import box_mean, gaussian
 from vqseg.kernels.stencils import pooled_magnitudes
 
@@ -20,7 +20,7 @@ _REACH = 2  # of the stencils, in lags
 _GRAIN_IN_LAGS = 2.4
 _SMOOTHING = 0.25  # grains; finer detail is rounding and electronic noise
 _BLOCK = 4  # cells; the means of blocks this wide are all but independent
-_MOST_CELLS = {True: (16_000, 120_000), False: (60_000, 500_000)}  # if processed: in 2-D, in 3-D
+_MOST_CELLS = {True: (16_000, 40_000), False: (60_000, 250_000)}  # if processed: in 2-D, in 3-D
 
 
 class EchoMeter:
@@ -41,9 +41,11 @@ class EchoMeter:
         grey: np.ndarray,
         inside: np.ndarray,
         spacing: tuple[float, ...],
-        display: Display,
-        grain: np.ndarray,
+        speckle: Speckle,
     ) -> None:
+        display, grain, is_uniform = speckle
+        # In anatomy, what varies over wider blocks is no noise.
+        self._block = _BLOCK if is_uniform else 2
         self.display = display
         self.cell = _cell(grey.shape, np.array(spacing), grain, display.kind == "processed")
         self.steps = np.multiply(self.cell, spacing)
@@ -73,12 +75,9 @@ class EchoMeter:
 
     def noise(self, levels: np.ndarray) -> float:
         """The ``variance`` of some frames' levels, from the steps between neighbouring blocks."""
-        for block in (_BLOCK, 2, 1):
-            steps = np.abs(self._block_steps(levels, block)).ravel()
-            if len(steps) > 20:
-                break
-        deviation = 1.483 * np.median(steps) if len(steps) else 0.0
-        return float(max(deviation, 0.02) ** 2)
+        # Single cells give a lower bound, which steadies the estimate in a small image.
+        sizes = (np.abs(self._block_steps(levels, block)) for block in (self._block, 1))
+        return float(max([0.02, *(1.483 * np.median(s) for s in sizes if s.size)]) ** 2)
 
     def _pool(self, array: np.ndarray, stencils: np.ndarray) -> np.ndarray:
         return pooled_magnitudes(array, self._measured, stencils, self._lags, self.cell)

@@ -82,18 +82,25 @@ def _survey(picture: np.ndarray, size: int) -> tuple[float, _Cells]:
     level = gaps.min(where=gaps > 0, initial=span / 255)  # one grey level, at most of 8 bits
     rim = np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]]).astype(float)
     rim = rim[rim <= black + 0.12 * span]
-    if len(rim) > sum(picture.shape):  # half the rim is dark; a video grabber's black is noisy
-        noise = np.sort(np.abs(np.diff(rim)))[len(rim) // 2]
-        black = np.sort(rim)[len(rim) // 5] + 3 * noise
+    noise = 0.0
+    if len(rim) > sum(picture.shape):  # half the rim is dark
+        noise = np.sort(np.abs(np.diff(rim)))[len(rim) // 2]  # a video grabber's
+        low, lower, upper = np.sort(rim)[len(rim) * np.array([4, 5, 15]) // 20]
+        if noise == 0 or (noise <= 3 * level and upper - lower <= 2 * noise + level):
+            black = low + 4 * noise
+        else:
+            noise = 0.0  # strong, or with a grain: that is speckle
     lit, dim, texture, jump = survey_cells(picture, size, black, black + 0.03 * span)
-    blank = texture <= 0.15 * level
+    blank = texture <= 0.15 * level + 2 * noise
     text = (dim >= 0.2) & (jump > 0.3 * span)
     tissue = (lit > 0.7) & ~blank & ~text
-    # A banner is flat between its letters, and spans the screen.
-    painted = blank & (dim == 0)
-    tissue[painted.mean(axis=1) > 0.35] = False
-    tissue[:, painted.mean(axis=0) > 0.35] = False
-    return black, _Cells(tissue, (lit == 1) & (dim == 1), blank, text, dim < 0.5)
+    # A banner is flat between its letters, and spans the screen. A grey background is wider.
+    for lines, painted in [(tissue, blank & (dim == 0)), (tissue.T, (blank & (dim == 0)).T)]:
+        if (banner := painted.mean(axis=1) > 0.35).mean() < 0.3:
+            lines[banner] = False
+    centres = picture[size // 2 :: size, size // 2 :: size][: len(lit), : lit.shape[1]]
+    faint = (lit == 1) & (dim == 1)
+    return black, _Cells(tissue, faint, blank, text, centres > black + 0.12 * span)
 
 
 def _main_parts(candidates: np.ndarray) -> np.ndarray:
@@ -142,7 +149,7 @@ def _dark_anatomy(hull: np.ndarray, cells: _Cells) -> np.ndarray:
     has_marks = share(cells.text, clear) > 0
     is_blank = share(cells.blank, ~hull) > 0.5
     is_painted = share(cells.bright & cells.blank, ~hull) > 0.02
-    is_cut = share(dilate(cells.bright & hull, 1), edge) > 0.5
+    is_cut = share(dilate(cells.bright & hull, 1), edge) > 0.6
     is_cut[numbers[0]] = True  # echoes fade with depth, not beside the probe
     return (~(has_marks | is_painted | is_blank & is_cut))[numbers] & ~hull
 
@@ -164,7 +171,7 @@ def _to_pixels(field: np.ndarray, picture: np.ndarray, size: int, black: float) 
     for counts, length in zip(repeats, picture.shape, strict=True):
         counts[-1] += length % size
     pixels = field.repeat(repeats[1], axis=1).repeat(repeats[0], axis=0)
-    walk = np.arange(2 * size)
+    walk = np.arange(size + 2)
     for cells, values, out in [(field, picture, pixels), (field.T, picture.T, pixels.T)]:
         rows, columns = np.nonzero(cells[:, 1:] != cells[:, :-1])
         is_right = cells[rows, columns][:, None, None]
@@ -172,8 +179,7 @@ def _to_pixels(field: np.ndarray, picture: np.ndarray, size: int, black: float) 
         x = x.clip(0, values.shape[1] - 1)
         y = rows[:, None, None] * size + np.arange(size)[:, None]
         seen = values[y, x]
-        goes_on = (seen > black) & (seen != seen[..., -1:]) | (x == x[..., -1:]) & (
-            x == x[..., -2:-1]
-        ) & (seen > black)
+        is_surround = (seen == seen[..., -1:]) & (x[..., -1:] != x[..., -2:-1])
+        goes_on = (seen > black) & ~is_surround
         out[y, x] |= np.logical_and.accumulate(goes_on, axis=-1)
     return pixels

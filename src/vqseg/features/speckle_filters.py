@@ -19,7 +19,7 @@ _TILE_VOXELS, _TILES = 400, 100
 class Noise(NamedTuple):
     """Noise with the variance σ²·m^exponent around a signal m.
 
-    The exponent is 0 for log-compressed speckle, 1 for signal-dependent noise and 2 for an envelope.
+    The exponent is 0 after log compression, 1 for signal-dependent noise and 2 for an envelope.
     """
 
     sigma: float
@@ -46,7 +46,7 @@ def likelihood_filter(array: np.ndarray, size: Size, sigma: float) -> np.ndarray
 
 
 def adaptive_filter(array: np.ndarray, size: Size, noise: Noise) -> np.ndarray:
-    """m + β(x − m), where m is the local mean and β the share of the local variance that is signal."""
+    """m + β(x − m): m is the local mean, and β the share of the local variance that is signal."""
     constants = [noise.sigma**2 * (power == noise.exponent) for power in range(3)]
     return from_moments(array, _sizes(array, size), Rule.ADAPTIVE, constants)
 
@@ -61,6 +61,10 @@ def estimate_noise(
 ) -> Noise:
     """The noise that best explains the variances of tiles ``inside``. Flat tiles are left out."""
     sides = np.minimum(round(_TILE_VOXELS ** (1 / array.ndim)), array.shape)
+    if inside is not None:  # spread the tiles over the mask, however small it is
+        box = tuple(slice(along.min(), along.max() + 1) for along in np.nonzero(inside))
+        array, inside = array[box], inside[box]
+        sides = np.minimum(sides, array.shape)
     views = [array] if inside is None else [array, inside]
     tiles, *masks = (np.lib.stride_tricks.sliding_window_view(view, sides) for view in views)
     count = round(_TILES ** (1 / array.ndim))
@@ -68,9 +72,11 @@ def estimate_noise(
         *(np.arange(1, 2 * count, 2) * n // (2 * count) for n in tiles.shape[: array.ndim])
     )
     values = tiles[corners].reshape(count**array.ndim, -1).astype(np.float32)
-    if masks and (whole := masks[0][corners].reshape(values.shape).all(axis=1)).any():
-        values = values[whole]
-    means, variances = values.mean(axis=1), values.var(axis=1)
+    valid = masks[0][corners].reshape(values.shape) if masks else True
+    if masks:
+        kept = 2 * valid.sum(axis=1) > valid.shape[1]
+        values, valid = values[kept], valid[kept]
+    means, variances = values.mean(axis=1, where=valid), values.var(axis=1, where=valid)
     fits = []
     for exponent in exponents:
         usable = (variances > 0) & ((means > 0) | (exponent == 0))

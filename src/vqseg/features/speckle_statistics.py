@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 KINDS = ("envelope", "power", "log", "processed")
-_LAGS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24])
+_LAGS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48])
 _SAMPLES = 8192
 # For a Gaussian point-spread function, differences at a lag of 2σ are this much larger than at σ.
 _GROWTH_AT_GRAIN = 1.46
@@ -50,6 +50,7 @@ class Display(NamedTuple):
 class Speckle(NamedTuple):
     display: Display
     grain: np.ndarray  # the point-spread function's σ along each axis, in voxels
+    is_uniform: bool  # within regions; anatomy has structure at every scale instead
 
 
 def describe_speckle(grey: np.ndarray, inside: np.ndarray) -> Speckle:
@@ -82,12 +83,14 @@ def describe_speckle(grey: np.ndarray, inside: np.ndarray) -> Speckle:
         elif len(lags):
             grain[axis] = np.interp(growth[0], [1.1, _GROWTH_AT_GRAIN], [0.5, 1])
         # Unlike anatomy, speckle stops growing rougher beyond its grain.
-        is_uniform &= not (growth[lags >= 2.5 * grain[axis]][:1] > 1.2).any()
+        if len(lags) and lags[-1] >= 4:
+            is_uniform &= bool(np.interp(3 * grain[axis], lags, growth) < 1.17)
 
     triples = np.hstack([chain(a, round(2.5 * grain[a] + 1), 3) for a in range(grey.ndim)])
     floor = min(float(grey.min(where=inside, initial=grey.max())), 0.0)
     scale = float(values[places].mean(dtype=float)) - floor or 1.0
-    return Speckle(_display(triples if is_uniform else triples[:, :0], floor, scale), grain)
+    display = _display(triples, floor, scale) if is_uniform else Display("processed", floor, scale)
+    return Speckle(display, grain, is_uniform)
 
 
 def _display(triples: np.ndarray, floor: float, scale: float) -> Display:
@@ -97,11 +100,13 @@ def _display(triples: np.ndarray, floor: float, scale: float) -> Display:
     if varied.sum() > 100:
         spread = (high - low)[varied]
         middle = (triples.sum(axis=0) - low - high)[varied]
-        # Rayleigh speckle: 0.14 and 0.43. Its square: 0.33 and 0.72. Its logarithm: skew −0.17.
+        # Rayleigh speckle: 0.07 and 0.43. Its square: 0.22 and 0.72. Its logarithm: skew −0.1.
         skew = np.mean(((high + low)[varied] - 2 * middle) / spread)
         contrast = np.median(spread / ((high + low)[varied] - 2 * floor))
-        if skew < -0.08:
+        if skew < -0.055:
             return Display("log", scale + floor, float(np.median(spread)) / _LOG_RANGE)
-        if floor == 0 and skew > 0.03 and contrast > 0.37:
-            return Display("power" if contrast > 0.62 else "envelope", 0.0, scale)
+        if floor == 0 and 0 < skew < 0.14 and 0.37 < contrast < 0.52:
+            return Display("envelope", 0.0, scale)
+        if floor == 0 and skew > 0.14 and contrast > 0.65:
+            return Display("power", 0.0, scale)
     return Display("processed", floor, scale)

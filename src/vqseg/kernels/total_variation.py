@@ -1,4 +1,4 @@
-"""Chambolle and Pock's primal-dual iteration for min Σ_k cost_k·u_k + price_k·|∇u_k| on the simplex.
+"""Chambolle and Pock's iteration for min Σ_k cost_k·u_k + price_k·|∇u_k|, with u in the simplex.
 
 Arrays are flat, with a row for each class. Along axis a, cell i's next neighbour is
 ``i + strides[a]``, and their difference counts ``links[a, i]`` times; 0 cuts the link.

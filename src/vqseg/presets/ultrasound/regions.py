@@ -22,11 +22,14 @@ from vqseg.progress import track
 from vqseg.spatial.partition import Partition
 
 MAX_CLASSES = 16
-_FITTED_FRAMES, _FITTED_CELLS = 8, 100_000
+_FITTED_FRAMES, _FITTED_CELLS = 8, 60_000
 _NEIGHBOURS = {-2: 1 / 3, -1: 2 / 3, 1: 2 / 3, 2: 1 / 3}  # frames away -> weight
 _LOYALTY = 0.2  # what a cell pays for changing class between frames, in sides of border
 _BEAM = 0.8  # cells: how far strong echoes spread into a reading
-_DOUBT = 2.0  # cells: how unsure a border is, at a contrast of one standard deviation
+# By the number of axes, as fitted on phantoms: how unsure a border is at a contrast of one standard
+# deviation, in cells; and how strongly convex regions are kept from shrinking.
+_DOUBT = {2: 2.0, 3: 1.0}
+_INFLATION = {2: 0.74, 3: 0.56}
 
 
 def segment_regions(task: Task) -> Outcome:
@@ -44,7 +47,7 @@ def segment_regions(task: Task) -> Outcome:
     display, sample = echoes.meter.display, echoes.sample()
     notes: tuple[str, ...] = ()
     if model is None:
-        fit = fit_prototypes(sample, task.classes)
+        fit = fit_prototypes(sample, task.classes, echoes.most_classes)
         model = _model(display, fit)
         if not fit.stands_out:
             notes = (
@@ -78,8 +81,10 @@ class _Echoes:
         if len(some) > 1:  # a loop may begin or end with blank frames
             grey = np.ascontiguousarray(max(map(image.grey, some), key=lambda g: g[inside].std()))
         speckle = describe_speckle(grey, inside)
-        meter = EchoMeter(grey, inside, image.grid.steps, display or speckle.display, speckle.grain)
-        self.meter = meter
+        speckle = speckle._replace(display=display or speckle.display)
+        self.meter = meter = EchoMeter(grey, inside, image.grid.steps, speckle)
+        # Anatomy shows every level, so no number is right for it: four are easy to read.
+        self.most_classes = 8 if speckle.is_uniform else 4
         self._own = lru_cache(len(_NEIGHBOURS) + 1)(lambda frame: meter.levels(image.grey(frame)))
 
     def __getitem__(self, frame: int) -> np.ndarray:
@@ -129,7 +134,7 @@ def _soften(
     shares: np.ndarray, sample: Evidence, levels: np.ndarray, is_speckle: bool
 ) -> np.ndarray:
     """Undo two biases of the borders, and blur each by as much as is unknown about it."""
-    odds = shares.copy()
+    odds, axes = shares.copy(), len(sample.steps)
     if is_speckle:
         # The beam spreads strong echoes over weak ones. Dividing by amplitude takes that back.
         for label, level in enumerate(np.minimum(levels - levels.min(), 20).tolist()):
@@ -137,9 +142,9 @@ def _soften(
         odds /= odds.sum(axis=0)
     # The price on borders and the blur both shrink a convex region. Dividing by the class's share
     # of a wider neighbourhood makes up for that, and leaves straight borders where they are.
-    for label, blur in enumerate((_DOUBT / sample.contrasts(levels)).clip(0.5, 5)):
+    for label, blur in enumerate((_DOUBT[axes] / sample.contrasts(levels)).clip(0.5, 5)):
         near, wide = (gaussian(odds[label], sample.widths(k * blur)) for k in (1, 5))
-        odds[label] = near / (wide + 0.05) ** 0.74 + 1e-9
+        odds[label] = near / (wide + 0.05) ** _INFLATION[axes] + 1e-9
     return odds / odds.sum(axis=0)
 
 

@@ -4,6 +4,7 @@ Prototypes are added one at a time where the image is explained worst. Each is k
 the borders that it brings. Costs are negative log-likelihoods, in nats.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,11 @@ from vqseg.features.morphology import dilate
 from vqseg.kernels.smoothing import gaussian
 from vqseg.spatial.partition import Partition
 
-MOST_CLASSES = 6  # unless more are asked for
 PART_COST = 4.0  # of each connected part
 _CLASS_COST = 6.0
 # A cell's face of border costs this much for each standard deviation of contrast. Noise alone then
 # draws no border, however close two prototypes are. It has less chance in 3-D.
-_BORDER = {2: 1.1, 3: 0.4}
+_BORDER = {2: 1.1, 3: 0.3}
 _CONTRASTS = (0.3, 2.5)  # beyond these the price stays the same
 _TESTED_BORDER = 0.85  # counted on whole cells, a border seems longer than it is
 _ROUNDS, _ITERATIONS = 8, 40
@@ -64,12 +64,12 @@ class Fit(NamedTuple):
         return self.merit > _CLASS_COST and self.caution == 1
 
 
-def fit_prototypes(evidence: Evidence, classes: int | None) -> Fit:
-    """As many prototypes as stand out from the speckle, or else as many as are asked for."""
+def fit_prototypes(evidence: Evidence, classes: int | None, most: int) -> Fit:
+    """``classes`` prototypes; or else as many as stand out from the speckle, up to ``most``."""
     weights = np.broadcast_to(evidence.weights, evidence.levels.shape)
     mean = np.array([np.average(evidence.levels, weights=weights)], float)
     fit = Fit(mean, np.zeros(evidence.levels.shape, np.uint8), np.inf, 1.0)
-    while len(fit.prototypes) < (classes or MOST_CLASSES):
+    while len(fit.prototypes) < (classes or most):
         trial = _with_one_more(evidence, fit)
         if classes is None and not trial.stands_out:
             break
@@ -146,7 +146,7 @@ def _merit(
         if not (region & measured).any() or (darker & brighter)[region & measured].mean() > 0.5:
             return 0.0
     rises = []
-    for label, (one, other) in enumerate(zip(regions, regions[1:], strict=False)):
+    for label, (one, other) in enumerate(pairwise(regions)):
         a, b = (float((region * evidence.weights).sum()) for region in (one, other))
         gap = prototypes[label + 1] - prototypes[label]
         lengths = [partition.border(r.astype(np.float32)).sum() for r in (one, other, one | other)]

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+from scipy import ndimage, spatial
+
+from vqseg.features.morphology import components, convex_hull, dilate
+
+
+@pytest.mark.parametrize("shape", [(30, 41), (9, 12, 11)])
+@pytest.mark.parametrize("radius", [0, 1, 2, 5])
+def test_dilation_is_by_a_box(rng, shape, radius):
+    region = rng.random(shape) < 0.005
+    assert np.array_equal(dilate(region, radius), ndimage.maximum_filter(region, 2 * radius + 1))
+
+
+@pytest.mark.parametrize(("shape", "share"), [((30, 41), 0.35), ((9, 12, 11), 0.08), ((4, 4), 0)])
+def test_components_are_scipys(rng, shape, share):
+    region = rng.random(shape) < share
+    expected, count = ndimage.label(region, np.ones((3,) * len(shape)))
+    assert components(region)[1] == count
+    assert np.array_equal(components(region)[0], expected)
+
+
+def test_the_hull_is_qhulls(rng):
+    region = rng.random((40, 50)) < 0.01
+    planes = spatial.ConvexHull(np.argwhere(region)).equations
+    distances = np.indices(region.shape).T @ planes[:, :2].T + planes[:, 2]
+    assert np.array_equal(convex_hull(region), (distances < 1e-9).all(axis=-1).T)

@@ -15,7 +15,7 @@ from vqseg.phantoms.speckle import lesion_phantom
 
 
 def regionprops(labels, image, objects):
-    """The nearest that scikit-image offers. Its Feret diameter takes minutes in 3-D: left out."""
+    """The nearest that scikit-image offers. In 3-D it is spared the slow Feret diameter."""
     wanted = ["area", "intensity_mean", "axis_minor_length"]
     wanted += ["perimeter", "feret_diameter_max"] if labels.ndim == 2 else ["axis_major_length"]
     labels = peer.label(labels) if objects else labels

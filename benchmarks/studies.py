@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -141,22 +142,23 @@ def full_size_brains(folder):
 
 
 def coordinator(folder):
-    """What the one process that hands out cases costs, apart from any segmenting."""
-    vqseg.write(lesion_phantom(0, shape=(32, 32), radius=8).image, folder / "tiny.png")
+    """What the one process that hands out cases costs, with cases that cost next to nothing."""
+    from distributed import LocalCluster
+
+    vqseg.write(lesion_phantom(0, shape=(16, 16), radius=4).image, folder / "tiny.png")
     rows = []
-    for count in (200, 2000):
-        table = write_table(
-            folder / "tiny.csv", ("case", "image"), [(f"c{n}", "tiny.png") for n in range(count)]
-        )
-        command = (*COMMAND, "batch", table, "-o", folder / f"tiny{count}", "--preset", "l2lvq")
-        run_measured(*command)
-        seconds, peak = run_measured(*command)
-        rows.append([count, duration(seconds), f"{peak:.0f} MB"])
-    print_table(
-        "Checking a finished study and rewriting its table and page",
-        ["Cases", "Time", "Peak"],
-        rows,
-    )
+    with LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        for count in (20, 200, 2000):  # the first only warms the workers
+            names = [(f"c{n}", "tiny.png") for n in range(count)]
+            table = write_table(folder / "tiny.csv", ("case", "image"), names)
+            command = (*COMMAND, "batch", table, "-o", folder / str(count), "--preset", "l2lvq")
+            before = time.process_time()  # the scheduler runs in this process
+            run_measured(*command, "--scheduler", cluster.scheduler_address)
+            scheduler = time.process_time() - before
+            seconds, peak = run_measured(*command)
+            rows.append([count, duration(scheduler), duration(seconds), f"{peak:.0f} MB"])
+    header = ["Cases", "Dask scheduler's CPU", "Checking, table and page", "Its peak"]
+    print_table("The serial part", header, rows[1:])
 
 
 def main(*sections):

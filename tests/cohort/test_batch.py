@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+import tracemalloc
 
 import numpy as np
 import psutil
@@ -231,6 +232,19 @@ def test_a_loop_has_rows_for_each_frame(table):
     assert [row["frame"] for row in study.rows] == [0, 0, 1, 1, 2, 2]
     assert vqseg.read_labels(study.labels["a"]).frames == 3
     assert json.loads(study.labels["a"].with_name("result.json").read_text())["rows"]
+
+
+def test_memory_does_not_grow_with_a_loop_s_length(tmp_path, rng):
+    job, peaks = Job(tmp_path / "out", "l2lvq", None, None, None, 0), []
+    frame = rng.rayleigh(np.repeat([10, 40], 150), (300, 300)).astype(np.uint8)
+    for count in (2, 20, 120):  # the first only loads the code
+        loop = np.broadcast_to(frame, (count, *frame.shape))
+        vqseg.write(vqseg.Image.from_array(loop, frame_axis=0), tmp_path / f"{count}.tif")
+        tracemalloc.start()
+        job(Case(str(count), (tmp_path / f"{count}.tif",)))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 20 * frame.size
 
 
 def test_an_output_that_would_land_on_an_input_is_refused(cli, table):

@@ -101,6 +101,9 @@ def test_a_folder_pairs_scans_with_their_companions(tmp_path):
 def test_an_ultrasound_collection_s_masks_are_its_labels(tmp_path):
     (case,) = folder_cases(tmp_path, "a.png", "a_mask.png", masks_are_labels=True)
     assert (case.mask, case.labels) == (None, tmp_path / "a_mask.png")
+    assert "true outline" in case.notes[0]
+    (case,) = folder_cases(tmp_path, "a_labels.png", masks_are_labels=True)
+    assert (case.mask, case.notes) == (tmp_path / "a_mask.png", ())
 
 
 @pytest.mark.parametrize(

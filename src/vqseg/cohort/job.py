@@ -17,7 +17,7 @@ from vqseg.version import __version__
 if TYPE_CHECKING:
     from vqseg.analysis.evaluation import Evaluation
 
-THUMBNAIL_SIZE = 200
+THUMBNAIL_SIZE = 176
 
 
 @dataclass

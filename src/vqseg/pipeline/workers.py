@@ -33,14 +33,20 @@ class Workers:
 
     def results(self, job: Job, items: Sequence[Any], what: str) -> Iterator[tuple[int, Any]]:
         """Yield (index, ``job(item)`` or the exception that it raised) as each job ends."""
-        return progress.track(self._results(job, items), what, len(items))
+        if items:
+            progress.announce(what, 0, len(items))
+        for done, result in enumerate(self._results(job, items), 1):
+            progress.announce(what, done, len(items))
+            yield result
 
     def _results(self, job: Job, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         for index, item in enumerate(items):
             try:
-                yield index, job(item)
+                with progress.listening(lambda *_: None):  # a job's own stages would hide the count
+                    value = job(item)
             except InputError as error:
-                yield index, error
+                value = error
+            yield index, value
 
 
 class LocalWorkers(Workers):

@@ -77,6 +77,8 @@ class Painter:
             differs = values[1:] != values[:-1]
             mark[1:] |= differs
             mark[:-1] |= differs
+        if self.backdrop:  # its side of the outline is not drawn, so widen the other
+            edge[1:-1, 1:-1] |= edge[2:, 1:-1] | edge[:-2, 1:-1] | edge[1:-1, 2:] | edge[1:-1, :-2]
         values = np.unique(labels[edge]) if edge.any() else labels[0, :1]
         # For each class, inside and on its edge, the colour of every grey.
         colours = np.array([to_rgb(colour_of(v, self._labels.colours)) for v in values.tolist()])

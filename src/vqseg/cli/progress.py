@@ -20,17 +20,20 @@ def showing_progress() -> Iterator[None]:
 
 @contextmanager
 def _log() -> Iterator[progress.Listener]:
-    started: dict[str, float] = {}
-    printed: dict[str, float] = {}
+    # Stage -> when it began to count, its count then, and when it was last printed.
+    stages: dict[str, tuple[float, int, float]] = {}
 
     def update(what: str, done: int, total: int | None) -> None:
         now = time.monotonic()
-        if what not in started:
-            started[what] = now
+        if what not in stages:
             print(f"{what}...", file=sys.stderr)
-        elif done and total and (what not in printed or now - printed[what] > _LOG_INTERVAL):
-            printed[what] = now
-            left = timedelta(seconds=round((now - started[what]) * (total - done) / done))
+        if what not in stages or done <= 1:  # the first step also pays for starting up
+            stages[what] = (now, done, now - _LOG_INTERVAL + 1)
+            return
+        began, first, printed = stages[what]
+        if total and done > first and now - printed > _LOG_INTERVAL:
+            stages[what] = (began, first, now)
+            left = timedelta(seconds=round((now - began) * (total - done) / (done - first)))
             print(f"{what}: {done} of {total}, about {left} left", file=sys.stderr)
 
     yield update

@@ -73,17 +73,19 @@ def paper():
         "scikit-image TV + Otsu, best weight": best_tv(phantoms),
         "7×7 L2 mean + Otsu": l2_mean_otsu,
     }
-    rows = [
-        [name, "{:.1f} | {:.1f} | {:.3f}".format(*scores(method, phantoms))]
-        + [duration(best_time(lambda method=method: method(phantoms[0].image), 3))]
-        for name, method in methods.items()
-    ]
+    rows = []
+    for name, method in methods.items():
+        detection, alarms, overlap = scores(method, phantoms)
+        seconds = best_time(lambda method=method: method(phantoms[0].image), 3)
+        rows.append(
+            [name, f"{detection:.1f}", f"{alarms:.1f}", f"{overlap:.3f}", duration(seconds)]
+        )
     header = ["Method", "Detection (%)", "False alarms (%)", "Dice", "Time"]
     print_table("The paper phantom, classes=2, 20 seeds", header, rows)
-    rows = [
-        [display, sum(ours(lesion_phantom(s, contrast=0, display=display).image, None).max() == 1 for s in SEEDS)]
-        for display in ("envelope", "log", "signal-dependent")
-    ]  # fmt: skip
+    rows = []
+    for display in ("envelope", "log", "signal-dependent"):
+        images = (lesion_phantom(seed, contrast=0, display=display).image for seed in SEEDS)
+        rows.append([display, sum(ours(image, None).max() == 1 for image in images)])
     print_table("Uniform speckle", ["Display", "One class, of 20"], rows)
 
 

@@ -167,3 +167,24 @@ def test_real_objects_are_in_the_field(data):
     for path in sorted(data.glob("ultrasound/*/train/*_mask.png"))[::3]:
         image = vqseg.read_image(path.with_name(path.name.replace("_mask", "")))
         assert imaging_field(image)[vqseg.read_labels(path).array > 0].mean() > 0.99, path.name
+
+
+def test_a_grey_bar_over_the_tissue_is_left_out():
+    picture = lesion_phantom(shape=(480, 640), display="log").image.array.copy()
+    picture[100:356, 601:622] = np.arange(255, -1, -1)[:, None]
+    field = found(picture)
+    assert not field[100:356, 601:622].any()
+    assert field[:, :590].all()
+
+
+def test_a_screen_kept_as_nifti_has_the_same_field(tmp_path):
+    picture, _ = screen(FIELDS["curved"])
+    for name in ("screen.png", "screen.nii"):
+        source = (
+            vqseg.read_image(tmp_path / "screen.png")
+            if "nii" in name
+            else Image.from_array(picture)
+        )
+        vqseg.write(source, tmp_path / name)
+    field = imaging_field(vqseg.read_image(tmp_path / "screen.nii"))
+    assert np.array_equal(field.squeeze().T, found(picture))

@@ -27,6 +27,7 @@ class _Cells(NamedTuple):
     faint: np.ndarray  # all but black, yet not the background: a field with no echoes
     blank: np.ndarray  # no texture
     text: np.ndarray  # crisp, bright marks on black
+    ramp: np.ndarray  # changes downwards, and not at all across
     bright: np.ndarray  # clearly above the background
 
 
@@ -40,19 +41,28 @@ def imaging_field(image: Image) -> np.ndarray:
     if picture.dtype.kind == "f" and not np.isfinite(picture).all():
         picture = np.nan_to_num(picture, posinf=0, neginf=0)
     picture = picture.reshape(image.grid.squeezed().shape)
-    field = _on_screen(picture) if picture.ndim == 2 else _in_volume(picture)
+    find = _on_screen if picture.ndim == 2 else _in_volume
+    # NIfTI and its kin keep a screen's columns first.
+    field = find(picture.T).T if image.grid.order == "xyz" else find(picture)
     return field.reshape(image.grid.shape)
 
 
 def _in_volume(volume: np.ndarray) -> np.ndarray:
     """All but the padding that scan conversion leaves, and whatever is drawn on that."""
     filled = volume > volume.min()
-    if filled.mean() > 0.98 or not filled.any():
+    if not 0 < np.count_nonzero(filled) < 0.98 * filled.size:
         return np.ones(volume.shape, bool)
-    field = np.zeros(volume.shape, bool)
-    for axis in range(3):
-        backwards = np.logical_or.accumulate(np.flip(filled, axis), axis)
-        field |= np.logical_or.accumulate(filled, axis) & np.flip(backwards, axis)
+    places = np.arange(volume.shape[2], dtype=np.int32)
+    first, last = (
+        side.argmax(2)[..., None].astype(np.int32) for side in (filled, filled[..., ::-1])
+    )
+    field = (places >= first) & (places[::-1] >= last) & filled.any(2, keepdims=True)
+    for axis in (0, 1):  # plane by plane, which is many times faster than accumulate
+        forwards, backwards = (filled.swapaxes(0, axis).copy() for _ in range(2))
+        for plane in range(1, len(forwards)):
+            forwards[plane] |= forwards[plane - 1]
+            backwards[-1 - plane] |= backwards[-plane]
+        field |= (forwards & backwards).swapaxes(0, axis)
     thinnest = int(np.argmin(volume.shape))
     return field & np.expand_dims(_on_screen(volume.max(axis=thinnest)), thinnest)
 
@@ -67,11 +77,15 @@ def _on_screen(picture: np.ndarray) -> np.ndarray:
     if tissue.mean() < 0.02:
         return everything
     hull = convex_hull(tissue)
-    if hull.all():
+    bars = _bars(cells)
+    if hull.all() and not bars.any():
         return everything
     field = hull & ~_probe(hull, tissue, cells) | _dark_anatomy(hull, cells)
     field &= ~_text_in_gaps(field, tissue, cells)
-    return _to_pixels(field, picture, size, black)
+    pixels = _to_pixels(field, picture, size, black)
+    for row, column in np.argwhere(bars & dilate(field, 2)) * size:
+        pixels[row : row + size, column : column + size] = False
+    return pixels
 
 
 def _survey(picture: np.ndarray, size: int) -> tuple[float, _Cells]:
@@ -99,8 +113,8 @@ def _survey(picture: np.ndarray, size: int) -> tuple[float, _Cells]:
         if (banner := painted.mean(axis=1) > 0.35).mean() < 0.3:
             lines[banner] = False
     centres = picture[size // 2 :: size, size // 2 :: size][: len(lit), : lit.shape[1]]
-    faint = (lit == 1) & (dim == 1)
-    return black, _Cells(tissue, faint, blank, text, centres > black + 0.12 * span)
+    faint, ramp = (lit == 1) & (dim == 1), (texture == 0) & (jump > 0) & (dim == 0)
+    return black, _Cells(tissue, faint, blank, text, ramp, centres > black + 0.12 * span)
 
 
 def _main_parts(candidates: np.ndarray) -> np.ndarray:
@@ -114,6 +128,15 @@ def _main_parts(candidates: np.ndarray) -> np.ndarray:
     for _ in range(_NARROWEST - 2):
         parts = dilate(parts, 1) & candidates
     return parts
+
+
+def _bars(cells: _Cells) -> np.ndarray:
+    """Upright grey and colour bars, which may be drawn over the tissue."""
+    window = (2 * _NARROWEST + 1, 1)
+    if np.count_nonzero(cells.ramp) < _NARROWEST:
+        return np.zeros_like(cells.ramp)
+    middles = (box_mean(cells.blank, window) > 0.85) & (box_mean(cells.ramp, window) > 0.35)
+    return dilate((box_mean(middles, window) > 0) & cells.blank, 1)
 
 
 def _probe(hull: np.ndarray, tissue: np.ndarray, cells: _Cells) -> np.ndarray:

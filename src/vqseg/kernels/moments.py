@@ -8,7 +8,7 @@ import numpy as np
 from vqseg.kernels import lanes
 from vqseg.kernels.compiler import inline, kernel, read_only
 from vqseg.kernels.smoothing import reflected
-from vqseg.kernels.threads import in_blocks
+from vqseg.kernels.threads import in_blocks, parallel_map
 
 _VOXELS_PER_BLOCK = 1 << 17
 
@@ -40,9 +40,9 @@ def mean_within(array: np.ndarray, labels: np.ndarray, sizes: Sequence[int]) -> 
     """The mean over those voxels of each window that have its centre's label, in float32."""
     margins = [(size // 2, size // 2) for size in sizes]
     margins[-1] = (sizes[-1] // 2, sizes[-1] // 2 + lanes.TILE)
-    values, classes = (
-        np.ascontiguousarray(np.pad(each, margins, mode="symmetric"), np.float32)
-        for each in (array, labels)
+    values, classes = parallel_map(
+        lambda each: np.ascontiguousarray(np.pad(each, margins, mode="symmetric"), np.float32),
+        (array, labels),
     )
     offsets = np.ravel_multi_index(np.indices(sizes).reshape(len(sizes), -1), values.shape)
     firsts = np.indices((*array.shape[:-1], 1)).reshape(array.ndim, -1)
@@ -142,9 +142,10 @@ def _mean_within(
             total, count = zero, zero
             for offset in offsets:
                 gap = lanes.load(zero, classes, at + offset) - own
-                same = lanes.if_less(gap * gap, 0.5, 1, 0)
-                total += same * lanes.load(zero, values, at + offset)
-                count += same
+                gap = gap * gap
+                value = lanes.load(zero, values, at + offset)
+                total = lanes.if_less(gap, 0.5, total + value, total)
+                count = lanes.if_less(gap, 0.5, count + 1, count)
             lanes.store(total, sums, x)
             lanes.store(count, counts, x)
         for x in range(length):

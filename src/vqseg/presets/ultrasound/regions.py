@@ -27,7 +27,7 @@ _NEIGHBOURS = {-2: 1 / 3, -1: 2 / 3, 1: 2 / 3, 2: 1 / 3}  # frames away -> weigh
 _LOYALTY = 0.2  # what a cell pays for changing class between frames, in sides of border
 _BEAM = 0.8  # cells: how far strong echoes spread into a reading
 # By the number of axes, as fitted on phantoms: how unsure a border is at a contrast of one standard
-# deviation, in cells; and how strongly convex regions are kept from shrinking.
+# deviation, in cells; and how strongly faint, convex regions are kept from shrinking.
 _DOUBT = {2: 2.0, 3: 1.0}
 _INFLATION = {2: 0.74, 3: 0.56}
 
@@ -142,9 +142,11 @@ def _soften(
         odds /= odds.sum(axis=0)
     # The price on borders and the blur both shrink a convex region. Dividing by the class's share
     # of a wider neighbourhood makes up for that, and leaves straight borders where they are.
-    for label, blur in enumerate((_DOUBT[axes] / sample.contrasts(levels)).clip(0.5, 5)):
+    for label, contrast in enumerate(sample.contrasts(levels).tolist()):
+        blur = min(max(_DOUBT[axes] / contrast, 0.5), 5)
+        inflation = float(np.interp(contrast, (0.8, 1.8), (_INFLATION[axes], 0.5)))
         near, wide = (gaussian(odds[label], sample.widths(k * blur)) for k in (1, 5))
-        odds[label] = near / (wide + 0.05) ** _INFLATION[axes] + 1e-9
+        odds[label] = near / (wide + 0.05) ** inflation + 1e-9
     return odds / odds.sum(axis=0)
 
 

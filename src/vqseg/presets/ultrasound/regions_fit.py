@@ -17,8 +17,8 @@ PART_COST = 4.0  # of each connected part
 _CLASS_COST = 6.0
 # A cell's face of border costs this much for each standard deviation of contrast. Noise alone then
 # draws no border, however close two prototypes are. It has less chance in 3-D.
-_BORDER = {2: 1.1, 3: 0.3}
-_CONTRASTS = (0.3, 2.5)  # beyond these the price stays the same
+_BORDER = {2: 1.1, 3: 0.22}
+_CONTRASTS = (0.3, 1.3)  # beyond these the price stays the same
 _TESTED_BORDER = 0.85  # counted on whole cells, a border seems longer than it is
 _ROUNDS, _ITERATIONS = 8, 40
 

@@ -19,6 +19,12 @@ def painted(image, preset=None, **options):
     return session
 
 
+def test_the_first_preset_suits_the_scan(lesion_file, brain):
+    slab = vqseg.Image.from_array(brain.image.array[0, ..., 9], affine=np.eye(4))
+    sessions = [Session(lesion_file), Session(slab), Session(brain.image, mask=brain.mask)]
+    assert [each.state.preset for each in sessions] == ["ultrasound", "multispectral", "brain"]
+
+
 def test_it_needs_neither_qt_nor_napari():
     code = "import sys, vqseg.viewer.live; print({'qtpy', 'napari'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

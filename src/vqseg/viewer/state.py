@@ -66,4 +66,5 @@ def likely_preset(image: Image, has_mask: bool) -> str:
     if image.grid.squeezed().ndim == 3:
         return "brain" if has_mask and image.frames == 1 else "multispectral"
     is_picture = (image.colour or image.channels == 1) and not image.channel_names
-    return "ultrasound" if is_picture and image.modality != "MR" else "multispectral"
+    is_mr = image.modality == "MR" or image.grid.oriented
+    return "ultrasound" if is_picture and not is_mr else "multispectral"

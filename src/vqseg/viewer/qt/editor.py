@@ -10,7 +10,6 @@ from qtpy.QtWidgets import QLabel, QTabWidget, QVBoxLayout, QWidget
 
 from vqseg.viewer.advice import Place
 from vqseg.viewer.live import Live, explained
-from vqseg.viewer.qt import keys
 from vqseg.viewer.qt.class_list import ClassList
 from vqseg.viewer.qt.codebook_tree import CodebookTree
 from vqseg.viewer.qt.controls import button, row
@@ -57,7 +56,6 @@ class Editor(QWidget):
         for event, slot in self._links:
             event.connect(slot)
         viewer.mouse_drag_callbacks.append(self._click)
-        keys.bind(self)
         self.edit()
 
     def shut(self) -> None:
@@ -71,7 +69,7 @@ class Editor(QWidget):
     def edit(self, change: Callable[..., Any] | None = None, *arguments: Any) -> None:
         """Change the session, and set the labels on their way."""
         try:
-            self.layers.draft.commit()
+            self.layers.commit()
             if change:
                 change(*arguments)
         except Exception as error:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QComboBox
 
-if TYPE_CHECKING:
-    from vqseg.viewer.qt.editor import Editor
+from vqseg.viewer.qt.editor import Editor
 
 
-def bind(editor: "Editor") -> None:
+def bind(editor: Editor, save: Callable[[], Any]) -> None:
     session = editor.session
     actions: dict[str, Callable[[], Any]] = {
         **{str(value): partial(editor.press_class, value) for value in range(10)},
@@ -20,6 +20,7 @@ def bind(editor: "Editor") -> None:
         "N": editor.suggest,
         "W": editor.tree.widen,
         "Escape": editor.tree.clearSelection,
+        "Control-S": partial(QTimer.singleShot, 0, save),  # its dialog waits for the key to end
         "Control-Z": partial(editor.edit, session.undo),
         "Control-Shift-Z": partial(editor.edit, session.redo),
     }

@@ -6,14 +6,16 @@ from typing import Any
 
 import napari
 import numpy as np
-from napari.layers import Image, Labels, Points
-from napari.utils import DirectLabelColormap
+from napari.components.overlays import BrushCircleOverlay
+from napari.layers import Image, Labels, Layer, Points
+from napari.utils import Colormap, DirectLabelColormap
 
 from vqseg.viewer.live import Shown
 from vqseg.viewer.qt.arrays import FrameArray, StrokeArray
 from vqseg.viewer.session import Session
 
 OVERLAYS = ("Filled", "Outlines", "Uncertainty", "Nothing")
+_CLEAR_TO_RED = Colormap([(1, 0, 0.2, 0), (1, 0, 0.2, 1)], name="clear to red")
 
 
 class Layers:
@@ -27,65 +29,60 @@ class Layers:
         shape, self._channel = image.grid.shape, 0
         self._frame_at = lru_cache(maxsize=1)(image.stack.__getitem__)
         self._limits: dict[int, Any] = {}
-        self._colours: dict[str, Mapping[int, str]] = {}
+        self._colours: dict[Labels, Mapping[int, str]] = {}
         self._overlay = OVERLAYS[0]
         self._drawn = session.state.strokes
         blank = np.broadcast_to(np.uint8(0), shape)
-        units = ("pixel",) * (image.frames > 1) + ("mm" if image.grid.spacing else "pixel",) * len(
-            shape
-        )
-        place = {"scale": scale, "units": units}
 
         def data(dtype: Any, frame_at: Any, *colours: int) -> FrameArray:
             return FrameArray(image.frames, (*shape, *colours), dtype, frame_at)
 
         self.scan = Image(
             data(image.stack[0].dtype, self._picture, *[3] * image.colour),
-            name="scan", rgb=image.colour, contrast_limits=self._contrast(), **place,
+            name="scan", scale=scale, rgb=image.colour, contrast_limits=self._contrast(),
         )  # fmt: skip
+        self.scan.contrast_limits_range = _roomier(*self._contrast())
+        self.labels = Labels(data(np.uint8, self._labels_at), name="labels", scale=scale)
+        self.draft = StrokeArray(session)
+        self.strokes = Labels(self.draft, name="strokes", scale=scale, opacity=0.9)
+        self.strokes.brush_size = max(3, round(max(shape) / 90))
         self.uncertainty = Image(
             data(np.float32, lambda _: blank if (u := self._shown.uncertainty) is None else u),
-            name="uncertainty", colormap="inferno", contrast_limits=(0, 1), blending="additive",
-            opacity=0.7, visible=False, **place,
-        )  # fmt: skip
-        self.labels = Labels(
-            data(np.uint8, self._labels_at),
-            name="labels", **place,
+            name="uncertainty", scale=scale, colormap=_CLEAR_TO_RED, contrast_limits=(0, 1),
+            visible=False,
         )  # fmt: skip
         self.lit = Labels(
             data(np.uint8, lambda _: book.winners if (book := self._shown.codebook) else blank),
-            name="chosen prototypes", opacity=0.7, visible=False, **place,
+            name="chosen prototypes", scale=scale, opacity=0.7, visible=False,
         )  # fmt: skip
-        self.draft = StrokeArray(session)
-        self.strokes = Labels(self.draft, name="strokes", opacity=0.9, **place)
-        self.strokes.brush_size = max(3, round(max(shape) / 90))
-        self.marker = Points(
-            ndim=len(scale), name="next stroke", visible=False, **place,
-        )  # fmt: skip
-        self.all = (self.scan, self.uncertainty, self.labels, self.lit, self.marker, self.strokes)
-        self.scan.contrast_limits_range = _roomier(*self._contrast())
-        self.restore()
+        self.marker = Points(ndim=len(scale), name="next stroke", scale=scale, visible=False)
+        self.all = (self.scan, self.labels, self.uncertainty, self.lit, self.marker, self.strokes)
         for layer in (self.labels, self.lit, self.marker):
             layer.editable = False
-
-    def restore(self) -> None:
-        """Put back any that were deleted from napari's list, and select the strokes."""
-        for layer in self.all:
-            if layer not in self._viewer.layers:
-                self._viewer.add_layer(layer)
-        self._viewer.layers.selection.active = self.strokes
+        for overlay in viewer.canvas.overlays.values():
+            # Its box is a stray dot, and drawing that after layers are removed can crash Mesa.
+            if isinstance(overlay, BrushCircleOverlay):
+                overlay.box = False
+        self._list()
 
     def use_tool(self, tool: str | None) -> None:
-        """One of napari's modes; None hides the strokes."""
-        self.restore()
-        if self.strokes.visible != bool(tool):  # setting it also sets the mode
-            self.strokes.visible = bool(tool)
+        """One of napari's modes; None hides the strokes. Deleted layers come back."""
+        self._set_visible(self.strokes, bool(tool))
+        self._list()
         self.strokes.mode = tool or "pan_zoom"
 
+    def commit(self) -> None:
+        """Hand what napari's tools have drawn to the session."""
+        is_current = self._drawn is self._session.state.strokes
+        self.draft.commit()
+        if is_current:
+            self._drawn = self._session.state.strokes
+
     def remove(self) -> None:
-        for layer in self.all:
-            if layer in self._viewer.layers:
-                self._viewer.layers.remove(layer)
+        with self._viewer.layers.batched_update():
+            for layer in self.all:
+                if layer in self._viewer.layers:
+                    self._viewer.layers.remove(layer)
 
     def show(self, shown: Shown) -> None:
         """Redraw what has changed in ``shown`` or in the session."""
@@ -118,7 +115,7 @@ class Layers:
     def light_up(self, prototypes: Collection[int]) -> None:
         if prototypes:
             self._colour(self.lit, dict.fromkeys(prototypes, "#ff00ff"))
-        self.lit.visible = bool(prototypes)
+        self._set_visible(self.lit, bool(prototypes))
         self._hide_and_show()
 
     def mark(self, place: np.ndarray | None) -> None:
@@ -128,14 +125,27 @@ class Layers:
             self.marker.size = max(self._image.grid.shape) / 22
             self.marker.face_color, self.marker.border_color = "transparent", "white"
             self.marker.border_width = 0.08
-        if self.marker.visible != (place is not None):
-            self.marker.visible = place is not None
+        self._set_visible(self.marker, place is not None)
 
     def _hide_and_show(self) -> None:
         """Chosen prototypes are shown alone."""
-        for layer, overlays in ((self.labels, OVERLAYS[:2]), (self.uncertainty, ["Uncertainty"])):
-            if layer.visible != (is_wanted := self._overlay in overlays and not self.lit.visible):
-                layer.visible = is_wanted
+        overlay = None if self.lit.visible else self._overlay
+        self._set_visible(self.labels, overlay in ("Filled", "Outlines"))
+        self._set_visible(self.uncertainty, overlay == "Uncertainty")
+
+    def _set_visible(self, layer: Layer, is_visible: bool) -> None:
+        if layer.visible != is_visible:  # even an idle setting redraws, and resets the tool
+            layer.visible = is_visible
+            self._list()
+
+    def _list(self) -> None:
+        """Adding a layer is slow, so each joins napari's list only once it is to be seen."""
+        listed = self._viewer.layers
+        for place, layer in enumerate(self.all):
+            if (layer.visible or layer is self.strokes) and layer not in listed:
+                above = (listed.index(other) for other in self.all[place:] if other in listed)
+                listed.insert(next(above, len(listed)), layer)
+        listed.selection.active = self.strokes
 
     def _picture(self, frame: int) -> np.ndarray:
         channels = self._frame_at(frame)
@@ -158,8 +168,8 @@ class Layers:
 
     def _colour(self, layer: Labels, colours: Mapping[int, str]) -> bool:
         """Whether the colours were new, in which case napari has redrawn the layer."""
-        if is_new := self._colours.get(layer.name) != colours:
-            self._colours[layer.name] = colours
+        if is_new := self._colours.get(layer) != colours:
+            self._colours[layer] = colours
             # napari takes a table of nothing but these for a wish for random colours.
             clear: Any = dict.fromkeys((0, None, *([] if colours else [1])), "transparent")
             layer.colormap = DirectLabelColormap(color_dict={**colours, **clear})

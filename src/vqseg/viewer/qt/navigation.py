@@ -38,6 +38,7 @@ class Navigation:
         for view in self.views:
             pairs = (view.letters[2:], view.letters[:2])
             self._ends |= {a: p[::f] for a, p, f in zip(view.axes, pairs, view.flips, strict=False)}
+        self._orientation = viewer.scene.camera.orientation2d
         self._events = (viewer.dims.events.order, viewer.scene.camera.events.orientation)
 
     def start(self) -> None:
@@ -57,6 +58,7 @@ class Navigation:
         for event in self._events:
             event.disconnect(self._show_letters)
         self._write(("",) * 4)
+        self._viewer.scene.camera.orientation2d = self._orientation
 
     @property
     def frame(self) -> int:
@@ -132,5 +134,5 @@ class Navigation:
         overlays = self._viewer.canvas.overlays
         for side, letter in zip(_SIDES, letters, strict=True):
             if (key := f"vqseg_{side}") not in overlays:
-                overlays[key] = TextOverlay(position=side, font_size=14)
+                overlays[key] = TextOverlay(position=side, font_size=14, box=False)
             overlays[key].text, overlays[key].visible = letter, bool(letter)

@@ -98,11 +98,12 @@ class PaintPage(QWidget):
             self.brush.setValue(self._strokes.brush_size)
         self.preset.setCurrentText(state.preset)
         missing = [name for value, name in state.names.items() if value not in state.strokes.values]
-        self.hint.setText(
-            f"Choose a class and paint a little of it. Not painted yet: {', '.join(missing)}."
-            if missing
-            else "Paint over what is wrong. The labels follow each stroke."
-        )
+        hint = "Paint over what is wrong. The labels follow each stroke."
+        if missing:
+            hint = f"Choose a class and paint a little of it. Not painted: {', '.join(missing)}."
+        if state.strokes.frames > 1 and state.strokes.runs:
+            hint += f" Frames with strokes: {', '.join(map(str, sorted(state.strokes.runs)))}."
+        self.hint.setText(hint)
 
     def _use(self, layers: Layers, tool: str) -> None:
         layers.use_tool(tool)

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import napari
-from qtpy.QtCore import QEvent, QObject, Qt, QTimer, Signal
+from qtpy.QtCore import QEvent, QObject, Qt, Signal
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QLabel, QMenu, QMessageBox, QPushButton, QVBoxLayout, QWidget
 
 from vqseg.io.write import default_extension
 from vqseg.viewer.live import explained
 from vqseg.viewer.project import EXTENSION
-from vqseg.viewer.qt import choosing
+from vqseg.viewer.qt import choosing, keys
 from vqseg.viewer.qt.controls import button, row
 from vqseg.viewer.qt.editor import Editor
 from vqseg.viewer.session import Session
@@ -64,9 +64,10 @@ class Panel(QWidget):
         self.message.setStyleSheet("color: white; background: #a33; padding: 3px" * is_error)
 
     def show_session(self, session: Session) -> None:
-        self._drop_editor()
+        self.close_session()
         self.say("")
         self.editor = Editor(self.viewer, session, self.say)
+        keys.bind(self.editor, self.save)
         self._layout.insertWidget(1, self.editor, 1000)
         self._enable()
 
@@ -83,7 +84,7 @@ class Panel(QWidget):
         if not self.editor:
             return False
         session = self.editor.session
-        self.editor.layers.draft.commit()
+        self.editor.layers.commit()
         path = session.path
         if anew or not path:
             path = choosing.output(self, session, "project", EXTENSION)
@@ -111,7 +112,7 @@ class Panel(QWidget):
     def may_close(self, can_cancel: bool = True) -> bool:
         """Ask about unsaved work. Where closing cannot be stopped, ask until there is an answer."""
         if self.editor:
-            self.editor.layers.draft.commit()
+            self.editor.layers.commit()
         answers = Answer.Save | Answer.Discard | (Answer.Cancel if can_cancel else Answer.NoButton)
         while self.editor and self.editor.session.unsaved:
             question = "Your strokes, classes or assignments have changed. Save the project?"
@@ -127,7 +128,7 @@ class Panel(QWidget):
             self._watch_window()
         elif event.type() == QEvent.Type.ParentChange and self._window and not self.parent():
             self.may_close(can_cancel=False)  # napari has closed the dock
-            self._drop_editor()
+            self.close_session()
             self._window.removeEventFilter(self)
         return super().event(event)
 
@@ -137,12 +138,10 @@ class Panel(QWidget):
             event.ignore()
             if not self.may_close():
                 return True
-            self._drop_editor()
-        is_key = event.type() in (QEvent.Type.ShortcutOverride, QEvent.Type.KeyPress)
-        if self.editor and is_key and event.matches(QKeySequence.StandardKey.Save):
-            event.accept()
-            if event.type() == QEvent.Type.KeyPress:
-                QTimer.singleShot(0, self.save)
+            self.close_session()
+        is_shortcut = self.editor and event.type() == QEvent.Type.ShortcutOverride
+        if is_shortcut and event.matches(QKeySequence.StandardKey.Save):
+            event.accept()  # so it arrives as a key
             return True
         return False
 
@@ -151,7 +150,8 @@ class Panel(QWidget):
         self._window = window.parentWidget() or window  # a floating dock is a window too
         self._window.installEventFilter(self)
 
-    def _drop_editor(self) -> None:
+    def close_session(self) -> None:
+        """Without asking; see ``may_close``."""
         if editor := self.editor:
             self.editor = None
             editor.shut()

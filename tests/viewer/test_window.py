@@ -1,0 +1,346 @@
+"""The real napari window, driven with mouse and keys. On a server: xvfb-run -a pytest."""
+
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import vqseg
+from vqseg.analysis.overlap import dice
+from vqseg.viewer import Session
+from vqseg.viewer.opening import require_window
+
+try:
+    require_window()
+except vqseg.InputError as reason:
+    pytest.skip(str(reason), allow_module_level=True)
+
+import napari
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtGui import QColor
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication, QColorDialog, QFileDialog, QLineEdit, QMessageBox
+
+from vqseg.viewer.qt.panel import Panel
+from vqseg.viewer.qt.window import open_window
+
+from .user import User
+
+CONTROL, SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
+Answer = QMessageBox.StandardButton
+INSIDE, AROUND = [(64, 65), (64, 95)], [(15, 30), (15, 130), (113, 130), (113, 30)]
+
+
+@pytest.fixture(autouse=True)
+def _no_stray_errors(monkeypatch):
+    """Qt prints what a slot raises, and goes on."""
+    errors = []
+    monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: errors.append(error))
+    monkeypatch.setattr(
+        "vispy.util.event._handle_exception", lambda *_, **__: errors.append(sys.exception())
+    )
+    yield
+    if errors:
+        raise errors[0]
+
+
+def close(user):
+    user.panel.close_session()
+    user.viewer.close()
+
+
+@pytest.fixture(scope="module")
+def shared_window():
+    yield (user := User(open_window(None)))
+    close(user)
+
+
+@pytest.fixture
+def sit(shared_window):
+    """Seat the user in front of a session."""
+
+    def at(session):
+        shared_window.panel.show_session(session)
+        shared_window.focus()
+        return shared_window
+
+    return at
+
+
+def answering(*answers):
+    """Answer the next dialogs, each with a button, a file's name or a colour. Returns the rest."""
+    left, timer = list(answers), QTimer()
+
+    def answer():
+        if not (dialog := QApplication.activeModalWidget()):
+            return
+        given = left.pop(0)
+        if not left:
+            timer.stop()
+        if isinstance(dialog, QMessageBox):
+            return dialog.button(given).click()
+        if given is None:
+            return dialog.reject()
+        if isinstance(dialog, QColorDialog):
+            dialog.setCurrentColor(QColor(given))
+        else:
+            assert isinstance(dialog, QFileDialog)
+            dialog.findChild(QLineEdit, "fileNameEdit").setText(str(given))
+        dialog.accept()
+
+    timer.timeout.connect(answer)
+    timer.start(20)
+    return left
+
+
+def choose(user, button, entry, *answers):
+    left = answering(*answers) if answers else []
+    next(a for a in button.menu().actions() if a.text().startswith(entry)).trigger()
+    user.focus()
+    assert not left
+
+
+def outline_the_lesion(user):
+    user.drag(*INSIDE)
+    user.key("1")
+    user.drag(*AROUND)
+
+
+def test_an_ultrasound_job(sit, lesion, lesion_file, cli):
+    user, folder = sit(Session(lesion_file)), lesion_file.parent
+    outline_the_lesion(user)
+    strokes, labels = user.session.scribbles.array, np.array(user.editor.layers.labels.data)
+    assert (strokes[64, 66:95] == 2).all() and (strokes[16:113, 130] == 1).all()
+    assert dice(labels == 2, lesion.truth.array == 2) > 0.85
+    assert user.editor.classes.topLevelItem(1).text(2) == str((labels == 2).sum())
+    user.editor.display.overlay.setCurrentText("Filled")
+    red, green, _ = user.sees((50, 80))
+    assert green > red + 20
+
+    for what, name in [("Labels", "l.png"), ("Strokes", "s.png"), ("Model", "m"), ("Report", "r")]:
+        choose(user, user.panel.export_button, what, folder / name)
+        assert user.message.startswith("Wrote")
+    assert (folder / "r.html").exists() and vqseg.load_model(folder / "m.vqseg")
+    options = "--preset", "ultrasound", "--scribbles", folder / "s.png"
+    assert not cli("segment", lesion_file, "-o", folder / "c.png", *options).status
+    for name in ("l.png", "c.png"):
+        assert np.array_equal(vqseg.read_labels(folder / name).array, labels)
+
+
+def test_erase_undo_and_redo(sit, lesion):
+    user = sit(Session(lesion.image))
+    user.drag(*INSIDE)
+    whole = user.session.scribbles.array
+    user.click("Erase")
+    user.drag((54, 80), (74, 80))
+    assert user.session.scribbles.array[64, [70, 80]].tolist() == [2, 0]
+    user.key("z", CONTROL)
+    assert np.array_equal(user.session.scribbles.array, whole)
+    assert user.sees((64, 80))[1] > user.sees((64, 80))[0] + 80
+    user.click("Undo")
+    assert not np.any(user.editor.layers.labels.data)
+    user.key("z", CONTROL | SHIFT)
+    assert user.editor.layers.labels.data[64, 80] == 2
+
+
+def test_a_class_is_added_named_and_coloured(sit, lesion):
+    user = sit(Session(lesion.image))
+    user.click("Add class")
+    for key in [*"vessel 1", Qt.Key.Key_Return]:
+        user.key(key)
+    user.drag((20, 20), (20, 40))
+    assert user.session.state.names[3] == "vessel 1" and user.session.state.strokes.values == {3}
+    classes = user.editor.classes
+    left = answering("#0000ff")
+    classes.itemDoubleClicked.emit(classes.currentItem(), 0)
+    user.focus()
+    assert not left and user.sees((20, 30))[2] > 200 > 60 > user.sees((20, 30))[0]
+    user.click("Remove")
+    assert list(user.session.state.names) == [1, 2] and not user.session.state.strokes.runs
+
+
+def test_the_window_answers_while_the_worker_is_busy(sit, lesion, monkeypatch):
+    user, gate = sit(Session(lesion.image)), threading.Event()
+    segment = user.session.engine.scan.segment
+    monkeypatch.setattr(
+        user.session.engine.scan, "segment", lambda *a, **k: gate.wait(60) and segment(*a, **k)
+    )
+    for stroke in (INSIDE, [(50, 70), (50, 90)]):
+        user.press_and_move(*stroke)
+        user.release(stroke[-1])
+        QTest.qWait(20)
+    assert user.message == "Segmenting…" and user.session.scribbles.array[50, 80] == 2
+    gate.set()
+    user.wait()
+    assert np.array_equal(user.editor.layers.labels.data, user.session.result.labels.array)
+
+
+def test_errors_appear_in_the_window(sit, lesion_file):
+    user = sit(Session(lesion_file, "l2lvq"))
+    user.drag(*INSIDE)
+    assert "needs at least two" in user.message
+    user.key("1")
+    user.drag(*AROUND)
+    assert user.message == ""
+    choose(user, user.panel.export_button, "Labels", lesion_file.with_suffix(".xyz"))
+    assert "no format that vqseg writes" in user.message
+    (broken := lesion_file.with_name("broken.png")).write_text("no picture")
+    choose(user, user.panel.open_button, "Scan", Answer.Discard, broken)
+    assert "broken.png" in user.message and user.session.state.strokes.values == {1, 2}
+
+
+def test_a_brain_job_by_painting_in_three_planes(sit, brain, pure_voxels):
+    user = sit(Session(brain.image, mask=brain.mask))
+    for (value, voxel), hidden in zip(pure_voxels.items(), (2, 1, 0), strict=True):
+        user.editor.navigation.go_to(0, voxel)
+        assert user.editor.navigation.plane == (hidden, voxel[hidden])
+        user.key(str(value))
+        user.drag(voxel)
+        dab = np.argwhere(user.session.scribbles.array == value)
+        assert np.allclose(dab.mean(axis=0), voxel) and np.ptp(dab[:, hidden]) == 0
+        user.key("o")
+    labels = np.array(user.editor.layers.labels.data)
+    assert np.array_equal(labels, user.session.result.labels.array)
+    assert dice(labels == 3, brain.truth.array == 3) > 0.7
+
+    for _ in range(2):
+        user.key("s")
+    assert np.array_equal(user.editor.layers.uncertainty.data, user.session.uncertainty())
+    for place in user.session.suggestions()[:2]:
+        user.key("n")
+        assert user.editor.navigation.plane == (2, place.voxel[2])
+        assert user.editor.layers.marker.data[0] == pytest.approx(place.voxel)
+
+
+def test_a_brain_job_by_assigning(sit, brain, pure_voxels):
+    user = sit(Session(brain.image, mask=brain.mask))
+    user.open_tab(1)
+    tree, codebook = user.editor.tree, user.session.codebook
+    user.editor.navigation.go_to(0, pure_voxels[1])
+    for value, voxel in pure_voxels.items():
+        user.drag(voxel)
+        assert tree.prototypes == (codebook.winners[voxel],)
+        red, green, _ = user.sees(voxel)
+        assert red > green + 100
+        user.key("w")
+        user.key(str(value))
+        branch = codebook.branches(codebook.winners[voxel])[1].prototypes
+        assert {user.session.state.assignment[prototype] for prototype in branch} == {value}
+        assert user.editor.layers.labels.data[voxel] == value
+    assert not user.session.state.strokes.runs
+
+    tree.scrollToTop()
+    user.click(tree.viewport(), tree.visualItemRect(tree.topLevelItem(0)).center())
+    user.key("2")
+    assert {user.session.state.assignment[k] for k in codebook.tree.children[0].prototypes} == {2}
+    user.key("0")
+    assert user.session.state.assignment.keys().isdisjoint(codebook.tree.children[0].prototypes)
+
+
+@pytest.mark.parametrize("directions", [np.eye(3), [[0, -1, 0], [0, 0, 1], [-1, 0, 0]]])
+def test_letters_and_proportions_are_true_however_the_file_lists_its_axes(sit, directions):
+    affine, shape = np.eye(4), np.array([40, 40, 20])
+    affine[:3, :3] = np.array(directions) * [1, 1, 2]
+    centred = np.tensordot(affine[:3, :3], np.indices(shape) - shape.reshape(3, 1, 1, 1) // 2, 1)
+    # Brightest at the patient's right, then at the front, then at the top.
+    volume = 1 + np.tensordot([4, 2, 1], centred > 4, 1).astype(np.float32)
+    user = sit(Session(vqseg.Image.from_array(volume, affine=affine)))
+    overlays, sides = user.viewer.canvas.overlays, ("middle_left", "top_center")
+    for name, left, top in [("Axial", 0, 1), ("Coronal", 0, 2), ("Sagittal", 1, 2)]:
+        assert user.editor.display.plane.currentText() == name
+        assert [overlays[f"vqseg_{side}"].text for side in sides] == ["RAS"[left], "RAS"[top]]
+        picture, zoom = user.canvas.grabFramebuffer(), user.viewer.scene.camera.zoom
+        x, y, far = picture.width() // 2, picture.height() // 2, int(17 * zoom)
+        places = [(x - far, y), (x, y - far), (x + far, y), (x, y + far)]
+        at_left, at_top, at_right, at_bottom = (picture.pixelColor(*p).red() for p in places)
+        assert at_left > at_top > at_right == at_bottom > 0
+        user.key("o")
+
+
+def test_channels_and_frames_of_a_long_loop_are_read_when_shown(sit, lesion):
+    asked, picture = set(), lesion.image.array.clip(0, 255).astype(np.uint8)
+
+    def frame_at(index):
+        asked.add(index)
+        return np.stack([picture, np.full_like(picture, index % 256)])
+
+    image = vqseg.Image(vqseg.frames.LazyStack(500, frame_at), lesion.image.grid)
+    user = sit(Session(image, "l2lvq"))
+    user.key(Qt.Key.Key_Right)
+    user.key("c")
+    assert user.editor.layers.scan.data[1, 0, 0] == 1 and len(asked) < 10
+    user.drag(*INSIDE)
+    assert list(user.session.state.strokes.runs) == [1]
+
+
+def test_it_opens_from_naparis_menu_on_the_selected_layer(lesion):
+    viewer = napari.Viewer()
+    viewer.add_image(lesion.image.array, scale=(0.5, 0.5))
+    user = User(viewer.window.add_plugin_dock_widget("vqseg")[1])
+    choose(user, user.panel.open_button, "The selected")
+    outline_the_lesion(user)
+    assert user.session.measurements()[1]["area_mm2"] == pytest.approx(np.pi * 15**2, rel=0.2)
+    left = answering(Answer.Save, None, Answer.Discard)  # closing a dock cannot be cancelled
+    viewer.window.remove_dock_widget(user.panel)
+    assert not left and len(viewer.layers) == 1
+    viewer.close()
+
+
+def test_closing_never_loses_strokes(sit, lesion_file):
+    user, project = User(open_window(Session(lesion_file))), lesion_file.with_suffix(".vqproj")
+    user.drag(*INSIDE)
+    for answers in ([Answer.Cancel], [Answer.Save, None]):
+        left = answering(*answers)
+        user.window.close()
+        assert not left and user.window.isVisible() and user.session.unsaved
+
+    user.focus()
+    left = answering(project)
+    user.key("s", CONTROL)
+    assert not left and not user.session.unsaved
+    user.viewer.layers.clear()
+    user.click("Brush")
+    user.key("1")
+    user.drag(*AROUND)
+    labels, left = user.session.result.labels.array, answering(Answer.Save)
+    assert user.window.close() is not False and not left
+    close(user)
+
+    user = sit(Session(lesion_file))
+    choose(user, user.panel.open_button, "Scan", project)
+    assert user.session.state.strokes.values == {1, 2}
+    assert np.array_equal(user.editor.layers.labels.data, labels)
+
+
+@pytest.mark.parametrize("name", ["ybr-422.dcm", "cine-h264.dcm", "micron.nii.gz"])
+def test_real_files_show(sit, data, name):
+    user = sit(Session(data / "formats" / "derived" / name))
+    picture = user.session.image.stack[0].sum(axis=0, dtype=float)
+    brightest = np.unravel_index(picture.argmax(), picture.shape)
+    user.editor.navigation.go_to(0, brightest)
+    assert max(user.sees(brightest)) > 100 and not user.editor.live.shown.error
+
+
+def test_the_command_opens_the_window(lesion_file, cli, monkeypatch):
+    panels = []
+
+    def look():
+        panels.extend(w for w in QApplication.allWidgets() if isinstance(w, Panel) and w.editor)
+
+    monkeypatch.setattr(napari, "run", look)
+    assert not cli("label", lesion_file, "--preset", "l2lvq", "--spacing", "0.25").status
+    (panel,) = [each for each in panels if each.editor.session.image.sources == (lesion_file,)]
+    assert panel.editor.paint.preset.currentText() == "l2lvq"
+    assert panel.editor.layers.scan.scale.tolist() == [0.25, 0.25]
+    panel.viewer.close()
+
+
+def test_the_command_says_what_to_do_when_qt_cannot_start():
+    done = subprocess.run(
+        [sys.executable, "-m", "vqseg", "label"],
+        env=os.environ | {"QT_QPA_PLATFORM": "absent"}, capture_output=True, text=True,
+    )  # fmt: skip
+    assert done.returncode == 2 and "libxcb-cursor0" in done.stderr

@@ -167,3 +167,13 @@ def test_tiny_flat_and_signed_images_get_labels(rng, shape, classes):
         result = segment(grey, classes=classes)
         assert set(np.unique(result.labels.array)) <= set(result.classes)
         assert len(result.classes) == (classes or 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "thickness"), [((4, 150, 150), 1), ((16, 120, 120), 12), ((50, 60, 70), 1)]
+)
+def test_uniform_volumes_are_one_class_however_they_are_sliced(shape, thickness):
+    for seed in range(3):
+        blur = (1.5 / thickness, 1.5)
+        grey = lesion_phantom(seed, contrast=0, shape=shape, blur=blur).image.array
+        assert segment(grey, spacing=(thickness, 1, 1)).classes == (1,)

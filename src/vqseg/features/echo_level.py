@@ -103,7 +103,7 @@ class EchoMeter:
         if not lit.any():
             return
         ratios = np.maximum(means[:, lit] / means[0, lit], 1e-4)
-        self._centres.flat = np.log(ratios).mean(axis=1)
+        self._centres = np.log(ratios).mean(axis=1).reshape(self._centres.shape)
         readings = self._readings(means)
         steps = self._block_steps(readings, _BLOCK)
         if len(readings) > 1 and steps.shape[1] > 300:

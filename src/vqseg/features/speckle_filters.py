@@ -60,23 +60,15 @@ def estimate_noise(
     array: np.ndarray, inside: np.ndarray | None = None, exponents: Sequence[int] = (1, 0, 2)
 ) -> Noise:
     """The noise that best explains the variances of tiles ``inside``. Flat tiles are left out."""
-    sides = np.minimum(round(_TILE_VOXELS ** (1 / array.ndim)), array.shape)
-    if inside is not None:  # spread the tiles over the mask, however small it is
+    if inside is None:
+        tiles = _tiles(array).astype(np.float32)
+        means, variances = tiles.mean(axis=1), tiles.var(axis=1)
+    else:
         box = tuple(slice(along.min(), along.max() + 1) for along in np.nonzero(inside))
-        array, inside = array[box], inside[box]
-        sides = np.minimum(sides, array.shape)
-    views = [array] if inside is None else [array, inside]
-    tiles, *masks = (np.lib.stride_tricks.sliding_window_view(view, sides) for view in views)
-    count = round(_TILES ** (1 / array.ndim))
-    corners = np.ix_(
-        *(np.arange(1, 2 * count, 2) * n // (2 * count) for n in tiles.shape[: array.ndim])
-    )
-    values = tiles[corners].reshape(count**array.ndim, -1).astype(np.float32)
-    valid = masks[0][corners].reshape(values.shape) if masks else True
-    if masks:
-        kept = 2 * valid.sum(axis=1) > valid.shape[1]
-        values, valid = values[kept], valid[kept]
-    means, variances = values.mean(axis=1, where=valid), values.var(axis=1, where=valid)
+        tiles, valid = _tiles(array[box]).astype(np.float32), _tiles(inside[box])
+        kept = valid.mean(axis=1) > 0.5
+        tiles, valid = tiles[kept], valid[kept]
+        means, variances = tiles.mean(axis=1, where=valid), tiles.var(axis=1, where=valid)
     fits = []
     for exponent in exponents:
         usable = (variances > 0) & ((means > 0) | (exponent == 0))
@@ -87,6 +79,15 @@ def estimate_noise(
                 (np.abs(logs - middle).mean() / usable.mean(), math.exp(middle / 2), exponent)
             )
     return Noise(*min(fits)[1:]) if fits else Noise(0.0)
+
+
+def _tiles(array: np.ndarray) -> np.ndarray:
+    """(tiles, voxels): evenly spread."""
+    sides = np.minimum(round(_TILE_VOXELS ** (1 / array.ndim)), array.shape)
+    windows = np.lib.stride_tricks.sliding_window_view(array, sides.tolist())
+    count = round(_TILES ** (1 / array.ndim))
+    corners = (np.arange(1, 2 * count, 2) * n // (2 * count) for n in windows.shape[: array.ndim])
+    return windows[np.ix_(*corners)].reshape(count**array.ndim, -1)
 
 
 def _sizes(array: np.ndarray, size: Size) -> list[int]:

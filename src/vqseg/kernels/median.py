@@ -1,7 +1,8 @@
 """The median filter, as a fixed network of minima and maxima that runs on many pixels at once.
 
 Each column of the window is sorted once and shared by all windows that hold it, as is each merged
-run of 2, 4, ... columns. Comparisons that cannot reach the middle rank are left out.
+run of 2, 4, ... columns. Comparisons that cannot reach the middle rank are left out. Wide windows
+on 8-bit pictures use running histograms instead, whose cost does not grow with the window.
 """
 
 import itertools
@@ -16,6 +17,7 @@ from vqseg.kernels.threads import in_blocks
 
 _TILE_BYTES = 1024  # of each wire, so that the network's wires stay in the nearest caches
 _TILES_PER_BLOCK = 64
+_WIDE = 100  # pixels in a window, beyond which histograms are quicker
 Wire = tuple[int, int]  # a value's number, and how many pixels to the right it is read
 
 
@@ -23,6 +25,15 @@ def median(array: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     """The median over a window of odd ``sizes``. Borders are reflected; the type is kept."""
     padded = np.pad(array, [(size // 2,) * 2 for size in sizes], mode="symmetric")
     padded = np.ascontiguousarray(padded)
+    if (
+        array.dtype == np.uint8
+        and array.ndim == 2
+        and math.prod(sizes) > _WIDE
+        and max(sizes) < 256
+    ):
+        out = np.empty(array.shape, np.uint8)
+        in_blocks(_count, len(out), 8 * sizes[0], padded, sizes[0], sizes[1], out)
+        return out
     strides = np.array(padded.strides[:-1]) // padded.itemsize
     rows = np.array(list(itertools.product(*map(range, sizes[:-1])))) @ strides
     program, slots = _program(len(rows), sizes[-1])
@@ -81,7 +92,8 @@ def _program(rows: int, columns: int) -> tuple[np.ndarray, int]:
     # Backwards from the median, which gets the slot after the inputs': a value holds a slot from
     # its last use to its making.
     slot_of = {window[len(window) // 2][0]: rows} | {row: row for row in range(rows)}
-    slots, free, program = rows + 1, [], []
+    free: list[int] = []
+    slots, program = rows + 1, []
     for value, (is_maximum, a, b) in reversed(list(enumerate(network.steps, rows))):
         if value in slot_of:
             for source, _ in (a, b):
@@ -130,3 +142,33 @@ def _run(
                     wires[to + i] = x if x < y else y
         for i in range(np.uint64(count)):
             out[np.uint64(first) + i] = wires[result + i]
+
+
+@kernel
+def _count(
+    start: int, stop: int, padded: np.ndarray, rows: int, columns: int, out: np.ndarray
+) -> None:
+    """Keep, for each column of the window and for all of it, how many values are at most each v."""
+    width = padded.shape[1]
+    steps = np.empty((257, 256), np.uint8)  # what one value adds; the last row is for none
+    for value in range(257):
+        for v in range(256):
+            steps[value, v] = v >= value
+    counts = np.zeros((width + columns, 256), np.uint8)  # after ``columns`` empty ones
+    window, half = np.empty(256, np.uint16), np.uint16(rows * columns // 2)
+    for bottom in range(start, stop + rows - 1):
+        y = bottom - rows + 1
+        for v in range(256):
+            window[v] = 0
+        for x in range(np.uint64(width)):
+            new, old = padded[bottom, x], np.uint16(padded[y - 1, x] if y > start else 256)
+            here, below = x + np.uint64(columns), np.uint16(0)
+            for v in range(256):
+                counts[here, v] += steps[new, v] - steps[old, v]
+            if y >= start:
+                for v in range(256):
+                    total = np.uint16(window[v] + counts[here, v] - counts[x, v])
+                    window[v] = total
+                    below = np.uint16(below + np.uint16(total <= half))
+                if np.int64(x) >= columns - 1:
+                    out[y, np.int64(x) - columns + 1] = below

@@ -47,7 +47,7 @@ def mean_within(array: np.ndarray, labels: np.ndarray, sizes: Sequence[int]) -> 
     offsets = np.ravel_multi_index(np.indices(sizes).reshape(len(sizes), -1), values.shape)
     firsts = np.indices((*array.shape[:-1], 1)).reshape(array.ndim, -1)
     starts = np.ravel_multi_index(firsts, values.shape)
-    out = np.empty((len(starts), array.shape[-1]), np.float32)
+    out = np.empty((starts.size, array.shape[-1]), np.float32)
     rows = max(_VOXELS_PER_BLOCK // 4 // array.shape[-1], 1)
     in_blocks(_mean_within, len(out), rows, values.ravel(), classes.ravel(), starts, offsets, out)
     return out.reshape(array.shape)

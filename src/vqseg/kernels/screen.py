@@ -18,7 +18,9 @@ def survey_cells(picture: np.ndarray, cell: int, black: float, dark: float) -> n
 
 
 @kernel
-def _survey(pixels: np.ndarray, cell: int, black: float, dark: float, out: np.ndarray) -> None:
+def _survey(
+    pixels: np.ndarray, cell: int, black: np.float32, dark: np.float32, out: np.ndarray
+) -> None:
     length = out.shape[2] * cell
     lit, dim = np.empty(length, np.float32), np.empty(length, np.float32)
     across, down = np.empty(length, np.float32), np.empty(length, np.float32)

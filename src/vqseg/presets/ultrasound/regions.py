@@ -26,10 +26,10 @@ _FITTED_FRAMES, _FITTED_CELLS = 8, 60_000
 _NEIGHBOURS = {-2: 1 / 3, -1: 2 / 3, 1: 2 / 3, 2: 1 / 3}  # frames away -> weight
 _LOYALTY = 0.2  # what a cell pays for changing class between frames, in sides of border
 _BEAM = 0.8  # cells: how far strong echoes spread into a reading
-# By the number of axes, as fitted on phantoms: how unsure a border is at a contrast of one standard
-# deviation, in cells; and how strongly faint, convex regions are kept from shrinking.
-_DOUBT = {2: 2.0, 3: 1.0}
-_INFLATION = {2: 0.74, 3: 0.56}
+# In a plane and in space, as fitted on phantoms: how unsure a border is at a contrast of one
+# standard deviation, in cells; and how strongly faint, convex regions are kept from shrinking.
+_DOUBT = (2.0, 1.0)
+_INFLATION = (0.74, 0.56)
 
 
 def segment_regions(task: Task) -> Outcome:
@@ -59,7 +59,7 @@ def segment_regions(task: Task) -> Outcome:
     cells = collect(_follow(echoes, sample, levels), image.frames)
 
     def probabilities_at(frame: int) -> np.ndarray:
-        origin, step = np.zeros(inside.ndim), 1 / np.array(echoes.meter.cell)
+        origin, step = [0.0] * inside.ndim, [1 / side for side in echoes.meter.cell]
         return np.array([resample(shares, origin, step, inside.shape) for shares in cells[frame]])
 
     def probabilities() -> LazyStack:
@@ -134,7 +134,7 @@ def _soften(
     shares: np.ndarray, sample: Evidence, levels: np.ndarray, is_speckle: bool
 ) -> np.ndarray:
     """Undo two biases of the borders, and blur each by as much as is unknown about it."""
-    odds, axes = shares.copy(), len(sample.steps)
+    odds = shares.copy()
     if is_speckle:
         # The beam spreads strong echoes over weak ones. Dividing by amplitude takes that back.
         for label, level in enumerate(np.minimum(levels - levels.min(), 20).tolist()):
@@ -143,8 +143,8 @@ def _soften(
     # The price on borders and the blur both shrink a convex region. Dividing by the class's share
     # of a wider neighbourhood makes up for that, and leaves straight borders where they are.
     for label, contrast in enumerate(sample.contrasts(levels).tolist()):
-        blur = min(max(_DOUBT[axes] / contrast, 0.5), 5)
-        inflation = float(np.interp(contrast, (0.8, 1.8), (_INFLATION[axes], 0.5)))
+        blur = min(max(sample.between(*_DOUBT) / contrast, 0.5), 5)
+        inflation = float(np.interp(contrast, (0.8, 1.8), (sample.between(*_INFLATION), 0.5)))
         near, wide = (gaussian(odds[label], sample.widths(k * blur)) for k in (1, 5))
         odds[label] = near / (wide + 0.05) ** inflation + 1e-9
     return odds / odds.sum(axis=0)

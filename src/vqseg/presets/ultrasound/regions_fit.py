@@ -16,8 +16,8 @@ from vqseg.spatial.partition import Partition
 PART_COST = 4.0  # of each connected part
 _CLASS_COST = 6.0
 # A cell's face of border costs this much for each standard deviation of contrast. Noise alone then
-# draws no border, however close two prototypes are. It has less chance in 3-D.
-_BORDER = {2: 1.1, 3: 0.22}
+# draws no border, however close two prototypes are. In a plane, and in space.
+_BORDER = (1.1, 0.22)
 _CONTRASTS = (0.3, 1.3)  # beyond these the price stays the same
 _TESTED_BORDER = 0.85  # counted on whole cells, a border seems longer than it is
 _ROUNDS, _ITERATIONS = 8, 40
@@ -42,8 +42,15 @@ class Evidence(NamedTuple):
         gaps = np.abs(np.subtract.outer(prototypes, prototypes)) / np.sqrt(self.variance)
         return np.where(np.eye(len(gaps)), np.inf, np.maximum(gaps, 1e-6)).min(axis=1)
 
+    def between(self, plane: float, space: float) -> float:
+        """A constant for these cells. A volume of few or thick slices is much like a plane."""
+        if len(self.steps) == 2:
+            return plane
+        depth = np.interp(min(self.weights.shape), (3, 12), (0, 1))
+        return plane * (space / plane) ** (depth * min(1.5 * min(self.steps) / max(self.steps), 1))
+
     def prices(self, prototypes: np.ndarray) -> np.ndarray:
-        border = self.caution * _BORDER[len(self.steps)] / 2
+        border = self.caution * self.between(*_BORDER) / 2
         return border * self.contrasts(prototypes).clip(*_CONTRASTS)
 
     def widths(self, cells: float) -> np.ndarray:

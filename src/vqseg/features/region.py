@@ -1,6 +1,7 @@
 """The voxels inside a mask, as one flat list with a way to and from the grid."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +28,13 @@ class Box:
         """Millimetres along each axis."""
         return self.steps * self.mask.shape
 
+    @cached_property
+    def areas(self) -> tuple[np.ndarray, ...]:
+        """For each axis, how many of the mask's voxels each plane across it holds."""
+        columns = self.mask.sum(axis=0, dtype=np.uint16)
+        planes = np.array([np.count_nonzero(plane) for plane in self.mask])
+        return planes, columns.sum(axis=1), columns.sum(axis=0)
+
     @property
     def is_slab(self) -> bool:
         """Whether it is less than half as thick as it is long."""
@@ -43,14 +51,26 @@ class Box:
         return gaussian(volume, sigma / self.steps)
 
     def coverage(self, sigma: float) -> np.ndarray:
-        """The share of each voxel's surroundings that is in the mask: a measure of depth."""
+        """The share of each voxel's surroundings that is in the mask."""
         if sigma not in self._coverage:
             self._coverage[sigma] = self.blur(self.mask, sigma)[self.mask]
         return self._coverage[sigma]
 
-    def local_mean(self, volume: np.ndarray, sigma: float) -> np.ndarray:
-        """Each voxel's Gaussian mean over the mask, of a volume that is 0 outside it."""
-        return self.blur(volume, sigma)[self.mask] / self.coverage(sigma)
+    def depth(self, sigma: float) -> np.ndarray:
+        """Like ``coverage``, but a flat face where a slab was cut does not count as surface."""
+        factors = []
+        for areas, step in zip(self.areas, self.steps, strict=True):
+            beside = np.maximum(np.r_[0, areas[:-1]], np.r_[areas[1:], 0])
+            is_seen = (areas > 0) | (beside < 0.25 * areas.max())
+            factors.append(gaussian(is_seen[np.newaxis], (0, sigma / step))[0])
+        if all(factor.min() > 0.9999 for factor in factors):
+            return self.coverage(sigma)
+        return self.coverage(sigma) / np.einsum("i,j,k", *factors)[self.mask]
+
+    def local_mean(self, values: np.ndarray, sigma: float) -> np.ndarray:
+        """Each voxel's Gaussian mean of flat values, over the mask alone."""
+        means = self.blur(self.spread(values), sigma)[self.mask]
+        return np.divide(means, self.coverage(sigma), out=means)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +120,12 @@ class Region(Box):
         self._view(array)[...] = volume[_INNER]
         return array if self.grid.ndim == 3 else array[..., 0]
 
+    def gather(self, array: np.ndarray) -> np.ndarray:
+        """An array on the grid as flat values."""
+        return self._view(array)[self.mask[_INNER]]
+
     def on_grid(self, values: np.ndarray) -> np.ndarray:
-        """Flat values as an array on the grid."""
+        """The reverse of ``gather``."""
         return self.paste(self.spread(values))
 
     def voxels_in_plane(self, axis: int, index: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from vqseg.features.region import Region
 from vqseg.model import Model
 from vqseg.presets.brain import network
 from vqseg.presets.brain.anatomy import MIXTURES, SIGNALS, Anatomy, anatomy_of
-from vqseg.presets.brain.context import PLACES, context_of, has_places
+from vqseg.presets.brain.context import PLACES, context_of, feature_names, has_places
 from vqseg.presets.brain.contrasts import require_like
 from vqseg.presets.brain.strokes import learn_strokes
 from vqseg.presets.brain.training import learn, sample
@@ -62,15 +62,14 @@ def _tissue_model(anatomy: Anatomy) -> Model:
 def _by_network(task: Task, anatomy: Anatomy, model: Model | None) -> Outcome:
     if "brain.context" not in task.cache:
         task.cache["brain.context"] = context_of(anatomy)
-    context, region = task.cache["brain.context"], anatomy.region
-    features = context.features
+    features, region = task.cache["brain.context"], anatomy.region
     if model is None:
         announce("Learning from the strokes")
-        strokes = region.cut(task.scribbles[0], task.scribbles[0].dtype)[region.mask]
+        strokes = region.gather(task.scribbles[0])
         if not strokes.any():
             raise InputError(f"{task.image.name}: no stroke lies on the brain. Paint inside it.")
-        fitted, classes = learn_strokes(anatomy, features, strokes, task.seed)
-        settings = {"features": context.names, "places": "own"}
+        fitted, classes = learn_strokes(features, anatomy.probabilities, strokes, task.seed)
+        settings = {"features": feature_names(anatomy.names), "places": "own"}
         model = network.as_model(fitted, classes, anatomy.tissues, settings)
     elif (places := model.settings["places"]) != "own" and (
         places == "none" or not has_places(region)

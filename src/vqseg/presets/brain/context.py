@@ -4,8 +4,7 @@ Scales are in millimetres, intensities are relative to the scan's own tissues, a
 relative to its mask. So features carry over to another scanner, voxel size and axis order.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -22,42 +21,52 @@ _DEPTH_SCALES = (1.5, 10.0)
 PLACES = ("superior", "anterior", "right", "lateral")  # the last features
 
 
-@dataclass(frozen=True, eq=False)
-class Context:
-    """``features`` is (features, voxels). It starts with the channels, then their local means."""
-
-    features: np.ndarray
-    names: tuple[str, ...]
-
-
-def context_of(anatomy: Anatomy) -> Context:
-    announce("Measuring each voxel's surroundings")
-    region = anatomy.region
-    parallel_map(region.coverage, sorted({_SIGNAL_SCALE, *_TISSUE_SCALES, *_DEPTH_SCALES})[::-1])
-
-    def around(row: np.ndarray, scale: float) -> np.ndarray:
-        return region.local_mean(region.spread(row), scale)
-
-    recipes: dict[str, Callable[[], np.ndarray]] = {}
-    for name, row in zip(anatomy.names, anatomy.channels, strict=True):
-        recipes[name] = row.view
-    for name, row in zip(anatomy.names, anatomy.channels, strict=True):
-        recipes[f"{name} within {_SIGNAL_SCALE:g} mm"] = partial(around, row, _SIGNAL_SCALE)
-    for name, row in (("CSF", anatomy.fractions[CSF]), ("white matter", anatomy.fractions[WHITE])):
-        recipes[f"{name} fraction"] = row.view
-        for scale in _TISSUE_SCALES:
-            recipes[f"{name} within {scale:g} mm"] = partial(around, row, scale)
-    for scale in _DEPTH_SCALES:
-        recipes[f"brain within {scale:g} mm"] = partial(region.coverage, scale)
-    for name, terms in zip(PLACES, _place_terms(region), strict=False):
-        recipes[name] = partial(_sum_over_axes, region, terms)
-    recipes["lateral"] = lambda: np.abs(recipes["right"]())
-
-    features = np.empty((len(recipes), anatomy.channels.shape[1]), np.float32)
-    parallel_map(
-        lambda job: np.copyto(job[0], job[1]()), zip(features, recipes.values(), strict=True)
+def feature_names(channels: Sequence[str]) -> tuple[str, ...]:
+    """The rows of ``context_of``, for channels with these names."""
+    return (
+        *channels,
+        *(f"{name} within {_SIGNAL_SCALE:g} mm" for name in channels),
+        "CSF fraction",
+        "white matter fraction",
+        *(f"{name} within {s:g} mm" for name in ("CSF", "white matter") for s in _TISSUE_SCALES),
+        *(f"brain within {scale:g} mm" for scale in _DEPTH_SCALES),
+        *PLACES,
     )
-    return Context(features, tuple(recipes))
+
+
+def signal_means(features: int) -> range:
+    """Where the channels' local means are among that many features."""
+    channels = (features - len(feature_names(()))) // 2
+    return range(channels, 2 * channels)
+
+
+# CSF, white matter and brain at their widest scales, counted from the last feature.
+WIDE_VIEWS = tuple(
+    feature_names(()).index(f"{name} within {scales[-1]:g} mm") - len(feature_names(()))
+    for name, scales in (
+        ("CSF", _TISSUE_SCALES), ("white matter", _TISSUE_SCALES), ("brain", _DEPTH_SCALES)
+    )
+)  # fmt: skip
+
+
+def context_of(anatomy: Anatomy) -> np.ndarray:
+    """(features, voxels) in float32."""
+    announce("Measuring each voxel's surroundings")
+    region, fractions = anatomy.region, [anatomy.fractions[CSF], anatomy.fractions[WHITE]]
+    parallel_map(region.coverage, sorted({_SIGNAL_SCALE, *_TISSUE_SCALES, *_DEPTH_SCALES})[::-1])
+    places = [partial(_sum_over_axes, region, terms) for terms in _place_terms(region)]
+    recipes = [
+        *(row.view for row in anatomy.channels),
+        *(partial(region.local_mean, row, _SIGNAL_SCALE) for row in anatomy.channels),
+        *(row.view for row in fractions),
+        *(partial(region.local_mean, row, scale) for row in fractions for scale in _TISSUE_SCALES),
+        *(partial(region.depth, scale) for scale in _DEPTH_SCALES),
+        *places,
+    ]
+    features = np.empty((len(recipes) + 1, len(fractions[0])), np.float32)
+    parallel_map(lambda row: np.copyto(features[row], recipes[row]()), range(len(recipes)))
+    np.abs(features[-2], out=features[-1])
+    return features
 
 
 def has_places(region: Region) -> bool:
@@ -70,10 +79,8 @@ def _place_terms(region: Region) -> list[list[np.ndarray]]:
 
     Places are measured from the mask's centre, in its standard deviations along each axis.
     """
-    planes = region.mask.sum(axis=0, dtype=np.int32)
-    profiles = (np.count_nonzero(region.mask, axis=(1, 2)), planes.sum(axis=1), planes.sum(axis=0))
     scores = []
-    for counts in profiles:
+    for counts in region.areas:
         offsets = np.arange(len(counts)) - np.average(np.arange(len(counts)), weights=counts)
         scores.append(offsets / np.sqrt(np.average(offsets**2, weights=counts) + 1e-6))
     return [

@@ -76,7 +76,7 @@ def take_survey(box: Box, volumes: list[np.ndarray]) -> Survey:
 
     measures = np.array(parallel_map(measure, volumes), float).swapaxes(0, 1)
     values, means, wide_means, roughness, ripple = measures
-    interior, depth = counts >= np.median(counts), lattice.coverage(_DEPTH)
+    interior, depth = counts >= np.median(counts), lattice.depth(_DEPTH)
     inner = interior & (depth >= np.quantile(depth[interior], 0.1))
     outer = depth <= np.quantile(depth, 0.3)
     return Survey(

@@ -18,6 +18,7 @@ _ROUNDS = 6
 _PUREST_FLUID = 0.01  # about the ventricles of a young adult
 _BIAS_TRUST = np.array([0.1, 1.5, 1.0])  # for each tissue
 _STIFFNESS = 3e-5
+_OUTLIER = 4.5  # mean absolute deviations at which a voxel keeps a quarter of its weight
 _DISAGREEMENT = 4.0  # counts for more than noise, as neighbours do not average it away
 _TINY = 1e-30
 
@@ -58,7 +59,7 @@ def fit_tissues(survey: Survey, bias: BiasField) -> Tissues:
         scaled = prototypes / widths**2
         classes = (means.T @ scaled.T - 0.5 * (scaled * prototypes).sum(axis=1)).argmax(axis=1)
         purity = _purity(classes, roughness, survey.interior)
-        purity[GREY] *= _towards_median(means, prototypes, widths)
+        purity *= _towards_medians(means, prototypes, widths, classes)
         masses = purity.sum(axis=1, keepdims=True) + 1e-9
         centres = (purity @ means.T + 1e-9 * prototypes) / masses
         prototypes = np.vstack([_purest_fluid(survey, gains, centres, widths), centres[GREY:]])
@@ -68,8 +69,9 @@ def fit_tissues(survey: Survey, bias: BiasField) -> Tissues:
         # What is left between a pure voxel and its tissue is bias, unless it is an outlier.
         expected = np.maximum(centres.T[:, classes], floors)
         misfits = means - expected
-        variances = (purity @ misfits.T**2 / masses + (0.1 * floors.T) ** 2).T[:, classes]
-        trust = (_BIAS_TRUST @ purity + 1e-9) * expected**2 / (variances + misfits**2 / 4)
+        scales = (purity @ np.abs(misfits).T / masses + 0.1 * floors.T).T[:, classes]
+        trust = (_BIAS_TRUST @ purity + 1e-9) * (expected / scales) ** 2
+        trust /= (1 + (misfits / (_OUTLIER * scales)) ** 2) ** 2
         targets = logs + misfits / expected
         fields = np.array(
             [bias.fit(*pair, _STIFFNESS) for pair in zip(targets, trust, strict=True)]
@@ -105,9 +107,11 @@ def _purity(classes: np.ndarray, roughness: np.ndarray, interior: np.ndarray) ->
     return purity
 
 
-def _towards_median(means: np.ndarray, prototypes: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    """Weiszfeld's weights. A mean of thin cortex would be drawn towards the CSF beside it."""
-    distances = (((means.T - prototypes[GREY]) / widths) ** 2).sum(axis=1)
+def _towards_medians(
+    means: np.ndarray, prototypes: np.ndarray, widths: np.ndarray, classes: np.ndarray
+) -> np.ndarray:
+    """Weiszfeld's weights. A mean would be drawn towards a tumour, or the CSF beside the cortex."""
+    distances = widths**-2 @ (means - prototypes.T[:, classes]) ** 2
     gap = ((np.diff(prototypes, axis=0) / widths) ** 2).sum(axis=1).min()
     return 1 / np.sqrt(1 + distances / (0.04 * gap + 1e-9))
 

@@ -10,15 +10,15 @@ from vqseg.frames import Stack
 from vqseg.model import Model
 from vqseg.presets.brain import network
 from vqseg.presets.brain.anatomy import anatomy_of
-from vqseg.presets.brain.context import PLACES, context_of, has_places
+from vqseg.presets.brain.context import PLACES, context_of, feature_names, has_places
 from vqseg.presets.brain.contrasts import require_like
 from vqseg.presets.brain.network import Examples
 from vqseg.presets.contract import Task
 
 _EXAMPLES = 40_000  # voxels from one scan
-_PROTOTYPES = 96
-_STEPS = 4000
-_UNPLACED = 5  # one example in this many hides its place
+_PROTOTYPES = 144
+_STEPS = 5000
+_UNPLACED = 10  # one example in this many hides its place
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +31,14 @@ class Sample:
 
 def sample(task: Task, truth: Stack) -> Sample:
     anatomy = anatomy_of(task)
-    context, region = context_of(anatomy), anatomy.region
-    labels = task.training_labels(truth[0])
-    labels = region.cut(labels, labels.dtype)[region.mask]
+    labels = anatomy.region.gather(task.training_labels(truth[0]))
     if not labels.any():
         raise InputError("Its labels are 0 throughout the mask. Check that they are this scan's.")
-    _, examples = network.draw(
-        context.features, labels, _EXAMPLES, np.random.default_rng(task.seed)
-    )
+    rng = np.random.default_rng(task.seed)
+    _, examples = network.draw(context_of(anatomy), labels, _EXAMPLES, rng)
     examples = replace(examples, weights=examples.weights / examples.weights.sum())
-    return Sample(examples, context.names, anatomy.tissues, has_places(region))
+    names = feature_names(anatomy.names)
+    return Sample(examples, names, anatomy.tissues, has_places(anatomy.region))
 
 
 def learn(samples: Sequence[Sample], seed: int) -> Model:

@@ -1,5 +1,6 @@
 """Ultrasound without labels: regions of one echo level, numbered from the darkest."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from functools import lru_cache
@@ -29,7 +30,7 @@ _BEAM = 0.8  # cells: how far strong echoes spread into a reading
 # In a plane and in space, as fitted on phantoms: how unsure a border is at a contrast of one
 # standard deviation, in cells; and how strongly faint, convex regions are kept from shrinking.
 _DOUBT = (2.0, 1.0)
-_INFLATION = (0.74, 0.56)
+_INFLATION = (0.72, 0.56)
 
 
 def segment_regions(task: Task) -> Outcome:
@@ -114,20 +115,24 @@ class _Echoes:
 
 def _follow(echoes: _Echoes, sample: Evidence, levels: np.ndarray) -> Iterator[np.ndarray]:
     """Each frame's class probabilities, on the cells. A frame starts from the one before."""
-    partition = Partition((len(levels), 1, *sample.weights.shape), sample.steps)
-    prices = sample.prices(levels)
-    is_speckle = echoes.meter.display.kind != "processed"
+    if len(levels) == 1:
+        yield from itertools.repeat(np.ones((1, *sample.weights.shape), np.float32), echoes.frames)
+        return
+    # A faint border jumps when the levels move a little, so several are averaged.
+    faintest = sample.contrasts(levels).min()
+    shifts = np.array([-0.2, 0, 0.2] if faintest < 1 else [0]) * faintest * sample.variance**0.5
+    shape, prices = (len(levels), 1, *sample.weights.shape), sample.prices(levels)
+    partitions = [Partition(shape, sample.steps) for _ in shifts]
     for frame in track(range(echoes.frames), "Finding regions", echoes.frames):
-        if len(levels) == 1:
-            yield partition.shares[:, 0]
-            continue
-        costs = sample._replace(levels=echoes[frame][None]).costs(levels)
-        costs -= np.float32(_LOYALTY * prices.min()) * partition.shares
-        partition.improve(costs, prices, 30 if frame else 200)
-        partition.improve(
-            partition.without_specks(costs, prices, PART_COST), prices, 20 if frame else 60
-        )
-        yield _soften(partition.shares[:, 0], sample, levels, is_speckle)
+        evidence = sample._replace(levels=echoes[frame][None])
+        for shift, partition in zip(shifts, partitions, strict=True):
+            costs = evidence.costs(levels + shift)
+            costs -= np.float32(_LOYALTY * prices.min()) * partition.shares
+            partition.improve(costs, prices, 30 if frame else 200)
+            costs = partition.without_specks(costs, prices, PART_COST)
+            partition.improve(costs, prices, 20 if frame else 60)
+        shares = np.mean([partition.shares[:, 0] for partition in partitions], axis=0)
+        yield _soften(shares, sample, levels, echoes.meter.display.kind != "processed")
 
 
 def _soften(

@@ -91,7 +91,7 @@ def _with_one_more(evidence: Evidence, fit: Fit) -> Fit:
     trials = []
     for level in _proposals(evidence, fit):
         trials.append(_settle(evidence, np.append(fit.prototypes, level)))
-        if trials[-1].merit > 5 * _CLASS_COST:
+        if trials[-1].merit > 25 * _CLASS_COST:  # beyond doubt
             break
     return max(trials, key=lambda trial: trial.merit)
 
@@ -158,7 +158,15 @@ def _merit(
         gap = prototypes[label + 1] - prototypes[label]
         lengths = [partition.border(r.astype(np.float32)).sum() for r in (one, other, one | other)]
         shared = (lengths[0] + lengths[1] - lengths[2]) / 2
+        # A region that runs out of the picture would otherwise get part of its border for nothing.
+        shared += min(_contact(one), _contact(other)) / 2
         misfit = a * b / (a + b) * gap**2 / (2 * evidence.variance)
         rises.append(misfit - _TESTED_BORDER * shared * prices[label : label + 2].sum())
     # Frames may show the same speckle, and then are no further evidence.
     return min(rises) / np.sqrt(len(labels))
+
+
+def _contact(region: np.ndarray) -> int:
+    """How many of its cells are at the ends of the picture's long axes."""
+    long_axes = (axis for axis in range(1, region.ndim) if region.shape[axis] >= 24)
+    return sum(int(np.count_nonzero(region.take([0, -1], axis))) for axis in long_axes)

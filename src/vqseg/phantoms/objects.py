@@ -24,7 +24,7 @@ def object_phantom(seed: int = 0) -> Phantom:
     for _ in range(rng.choice(3, p=[0.86, 0.1, 0.04])):
         mask |= _blob(rng, radius * rng.uniform(0.3, 1), rng.uniform(0.15, 0.85, 2) * SHAPE)
 
-    clutter = rng.choice([0, 1], p=[0.15, 0.85]) * rng.uniform(0.3, 1.2)
+    clutter = rng.choice([0, 1], p=[0.22, 0.78]) * rng.uniform(0.3, 1.2)
     contrast = rng.choice([-1, 1, 0.15], p=[0.55, 0.27, 0.18]) * (
         rng.uniform(2, 9) + clutter * rng.uniform(0, 12)
     )
@@ -115,7 +115,7 @@ def _blob(rng: np.random.Generator, radius: float, centre: np.ndarray) -> np.nda
     place = (columns + 1j * rows).astype(np.complex64) * np.complex64(
         np.exp(1j * rng.normal(0, 0.7))
     )
-    stretch = np.sqrt(1 + rng.exponential(0.9))
+    stretch = np.sqrt(1 + rng.exponential(rng.choice([0.6, 3], p=[0.75, 0.25])))
     along = place.real / stretch
     across = place.imag * stretch + rng.choice([0, 1], p=[0.7, 0.3]) * rng.normal(0, 0.8) * along**2
     angle, power = np.arctan2(across, along), rng.choice([2, 2, 2, 1.4, 4])

@@ -134,6 +134,10 @@ def _inner_loop(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator
     return points[(turns + rng.random()) % 1 < rng.uniform(0.4, 1.4)]
 
 
+def _patch(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return voxels[depths >= rng.uniform(0.45, 0.85)]
+
+
 def _pieces(
     sketcher: Sketcher, rng: np.random.Generator, count: int, share: float, far: float
 ) -> np.ndarray:
@@ -151,7 +155,7 @@ def _arcs(sketcher: Sketcher, rng: np.random.Generator) -> np.ndarray:
 
 
 def _spots(sketcher: Sketcher, rng: np.random.Generator) -> np.ndarray:
-    return _pieces(sketcher, rng, int(rng.integers(3, 8)), 0.04, 1.5)
+    return _pieces(sketcher, rng, int(rng.integers(1, 7)), 0.05, 1.3)
 
 
 def _one_side(sketcher: Sketcher, rng: np.random.Generator) -> np.ndarray:
@@ -185,12 +189,13 @@ def _none(sketcher: Sketcher, rng: np.random.Generator) -> np.ndarray:
 
 
 INSIDE_STYLES: dict[str, Callable[..., np.ndarray]] = {
-    "line": _line, "dab": _dab, "dabs": _dabs, "scrawl": _scrawl, "cross": _cross, "loop": _inner_loop,
+    "line": _line, "dab": _dab, "dabs": _dabs, "scrawl": _scrawl, "cross": _cross,
+    "loop": _inner_loop, "patch": _patch,
 }  # fmt: skip
 OUTSIDE_STYLES: dict[str, Callable[..., np.ndarray]] = {
     "arcs": _arcs, "ring": _ring, "spots": _spots, "box": _box, "one side": _one_side, "far": _far,
     "none": _none,
 }  # fmt: skip
 # Lines and arcs are what people draw most.
-_INSIDE_DRAWS = [*INSIDE_STYLES, "line", "line", "line", "dab"]
+_INSIDE_DRAWS = [*INSIDE_STYLES, "line", "line", "line", "line", "dab"]
 _OUTSIDE_DRAWS = [*OUTSIDE_STYLES, "arcs", "arcs", "arcs"]

@@ -15,7 +15,7 @@ from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.ultrasound.networks import outlines_objects
 
 if TYPE_CHECKING:
-    from vqseg.presets.ultrasound.training import Example
+    from vqseg.presets.ultrasound.examples import Example
 
 
 def segment(task: Task) -> Outcome:
@@ -34,7 +34,7 @@ def segment(task: Task) -> Outcome:
 
 
 def sample(task: Task, truth: Stack) -> list["Example"]:
-    from vqseg.presets.ultrasound.training import examples_in
+    from vqseg.presets.ultrasound.examples import examples_in
 
     return examples_in(task, truth)
 
@@ -47,6 +47,6 @@ def learn(samples: Sequence[list["Example"]], seed: int) -> Model:
 
 def rehearse(task: Task, truth: Stack) -> tuple[np.ndarray, np.ndarray]:
     """Simulated strokes for a labelled scan, and the labels that they should give."""
-    from vqseg.presets.ultrasound.training import rehearsal
+    from vqseg.presets.ultrasound.examples import rehearsal
 
     return rehearsal(task, truth)

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from vqseg.features.morphology import components
 from vqseg.kernels.contours import across_contours, along_contours, distance_to
 from vqseg.kernels.smoothing import gaussian
 from vqseg.presets.ultrasound.window import Window
@@ -22,10 +23,10 @@ _FAR = np.array([-14, -11, -8, -5.5, -3, 3, 5.5, 8, 11, 14], np.float32)
 _GREY_BINS = 24
 
 
-def describe(grey: np.ndarray, window: Window, seeds: Seeds, prior: np.ndarray | None) -> Features:
+def describe(cells: np.ndarray, window: Window, seeds: Seeds, prior: np.ndarray | None) -> Features:
     """The window as seen from an earlier outline, whose log-odds are ``prior``; else the walker's."""
-    cells = standardised(window.view(grey))
-    fine = gaussian(cells, 0.7)
+    cells = standardised(cells)
+    fine, coarse = gaussian(cells, 0.7), gaussian(cells, 2)
     stiff, soft = _walkers(fine, window, *seeds)
     if prior is None:
         prior = 2 * gaussian(stiff, 1.0) + 1
@@ -45,7 +46,8 @@ def describe(grey: np.ndarray, window: Window, seeds: Seeds, prior: np.ndarray |
         "nearness to outline": np.tanh(distance / 2),
         **_shape(chance, distance),
         **_strokes(fine, distance, normals, *seeds),
-        **_grey(cells, fine, chance, mass),
+        **_grey(cells, fine, coarse, chance, mass),
+        **_flood(coarse, distance, seeds[0]),
         **_profiles(fine, distance, normals),
     }
 
@@ -121,8 +123,29 @@ def _strokes(
     }
 
 
-def _grey(cells: np.ndarray, fine: np.ndarray, chance: np.ndarray, mass: np.ndarray) -> Features:
-    coarse = gaussian(cells, 2)
+def _flood(coarse: np.ndarray, distance: np.ndarray, inside: np.ndarray) -> Features:
+    """All that is joined to the strokes by their own grey, however far it reaches."""
+    own = _mean(coarse, (distance < -2) | inside)
+    others = np.sort(coarse.ravel()[::5][distance.ravel()[::5] > 1])
+    low, typical, high = (
+        others[np.array([1, 2, 3]) * len(others) // 4].tolist() if len(others) else [own] * 3
+    )
+    side = (coarse - (own + typical) / 2) * ((own - typical) / ((own - typical) ** 2 + 0.05))
+    regions, count = components((side > 0) | inside)
+    is_reached = np.zeros(count + 1, np.float32)
+    is_reached[regions[inside]] = 1
+    flood = gaussian(is_reached[regions], 1.0)
+    return {
+        "flood": flood,
+        "side of typical grey": np.tanh(2 * side),
+        "flood's overflow": math.log(float(flood.sum() + 9) / (np.count_nonzero(distance < 0) + 9)),
+        "distinctness": math.log(abs(own - typical) / (high - low + 0.05) + 0.3),
+    }
+
+
+def _grey(
+    cells: np.ndarray, fine: np.ndarray, coarse: np.ndarray, chance: np.ndarray, mass: np.ndarray
+) -> Features:
     within, without = _mean(fine, chance), _mean(fine, 1 - chance)
     contrast, middle = within - without, (within + without) / 2
     # Times this, grey is positive on the object's side, whether that is dark or bright.

@@ -9,9 +9,9 @@ from vqseg.codebooks.grbf import GRBF
 from vqseg.image import Image
 from vqseg.kernels.contours import distance_to
 from vqseg.presets.ultrasound.outline import Objects, Scene
-from vqseg.presets.ultrasound.volume import outline
 from vqseg.presets.ultrasound.roles import Roles, Strokes, encloses
 from vqseg.presets.ultrasound.track import Track
+from vqseg.presets.ultrasound.volume import outline
 
 Tracks = dict[int, list[Track]]  # by class
 

@@ -18,7 +18,7 @@ def shipped_model() -> Model:
     return load_model(SHIPPED)
 
 
-def to_model(stages: Sequence[GRBF], features: Sequence[str]) -> Model:
+def to_model(stages: Sequence[GRBF], features: Sequence[str], adapted_from: Model | None) -> Model:
     """The prototypes on show are the last stage's: 1 for the background, 2 for the object."""
     arrays = {
         f"stage{number}_{name}": array.astype(np.float32)
@@ -28,6 +28,8 @@ def to_model(stages: Sequence[GRBF], features: Sequence[str]) -> Model:
     arrays["prototypes"] = stages[-1].prototypes.astype(np.float32)
     arrays["prototype_classes"] = 1 + stages[-1].prototype_classes
     settings = {"stages": len(stages), "features": list(features)}
+    if adapted_from:  # its data keep their credit
+        settings["adapted_from"] = adapted_from.settings["trained_on"]
     return Model("ultrasound", (1, 2), 1, arrays, settings)
 
 

@@ -11,12 +11,15 @@ import numpy as np
 
 from vqseg.codebooks.grbf import GRBF
 from vqseg.features.morphology import components
+from vqseg.kernels.contours import distance_to
 from vqseg.kernels.smoothing import gaussian
 from vqseg.presets.ultrasound import context
 from vqseg.presets.ultrasound.window import Window
 
 SIDE = 56  # cells
 SURE = 6.0  # log-odds
+_DICE_ODDS = 0.2  # Dice is greatest if chances are cut at half of it, about 0.45, and not at 0.5
+_MOST_REPEATS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +52,19 @@ class Estimate:
         """A window that leaves the object room to grow."""
         low, high = self.window.box_of(self.odds > 0)
         margin = (0.55 * self.radius + 2) * self.window.step
-        return scene.window(low - margin, high + margin)
+        before, after = margin + self._cut_sides() * 0.6 * (high - low)
+        return scene.window(low - before, high + after)
+
+    def is_settled(self, scene: Scene) -> bool:
+        """Whether the window suits the object: it neither cuts it nor is far too coarse."""
+        return not self._cut_sides().any() and self.frame(scene).step[0] > 0.7 * self.window.step[0]
+
+    def _cut_sides(self) -> np.ndarray:
+        """(2, axes): the sides at which the object nears the window's end but not the image's."""
+        window = self.window
+        low, high = window.box_of(self.odds > 0)
+        gaps = np.array([low - window.origin, window.end - high]) / window.step
+        return (gaps < 3.5) & np.transpose(window.open_sides())
 
     def box(self) -> tuple[np.ndarray, np.ndarray]:
         """The low and high corner of the voxels in which the object has any chance."""
@@ -85,7 +100,7 @@ class View:
 
     def odds(self, network: GRBF) -> np.ndarray:
         chance = network.probabilities(self.columns().T)[1].reshape(self.window.shape)
-        return gaussian(context.log_odds(chance), 0.8)
+        return gaussian(context.log_odds(chance), 0.9) + _DICE_ODDS
 
     def decide(self, network: GRBF) -> list[Estimate]:
         return self.objects(self.odds(network))
@@ -93,7 +108,11 @@ class View:
     def objects(self, odds: np.ndarray) -> list[Estimate]:
         """The regions that hold object strokes, with their unmarked holes filled."""
         inside, outside = self.seeds
-        odds = np.where(inside, np.maximum(odds, 2), np.where(outside, np.minimum(odds, -2), odds))
+        # A stroke settles its own cells and leans on those next to them.
+        floor, ceiling = 3 - 2.5 * distance_to(inside, 4), 2.5 * distance_to(outside, 4) - 3
+        odds = np.where(
+            inside | (floor > -ceiling), np.maximum(odds, floor), np.minimum(odds, ceiling)
+        )
         gaps, count = components(odds <= 0)
         if count > 1 or not gaps.flat[0]:
             is_hole = np.ones(count + 1, bool)
@@ -120,7 +139,9 @@ def look(scene: Scene, earlier: Estimate | None = None) -> View:
     inside = earlier.inside if earlier else scene.inside
     prior = window.take(earlier.odds, earlier.window, -SURE) if earlier else None
     seeds = window.mark(inside), window.mark(scene.outside)
-    return View(window, inside, seeds, context.describe(scene.grey, window, seeds, prior))
+    return View(
+        window, inside, seeds, context.describe(window.view(scene.grey), window, seeds, prior)
+    )
 
 
 def outline_plane(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:
@@ -130,17 +151,38 @@ def outline_plane(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:
         return view.objects(view.features["earlier log-odds"])
     estimates = view.decide(stages[0])
     for network in stages[1:]:
-        estimates = [new for old in estimates for new in look(scene, old).decide(network)]
+        estimates = [new for old in estimates for new in improved(scene, old, network)]
     return estimates
 
 
+def improved(
+    scene: Scene, earlier: Estimate, network: GRBF, repeats: int = _MOST_REPEATS
+) -> list[Estimate]:
+    """What a network makes of an estimate, looking again until each object's window suits it."""
+    estimates = []
+    for estimate in look(scene, earlier).decide(network):
+        if repeats and not estimate.is_settled(scene):
+            estimates += improved(scene, estimate, network, repeats - 1)
+        else:
+            estimates.append(estimate)
+    return estimates
+
+
+def widest_gap(directions: np.ndarray) -> np.ndarray:
+    """The largest share of a turn between complex ``directions``, along their last axis."""
+    turns = np.sort(np.angle(directions)) / (2 * np.pi)
+    return np.diff(turns, append=turns[..., :1] + 1).max(axis=-1)
+
+
 def _first_window(scene: Scene) -> Window:
-    """As far from the object's strokes, on every side, as most of the other strokes are."""
+    """As far from the object's strokes as the other strokes are; further if those leave gaps."""
     low, high = scene.inside.min(axis=1), scene.inside.max(axis=1) + 1
     if not scene.outside.size:
         return scene.window(np.zeros_like(low), np.array(scene.grey.shape))
     centre = (low + high) / 2
     offsets = (scene.outside - centre[:, np.newaxis]) * scene.spacing[:, np.newaxis]
-    reach = 1.15 * np.sqrt((offsets**2).sum(axis=0).mean()) / scene.spacing
+    gap = widest_gap(offsets[0] + 1j * offsets[1])
+    reach = np.sqrt((offsets**2).sum(axis=0).mean()) / scene.spacing
+    reach *= 1.15 + 2.4 * min(max(gap - 0.25, 0), 0.5)
     margin = np.maximum(reach - (high - low) / 2, 0.4 * reach)
     return scene.window(low - margin, high + margin)

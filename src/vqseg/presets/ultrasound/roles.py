@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from vqseg.codebooks.grbf import GRBF
-from vqseg.presets.ultrasound.outline import Estimate, Scene
-from vqseg.presets.ultrasound.volume import outline
+from vqseg.presets.ultrasound.outline import Scene, look, outline_plane, widest_gap
+from vqseg.presets.ultrasound.volume import fullest_slice, slice_of
 
 Strokes = Mapping[int, np.ndarray]  # value -> its voxels, (axes, n)
 
 _POINTS = 48  # of each class, are enough to judge by
 _ENCLOSED = 0.55  # of the way round
 _CLEAR_LEAD = 0.25
+_CERTAIN_MERIT = 1.5  # no stroke in the background of the training scans came near it
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,19 @@ def find_roles(
         return Roles(unused)
     table = enclosures(list(strokes.values()), spacing)
     lead = table - table.T
-    within = (table > _ENCLOSED) & (lead > _CLEAR_LEAD)
+    within = lead > _CLEAR_LEAD
     outermost = np.flatnonzero(within.any(axis=0) & ~within.any(axis=1))
     if len(outermost):
         background = values[max(outermost, key=lambda b: lead[:, b].sum())]
-        pairs = [(values[a], values[b]) for a, b in np.argwhere(within)]
+        pairs = [(values[a], values[b]) for a, b in np.argwhere(within & (table > _ENCLOSED))]
         return Roles(background, tuple(pair for pair in pairs if background not in pair))
 
     # The strokes leave it open, so the background is the class that makes the poorest object.
     scenes = [Roles(unused).scene(value, grey, spacing, strokes) for value in values]
-    merits = np.array([_merit(scene, outline(scene, stages[:2])) for scene in scenes])
-    return Roles(values[int(np.argmin(merits + lead.sum(axis=1)))])
+    merits = np.array([_merit(scene, stages) for scene in scenes])
+    if merits.min() > _CERTAIN_MERIT:
+        return Roles(unused)
+    return Roles(values[int(np.argmin(merits + 5 * lead.sum(axis=1)))])
 
 
 def enclosures(strokes: Sequence[np.ndarray], spacing: np.ndarray) -> np.ndarray:
@@ -69,8 +72,7 @@ def enclosures(strokes: Sequence[np.ndarray], spacing: np.ndarray) -> np.ndarray
     places = [points[:, 0] + 1j * points[:, 1] for points in some]
     table = np.zeros((len(places), len(places)))
     for a, b in np.argwhere(1 - np.eye(len(places))):
-        turns = np.sort(np.angle(places[b] - places[a][:, np.newaxis])) / (2 * np.pi)
-        table[a, b] = 1 - np.diff(turns, append=turns[:, :1] + 1).max(axis=1).mean()
+        table[a, b] = 1 - widest_gap(places[b] - places[a][:, np.newaxis]).mean()
     return table
 
 
@@ -78,6 +80,13 @@ def encloses(outer: np.ndarray, inner: np.ndarray, spacing: np.ndarray) -> bool:
     return bool(outer.size and enclosures([inner, outer], spacing)[0, 1] > _ENCLOSED)
 
 
-def _merit(scene: Scene, estimates: Sequence[Estimate]) -> float:
-    chances = [1 / (1 + np.exp(-e.odds)) for e in estimates]
-    return float(np.mean([(c * c).sum() / c.sum() for c in chances]))
+def _merit(scene: Scene, stages: Sequence[GRBF]) -> float:
+    """How much a class looks like an object: distinct, round and clear of the image's edge."""
+    if scene.grey.ndim == 3:
+        scene = slice_of(scene, *fullest_slice(scene))
+    found = max(outline_plane(scene, stages[:2]), key=lambda estimate: estimate.inside.size)
+    features, window = look(scene, found).features, found.window
+    edge = window.border(open_only=False) & ~window.border(open_only=True) & (found.odds > 0)
+    return float(
+        2 * (features["distinctness"] - features["misfit of ellipse"]) - edge.sum() / found.radius
+    )

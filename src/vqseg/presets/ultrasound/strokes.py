@@ -12,8 +12,8 @@ from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.ultrasound import networks
 from vqseg.presets.ultrasound.canvas import Canvas
 from vqseg.presets.ultrasound.outline import Objects
-from vqseg.presets.ultrasound.volume import outline
 from vqseg.presets.ultrasound.roles import Strokes, find_roles, strokes_in
+from vqseg.presets.ultrasound.volume import outline
 
 
 def segment_strokes(task: Task) -> Outcome:

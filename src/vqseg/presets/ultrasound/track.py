@@ -62,7 +62,7 @@ class Track:
         self._best_match = 0.0
 
     def _view(self, odds: np.ndarray, inside: np.ndarray) -> View:
-        features = context.describe(self._grey, self._window, self.seeds, odds)
+        features = context.describe(self._window.view(self._grey), self._window, self.seeds, odds)
         return View(self._window, inside, self.seeds, features)
 
     def _shifted(self, grey: np.ndarray) -> Window:

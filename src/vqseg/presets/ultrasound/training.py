@@ -1,177 +1,122 @@
-"""Learning the stages from images and masks, with simulated strokes."""
+"""Learning the stages' networks from examples, with simulated strokes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import ndimage
 
 from vqseg import progress
 from vqseg.codebooks.grbf import GRBF, fit_grbf
+from vqseg.codebooks.tuning import tune
 from vqseg.errors import InputError
-from vqseg.frames import Stack
-from vqseg.kernels.resample import resample
 from vqseg.kernels.smoothing import gaussian
 from vqseg.model import Model
 from vqseg.phantoms.objects import smooth_noise
 from vqseg.phantoms.strokes import BACKGROUND, OBJECT, Sketcher
-from vqseg.presets.contract import Task
-from vqseg.presets.ultrasound.networks import to_model
-from vqseg.presets.ultrasound.outline import Estimate, Scene, View, look
+from vqseg.presets.ultrasound import networks
+from vqseg.presets.ultrasound.examples import SMALLEST, Example
+from vqseg.presets.ultrasound.outline import Estimate, Scene, View, improved, look
 
 STAGES = 3
-PROTOTYPES_PER_CLASS = 24
-_EPISODES_PER_EXAMPLE = 10
-_CELLS_PER_VIEW = 160
-_FRAMES = 8  # of a loop, at most
-_SMALLEST = 20  # pixels
-_RADIUS = 36  # pixels; larger objects are shrunk, as no window resolves more
-_SURROUNDINGS = 6  # radii of image kept around the objects
-
-
-@dataclass(frozen=True, eq=False)
-class Example:
-    """A picture in square pixels, and the mask of one class's objects in it."""
-
-    grey: np.ndarray
-    mask: np.ndarray
-
-    @classmethod
-    def cut_from(cls, grey: np.ndarray, mask: np.ndarray, spacing: np.ndarray) -> "Example":
-        radius = np.sqrt(mask.sum() * spacing.prod() / np.pi)
-        step = max(radius / _RADIUS, spacing.min()) / spacing
-        voxels, margin = np.argwhere(mask), _SURROUNDINGS * radius / spacing
-        low = np.maximum(voxels.min(axis=0) - margin, 0).astype(int)
-        high = np.minimum(voxels.max(axis=0) + margin, mask.shape)
-        lattice = low.tolist(), step.tolist(), np.ceil((high - low) / step).astype(int).tolist()
-        return cls(resample(grey, *lattice), resample(mask, *lattice) > 0.5)
+FROM_SCRATCH = 500  # examples; fewer adapt the shipped networks
+_PROTOTYPES_PER_CLASS = 24
+_EPISODES_PER_EXAMPLE = 3
+_CELLS_PER_EPISODE = 160
+_BATCH = 1024
+# Features of a whole window would let a network recognise each picture, so they get this much noise.
+_BLUR = 0.6  # standard deviations
 
 
 @dataclass(eq=False)
-class Episode:
+class _Episode:
     """One simulated attempt at an example, and how far the stages so far have got."""
 
     scene: Scene
     parts: np.ndarray  # the true objects, numbered
-    estimates: Sequence[Estimate | None] = (None,)
+    estimates: list[Estimate] = field(default_factory=list)
 
-    def views(self) -> list[View]:
-        return [look(self.scene, estimate) for estimate in self.estimates]
+    def advance(self, network: GRBF) -> None:
+        if self.estimates:
+            self.estimates = [
+                new for old in self.estimates for new in improved(self.scene, old, network)
+            ]
+        else:
+            self.estimates = look(self.scene).decide(network)
 
-    def truth(self, view: View) -> np.ndarray:
+    def lessons(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some cells' features and classes; most are near the earlier outline, where doubt is."""
+        views = [look(self.scene, estimate) for estimate in self.estimates] or [look(self.scene)]
+        for view in views:
+            odds = 1 / (4 + np.abs(np.ravel(view.features["distance to outline"]).astype(float)))
+            cells = rng.choice(len(odds), _CELLS_PER_EPISODE // len(views), p=odds / odds.sum())
+            yield view.columns().T[cells], self._truth(view).ravel()[cells].astype(np.intp)
+
+    def _truth(self, view: View) -> np.ndarray:
         """Which cells belong to the objects that the view's strokes are in."""
-        marked = np.zeros(self.parts.max() + 1, bool)
+        marked = np.zeros(int(self.parts.max()) + 1, bool)
         marked[self.parts[tuple(view.inside)]] = True
         return view.window.view(marked[self.parts]) > 0.5
-
-
-def examples_in(task: Task, truth: Stack) -> list[Example]:
-    """Each class of a few labelled frames or slices."""
-    frames = [frame for frame, labels in enumerate(truth) if labels.any()]
-    examples = []
-    for frame in frames[:: len(frames) // _FRAMES + 1]:
-        grey, labels = task.image.grey(frame), _object_labels(task, truth[frame])
-        for value in np.unique(labels[labels != 0]):
-            for plane, spacing in _widest_planes(labels == value, task.image.grid.steps):
-                examples.append(Example.cut_from(grey[plane], labels[plane] == value, spacing))
-    return [example for example in examples if _SMALLEST <= example.mask.sum() < example.mask.size]
-
-
-def rehearsal(task: Task, truth: Stack) -> tuple[np.ndarray, np.ndarray]:
-    """A line in each object and arcs around them, on the first labelled frame; and the objects.
-
-    In both, an object's value is its own, or 2 in a mask of one class.
-    """
-    expected = np.stack([_object_labels(task, labels) for labels in truth])
-    values = np.unique(expected[expected != 0]).tolist()
-    if len(values) == 1:
-        expected, values = OBJECT * (expected != 0).astype(np.uint8), [OBJECT]
-    strokes = np.zeros(expected.shape, np.min_scalar_type(max(values, default=0) + 1))
-    if values:
-        rng = np.random.default_rng(task.seed)
-        frame = next(frame for frame, labels in enumerate(expected) if labels.any())
-        plane = (frame, *_widest_planes(expected[frame] != 0, task.image.grid.steps)[0][0])
-        labels, painted = expected[plane], strokes[plane]
-        around = Sketcher(labels != 0).draw(rng, "line", "arcs") == BACKGROUND
-        painted[around] = min(set(range(1, len(values) + 2)) - set(values))
-        for value in np.unique(labels[labels != 0]):
-            painted[Sketcher(labels == value).draw(rng, "line", "none") == OBJECT] = value
-    return strokes, expected
-
-
-def _object_labels(task: Task, labels: np.ndarray) -> np.ndarray:
-    """``labels`` with 0 for the background: without a 0, the commonest value at the edges."""
-    inside = labels if task.mask is None else labels[task.mask]
-    if inside.all():
-        edges = np.concatenate([labels.take([0, -1], axis).ravel() for axis in range(labels.ndim)])
-        values, counts = np.unique(edges if task.mask is None else inside, return_counts=True)
-        labels = labels * (labels != values[counts.argmax()])
-    return labels if task.mask is None else labels * task.mask
-
-
-def _widest_planes(
-    mask: np.ndarray, steps: Sequence[float]
-) -> list[tuple[tuple[int | slice, ...], np.ndarray]]:
-    """The index and spacing of the slice with most of ``mask``, across each axis of a volume."""
-    if mask.ndim == 2:
-        return [((), np.array(steps))]
-    areas = [mask.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
-    return [
-        ((*[slice(None)] * axis, int(areas[axis].argmax())), np.delete(steps, axis))
-        for axis in sorted(range(3), key=lambda axis: -areas[axis].max())
-    ]
 
 
 def learn_model(examples: Sequence[Example], seed: int) -> Model:
     """Fit each stage's network to the mistakes of those before it."""
     if not examples:
         raise InputError(
-            f"The labels hold no object of {_SMALLEST} pixels or more. Give masks with 0 for the "
+            f"The labels hold no object of {SMALLEST} pixels or more. Give masks with 0 for the "
             "background and another value inside each object."
         )
     rng = np.random.default_rng(seed)
-    repeats = max(_EPISODES_PER_EXAMPLE, 200 // len(examples))
+    repeats = min(max(300 // len(examples), _EPISODES_PER_EXAMPLE), 12)
     episodes = [
         episode
         for example in progress.track(examples, "Simulating strokes", len(examples))
-        for episode in simulate(example, repeats, rng)
+        for episode in _simulate(example, repeats, rng)
     ]
-    names = list(episodes[0].views()[0].features)
+    features = look(episodes[0].scene).features
+    blur = np.array([_BLUR * (np.ndim(values) == 0) for values in features.values()], np.float32)
+    shipped = networks.shipped_model() if len(examples) < FROM_SCRATCH else None
     stages: list[GRBF] = []
     for stage in range(STAGES):
-        lessons = []
+        lessons: list[tuple[np.ndarray, np.ndarray]] = []
         for episode in progress.track(episodes, f"Learning stage {stage + 1}", len(episodes)):
             if stages:
-                episode.estimates = [e for view in episode.views() for e in view.decide(stages[-1])]
-            views = episode.views()
-            lessons += [
-                lesson(v, episode.truth(v), _CELLS_PER_VIEW // len(views), rng) for v in views
-            ]
+                episode.advance(stages[-1])
+            lessons += episode.lessons(rng)
         samples, targets = map(np.concatenate, zip(*lessons, strict=True))
-        stages.append(fit(samples, targets, seed))
-    return to_model(stages, names)
+        samples += blur * samples.std(axis=0) * rng.standard_normal(samples.shape, np.float32)
+        if shipped:
+            stages.append(_adapted(networks.stages_of(shipped)[stage], samples, targets, rng))
+        else:
+            stages.append(_fitted(samples, targets, seed))
+    return networks.to_model(stages, list(features), shipped)
 
 
-def fit(samples: np.ndarray, targets: np.ndarray, seed: int) -> GRBF:
+def _fitted(samples: np.ndarray, targets: np.ndarray, seed: int) -> GRBF:
     return fit_grbf(
-        samples, targets, prototypes_per_class=PROTOTYPES_PER_CLASS, steps=len(samples) // 200,
-        batch=512, learning_rate=0.02, seed=seed,
+        samples, targets, prototypes_per_class=_PROTOTYPES_PER_CLASS,
+        steps=4 * len(samples) // _BATCH, batch=_BATCH, learning_rate=0.02, seed=seed,
     )  # fmt: skip
 
 
-def lesson(
-    view: View, truth: np.ndarray, count: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Some cells' features and classes; most are near the earlier outline, where the doubt is."""
-    odds = 1 / (4 + np.abs(view.features["distance to outline"].ravel().astype(float)))
-    cells = rng.choice(truth.size, count, p=odds / odds.sum())
-    return view.columns().T[cells], truth.ravel()[cells].astype(np.intp)
+def _adapted(
+    network: GRBF, samples: np.ndarray, targets: np.ndarray, rng: np.random.Generator
+) -> GRBF:
+    """``network`` after a few more small steps, which are taken in its prototypes' space."""
+    mapped = (samples - network.centre) @ network.metric.T
+    metric, centres, widths, outputs = tune(
+        mapped, targets, None, np.zeros_like(network.centre), np.ones_like(network.centre),
+        network.centres, network.widths, network.outputs,
+        shared_width=False, steps=2 * len(samples) // _BATCH + 1, batch=_BATCH, rate=0.004, rng=rng,
+    )  # fmt: skip
+    return replace(
+        network, metric=metric @ network.metric, centres=centres, widths=widths, outputs=outputs
+    )
 
 
-def simulate(example: Example, count: int, rng: np.random.Generator) -> Iterator[Episode]:
+def _simulate(example: Example, count: int, rng: np.random.Generator) -> Iterator[_Episode]:
     """Attempts with other strokes, grey scales and proportions; some with corrections."""
     sketcher = Sketcher(example.mask)
-    parts = ndimage.label(example.mask)[0].astype(np.uint8)
+    parts = sketcher.parts.astype(np.min_scalar_type(sketcher.parts.max()))
     for _ in range(count):
         grey, spacing = _disguised(example, rng), np.exp(rng.normal(0, 0.13, 2))
         strokes = sketcher.draw(rng)
@@ -181,13 +126,13 @@ def simulate(example: Example, count: int, rng: np.random.Generator) -> Iterator
             found = np.roll(signed, rng.normal(0, 0.15 * sketcher.radius, 2).astype(int), (0, 1))
             strokes = sketcher.correct(strokes, found < rng.normal(0, 0.1 * sketcher.radius), rng)
         inside, outside = (np.array(np.nonzero(strokes == value)) for value in (OBJECT, BACKGROUND))
-        yield Episode(Scene(grey, spacing, inside, outside), parts)
+        yield _Episode(Scene(grey, spacing, inside, outside), parts)
 
 
 def _disguised(example: Example, rng: np.random.Generator) -> np.ndarray:
     """The picture as another scanner, with other settings, might show a similar object."""
     shape = example.grey.shape
-    grey = (example.grey - example.grey.min()) / max(np.ptp(example.grey), 1e-30)
+    grey = example.grey.astype(np.float32)
     if rng.random() < 0.5:
         grey *= np.exp(0.2 * smooth_noise(rng, shape, rng.uniform(25, 80)))
     if rng.random() < 0.3:

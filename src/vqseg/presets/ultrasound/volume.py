@@ -2,7 +2,7 @@
 
 A walker that starts from a thin stroke gets lost in three dimensions. So an object is outlined on
 the slice with most strokes, and on the two slices across that one. The walker fills in between
-these sections, and the networks, whose features mean the same in a volume, refine the surface.
+these sections, and a network refines that surface on slices across all three axes.
 """
 
 from collections.abc import Sequence
@@ -18,8 +18,10 @@ from vqseg.presets.ultrasound import context
 from vqseg.presets.ultrasound.outline import SURE, Estimate, Scene, View, outline_plane
 from vqseg.spatial.walker import edge_contrasts, random_walk
 
-_ROUNDS = 4
-_CORE = 0.55  # of the greatest depth; deeper cells stand in for strokes
+_MOST_ROUNDS = 6
+_SETTLED = 0.05  # a change of volume
+_SLICE_STEP = 2
+_CORE = 0.7  # of the greatest depth; deeper cells stand in for strokes
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +40,7 @@ def outline(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:
         return outline_plane(scene, stages)
     estimates, waiting = [], scene.inside
     while waiting.size:
-        counts = [np.bincount(places) for places in waiting]
-        axis = int(np.argmax([count.max() for count in counts]))
-        index = int(counts[axis].argmax())
+        axis, index = fullest_slice(replace(scene, inside=waiting))
         first = _sections(replace(scene, inside=waiting), axis, index, stages)[0]
         prior = _between(scene, [first, *_across(scene, first, stages)])
         own = _holds(prior, waiting, -2)
@@ -51,6 +51,25 @@ def outline(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:
     return estimates
 
 
+def fullest_slice(scene: Scene) -> tuple[int, int]:
+    """The axis and index of the slice with most object strokes; in a tie, most other strokes."""
+    counts = [
+        np.bincount(own, minlength=length)
+        + np.bincount(others, minlength=length) / (len(others) + 1)
+        for own, others, length in zip(scene.inside, scene.outside, scene.grey.shape, strict=True)
+    ]
+    axis = int(np.argmax([count.max() for count in counts]))
+    return axis, int(counts[axis].argmax())
+
+
+def slice_of(scene: Scene, axis: int, index: int) -> Scene:
+    """One slice of a volume, with the strokes on it."""
+    strokes = (np.delete(v[:, v[axis] == index], axis, 0) for v in (scene.inside, scene.outside))
+    return Scene(
+        scene.grey[(*[slice(None)] * axis, index)], np.delete(scene.spacing, axis), *strokes
+    )
+
+
 def _holds(estimate: Estimate, voxels: np.ndarray, odds: float) -> np.ndarray:
     cells = estimate.window.cells_of(voxels)
     return (cells >= 0) & (estimate.odds.ravel()[cells] > odds)
@@ -58,11 +77,9 @@ def _holds(estimate: Estimate, voxels: np.ndarray, odds: float) -> np.ndarray:
 
 def _sections(scene: Scene, axis: int, index: int, stages: Sequence[GRBF]) -> list[_Section]:
     """The objects on one slice, from the strokes on it."""
-    grey = scene.grey.take(index, axis)
-    inside, outside = (np.delete(v[:, v[axis] == index], axis, 0) for v in (scene.inside, scene.outside))
-    sections = []
-    for found in outline_plane(Scene(grey, np.delete(scene.spacing, axis), inside, outside), stages):
-        mask = found.on_voxels(np.zeros(2, int), np.array(grey.shape)) > 0
+    plane, sections = slice_of(scene, axis, index), []
+    for found in outline_plane(plane, stages):
+        mask = found.on_voxels(np.zeros(2, int), np.array(plane.grey.shape)) > 0
         mask[tuple(found.inside)] = True
         sections.append(_Section(axis, index, mask))
     return sections
@@ -98,14 +115,42 @@ def _between(scene: Scene, sections: Sequence[_Section]) -> Estimate:
 
 
 def _refined(scene: Scene, estimate: Estimate, stages: Sequence[GRBF]) -> Estimate:
-    networks = [stages[1]] * (_ROUNDS - 1) + [stages[-1]] if len(stages) > 1 else []
-    for network in progress.track(networks, "Refining the surface", len(networks)):
+    for number in range(_MOST_ROUNDS if stages else 0):
+        progress.announce("Refining the surface")
         window = estimate.frame(scene)
         prior = window.take(estimate.odds, estimate.window, -SURE)
-        depth, outside = distance_to(prior <= 0, 32), window.mark(scene.outside)
-        core = (depth > _CORE * depth.max()) & (distance_to(outside, 4) == 4)
-        seeds = window.mark(estimate.inside) | core, outside
-        view = View(window, estimate.inside, seeds, context.describe(scene.grey, window, seeds, prior))
-        odds = np.max([part.odds for part in view.decide(network)], axis=0)
+        view = View(
+            window, estimate.inside, (window.mark(estimate.inside), window.mark(scene.outside)), {}
+        )
+        odds = _votes(gaussian(window.view(scene.grey), 0.5), view, prior, stages[len(stages) // 2])
+        odds = np.max([part.odds for part in view.objects(odds)], axis=0)
         estimate = replace(estimate, window=window, odds=odds)
+        if (
+            number
+            and abs(np.count_nonzero(odds > 0) / max(np.count_nonzero(prior > 0), 1) - 1) < _SETTLED
+        ):
+            break
     return estimate
+
+
+def _votes(cells: np.ndarray, view: View, prior: np.ndarray, network: GRBF) -> np.ndarray:
+    """Log-odds from slices across all axes. A slice counts where it cuts the surface squarely."""
+    slopes = np.square(np.gradient(gaussian(prior, 2.5)))
+    squareness = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2
+    total, mass = 1e-3 * prior, np.full_like(prior, 1e-3)
+    for axis in range(3):
+        window = view.window.across(axis)
+        for index in range(0, prior.shape[axis], _SLICE_STEP):
+            at = (*[slice(None)] * axis, index)
+            depth = distance_to(prior[at] <= 0, 32)
+            if depth.max() < 3:
+                continue
+            inside, outside = (marked[at] for marked in view.seeds)
+            core = (depth > _CORE * depth.max()) & (distance_to(outside, 4) == 4)
+            seeds = inside | core, outside
+            features = context.describe(cells[at], window, seeds, np.ascontiguousarray(prior[at]))
+            total[at] += squareness[axis][at] * View(window, view.inside, seeds, features).odds(
+                network
+            )
+            mass[at] += squareness[axis][at]
+    return gaussian(total, 1.0) / gaussian(mass, 1.0)

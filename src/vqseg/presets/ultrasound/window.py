@@ -60,6 +60,13 @@ class Window:
         """As many cells, of another size and in another place."""
         return Window(centre - step * self.shape / 2, step, self.shape, self.bounds)
 
+    def across(self, axis: int) -> "Window":
+        """The window of a slice across ``axis``."""
+        origin, step, shape, bounds = (
+            np.delete(part, axis) for part in (self.origin, self.step, self.shape, self.bounds)
+        )
+        return Window(origin, step, tuple(shape.tolist()), tuple(bounds.tolist()))
+
     def view(self, array: np.ndarray) -> np.ndarray:
         """An array of the image's shape, on these cells."""
         return resample(array, self.origin.tolist(), self.step.tolist(), self.shape)

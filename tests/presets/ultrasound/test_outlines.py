@@ -1,0 +1,251 @@
+"""Objects from strokes: stills, volumes, loops and training."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import vqseg
+from vqseg.analysis.overlap import dice
+from vqseg.io.cases import Case
+from vqseg.kernels.threads import thread_limit
+from vqseg.phantoms.loop import loop_phantom
+from vqseg.phantoms.objects import object_phantom
+from vqseg.phantoms.speckle import speckle
+from vqseg.phantoms.strokes import Sketcher
+from vqseg.presets.ultrasound.networks import SHIPPED, shipped_model
+
+SHAPE = (240, 320)
+
+
+def oval(row, column, height, width=None):
+    rows, columns = np.indices(SHAPE)
+    return ((rows - row) / height) ** 2 + ((columns - column) / (width or height)) ** 2 < 1
+
+
+def ring(row, column, radius):
+    return oval(row, column, radius + 2) & ~oval(row, column, radius)
+
+
+def scan(decibels, seed=0):
+    return 40 * speckle(10 ** (decibels / 20), np.random.default_rng(seed), (1, 1.5))
+
+
+def painted(*strokes):
+    """From (value, region) pairs."""
+    scribbles = np.zeros(SHAPE, np.uint16)
+    for value, region in strokes:
+        scribbles[region] = value
+    return scribbles
+
+
+def labels_of(image, scribbles, **options):
+    return vqseg.segment(image, "ultrasound", scribbles=scribbles, **options).labels.array
+
+
+LESION, LINE, AROUND = oval(120, 150, 40, 55), oval(120, 150, 2, 25), ring(120, 150, 85)
+IMAGE, STROKES = scan(-8.0 * LESION), painted((2, LINE), (1, AROUND))
+
+
+@pytest.mark.parametrize("decibels", [-8.0, 8.0])
+@pytest.mark.parametrize(("inside", "outside"), [(2, 1), (1, 2), (300, 7)])
+def test_the_object_is_the_class_that_is_surrounded(decibels, inside, outside):
+    labels = labels_of(scan(decibels * LESION), painted((inside, LINE), (outside, AROUND)))
+    assert set(np.unique(labels)) == {inside, outside}
+    assert dice(labels == inside, LESION) > 0.95
+
+
+@pytest.mark.parametrize(("value", "background"), [(1, 2), (2, 1), (5, 1)])
+def test_one_dab_is_enough(value, background):
+    labels = labels_of(IMAGE, painted((value, oval(115, 160, 2))))
+    assert labels[0, 0] == background
+    assert dice(labels == value, LESION) > 0.93
+
+
+@pytest.mark.parametrize(("inside", "outside"), [(2, 1), (1, 2)])
+@pytest.mark.parametrize("side", [oval(120, 235, 30, 2), oval(50, 150, 3)])
+def test_strokes_on_one_side(inside, outside, side):
+    labels = labels_of(IMAGE, painted((inside, LINE), (outside, side)))
+    assert dice(labels == inside, LESION) > 0.93
+
+
+def test_an_object_far_longer_than_its_strokes_is_not_cut_off():
+    vessel = oval(120, 160, 24, 140)
+    strokes = painted((2, oval(120, 160, 2, 8)), (1, oval(82, 160, 2, 8) | oval(158, 160, 2, 8)))
+    assert dice(labels_of(scan(-10.0 * vessel), strokes) == 2, vessel) > 0.9
+
+
+def test_an_object_at_the_edge_reaches_it():
+    lesion = oval(20, 150, 55)
+    strokes = painted((2, oval(25, 150, 2, 25)), (1, ring(20, 150, 90)))
+    labels = labels_of(scan(-10.0 * lesion), strokes)
+    assert dice(labels == 2, lesion) > 0.94
+    assert labels[0, 150] == 2
+
+
+def test_several_objects_and_classes_but_not_an_unmarked_one():
+    large, small, bright = oval(70, 80, 40), oval(190, 60, 13), oval(150, 220, 35)
+    image = scan(-10.0 * (large | small | oval(50, 200, 18)) + 8 * bright)
+    dabs = oval(70, 80, 2, 15) | oval(190, 60, 2)
+    frame = ~np.pad(np.ones((230, 310), bool), 5)
+    labels = labels_of(image, painted((1, dabs), (2, oval(150, 220, 2, 15)), (3, frame)))
+    assert dice(labels == 1, large | small) > 0.93
+    assert (labels[small] == 1).mean() > 0.75
+    assert dice(labels == 2, bright) > 0.93
+    assert labels[50, 200] == 3
+
+
+def test_dabs_in_two_objects_leave_an_unmarked_background():
+    left, right = oval(120, 80, 40), oval(120, 230, 35)
+    strokes = painted((1, oval(120, 80, 3)), (2, oval(120, 230, 3)))
+    labels = labels_of(scan(-12.0 * left + 10 * right), strokes)
+    assert labels[0, 0] == 3
+    assert min(dice(labels == 1, left), dice(labels == 2, right)) > 0.93
+
+
+def test_a_class_within_another():
+    cavity, organ = oval(120, 160, 35), oval(120, 160, 70)
+    strokes = painted((3, oval(120, 160, 2, 15)), (2, ring(120, 160, 52)), (1, ring(120, 160, 100)))
+    result = vqseg.segment(scan(8.0 * organ - 18 * cavity), "ultrasound", scribbles=strokes)
+    labels, chances = result.labels.array, result.probabilities.array
+    assert dice(labels == 3, cavity) > 0.92
+    assert dice(labels == 2, organ & ~cavity) > 0.92
+    np.testing.assert_allclose(chances.sum(axis=0), 1, atol=1e-5)
+    assert (1 + chances.argmax(axis=0) == labels).mean() > 0.999
+
+
+@pytest.mark.parametrize("value", [1, 2])
+def test_a_correction_acts_nearby_and_not_far_away(value):
+    before = labels_of(IMAGE, STROKES)
+    stroke = oval(120, 192, 14, 2) if value == 1 else oval(120, 205, 2, 16)
+    after = labels_of(IMAGE, np.where(stroke, value, STROKES))
+    distance = ndimage.distance_transform_edt(~stroke)
+    assert (after[distance < 3] == value).mean() > 0.85
+    assert (before != after)[distance > 40].sum() < 0.02 * LESION.sum()
+
+
+def test_gain_offset_memory_order_and_threads_change_nothing():
+    expected = labels_of(IMAGE, STROKES)
+    assert dice(labels_of(1e-6 * IMAGE + 1e-4, STROKES) == 2, expected == 2) > 0.998
+    with thread_limit(3):
+        assert (labels_of(np.asfortranarray(IMAGE), STROKES) == expected).all()
+
+
+def test_oblong_pixels_use_their_spacing():
+    labels = labels_of(
+        IMAGE[::4], painted((2, oval(120, 150, 5, 25)), (1, AROUND))[::4], spacing=(4, 1)
+    )
+    assert dice(labels == 2, LESION[::4]) > 0.93
+
+
+def test_a_dark_object_does_not_spread_into_the_screens_border():
+    lesion, field = oval(120, 75, 45), np.pad(np.ones((200, 220), bool), ((20, 20), (50, 50)))
+    screen = np.rint(scan(-16.0 * lesion) * field).clip(0, 255).astype(np.uint8)
+    labels = labels_of(screen, painted((2, oval(120, 85, 15, 2)), (1, ring(120, 75, 75) & field)))
+    assert (labels[:, :46] == 1).all()
+    assert dice(labels == 2, lesion & field) > 0.9
+
+
+@pytest.mark.parametrize("shape", [(1, 9), (2, 2), (5, 400), (3, 4, 5), (30, 30)])
+def test_tiny_and_flat_images_give_the_strokes_values(shape):
+    strokes = np.zeros(shape, np.uint8)
+    strokes.flat[[0, -1]] = 4, 6
+    result = vqseg.segment(np.zeros(shape), "ultrasound", scribbles=strokes)
+    assert set(np.unique(result.labels.array)) == {4, 6}
+    assert np.isfinite(result.probabilities.array).all()
+
+
+@pytest.mark.parametrize(("axis", "thickness"), [(0, 1), (0, 4), (2, 3)])
+def test_a_volume_from_one_slice(rng, axis, thickness):
+    z, y, x = np.indices((84, 90, 100))[:, ::thickness]
+    lesion = ((z - 42) / 28) ** 2 + ((y - 45) / 20) ** 2 + ((x - 50) / 24) ** 2 < 1
+    image = speckle(np.where(lesion, 0.4, 1), rng, (1 / thickness, 1))
+    strokes = np.zeros(lesion.shape, np.uint8)
+    strokes[48 // thickness] = Sketcher(lesion[48 // thickness]).draw(rng, "line", "arcs")
+    image, strokes, lesion = (np.moveaxis(part, 0, axis) for part in (image, strokes, lesion))
+    labels = labels_of(image, strokes, spacing=np.insert([1, 1], axis, thickness))
+    assert dice(labels == 2, lesion) > 0.91
+
+
+def followed(frames, strokes):
+    scribbles = np.zeros((len(frames), *SHAPE), np.uint16)
+    for frame, scribble in strokes.items():
+        scribbles[frame] = scribble
+    image = vqseg.Image.from_array(np.stack(frames), frame_axis=0)
+    return vqseg.segment(image, "ultrasound", scribbles=scribbles)
+
+
+@pytest.mark.parametrize("key", [0, 12])
+def test_a_moving_lesion_is_followed_both_ways(rng, key):
+    phantom = loop_phantom(frames=24, shape=SHAPE, contrast=-10)
+    truth = phantom.truth.array == 2
+    result = followed(phantom.image.array, {key: Sketcher(truth[key]).draw(rng, "line", "arcs")})
+    assert np.mean(list(map(dice, result.labels.array == 2, truth))) > 0.9
+    assert dice(result.probabilities.stack[5][1] > 0.5, result.labels.stack[5] == 2) > 0.99
+
+
+def test_a_still_lesion_does_not_flicker():
+    labels = followed([scan(-8.0 * LESION, seed) for seed in range(10)], {0: STROKES}).labels.array
+    assert min(map(dice, labels[1:] == 2, labels[:-1] == 2)) > 0.96
+    labels = followed([IMAGE] * 10, {0: STROKES}).labels.array
+    assert dice(labels[0] == 2, labels[-1] == 2) > 0.998
+
+
+def test_a_later_stroke_corrects_its_frame_and_those_after():
+    cut = oval(120, 190, 22, 3)
+    frames = [scan(-8.0 * LESION, seed) for seed in range(8)]
+    labels = followed(frames, {0: STROKES, 3: painted((1, cut))}).labels.array
+    assert (labels[2][cut] == 2).mean() > 0.9
+    assert (labels[7][cut] == 1).mean() > 0.8
+    assert dice(labels[7][:, :170] == 2, LESION[:, :170]) > 0.93
+
+
+def test_a_lost_object_is_reported_and_new_strokes_replace_it():
+    before, after = oval(60, 60, 25), oval(170, 250, 35)
+    frames = [scan(-10.0 * (before if n < 3 else after), n) for n in range(8)]
+    strokes = {
+        0: painted((2, oval(60, 60, 2, 12)), (1, ring(60, 60, 45))),
+        5: painted((2, oval(170, 250, 2, 15)), (1, ring(170, 250, 55))),
+    }
+    result = followed(frames, strokes)
+    assert "first in frame 3" in result.notes[0]
+    assert dice(result.labels.array[7] == 2, after) > 0.92
+
+
+def test_training_on_a_few_masks_gives_a_model_that_needs_strokes(tmp_path):
+    cases = []
+    for seed in range(3):
+        phantom = object_phantom(seed)
+        paths = tmp_path / f"{seed}.png", tmp_path / f"{seed}_truth.png"
+        vqseg.write(phantom.image, paths[0])
+        vqseg.write(vqseg.Labels.from_array(255 * phantom.truth.array), paths[1])
+        cases.append(Case(str(seed), paths[:1], labels=paths[1]))
+    model = vqseg.train(cases, "ultrasound", folds=2, jobs=1)
+    assert model.settings["cross_validation"]["dice"]["2"] > 0.7
+    assert not np.array_equal(model.prototypes, shipped_model().prototypes)
+    model.save(tmp_path / "own.vqseg")
+    assert dice(labels_of(IMAGE, STROKES, model=tmp_path / "own.vqseg") == 2, LESION) > 0.94
+    with pytest.raises(vqseg.InputError, match="from strokes, but none"):
+        vqseg.segment(IMAGE, model=model)
+
+    vqseg.write(vqseg.Labels.from_array(0 * phantom.truth.array), paths[1])
+    with pytest.raises(vqseg.InputError, match="no object"):
+        vqseg.train(cases[-1:], "ultrasound")
+
+
+def test_the_shipped_model_is_small_and_credited_and_a_damaged_one_is_refused():
+    model = shipped_model()
+    assert SHIPPED.stat().st_size < 500_000
+    assert sum("CC BY 4.0" in source for source in model.settings["trained_on"]) == 2
+    with pytest.raises(vqseg.InputError, match="damaged"):
+        labels_of(IMAGE, STROKES, model=replace(model, arrays={}))
+
+
+@pytest.mark.parametrize(("name", "target"), [("breast", 0.888), ("fetal-head", 0.957)])
+def test_dice_on_real_scans(data, name, target):
+    scores = []
+    for mask in (data / "ultrasound" / name / "test").glob("*_mask.png"):
+        image, strokes = (str(mask).replace("_mask", part) for part in ("", "_scribbles"))
+        scores.append(dice(labels_of(image, strokes) == 2, vqseg.read_labels(mask).array > 0))
+    assert np.mean(scores) >= target

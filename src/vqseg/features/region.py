@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vqseg.grid import Grid
 from vqseg.kernels.smoothing import gaussian
@@ -94,15 +95,9 @@ class Region(Box):
         order = max(_ORDERS, key=lambda axes: np.abs(directions[(2, 1, 0), axes]).sum())
         signs = np.where(directions[(2, 1, 0), order] < 0, -1, 1)
         turned = np.atleast_3d(mask).transpose(order)
-        planes = turned.any(axis=0)
-        bounds = tuple(
-            _span(used, sign)
-            for used, sign in zip(
-                (turned.any(axis=(1, 2)), planes.any(axis=1), planes.any(axis=0)),
-                signs.tolist(),
-                strict=True,
-            )
-        )
+        shadow = np.asarray(turned.any(axis=0))
+        used = (turned.any(axis=(1, 2)), shadow.any(axis=1), shadow.any(axis=0))
+        bounds = tuple(map(_span, used, signs.tolist()))
         steps = np.array([*grid.steps, max(grid.steps)])[list(order)]
         inside = np.pad(np.ascontiguousarray(turned[bounds]), 1)
         return cls(inside, steps, grid, order, bounds, directions[:, order] * signs)
@@ -143,6 +138,6 @@ _ORDERS = ((2, 1, 0), (2, 0, 1), (1, 2, 0), (1, 0, 2), (0, 2, 1), (0, 1, 2))
 _INNER = (slice(1, -1),) * 3
 
 
-def _span(used: np.ndarray, sign: int) -> slice:
+def _span(used: ArrayLike, sign: int) -> slice:
     first, last = np.flatnonzero(used)[[0, -1]].tolist()
     return slice(first, last + 1) if sign > 0 else slice(last, first - 1 if first else None, -1)

@@ -15,12 +15,14 @@ def linear_softmax(
     inputs: Sequence[np.ndarray], slopes: np.ndarray, intercepts: np.ndarray, outputs: np.ndarray
 ) -> np.ndarray:
     """``outputs @ softmax(slopes @ vstack(inputs) + intercepts[:, None])``, in float32."""
-    arrays = [np.array(part, np.float32, order="C") for part in (slopes, intercepts, outputs)]
+    slopes, intercepts, outputs = (
+        np.array(part, np.float32, order="C") for part in (slopes, intercepts, outputs)
+    )
     out = np.empty((len(outputs), inputs[0].shape[1]), np.float32)
 
     def block(start: int, stop: int) -> None:
         columns = np.concatenate([rows[:, start:stop] for rows in inputs], dtype=np.float32)
-        _forward(np.ascontiguousarray(columns), *arrays, out, start)
+        _forward(np.ascontiguousarray(columns), slopes, intercepts, outputs, out, start)
 
     in_blocks(block, out.shape[1], 32768)
     return out

@@ -5,17 +5,20 @@ on the ``context`` that those tissues give each voxel.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from vqseg.codebooks.grbf import GRBF
 from vqseg.errors import InputError
 from vqseg.features.region import Region
+from vqseg.kernels.likeliest import likeliest
 from vqseg.model import Model
 from vqseg.presets.brain import network
-from vqseg.presets.brain.anatomy import MIXTURES, SIGNALS, Anatomy, anatomy_of
+from vqseg.presets.brain.anatomy import Anatomy, anatomy_of
 from vqseg.presets.brain.context import PLACES, context_of, feature_names, has_places
 from vqseg.presets.brain.contrasts import require_like
+from vqseg.presets.brain.partial_volume import MIXTURES, SIGNALS
 from vqseg.presets.brain.strokes import learn_strokes
 from vqseg.presets.brain.training import learn, sample
 from vqseg.presets.contract import Outcome, Task
@@ -24,6 +27,7 @@ from vqseg.progress import announce
 __all__ = ["learn", "sample", "segment"]
 
 TISSUE_NAMES = {1: "CSF", 2: "grey matter", 3: "white matter"}
+_SMALL = 70.0  # mm
 
 
 def segment(task: Task) -> Outcome:
@@ -38,9 +42,27 @@ def segment(task: Task) -> Outcome:
         require_like(task.model.arrays["tissues"], anatomy.tissues, task.image.name, "the model")
     if has_network or task.scribbles:
         return _by_network(task, anatomy, task.model if has_network else None)
-    labels = network.winners(anatomy.probabilities, list(TISSUE_NAMES))
+    labels = likeliest(anatomy.probabilities, list(TISSUE_NAMES))
     maps = {"probabilities": lambda: anatomy.probabilities, "fractions": lambda: anatomy.fractions}
-    return _outcome(anatomy, labels, tuple(TISSUE_NAMES), _tissue_model(anatomy), maps)
+    outcome = _outcome(anatomy, labels, tuple(TISSUE_NAMES), _tissue_model(anatomy), maps)
+    return replace(outcome, notes=outcome.notes + _doubts(anatomy))
+
+
+def _doubts(anatomy: Anatomy) -> tuple[str, ...]:
+    """A note if the mask is too small for anatomy to show, or no brain has such proportions."""
+    if anatomy.region.extents.max() < _SMALL:
+        return (
+            "The mask is much smaller than a brain, so the tissues may be misnamed. Segment the "
+            "whole brain and cut the labels afterwards, or paint scribbles.",
+        )
+    csf, grey, white = anatomy.fractions[:, ::8].mean(axis=1)
+    if anatomy.region.is_slab or (csf < 0.4 and 0.2 < white < 0.6 and grey > 0.25):
+        return ()
+    return (
+        f"The labels are {csf:.0%} CSF, {grey:.0%} grey and {white:.0%} white matter, which is "
+        "unusual for a brain. Look at them; check the mask, add a T1-weighted channel or paint "
+        "scribbles.",
+    )
 
 
 def _tissue_model(anatomy: Anatomy) -> Model:
@@ -71,19 +93,19 @@ def _by_network(task: Task, anatomy: Anatomy, model: Model | None) -> Outcome:
         fitted, classes = learn_strokes(features, anatomy.probabilities, strokes, task.seed)
         settings = {"features": feature_names(anatomy.names), "places": "own"}
         model = network.as_model(fitted, classes, anatomy.tissues, settings)
-    elif (places := model.settings["places"]) != "own" and (
-        places == "none" or not has_places(region)
-    ):
-        features = features.copy()
-        features[-len(PLACES) :] = np.array(network.NOWHERE)[:, None]
+        classes = tuple(sorted({*classes, *task.scribbled_classes}))  # some may lie off the brain
+    else:
+        classes, places = model.classes, model.settings["places"]
+        if places == "none" or (places == "known" and not has_places(region)):
+            features = features.copy()
+            features[-len(PLACES) :] = np.array(network.NOWHERE)[:, None]
 
     announce("Labelling")
     fitted = GRBF.from_arrays(model.arrays)
     wanted = slice(None) if task.plane is None else region.voxels_in_plane(*task.plane)
-    found = network.likeliest(fitted, features[:, wanted], model.classes)
+    found = network.classify(fitted, features[:, wanted], model.classes)
     labels = np.zeros(features.shape[1], found.dtype)
     labels[wanted] = found
-    classes = tuple(sorted({*model.classes, *task.scribbled_classes}))
 
     def probabilities() -> np.ndarray:
         rows = np.zeros((len(classes), len(labels)), np.float32)
@@ -105,7 +127,7 @@ def _outcome(
         name: lambda rows=rows: _frame(region, rows())
         for name, rows in {**maps, "corrected": anatomy.corrected}.items()
     }
-    return Outcome(region.on_grid(labels)[np.newaxis], tuple(classes), model, images)
+    return Outcome(region.on_grid(labels)[np.newaxis], tuple(classes), model, images, anatomy.notes)
 
 
 def _frame(region: Region, rows: np.ndarray) -> np.ndarray:

@@ -8,28 +8,17 @@ from vqseg.errors import InputError
 from vqseg.features.bias import BiasField
 from vqseg.features.region import Region
 from vqseg.kernels.threads import parallel_map
-from vqseg.presets.brain.head import require_stripped, stripped_mask
+from vqseg.presets.brain.head import check_for_scalp, stripped_mask
+from vqseg.presets.brain.partial_volume import SIGNALS, unmix
 from vqseg.presets.brain.survey import take_survey
-from vqseg.presets.brain.tissues import CSF, GREY, WHITE, fit_tissues
+from vqseg.presets.brain.tissues import WHITE, fit_tissues
 from vqseg.presets.contract import Task
 from vqseg.progress import announce
-from vqseg.spatial.potts import Codebook, mean_field
 
 _MIN_VOXELS = 200
 _ADULT_LENGTH = 170.0  # mm
+_COARSE = 2.5  # mm
 _HUMAN_LENGTHS = (120.0, 220.0)
-
-_PURE, _STEPS = np.eye(3), (np.arange(4)[:, None] + 0.5) / 4
-_BORDERS = [
-    (1 - _STEPS) * _PURE[a] + _STEPS * _PURE[b]
-    for a, b in ((CSF, GREY), (GREY, WHITE), (CSF, WHITE))
-]
-# The codebook: three pure prototypes, four on each border between them, and two for bone and vessels,
-# which have almost no signal and count as CSF. For each, its shares of the tissues, its signal in
-# terms of theirs, and the logarithm of how common it is.
-MIXTURES = np.vstack([_PURE, *_BORDERS, _PURE[[CSF, CSF]]])
-SIGNALS = np.vstack([_PURE, *_BORDERS, np.outer([0, 0.15], _PURE[CSF])])
-_OFFSETS = np.repeat([0.0, -1.0, -3.0], [3, 8, 6])
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +47,11 @@ class Anatomy:
     probabilities: np.ndarray
     fractions: np.ndarray
     smoothing: float
+    notes: tuple[str, ...]
 
     def corrected(self) -> np.ndarray:
         """The channels in the input's units."""
-        return in_input_units(self.channels.T, self.tissues).T.astype(np.float32)
+        return in_input_units(self.channels.T, self.tissues.astype(np.float32)).T
 
 
 def in_input_units(signals: np.ndarray, tissues: np.ndarray) -> np.ndarray:
@@ -90,10 +80,9 @@ def _analyse(task: Task) -> Anatomy:
         )
     announce("Finding the tissues")
     region = _region(task)
-    volumes = parallel_map(region.cut, image.stack[0])
+    volumes = parallel_map(region.cut, [image.grey()] if image.colour else image.stack[0])
     origins = np.array([_shift_to_positive(volume, region) for volume in volumes])
-    if task.mask is None:
-        require_stripped(image, region, volumes)
+    notes = check_for_scalp(image, region, volumes, task.mask is not None)
     survey = take_survey(region, volumes)
     if (is_blank := np.ptp(survey.values, axis=1) == 0).any():
         raise InputError(
@@ -101,28 +90,27 @@ def _analyse(task: Task) -> Anatomy:
             "expected an MR image. Leave that channel out, or check the mask."
         )
     bias = BiasField(region.mask.shape, survey.lattice, survey.positions)
-    tissues = fit_tissues(survey, bias)
-    centres, ranges = tissues.prototypes[WHITE], _ranges(tissues.prototypes)
+    found = fit_tissues(survey, bias)
+    centres, ranges = found.prototypes[WHITE], _ranges(found.prototypes)
     channels = np.empty((len(volumes), np.count_nonzero(region.mask)), np.float32)
 
     def correct(c: int) -> None:
-        bias.remove(volumes[c], tissues.fields[c])
+        bias.remove(volumes[c], found.fields[c])
         np.subtract(volumes[c][region.mask], np.float32(centres[c]), out=channels[c])
         channels[c] *= np.float32(1 / ranges[c])
 
     parallel_map(correct, range(len(volumes)))
     volumes.clear()
     announce("Smoothing")
-    prototypes, widths = (SIGNALS @ tissues.prototypes - centres) / ranges, tissues.widths / ranges
-    order = np.argsort(widths)  # so that not even rounding depends on the channels' order
-    codebook = Codebook(prototypes[:, order], widths[order], MIXTURES, _OFFSETS)
-    outputs = np.hstack([np.eye(3)[MIXTURES.argmax(axis=1)], MIXTURES])
-    maps, smoothing = mean_field(region, channels[order], codebook, outputs)
+    prototypes, widths = (SIGNALS @ found.prototypes - centres) / ranges, found.widths / ranges
+    probabilities, fractions, smoothing = unmix(region, channels, prototypes, widths)
     names = image.channel_names
     if len(set(names)) != len(channels):
         names = tuple(f"channel {c + 1}" for c in range(len(channels)))
-    pure = tissues.prototypes + origins
-    return Anatomy(region, names, channels, pure, widths, maps[:3], maps[3:], smoothing)
+    tissues = found.prototypes + origins
+    return Anatomy(
+        region, names, channels, tissues, widths, probabilities, fractions, smoothing, notes
+    )
 
 
 def _region(task: Task) -> Region:
@@ -136,7 +124,9 @@ def _region(task: Task) -> Region:
     # Scales are chosen for a human brain, so any other is treated as if it were that large.
     length = region.extents.max()
     assumed = np.clip(length, *_HUMAN_LENGTHS) if image.grid.spacing else _ADULT_LENGTH
-    return replace(region, steps=region.steps * (assumed / length))
+    # But not a small part of one, which would then have very large voxels.
+    factor = min(assumed / length, max(_COARSE / region.steps.min(), 1))
+    return replace(region, steps=region.steps * factor)
 
 
 def _shift_to_positive(volume: np.ndarray, region: Region) -> float:

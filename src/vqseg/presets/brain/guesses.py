@@ -12,7 +12,7 @@ from vqseg.kernels.nearest import nearest_with_distances
 from vqseg.presets.brain.context import PLACES, WIDE_VIEWS, signal_means
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE
 
-_LEAST_SHARE = 0.15  # of a class's strokes, on a tissue that it may own
+_LEAST_SHARE = 0.1  # of a class's strokes, on a tissue that it may own
 _UNUSUAL = 0.02  # strokes are not of a tissue if less of it than this is as extreme
 # A few strokes understate how a class varies. These are added, in the brain's standard deviations.
 _SIGNAL_SLACK, _VIEW_SLACK, _PLACE_SLACK = 0.2, 0.35, 0.7
@@ -58,8 +58,9 @@ def _owners(labels: np.ndarray, painted: Looks, usual: Looks) -> np.ndarray:
         for value, share in zip(values, shares[:, tissue], strict=True):
             if share >= _LEAST_SHARE and len(sample) > 1:
                 own = painted.features[(labels == value) & (painted.tissues == tissue)]
-                if _is_typical(own, sample):
-                    distances[value] = _mean_distance(sample, own) / np.sqrt(share)
+                # Pure CSF, as in the ventricles, is itself unusual among sulci.
+                if (tissue == CSF and len(values) > 2) or _is_typical(own, sample):
+                    distances[value] = _mean_distance(sample, own) / share**0.25
         owners[tissue] = min(distances, key=distances.__getitem__, default=0)
     for value, main in zip(values, shares.argmax(axis=1), strict=True):
         if owners[main] != value:  # it only strays into the others

@@ -26,13 +26,20 @@ def stripped_mask(image: Image) -> np.ndarray:
     return mask
 
 
-def require_stripped(image: Image, region: Region, volumes: list[np.ndarray]) -> None:
-    """Refuse a head whose air has been blanked. The volumes' signal starts at 0."""
+def check_for_scalp(
+    image: Image, region: Region, volumes: list[np.ndarray], has_mask: bool
+) -> tuple[str, ...]:
+    """Refuse a head whose air is blank; of a user's own mask, only warn. Signals start at 0."""
     size = np.count_nonzero(region.mask) * np.prod(image.grid.steps)
     if image.grid.ndim == 3 and image.grid.spacing and size > _LARGEST_BRAIN:
-        raise _refusal(image, f"it fills {size / 1e6:.1f} litres")
-    if any(_rays_through_bone(region, volume) > _SKULL_RAYS for volume in volumes):
-        raise _refusal(image, "a dark shell, like a skull, lies under its surface")
+        reason = f"it fills {size / 1e6:.1f} litres"
+    elif any(_rays_through_bone(region, volume) > _SKULL_RAYS for volume in volumes):
+        reason = "a dark shell, like a skull, lies under its surface"
+    else:
+        return ()
+    if not has_mask:
+        raise _refusal(image, reason)
+    return (f"The mask seems to hold more than brain: {reason}. All of it was labelled as brain.",)
 
 
 def _foreground(channel: np.ndarray) -> np.ndarray | None:
@@ -53,26 +60,28 @@ def _foreground(channel: np.ndarray) -> np.ndarray | None:
 
 def _rays_through_bone(region: Region, volume: np.ndarray) -> float:
     """Of rays from outside towards the middle, the share that meet darkness at a skull's depth."""
-    middle = [slice(n // 4, n - n // 4) for n in volume.shape]
+    middle = [slice(max(n // 4, 1), n - n // 4) for n in volume.shape]
     central = volume[tuple(middle)][region.mask[tuple(middle)]]
     if not central.size:
-        return 1.0
+        return 0.0
     dark = _DARK * np.median(central[::7])
     extents = region.extents
     shares = []
     for axis in np.flatnonzero(extents > 0.6 * extents.max()):  # not across a slab
         bundle = (*middle[:axis], slice(None), *middle[axis + 1 :])
         rays, inside = (
-            np.moveaxis(array[bundle], axis, -1).reshape(-1, volume.shape[axis])
+            np.moveaxis(array[bundle], axis, -1)[::2, ::2].reshape(-1, volume.shape[axis])
             for array in (volume, region.mask)
         )
-        rays, inside = rays[inside.any(axis=1)], inside[inside.any(axis=1)]
+        if not (hits := inside.any(axis=1)).any():
+            continue
+        rays, inside = rays[hits], inside[hits]
         first, last = np.rint(np.multiply(_SKULL_DEPTHS, extents.max() / region.steps[axis]))
         for way in (1, -1):
             entries = inside[:, ::way].argmax(axis=1)[:, None]
             depths = np.minimum(entries + np.arange(int(first), int(last) + 1), rays.shape[1] - 1)
             shares.append((np.take_along_axis(rays[:, ::way], depths, 1) < dark).any(axis=1).mean())
-    return float(np.mean(shares))
+    return float(np.mean(shares)) if shares else 0.0
 
 
 def _refusal(image: Image, reason: str) -> InputError:

@@ -8,6 +8,7 @@ import numpy as np
 
 from vqseg.codebooks.grbf import GRBF, fit_grbf
 from vqseg.errors import InputError
+from vqseg.kernels.likeliest import likeliest
 from vqseg.kernels.threads import in_blocks
 from vqseg.model import Model
 from vqseg.presets.brain.anatomy import in_input_units
@@ -59,30 +60,26 @@ def fit(
     masses = np.bincount(targets, examples.weights) + 1e-9
     boosts = np.sqrt(np.maximum(min(_RARE, 1 / len(masses)) * masses.sum() / masses, 1))
     network = fit_grbf(
-        np.ascontiguousarray(examples.features), targets, weights=examples.weights * boosts[targets],
-        prototypes_per_class=max(prototypes // len(classes), 4), steps=steps, batch=batch, seed=seed,
-    )  # fmt: skip
+        np.ascontiguousarray(examples.features),
+        targets,
+        prototypes_per_class=max(prototypes // len(classes), 4),
+        weights=examples.weights * boosts[targets],
+        steps=steps,
+        batch=batch,
+        seed=seed,
+    )
     # Activations sum to 1, so this takes the boosts out of the odds again.
     return replace(network, outputs=network.outputs - np.log(boosts)[:, None])
 
 
-def likeliest(network: GRBF, features: np.ndarray, classes: Sequence[int]) -> np.ndarray:
+def classify(network: GRBF, features: np.ndarray, classes: Sequence[int]) -> np.ndarray:
     """Each voxel's class value, without holding all probabilities at once."""
 
     def block(start: int, stop: int) -> np.ndarray:
-        return winners(network.probabilities(features[:, start:stop].T), classes)
+        return likeliest(network.probabilities(features[:, start:stop].T), classes)
 
     nothing = np.zeros(0, np.min_scalar_type(max(classes)))
     return np.concatenate([nothing, *in_blocks(block, features.shape[1], 16384)])
-
-
-def winners(probabilities: np.ndarray, classes: Sequence[int]) -> np.ndarray:
-    """``classes[probabilities.argmax(axis=0)]`` for ascending classes, several times faster."""
-    top = probabilities.max(axis=0)
-    labels = np.zeros(len(top), np.min_scalar_type(max(classes)))
-    for value, row in zip(classes, probabilities, strict=True):
-        np.maximum(labels, (row == top) * labels.dtype.type(value), out=labels)
-    return labels
 
 
 def as_model(
@@ -94,9 +91,8 @@ def as_model(
     """``tissues`` is (3, channels) in the input's units: what kind each channel is."""
     channels = tissues.shape[1]
     prototypes = network.prototypes
-    prototypes[:, : 2 * channels] = in_input_units(
-        prototypes[:, : 2 * channels], np.tile(tissues, 2)
-    )
+    signals = prototypes[:, : 2 * channels]
+    signals[:] = in_input_units(signals, np.tile(tissues, 2))
     arrays = {
         "prototypes": prototypes,
         "prototype_classes": np.array(classes)[network.prototype_classes],

@@ -149,6 +149,6 @@ def _widths(
         reach = (line / widths**2) @ offsets / ((line**2 / widths**2).sum() + _TINY)
         misfits.append((offsets - np.outer(line, np.maximum(reach, 0))) ** 2)
     is_first = widths**-2 @ misfits[0] < widths**-2 @ misfits[1]
-    excess = np.maximum(np.where(is_first, *misfits).mean(axis=1) - noise, 0)
+    excess = np.maximum(np.where(is_first, misfits[0], misfits[1]).mean(axis=1) - noise, 0)
     excess[clearest] = 0
     return np.sqrt(noise + _DISAGREEMENT * excess)

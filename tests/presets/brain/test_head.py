@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+import vqseg
+
+
+@pytest.fixture(scope="module")
+def head(make_brain):
+    return make_brain(scalp=True)
+
+
+def test_a_stripped_scan_supplies_its_own_mask(brain):
+    expected = brain.segment("t1", "t2").labels.array
+    assert np.array_equal(brain.segment("t1", "t2", mask=None).labels.array, expected)
+
+
+@pytest.mark.parametrize("background", [-3.25, 0, np.nan])
+def test_any_blank_background_will_do(brain, background):
+    scored = np.where(brain.mask, (brain.channels["t1"] - 650.123) / 200, background)
+    assert np.array_equal(brain.segment(scored, mask=None).labels.array > 0, brain.mask)
+
+
+def test_a_missing_voxel_is_no_mask(brain, head):
+    stripped, whole = brain.channels["t1"].copy(), head.channels["t1"].copy()
+    stripped[0, 0, 0] = whole[0, 0, 0] = np.nan
+    assert np.array_equal(brain.segment(stripped, mask=None).labels.array > 0, brain.mask)
+    with pytest.raises(vqseg.InputError, match="skull-stripped"):
+        head.segment(whole, mask=None)
+
+
+def test_ripples_from_resampling_are_background(brain, rng):
+    halo = np.roll(brain.mask, 5, axis=0) | np.roll(brain.mask, -5, axis=0)
+    rippled = brain.channels["t1"] + rng.normal(size=halo.shape) * halo
+    assert np.array_equal(brain.segment(rippled, mask=None).labels.array > 0, brain.mask)
+
+
+def test_one_stripped_channel_serves_for_all(head):
+    result = head.segment("t1", head.channels["t2"] * head.mask, mask=None)
+    assert np.array_equal(result.labels.array > 0, head.mask)
+
+
+@pytest.mark.parametrize("channel", ["t1", "t2", "pd", "ir"])
+@pytest.mark.parametrize("air", [0, 130])
+def test_a_whole_head_is_refused_even_if_its_air_is_blank(head, channel, air):
+    scan = head.channels[channel]
+    with pytest.raises(vqseg.InputError, match="--mask"):
+        head.segment(scan * (scan > air), mask=None)
+
+
+def test_a_mask_of_the_whole_head_gets_a_note(head):
+    assert "more than brain" in head.segment("t1", mask=head.channels["t1"] > 130).notes[0]
+    assert not head.segment("t1").notes
+
+
+def test_the_command_refuses_a_real_head(cli, data, tmp_path):
+    output = tmp_path / "labels.nii.gz"
+    run = cli("segment", data / "brain/brainweb-2mm/t1.nii.gz", "-o", output, "--preset", "brain")
+    assert run.status == 2
+    assert "--mask" in run.err
+    assert not output.exists()

@@ -39,9 +39,10 @@ def test_filters_of_moments_follow_their_formulas(case, dtype):
         np.testing.assert_allclose(smooth, expected, atol=2e-3)
 
 
-def test_the_region_filter_averages_each_class_apart(case, rng):
+@pytest.mark.parametrize("rarity", [3, 1000])
+def test_the_region_filter_averages_each_class_apart(case, rng, rarity):
     array, size = case
-    labels = rng.integers(0, 3, array.shape)
+    labels = rng.integers(0, rarity, array.shape).clip(max=2)
     smooth = filters.region_filter(array, size, labels)
     for own in (labels == value for value in range(3)):
         total, count = (ndimage.uniform_filter(x, size)[own] for x in (array * own, own * 1.0))

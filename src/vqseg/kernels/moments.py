@@ -8,7 +8,7 @@ import numpy as np
 from vqseg.kernels import lanes
 from vqseg.kernels.compiler import inline, kernel, read_only
 from vqseg.kernels.smoothing import reflected
-from vqseg.kernels.threads import in_blocks, parallel_map
+from vqseg.kernels.threads import in_blocks
 
 _VOXELS_PER_BLOCK = 1 << 17
 
@@ -40,16 +40,21 @@ def mean_within(array: np.ndarray, labels: np.ndarray, sizes: Sequence[int]) -> 
     """The mean over those voxels of each window that have its centre's label, in float32."""
     margins = [(size // 2, size // 2) for size in sizes]
     margins[-1] = (sizes[-1] // 2, sizes[-1] // 2 + lanes.TILE)
-    values, classes = parallel_map(
-        lambda each: np.ascontiguousarray(np.pad(each, margins, mode="symmetric"), np.float32),
-        (array, labels),
+    values, classes = (
+        np.ascontiguousarray(np.pad(each, margins, mode="symmetric"), np.float32)
+        for each in (array, labels)
     )
     offsets = np.ravel_multi_index(np.indices(sizes).reshape(len(sizes), -1), values.shape)
     firsts = np.indices((*array.shape[:-1], 1)).reshape(array.ndim, -1)
     starts = np.ravel_multi_index(firsts, values.shape)
-    out = np.empty((starts.size, array.shape[-1]), np.float32)
-    rows = max(_VOXELS_PER_BLOCK // 4 // array.shape[-1], 1)
-    in_blocks(_mean_within, len(out), rows, values.ravel(), classes.ravel(), starts, offsets, out)
+    # Tiles read at these offsets cover all their windows: a tile is at least 32 voxels wide.
+    columns = sorted({*range(0, sizes[-1], 32), sizes[-1] - 1})
+    probes = offsets.reshape(-1, sizes[-1])[:, columns].ravel()
+    out = from_moments(array, sizes, Rule.MEAN).reshape(starts.size, -1)
+    rows = max(_VOXELS_PER_BLOCK // array.shape[-1], 1)
+    in_blocks(
+        _mend_borders, len(out), rows, values.ravel(), classes.ravel(), starts, offsets, probes, out
+    )
     return out.reshape(array.shape)
 
 
@@ -120,33 +125,36 @@ def _filter_rows(
 
 
 @kernel
-def _mean_within(
+def _mend_borders(
     start: int,
     stop: int,
     values: np.ndarray,
     classes: np.ndarray,
     starts: np.ndarray,
     offsets: np.ndarray,
+    probes: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """Replace the plain mean in ``out``, in the tiles whose windows hold more than one label."""
     length = out.shape[1]
-    sums, counts = (
-        np.empty(length + lanes.TILE, np.float32),
-        np.empty(length + lanes.TILE, np.float32),
-    )
+    sums, counts = np.empty(lanes.TILE, np.float32), np.empty(lanes.TILE, np.float32)
     zero = lanes.zeros(sums, 4)
     for row in range(start, stop):
         for x in range(0, length, lanes.width(zero)):
-            at = starts[row] + x
+            at, variety = starts[row] + x, zero
+            for offset in probes:
+                gap = lanes.load(zero, classes, at + offset) - classes[at]
+                variety += gap * gap
+            if lanes.total(variety) == 0:
+                continue
             own = lanes.load(zero, classes, at + offsets[len(offsets) // 2])
             total, count = zero, zero
             for offset in offsets:
                 gap = lanes.load(zero, classes, at + offset) - own
-                gap = gap * gap
-                value = lanes.load(zero, values, at + offset)
-                total = lanes.if_less(gap, 0.5, total + value, total)
-                count = lanes.if_less(gap, 0.5, count + 1, count)
-            lanes.store(total, sums, x)
-            lanes.store(count, counts, x)
-        for x in range(length):
-            out[row, x] = sums[x] / counts[x]
+                same = lanes.if_less(gap * gap, 0.5, 1, 0)
+                total += same * lanes.load(zero, values, at + offset)
+                count += same
+            lanes.store(total, sums, 0)
+            lanes.store(count, counts, 0)
+            for i in range(min(lanes.width(zero), length - x)):
+                out[row, np.uint64(x + i)] = sums[i] / counts[i]

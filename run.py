@@ -51,7 +51,18 @@ def main(job=None, *arguments):
         sys.exit(f"vqseg needs Python 3.11 or later; this is {sys.version.split()[0]}.")
     install(arguments if job == "install" else EXTRAS.get(job, []))
     if job == "test":
-        run(PYTHON, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses=4", *arguments, cwd=ROOT)
+        run(
+            PYTHON,
+            "-m",
+            "pytest",
+            "-q",
+            "-n",
+            "auto",
+            "--maxprocesses=4",
+            "--dist=loadfile",
+            *arguments,
+            cwd=ROOT,
+        )
     elif job == "lint":
         for program, *options in LINTERS:
             run(PROGRAMS / program, *options, cwd=ROOT)

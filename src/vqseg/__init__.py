@@ -17,6 +17,7 @@ _PUBLIC = {
     "Labels": "image",
     "Model": "model",
     "Result": "result",
+    "Session": "viewer.session",
     "assign": "pipeline.assign",
     "batch": "cohort.run",
     "despeckle": "pipeline.despeckle",

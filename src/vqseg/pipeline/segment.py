@@ -75,7 +75,6 @@ class Scan:
             image = replace(image, grid=image.grid.with_spacing(spacing))
         self.image = image
         self._spacing = None if spacing is None else np.atleast_1d(spacing).tolist()
-        self._has_mask = mask is not None
         self._sources = image.sources
         self._shape = image.grid.squeezed().shape
         inside = None
@@ -83,7 +82,7 @@ class Scan:
             mask = as_labels(mask, self._file_grid)
             self._sources += mask.sources
             inside = _mask_of(mask).reshape(self._shape)
-        self.task = Task(*_without_gaps(_squeezed(image), inside))
+        self.task = Task(*_without_gaps(_squeezed(image), inside), has_mask=mask is not None)
 
     def segment(
         self,
@@ -116,7 +115,7 @@ class Scan:
             "seed": seed,
             "spacing": self._spacing,
         }
-        given = {"mask": self._has_mask, "scribbles": bool(strokes), "model": bool(model)}
+        given = {"mask": task.has_mask, "scribbles": bool(strokes), "model": bool(model)}
         settings |= given | {"version": __version__}
         return self._result(outcome, task, strokes, settings)
 

@@ -36,6 +36,8 @@ class Task:
     plane
         (axis, index) of the only slice of a volume that is wanted now, as a preview. A preset
         may leave the rest 0.
+    has_mask
+        Whether the user gave a mask. If not, ``mask`` only leaves out NaN voxels.
     """
 
     image: Image
@@ -47,6 +49,7 @@ class Task:
     seed: int = 0
     cache: dict[str, Any] = field(default_factory=dict)
     plane: tuple[int, int] | None = None
+    has_mask: bool = False
 
     def require_two_scribbled_classes(self) -> None:
         if len(self.scribbled_classes) < 2:

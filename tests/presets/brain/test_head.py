@@ -28,6 +28,16 @@ def test_a_missing_voxel_is_no_mask(brain, head):
         head.segment(whole, mask=None)
 
 
+def test_a_channel_that_covers_less_is_no_mask(brain, head):
+    def partly(scan):
+        return np.where(np.arange(scan.shape[2]) < 12, np.nan, scan)
+
+    result = brain.segment("t1", partly(brain.channels["t2"]), mask=None)
+    assert np.array_equal(result.labels.array > 0, partly(brain.mask) == 1)
+    with pytest.raises(vqseg.InputError, match="skull-stripped"):
+        head.segment("t1", partly(head.channels["t2"]), mask=None)
+
+
 def test_ripples_from_resampling_are_background(brain, rng):
     halo = np.roll(brain.mask, 5, axis=0) | np.roll(brain.mask, -5, axis=0)
     rippled = brain.channels["t1"] + rng.normal(size=halo.shape) * halo

@@ -7,8 +7,9 @@ import numpy as np
 from vqseg.errors import InputError
 from vqseg.features.bias import BiasField
 from vqseg.features.region import Region
+from vqseg.image import Image
 from vqseg.kernels.threads import parallel_map
-from vqseg.presets.brain.head import check_for_scalp, stripped_mask
+from vqseg.presets.brain.head import check_for_scalp, find_brain
 from vqseg.presets.brain.partial_volume import SIGNALS, unmix
 from vqseg.presets.brain.survey import take_survey
 from vqseg.presets.brain.tissues import WHITE, fit_tissues
@@ -79,10 +80,11 @@ def _analyse(task: Task) -> Anatomy:
             "contrast as a file of its own, or use the preset 'multispectral' for a time series."
         )
     announce("Finding the tissues")
-    region = _region(task)
+    region, has_mask = find_brain(image, task.mask)
+    region = _human_sized(region, image)
     volumes = parallel_map(region.cut, [image.grey()] if image.colour else image.stack[0])
     origins = np.array([_shift_to_positive(volume, region) for volume in volumes])
-    notes = check_for_scalp(image, region, volumes, task.mask is not None)
+    notes = check_for_scalp(image, region, volumes, has_mask)
     survey = take_survey(region, volumes)
     if (is_blank := np.ptp(survey.values, axis=1) == 0).any():
         raise InputError(
@@ -113,15 +115,13 @@ def _analyse(task: Task) -> Anatomy:
     )
 
 
-def _region(task: Task) -> Region:
-    image = task.image
-    region = Region.of(stripped_mask(image) if task.mask is None else task.mask, image.grid)
+def _human_sized(region: Region, image: Image) -> Region:
+    """Scales are chosen for a human brain, so any other is treated as if it were that large."""
     if (count := np.count_nonzero(region.mask)) < _MIN_VOXELS:
         raise InputError(
             f"{image.name} has {count} voxels to segment; the preset 'brain' needs at least "
             f"{_MIN_VOXELS}. Give a mask of the whole brain."
         )
-    # Scales are chosen for a human brain, so any other is treated as if it were that large.
     length = region.extents.max()
     assumed = np.clip(length, *_HUMAN_LENGTHS) if image.grid.spacing else _ADULT_LENGTH
     # But not a small part of one, which would then have very large voxels.

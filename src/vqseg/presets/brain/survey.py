@@ -92,5 +92,8 @@ def _lattice(box: Box) -> tuple[slice, ...]:
         is_thin = 8 * strides > box.mask.shape
         wider[np.argmin(np.where(is_thin, np.inf, (strides + 1) * box.steps))] += 1
         if count < _VOXELS * wider.prod():
-            return tuple(slice(stride // 2, None, stride) for stride in strides.tolist())
+            break
         strides = wider
+    # Through the fullest planes, so that a mask of a few separate slices is not missed.
+    pairs = zip(box.areas, strides.tolist(), strict=True)
+    return tuple(slice(int(areas.argmax()) % stride, None, stride) for areas, stride in pairs)

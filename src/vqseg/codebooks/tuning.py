@@ -3,8 +3,10 @@
 import numpy as np
 
 from vqseg.codebooks import lloyd
-from vqseg.kernels.grbf_gradient import gradient
+from vqseg.kernels.grbf_gradient import adam_step, gradient
 from vqseg.kernels.lanes import TILE
+
+_STEPS_AT_ONCE = 16  # whose batches are gathered together
 
 
 def tune(
@@ -38,16 +40,21 @@ def tune(
     batches = lloyd.draw(len(samples), weights, steps * batch, rng).reshape(steps, batch)
     centre, scale = centre.astype(np.float32), scale.astype(np.float32)
 
-    for step, rows in enumerate(batches):
-        inputs = np.ascontiguousarray(((samples[rows] - centre) / scale).T, np.float32)
-        gradient(inputs, targets[rows].astype(np.int64), *parameters, *gradients)
-        if shared_width:
-            gradients[2][:] = gradients[2].sum()
-        mean += 0.1 * (slopes - mean)
-        square += 0.01 * (slopes * slopes - square)
-        size = rate * (1 + np.cos(np.pi * step / steps)) / 2
-        size *= np.sqrt(1 - 0.99 ** (step + 1)) / (1 - 0.9 ** (step + 1))
-        values -= float(size) * pace * mean / (np.sqrt(square) + 1e-5)
+    counts = np.arange(1, steps + 1)
+    sizes = rate * (1 + np.cos(np.pi * (counts - 1) / steps)) / 2
+    sizes *= np.sqrt(1 - 0.99**counts) / (1 - 0.9**counts)  # the averages start at 0
+
+    for first in range(0, steps, _STEPS_AT_ONCE):
+        rows = batches[first : first + _STEPS_AT_ONCE]
+        standard = (samples[rows] - centre) / scale
+        inputs = np.ascontiguousarray(standard.transpose(0, 2, 1), np.float32)
+        for columns, wanted, size in zip(
+            inputs, targets[rows].astype(np.int64), sizes[first:], strict=False
+        ):
+            gradient(columns, wanted, *parameters, *gradients)
+            if shared_width:
+                gradients[2][:] = gradients[2].sum()
+            adam_step(values, slopes, mean, square, pace, size)
 
     metric, centres, log_widths, outputs = parameters
     return metric, centres, np.exp(log_widths), outputs

@@ -81,3 +81,19 @@ def gradient(
         for i in range(batch):
             d_mapped[f, i] = by_sample[i] * mapped[f, i] - d_mapped[f, i]
     correlate(d_mapped, inputs, d_metric)
+
+
+@kernel
+def adam_step(
+    values: np.ndarray,
+    slopes: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    pace: np.ndarray,
+    size: float,
+) -> None:
+    """Update the running ``mean`` and ``square`` of the slopes, and move ``values`` downhill."""
+    for i in range(len(values)):
+        mean[i] += 0.1 * (slopes[i] - mean[i])
+        square[i] += 0.01 * (slopes[i] * slopes[i] - square[i])
+        values[i] -= size * pace[i] * mean[i] / (np.sqrt(square[i]) + 1e-5)

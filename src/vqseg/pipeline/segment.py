@@ -151,18 +151,20 @@ class Scan:
         interval = self.image.frame_interval if frames > 1 else None
         dtype = np.min_scalar_type(max(outcome.classes))
 
+        def masked(values: np.ndarray) -> np.ndarray:
+            return values.copy(order="K") if task.mask is None else values * task.mask
+
         def labels_at(frame: int) -> np.ndarray:
-            labels = outcome.labels[frame].astype(dtype, copy=False)
-            if task.mask is not None:
-                labels = labels * task.mask
+            labels = masked(outcome.labels[frame].astype(dtype, copy=False))
             if (painted := task.scribbles.get(frame)) is not None:
-                labels = np.where(painted != 0, painted.astype(dtype, copy=False), labels)
+                np.copyto(labels, painted, "unsafe", where=painted != 0)
             return labels.reshape(grid.shape)
 
         def map_at(name: str, stack: Stack, frame: int) -> np.ndarray:
-            values = stack[frame] if task.mask is None else stack[frame] * task.mask
+            values = masked(stack[frame])
             if name == "probabilities" and (painted := task.scribbles.get(frame)) is not None:
-                values = np.where(painted != 0, np.equal.outer(outcome.classes, painted), values)
+                for value, channel in zip(outcome.classes, values, strict=True):
+                    np.copyto(channel, painted == value, where=painted != 0)
             return values.reshape(-1, *grid.shape)
 
         def map_image(name: str) -> Image:

@@ -43,7 +43,9 @@ def segment_regions(task: Task) -> Outcome:
             f"Asked for {task.classes} classes, but the model has {len(model.classes)}. "
             "Leave the number out."
         )
-    inside = imaging_field(image) if task.mask is None else np.ascontiguousarray(task.mask)
+    inside = np.ones(image.grid.shape, bool) if task.has_mask else imaging_field(image)
+    if task.mask is not None:
+        inside = np.ascontiguousarray(inside & task.mask)
     echoes = _Echoes(image, inside, None if model is None else _display_of(model))
     display, sample = echoes.meter.display, echoes.sample()
     notes: tuple[str, ...] = ()

@@ -4,6 +4,11 @@ import numpy as np
 from harness import best_time, duration, print_table
 
 import vqseg
+from vqseg.codebooks.grbf import fit_grbf
+from vqseg.kernels import windows
+from vqseg.kernels.extremes import extremes
+from vqseg.kernels.nearest import nearest as nearest_kernel
+from vqseg.kernels.smoothing import gaussian
 
 
 def clustered(count, features=4, seed=0):
@@ -86,6 +91,36 @@ def fitting(scale=1):
     return f"Fit 32 prototypes, {2 * scale} million × 4", "faiss", *times, note
 
 
+def limits():
+    """The main kernels beside what this machine can do at best, on all cores."""
+    rng = np.random.default_rng(0)
+    square = rng.random((2048, 2048), "f4")
+    peak = 2 * 2048**3 / best_time(lambda: square @ square)
+    block = rng.random(1 << 26, "f4")
+    bandwidth = block.nbytes / best_time(lambda: extremes(block))
+
+    frame, filters = rng.integers(255, size=(1, 1800, 800), dtype="u1"), rng.random((8, 1, 7, 7))
+    points, volume = clustered(2_000_000), rng.random((160, 200, 160), "f4")
+    features = np.asfortranarray(rng.random((1_000_000, 16), "f4"))
+    network = fit_grbf(features[:5000], rng.integers(3, size=5000), steps=1)
+    labels = np.arange(8, dtype="u1")
+    # Operations count as a matrix product's do: two for each instruction that a lane issues.
+    jobs = [
+        ("Window recall", lambda: windows.recall(frame, filters, 1.0, labels), frame.size * 8 * 52),
+        ("Nearest prototype", lambda: nearest_kernel(points, points[:32]), 2e6 * 32 * (2 * 4 + 3)),
+        ("GRBF, 48 × 16", lambda: network.probabilities(features), 1e6 * (256 + 48 * (32 + 20))),
+        ("Gaussian, σ = 2, 3-D", lambda: gaussian(volume, 2), volume.size * 3 * 13),
+    ]
+    rows = []
+    for name, job, instructions in jobs:
+        seconds = best_time(job, 10)
+        rows.append([name, duration(seconds), f"{2 * instructions / seconds / peak:.0%}"])
+    title = (
+        f"Against a matrix product's {peak / 1e9:.0f} GFLOP/s (memory: {bandwidth / 1e9:.0f} GB/s)"
+    )
+    print_table(title, ["Kernel", "Time", "Share of that rate"], rows)
+
+
 def main(scale=1):
     """``scale`` multiplies the sizes."""
     rows = []
@@ -93,3 +128,4 @@ def main(scale=1):
         name, peer, theirs, ours, note = job(int(scale))
         rows.append([name, peer, duration(theirs), duration(ours), f"{theirs / ours:.1f}×", note])
     print_table("Quantizers", ["Job", "Peer", "Its time", "vqseg", "Ratio", "Check"], rows)
+    limits()

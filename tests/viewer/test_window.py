@@ -116,6 +116,8 @@ def test_an_ultrasound_job(sit, lesion, lesion_file, cli):
     assert (strokes[64, 66:95] == 2).all() and (strokes[16:113, 130] == 1).all()
     assert dice(labels == 2, lesion.truth.array == 2) > 0.85
     assert user.editor.classes.topLevelItem(1).text(2) == str((labels == 2).sum())
+    edge = np.flatnonzero(labels[:, 80] == 2)[0]
+    assert np.ptp(user.sees((edge, 80))) > 100 > 5 > np.ptp(user.sees((50, 80)))
     user.editor.display.overlay.setCurrentText("Filled")
     red, green, _ = user.sees((50, 80))
     assert green > red + 20
@@ -141,7 +143,7 @@ def test_erase_undo_and_redo(sit, lesion):
     assert np.array_equal(user.session.scribbles.array, whole)
     assert user.sees((64, 80))[1] > user.sees((64, 80))[0] + 80
     user.click("Undo")
-    assert not np.any(user.editor.layers.labels.data)
+    assert not np.array(user.editor.layers.labels.data).any()
     user.key("z", CONTROL | SHIFT)
     assert user.editor.layers.labels.data[64, 80] == 2
 
@@ -171,7 +173,7 @@ def test_the_window_answers_while_the_worker_is_busy(sit, lesion, monkeypatch):
     for stroke in (INSIDE, [(50, 70), (50, 90)]):
         user.press_and_move(*stroke)
         user.release(stroke[-1])
-        QTest.qWait(20)
+        QTest.qWait(500)
     assert user.message == "Segmenting…" and user.session.scribbles.array[50, 80] == 2
     gate.set()
     user.wait()
@@ -324,18 +326,25 @@ def test_real_files_show(sit, data, name):
     assert max(user.sees(brightest)) > 100 and not user.editor.live.shown.error
 
 
-def test_the_command_opens_the_window(lesion_file, cli, monkeypatch):
+def test_the_command_opens_the_window_and_survives_ctrl_c(lesion_file, cli, monkeypatch):
     panels = []
 
-    def look():
-        panels.extend(w for w in QApplication.allWidgets() if isinstance(w, Panel) and w.editor)
+    def paint_then_interrupt():
+        for widget in QApplication.allWidgets():
+            is_open = isinstance(widget, Panel) and widget.editor
+            if is_open and widget.editor.session.image.sources == (lesion_file,):
+                panels.append(widget)
+        User(panels[0]).drag(*INSIDE)
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(napari, "run", look)
-    assert not cli("label", lesion_file, "--preset", "l2lvq", "--spacing", "0.25").status
-    (panel,) = [each for each in panels if each.editor.session.image.sources == (lesion_file,)]
-    assert panel.editor.paint.preset.currentText() == "l2lvq"
-    assert panel.editor.layers.scan.scale.tolist() == [0.25, 0.25]
-    panel.viewer.close()
+    monkeypatch.setattr(napari, "run", paint_then_interrupt)
+    run = cli("label", lesion_file, "--preset", "l2lvq", "--spacing", "0.25")
+    panels[0].viewer.close()
+    rescued = lesion_file.with_name("lesion-rescued-1.vqproj")
+    assert str(rescued) in run.err
+    session = Session.open(rescued)
+    assert (session.state.preset, session.image.grid.spacing) == ("l2lvq", (0.25, 0.25))
+    assert session.scribbles.array[64, 80] == 2
 
 
 def test_the_command_says_what_to_do_when_qt_cannot_start():

@@ -152,6 +152,8 @@ class Engine:
             v: state.names.get(v, f"class {v}") if v in meant else REST for v in result.classes
         }
         colours = {v: state.colours[v] for v, name in names.items() if state.names.get(v) == name}
+        if state.mode == "assign":  # as in the preview, since new colours are slow to draw
+            colours = dict(state.colours)
         labels = replace(result.labels, names=names, colours=colours)
         return replace(result, labels=labels, model=replace(result.model, class_names=names))
 

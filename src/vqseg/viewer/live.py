@@ -87,7 +87,10 @@ class Live:
             request = self._wanted = _Request(session, self._edition, frame, plane, uncertainty)
         if is_new:
             self._publish(request, busy="Segmenting", error="", places=None)
-        self._quick.submit(self._begin, request, is_new)
+        if session.state.mode == "assign" and self.shown.codebook:
+            self._begin(request, is_new)  # a table look-up, quicker than one more repaint
+        else:
+            self._quick.submit(self._begin, request, is_new)
 
     def suggest(self) -> None:
         """Find ``places`` for the latest update."""

@@ -33,11 +33,31 @@ class FrameArray:
         return np.array(self._frame_at(frames)[within], self.dtype)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
+        return np.asarray(FrameArray.__getitem__(self, slice(None)), dtype)
 
     def _split(self, key: Any) -> tuple[int | range, tuple[Any, ...]]:
         key = key if isinstance(key, tuple) else (key,)
         return (0, key) if self._frames == 1 else (range(self._frames)[key[0]], key[1:])
+
+
+class LabelArray(FrameArray):
+    """Its slices keep only a rim ``outline`` pixels wide, if that is not 0.
+
+    napari's own contours take as long as segmenting an ultrasound image.
+    """
+
+    outline = 0
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        labels, width = super().__getitem__(key), self.outline
+        if not width or (picture := labels.squeeze()).ndim != 2:
+            return labels
+        rim = np.zeros_like(picture, bool)
+        for marks, values in ((rim, picture), (rim.T, picture.T)):
+            differs = values[width:] != values[:-width]
+            marks[width:] |= differs
+            marks[:-width] |= differs
+        return labels * rim.reshape(labels.shape)
 
 
 class StrokeArray(FrameArray):

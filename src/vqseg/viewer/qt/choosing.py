@@ -58,14 +58,19 @@ def labels_file(panel: "Panel", what: str) -> Path | None:
 
 
 def output(panel: "Panel", session: Session, what: str, extension: str) -> Path | None:
-    """Named after the project or the scan. Qt asks before a file is replaced."""
-    origin = _origin(session)
-    stem = Path(origin.name.removesuffix(".gz")).stem
-    dialog = QFileDialog(panel, f"Save the {what}", str(origin.parent))
+    """Qt asks before a file is replaced."""
+    path = proposal(session, f"-{what}" * (what != "project") + extension)
+    dialog = QFileDialog(panel, f"Save the {what}", str(path.parent))
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(extension[1:])
-    dialog.selectFile(stem + f"-{what}" * (what != "project") + extension)
+    dialog.selectFile(path.name)
     return Path(dialog.selectedFiles()[0]) if dialog.exec() else None
+
+
+def proposal(session: Session, ending: str) -> Path:
+    """A file beside the project or the scan, and named after it."""
+    origin = _origin(session)
+    return origin.with_name(Path(origin.name.removesuffix(".gz")).stem + ending)
 
 
 def _origin(session: Session) -> Path:

@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QColorDialog, QHeaderView, QTreeWidgetItem
 from vqseg.io.tables import readable
 from vqseg.pipeline.measure import Row, size_keys
 from vqseg.report.page import heading
-from vqseg.viewer.qt.controls import List, swatch
+from vqseg.viewer.qt.controls import RIGHT, List, swatch
 from vqseg.viewer.session import Session
 from vqseg.viewer.state import REST
 
@@ -78,7 +78,7 @@ class ClassList(List):
             item.setText(NAME, name)
             item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
             for column in range(NAME + 1, self.columnCount()):
-                item.setTextAlignment(column, Qt.AlignmentFlag.AlignRight)
+                item.setTextAlignment(column, RIGHT)
         first = min(state.names, key=lambda value: (state.names[value] == REST, value))
         self.choose(chosen if chosen in state.names else first)
         rows = min(max(len(state.names), 3), 8)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from qtpy.QtCore import QPointF, QRectF, QSize, Qt
 from qtpy.QtGui import QBrush, QColor, QIcon, QPainter, QPixmap, QPolygonF
-from qtpy.QtWidgets import QHeaderView, QLabel, QTreeWidgetItem
+from qtpy.QtWidgets import QLabel, QTreeWidgetItem
 
 from vqseg.io.tables import readable
 from vqseg.viewer.codebook import Branch, Codebook
-from vqseg.viewer.qt.controls import List, swatch
+from vqseg.viewer.qt.controls import RIGHT, List, swatch
 from vqseg.viewer.state import State
 
 CLASS, SHARE, PROFILE, NAME = range(4)
@@ -24,12 +24,11 @@ class CodebookTree(List):
         super().__init__()
         self.setHeaderLabels(["Class", "Share", "Profile", "Prototype"])
         self.setTreePosition(NAME)  # last, as a deep tree is wide
-        self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        self.header().setSectionResizeMode(CLASS, QHeaderView.ResizeMode.Interactive)
         self.setColumnWidth(CLASS, 108)
         self.setUniformRowHeights(True)
         self._codebook: Codebook | None = None
         self._rows: dict[Branch, QTreeWidgetItem] = {}
+        self._cells: dict[Branch, object] = {}  # what each row's class cell shows
         self._listed: object = None
 
     @property
@@ -63,15 +62,16 @@ class CodebookTree(List):
             return
         self._listed = listed
         classes = codebook.classes(state.assignment).tolist()
-        icons = {value: swatch(colour) for value, colour in state.colours.items()}
         for branch, item in self._rows.items():
             values = {classes[prototype - 1] for prototype in branch.prototypes}
             value = values.pop() if state.assignment and len(values) == 1 else 0
             is_given = all(prototype in state.assignment for prototype in branch.prototypes)
-            name = state.names.get(value, "")
-            item.setText(CLASS, name if is_given or not name else f"({name})")
-            item.setIcon(CLASS, icons.get(value, QIcon()))
-            item.setForeground(CLASS, QBrush() if is_given else QBrush(QColor("grey")))
+            name, colour = state.names.get(value, ""), state.colours.get(value)
+            if self._cells.get(branch) != (cell := (name, colour, is_given)):
+                self._cells[branch] = cell
+                item.setText(CLASS, name if is_given or not name else f"({name})")
+                item.setIcon(CLASS, swatch(colour) if colour else QIcon())
+                item.setForeground(CLASS, QBrush() if is_given else QBrush(QColor("grey")))
 
     def _grow(self, codebook: Codebook) -> None:
         profiles, features = codebook.model.prototypes, codebook.features
@@ -86,7 +86,7 @@ class CodebookTree(List):
             count, first = len(branch.prototypes), branch.prototypes[0]
             name = f"×{count}" if branch.children else str(first)
             item = QTreeWidgetItem(parents[branch], ["", f"{branch.share:.1%}", "", name])
-            item.setTextAlignment(SHARE, Qt.AlignmentFlag.AlignRight)
+            item.setTextAlignment(SHARE, RIGHT)
             picture = QLabel()
             picture.setStyleSheet("background: transparent")
             picture.setPixmap(_drawn((branch.profile - low) / span, is_line))
@@ -99,6 +99,8 @@ class CodebookTree(List):
         depth = max(len(codebook.branches(k)) for k in codebook.tree.prototypes)
         self.setIndentation(int(np.clip(_TREE_WIDTH / depth, 4, 14)))
         self.expandAll()
+        for column in (SHARE, PROFILE, NAME):
+            self.resizeColumnToContents(column)
 
 
 def _drawn(heights: np.ndarray, is_line: bool) -> QPixmap:

@@ -7,6 +7,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QIcon, QKeyEvent, QPixmap
 from qtpy.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QTreeWidget, QWidget
 
+RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+
 
 def button(text: str, tip: str, action: Callable[[], Any] | None = None) -> QPushButton:
     """It never takes the keyboard, so keys go on working on the image."""

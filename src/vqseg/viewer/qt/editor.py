@@ -9,7 +9,7 @@ from qtpy.QtCore import QSignalBlocker, Qt, QTimer, Signal
 from qtpy.QtWidgets import QLabel, QTabWidget, QVBoxLayout, QWidget
 
 from vqseg.viewer.advice import Place
-from vqseg.viewer.live import Live, explained
+from vqseg.viewer.live import Live, Shown, explained
 from vqseg.viewer.qt.class_list import ClassList
 from vqseg.viewer.qt.codebook_tree import CodebookTree
 from vqseg.viewer.qt.controls import button, row
@@ -20,6 +20,7 @@ from vqseg.viewer.session import Session
 
 Say = Callable[[str, bool], None]  # a message, and whether it is an error
 
+_PATIENCE = 400  # ms
 _MODES = ("paint", "assign")
 _HOW_TO_ASSIGN = (
     "Click the image or a row, then press a class's key; 0 clears. W widens the choice to its "
@@ -40,7 +41,11 @@ class Editor(QWidget):
         self.navigation.start()
         self._places: list[Place] | None = None
         self._visits = 0
-        self._frame, self._mode, self._said = self.navigation.frame, "", ("", False)
+        self._frame, self._mode = self.navigation.frame, ""
+        self._said: tuple[str, bool] | None = None
+        self._was_busy = False
+        self._patience = QTimer(self, singleShot=True, interval=_PATIENCE)
+        self._patience.timeout.connect(self._show)
         self._build()
         self._progressed.connect(self._show, Qt.ConnectionType.QueuedConnection)
         strokes = self.layers.strokes
@@ -65,13 +70,17 @@ class Editor(QWidget):
             event.disconnect(slot)
         self.viewer.mouse_drag_callbacks.remove(self._click)
         self._progressed.disconnect()
+        self._patience.stop()
 
     def edit(self, change: Callable[..., Any] | None = None, *arguments: Any) -> None:
         """Change the session, and set the labels on their way."""
+        before = self.session.state
         try:
             self.layers.commit()
             if change:
                 change(*arguments)
+            if self.session.state is not before:
+                self._said = None  # so that "Saved" or an earlier refusal gives way
         except Exception as error:
             self._say(explained(error), True)
         where = self.navigation
@@ -142,16 +151,25 @@ class Editor(QWidget):
             self.tree.clearSelection()
             self.layers.use_tool("paint" if state.mode == "paint" else None)
         self._show_tools()
-        notes = " ".join(dict.fromkeys(self.session.notes + shown.notes))
-        said = shown.error or (shown.busy and f"{shown.busy}…") or notes, bool(shown.error)
-        if said != self._said:  # leave other messages standing
-            self._said = said
-            self._say(*said)
+        self._show_message(shown)
         if shown.places is not self._places:
             self._places, self._visits = shown.places, 0
             self.layers.mark(None)
             if shown.places is not None:
                 self._visit(shown.places)
+
+    def _show_message(self, shown: Shown) -> None:
+        """Quick work goes unannounced: the words would flicker, and repainting delays it."""
+        if shown.busy and not self._was_busy:
+            self._patience.start()
+        self._was_busy = bool(shown.busy)
+        if shown.busy and self._patience.isActive():
+            return
+        notes = " ".join(dict.fromkeys(self.session.notes + shown.notes))
+        said = shown.error or (shown.busy and f"{shown.busy}…") or notes, bool(shown.error)
+        if said != self._said:  # leave other messages standing
+            self._said = said
+            self._say(*said)
 
     def _show_tools(self) -> None:
         self.paint.refresh(self.session.state)

@@ -11,7 +11,7 @@ from napari.layers import Image, Labels, Layer, Points
 from napari.utils import Colormap, DirectLabelColormap
 
 from vqseg.viewer.live import Shown
-from vqseg.viewer.qt.arrays import FrameArray, StrokeArray
+from vqseg.viewer.qt.arrays import FrameArray, LabelArray, StrokeArray
 from vqseg.viewer.session import Session
 
 OVERLAYS = ("Filled", "Outlines", "Uncertainty", "Nothing")
@@ -42,7 +42,8 @@ class Layers:
             name="scan", scale=scale, rgb=image.colour, contrast_limits=self._contrast(),
         )  # fmt: skip
         self.scan.contrast_limits_range = _roomier(*self._contrast())
-        self.labels = Labels(data(np.uint8, self._labels_at), name="labels", scale=scale)
+        self._label_data = LabelArray(image.frames, shape, np.uint8, self._labels_at)
+        self.labels = Labels(self._label_data, name="labels", scale=scale)
         self.draft = StrokeArray(session)
         self.strokes = Labels(self.draft, name="strokes", scale=scale, opacity=0.9)
         self.strokes.brush_size = max(3, round(max(shape) / 90))
@@ -101,7 +102,8 @@ class Layers:
         self._overlay = overlay
         is_outlined, width = overlay == "Outlines", round(max(self._image.grid.shape) / 400)
         self.labels.opacity = 1 if is_outlined else 0.35
-        self.labels.contour = is_outlined * min(max(width, 1), 3)
+        self._label_data.outline = is_outlined * max(width, 1)
+        self.labels.refresh(extent=False, thumbnail=False)
         self._hide_and_show()
 
     def show_channel(self, channel: int) -> None:

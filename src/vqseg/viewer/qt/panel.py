@@ -20,6 +20,7 @@ from vqseg.viewer.qt.editor import Editor
 from vqseg.viewer.session import Session
 
 Answer = QMessageBox.StandardButton
+_ERROR_STYLE = "color: white; background: #a33; padding: 3px"
 
 
 class Panel(QWidget):
@@ -61,7 +62,8 @@ class Panel(QWidget):
 
     def say(self, text: str, is_error: bool = False) -> None:
         self.message.setText(text)
-        self.message.setStyleSheet("color: white; background: #a33; padding: 3px" * is_error)
+        if (style := _ERROR_STYLE * is_error) != self.message.styleSheet():  # it always repaints
+            self.message.setStyleSheet(style)
 
     def show_session(self, session: Session) -> None:
         self.close_session()

@@ -1,6 +1,8 @@
 """A napari window with the panel in it."""
 
+import itertools
 import os
+import signal
 import sys
 
 import napari
@@ -8,6 +10,8 @@ from napari.qt import get_qapp
 from qtpy.QtCore import Qt, QtMsgType, qInstallMessageHandler
 from qtpy.QtWidgets import QDockWidget
 
+from vqseg.viewer.project import EXTENSION
+from vqseg.viewer.qt.choosing import proposal
 from vqseg.viewer.qt.panel import Panel
 from vqseg.viewer.session import Session
 
@@ -39,5 +43,20 @@ def run(session: Session | None, without_display: str) -> None:
     usual = qInstallMessageHandler(explain)
     get_qapp()
     qInstallMessageHandler(usual)
-    _panel = open_window(session)  # Qt keeps no Python object alive
-    napari.run()
+    panel = open_window(session)
+    on_terminate = signal.signal(signal.SIGTERM, lambda *_: get_qapp().exit())
+    try:
+        napari.run()
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
+        _rescue(panel)
+
+
+def _rescue(panel: Panel) -> None:
+    """Ctrl+C in the terminal, or a shutdown, ends the window without a chance to ask."""
+    if panel.editor and (session := panel.editor.session).unsaved:
+        names = (proposal(session, f"-rescued-{n}{EXTENSION}") for n in itertools.count(1))
+        session.save(next(name for name in names if not name.exists()))
+        print(f"Your unsaved work is in {session.path}", file=sys.stderr)
+    if panel.editor:
+        panel.editor.live.close()

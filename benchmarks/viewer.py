@@ -1,0 +1,200 @@
+"""From the end of a stroke to new labels, beside the scikit-image forest on the same strokes."""
+
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from harness import data_folder, duration, print_table
+from scipy import ndimage
+
+import vqseg
+from vqseg.analysis.overlap import dice
+from vqseg.phantoms.brain import brain_phantom
+from vqseg.phantoms.speckle import lesion_phantom
+from vqseg.viewer import Session
+from vqseg.viewer.live import Live
+from vqseg.viewer.opening import require_window
+
+REPEATS = 7
+
+
+def ultrasound():
+    picture = lesion_phantom(shape=(600, 800), radius=110, contrast=-9, display="log").image.array
+    session = Session(picture.round().clip(0, 255).astype(np.uint8), "ultrasound")
+    session.paint(2, [(300, 350), (300, 450)], width=9)
+    session.paint(1, [(140, 240), (140, 560), (460, 560), (460, 240)], width=9)
+    return session, [(2, [(250 + 12 * k, 370), (250 + 12 * k, 430)]) for k in range(REPEATS + 1)]
+
+
+def brain(preset):
+    """An adult's, at 1 mm, with dabs deep in each tissue of the middle slice."""
+    phantom = brain_phantom(size=175, spacing=1)
+    image = vqseg.Image(np.asfortranarray(phantom.image.stack[:, :3].T).T, phantom.image.grid)
+    session, k = Session(image, preset, mask=phantom.mask), image.grid.shape[2] // 2
+    session.add_class()
+    rng, dabs = np.random.default_rng(0), []
+    for value in [1, 2, 3] * 6:
+        deep = np.argwhere(ndimage.binary_erosion(phantom.truth.array[..., k] == value))
+        dabs.append((value, [(*rng.choice(deep), k)]))
+    for value, points in dabs[: -REPEATS - 1]:
+        session.paint(value, points, width=3)
+    return session, dabs[-REPEATS - 1 :], (2, k)
+
+
+def latencies(session, edits, plane=None):
+    """Median seconds until the visible labels, all labels, and the measurements are new."""
+    events = []
+    live = Live(session, lambda: events.append((time.perf_counter(), live.shown)))
+    times = []
+    for edit in edits:
+        events.clear()
+        before, start = live.shown, time.perf_counter()
+        edit()
+        live.update(plane=plane)
+        live.wait()
+        assert not live.shown.error, live.shown.error
+        tests = [
+            lambda shown, before=before: shown.labels is not before.labels,
+            lambda shown: not shown.busy,
+            lambda shown, before=before: shown.measurements is not before.measurements,
+        ]
+        times.append([next(t for t, shown in events if test(shown)) - start for test in tests])
+    live.close()
+    return np.median(times[1:], axis=0)
+
+
+def painting(session, strokes):
+    return [lambda v=value, p=points: session.paint(v, p, width=3) for value, points in strokes]
+
+
+def forest(session, plane=None):
+    """Seconds to fit and label the visible picture, and all. Features are made beforehand."""
+    from skimage.feature import multiscale_basic_features
+    from sklearn.ensemble import RandomForestClassifier
+
+    channels, strokes = np.moveaxis(session.image.stack[0], 0, -1), session.scribbles.array
+    inside, scales = session.engine.scan.task.mask, {"sigma_min": 0.5, "sigma_max": 4}
+    if not plane:  # a picture at half its resolution, as in the ultrasound benchmark
+        channels, strokes, scales = (
+            channels[::2, ::2],
+            strokes[::2, ::2],
+            {"sigma_min": 1, "sigma_max": 8},
+        )
+        inside = np.ones(strokes.shape, bool)
+    features = multiscale_basic_features(channels, texture=not plane, channel_axis=-1, **scales)
+    start = time.perf_counter()
+    fitted = RandomForestClassifier(50, max_depth=10, n_jobs=-1, random_state=0)
+    fitted.fit(features[strokes > 0], strokes[strokes > 0])
+    fitting, times = time.perf_counter() - start, []
+    for part in [(..., plane[1]), ...] if plane else [...]:
+        rows = np.moveaxis(np.moveaxis(features, -1, 0)[part], 0, -1)[inside[part]]
+        start = time.perf_counter()
+        fitted.predict(rows)
+        times.append(fitting + time.perf_counter() - start)
+    return times[0], times[-1]
+
+
+def strokes():
+    session, lines = ultrasound()
+    jobs = [("Stroke, 600×800, `ultrasound`", latencies(session, painting(session, lines)))]
+    peers = [forest(session)]
+    for preset in ("brain", "multispectral"):
+        session, dabs, plane = brain(preset)
+        times = latencies(session, painting(session, dabs), plane)
+        jobs.append((f"Stroke, 1 mm brain, `{preset}`", times))
+    peers += [forest(session, plane)] * 2 + [()]
+    edits = [lambda k=k: session.assign(4 * k + 1, k % 3 + 1) for k in range(REPEATS + 1)]
+    visible, _, measured = latencies(session, edits, plane)
+    jobs.append(("Reassign a prototype, 1 mm brain", (visible, visible, measured)))
+    print_table(
+        f"After an edit; the brain has {session.engine.scan.task.mask.sum():,} voxels × 3",
+        ["Edit", "Visible picture", "All labels", "Measurements", "Forest: picture", "Forest: all"],
+        [
+            [name, *map(duration, [*ours, *peer]), *["–"] * (2 - len(peer))]
+            for (name, ours), peer in zip(jobs, peers, strict=True)
+        ],
+    )
+
+
+def window():
+    """From releasing the mouse button, or pressing a key, until napari holds the new labels."""
+    try:
+        require_window()
+    except vqseg.InputError as reason:
+        return print(f"Skipped: {reason}\n")
+    sys.path.append(str(Path(__file__).parents[1] / "tests" / "viewer"))
+    from qtpy.QtCore import QEventLoop
+    from user import User
+
+    from vqseg.viewer.qt.window import open_window
+
+    user, loop, rows = User(open_window(None), (1280, 800)), QEventLoop(), []
+    for name, (session, lines, *plane) in [
+        ("600×800, `ultrasound`", ultrasound()),
+        ("1 mm brain, `brain`, the slice", brain("brain")),
+    ]:
+        user.panel.show_session(session)
+        user.focus()
+        if plane:
+            user.editor.navigation.go_to(0, lines[0][1][0])
+        times = []
+        user.editor.layers.labels.events.set_data.connect(lambda: loop.quit())
+        for value, points in lines:
+            user.key(str(value))
+            user.press_and_move(*points, points[-1])
+            start = time.perf_counter()
+            user.release(points[-1])
+            loop.exec()
+            times.append(time.perf_counter() - start)
+            user.wait()
+        rows.append([name, duration(median(times[1:]))])
+    user.open_tab(1)
+    labels, times, arrivals = user.editor.layers.labels, [], []
+    labels.events.set_data.connect(
+        lambda: arrivals.append((time.perf_counter(), labels.data[voxel]))
+    )
+    for _, (voxel,) in lines:
+        user.drag(voxel)
+        value, start = 1 + labels.data[voxel] % 3, time.perf_counter()
+        user.key(str(value))
+        times.append(next(t for t, seen in arrivals if t > start and seen == value) - start)
+    rows.append(["Reassign a prototype, 1 mm brain", duration(median(times[1:]))])
+    user.panel.close_session()
+    user.viewer.close()
+    print_table("In the window", ["Edit", "Until napari holds the labels"], rows)
+
+
+def advice():
+    """A simulated user adds five true dabs: where suggested, or anywhere near the object."""
+    if not (folder := data_folder()):
+        return
+    rows, rng = [], np.random.default_rng(0)
+    for name in ("breast", "fetal-head"):
+        scores = []
+        for path in sorted((folder / "ultrasound" / name / "test").glob("*_mask.png")):
+            truth = vqseg.read_labels(path).array > 0
+            near = np.argwhere(ndimage.distance_transform_edt(~truth) < 0.2 * truth.sum() ** 0.5)
+            image, given = (str(path).replace("_mask", part) for part in ("", "_scribbles"))
+            pickers = (
+                None,
+                lambda _, near=near: tuple(rng.choice(near)),
+                lambda session: session.suggestions(1)[0].voxel,
+            )
+            scores.append([with_dabs(Session(image, scribbles=given), truth, p) for p in pickers])
+        rows.append([name, *(f"{score:.3f}" for score in np.mean(scores, axis=0))])
+    print_table("Mean Dice after five dabs", ["Set", "Before", "At random", "Where next?"], rows)
+
+
+def with_dabs(session, truth, pick):
+    for _ in range(5 if pick else 0):
+        voxel = pick(session)
+        session.paint(1 + int(truth[voxel]), voxel, width=5)
+    return dice(session.result.labels.array == 2, truth)
+
+
+def main(*sections):
+    for section in (strokes, window, advice):
+        if not sections or section.__name__ in sections:
+            section()

@@ -18,7 +18,7 @@ from vqseg.kernels.nearest import cell_sums
 Scheme = Literal["splitting", "plain"]
 
 _COOLING = 0.9  # of the width, at each outer step of the splitting scheme
-_AT_REST = 2e-3  # the inner loop ends when nothing moves by this share of the width
+_AT_REST = 3e-2  # the inner loop ends when nothing moves by this share of the width
 _LEAST_WIDTH = 1e-4  # of the data's spread; float32 resolves no less
 
 
@@ -148,7 +148,7 @@ class _System:
         prototypes = self.centre + self.scale * self.prototypes.astype(float)
         self.stages.append(Stage(width * self.scale, energies[:done] * self.scale**2, prototypes))
 
-    def axes(self, iterations: int = 12) -> tuple[np.ndarray, np.ndarray]:
+    def axes(self, iterations: int = 6) -> tuple[np.ndarray, np.ndarray]:
         """Each cluster's principal axis, and the variance along it."""
         axes, variances = np.empty_like(self.prototypes), np.empty_like(self.masses)
         principal_axes(self.columns, self.shares, self.prototypes, iterations, axes, variances)

@@ -29,7 +29,7 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
     widths
         "shared" or "individual".
     n_steps, batch_size, learning_rate
-        Of gradient descent.
+        Of gradient descent. By default, a step for every 16 samples: from 400 to 8,000.
     random_state
         The seed.
 
@@ -56,7 +56,7 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
         prototypes: ArrayLike | None = None,
         rule: Rule = "tuned",
         widths: Widths = "individual",
-        n_steps: int = 400,
+        n_steps: int | None = None,
         batch_size: int = 256,
         learning_rate: float = 0.03,
         random_state: Any = 0,
@@ -95,7 +95,7 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
         seed = checks.seed_of(self.random_state)
         self._network = network = fit_grbf(
             samples, targets, prototypes_per_class=self.prototypes_per_class, weights=weights,
-            rule=self.rule, widths=self.widths, codebook=codebook, steps=self.n_steps,
+            rule=self.rule, widths=self.widths, codebook=codebook, steps=self.n_steps or int(np.clip(len(samples) // 16, 400, 8000)),
             batch=self.batch_size, learning_rate=self.learning_rate, seed=seed,
         )  # fmt: skip
         self.prototypes_ = (self._centre + self._scale * network.prototypes).astype(given.dtype)

@@ -115,7 +115,7 @@ def _sum_block(
             winner = np.uint64(np.int32(tile[features + 1, i]))
             weight = weights[first + i] if len(weights) else 1.0
             for f in range(features):
-                table[winner, f] += weight * tile[f, i]
+                table[winner, f] += weight * samples[np.uint64(first + i), f]
             table[winner, features] += weight
             table[winner, features + 1] += weight * tile[features, i]
     return table

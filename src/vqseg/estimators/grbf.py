@@ -93,9 +93,10 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
                 )
             codebook = self._standardise(codebook)
         seed = checks.seed_of(self.random_state)
+        steps = self.n_steps or int(np.clip(len(samples) // 16, 400, 8000))
         self._network = network = fit_grbf(
             samples, targets, prototypes_per_class=self.prototypes_per_class, weights=weights,
-            rule=self.rule, widths=self.widths, codebook=codebook, steps=self.n_steps or int(np.clip(len(samples) // 16, 400, 8000)),
+            rule=self.rule, widths=self.widths, codebook=codebook, steps=steps,
             batch=self.batch_size, learning_rate=self.learning_rate, seed=seed,
         )  # fmt: skip
         self.prototypes_ = (self._centre + self._scale * network.prototypes).astype(given.dtype)

@@ -4,11 +4,20 @@ Subcommands import the library inside their functions, so that ``--help`` stays 
 """
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
+from vqseg.cli.batch import batch
+from vqseg.cli.demo import demo
+from vqseg.cli.despeckle import despeckle
+from vqseg.cli.evaluate import evaluate
+from vqseg.cli.info import info
+from vqseg.cli.label import label
+from vqseg.cli.measure import measure
+from vqseg.cli.phantom import phantom
+from vqseg.cli.reproduce import reproduce
+from vqseg.cli.segment import segment
+from vqseg.cli.train import train
 from vqseg.errors import InputError
 from vqseg.io import startup
 
@@ -19,13 +28,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-COMMANDS = (
-    "demo", "segment", "train", "batch", "label", "evaluate", "measure", "despeckle", "phantom",
-    "reproduce", "info",
-)  # fmt: skip
-for _name in COMMANDS:
-    if find_spec(f"vqseg.cli.{_name}"):
-        app.command()(getattr(import_module(f"vqseg.cli.{_name}"), _name))
+for _command in (
+    demo, segment, train, batch, label, evaluate, measure, despeckle, phantom, reproduce, info,
+):  # fmt: skip
+    app.command()(_command)
 
 
 def _print_version(wanted: bool) -> None:

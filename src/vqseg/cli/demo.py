@@ -14,7 +14,7 @@ _RUNS = [
 
 
 def demo(output: common.Folder = Path("demo")) -> None:
-    """Segment two simulated scans, print the scores, and write pictures and a page."""
+    """Segment two simulated scans, and draw the results."""
     import vqseg
     from vqseg import progress
     from vqseg.io.tables import as_text

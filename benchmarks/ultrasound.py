@@ -1,4 +1,4 @@
-"""Ultrasound from strokes. Sections: accuracy, styles, corrections, speed, loop, volume, transfer."""
+"""Ultrasound from strokes: accuracy, styles, corrections, speed, loop, volume and transfer."""
 
 import runpy
 import tracemalloc

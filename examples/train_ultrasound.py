@@ -18,9 +18,9 @@ CREDITS = {
     "breast": "BrEaST: Pawłowska et al., Scientific Data 11:148 (2024), CC BY 4.0",
     "fetal-head": "HC18: van den Heuvel et al., PLoS ONE 13:e0200412 (2018), CC BY 4.0",
 }
-PHANTOMS = 700
+PHANTOMS = 800
 # A real scan is worth several phantoms. Each listing gets other strokes and another grey scale.
-LISTINGS = {"breast": 11, "fetal-head": 6}
+LISTINGS = {"breast": 14, "fetal-head": 6}
 
 
 def train(data, sets=tuple(CREDITS)):

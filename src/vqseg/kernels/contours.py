@@ -1,5 +1,7 @@
 """Distances to a region, and an image's values across and along the level sets of a distance."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from vqseg.kernels.compiler import kernel
@@ -29,10 +31,16 @@ def _lower_envelope(source: np.ndarray, stride: int, limit: int, out: np.ndarray
             later_out[i] = value if value < later_out[i] else later_out[i]
 
 
+@lru_cache(maxsize=64)
+def places_in(shape: tuple[int, ...]) -> np.ndarray:
+    """(axes, cells): each cell's indices. The array is shared: never write to it."""
+    return np.indices(shape, np.float32).reshape(len(shape), -1)
+
+
 def across_contours(image: np.ndarray, normals: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """(offsets, *shape): ``image`` at the cell nearest to x + offset × normal(x), or at its edge."""
+    """(offsets, *shape): ``image`` at its cell that is nearest to x + offset × normal(x)."""
     out = np.empty((len(offsets), *image.shape), np.float32)
-    places = np.indices(image.shape, np.float32).reshape(image.ndim, -1)
+    places = places_in(image.shape)
     lengths = np.array(image.shape, np.int32)
     _gather(
         image.ravel(),

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from vqseg.kernels.compiler import kernel, read_only
+from vqseg.kernels.compiler import inline, kernel, read_only
 
 
 def resample(
@@ -59,3 +59,38 @@ def _resample_middle_axis(source: np.ndarray, origin: float, step: float, out: n
                 for o in range(outer):
                     for i in range(inner):
                         out[o, cell, i] += weight * source[o, row, i]
+
+
+def sample_at(array: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """A 2-D or 3-D array at ``places`` (axes, ...), interpolated linearly and held at its edge."""
+    volume = np.ascontiguousarray(array, np.float32).reshape(-1, *array.shape[-2:])
+    out = np.empty(places.shape[1:], np.float32)
+    _interpolate(volume, places.astype(np.float32, copy=False).reshape(array.ndim, -1), out.ravel())
+    return out
+
+
+@inline
+def _neighbours(place: float, length: int) -> tuple[np.uint32, np.uint32, np.float32]:
+    """The indices either side of ``place``, and the second's share."""
+    held = min(place, np.float32(length - 1)) if place > 0 else np.float32(0)
+    low = np.uint32(held)
+    return low, np.uint32(min(low + 1, length - 1)), np.float32(held - np.float32(low))
+
+
+@inline
+def _in_plane(volume: np.ndarray, z: np.uint32, y: float, x: float) -> float:
+    top, bottom, down = _neighbours(y, volume.shape[1])
+    left, right, along = _neighbours(x, volume.shape[2])
+    upper = volume[z, top, left] + along * (volume[z, top, right] - volume[z, top, left])
+    lower = volume[z, bottom, left] + along * (volume[z, bottom, right] - volume[z, bottom, left])
+    return upper + down * (lower - upper)
+
+
+@kernel
+def _interpolate(volume: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    planes, rows, columns = places[0], places[-2], places[-1]
+    for i in range(len(out)):
+        near, far, share = _neighbours(planes[i], len(volume))
+        out[i] = _in_plane(volume, near, rows[i], columns[i])
+        if share > 0:
+            out[i] += share * (_in_plane(volume, far, rows[i], columns[i]) - out[i])

@@ -19,14 +19,14 @@ def object_phantom(seed: int = 0) -> Phantom:
     uniform or with a structure of their own. Some cast a shadow, and some have look-alikes nearby.
     """
     rng = np.random.default_rng(seed)
-    radius = np.exp(rng.uniform(np.log(14), np.log(64)))
+    radius = np.exp(rng.uniform(np.log(14), np.log(70)))
     mask = _shape(rng, radius, rng.uniform(0.35, 0.65, 2) * SHAPE)
     for _ in range(rng.choice(3, p=[0.86, 0.1, 0.04])):
         mask |= _blob(rng, radius * rng.uniform(0.3, 1), rng.uniform(0.15, 0.85, 2) * SHAPE)
 
     clutter = rng.choice([0, 1], p=[0.22, 0.78]) * rng.uniform(0.3, 1.2)
     contrast = rng.choice([-1, 1, 0.15], p=[0.55, 0.27, 0.18]) * (
-        rng.uniform(2, 9) + clutter * rng.uniform(0, 12)
+        1.8 * 5 ** rng.random() + clutter * rng.uniform(1, 13)
     )
     tissue = clutter * _tissue(rng, radius)
     for _ in range(rng.poisson(2 * clutter)):
@@ -49,9 +49,9 @@ def object_phantom(seed: int = 0) -> Phantom:
         crossed = np.cumsum(mask, axis=0) / max(mask.sum(axis=0).max(), 1)
         decibels += gaussian(crossed, 3) * rng.uniform(-14, 8)
 
-    grain = rng.uniform(0.5, 1.6)
+    grain = rng.uniform(0.5, 2)
     envelope = speckle(10 ** (decibels / 20), rng, (grain, grain * rng.uniform(1, 2.2)))
-    if rng.random() < 0.2:
+    if rng.random() < 0.25:
         grey = envelope * 255 / np.percentile(envelope, 99.8)
     else:
         level = gaussian(20 * np.log10(envelope + 1e-6), rng.uniform(0.1, 1.5))

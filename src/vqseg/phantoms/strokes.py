@@ -71,7 +71,7 @@ class Sketcher:
         return ink
 
     def orbit(self, distance: float) -> tuple[np.ndarray, np.ndarray]:
-        """The curve ``distance`` radii from the objects, held in the image; and its turns, 0 to 1."""
+        """The curve ``distance`` radii from the objects, in the image; and its turns, 0 to 1."""
         near = self.gap <= distance * self.radius + 2
         near[:2] = near[-2:] = near[:, :2] = near[:, -2:] = False
         points = np.argwhere((near ^ np.roll(near, 1, 0)) | (near ^ np.roll(near, 1, 1)))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
+from vqseg.kernels.resample import sample_at
 from vqseg.kernels.smoothing import gaussian
 
 _ITERATIONS = 4
@@ -52,9 +52,13 @@ class Motion:
         )
 
     def warp(self, template: np.ndarray) -> np.ndarray:
-        places = np.indices(template.shape, np.float32) + self.local
-        places += (self.affine @ self.basis).reshape(places.shape)
-        return ndimage.map_coordinates(template, places, order=1, mode="nearest")
+        centre = (np.array(template.shape) - 1) / 2
+        to_template = self.affine + np.column_stack([centre, np.eye(len(centre))]).astype(
+            np.float32
+        )
+        return sample_at(
+            template, (to_template @ self.basis).reshape(self.local.shape) + self.local
+        )
 
     def fit(self, template: np.ndarray, image: np.ndarray, focus: np.ndarray) -> None:
         """Improve the match: Gauss-Newton steps where ``focus`` is, then Thirion's demons."""

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from vqseg.features.morphology import components
-from vqseg.kernels.contours import across_contours, along_contours, distance_to
+from vqseg.kernels.contours import across_contours, along_contours, distance_to, places_in
 from vqseg.kernels.smoothing import gaussian
 from vqseg.presets.ultrasound.window import Window
 from vqseg.spatial.walker import edge_contrasts, random_walk
@@ -24,7 +24,7 @@ _GREY_BINS = 24
 
 
 def describe(cells: np.ndarray, window: Window, seeds: Seeds, prior: np.ndarray | None) -> Features:
-    """The window as seen from an earlier outline, whose log-odds are ``prior``; else the walker's."""
+    """The cells as seen from an earlier outline with the log-odds ``prior``, or the walker's."""
     cells = standardised(cells)
     fine, coarse = gaussian(cells, 0.7), gaussian(cells, 2)
     stiff, soft = _walkers(fine, window, *seeds)
@@ -157,9 +157,9 @@ def _grey(
     shares = (own + 1) / (counts + 1 / max(_mean(chance), 1e-3))
     likeness = log_odds(shares, 0.02).astype(np.float32)[bins]
 
-    near = gaussian(chance * fine, 4)
+    near, broad = gaussian(chance * fine, 4), gaussian(coarse, 3.5)
     near_within = (near + 0.02 * within) / (mass + 0.02)
-    near_without = (gaussian(coarse, 3.5) - near + 0.02 * without) / (1.02 - mass)
+    near_without = (broad - near + 0.02 * without) / (1.02 - mass)
     step, near_middle = near_within - near_without, (near_within + near_without) / 2
     return {
         "grey": cells - within,
@@ -167,6 +167,7 @@ def _grey(
         "grey above the darkest": np.log(fine - fine.min() + 0.1),
         "side of grey": (fine - middle) * polarity,
         "side of grey around": (coarse - middle) * polarity,
+        "side of grey far around": (broad - middle) * polarity,
         "side of local grey": np.tanh((fine - near_middle) * step / (step * step + 0.1)),
         "likeness": likeness,
         "likeness around": gaussian(likeness, 2),
@@ -200,7 +201,7 @@ def _profiles(fine: np.ndarray, distance: np.ndarray, normals: np.ndarray) -> Fe
 
 def _offsets(weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """(axes, cells): each cell's place, from the centre of the flat ``weights``."""
-    places = np.indices(shape, np.float32).reshape(len(shape), -1)
+    places = places_in(shape)
     return places - (places @ weights / weights.sum())[:, np.newaxis]
 
 
@@ -216,4 +217,5 @@ def _gradient(array: np.ndarray) -> np.ndarray:
 def _mean(values: np.ndarray, weights: np.ndarray | None = None) -> float:
     if weights is None:
         return float(values.sum()) / values.size
-    return float((values * weights).sum()) / (float(weights.sum()) + 1e-6)
+    total = np.count_nonzero(weights) if weights.dtype == bool else float(weights.sum())
+    return float(np.vdot(values, weights.astype(np.float32, copy=False))) / (total + 1e-6)

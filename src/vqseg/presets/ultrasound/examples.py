@@ -9,6 +9,7 @@ from vqseg.frames import Stack
 from vqseg.kernels.resample import resample
 from vqseg.phantoms.strokes import BACKGROUND, OBJECT, Sketcher
 from vqseg.presets.contract import Task
+from vqseg.presets.ultrasound.volume import slice_index
 
 SMALLEST = 20  # pixels
 _FRAMES = 8  # of a loop, at most
@@ -88,6 +89,6 @@ def _widest_planes(
         return [((), np.array(steps))]
     areas = [mask.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
     return [
-        ((*[slice(None)] * axis, int(areas[axis].argmax())), np.delete(steps, axis))
+        (slice_index(axis, int(areas[axis].argmax())), np.delete(steps, axis))
         for axis in sorted(range(3), key=lambda axis: -areas[axis].max())
     ]

@@ -6,6 +6,7 @@ is larger than its strokes suggest, and closes in on one that is smaller.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,8 +32,8 @@ class Scene:
     inside: np.ndarray
     outside: np.ndarray
 
-    def window(self, low: np.ndarray, high: np.ndarray, side: int = SIDE) -> Window:
-        return Window.around(low, high, self.grey.shape, self.spacing, side)
+    def window(self, low: np.ndarray, high: np.ndarray) -> Window:
+        return Window.around(low, high, self.grey.shape, self.spacing, SIDE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,21 +51,26 @@ class Estimate:
 
     def frame(self, scene: Scene) -> Window:
         """A window that leaves the object room to grow."""
-        low, high = self.window.box_of(self.odds > 0)
+        low, high = self._corners
         margin = (0.55 * self.radius + 2) * self.window.step
-        before, after = margin + self._cut_sides() * 0.6 * (high - low)
+        before, after = margin + self._cut_sides * 0.6 * (high - low)
         return scene.window(low - before, high + after)
 
     def is_settled(self, scene: Scene) -> bool:
         """Whether the window suits the object: it neither cuts it nor is far too coarse."""
-        return not self._cut_sides().any() and self.frame(scene).step[0] > 0.7 * self.window.step[0]
+        return not self._cut_sides.any() and self.frame(scene).step[0] > 0.7 * self.window.step[0]
 
+    @cached_property
+    def _corners(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.window.box_of(self.odds >= min(self.odds.max(), 0))
+
+    @cached_property
     def _cut_sides(self) -> np.ndarray:
         """(2, axes): the sides at which the object nears the window's end but not the image's."""
         window = self.window
-        low, high = window.box_of(self.odds > 0)
+        low, high = self._corners
         gaps = np.array([low - window.origin, window.end - high]) / window.step
-        return (gaps < 3.5) & np.transpose(window.open_sides())
+        return (gaps < 3.5) & np.transpose(window.open_sides)
 
     def box(self) -> tuple[np.ndarray, np.ndarray]:
         """The low and high corner of the voxels in which the object has any chance."""
@@ -84,12 +90,17 @@ Objects = dict[int, list[Estimate]]  # by class
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A window as one stage sees it."""
+    """A window as one stage sees it: its grey cells, its strokes and any earlier log-odds."""
 
     window: Window
+    cells: np.ndarray
     inside: np.ndarray
     seeds: context.Seeds
-    features: context.Features
+    prior: np.ndarray | None
+
+    @cached_property
+    def features(self) -> context.Features:
+        return context.describe(self.cells, self.window, self.seeds, self.prior)
 
     def columns(self) -> np.ndarray:
         """(features, cells)"""
@@ -123,13 +134,10 @@ class View:
         if count == 1:
             return [Estimate(self.window, odds, self.inside)]
         owners = regions.ravel()[self.window.cells_of(self.inside)]
+        rest = np.minimum(odds, -1)
         return [
-            Estimate(
-                self.window,
-                np.where(regions == owner, odds, np.minimum(odds, -1)),
-                self.inside[:, owners == owner],
-            )
-            for owner in np.unique(owners)
+            Estimate(self.window, np.where(regions == n, odds, rest), self.inside[:, owners == n])
+            for n in np.unique(owners)
         ]
 
 
@@ -139,16 +147,14 @@ def look(scene: Scene, earlier: Estimate | None = None) -> View:
     inside = earlier.inside if earlier else scene.inside
     prior = window.take(earlier.odds, earlier.window, -SURE) if earlier else None
     seeds = window.mark(inside), window.mark(scene.outside)
-    return View(
-        window, inside, seeds, context.describe(window.view(scene.grey), window, seeds, prior)
-    )
+    return View(window, window.view(scene.grey), inside, seeds, prior)
 
 
 def outline_plane(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:
     """The objects that the strokes mark. With no stages, as the walker alone sees them."""
     view = look(scene)
     if not stages:
-        return view.objects(view.features["earlier log-odds"])
+        return view.objects(np.asarray(view.features["earlier log-odds"]))
     estimates = view.decide(stages[0])
     for network in stages[1:]:
         estimates = [new for old in estimates for new in improved(scene, old, network)]

@@ -11,6 +11,7 @@ from vqseg.frames import SpooledStack, Stack
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.ultrasound import networks
 from vqseg.presets.ultrasound.canvas import Canvas
+from vqseg.presets.ultrasound.loop import Loop
 from vqseg.presets.ultrasound.outline import Objects
 from vqseg.presets.ultrasound.roles import Strokes, find_roles, strokes_in
 from vqseg.presets.ultrasound.volume import outline
@@ -36,8 +37,6 @@ def segment_strokes(task: Task) -> Outcome:
         }
         maps = {"probabilities": lambda: canvas.probabilities(objects)[np.newaxis]}
         return Outcome(canvas.labels(objects)[np.newaxis], classes, model, maps)
-
-    from vqseg.presets.ultrasound.loop import Loop  # needs SciPy, which a still does without
 
     loop = Loop(image, strokes, roles, stages)
 

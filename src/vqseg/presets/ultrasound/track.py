@@ -13,6 +13,7 @@ from vqseg.codebooks.grbf import GRBF
 from vqseg.kernels.smoothing import gaussian
 from vqseg.presets.ultrasound import context
 from vqseg.presets.ultrasound.outline import SURE, Estimate, Scene, View
+from vqseg.presets.ultrasound.volume import judge
 from vqseg.presets.ultrasound.window import Window
 from vqseg.spatial.registration import Motion, best_shift, correlation
 
@@ -23,6 +24,8 @@ _MOST_GROWTH = 2.5
 
 
 class Track:
+    """``estimate`` and ``seeds``, the cells of the carried strokes, are for the latest frame."""
+
     def __init__(self, scene: Scene, estimate: Estimate, network: GRBF) -> None:
         self._network, self._grey = network, scene.grey
         self._window = window = estimate.frame(scene)
@@ -30,7 +33,7 @@ class Track:
         self.seeds = window.mark(estimate.inside), window.mark(scene.outside)
         odds = window.take(estimate.odds, estimate.window, -SURE)
         self._make_key(odds)
-        self._correction = self._view(odds, estimate.inside).odds(network) - odds
+        self._correction = self._wanted(odds, estimate.inside)
         self.estimate = Estimate(window, odds + self._correction, estimate.inside)
         self.is_lost = False
 
@@ -47,7 +50,7 @@ class Track:
             return
         self._grey = grey
         self.seeds = (inside > 0.3) & (odds > 0), (outside > 0.3) & (odds < 0)
-        wanted = self._view(odds, self.estimate.inside).odds(self._network) - odds
+        wanted = self._wanted(odds, self.estimate.inside)
         self._correction += _GAIN * (wanted - self._correction)
         self.estimate = replace(self.estimate, window=self._window, odds=odds + self._correction)
         self._best_match = max(self._best_match, match)
@@ -61,9 +64,10 @@ class Track:
         self._motion, self._correction = Motion.at_rest(odds.shape), np.zeros_like(odds)
         self._best_match = 0.0
 
-    def _view(self, odds: np.ndarray, inside: np.ndarray) -> View:
-        features = context.describe(self._window.view(self._grey), self._window, self.seeds, odds)
-        return View(self._window, inside, self.seeds, features)
+    def _wanted(self, odds: np.ndarray, inside: np.ndarray) -> np.ndarray:
+        """What the network would add to ``odds``."""
+        view = View(self._window, self._window.view(self._grey), inside, self.seeds, odds)
+        return judge(view, self._network) - odds
 
     def _shifted(self, grey: np.ndarray) -> Window:
         """The window, moved as its wider surroundings have."""

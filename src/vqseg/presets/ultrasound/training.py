@@ -23,7 +23,7 @@ _PROTOTYPES_PER_CLASS = 24
 _EPISODES_PER_EXAMPLE = 3
 _CELLS_PER_EPISODE = 160
 _BATCH = 1024
-# Features of a whole window would let a network recognise each picture, so they get this much noise.
+# Features of a whole window would let a network recognise each picture, so they get noise.
 _BLUR = 0.6  # standard deviations
 
 
@@ -120,11 +120,13 @@ def _simulate(example: Example, count: int, rng: np.random.Generator) -> Iterato
     for _ in range(count):
         grey, spacing = _disguised(example, rng), np.exp(rng.normal(0, 0.13, 2))
         strokes = sketcher.draw(rng)
-        for _ in range(rng.choice(3, p=[0.75, 0.17, 0.08])):
-            # A shifted, swollen or shrunken outline stands in for an earlier result.
-            signed = sketcher.gap - sketcher.depth
-            found = np.roll(signed, rng.normal(0, 0.15 * sketcher.radius, 2).astype(int), (0, 1))
-            strokes = sketcher.correct(strokes, found < rng.normal(0, 0.1 * sketcher.radius), rng)
+        for _ in range(rng.choice(4, p=[0.66, 0.2, 0.09, 0.05])):
+            # The true outline with bulges and dents stands in for an earlier result.
+            bulges = smooth_noise(rng, grey.shape, sketcher.radius * rng.uniform(0.4, 1.2))
+            found = sketcher.gap - sketcher.depth < bulges * sketcher.radius * rng.uniform(
+                0.04, 0.16
+            )
+            strokes = sketcher.correct(strokes, found, rng)
         inside, outside = (np.array(np.nonzero(strokes == value)) for value in (OBJECT, BACKGROUND))
         yield _Episode(Scene(grey, spacing, inside, outside), parts)
 

@@ -15,7 +15,7 @@ from vqseg.codebooks.grbf import GRBF
 from vqseg.kernels.contours import distance_to
 from vqseg.kernels.smoothing import gaussian
 from vqseg.presets.ultrasound import context
-from vqseg.presets.ultrasound.outline import SURE, Estimate, Scene, View, outline_plane
+from vqseg.presets.ultrasound.outline import Estimate, Scene, View, look, outline_plane
 from vqseg.spatial.walker import edge_contrasts, random_walk
 
 _MOST_ROUNDS = 6
@@ -65,9 +65,7 @@ def fullest_slice(scene: Scene) -> tuple[int, int]:
 def slice_of(scene: Scene, axis: int, index: int) -> Scene:
     """One slice of a volume, with the strokes on it."""
     strokes = (np.delete(v[:, v[axis] == index], axis, 0) for v in (scene.inside, scene.outside))
-    return Scene(
-        scene.grey[(*[slice(None)] * axis, index)], np.delete(scene.spacing, axis), *strokes
-    )
+    return Scene(scene.grey[slice_index(axis, index)], np.delete(scene.spacing, axis), *strokes)
 
 
 def _holds(estimate: Estimate, voxels: np.ndarray, odds: float) -> np.ndarray:
@@ -87,9 +85,10 @@ def _sections(scene: Scene, axis: int, index: int, stages: Sequence[GRBF]) -> li
 
 def _across(scene: Scene, first: _Section, stages: Sequence[GRBF]) -> list[_Section]:
     """The sections through the deepest point of ``first``, with its chords as strokes."""
-    depth = distance_to(~np.pad(first.mask, 1), max(first.mask.shape))[1:-1, 1:-1]
+    reach = int(context.radius_of(first.mask.sum(), 2)) + 2
+    depth = distance_to(~np.pad(first.mask, 1), reach)[1:-1, 1:-1]
     centre = first.voxels(depth == depth.max())[:, 0]
-    gap = distance_to(first.mask, max(first.mask.shape))
+    gap = distance_to(first.mask, reach)
     inside = first.voxels(depth >= 0.4 * depth.max())
     outside = np.hstack([scene.outside, first.voxels(np.abs(gap / depth.max() - 0.6) < 0.15)])
     chords = replace(scene, inside=inside, outside=outside)
@@ -117,40 +116,37 @@ def _between(scene: Scene, sections: Sequence[_Section]) -> Estimate:
 def _refined(scene: Scene, estimate: Estimate, stages: Sequence[GRBF]) -> Estimate:
     for number in range(_MOST_ROUNDS if stages else 0):
         progress.announce("Refining the surface")
-        window = estimate.frame(scene)
-        prior = window.take(estimate.odds, estimate.window, -SURE)
-        view = View(
-            window, estimate.inside, (window.mark(estimate.inside), window.mark(scene.outside)), {}
-        )
-        odds = _votes(gaussian(window.view(scene.grey), 0.5), view, prior, stages[len(stages) // 2])
-        odds = np.max([part.odds for part in view.objects(odds)], axis=0)
-        estimate = replace(estimate, window=window, odds=odds)
-        if (
-            number
-            and abs(np.count_nonzero(odds > 0) / max(np.count_nonzero(prior > 0), 1) - 1) < _SETTLED
-        ):
+        view = look(scene, estimate)
+        parts = view.objects(judge(view, stages[len(stages) // 2]))
+        estimate = replace(estimate, window=view.window, odds=np.max([p.odds for p in parts], 0))
+        before, after = (np.count_nonzero(np.asarray(o) > 0) for o in (view.prior, estimate.odds))
+        if number and abs(after - before) < _SETTLED * before:
             break
     return estimate
 
 
-def _votes(cells: np.ndarray, view: View, prior: np.ndarray, network: GRBF) -> np.ndarray:
-    """Log-odds from slices across all axes. A slice counts where it cuts the surface squarely."""
+def judge(view: View, network: GRBF) -> np.ndarray:
+    """A network's log-odds; in a volume, from the slices that cut the earlier surface squarely."""
+    if view.cells.ndim == 2:
+        return view.odds(network)
+    cells, prior = gaussian(view.cells, 0.5), np.asarray(view.prior)
     slopes = np.square(np.gradient(gaussian(prior, 2.5)))
     squareness = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2
     total, mass = 1e-3 * prior, np.full_like(prior, 1e-3)
     for axis in range(3):
         window = view.window.across(axis)
         for index in range(0, prior.shape[axis], _SLICE_STEP):
-            at = (*[slice(None)] * axis, index)
+            at = slice_index(axis, index)
             depth = distance_to(prior[at] <= 0, 32)
             if depth.max() < 3:
                 continue
             inside, outside = (marked[at] for marked in view.seeds)
             core = (depth > _CORE * depth.max()) & (distance_to(outside, 4) == 4)
-            seeds = inside | core, outside
-            features = context.describe(cells[at], window, seeds, np.ascontiguousarray(prior[at]))
-            total[at] += squareness[axis][at] * View(window, view.inside, seeds, features).odds(
-                network
-            )
+            section = View(window, cells[at], view.inside, (inside | core, outside), prior[at])
+            total[at] += squareness[axis][at] * section.odds(network)
             mass[at] += squareness[axis][at]
     return gaussian(total, 1.0) / gaussian(mass, 1.0)
+
+
+def slice_index(axis: int, index: int) -> tuple[slice | int, ...]:
+    return (*[slice(None)] * axis, index)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class Window:
         shape = np.maximum(np.rint(high / step) - first, 3).astype(int)
         return cls(first * step, step, tuple(shape.tolist()), bounds)
 
-    @property
+    @cached_property
     def end(self) -> np.ndarray:
         return self.origin + self.step * self.shape
 
@@ -77,13 +78,14 @@ class Window:
         out = resample(values, origin.tolist(), step.tolist(), self.shape)
         starts = np.rint((source.origin - self.origin) / self.step).tolist()
         stops = np.rint((source.end - self.origin) / self.step).tolist()
-        for axis, (before, after) in enumerate(source.open_sides()):
+        for axis, (before, after) in enumerate(source.open_sides):
             lanes = out.swapaxes(0, axis)
             lanes[: max(int(starts[axis]), 0) * before] = fill
             if after:
                 lanes[max(int(stops[axis]), 0) :] = fill
         return out
 
+    @cached_property
     def open_sides(self) -> list[tuple[bool, bool]]:
         """For each axis, whether the image goes on before the window, and after it."""
         before, after = self.origin > 0.5 * self.step, self.end + self.step < self.bounds
@@ -92,7 +94,7 @@ class Window:
     def border(self, *, open_only: bool) -> np.ndarray:
         """The outermost cells; or only those beyond which the image goes on."""
         border = np.zeros(self.shape, bool)
-        for axis, (before, after) in enumerate(self.open_sides()):
+        for axis, (before, after) in enumerate(self.open_sides):
             lanes = border.swapaxes(0, axis)
             lanes[0] |= before or not open_only
             lanes[-1] |= after or not open_only
@@ -100,15 +102,15 @@ class Window:
 
     def cells_of(self, points: np.ndarray) -> np.ndarray:
         """The flat index of the cell of each voxel in ``points`` (axes, n), or −1 outside."""
-        flat, within = 0, True
-        for places, origin, step, length, bound in zip(
-            points, self.origin, self.step, self.shape, self.bounds, strict=True
-        ):
-            cells = np.floor((places + (0.5 - origin)) / step).astype(np.intp)
-            if origin + (length + 1) * step >= bound:  # the last cell takes the image's remainder
-                cells = np.minimum(cells, length - 1)
-            flat, within = flat * length + cells, within & (cells >= 0) & (cells < length)
-        return np.where(within, flat, -1)
+        flat = np.zeros(points.shape[1], np.intp)
+        for axis, length in enumerate(self.shape):
+            middles = np.arange(self.bounds[axis]) + (0.5 - self.origin[axis])
+            cells = np.floor(middles / self.step[axis]).astype(np.intp)
+            if not self.open_sides[axis][1]:  # the last cell takes the image's remainder
+                np.minimum(cells, length - 1, out=cells)
+            cells[(cells < 0) | (cells >= length)] = -math.prod(self.shape)
+            flat = flat * length + cells.take(points[axis])
+        return np.maximum(flat, -1)
 
     def mark(self, points: np.ndarray) -> np.ndarray:
         """Which cells hold any of ``points``."""

@@ -72,9 +72,9 @@ def sample_at(array: np.ndarray, places: np.ndarray) -> np.ndarray:
 @inline
 def _neighbours(place: float, length: int) -> tuple[np.uint32, np.uint32, np.float32]:
     """The indices either side of ``place``, and the second's share."""
-    held = min(place, np.float32(length - 1)) if place > 0 else np.float32(0)
-    low = np.uint32(held)
-    return low, np.uint32(min(low + 1, length - 1)), np.float32(held - np.float32(low))
+    held = min(float(place), length - 1.0) if place > 0 else 0.0
+    low = int(held)
+    return np.uint32(low), np.uint32(min(low + 1, length - 1)), np.float32(held - low)
 
 
 @inline

@@ -113,11 +113,11 @@ def _dab(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np
 
 
 def _dabs(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return _pick(voxels, depths * (depths > 0.35), rng.integers(2, 7), rng)
+    return _pick(voxels, depths * (depths > 0.35), int(rng.integers(2, 7)), rng)
 
 
 def _scrawl(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    corners = _pick(voxels, depths * (depths > 0.3), rng.integers(2, 7), rng)
+    corners = _pick(voxels, depths * (depths > 0.3), int(rng.integers(2, 7)), rng)
     return np.concatenate(list(map(_segment, corners[:-1], corners[1:])))
 
 

@@ -12,7 +12,7 @@ from vqseg.io.cases import Case
 from vqseg.kernels.threads import thread_limit
 from vqseg.phantoms.loop import loop_phantom
 from vqseg.phantoms.objects import object_phantom
-from vqseg.phantoms.speckle import speckle
+from vqseg.phantoms.speckle import lesion_phantom, speckle
 from vqseg.phantoms.strokes import Sketcher
 from vqseg.presets.ultrasound.networks import SHIPPED, shipped_model
 
@@ -70,6 +70,15 @@ def test_strokes_on_one_side(inside, outside, side):
     assert dice(labels == inside, LESION) > 0.93
 
 
+def test_a_lesion_of_two_decibels_is_outlined_on_its_echo_level(rng):
+    phantoms, scores = map(lesion_phantom, range(5)), []
+    for phantom in phantoms:
+        lesion = phantom.truth.array == 2
+        strokes = Sketcher(lesion).draw(rng, "line", "arcs")
+        scores.append(dice(labels_of(phantom.image, strokes) == 2, lesion))
+    assert np.mean(scores) > 0.9
+
+
 def test_an_object_far_longer_than_its_strokes_is_not_cut_off():
     vessel = oval(120, 160, 24, 140)
     strokes = painted((2, oval(120, 160, 2, 8)), (1, oval(82, 160, 2, 8) | oval(158, 160, 2, 8)))
@@ -122,7 +131,8 @@ def test_a_correction_acts_nearby_and_not_far_away(value):
     after = labels_of(IMAGE, np.where(stroke, value, STROKES))
     distance = ndimage.distance_transform_edt(~stroke)
     assert (after[distance < 3] == value).mean() > 0.85
-    assert (before != after)[distance > 40].sum() < 0.02 * LESION.sum()
+    shift = sum(ndimage.distance_transform_edt(before == side) for side in (1, 2))
+    assert shift[(before != after) & (distance > 40)].max(initial=0) < 4  # pixels, of a 47 radius
 
 
 def test_gain_offset_memory_order_and_threads_change_nothing():

@@ -39,8 +39,8 @@ class Canvas:
     def _odds(self, objects: Objects) -> tuple[tuple[slice, ...], dict[int, np.ndarray]]:
         """A box that holds all objects, and in it each class's log-odds against the background."""
         boxes = [(e, *e.box()) for e in itertools.chain(*objects.values())]
-        low = np.min([low for _, low, _ in boxes] or [self.shape], axis=0)
-        high = np.max([high for _, _, high in boxes] or [self.shape], axis=0)
+        low = np.min([low for _, low, _ in boxes] or [np.array(self.shape)], axis=0)
+        high = np.max([high for _, _, high in boxes] or [low], axis=0)
         box = tuple(map(slice, low, high))
         odds = {value: np.full(high - low, -SURE, np.float32) for value in objects}
         for value, estimates in objects.items():

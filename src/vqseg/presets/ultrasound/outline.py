@@ -5,7 +5,7 @@ is larger than its strokes suggest, and closes in on one that is smaller.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,8 @@ SIDE = 56  # cells
 SURE = 6.0  # log-odds
 _DICE_ODDS = 0.2  # Dice is greatest if chances are cut at half of it, about 0.45, and not at 0.5
 _MOST_REPEATS = 5
+_FAR_LARGER = 0.25  # the logarithm of a ratio of areas
+_PLAIN = 2.5  # the difference of two regions' means over the sum of their spreads
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,16 +40,20 @@ class Scene:
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """One object: the log-odds of each cell of a window, and the stroke voxels that it holds."""
+    """One object: the log-odds of each cell of a window, and the stroke voxels that it holds.
+
+    ``spill`` is log-odds of a far larger region, if the object's grey plainly goes on into one.
+    """
 
     window: Window
     odds: np.ndarray
     inside: np.ndarray
+    spill: np.ndarray | None = None
 
     @property
     def radius(self) -> float:
         """In cells."""
-        return context.radius_of(np.count_nonzero(self.odds > 0), self.odds.ndim)
+        return context.radius_of(int(np.count_nonzero(self.odds > 0)), self.odds.ndim)
 
     def frame(self, scene: Scene) -> Window:
         """A window that leaves the object room to grow."""
@@ -114,7 +120,18 @@ class View:
         return gaussian(context.log_odds(chance), 0.9) + _DICE_ODDS
 
     def decide(self, network: GRBF) -> list[Estimate]:
-        return self.objects(self.odds(network))
+        found = self.objects(self.odds(network))
+        return [replace(found[0], spill=self._spill())] if len(found) == 1 else found
+
+    def _spill(self) -> np.ndarray | None:
+        if self.features["flood's overflow"] < _FAR_LARGER:
+            return None
+        flood = np.asarray(self.features["flood"])
+        within, without = (gaussian(self.cells, 2)[part] for part in (flood > 0.8, flood < 0.2))
+        if not (within.size and without.size) or (flood[self.seeds[1]] > 0.5).any():
+            return None
+        is_plain = abs(within.mean() - without.mean()) > _PLAIN * (within.std() + without.std())
+        return context.log_odds(flood) if is_plain else None
 
     def objects(self, odds: np.ndarray) -> list[Estimate]:
         """The regions that hold object strokes, with their unmarked holes filled."""
@@ -143,7 +160,7 @@ class View:
 
 def look(scene: Scene, earlier: Estimate | None = None) -> View:
     """The view around an earlier estimate; or at first around the strokes, from the walker's."""
-    window = earlier.frame(scene) if earlier else _first_window(scene)
+    window = earlier.frame(scene) if earlier else first_window(scene)
     inside = earlier.inside if earlier else scene.inside
     prior = window.take(earlier.odds, earlier.window, -SURE) if earlier else None
     seeds = window.mark(inside), window.mark(scene.outside)
@@ -158,7 +175,16 @@ def outline_plane(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:
     estimates = view.decide(stages[0])
     for network in stages[1:]:
         estimates = [new for old in estimates for new in improved(scene, old, network)]
+        # A network only creeps along a long object, so it is given the whole spill to trim.
+        for _ in range(_MOST_REPEATS):
+            estimates = [new for old in estimates for new in _spilled(scene, old, network)]
     return estimates
+
+
+def _spilled(scene: Scene, estimate: Estimate, network: GRBF) -> list[Estimate]:
+    if estimate.spill is None:
+        return [estimate]
+    return improved(scene, Estimate(estimate.window, estimate.spill, estimate.inside), network)
 
 
 def improved(
@@ -180,7 +206,7 @@ def widest_gap(directions: np.ndarray) -> np.ndarray:
     return np.diff(turns, append=turns[..., :1] + 1).max(axis=-1)
 
 
-def _first_window(scene: Scene) -> Window:
+def first_window(scene: Scene) -> Window:
     """As far from the object's strokes as the other strokes are; further if those leave gaps."""
     low, high = scene.inside.min(axis=1), scene.inside.max(axis=1) + 1
     if not scene.outside.size:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from vqseg.frames import SpooledStack, Stack
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.ultrasound import networks
 from vqseg.presets.ultrasound.canvas import Canvas
+from vqseg.presets.ultrasound.faint import clearest_picture
 from vqseg.presets.ultrasound.loop import Loop
 from vqseg.presets.ultrasound.outline import Objects
 from vqseg.presets.ultrasound.roles import Strokes, find_roles, strokes_in
@@ -30,10 +32,12 @@ def segment_strokes(task: Task) -> Outcome:
     canvas = Canvas(classes, roles, image.grid.shape, _field(task, np.hstack(marks)))
 
     if image.frames == 1:
+        scenes = {
+            v: roles.scene(v, grey, spacing, telling) for v in classes if v != roles.background
+        }
         objects = {
-            value: outline(roles.scene(value, grey, spacing, telling), stages)
-            for value in classes
-            if value != roles.background
+            value: outline(replace(scene, grey=clearest_picture(scene)), stages)
+            for value, scene in scenes.items()
         }
         maps = {"probabilities": lambda: canvas.probabilities(objects)[np.newaxis]}
         return Outcome(canvas.labels(objects)[np.newaxis], classes, model, maps)
@@ -52,8 +56,13 @@ def segment_strokes(task: Task) -> Outcome:
             f"An object was not found in {len(loop.lost)} of {image.frames} frames, first in frame "
             f"{min(loop.lost)} (counting from 0), and its last outline was kept. Add strokes there."
         )
-    maps = {"probabilities": lambda: followed(canvas.probabilities)}
-    return Outcome(labels, classes, model, maps, tuple(notes))
+    return Outcome(
+        labels,
+        classes,
+        model,
+        {"probabilities": lambda: followed(canvas.probabilities)},
+        tuple(notes),
+    )
 
 
 def _telling_strokes(strokes: Mapping[int, Strokes]) -> tuple[int, Strokes]:
@@ -67,7 +76,7 @@ def _telling_strokes(strokes: Mapping[int, Strokes]) -> tuple[int, Strokes]:
 
 def _field(task: Task, marks: np.ndarray) -> np.ndarray | None:
     """Where objects may be. A mask replaces the field; so do strokes that show it to be wrong."""
-    if task.mask is not None:
+    if task.has_mask:
         return task.mask
     if "field" not in task.cache:
         task.cache["field"] = imaging_field(task.image)

@@ -26,6 +26,9 @@ _MOST_GROWTH = 2.5
 class Track:
     """``estimate`` and ``seeds``, the cells of the carried strokes, are for the latest frame."""
 
+    _motion: Motion
+    _best_match: float
+
     def __init__(self, scene: Scene, estimate: Estimate, network: GRBF) -> None:
         self._network, self._grey = network, scene.grey
         self._window = window = estimate.frame(scene)

@@ -126,6 +126,6 @@ class Window:
     def box_of(self, region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The low and high corner, in voxels, of a region of cells that is not empty."""
         axes = range(region.ndim)
-        used = [region.any(axis=tuple(a for a in axes if a != axis)).nonzero()[0] for axis in axes]
+        used = [np.nonzero(region.any(axis=tuple(set(axes) - {axis})))[0] for axis in axes]
         first, last = np.array([(cells[0], cells[-1] + 1) for cells in used]).T
         return self.origin + first * self.step, self.origin + last * self.step

@@ -14,7 +14,7 @@ Strokes = Mapping[int, np.ndarray]  # value -> its voxels, (axes, n)
 _POINTS = 48  # of each class, are enough to judge by
 _ENCLOSED = 0.55  # of the way round
 _CLEAR_LEAD = 0.25
-_CERTAIN_MERIT = 1.5  # no stroke in the background of the training scans came near it
+_CERTAIN_MERIT = 9.0  # no stroke in the background of the training scans came near it
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,11 @@ def encloses(outer: np.ndarray, inner: np.ndarray, spacing: np.ndarray) -> bool:
 
 
 def _merit(scene: Scene, stages: Sequence[GRBF]) -> float:
-    """How much a class looks like an object: distinct, round and clear of the image's edge."""
+    """How much a class looks like an object: distinct, sure and clear of the image's edge."""
     if scene.grey.ndim == 3:
         scene = slice_of(scene, *fullest_slice(scene))
     found = max(outline_plane(scene, stages[:2]), key=lambda estimate: estimate.inside.size)
     features, window = look(scene, found).features, found.window
     edge = window.border(open_only=False) & ~window.border(open_only=True) & (found.odds > 0)
-    return float(
-        2 * (features["distinctness"] - features["misfit of ellipse"]) - edge.sum() / found.radius
-    )
+    # The weights are a logistic fit to strokes on one side of the training scans' objects.
+    return float(features["distinctness"] - 4 * features["doubt"] - 2.5 * edge.sum() / found.radius)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,11 +11,10 @@ from vqseg.frames import SpooledStack, Stack
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.ultrasound import networks
 from vqseg.presets.ultrasound.canvas import Canvas
-from vqseg.presets.ultrasound.faint import clearest_picture
+from vqseg.presets.ultrasound.faint import outline_clearest
 from vqseg.presets.ultrasound.loop import Loop
 from vqseg.presets.ultrasound.outline import Objects
 from vqseg.presets.ultrasound.roles import Strokes, find_roles, strokes_in
-from vqseg.presets.ultrasound.volume import outline
 
 
 def segment_strokes(task: Task) -> Outcome:
@@ -32,12 +30,10 @@ def segment_strokes(task: Task) -> Outcome:
     canvas = Canvas(classes, roles, image.grid.shape, _field(task, np.hstack(marks)))
 
     if image.frames == 1:
-        scenes = {
-            v: roles.scene(v, grey, spacing, telling) for v in classes if v != roles.background
-        }
         objects = {
-            value: outline(replace(scene, grey=clearest_picture(scene)), stages)
-            for value, scene in scenes.items()
+            value: outline_clearest(roles.scene(value, grey, spacing, telling), stages)
+            for value in classes
+            if value != roles.background
         }
         maps = {"probabilities": lambda: canvas.probabilities(objects)[np.newaxis]}
         return Outcome(canvas.labels(objects)[np.newaxis], classes, model, maps)

@@ -1,7 +1,7 @@
 """The preset 'brain' beside ANTs, DIPY, k-means and a random forest.
 
-Sections: unlabelled, strokes, trained, changes, speed, forest_speed, scaling. Add "alone" to leave
-the peers out of the first three, where they take ten minutes.
+Sections: unlabelled, strokes, trained, changes, speed, command, forest_speed, scaling. Add
+"alone" to leave the peers out of the first three, where they take some twenty minutes.
 """
 
 import sys
@@ -211,23 +211,27 @@ def changes(data, _):
 def speed(data, _):
     scan = Brain(data / "sim-noise3")
     ours = best_time(scan.segment)
-    with tempfile.TemporaryDirectory() as folder:
-        output, mask = Path(folder, "labels.nii.gz"), scan.path("mask")
-        arguments = ["segment", *scan.paths, "-o", output, "--preset", "brain", "--mask", mask]
-        command = min(run_measured(sys.executable, "-m", "vqseg", *arguments) for _ in range(2))
-        peer_command = run_measured(sys.executable, peers.__file__, output, mask, *scan.paths)
     peers.n4(scan.channels[:1, ::4, ::4, ::4], scan.mask[::4, ::4, ::4], (4, 4, 4))  # imports
     start = time.perf_counter()
     peers.atropos(*peers.n4(scan.channels, scan.mask, scan.image.grid.spacing), 0.4)
     theirs = time.perf_counter() - start
+    row = [duration(ours), duration(theirs), f"{theirs / ours:.0f}×"]
+    print_table("No labels, sim-noise3, in memory", ["vqseg", "N4 + Atropos", "Ratio"], [row])
+
+
+def command(data, _):
+    scan = Brain(data / "sim-noise3")
+    with tempfile.TemporaryDirectory() as folder:
+        output, mask = Path(folder, "labels.nii.gz"), scan.path("mask")
+        arguments = ["segment", *scan.paths, "-o", output, "--preset", "brain", "--mask", mask]
+        ours = min(run_measured(sys.executable, "-m", "vqseg", *arguments) for _ in range(2))
+        theirs = run_measured(sys.executable, peers.__file__, output, mask, *scan.paths)
     rows = [
-        ["In memory", duration(ours), duration(theirs), f"{theirs / ours:.0f}×"],
-        ["From files to a file, with start-up", duration(command[0]), duration(peer_command[0]),
-         f"{peer_command[0] / command[0]:.0f}×"],
-        ["Peak memory of that", f"{command[1]:.0f} MB", f"{peer_command[1]:.0f} MB",
-         f"{peer_command[1] / command[1]:.1f}×"],
-    ]  # fmt: skip
-    print_table("No labels, sim-noise3", ["", "vqseg", "N4 + Atropos", "Ratio"], rows)
+        ["Time", duration(ours[0]), duration(theirs[0]), f"{theirs[0] / ours[0]:.0f}×"],
+        ["Peak memory", f"{ours[1]:.0f} MB", f"{theirs[1]:.0f} MB", f"{theirs[1] / ours[1]:.1f}×"],
+    ]
+    title = "No labels, sim-noise3, from files to a file, with start-up"
+    print_table(title, ["", "vqseg", "N4 + Atropos", "Ratio"], rows)
 
 
 def forest_speed(data, _):
@@ -265,7 +269,7 @@ def scaling():
 
 def main(*sections):
     chosen = set(sections) - {"alone"}
-    wanted = [unlabelled, strokes, trained, changes, speed, forest_speed]
+    wanted = [unlabelled, strokes, trained, changes, speed, command, forest_speed]
     wanted = [section for section in wanted if not chosen or section.__name__ in chosen]
     if wanted and (data := data_folder()):
         for section in wanted:

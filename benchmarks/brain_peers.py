@@ -63,7 +63,7 @@ def forest_features(channels, mask, affine=None):
     box = ndimage.find_objects(mask.astype(np.uint8))[0]
     columns = []
     for channel in channels:
-        scaled = (channel[box] * mask[box] / np.median(channel[mask])).astype(np.float32)
+        scaled = (channel[box] / np.median(channel[mask])).astype(np.float32)
         volume = multiscale_basic_features(scaled, texture=False, sigma_min=0.5, sigma_max=4)
         columns.append(volume[mask[box]])
     if affine is not None:

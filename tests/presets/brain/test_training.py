@@ -13,7 +13,7 @@ def convention(brain):
 
 
 def sample(brain, truth, *channels):
-    return preset.sample(Task(brain.image(*channels), brain.mask), truth[np.newaxis])
+    return preset.sample(Task(brain.image(*channels), brain.mask, has_mask=True), truth[np.newaxis])
 
 
 @pytest.fixture(scope="module")

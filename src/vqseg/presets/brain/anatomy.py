@@ -9,7 +9,7 @@ from vqseg.features.bias import BiasField
 from vqseg.features.region import Region
 from vqseg.image import Image
 from vqseg.kernels.threads import parallel_map
-from vqseg.presets.brain.head import check_for_scalp, find_brain
+from vqseg.presets.brain.head import check_for_scalp, stripped_mask
 from vqseg.presets.brain.partial_volume import SIGNALS, unmix
 from vqseg.presets.brain.survey import take_survey
 from vqseg.presets.brain.tissues import WHITE, fit_tissues
@@ -80,11 +80,10 @@ def _analyse(task: Task) -> Anatomy:
             "contrast as a file of its own, or use the preset 'multispectral' for a time series."
         )
     announce("Finding the tissues")
-    region, has_mask = find_brain(image, task.mask)
-    region = _human_sized(region, image)
+    region = _human_sized(Region.of(_brain_mask(task), image.grid), image)
     volumes = parallel_map(region.cut, [image.grey()] if image.colour else image.stack[0])
     origins = np.array([_shift_to_positive(volume, region) for volume in volumes])
-    notes = check_for_scalp(image, region, volumes, has_mask)
+    notes = check_for_scalp(image, region, volumes, task.has_mask)
     survey = take_survey(region, volumes)
     if (is_blank := np.ptp(survey.values, axis=1) == 0).any():
         raise InputError(
@@ -113,6 +112,12 @@ def _analyse(task: Task) -> Anatomy:
     return Anatomy(
         region, names, channels, tissues, widths, probabilities, fractions, smoothing, notes
     )
+
+
+def _brain_mask(task: Task) -> np.ndarray:
+    if task.mask is None:
+        return stripped_mask(task.image)
+    return task.mask if task.has_mask else stripped_mask(task.image) & task.mask
 
 
 def _human_sized(region: Region, image: Image) -> Region:

@@ -13,24 +13,7 @@ _SKULL_RAYS = 0.7  # heads measure over 0.95, and brains under 0.4
 _FAINT = 0.02  # of the median signal
 
 
-def find_brain(image: Image, mask: np.ndarray | None) -> tuple[Region, bool]:
-    """The region to segment, and whether it is the user's own."""
-    if mask is None:
-        return Region.of(_stripped_mask(image), image.grid), False
-    region = Region.of(mask, image.grid)
-    if _marks_only_gaps(image, mask, region):
-        return Region.of(_stripped_mask(image) & mask, image.grid), False
-    return region, True
-
-
-def _marks_only_gaps(image: Image, mask: np.ndarray, region: Region) -> bool:
-    """Missing values, such as lie beyond a resampled channel, leave a box with zeros around it."""
-    fill = np.count_nonzero(region.mask) / np.prod(np.subtract(region.mask.shape, 2))
-    is_box = fill > (0.9 if region.is_slab else 0.7)  # a brain fills about 0.8 and 0.5
-    return bool(is_box and not mask.all() and (image.stack[0][:, ~mask] == 0).any(axis=0).all())
-
-
-def _stripped_mask(image: Image) -> np.ndarray:
+def stripped_mask(image: Image) -> np.ndarray:
     """The voxels that differ from a blank background. One stripped channel serves for all."""
     masks = [mask for mask in map(_foreground, image.stack[0]) if mask is not None]
     if not masks:

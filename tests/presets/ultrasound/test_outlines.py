@@ -135,6 +135,12 @@ def test_a_correction_acts_nearby_and_not_far_away(value):
     assert shift[(before != after) & (distance > 40)].max(initial=0) < 4  # pixels, of a 47 radius
 
 
+def test_a_stroke_along_the_border_moves_nothing_else():
+    stroke = oval(120, 204, 8, 2)
+    changed = labels_of(IMAGE, STROKES) != labels_of(IMAGE, np.where(stroke, 2, STROKES))
+    assert not changed[ndimage.distance_transform_edt(~stroke) > 10].any()
+
+
 def test_gain_offset_memory_order_and_threads_change_nothing():
     expected = labels_of(IMAGE, STROKES)
     assert dice(labels_of(1e-6 * IMAGE + 1e-4, STROKES) == 2, expected == 2) > 0.998

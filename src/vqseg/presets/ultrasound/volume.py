@@ -16,6 +16,7 @@ from vqseg.kernels.contours import distance_to
 from vqseg.kernels.smoothing import gaussian
 from vqseg.presets.ultrasound import context
 from vqseg.presets.ultrasound.outline import Estimate, Scene, View, look, outline_plane
+from vqseg.presets.ultrasound.touch_ups import touched_up
 from vqseg.spatial.walker import edge_contrasts, random_walk
 
 _MOST_ROUNDS = 6
@@ -37,7 +38,7 @@ class _Section:
 def outline(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:
     """The objects that the strokes mark, in a plane or in a volume."""
     if scene.grey.ndim == 2:
-        return outline_plane(scene, stages)
+        return touched_up(scene, stages) or outline_plane(scene, stages)
     estimates, waiting = [], scene.inside
     while waiting.size:
         axis, index = fullest_slice(replace(scene, inside=waiting))

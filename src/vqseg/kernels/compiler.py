@@ -1,7 +1,9 @@
 """How kernels are compiled."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -16,12 +18,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
 
+# Numba's cache misses edits to a helper in another file, so any edit here starts a new one.
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
 
 def kernel(function: Function) -> Function:
-    """Compile on first use and cache on disk. The kernel releases the GIL; see ``threads``.
-
-    The cache misses edits to a helper in another file: delete ``__pycache__`` after one.
-    """
+    """Compile on first use and cache on disk. The kernel releases the GIL; see ``threads``."""
+    function.__qualname__ += f"_{_SOURCES:08x}"  # names the cache's files
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's can be written
         compiled.enable_caching()

@@ -10,11 +10,16 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_REGISTER_BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
+_FEATURES = (
+    binding.get_host_cpu_features().flatten()
+    if config.CPU_FEATURES is None
+    else config.CPU_FEATURES
+)
+_REGISTER_BITS = 512 if "+avx512f" in _FEATURES else 256
 TILE = 64  # the most lanes that four registers can hold
 _FLAGS = ("contract", "reassoc", "nsz")
 

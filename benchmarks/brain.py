@@ -1,7 +1,7 @@
 """The preset 'brain' beside ANTs, DIPY, k-means and a random forest.
 
 Sections: unlabelled, strokes, trained, changes, speed, command, forest_speed, scaling. Add
-"alone" to leave the peers out of the first three, where they take some twenty minutes.
+"alone" to leave the peers out of the first three, where they take half an hour or more.
 """
 
 import sys

@@ -1,14 +1,19 @@
 """The quantizers beside OpenCV, scikit-learn, MiniSom and faiss."""
 
+from functools import partial
+
+import numba
 import numpy as np
 from harness import best_time, duration, print_table
 
 import vqseg
 from vqseg.codebooks.grbf import fit_grbf
-from vqseg.kernels import windows
+from vqseg.codebooks.lvq import Learner
+from vqseg.kernels import lanes, windows
 from vqseg.kernels.extremes import extremes
 from vqseg.kernels.nearest import nearest as nearest_kernel
 from vqseg.kernels.smoothing import gaussian
+from vqseg.kernels.threads import parallel_map, thread_count
 
 
 def clustered(count, features=4, seed=0):
@@ -91,11 +96,21 @@ def fitting(scale=1):
     return f"Fit 32 prototypes, {2 * scale} million × 4", "faiss", *times, note
 
 
+@numba.njit(nogil=True)
+def multiply_add(values):
+    """Do nothing but multiply-adds in registers; return how many."""
+    factor = values[0]
+    sums = lanes.load(lanes.zeros(values, 12), values, 0)
+    for _ in range(5_000_000):
+        sums = sums * factor + factor
+    return 5_000_000 * lanes.width(sums) * (lanes.total(sums) > 0)
+
+
 def limits():
     """The main kernels beside what this machine can do at best, on all cores."""
     rng = np.random.default_rng(0)
-    square = rng.random((2048, 2048), "f4")
-    peak = 2 * 2048**3 / best_time(lambda: square @ square)
+    work = partial(parallel_map, multiply_add, [np.full(192, 0.5, "f4")] * thread_count())
+    peak = sum(work()) / best_time(work)
     block = rng.random(1 << 26, "f4")
     bandwidth = block.nbytes / best_time(lambda: extremes(block))
 
@@ -103,22 +118,25 @@ def limits():
     points, volume = clustered(2_000_000), rng.random((160, 200, 160), "f4")
     features = np.asfortranarray(rng.random((1_000_000, 16), "f4"))
     network = fit_grbf(features[:5000], rng.integers(3, size=5000), steps=1)
-    labels = np.arange(8, dtype="u1")
-    # Operations count as a matrix product's do: two for each instruction that a lane issues.
-    jobs = [
-        ("Window recall", lambda: windows.recall(frame, filters, 1.0, labels), frame.size * 8 * 52),
-        ("Nearest prototype", lambda: nearest_kernel(points, points[:32]), 2e6 * 32 * (2 * 4 + 3)),
-        ("GRBF, 48 × 16", lambda: network.probabilities(features), 1e6 * (256 + 48 * (32 + 20))),
-        ("Gaussian, σ = 2, 3-D", lambda: gaussian(volume, 2), volume.size * 3 * 13),
-    ]
+    labels, speckle = np.arange(8, dtype="u1"), rng.random((100_000, 49), "f4")
+    jobs = [  # with the multiply-adds that each needs, and the bytes that it reads and writes
+        ("Window recall", lambda: windows.recall(frame, filters, 1.0, labels),
+         frame.size * 8 * 49, 2 * frame.size),
+        ("Nearest prototype", lambda: nearest_kernel(points, points[:32]),
+         points.size * 32, points.nbytes * 5 / 4),
+        ("Online learning, on one core", lambda: Learner(speckle[:8] ** 2).learn(speckle),
+         speckle.size * 10, speckle.nbytes),
+        ("GRBF, 48 prototypes × 16", lambda: network.probabilities(features),
+         len(features) * (16 * 16 + 48 * (16 + 5 + 3)), features.nbytes * 19 / 16),
+        ("Gaussian, σ = 2, 3-D", lambda: gaussian(volume, 2), volume.size * 39, 2 * volume.nbytes),
+    ]  # fmt: skip
     rows = []
-    for name, job, instructions in jobs:
+    for name, job, operations, traffic in jobs:
         seconds = best_time(job, 10)
-        rows.append([name, duration(seconds), f"{2 * instructions / seconds / peak:.0%}"])
-    title = (
-        f"Against a matrix product's {peak / 1e9:.0f} GFLOP/s (memory: {bandwidth / 1e9:.0f} GB/s)"
-    )
-    print_table(title, ["Kernel", "Time", "Share of that rate"], rows)
+        shares = operations / seconds / peak, traffic / seconds / bandwidth
+        rows.append([name, duration(seconds), *(f"{share:.0%}" for share in shares)])
+    title = f"Of {peak / 1e9:.0f} billion multiply-adds and {bandwidth / 1e9:.0f} GB a second"
+    print_table(title, ["Kernel", "Time", "Arithmetic", "Memory"], rows)
 
 
 def main(scale=1):

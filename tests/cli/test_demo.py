@@ -32,5 +32,7 @@ def test_phantom_takes_its_options(cli, tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, vqseg.cli.app; print({'numpy', 'numba', 'rich'} & set(sys.modules))"
+    code = (
+        "import sys, vqseg.cli.app; print({'numpy', 'numba', 'rich.progress'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -151,8 +151,8 @@ def save_video():
     def save(path, frames, codec="libx264", layout="yuv420p", options=None):
         with av.open(str(path), "w", options=options or {}) as container:
             stream = container.add_stream(codec, rate=25)
-            stream.height, stream.width = frames[0].shape[:2]
-            stream.pix_fmt = layout
+            stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+            stream.codec_context.pix_fmt = layout
             for frame in frames:
                 picture = av.VideoFrame.from_ndarray(frame, "gray" if frame.ndim == 2 else "rgb24")
                 container.mux(stream.encode(picture))

@@ -60,7 +60,8 @@ class GRBF:
         out = np.empty((len(self.outputs), len(samples)), np.float32)
         parts = (self.centre, self.metric, self.centres, -0.5 / self.widths**2, self.outputs)
         arrays = [np.array(part, np.float32, order="C") for part in parts]
-        in_blocks(forward, len(samples), 8192, columns, *arrays, float(gain), out)
+        block = min(max(-(-len(samples) // 2), 1024), 8192)  # two threads even for a small picture
+        in_blocks(forward, len(samples), block, columns, *arrays, float(gain), out)
         return out
 
     def scores(self, samples: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ def read_stream(path: Path, opener: Opener) -> Image:
         if not container.streams.video:
             raise InputError(f"{path} holds no pictures. Give a file with a video track.")
         stream = container.streams.video[0]
-        limits.check_size(path, (stream.height, stream.width), 3)
+        limits.check_size(path, (stream.codec_context.height, stream.codec_context.width), 3)
         frames = _count_frames(container, stream)
         rate = stream.average_rate or stream.guessed_rate
     limits.check_size(path, (1,), frames=frames)
@@ -76,7 +76,7 @@ def _decode(opener: Opener) -> Iterator[np.ndarray]:
     """Frames as a player shows them, channels first."""
     with _container(opener) as container:
         stream = container.streams.video[0]
-        size = {"width": stream.width, "height": stream.height}
+        size = {"width": stream.codec_context.width, "height": stream.codec_context.height}
         converter = av.video.reformatter.VideoReformatter()
         for frame in container.decode(stream):
             is_grey = frame.format.name.startswith("gray")

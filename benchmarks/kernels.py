@@ -99,17 +99,17 @@ def fitting(scale=1):
 @numba.njit(nogil=True)
 def multiply_add(values):
     """Do nothing but multiply-adds in registers; return how many."""
-    factor = values[0]
-    sums = lanes.load(lanes.zeros(values, 12), values, 0)
+    factor = lanes.load(lanes.zeros(values, 4), values, 0)
+    a, b, c = factor, factor + 1, factor + 2
     for _ in range(5_000_000):
-        sums = sums * factor + factor
-    return 5_000_000 * lanes.width(sums) * (lanes.total(sums) > 0)
+        a, b, c = a * values[0] + 1, b * values[0] + 1, c * values[0] + 1
+    return 5_000_000 * 3 * lanes.width(a) * (lanes.total(a + b + c) > 0)
 
 
 def limits():
     """The main kernels beside what this machine can do at best, on all cores."""
     rng = np.random.default_rng(0)
-    work = partial(parallel_map, multiply_add, [np.full(192, 0.5, "f4")] * thread_count())
+    work = partial(parallel_map, multiply_add, [np.full(64, 0.5, "f4")] * thread_count())
     peak = sum(work()) / best_time(work)
     block = rng.random(1 << 26, "f4")
     bandwidth = block.nbytes / best_time(lambda: extremes(block))

@@ -54,7 +54,7 @@ def _by_position(source: Grid, target: Grid, crop: bool) -> Placement | None:
     def place(array: np.ndarray) -> np.ndarray:
         leading = array.shape[: -source.ndim]
         moved = np.moveaxis(array.reshape(*leading, *shape), [a - 3 for a in axes], [-3, -2, -1])
-        moved = np.flip(moved, flipped)
+        moved = np.flip(moved, tuple(map(int, flipped)))
         if not fills:
             whole = np.zeros((*leading, *wanted), array.dtype)
             whole[inside] = moved[kept]

@@ -86,7 +86,9 @@ class Convergence:
             raise InputError("initial_error is 0, so it has no time constant.")
         modes = np.linalg.eigh(self.B).eigenvectors.T @ error / np.linalg.norm(error)
         return brentq(
-            lambda t: np.linalg.norm(modes * np.exp(-t / constants)) - 1 / np.e, 0, 2 * constants[0]
+            lambda t: np.linalg.norm(modes * np.exp(-t / constants)) - np.exp(-1),
+            0,
+            2 * constants[0],
         )
 
     def steady_error(self, step: float) -> float:

@@ -75,7 +75,7 @@ def recommend(
     else:
         parameters["init"] = init = checked_like("init", init, weights.shape)
         initial = np.square(to_power(init, convergence.order) - weights).sum()
-    shrinkage = max(initial / ((1 - _NOISE_SHARE) * allowed.min()), np.e)  # that J(0) must undergo
+    shrinkage = max(initial / ((1 - _NOISE_SHARE) * allowed.min()), np.exp(1))  # of J(0)
 
     modes = Modes(convergence, schedule)
     doubt = 1 - convergence.eigenvalue_uncertainty[0] / convergence.eigenvalues[0]

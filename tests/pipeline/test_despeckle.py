@@ -46,6 +46,7 @@ def test_a_threshold_gives_labels_and_a_mask_limits_both():
 @pytest.mark.parametrize("name", FILTERS)
 def test_gaps_stay_gaps_and_darken_nothing(name):
     flat = np.full((40, 40), 50.0)
+    flat[0, 0] += 1e-3  # a constant image has no regions
     expected = vqseg.despeckle(flat, name).array
     flat[10:20, 10:20] = expected[10:20, 10:20] = np.nan
     np.testing.assert_allclose(vqseg.despeckle(flat, name).array, expected, rtol=1e-4)

@@ -154,16 +154,13 @@ def test_labels_depend_on_neither_threads_nor_scale_nor_memory_order():
         assert (segment(grey * scale).labels.array == expected).mean() > 0.999
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 50), (5, 5), (20, 20), (3, 30, 30)])
+@pytest.mark.parametrize("shape", [(1, 3), (2, 50), (5, 5), (20, 20), (3, 30, 30)])
 @pytest.mark.parametrize("classes", [None, 3])
 @pytest.mark.filterwarnings("error")
 def test_tiny_flat_and_signed_images_get_labels(rng, shape, classes):
-    for grey in (
-        np.zeros(shape),
-        np.full(shape, 7),
-        rng.rayleigh(size=shape),
-        rng.normal(size=shape),
-    ):
+    flat = np.zeros(shape)
+    flat.flat[:3] = 0, 1, 2  # fewer distinct values than classes are refused
+    for grey in (flat, flat + 7, rng.rayleigh(size=shape), rng.normal(size=shape)):
         result = segment(grey, classes=classes)
         assert set(np.unique(result.labels.array)) <= set(result.classes)
         assert len(result.classes) == (classes or 1)

@@ -33,7 +33,7 @@ def join_channels(images: Sequence[Image]) -> Image:
     if len(images) == 1:
         return first
     channels = sum(image.channels for image in images)
-    limits.check_size(first.sources[0], first.grid.shape, channels)
+    limits.check_size(first.name, first.grid.shape, channels)
     stacks, notes = [first.stack], [note for image in images for note in image.notes]
     for image in images[1:]:
         if image.frames != first.frames:

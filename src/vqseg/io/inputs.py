@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,13 @@ from vqseg.atomic import PathLike
 from vqseg.errors import InputError
 from vqseg.grid import Grid
 from vqseg.image import Image, Labels
+from vqseg.io.channels import join_channels
 from vqseg.io.placement import find_placement
 from vqseg.io.streams import map_frames
 
-ImageLike = Image | np.ndarray | PathLike | Sequence[PathLike] | Sequence[np.ndarray]
+ImageLike = (
+    Image | np.ndarray | PathLike | Sequence[PathLike] | Sequence[np.ndarray] | Sequence[Image]
+)
 LabelsLike = Labels | np.ndarray | PathLike
 
 
@@ -21,14 +25,20 @@ def as_image(source: ImageLike, label_shape: tuple[int, ...] | None = None) -> I
     """Read or wrap ``source``. A list is the channels of one scan."""
     if isinstance(source, Image):
         return source
-    if isinstance(source, np.ndarray):
-        return image_from_bare_array(source, label_shape)
-    parts = [source] if isinstance(source, str | os.PathLike) else list(source)
-    paths = [part for part in parts if isinstance(part, str | os.PathLike)]
-    if len(paths) == len(parts):
+    if hasattr(source, "__array__"):
+        return image_from_bare_array(np.asarray(source), label_shape)
+    parts: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
+    if all(isinstance(part, str | os.PathLike) for part in parts):
         from vqseg.io.read import read_image
 
-        return read_image(*paths)
+        return read_image(*parts)
+    if all(isinstance(part, Image) for part in parts):
+        return join_channels(parts)
+    if not isinstance(source, list | tuple) or not all(hasattr(p, "__array__") for p in parts):
+        raise InputError(
+            f"Found a {type(source).__name__} for the image; expected a path, a NumPy array or an "
+            "Image, or a list of one of those for the channels."
+        )
     arrays = [np.asarray(part) for part in parts]
     if len(shapes := {array.shape for array in arrays}) > 1:
         raise InputError(f"The channels have the shapes {sorted(shapes)}; expected one shape.")
@@ -45,9 +55,16 @@ def image_from_bare_array(array: np.ndarray, label_shape: tuple[int, ...] | None
         has_channels = label_shape == array.shape[:2] if label_shape else 2 <= array.shape[2] <= 4
     else:
         has_channels = array.ndim == 4
-    image = Image.from_array(array, channel_axis=-1 if has_channels else None)
-    is_rgb = has_channels and array.shape[2:] == (3,) and array.dtype == np.uint8
-    return replace(image, colour=is_rgb)
+    if has_channels and array.ndim == 3 and _is_picture(array):
+        return replace(Image.from_array(array[..., :3], channel_axis=-1), colour=True)
+    return Image.from_array(array, channel_axis=-1 if has_channels else None)
+
+
+def _is_picture(array: np.ndarray) -> bool:
+    """Whether it is RGB or opaque RGBA, as picture libraries give them: bytes, or all grey."""
+    if array.shape[2] not in (3, 4) or (array[..., 3:] != array[:1, :1, 3:]).any():
+        return False
+    return array.dtype == np.uint8 or bool((array[..., :2] == array[..., 1:3]).all())
 
 
 def as_labels(source: LabelsLike, on: Grid | None = None) -> Labels:
@@ -58,6 +75,11 @@ def as_labels(source: LabelsLike, on: Grid | None = None) -> Labels:
         labels = read_labels(source)
     elif isinstance(source, Labels):
         labels = source
+    elif not (hasattr(source, "__array__") or isinstance(source, list | tuple)):
+        raise InputError(
+            f"Found a {type(source).__name__} for labels; expected a path, a NumPy array or "
+            "Labels, such as result.labels or what read_labels gives."
+        )
     else:
         is_loop = on is not None and np.shape(source)[1:] == on.shape
         labels = Labels.from_array(source, frame_axis=0 if is_loop else None)

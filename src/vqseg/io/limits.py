@@ -14,7 +14,7 @@ DEFLATE_RATIO = 1032
 ANY_RATIO = 10**6
 
 
-def check_size(path: Path, shape: Sequence[int], channels: int = 1, frames: int = 1) -> None:
+def check_size(path: Path | str, shape: Sequence[int], channels: int = 1, frames: int = 1) -> None:
     """Refuse a scan that is empty or past the limits."""
     shape = [int(length) for length in shape]
     claim = f"{'×'.join(map(str, shape))} voxels, {channels} channel(s) and {frames} frame(s)"

@@ -1,6 +1,7 @@
 """Give a codebook's prototypes their classes."""
 
 import itertools
+import unicodedata
 from collections.abc import Mapping
 
 from vqseg.atomic import PathLike
@@ -27,8 +28,11 @@ def assign(model: Model, classes: Mapping[int, int | str] | PathLike) -> Model:
     numbers: dict[str, int] = {}
     names, values = {}, {}
     for prototype, given in sorted(classes.items()):
-        if isinstance(given, str) and given.casefold() not in numbers:
-            numbers[given.casefold()] = number = next(free)
-            names[number] = given
-        values[prototype] = numbers[given.casefold()] if isinstance(given, str) else given
+        if isinstance(given, str):
+            key = unicodedata.normalize("NFKC", given).casefold()  # however it was typed
+            if key not in numbers:
+                numbers[key] = next(free)
+                names[numbers[key]] = given
+            given = numbers[key]
+        values[prototype] = given
     return assigned(model, values, names)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -98,10 +99,10 @@ class Scan:
         if isinstance(model, str | os.PathLike):
             model = load_model(model)
         name = choose_preset(preset, model, self.image)
-        if classes is not None and classes < 1:
-            raise InputError(f"Asked for {classes} classes; expected a positive number.")
-        if seed < 0:
-            raise InputError(f"Found the seed {seed}; expected 0 or more.")
+        if classes is not None and not (isinstance(classes, Integral) and classes > 0):
+            raise InputError(f"Asked for {classes} classes; expected a whole number from 1.")
+        if not (isinstance(seed, Integral) and seed >= 0):
+            raise InputError(f"Found the seed {seed}; expected a whole number from 0.")
         plane = plane if len(self._shape) == 3 else None
         task = replace(self.task, classes=classes, model=model, seed=seed, plane=plane)
         strokes = None
@@ -210,6 +211,8 @@ def _run(preset: str, task: Task) -> Outcome:
             f"Asked for {task.classes} classes, but the scribbles mark {len(painted)}. "
             "Leave the number of classes out."
         )
+    if task.model is None:
+        task.require_distinct_values(2, task.image.stack)
     try:
         outcome = presets.load(preset).segment(task)
     except InputError:

@@ -62,9 +62,11 @@ class Task:
         """Refuse frames, (channels, *shape), with fewer distinct values than ``classes``."""
         seen: set[float] = set()
         for frame in frames:
-            values = frame.ravel(order="K") if self.mask is None else frame[:, self.mask].ravel()
-            for stride in (len(values) // 1024 + 1, 1):  # a glance is nearly always enough
-                seen.update(np.unique(values[::stride])[:classes].tolist())
+            for stride in (max(frame.shape) // 16 + 1, 1):  # a glance is nearly always enough
+                some = (slice(None, None, stride),) * (frame.ndim - 1)
+                values = frame[:, *some]
+                values = values if self.mask is None else values[:, self.mask[some]]
+                seen.update(np.unique(values)[:classes].tolist())
                 if len(seen) >= classes:
                     return
         if len(seen) == 1:

@@ -143,7 +143,7 @@ def test_refusals(brain):
     with pytest.raises(vqseg.InputError, match="three tissues"):
         brain.segment("t1", classes=5)
     with pytest.raises(vqseg.InputError, match="at least 200"):
-        brain.segment("t1", mask=brain.channels["t1"] == brain.channels["t1"].max())
+        brain.segment("t1", mask=brain.channels["t1"] >= np.sort(brain.channels["t1"], None)[-20])
     with pytest.raises(vqseg.InputError, match="2 frames"):
         vqseg.segment(vqseg.Image.from_array([brain.channels["t1"]] * 2, frame_axis=0), "brain")
 

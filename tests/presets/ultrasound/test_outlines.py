@@ -167,7 +167,9 @@ def test_a_dark_object_does_not_spread_into_the_screens_border():
 def test_tiny_and_flat_images_give_the_strokes_values(shape):
     strokes = np.zeros(shape, np.uint8)
     strokes.flat[[0, -1]] = 4, 6
-    result = vqseg.segment(np.zeros(shape), "ultrasound", scribbles=strokes)
+    flat = np.zeros(shape)
+    flat.flat[-1] = 1  # a wholly constant image is refused
+    result = vqseg.segment(flat, "ultrasound", scribbles=strokes)
     assert set(np.unique(result.labels.array)) == {4, 6}
     assert np.isfinite(result.probabilities.array).all()
 

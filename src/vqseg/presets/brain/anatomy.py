@@ -81,7 +81,7 @@ def _analyse(task: Task) -> Anatomy:
         )
     announce("Finding the tissues")
     region = _human_sized(Region.of(_brain_mask(task), image.grid), image)
-    volumes = parallel_map(region.cut, [image.grey()] if image.colour else image.stack[0])
+    volumes = parallel_map(region.cut, image.stack[0])
     origins = np.array([_shift_to_positive(volume, region) for volume in volumes])
     notes = check_for_scalp(image, region, volumes, task.has_mask)
     survey = take_survey(region, volumes)

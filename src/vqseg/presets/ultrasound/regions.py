@@ -43,6 +43,8 @@ def segment_regions(task: Task) -> Outcome:
             f"Asked for {task.classes} classes, but the model has {len(model.classes)}. "
             "Leave the number out."
         )
+    if model is None and task.classes:
+        task.require_distinct_values(task.classes, image.stack)
     inside = np.ones(image.grid.shape, bool) if task.has_mask else imaging_field(image)
     if task.mask is not None:
         inside = np.ascontiguousarray(inside & task.mask)

@@ -158,9 +158,8 @@ def test_labels_depend_on_neither_threads_nor_scale_nor_memory_order():
 @pytest.mark.parametrize("classes", [None, 3])
 @pytest.mark.filterwarnings("error")
 def test_tiny_flat_and_signed_images_get_labels(rng, shape, classes):
-    flat = np.zeros(shape)
-    flat.flat[:3] = 0, 1, 2  # fewer distinct values than classes are refused
-    for grey in (flat, flat + 7, rng.rayleigh(size=shape), rng.normal(size=shape)):
+    flat = rng.normal(7, 1e-9, shape)  # a constant image is refused; this one is so in float32
+    for grey in (flat, rng.rayleigh(size=shape), rng.normal(size=shape)):
         result = segment(grey, classes=classes)
         assert set(np.unique(result.labels.array)) <= set(result.classes)
         assert len(result.classes) == (classes or 1)

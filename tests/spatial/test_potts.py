@@ -5,13 +5,15 @@ from scipy import ndimage
 from vqseg.features.region import Box
 from vqseg.spatial.potts import Codebook, mean_field, neighbour_means
 
-TWO_CLASSES = Codebook(np.array([[0.0], [1.0]]), np.array([0.5]), np.eye(2), np.zeros(2))
+TWO_CLASSES = Codebook(
+    np.array([[0.0], [1.0]]), np.array([0.5]), np.eye(2), np.zeros(2), np.zeros(2)
+)
 
 
 def smooth(truth, rng):
     box = Box(np.ones(truth.shape, bool), np.ones(3))
     noisy = (truth.ravel() + rng.normal(0, 0.5, truth.size)).astype(np.float32)
-    probabilities, weight = mean_field(box, noisy[np.newaxis], TWO_CLASSES, np.eye(2))
+    probabilities, weight = mean_field(box, noisy[np.newaxis], 0 * noisy, TWO_CLASSES, np.eye(2))
     return np.mean(probabilities.argmax(axis=0) != truth.ravel()), weight
 
 

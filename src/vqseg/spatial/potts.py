@@ -1,9 +1,9 @@
 """Potts smoothing by mean field, with the weight estimated from the image.
 
 Each prototype j is a mixture f_j of classes. Its log-prior at a voxel is
-offset_j − weight·‖f_j − n‖²/2, where n is the neighbours' mean mixture. With one prototype for each
-class this is Potts's model. One sweep is made: further ones count a voxel's own noise again, as it
-comes back from its neighbours.
+offset_j + leaning_j·place − weight·‖f_j − n‖²/2, where n is the neighbours' mean mixture. With one
+prototype for each class and no leanings this is Potts's model. One sweep is made: further ones
+count a voxel's own noise again, as it comes back from its neighbours.
 """
 
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from vqseg.kernels.smoothing import separable
 from vqseg.kernels.threads import parallel_map
 
 _SAMPLE = 8192  # voxels to fit the prior to
+_ORDINARY = 0.85  # beyond this quantile of place, the leanings would mislead that fit
 _SIDE = 0.3  # a face neighbour's weight; an edge neighbour has its square
 _MAX_WEIGHT = 60.0
 _ANCHOR = 0.005  # holds the offsets where prototypes look alike, so that data cannot choose
@@ -34,35 +35,42 @@ class Codebook:
         (prototypes, classes), with rows that sum to 1.
     offsets
         The logarithm of how common each prototype is expected to be.
+    leanings
+        How much that rises with a voxel's place, which is any one number such as its depth.
     """
 
     prototypes: np.ndarray
     widths: np.ndarray
     mixtures: np.ndarray
     offsets: np.ndarray
+    leanings: np.ndarray
 
 
 def mean_field(
-    box: Box, channels: np.ndarray, codebook: Codebook, outputs: np.ndarray
+    box: Box, channels: np.ndarray, places: np.ndarray, codebook: Codebook, outputs: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Average ``outputs`` over the prototypes' posterior at each voxel. Also gives the weight.
 
-    ``channels`` is (channels, voxels of ``box``), and ``outputs`` is (prototypes, anything).
+    ``channels`` is (channels, voxels of ``box``), ``places`` is (voxels,), and ``outputs`` is
+    (prototypes, anything).
     """
     mixtures, slopes = codebook.mixtures, codebook.prototypes / codebook.widths**2
     intercepts = -0.5 * (slopes * codebook.prototypes).sum(axis=1)
+    own, own_slopes = [channels, places[np.newaxis]], np.column_stack([slopes, codebook.leanings])
     # Mixtures sum to 1, so the last class says nothing new.
-    alone = linear_softmax([channels], slopes, intercepts + codebook.offsets, mixtures.T[:-1])
+    alone = linear_softmax(own, own_slopes, intercepts + codebook.offsets, mixtures.T[:-1])
     around = neighbour_means(box, alone)
     pulls, constants = mixtures[:, :-1] - mixtures[:, -1:], mixtures[:, -1].copy()
     constants -= 0.5 * (mixtures**2).sum(axis=1)
 
-    some = slice(None, None, max(channels.shape[1] // _SAMPLE, 1))
+    some = np.arange(0, len(places), max(len(places) // _SAMPLE, 1))
+    some = some[places[some] <= np.quantile(places[some], _ORDINARY)]
     scores = slopes @ channels[:, some] + intercepts[:, None]
     closeness = pulls @ around[:, some] + constants[:, None]
-    weight, offsets = fit_prior(scores, closeness, codebook.offsets)
-    slopes, intercepts = np.hstack([slopes, weight * pulls]), intercepts + weight * constants
-    return linear_softmax([channels, around], slopes, intercepts + offsets, outputs.T), weight
+    local = np.outer(codebook.leanings, places[some])
+    weight, offsets = fit_prior(scores, closeness, local, codebook.offsets)
+    slopes, intercepts = np.hstack([own_slopes, weight * pulls]), intercepts + weight * constants
+    return linear_softmax([*own, around], slopes, intercepts + offsets, outputs.T), weight
 
 
 def neighbour_means(box: Box, rows: np.ndarray) -> np.ndarray:
@@ -78,13 +86,14 @@ def neighbour_means(box: Box, rows: np.ndarray) -> np.ndarray:
 
 
 def fit_prior(
-    scores: np.ndarray, closeness: np.ndarray, offsets: np.ndarray
+    scores: np.ndarray, closeness: np.ndarray, local: np.ndarray, offsets: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The weight and offsets under which the neighbours best predict each voxel's own data.
 
-    ``scores`` holds log-likelihoods and ``closeness`` what the weight multiplies, both as
-    (prototypes, voxels). A voxel's noise is not its neighbours', so this pseudo-likelihood needs no
-    labels. It is climbed by scoring, with the outer product of gradients for the curvature.
+    ``scores`` holds log-likelihoods, ``closeness`` what the weight multiplies and ``local`` the
+    fixed part of the log-prior, all as (prototypes, voxels). A voxel's noise is not its
+    neighbours', so this pseudo-likelihood needs no labels. It is climbed by scoring, with the outer
+    product of gradients for the curvature.
     """
     likelihoods = np.exp(np.maximum(scores - scores.max(axis=0), -60))
     start = np.r_[10.0, offsets]
@@ -92,7 +101,7 @@ def fit_prior(
 
     def evaluate(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         """The objective, and the step that should raise it."""
-        prior = np.exp(parameters[0] * closeness + parameters[1:, None])
+        prior = np.exp(parameters[0] * closeness + parameters[1:, None] + local)
         prior /= prior.sum(axis=0)
         joint = prior * likelihoods
         marginal = joint.sum(axis=0)

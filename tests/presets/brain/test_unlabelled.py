@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import vqseg
 from vqseg.analysis.overlap import dice
@@ -155,3 +156,16 @@ def test_a_simulation_from_real_anatomy_keeps_its_volumes(data):
     assert vqseg.evaluate(result.labels, truth).mean_dice > 0.925
     found, true = (np.bincount(each.array.ravel()) for each in (result.labels, truth))
     np.testing.assert_allclose(found, true, rtol=0.05)
+
+
+def test_csf_that_shares_its_voxel_with_bone_is_not_white_matter(brain):
+    rim = brain.mask & ~ndimage.binary_erosion(brain.mask) & (brain.truth == 1)
+    labels = brain.segment(np.where(rim, 0.33, 1) * brain.channels["t2"]).labels.array
+    assert np.mean(labels[rim] == 1) > 0.9
+
+
+def test_deep_tissue_that_iron_darkens_is_not_csf(brain):
+    deep = ndimage.binary_erosion(brain.truth == 3, iterations=2)
+    deep[len(deep) // 3 :] = False
+    labels = brain.segment(np.where(deep, 0.65, 1) * brain.channels["t2"]).labels.array
+    assert np.mean(labels[deep] == 1) < 0.05

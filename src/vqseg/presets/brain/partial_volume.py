@@ -1,7 +1,8 @@
 """A codebook of pure and mixed voxels, all tied to the three tissues.
 
-There are three pure prototypes and four on each border between two tissues. Two more stand for
-bone and vessels, which have almost no signal and count as CSF.
+There are three pure prototypes and four on each border between two tissues. The rest count as CSF:
+one with no signal, for bone and vessels, and five for CSF that shares its voxel with bone. Where
+CSF is bright those five look like brain, so they are expected at the mask's surface only.
 """
 
 import numpy as np
@@ -15,11 +16,17 @@ _BORDERS = [
     (1 - _STEPS) * _PURE[a] + _STEPS * _PURE[b]
     for a, b in ((CSF, GREY), (GREY, WHITE), (CSF, WHITE))
 ]
-# For each prototype: its shares of the tissues, its signal in terms of theirs, and the logarithm of
-# how common it is.
-MIXTURES = np.vstack([_PURE, *_BORDERS, _PURE[[CSF, CSF]]])
-SIGNALS = np.vstack([_PURE, *_BORDERS, np.outer([0, 0.15], _PURE[CSF])])
-_OFFSETS = np.repeat([0.0, -1.0, -3.0], [3, 8, 6])
+# For each prototype: its shares of the tissues, its signal in terms of theirs, the logarithm of how
+# common it is, and how that rises towards the surface.
+MIXTURES = np.vstack([_PURE, *_BORDERS, _PURE[[CSF] * 6]])
+SIGNALS = np.vstack([_PURE, *_BORDERS, np.outer(0.15 * np.arange(6), _PURE[CSF])])
+_OFFSETS = np.repeat([0.0, -1.0, -3.0, 0.0], [3, 8, 5, 5])
+_LEANINGS = np.repeat([0.0, 6.0], [16, 5])
+
+_SURROUNDINGS = 1.5  # mm
+_EXPOSED = (
+    0.22  # the share of a voxel's surroundings outside the mask, about 1 mm below the surface
+)
 
 
 def unmix(
@@ -27,7 +34,8 @@ def unmix(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Each tissue's probability and fraction, as (3, voxels), and the Potts weight."""
     order = np.argsort(widths)  # so that not even rounding depends on the channels' order
-    codebook = Codebook(prototypes[:, order], widths[order], MIXTURES, _OFFSETS)
+    codebook = Codebook(prototypes[:, order], widths[order], MIXTURES, _OFFSETS, _LEANINGS)
     outputs = np.hstack([_PURE[MIXTURES.argmax(axis=1)], MIXTURES])
-    maps, weight = mean_field(box, channels[order], codebook, outputs)
+    exposure = np.log(np.maximum(1 - box.depth(_SURROUNDINGS), 1e-4) / _EXPOSED)
+    maps, weight = mean_field(box, channels[order], exposure, codebook, outputs)
     return maps[:3], maps[3:], weight

@@ -51,6 +51,10 @@ class Task:
     plane: tuple[int, int] | None = None
     has_mask: bool = False
 
+    def merged_strokes(self) -> np.ndarray:
+        """For a series with one label a voxel: the strokes, on whichever frame each was painted."""
+        return np.maximum.reduce(list(self.scribbles.values()))
+
     def require_two_scribbled_classes(self) -> None:
         if len(self.scribbled_classes) < 2:
             raise InputError(

@@ -33,8 +33,8 @@ def segment(task: Task) -> Outcome:
     if task.classes and task.classes > MOST_CLASSES:
         raise InputError(f"Asked for {task.classes} classes; the limit is {MOST_CLASSES}.")
     strokes = None
-    if task.scribbles:  # a series has one label a voxel, on whichever frame it was painted
-        strokes = voxels.gather(np.maximum.reduce(list(task.scribbles.values())))
+    if task.scribbles:
+        strokes = voxels.gather(task.merged_strokes())
 
     notes: tuple[str, ...] = ()
     if task.model:

@@ -1,3 +1,4 @@
+import nibabel
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -36,6 +37,13 @@ def test_order_and_direction_of_axes_change_nothing(brain):
     image = vqseg.Image.from_array(turned(brain.channels["t1"]), affine=affine)
     labels = vqseg.segment(image, "brain", mask=turned(brain.mask)).labels.array
     assert np.array_equal(labels, turned(brain.segment("t1").labels.array))
+
+
+def test_contrasts_stacked_in_one_file_are_channels(brain, tmp_path):
+    stacked = np.stack([brain.channels["t1"], brain.channels["t2"]], axis=-1)
+    nibabel.save(nibabel.Nifti1Image(stacked, brain.affine), tmp_path / "both.nii")
+    labels = vqseg.segment(tmp_path / "both.nii", "brain", mask=brain.mask).labels.array
+    assert np.array_equal(labels, brain.segment("t1", "t2").labels.array)
 
 
 def test_oblique_grid(brain):
@@ -145,8 +153,8 @@ def test_refusals(brain):
         brain.segment("t1", classes=5)
     with pytest.raises(vqseg.InputError, match="at least 200"):
         brain.segment("t1", mask=brain.channels["t1"] >= np.sort(brain.channels["t1"], None)[-20])
-    with pytest.raises(vqseg.InputError, match="2 frames"):
-        vqseg.segment(vqseg.Image.from_array([brain.channels["t1"]] * 2, frame_axis=0), "brain")
+    with pytest.raises(vqseg.InputError, match="9 frames"):
+        vqseg.segment(vqseg.Image.from_array([brain.channels["t1"]] * 9, frame_axis=0), "brain")
 
 
 def test_a_simulation_from_real_anatomy_keeps_its_volumes(data):

@@ -87,7 +87,7 @@ def _by_network(task: Task, anatomy: Anatomy, model: Model | None) -> Outcome:
     features, region = task.cache["brain.context"], anatomy.region
     if model is None:
         announce("Learning from the strokes")
-        strokes = region.gather(task.scribbles[0])
+        strokes = region.gather(task.merged_strokes())
         if not strokes.any():
             raise InputError(f"{task.image.name}: no stroke lies on the brain. Paint inside it.")
         fitted, classes = learn_strokes(features, anatomy.probabilities, strokes, task.seed)

@@ -17,6 +17,7 @@ from vqseg.presets.contract import Task
 from vqseg.progress import announce
 
 _MIN_VOXELS = 200
+_MAX_STACKED = 8
 _ADULT_LENGTH = 170.0  # mm
 _COARSE = 2.5  # mm
 _HUMAN_LENGTHS = (120.0, 220.0)
@@ -73,14 +74,9 @@ def anatomy_of(task: Task) -> Anatomy:
 
 
 def _analyse(task: Task) -> Anatomy:
-    image = task.image
-    if image.frames > 1:
-        raise InputError(
-            f"{image.name} has {image.frames} frames; the preset 'brain' expects one. Give each "
-            "contrast as a file of its own, or use the preset 'multispectral' for a time series."
-        )
+    image = _frames_as_channels(task.image)
     announce("Finding the tissues")
-    region = _human_sized(Region.of(_brain_mask(task), image.grid), image)
+    region = _human_sized(Region.of(_brain_mask(task, image), image.grid), image)
     volumes = parallel_map(region.cut, image.stack[0])
     origins = np.array([_shift_to_positive(volume, region) for volume in volumes])
     notes = check_for_scalp(image, region, volumes, task.has_mask)
@@ -114,10 +110,22 @@ def _analyse(task: Task) -> Anatomy:
     )
 
 
-def _brain_mask(task: Task) -> np.ndarray:
+def _frames_as_channels(image: Image) -> Image:
+    """A 4-D file with a few volumes is a stack of contrasts or echoes."""
+    if image.frames > _MAX_STACKED:
+        raise InputError(
+            f"{image.name} has {image.frames} frames; the preset 'brain' takes up to "
+            f"{_MAX_STACKED}, as contrasts. For a time series, use the preset 'multispectral'."
+        )
+    if image.frames == 1:
+        return image
+    return replace(image, stack=np.concatenate(list(image.stack))[np.newaxis], channel_names=())
+
+
+def _brain_mask(task: Task, image: Image) -> np.ndarray:
     if task.mask is None:
-        return stripped_mask(task.image)
-    return task.mask if task.has_mask else stripped_mask(task.image) & task.mask
+        return stripped_mask(image)
+    return task.mask if task.has_mask else stripped_mask(image) & task.mask
 
 
 def _human_sized(region: Region, image: Image) -> Region:

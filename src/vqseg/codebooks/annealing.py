@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from vqseg.codebooks import lloyd
-from vqseg.kernels.activations import as_columns
+from vqseg.kernels.activations import as_columns, buffer
 from vqseg.kernels.annealing import principal_axes, relax
 from vqseg.kernels.nearest import cell_sums
 
@@ -139,7 +139,7 @@ class _System:
         self.splits: list[Split] = []
 
     def relax(self, width: float, use_masses: bool, tolerance: float = _AT_REST) -> None:
-        self.shares = np.empty((len(self.prototypes), len(self.weights)), np.float32)
+        self.shares = buffer(len(self.prototypes), len(self.weights))
         energies = np.empty(self.inner_iterations)
         done = relax(
             self.columns, self.weights, self.prototypes, self.masses, float(width), use_masses,

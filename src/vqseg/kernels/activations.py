@@ -11,9 +11,18 @@ from vqseg.kernels.compiler import kernel
 from vqseg.kernels.elementary import fast_exp, fast_log
 
 
+@kernel
+def buffer(rows: int, columns: int) -> np.ndarray:
+    """Zeros that start on a cache line: a load across two lines takes twice as long."""
+    memory = np.zeros(rows * columns + 16, np.float32)
+    start = (64 - np.int64(memory.ctypes.data) % 64) // 4
+    return memory[start : start + rows * columns].reshape(rows, columns)
+
+
 def as_columns(samples: np.ndarray) -> np.ndarray:
-    """``samples.T`` as such a buffer, padded with zeros."""
-    columns = np.zeros((samples.shape[1], -(-len(samples) // lanes.TILE) * lanes.TILE), np.float32)
+    """``samples.T`` as a buffer, padded with zeros."""
+    tiles = -(-len(samples) // lanes.TILE) | 1  # rows a power of two apart evict each other
+    columns = buffer(samples.shape[1], tiles * lanes.TILE)
     columns[:, : len(samples)] = samples.T
     return columns
 
@@ -24,12 +33,16 @@ def squared_distances(columns: np.ndarray, prototypes: np.ndarray, out: np.ndarr
     features, count = columns.shape
     zero = lanes.zeros(out, 4)
     for at in range(0, count, lanes.width(zero)):
-        for j in range(len(prototypes)):
-            distance = zero
+        for j in range(0, len(prototypes), 2):  # two prototypes share each load
+            k = min(j + 1, len(prototypes) - 1)
+            to_j, to_k = zero, zero
             for f in range(features):
-                difference = lanes.load(zero, columns, f * count + at) - prototypes[j, f]
-                distance += difference * difference
-            lanes.store(distance, out, j * count + at)
+                values = lanes.load(zero, columns, f * count + at)
+                from_j, from_k = values - prototypes[j, f], values - prototypes[np.uint64(k), f]
+                to_j += from_j * from_j
+                to_k += from_k * from_k
+            lanes.store(to_j, out, j * count + at)
+            lanes.store(to_k, out, k * count + at)
 
 
 @kernel
@@ -64,22 +77,37 @@ def combine(coefficients: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None
     count = rows.shape[1]
     zero = lanes.zeros(out, 4)
     for at in range(0, count, lanes.width(zero)):
-        for j in range(len(coefficients)):
-            blend = zero
+        for j in range(0, len(coefficients), 2):
+            k = min(j + 1, len(coefficients) - 1)
+            blend_j, blend_k = zero, zero
             for r in range(len(rows)):
-                blend += lanes.load(zero, rows, r * count + at) * coefficients[j, r]
-            lanes.store(blend, out, j * count + at)
+                values = lanes.load(zero, rows, r * count + at)
+                blend_j += values * coefficients[j, r]
+                blend_k += values * coefficients[np.uint64(k), r]
+            lanes.store(blend_j, out, j * count + at)
+            lanes.store(blend_k, out, k * count + at)
 
 
 @kernel
 def correlate(first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
-    """out = first @ second.T"""
+    """out = first @ second.T, three rows of each at a time: six loads serve nine products."""
     count = first.shape[1]
-    zero = lanes.zeros(first, 4)
-    for j in range(len(first)):
-        for r in range(len(second)):
-            products = zero
+    zero = lanes.zeros(first, 1)
+    for j in range(0, len(first), 3):
+        k, m = min(j + 1, len(first) - 1), min(j + 2, len(first) - 1)
+        for r in range(0, len(second), 3):
+            s, t = min(r + 1, len(second) - 1), min(r + 2, len(second) - 1)
+            jr = js = jt = kr = ks = kt = mr = ms = mt = zero
             for at in range(0, count, lanes.width(zero)):
+                at_r = lanes.load(zero, second, r * count + at)
+                at_s = lanes.load(zero, second, s * count + at)
+                at_t = lanes.load(zero, second, t * count + at)
                 left = lanes.load(zero, first, j * count + at)
-                products += left * lanes.load(zero, second, r * count + at)
-            out[j, r] = lanes.total(products)
+                jr, js, jt = jr + left * at_r, js + left * at_s, jt + left * at_t
+                left = lanes.load(zero, first, k * count + at)
+                kr, ks, kt = kr + left * at_r, ks + left * at_s, kt + left * at_t
+                left = lanes.load(zero, first, m * count + at)
+                mr, ms, mt = mr + left * at_r, ms + left * at_s, mt + left * at_t
+            out[j, r], out[j, s], out[j, t] = lanes.total(jr), lanes.total(js), lanes.total(jt)
+            out[k, r], out[k, s], out[k, t] = lanes.total(kr), lanes.total(ks), lanes.total(kt)
+            out[m, r], out[m, s], out[m, t] = lanes.total(mr), lanes.total(ms), lanes.total(mt)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vqseg.kernels.activations import combine, correlate, softmax, squared_distances
+from vqseg.kernels.activations import buffer, combine, correlate, softmax, squared_distances
 from vqseg.kernels.compiler import kernel
 
 
@@ -24,7 +24,7 @@ def relax(
     each iteration in ``energies``, whose length is the limit. Returns the iterations done.
     """
     count, features = prototypes.shape
-    distances = np.zeros(shares.shape, np.float32)
+    distances = buffer(count, columns.shape[1])
     sums = np.zeros((count, features), np.float32)
     log_sum = np.zeros(len(weights), np.float32)
     gains, biases = np.zeros(count, np.float32), np.zeros(count, np.float32)
@@ -66,7 +66,7 @@ def principal_axes(
 ) -> None:
     """Each soft cluster's largest covariance eigenvalue and its axis, by power iteration."""
     count, features = prototypes.shape
-    along = np.zeros(shares.shape, np.float32)
+    along = buffer(count, columns.shape[1])
     pulled = np.zeros((count, features), np.float32)
     masses, drifts = np.zeros(count, np.float32), np.zeros(count, np.float32)
     squared_distances(columns, prototypes, along)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vqseg.kernels.activations import combine, softmax, squared_distances
+from vqseg.kernels.activations import buffer, combine, softmax, squared_distances
 from vqseg.kernels.compiler import kernel
 
 _COLUMNS = 128  # samples at a time: the buffers stay in the first two caches
@@ -23,12 +23,12 @@ def forward(
 ) -> None:
     """out[:, start:stop] = outputs @ activations, through a softmax if ``output_gain`` > 0."""
     features, classes = len(columns), len(outputs)
-    inputs = np.zeros((features, _COLUMNS), np.float32)
-    mapped = np.zeros((len(metric), _COLUMNS), np.float32)
-    distances = np.zeros((len(prototypes), _COLUMNS), np.float32)
-    activations = np.zeros((len(prototypes), _COLUMNS), np.float32)
-    scores = np.zeros((classes, _COLUMNS), np.float32)
-    answers = np.zeros((classes, _COLUMNS), np.float32) if output_gain > 0 else scores
+    inputs = buffer(features, _COLUMNS)
+    mapped = buffer(len(metric), _COLUMNS)
+    distances = buffer(len(prototypes), _COLUMNS)
+    activations = buffer(len(prototypes), _COLUMNS)
+    scores = buffer(classes, _COLUMNS)
+    answers = buffer(classes, _COLUMNS) if output_gain > 0 else scores
     log_sum = np.zeros(_COLUMNS, np.float32)
     no_biases = np.zeros(max(len(prototypes), classes), np.float32)
     output_gains = np.zeros(classes, np.float32)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vqseg.kernels.activations import combine, correlate, softmax, squared_distances
+from vqseg.kernels.activations import buffer, combine, correlate, softmax, squared_distances
 from vqseg.kernels.compiler import kernel
 
 
@@ -31,11 +31,11 @@ def gradient(
     """Fill each ``d_name`` with the derivative by ``name``. ``inputs`` is (features, batch)."""
     features, batch = inputs.shape
     classes, count = outputs.shape
-    mapped = np.zeros((features, batch), np.float32)
-    distances = np.zeros((count, batch), np.float32)
-    activations = np.zeros((count, batch), np.float32)
-    scores = np.zeros((classes, batch), np.float32)
-    d_scores = np.zeros((classes, batch), np.float32)
+    mapped = buffer(features, batch)
+    distances = buffer(count, batch)
+    activations = buffer(count, batch)
+    scores = buffer(classes, batch)
+    d_scores = buffer(classes, batch)
     log_sum = np.zeros(batch, np.float32)
     gains = np.zeros(count, np.float32)
     ones = np.zeros(classes, np.float32)
@@ -58,7 +58,7 @@ def gradient(
             expected[i] += scores[c, i] * d_scores[c, i]
     correlate(d_scores, activations, d_outputs)
 
-    pulls = np.zeros((count, batch), np.float32)  # 2·∂/∂distances
+    pulls = buffer(count, batch)  # 2·∂/∂distances
     combine(_transposed(outputs), d_scores, pulls)
     by_sample, by_centre = np.zeros(batch, np.float32), np.zeros(count, np.float32)
     for j in range(count):
@@ -75,7 +75,7 @@ def gradient(
     for j in range(count):
         for f in range(features):
             d_centres[j, f] = by_centre[j] * centres[j, f] - d_centres[j, f]
-    d_mapped = np.zeros((features, batch), np.float32)
+    d_mapped = buffer(features, batch)
     combine(_transposed(centres), pulls, d_mapped)
     for f in range(features):
         for i in range(batch):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vqseg.kernels.activations import combine, softmax
+from vqseg.kernels.activations import buffer, combine, softmax
 from vqseg.kernels.compiler import kernel
 from vqseg.kernels.threads import in_blocks
 
@@ -37,10 +37,10 @@ def _forward(
     out: np.ndarray,
     at: int,
 ) -> None:
-    inputs = np.zeros((len(columns), _COLUMNS), np.float32)
-    scores = np.zeros((len(slopes), _COLUMNS), np.float32)
-    posteriors = np.zeros((len(slopes), _COLUMNS), np.float32)
-    answers = np.zeros((len(outputs), _COLUMNS), np.float32)
+    inputs = buffer(len(columns), _COLUMNS)
+    scores = buffer(len(slopes), _COLUMNS)
+    posteriors = buffer(len(slopes), _COLUMNS)
+    answers = buffer(len(outputs), _COLUMNS)
     log_sum = np.zeros(_COLUMNS, np.float32)
     gains = np.zeros(len(slopes), np.float32)
     for j in range(len(slopes)):

@@ -12,11 +12,12 @@ from functools import cache
 
 import numpy as np
 
+from vqseg.kernels.activations import buffer
 from vqseg.kernels.compiler import kernel
 from vqseg.kernels.threads import in_blocks
 
-_TILE_BYTES = 1024  # of each wire, so that the network's wires stay in the nearest caches
-_TILES_PER_BLOCK = 64
+_TILE_BYTES = 2048  # of each wire, so that the network's wires stay in the nearest caches
+_TILES_PER_BLOCK = 32
 _WIDE = 100  # pixels in a window, beyond which histograms are quicker
 Wire = tuple[int, int]  # a value's number, and how many pixels to the right it is read
 
@@ -120,7 +121,7 @@ def _run(
     out: np.ndarray,
 ) -> None:
     pitch = tile + 64
-    wires = np.zeros(slots * pitch + columns, source.dtype)
+    wires = buffer(slots + 1, pitch * source.itemsize // 4).ravel().view(source.dtype)
     result = np.uint64(len(rows) * pitch if len(program) else 0)
     for first in range(start, stop, tile - columns + 1):
         count = min(tile - columns + 1, stop - first)

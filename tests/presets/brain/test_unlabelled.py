@@ -177,3 +177,9 @@ def test_deep_tissue_that_iron_darkens_is_not_csf(brain):
     deep[len(deep) // 3 :] = False
     labels = brain.segment(np.where(deep, 0.65, 1) * brain.channels["t2"]).labels.array
     assert np.mean(labels[deep] == 1) < 0.05
+
+
+def test_cortex_at_the_edge_of_a_tight_mask_is_not_taken_for_bone(brain):
+    tight = ndimage.binary_erosion(brain.mask, iterations=2)
+    cortex = tight & ~ndimage.binary_erosion(tight) & (brain.truth == 2)
+    assert np.mean(brain.segment("t2", mask=tight).labels.array[cortex] == 1) < 0.02

@@ -2,7 +2,8 @@
 
 There are three pure prototypes and four on each border between two tissues. The rest count as CSF:
 one with no signal, for bone and vessels, and five for CSF that shares its voxel with bone. Where
-CSF is bright those five look like brain, so they are expected at the mask's surface only.
+CSF is bright those five look like brain, so they are expected only at the surface of a mask that
+reaches the skull.
 """
 
 import numpy as np
@@ -34,8 +35,17 @@ def unmix(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Each tissue's probability and fraction, as (3, voxels), and the Potts weight."""
     order = np.argsort(widths)  # so that not even rounding depends on the channels' order
-    codebook = Codebook(prototypes[:, order], widths[order], MIXTURES, _OFFSETS, _LEANINGS)
-    outputs = np.hstack([_PURE[MIXTURES.argmax(axis=1)], MIXTURES])
     exposure = np.log(np.maximum(1 - box.depth(_SURROUNDINGS), 1e-4) / _EXPOSED)
+    lead = order[0]
+    bone = _bone_at_surface(channels[lead][exposure > 0], prototypes[:3, lead], widths[lead])
+    offsets = _OFFSETS + 3 * np.log(bone + 1e-3) * (_LEANINGS > 0)
+    codebook = Codebook(prototypes[:, order], widths[order], MIXTURES, offsets, _LEANINGS)
+    outputs = np.hstack([_PURE[MIXTURES.argmax(axis=1)], MIXTURES])
     maps, weight = mean_field(box, channels[order], exposure, codebook, outputs)
     return maps[:3], maps[3:], weight
+
+
+def _bone_at_surface(surface: np.ndarray, tissues: np.ndarray, width: float) -> float:
+    """From 0 for a tight mask, to 1 if a tenth of the surface is darker than any tissue."""
+    darker = np.count_nonzero(surface < tissues.min() - 2.5 * width)
+    return min(10 * darker / max(len(surface), 1), 1.0)

@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from vqseg.codebooks import lloyd
-from vqseg.kernels.activations import as_columns, buffer
+from vqseg.kernels.activations import as_columns
 from vqseg.kernels.annealing import principal_axes, relax
+from vqseg.kernels.buffers import buffer
 from vqseg.kernels.nearest import cell_sums
 
 Scheme = Literal["splitting", "plain"]

@@ -11,6 +11,7 @@ import numpy as np
 
 from vqseg.codebooks import lloyd
 from vqseg.kernels import competitive
+from vqseg.kernels.buffers import buffer
 from vqseg.kernels.compiler import read_only
 from vqseg.kernels.nearest import nearest_with_distances
 
@@ -148,8 +149,6 @@ def _padded(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
     count, features = weights.shape
     rows = -(-count // competitive.GROUP) * competitive.GROUP
     length = -(-features // competitive.ROW_MULTIPLE) * competitive.ROW_MULTIPLE
-    memory = np.zeros((rows + 1) * length, dtype)
-    start = -memory.ctypes.data % 64 // dtype.itemsize
-    padded = memory[start : start + rows * length].reshape(rows, length)
+    padded = buffer(rows, length * dtype.itemsize // 4).view(dtype)
     padded[:count, :features], padded[count:] = weights, np.inf
     return padded

@@ -7,16 +7,9 @@ sample. Their number of columns is a multiple of ``lanes.TILE``.
 import numpy as np
 
 from vqseg.kernels import lanes
+from vqseg.kernels.buffers import buffer
 from vqseg.kernels.compiler import kernel
 from vqseg.kernels.elementary import fast_exp, fast_log
-
-
-@kernel
-def buffer(rows: int, columns: int) -> np.ndarray:
-    """Zeros that start on a cache line: a load across two lines takes twice as long."""
-    memory = np.zeros(rows * columns + 16, np.float32)
-    start = (64 - np.int64(memory.ctypes.data) % 64) // 4
-    return memory[start : start + rows * columns].reshape(rows, columns)
 
 
 def as_columns(samples: np.ndarray) -> np.ndarray:

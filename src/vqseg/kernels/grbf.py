@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from vqseg.kernels.activations import buffer, combine, softmax, squared_distances
+from vqseg.kernels.activations import combine, softmax, squared_distances
+from vqseg.kernels.buffers import buffer
 from vqseg.kernels.compiler import kernel
 
 _COLUMNS = 128  # samples at a time: the buffers stay in the first two caches

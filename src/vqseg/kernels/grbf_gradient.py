@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from vqseg.kernels.activations import buffer, combine, correlate, softmax, squared_distances
+from vqseg.kernels.activations import combine, correlate, softmax, squared_distances
+from vqseg.kernels.buffers import buffer
 from vqseg.kernels.compiler import kernel
 
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vqseg.kernels.activations import buffer, combine, softmax
+from vqseg.kernels.activations import combine, softmax
+from vqseg.kernels.buffers import buffer
 from vqseg.kernels.compiler import kernel
 from vqseg.kernels.threads import in_blocks
 

@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from vqseg.kernels.activations import buffer
+from vqseg.kernels.buffers import buffer
 from vqseg.kernels.compiler import kernel
 from vqseg.kernels.threads import in_blocks
 

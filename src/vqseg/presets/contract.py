@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
@@ -53,7 +54,7 @@ class Task:
 
     def merged_strokes(self) -> np.ndarray:
         """For a series with one label a voxel: the strokes, on whichever frame each was painted."""
-        return np.maximum.reduce(list(self.scribbles.values()))
+        return reduce(np.maximum, self.scribbles.values())
 
     def require_two_scribbled_classes(self) -> None:
         if len(self.scribbled_classes) < 2:

@@ -25,9 +25,7 @@ _OFFSETS = np.repeat([0.0, -1.0, -3.0, 0.0], [3, 8, 5, 5])
 _LEANINGS = np.repeat([0.0, 6.0], [16, 5])
 
 _SURROUNDINGS = 1.5  # mm
-_EXPOSED = (
-    0.22  # the share of a voxel's surroundings outside the mask, about 1 mm below the surface
-)
+_EXPOSED = 0.22  # the share of those that is outside the mask, about 1 mm below its surface
 
 
 def unmix(

@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 
 import numpy as np
 import PIL.Image
@@ -101,13 +103,29 @@ def test_black_anatomy_stays_in_the_field(probe):
     assert_is(found(picture), FIELDS[probe], marks)
 
 
-def test_a_name_in_a_blanked_corner_is_left_out():
-    picture = PIL.Image.fromarray(screen(FIELDS["linear"])[0])
-    draw = PIL.ImageDraw.Draw(picture)
-    draw.rectangle((340, 300, 500, 420), fill=0)
-    draw.text((355, 315), "DOE", 255, font_size=14)
-    picture = np.array(picture)
-    assert not found(picture)[301:420, 341:500][picture[301:420, 341:500] > 0].any()
+def test_a_cavity_that_opens_into_a_shadow_is_kept_with_its_calipers():
+    picture, marks = screen(FIELDS["sector"])
+    dark = (np.hypot(Y - 250, X - 320) < 60) | (Y > 250) & (abs(X - 320) < 40)
+    picture[dark & FIELDS["sector"]] = 0
+    picture[245:256, 320] = picture[250, 315:326] = 255
+    field = found(picture)
+    assert field[dark & (Y < 400)].all()
+    assert not field[marks].any()
+
+
+def test_crisp_layers_over_black_muscle_are_not_taken_for_text(data):
+    image = vqseg.read_image(data / "ultrasound/more/carotid/140033VAS_slice_467.jpg")
+    assert imaging_field(image).all()
+
+
+def test_a_picture_needs_neither_numba_nor_scipy():
+    script = (
+        "import sys, numpy, vqseg; from vqseg.features.field import imaging_field;"
+        "tissue = numpy.random.default_rng(0).random((200, 200));"
+        "assert not imaging_field(vqseg.Image.from_array(numpy.pad(tissue, 50))).all();"
+        "assert not {'numba', 'scipy', 'vqseg.kernels'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("display", ["envelope", "log", "signal-dependent"])

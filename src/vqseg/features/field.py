@@ -8,14 +8,13 @@ cut-out of a curved probe. It is found on coarse cells, and then its edge on pix
 import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from vqseg.features.morphology import components, convex_hull, dilate
 from vqseg.image import Image
-from vqseg.kernels.screen import survey_cells
-from vqseg.kernels.smoothing import box_mean
 
 _CELLS_ACROSS = 130
+_CELL = 3  # pixels along a cell's side, in the reduced picture
 _FRAMES_LOOKED_AT = 4
 _NARROWEST = 7  # cells; anything thinner is not tissue by itself
 
@@ -69,28 +68,36 @@ def _in_volume(volume: np.ndarray) -> np.ndarray:
 
 def _on_screen(picture: np.ndarray) -> np.ndarray:
     everything = np.ones(picture.shape, bool)
-    size = max(round(math.sqrt(picture.size) / _CELLS_ACROSS), 3)
+    size = max(round(math.sqrt(picture.size) / _CELLS_ACROSS), _CELL)
     if min(picture.shape) < 2 * _NARROWEST * size:
         return everything
-    black, cells = _survey(picture, size)
+    black, cells = _survey(_reduced(picture, size))
     tissue = _main_parts(cells.tissue | cells.faint)
     if tissue.mean() < 0.02:
         return everything
-    hull = convex_hull(tissue)
+    hull = _hull(tissue)
     bars = _bars(cells)
     if hull.all() and not bars.any():
         return everything
     field = hull & ~_probe(hull, tissue, cells) | _dark_anatomy(hull, cells)
-    field &= ~_text_in_gaps(field, tissue, cells)
     pixels = _to_pixels(field, picture, size, black)
-    for row, column in np.argwhere(bars & dilate(field, 2)) * size:
+    for row, column in np.argwhere(bars & _dilate(field, 2)) * size:
         pixels[row : row + size, column : column + size] = False
     return pixels
 
 
-def _survey(picture: np.ndarray, size: int) -> tuple[float, _Cells]:
+def _reduced(picture: np.ndarray, size: int) -> np.ndarray:
+    """A few pixels of each whole cell. They are picked, not averaged, so that texture stays."""
+    rows, columns = (length // size for length in picture.shape)
+    if picture.dtype not in (np.uint8, np.uint16):
+        picture = picture.astype(np.float32)
+    whole, shape = picture[: rows * size, : columns * size], (columns * _CELL, rows * _CELL)
+    return cv2.resize(whole, shape, interpolation=cv2.INTER_NEAREST)
+
+
+def _survey(picture: np.ndarray) -> tuple[float, _Cells]:
     """The background's grey level, and the cells."""
-    sample = np.sort(picture[::7, ::7], axis=None).astype(float)
+    sample = np.sort(picture[::5, ::5], axis=None).astype(float)
     black, span = sample[0], float(picture.max()) - sample[0]
     gaps = np.diff(sample)
     level = gaps.min(where=gaps > 0, initial=span / 255)  # one grey level, at most of 8 bits
@@ -104,7 +111,7 @@ def _survey(picture: np.ndarray, size: int) -> tuple[float, _Cells]:
             black = low + 4 * noise
         else:
             noise = 0.0  # strong, or with a grain: that is speckle
-    lit, dim, texture, jump = survey_cells(picture, size, black, black + 0.03 * span)
+    lit, dim, texture, jump = _measure(picture, black, black + 0.03 * span)
     blank = texture <= 0.15 * level + 2 * noise
     text = (dim >= 0.2) & (jump > 0.3 * span)
     tissue = (lit > 0.7) & ~blank & ~text
@@ -112,21 +119,41 @@ def _survey(picture: np.ndarray, size: int) -> tuple[float, _Cells]:
     for lines, painted in [(tissue, blank & (dim == 0)), (tissue.T, (blank & (dim == 0)).T)]:
         if (banner := painted.mean(axis=1) > 0.35).mean() < 0.3:
             lines[banner] = False
-    centres = picture[size // 2 :: size, size // 2 :: size][: len(lit), : lit.shape[1]]
-    faint, ramp = (lit == 1) & (dim == 1), (texture == 0) & (jump > 0) & (dim == 0)
+    centres = picture[1::_CELL, 1::_CELL].astype(np.float32)
+    fall = np.abs(cv2.Sobel(centres, -1, 0, 1, ksize=1))
+    faint, ramp = (lit == 1) & (dim == 1), (jump == 0) & (fall > 0.015 * span) & (dim == 0)
     return black, _Cells(tissue, faint, blank, text, ramp, centres > black + 0.12 * span)
+
+
+def _measure(picture: np.ndarray, black: float, dark: float) -> tuple[np.ndarray, ...]:
+    """Four maps, with a value for each cell.
+
+    They are the share of pixels above ``black``; the share at or below ``dark``; the mean step
+    between neighbours, along the axis where it is least; and the largest step across.
+    """
+    # Each pixel of a cell gets a plane of its own, so that all else is arithmetic on small planes.
+    rows, columns = (length // _CELL for length in picture.shape)
+    pixels = picture.reshape(rows, _CELL, columns, _CELL).transpose(1, 3, 0, 2)
+    pixels = np.ascontiguousarray(pixels, np.float32)
+    down, across = (np.abs(np.diff(pixels, axis=axis)) for axis in (0, 1))
+    lit, dim = (
+        marked.view(np.uint8).sum((0, 1), np.uint8) / np.float32(_CELL**2)
+        for marked in (pixels > np.float32(black), pixels <= np.float32(dark))
+    )
+    texture = np.minimum(down.sum((0, 1)), across.sum((0, 1))) / (_CELL * (_CELL - 1))
+    return lit, dim, texture, across.max((0, 1))
 
 
 def _main_parts(candidates: np.ndarray) -> np.ndarray:
     """The large, wide parts. There are two on a split screen, or either side of a shadow."""
-    cores = box_mean(candidates, _NARROWEST) > 0.85
-    numbers, count = components(cores)
+    cores = _share(candidates, (_NARROWEST, _NARROWEST)) > 0.85
+    numbers, count = _components(cores)
     if not count:
         return cores
     areas = np.bincount(numbers[cores])
-    parts = (areas >= 0.15 * areas.max())[numbers]
+    parts = (areas >= 0.15 * areas.max()).take(numbers)
     for _ in range(_NARROWEST - 2):
-        parts = dilate(parts, 1) & candidates
+        parts = _dilate(parts, 1) & candidates
     return parts
 
 
@@ -135,8 +162,8 @@ def _bars(cells: _Cells) -> np.ndarray:
     window = (2 * _NARROWEST + 1, 1)
     if np.count_nonzero(cells.ramp) < _NARROWEST:
         return np.zeros_like(cells.ramp)
-    middles = (box_mean(cells.blank, window) > 0.85) & (box_mean(cells.ramp, window) > 0.35)
-    return dilate((box_mean(middles, window) > 0) & cells.blank, 1)
+    middles = (_share(cells.blank, window) > 0.85) & (_share(cells.ramp, window) > 0.35)
+    return _dilate((_share(middles, window) > 0) & cells.blank, 1)
 
 
 def _probe(hull: np.ndarray, tissue: np.ndarray, cells: _Cells) -> np.ndarray:
@@ -144,7 +171,8 @@ def _probe(hull: np.ndarray, tissue: np.ndarray, cells: _Cells) -> np.ndarray:
     nothing = np.zeros_like(hull)
     top, floor = hull.argmax(axis=0), tissue.argmax(axis=0)
     depth = np.where(tissue.any(axis=0), floor - top, 0)
-    middle = round(np.average(np.arange(len(top)), weights=hull.sum(axis=0)))
+    moments = cv2.moments(hull.view(np.uint8))
+    middle = round(moments["m10"] / moments["m00"])
     stretches = np.cumsum(depth <= 0)
     x = np.flatnonzero((stretches == stretches[middle]) & (depth > 0))
     if depth[middle] < 2 or len(x) < 5:
@@ -161,9 +189,9 @@ def _probe(hull: np.ndarray, tissue: np.ndarray, cells: _Cells) -> np.ndarray:
 
 def _dark_anatomy(hull: np.ndarray, cells: _Cells) -> np.ndarray:
     """Those parts outside the hull that are tissue fading to black, and no part of a screen."""
-    numbers, count = components(~hull)
-    clear = ~dilate(hull, 2)
-    edge = ~hull & dilate(hull, 1)
+    numbers, count = _components(~hull)
+    clear = ~_dilate(hull, 2)
+    edge = ~hull & _dilate(hull, 1)
 
     def share(of: np.ndarray, among: np.ndarray) -> np.ndarray:
         totals = np.bincount(numbers[among], minlength=count + 1)
@@ -172,37 +200,53 @@ def _dark_anatomy(hull: np.ndarray, cells: _Cells) -> np.ndarray:
     has_marks = share(cells.text, clear) > 0
     is_blank = share(cells.blank, ~hull) > 0.5
     is_painted = share(cells.bright & cells.blank, ~hull) > 0.02
-    is_cut = share(dilate(cells.bright & hull, 1), edge) > 0.6
+    is_cut = share(_dilate(cells.bright & hull, 1), edge) > 0.6
     is_cut[numbers[0]] = True  # echoes fade with depth, not beside the probe
-    return (~(has_marks | is_painted | is_blank & is_cut))[numbers] & ~hull
-
-
-def _text_in_gaps(field: np.ndarray, tissue: np.ndarray, cells: _Cells) -> np.ndarray:
-    """Text that the hull took in: on black which is open to the outside."""
-    echoes = dilate(tissue & ~cells.faint, 1)
-    marks = cells.text & field & ~echoes
-    if not marks.any():
-        return marks
-    numbers, count = components(~echoes)
-    is_open = np.bincount(numbers[~field], minlength=count + 1) > 0
-    return dilate(marks & is_open[numbers], 2) & ~echoes
+    return (~(has_marks | is_painted | is_blank & is_cut)).take(numbers) & ~hull
 
 
 def _to_pixels(field: np.ndarray, picture: np.ndarray, size: int, black: float) -> np.ndarray:
     """Enlarge cells to pixels, and move the edge outwards until it meets the background."""
-    repeats = [np.full(count, size) for count in field.shape]
-    for counts, length in zip(repeats, picture.shape, strict=True):
-        counts[-1] += length % size
-    pixels = field.repeat(repeats[1], axis=1).repeat(repeats[0], axis=0)
-    walk = np.arange(size + 2)
-    for cells, values, out in [(field, picture, pixels), (field.T, picture.T, pixels.T)]:
-        rows, columns = np.nonzero(cells[:, 1:] != cells[:, :-1])
-        is_right = cells[rows, columns][:, None, None]
-        x = (columns[:, None, None] + 1) * size + np.where(is_right, walk, -1 - walk)
-        x = x.clip(0, values.shape[1] - 1)
-        y = rows[:, None, None] * size + np.arange(size)[:, None]
-        seen = values[y, x]
-        is_surround = (seen == seen[..., -1:]) & (x[..., -1:] != x[..., -2:-1])
-        goes_on = (seen > black) & ~is_surround
-        out[y, x] |= np.logical_and.accumulate(goes_on, axis=-1)
+    pixels = field.repeat(size, axis=1).repeat(size, axis=0).view(np.uint8)
+    below, beside = (length % size for length in picture.shape)
+    pixels = cv2.copyMakeBorder(pixels, 0, below, 0, beside, cv2.BORDER_REPLICATE).view(bool)
+    values, width = picture.ravel(), picture.shape[1]
+    walk = np.arange(size + 2)[:, None, None]
+    for cells, length, along, across in [
+        (field, width, 1, width),
+        (field.T, len(picture), width, 1),
+    ]:
+        lines, edges = np.divmod(np.flatnonzero(cells[:, 1:] != cells[:, :-1]), len(cells.T) - 1)
+        x = (edges + 1) * size + np.where(cells[lines, edges], walk, -1 - walk)
+        x = np.minimum(np.maximum(x, 0), length - 1)
+        places = x * along + (lines * size + np.arange(size)[:, None]) * across
+        seen = values.take(places)
+        is_surround = (seen == seen[-1]) & (x[-1] != x[-2])
+        goes_on = (seen > np.float32(black)) & ~is_surround
+        for step in range(1, len(walk)):
+            goes_on[step] &= goes_on[step - 1]
+        pixels.ravel()[places[goes_on]] = True
     return pixels
+
+
+def _dilate(region: np.ndarray, radius: int) -> np.ndarray:
+    return cv2.dilate(region.view(np.uint8), np.ones((2 * radius + 1,) * 2, np.uint8)).view(bool)
+
+
+def _share(region: np.ndarray, window: tuple[int, int]) -> np.ndarray:
+    """How much of the window around each cell is in ``region``."""
+    return cv2.boxFilter(region.view(np.uint8), cv2.CV_32F, window[::-1])
+
+
+def _components(region: np.ndarray) -> tuple[np.ndarray, int]:
+    """The connected parts, numbered from 1, and how many there are."""
+    count, numbers = cv2.connectedComponents(region.view(np.uint8))
+    return numbers, count - 1
+
+
+def _hull(region: np.ndarray) -> np.ndarray:
+    outlines, _ = cv2.findContours(
+        region.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
+    )
+    corners = cv2.convexHull(np.concatenate(outlines))
+    return cv2.fillConvexPoly(np.zeros(region.shape, np.uint8), corners, (1,)).view(bool)

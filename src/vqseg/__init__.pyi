@@ -13,13 +13,13 @@ from .io.read import read_image as read_image
 from .io.read import read_labels as read_labels
 from .io.write import write as write
 from .model import Model as Model
-from .model import load_model as load_model
 from .pipeline.assign import assign as assign
 from .pipeline.despeckle import despeckle as despeckle
 from .pipeline.evaluate import evaluate as evaluate
 from .pipeline.measure import measure as measure
 from .pipeline.segment import segment as segment
 from .pipeline.train import train as train
+from .presets.models import load_model as load_model
 from .report.page import write_report as write_report
 from .result import Result as Result
 from .version import __version__ as __version__

@@ -1,6 +1,7 @@
 """Arrays with geometry: scans and label maps."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -156,6 +157,11 @@ class Labels:
 def luma(rgb: np.ndarray) -> np.ndarray:
     """The brightness of red, green and blue, which lie along the first axis."""
     return np.einsum("c,c...", np.array([0.299, 0.587, 0.114], np.float32), rgb)
+
+
+def lowest_unused(values: Container[int]) -> int:
+    """The lowest label value, from 1, that is not among ``values``."""
+    return next(value for value in itertools.count(1) if value not in values)
 
 
 def whole_numbers(array: np.ndarray, name: str) -> np.ndarray:

@@ -22,10 +22,16 @@ class Result:
     maps
         Further images by name, each computed when called.
     settings
-        What reproduces the result: preset, classes, seed, spacing and version, and whether there
-        were a mask, scribbles and a model.
+        What reproduces the result: preset, classes, box, seed, spacing and version, and whether
+        there were a mask, scribbles and a model.
     notes
         What the user should know about this run.
+    checks
+        Signs of a poor result that need no truth, by name; higher is worse. "doubt" is the
+        expected error, from 0 to 1. "novelty" is the features' distance from the model's
+        prototypes; above 1, the scan is unlike the training set. Empty if the preset has none.
+    background
+        The label value of the background, which may be 0; None if the preset has none.
     """
 
     labels: Labels
@@ -34,6 +40,8 @@ class Result:
     maps: Mapping[str, Callable[[], Image]] = field(repr=False)
     settings: Mapping[str, Any]
     notes: tuple[str, ...] = ()
+    checks: Mapping[str, float] = field(default_factory=dict)
+    background: int | None = None
 
     @cached_property
     def probabilities(self) -> Image:

@@ -19,7 +19,6 @@ from vqseg.cli.reproduce import reproduce
 from vqseg.cli.segment import segment
 from vqseg.cli.train import train
 from vqseg.errors import InputError
-from vqseg.io import startup
 
 app = typer.Typer(
     help="Segment ultrasound and multispectral MRI with prototype networks. Research use only.",
@@ -53,7 +52,6 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input ends it with one message and status 2."""
-    startup.run_as_command()
     try:
         app(arguments, prog_name="vqseg")
     except InputError as error:

@@ -13,6 +13,17 @@ def _file(text: str, metavar: str = "F") -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
+def _parse_box(text: str) -> list[int]:
+    try:
+        top, left, bottom, right = map(int, text.split(","))
+    except ValueError:
+        raise InputError(
+            f"Found the box {text!r}; expected top,left,bottom,right in whole pixels, such as "
+            "40,60,120,200."
+        ) from None
+    return [top, left, bottom, right]
+
+
 def segment(
     images: common.Images,
     output: Annotated[
@@ -22,6 +33,10 @@ def segment(
     classes: common.Classes = None,
     mask: common.Mask = None,
     scribbles: common.Scribbles = None,
+    box: Annotated[
+        str | None,
+        typer.Option(metavar="T,L,B,R", help="ultrasound: a box around the object, in pixels."),
+    ] = None,
     model: common.ModelFile = None,
     spacing: common.Spacing = None,
     seed: common.Seed = 0,
@@ -46,6 +61,7 @@ def segment(
 
     if assign and (classes or scribbles):
         raise InputError("--assign sets the classes itself. Leave out --classes and --scribbles.")
+    corners = None if box is None else _parse_box(box)
     offered = {"probabilities": probabilities, "fractions": fractions, "corrected": corrected}
     maps = {name: path for name, path in offered.items() if path}
     with common.showing_progress():
@@ -60,7 +76,9 @@ def segment(
 
         scan = Scan(image, mask, common.parse_spacing(spacing))
         progress.announce("Segmenting")
-        result = scan.segment(preset, classes=classes, scribbles=scribbles, model=model, seed=seed)
+        result = scan.segment(
+            preset, classes=classes, scribbles=scribbles, box=corners, model=model, seed=seed
+        )
         if assign:
             result = scan.segment(model=vqseg.assign(result.model, assign), seed=seed)
 

@@ -1,11 +1,14 @@
 """vqseg train"""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated
 
 import typer
 
 from vqseg.cli import common
+
+_WORST_CASES = 3
 
 Cases = Annotated[
     Path,
@@ -53,7 +56,7 @@ def train(
     model = training.model
     model.save(output)
     common.print_notes(training.notes)
-    print(f"Wrote {output}, learned from {len(listed)} scan{'s' * (len(listed) > 1)}.")
+    print(f"Wrote {output}, learned from {training.scans} scan{'s' * (training.scans > 1)}.")
     if validation := model.settings.get("cross_validation"):
         rows = []
         for key, dice in validation["dice"].items():
@@ -61,6 +64,12 @@ def train(
             worst, case = min((s[value], name) for name, s in training.scores.items() if value in s)
             name = model.class_names.get(value)
             rows.append({"class": value, "name": name, "mean": dice, "worst": worst, "in": case})
-        print(f"Cross-validated Dice, {validation['folds']} folds:\n{as_text(rows)}")
+        if validation["folds"] > 1:
+            print(f"Cross-validated Dice, {validation['folds']} folds:\n{as_text(rows)}")
+        else:
+            print(f"Dice on {validation['scans']} held-out scan(s):\n{as_text(rows)}")
+        means = sorted((fmean(s.values()), name) for name, s in training.scores.items() if s)
+        worst_cases = ", ".join(f"{name} ({dice:.2f})" for dice, name in means[:_WORST_CASES])
+        print(f"Worst cases, whose labels are worth a look: {worst_cases}")
     elif folds:
-        common.print_notes(["Cross-validation needs at least two scans."])
+        common.print_notes(["There are too few scans to hold any out for validation."])

@@ -4,16 +4,20 @@ from pathlib import Path
 
 import numpy as np
 
-from vqseg.atomic import PathLike, replacing
+from vqseg.atomic import PathLike, replacing, sparing
 from vqseg.errors import InputError
 from vqseg.io.tables import as_csv, column_name, rows_from_header, unprotected
 from vqseg.model import Model
+from vqseg.presets.models import kind_of
 
 _FINGERPRINT = "per_million_voxels"  # whole numbers survive any spreadsheet
 
 
 def write_codebook(model: Model, path: PathLike) -> None:
-    """One row for each prototype: its number, its class, its share of voxels, and its profile."""
+    """One row for each prototype: its number, its class, its share of voxels, and its profile.
+
+    A table at ``path`` that someone has filled in is never replaced: that raises ``InputError``.
+    """
     shares = _shares(model)
     is_assigned = len(model.classes) < len(shares) or bool(model.class_names)
     rows = [
@@ -24,11 +28,11 @@ def write_codebook(model: Model, path: PathLike) -> None:
         }
         | {
             name: float(f"{level:.5g}")
-            for name, level in zip(model.settings["features"], model.prototypes[index], strict=True)
+            for name, level in zip(model.features, model.prototypes[index], strict=True)
         }
         for index, value in enumerate(model.prototype_classes.tolist())
     ]
-    with replacing(path) as temporary:
+    with sparing(), replacing(path) as temporary:
         temporary.write_text(as_csv(rows), encoding="utf-8-sig")
 
 
@@ -65,7 +69,7 @@ def read_assignment(path: PathLike, model: Model) -> dict[int, int | str]:
 
 
 def _shares(model: Model) -> list[int]:
-    if "splits" not in model.arrays:
+    if not kind_of(model).assignable:
         raise InputError(
             "Only the preset 'multispectral', without scribbles, has a codebook to assign."
         )

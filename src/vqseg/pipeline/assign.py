@@ -1,10 +1,10 @@
 """Give a codebook's prototypes their classes."""
 
-import itertools
 import unicodedata
 from collections.abc import Mapping
 
 from vqseg.atomic import PathLike
+from vqseg.image import lowest_unused
 from vqseg.io.codebook import read_assignment
 from vqseg.model import Model
 from vqseg.presets.multispectral import assigned
@@ -24,14 +24,13 @@ def assign(model: Model, classes: Mapping[int, int | str] | PathLike) -> Model:
     """
     if not isinstance(classes, Mapping):
         classes = read_assignment(classes, model)
-    free = (number for number in itertools.count(1) if number not in classes.values())
     numbers: dict[str, int] = {}
     names, values = {}, {}
     for prototype, given in sorted(classes.items()):
         if isinstance(given, str):
             key = unicodedata.normalize("NFKC", given).casefold()  # however it was typed
             if key not in numbers:
-                numbers[key] = next(free)
+                numbers[key] = lowest_unused([*classes.values(), *names])
                 names[numbers[key]] = given
             given = numbers[key]
         values[prototype] = given

@@ -1,7 +1,6 @@
 """From inputs to a result: the one path that library, command, viewer and batch all take."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -15,8 +14,10 @@ from vqseg.errors import InputError
 from vqseg.frames import LazyStack, Stack
 from vqseg.image import Image, Labels
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, as_labels
-from vqseg.model import Model, load_model
+from vqseg.model import Model
+from vqseg.pipeline.box import checked_box
 from vqseg.presets.contract import Outcome, Task
+from vqseg.presets.models import as_model
 from vqseg.result import Result
 from vqseg.version import __version__
 
@@ -28,6 +29,7 @@ def segment(
     classes: int | None = None,
     mask: LabelsLike | None = None,
     scribbles: LabelsLike | None = None,
+    box: Sequence[int] | None = None,
     model: Model | PathLike | None = None,
     spacing: float | Sequence[float] | None = None,
     seed: int = 0,
@@ -46,10 +48,20 @@ def segment(
         Only its non-zero voxels are labelled. The rest, and NaN voxels, get 0.
     scribbles
         Strokes, with 0 for unlabelled. The result uses their values and keeps their labels.
+    box
+        (top, left, bottom, right) around an object, as a slice's bounds, in a 2-D picture or a
+        loop's first frame. It is clipped to the picture. For the preset "ultrasound".
     model
         A fitted model to apply, or its file.
     spacing
         Millimetres between voxels, in place of the image's own.
+    seed
+        Of the random numbers. The same inputs and seed give the same labels.
+
+    Returns
+    -------
+    Result
+        Labels on the image's grid, with their model, maps, checks and notes.
 
     Examples
     --------
@@ -59,7 +71,9 @@ def segment(
     """
     label_shapes = [given.shape for given in (mask, scribbles) if isinstance(given, np.ndarray)]
     scan = Scan(as_image(image, *label_shapes[:1]), mask, spacing)
-    return scan.segment(preset, classes=classes, scribbles=scribbles, model=model, seed=seed)
+    return scan.segment(
+        preset, classes=classes, scribbles=scribbles, box=box, model=model, seed=seed
+    )
 
 
 class Scan:
@@ -91,13 +105,13 @@ class Scan:
         *,
         classes: int | None = None,
         scribbles: LabelsLike | None = None,
+        box: Sequence[int] | None = None,
         model: Model | PathLike | None = None,
         seed: int = 0,
         plane: tuple[int, int] | None = None,
     ) -> Result:
         """See ``vqseg.segment``. With ``plane``, (axis, index), only that slice need be right."""
-        if isinstance(model, str | os.PathLike):
-            model = load_model(model)
+        model = None if model is None else as_model(model)
         name = choose_preset(preset, model, self.image)
         if classes is not None and not (isinstance(classes, Integral) and classes > 0):
             raise InputError(f"Asked for {classes} classes; expected a whole number from 1.")
@@ -105,6 +119,8 @@ class Scan:
             raise InputError(f"Found the seed {seed}; expected a whole number from 0.")
         plane = plane if len(self._shape) == 3 else None
         task = replace(self.task, classes=classes, model=model, seed=seed, plane=plane)
+        if box is not None:
+            task = replace(task, box=checked_box(box, task, name))
         strokes = None
         if scribbles is not None:
             strokes = as_labels(scribbles, self._file_grid)
@@ -113,6 +129,7 @@ class Scan:
         settings: dict[str, Any] = {
             "preset": name,
             "classes": classes,
+            "box": task.box and list(task.box),
             "seed": seed,
             "spacing": self._spacing,
         }
@@ -155,25 +172,34 @@ class Scan:
         def masked(values: np.ndarray) -> np.ndarray:
             return values.copy(order="K") if task.mask is None else values * task.mask
 
+        def restored(painted: np.ndarray) -> np.ndarray:
+            """The label of each painted voxel."""
+            values = given = painted[painted != 0]
+            for value, label in outcome.stroke_values.items():
+                values = np.where(given == value, np.int64(label), values)
+            return values
+
         def labels_at(frame: int) -> np.ndarray:
             labels = masked(outcome.labels[frame].astype(dtype, copy=False))
             if (painted := task.scribbles.get(frame)) is not None:
-                np.copyto(labels, painted, "unsafe", where=painted != 0)
+                labels[painted != 0] = restored(painted)
             return labels.reshape(grid.shape)
 
         def map_at(name: str, stack: Stack, frame: int) -> np.ndarray:
             values = masked(stack[frame])
             if name == "probabilities" and (painted := task.scribbles.get(frame)) is not None:
-                for value, channel in zip(outcome.classes, values, strict=True):
-                    np.copyto(channel, painted == value, where=painted != 0)
+                values[:, painted != 0] = np.equal.outer(outcome.classes, restored(painted))
             return values.reshape(-1, *grid.shape)
 
         def map_image(name: str) -> Image:
             stack = _stack(frames, partial(map_at, name, outcome.maps[name]()))
             return Image(stack, grid, frame_interval=interval, sources=sources)
 
-        names = {**outcome.model.class_names, **(strokes.names if strokes else {})}
-        colours = strokes.colours if strokes else {}
+        def kept(by_value: Mapping[int, str]) -> dict[int, str]:
+            return {v: text for v, text in by_value.items() if outcome.stroke_values.get(v, v) == v}
+
+        names = {**outcome.model.class_names, **kept(strokes.names if strokes else {})}
+        colours = kept(strokes.colours if strokes else {})
         return Result(
             labels=Labels(_stack(frames, labels_at), grid, names, colours, interval, sources),
             model=outcome.model,
@@ -181,6 +207,8 @@ class Scan:
             maps={name: partial(map_image, name) for name in outcome.maps},
             settings=settings,
             notes=self.image.notes + outcome.notes,
+            checks=dict(outcome.checks),
+            background=outcome.background,
         )
 
 
@@ -193,9 +221,10 @@ def choose_preset(preset: str | None, model: Model | None, image: Image) -> str:
                 "Leave the preset out."
             )
         return model.preset
-    # An MR header does not say whether a brain is in the picture.
-    preset = preset or {"US": "ultrasound", "MR": "multispectral"}.get(image.modality or "")
-    if preset is None:
+    if not preset and image.modality:
+        suited = (n for n in presets.NAMES if presets.abilities(n).modality == image.modality)
+        preset = next(suited, None)
+    if not preset:
         raise InputError(
             f"{image.name} does not say what kind of scan it is. "
             f"Give a preset ({', '.join(presets.NAMES)}) or a model."
@@ -213,17 +242,9 @@ def _run(preset: str, task: Task) -> Outcome:
         )
     if task.model is None:
         task.require_distinct_values(2, task.image.stack)
-    try:
-        outcome = presets.load(preset).segment(task)
-    except InputError:
-        raise
-    except (LookupError, TypeError, ValueError) as error:
-        if task.model is None:
-            raise
-        raise InputError(
-            f"The model is damaged, or does not suit {task.image.name} ({error!r}). Train it again."
-        ) from error
-    if strangers := sorted(set(painted) - set(outcome.classes)):
+    outcome = presets.load(preset).segment(task)
+    known = {*outcome.classes, outcome.background}
+    if strangers := [v for v in painted if outcome.stroke_values.get(v, v) not in known]:
         raise InputError(
             f"The scribbles hold the value {strangers[0]}, but the model's classes are "
             f"{list(outcome.classes)}. Paint with those, or leave the model out."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,15 +19,15 @@ from vqseg.model import Model
 from vqseg.pipeline.cases import Cases, Spacing, as_cases, memory_guess, open_scan
 from vqseg.pipeline.segment import choose_preset
 from vqseg.pipeline.workers import Job, Workers, open_workers
-
-Scores = dict[int, float]  # class -> Dice
+from vqseg.presets.contract import Scores, SelfValidating
 
 
 @dataclass(frozen=True)
 class Training:
-    """A model, and each case's Dice under a model that was fitted without it."""
+    """A model, and each held-out case's Dice under a model that was fitted without it."""
 
     model: Model
+    scans: int
     scores: dict[str, Scores]
     notes: tuple[str, ...]
 
@@ -56,14 +56,28 @@ def train(
     ----------
     cases
         A table with the columns case, image (or image_t1, ...), labels and optionally mask;
-        or a folder of scans.
+        or a folder of scans. Cases without labels are passed over.
+    preset
+        As for ``segment``. The first scan's DICOM header may settle it.
     folds
         Groups of scans for cross-validation; 0 skips it. The Dice of each class is then in
-        ``model.settings["cross_validation"]``.
+        ``model.settings["cross_validation"]``. A preset that learns slowly holds out one group.
+    spacing, seed
+        As for ``segment``.
     jobs
         Work on up to this many scans at once, each in a process of its own.
     scheduler
         The address of a Dask scheduler whose workers see the same files.
+
+    Returns
+    -------
+    Model
+        It gives the labels' own values, and holds no case's name.
+
+    Examples
+    --------
+    >>> model = train("labelled/", preset="ultrasound")  # doctest: +SKIP
+    >>> model.save("lab.vqseg")  # doctest: +SKIP
     """
     return run_training(cases, preset, folds, spacing, seed, jobs, scheduler).model
 
@@ -83,37 +97,44 @@ def run_training(
             f"Found {folds} folds and the seed {seed}; expected 2 folds or more (or 0, to skip "
             "cross-validation) and a seed of 0 or more."
         )
-    cases = [replace(case, scribbles=None) for case in as_cases(source, preset)]
-    _require_labelled(cases)
+    listed = as_cases(source, preset)
+    cases = _labelled(listed)
     preset = preset or choose_preset(None, None, open_scan(cases[0], spacing).image)
-    presets.load(preset)
+    validates_itself = presets.abilities(preset).validates_itself
     folds = min(folds, len(cases)) if len(cases) > 1 else 0
     seeded = [(case, seed + place) for place, case in enumerate(cases)]
 
     with open_workers(jobs, scheduler, memory_guess=memory_guess(cases)) as workers:
         sampled = _each(workers, partial(_sample, preset, spacing), seeded, "Sampling scans")
         _require_same_channels(cases, sampled)
-        samples = [part.sample for part in sampled]
-        # Place p is held out of fold p % folds, so a table sorted by site or date is mixed.
-        subsets = [[s for p, s in enumerate(samples) if p % folds != f] for f in range(folds)]
-        learn = presets.load(preset).learn
-        model, *fold_models = (
-            learn(subset, seed)
-            for subset in progress.track([samples, *subsets], "Learning", folds + 1)
-        )
-        trials = [(*seeded[p], fold_models[p % folds]) for p in range(len(cases)) if folds]
-        scores = _each(workers, partial(_score, spacing), trials, "Cross-validating")
+        samples, recipe = [part.sample for part in sampled], presets.load(preset)
+        if folds and validates_itself:
+            model, scores = cast(SelfValidating, recipe).learn_and_validate(samples, seed)
+            folds = 1
+        else:
+            # Place p is held out of fold p % folds, so a table sorted by site or date is mixed.
+            subsets = [[s for p, s in enumerate(samples) if p % folds != f] for f in range(folds)]
+            model, *fold_models = (
+                recipe.learn(subset, seed)
+                for subset in progress.track([samples, *subsets], "Learning", folds + 1)
+            )
+            trials = [(*seeded[p], fold_models[p % folds]) for p in range(len(cases)) if folds]
+            score = partial(_score, spacing)
+            scores = dict(enumerate(_each(workers, score, trials, "Cross-validating")))
 
     names = {value: name for part in sampled for value, name in part.class_names.items()}
     names = {value: name for value, name in names.items() if value in model.classes}
     settings = dict(model.settings)
-    if scores:
-        dice = {str(value): fmean(each) for value, each in scores_by_class(scores).items()}
-        settings["cross_validation"] = {"folds": folds, "scans": len(cases), "dice": dice}
+    if dice := {str(v): fmean(each) for v, each in scores_by_class([*scores.values()]).items()}:
+        settings["cross_validation"] = {"folds": folds, "scans": len(scores), "dice": dice}
+    notes = [note for part in sampled for note in part.notes]
+    if len(cases) < len(listed):
+        notes.insert(0, f"Passed over {len(listed) - len(cases)} case(s) without labels.")
     return Training(
         replace(model, settings=settings, class_names={**model.class_names, **names}),
-        {case.name: score for case, score in zip(cases, scores, strict=False)},
-        tuple(dict.fromkeys(note for part in sampled for note in part.notes)),
+        len(cases),
+        {cases[place].name: score for place, score in scores.items()},
+        tuple(dict.fromkeys(notes)),
     )
 
 
@@ -123,19 +144,16 @@ def scores_by_class(scores: Sequence[Scores]) -> dict[int, list[float]]:
     return {value: [score[value] for score in scores if value in score] for value in values}
 
 
-def _require_labelled(cases: Sequence[Case]) -> None:
-    if not any(case.labels for case in cases):
+def _labelled(listed: Sequence[Case]) -> list[Case]:
+    cases = [replace(case, scribbles=None) for case in listed if case.labels]
+    if not cases:
         raise InputError(
             "No case has labels to learn from. Name the files of true labels or outlines in a "
             "column 'labels' ('mask' is the region to segment), or NAME_labels in a folder."
         )
-    problems = [
-        f"{case.name}: {problem}"
-        for case in cases
-        if (problem := case.missing() or (not case.labels and "It has no labels."))
-    ]
-    if problems:
+    if problems := [f"{case.name}: {problem}" for case in cases if (problem := case.missing())]:
         raise InputError("\n  ".join(["Mend or remove these cases, then train again:", *problems]))
+    return cases
 
 
 def _require_same_channels(cases: Sequence[Case], sampled: Sequence[_Sampled]) -> None:

@@ -1,4 +1,4 @@
-"""The four recipes. Each is a module or package that provides ``contract.Preset``."""
+"""The four recipes. Each provides ``contract.Preset``, and has a module in ``declarations``."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
@@ -7,12 +7,22 @@ from vqseg.errors import InputError
 
 if TYPE_CHECKING:
     from vqseg.presets.contract import Preset
+    from vqseg.presets.declarations import Abilities
 
 NAMES = ("l2lvq", "multispectral", "ultrasound", "brain")
 
 
 def load(name: str) -> "Preset":
     """Import the preset called ``name``."""
+    return cast("Preset", import_module(f"vqseg.presets.{_known(name)}"))
+
+
+def abilities(name: str) -> "Abilities":
+    """What the preset called ``name`` can do. This does not import the preset itself."""
+    return import_module(f"vqseg.presets.declarations.{_known(name)}").ABILITIES
+
+
+def _known(name: str) -> str:
     if name not in NAMES:
         raise InputError(f"There is no preset {name!r}. Choose one of: {', '.join(NAMES)}.")
-    return cast("Preset", import_module(f"vqseg.presets.{name}"))
+    return name

@@ -9,8 +9,11 @@ import numpy as np
 
 from vqseg.errors import InputError
 from vqseg.frames import Stack
-from vqseg.image import Image
+from vqseg.image import Image, lowest_unused
 from vqseg.model import Model
+
+Box = tuple[int, int, int, int]  # top, left, bottom, right, as a slice's bounds
+Scores = dict[int, float]  # class -> Dice
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,13 @@ class Task:
         Frame index -> that frame's strokes, for the frames that have any. 0 is unlabelled.
     scribbled_classes
         The values in the strokes, ascending.
+    box
+        Around an object in a 2-D picture, or in a loop's first frame. It lies within the picture
+        and is not empty. Only a preset that declares ``takes_box`` gets one.
     classes
         How many classes the user asked for.
     model
-        Apply this model of the same preset, if given.
+        Apply this model of the same preset, if given. It has passed its kind's check.
     cache
         Kept between runs on one image and mask, for work that does not depend on strokes.
         It changes no result.
@@ -51,6 +57,7 @@ class Task:
     cache: dict[str, Any] = field(default_factory=dict)
     plane: tuple[int, int] | None = None
     has_mask: bool = False
+    box: Box | None = None
 
     def merged_strokes(self) -> np.ndarray:
         """For a series with one label a voxel: the strokes, on whichever frame each was painted."""
@@ -88,7 +95,7 @@ class Task:
         """
         top = truth.max()
         if top and not ((truth != 0) & (truth != top)).any():
-            truth = np.where(truth != 0, truth, truth.dtype.type(1 if top != 1 else 2))
+            truth = np.where(truth != 0, truth, truth.dtype.type(lowest_unused([top])))
         return truth if self.mask is None else truth * self.mask
 
 
@@ -105,6 +112,11 @@ class Outcome:
     maps
         By-products, computed only when called: one ``(channels, *shape)`` array for each frame
         of ``labels``. Always "probabilities", with a float32 channel for each of ``classes``.
+    checks, background
+        As in ``Result``.
+    stroke_values
+        A stroke's value -> the label that its voxels get: one of ``classes``, or ``background``.
+        A value that is left out stays as it is.
     """
 
     labels: Stack
@@ -112,6 +124,9 @@ class Outcome:
     model: Model
     maps: Mapping[str, Callable[[], Stack]]
     notes: tuple[str, ...] = ()
+    checks: Mapping[str, float] = field(default_factory=dict)
+    background: int | None = None
+    stroke_values: Mapping[int, int] = field(default_factory=dict)
 
 
 class Preset(Protocol):
@@ -123,3 +138,12 @@ class Preset(Protocol):
 
     def learn(self, samples: Sequence[Any], seed: int) -> Model:
         """Fit a model to the samples of several scans."""
+
+
+class SelfValidating(Preset, Protocol):
+    """A preset that declares ``validates_itself``, as it learns too slowly to cross-validate."""
+
+    def learn_and_validate(
+        self, samples: Sequence[Any], seed: int
+    ) -> tuple[Model, Mapping[int, Scores]]:
+        """Like ``learn``, but hold some samples out, and score each by its index."""

@@ -13,9 +13,10 @@ from vqseg.frames import LazyStack, Stack, collect
 from vqseg.kernels.windows import recall, window_scores
 from vqseg.model import Model
 from vqseg.presets.contract import Outcome, Task
+from vqseg.presets.declarations.l2lvq import MOST_CLASSES as MOST_PAINTED_CLASSES
+from vqseg.presets.declarations.l2lvq import feature_names
 
 MOST_CLASSES = 8
-MOST_PAINTED_CLASSES = 64
 PROTOTYPES_PER_CLASS = 2
 _WINDOWS = 16_384  # to learn from
 _FRAMES = 16  # of a loop, to draw them from
@@ -117,6 +118,8 @@ def _model(
     width = border_width(np.square(windows[:: len(windows) // 2048 + 1]), squares, values)
     return Model(
         preset="l2lvq",
+        kind="windows",
+        features=feature_names(shape),
         classes=tuple(np.unique(values).tolist()),
         channels=shape[0],
         arrays={

@@ -16,9 +16,9 @@ from vqseg.kernels.likeliest import likeliest
 from vqseg.kernels.nearest import nearest
 from vqseg.model import Model
 from vqseg.presets.contract import Outcome, Task
+from vqseg.presets.declarations.multispectral import MOST_CLASSES
 
 PROTOTYPES = 32
-MOST_CLASSES = 64
 _PER_CLASS = 8  # further prototypes for each labelled class, however rare it is
 _ROWS = 1 << 14  # at a time, to stay in the cache
 _EXAMPLES = 100_000  # voxels from one scan
@@ -39,7 +39,7 @@ def segment(task: Task) -> Outcome:
     notes: tuple[str, ...] = ()
     if task.model:
         model = task.model
-        spectra.require_like(model.settings["features"], task.image.name)
+        spectra.require_like(model.features, task.image.name)
     elif strokes is not None:
         task.require_two_scribbled_classes()
         model = _train(_examples(table, strokes, spectra, task.seed), task.seed)
@@ -47,10 +47,10 @@ def segment(task: Task) -> Outcome:
         model = _codebook(task, table, spectra)
         if not task.classes:
             notes = (_HOW_TO_ASSIGN.format(len(model.prototypes)),)
-    if task.classes and "splits" in model.arrays:
+    if task.classes and model.kind == "codebook":
         model = _merged(model, task.classes, task.image.name)
 
-    recall = _recall_codebook if "splits" in model.arrays else _recall_network
+    recall = _recall_codebook if model.kind == "codebook" else _recall_network
     labels, maps = recall(model, table)
     if strokes is not None:
         labels = np.where(strokes != 0, strokes, labels)
@@ -83,7 +83,7 @@ def assigned(model: Model, classes: Mapping[int, int], names: Mapping[int, str] 
     A prototype that is left out takes the class of the nearest one that is not.
     """
     count = len(model.prototypes)
-    if "splits" not in model.arrays:
+    if model.kind != "codebook":
         raise InputError(
             "Only the codebook of the preset 'multispectral', fitted without scribbles, can be "
             "assigned to classes."
@@ -126,9 +126,17 @@ def _codebook(task: Task, table: np.ndarray, spectra: Spectra) -> Model:
         "scale": scale,
         **_tree(annealing, np.argsort(order)),
     }
-    settings = {"features": spectra.names, "width": annealing.stages[-1].width}
+    settings = {"width": annealing.stages[-1].width}
     classes = tuple(range(1, len(order) + 1))
-    task.cache[key] = Model("multispectral", classes, task.image.channels, arrays, settings)
+    task.cache[key] = Model(
+        "multispectral",
+        classes,
+        task.image.channels,
+        arrays,
+        settings,
+        kind="codebook",
+        features=tuple(spectra.names),
+    )
     return task.cache[key]
 
 
@@ -194,8 +202,14 @@ def _train(examples: Examples, seed: int) -> Model:
         "prototype_classes": classes[network.prototype_classes],
         **network.to_arrays(),
     }
-    settings = {"features": spectra.names}
-    return Model("multispectral", tuple(classes.tolist()), spectra.channels, arrays, settings)
+    return Model(
+        "multispectral",
+        tuple(classes.tolist()),
+        spectra.channels,
+        arrays,
+        kind="network",
+        features=tuple(spectra.names),
+    )
 
 
 Recalled = tuple[np.ndarray, dict[str, Callable[[], np.ndarray]]]

@@ -75,7 +75,7 @@ def test_threads_change_nothing(patient):
 def test_the_model_serves_another_scan(brain, make_brain, tmp_path):
     result = brain.segment("t1", "t2", scribbles=brain.dabs())
     model = result.model
-    assert model.prototypes.shape[1] == len(model.settings["features"])
+    assert model.prototypes.shape[1] == len(model.features)
     assert np.median(model.prototypes[model.prototype_classes == 3, 0]) > 750
     np.testing.assert_allclose(result.probabilities.array.sum(axis=0), brain.mask, atol=1e-4)
     model.save(tmp_path / "dabs.vqseg")

@@ -16,22 +16,22 @@ from vqseg.kernels.likeliest import likeliest
 from vqseg.model import Model
 from vqseg.presets.brain import network
 from vqseg.presets.brain.anatomy import Anatomy, anatomy_of
-from vqseg.presets.brain.context import PLACES, context_of, feature_names, has_places
+from vqseg.presets.brain.context import context_of, has_places
 from vqseg.presets.brain.contrasts import require_like
 from vqseg.presets.brain.partial_volume import MIXTURES, SIGNALS
 from vqseg.presets.brain.strokes import learn_strokes
 from vqseg.presets.brain.training import learn, sample
 from vqseg.presets.contract import Outcome, Task
+from vqseg.presets.declarations.brain import PLACES, TISSUE_NAMES, feature_names
 from vqseg.progress import announce
 
 __all__ = ["learn", "sample", "segment"]
 
-TISSUE_NAMES = {1: "CSF", 2: "grey matter", 3: "white matter"}
 _SMALL = 70.0  # mm
 
 
 def segment(task: Task) -> Outcome:
-    has_network = task.model is not None and "grbf_centres" in task.model.arrays
+    has_network = task.model is not None and task.model.kind == "context"
     if task.classes not in (None, 3) and not (task.scribbles or has_network):
         raise InputError(
             f"Asked for {task.classes} classes, but the preset 'brain' finds three tissues. "
@@ -74,11 +74,19 @@ def _tissue_model(anatomy: Anatomy) -> Model:
         "tissues": anatomy.tissues,
     }
     settings = {
-        "features": anatomy.names,
         "widths": anatomy.widths.tolist(),
         "smoothing": anatomy.smoothing,
     }
-    return Model("brain", tuple(TISSUE_NAMES), len(anatomy.names), arrays, settings, TISSUE_NAMES)
+    return Model(
+        "brain",
+        tuple(TISSUE_NAMES),
+        len(anatomy.names),
+        arrays,
+        settings,
+        TISSUE_NAMES,
+        kind="tissues",
+        features=anatomy.names,
+    )
 
 
 def _by_network(task: Task, anatomy: Anatomy, model: Model | None) -> Outcome:
@@ -91,8 +99,8 @@ def _by_network(task: Task, anatomy: Anatomy, model: Model | None) -> Outcome:
         if not strokes.any():
             raise InputError(f"{task.image.name}: no stroke lies on the brain. Paint inside it.")
         fitted, classes = learn_strokes(features, anatomy.probabilities, strokes, task.seed)
-        settings = {"features": feature_names(anatomy.names), "places": "own"}
-        model = network.as_model(fitted, classes, anatomy.tissues, settings)
+        names = feature_names(anatomy.names)
+        model = network.as_model(fitted, classes, names, anatomy.tissues, {"places": "own"})
         classes = tuple(sorted({*classes, *task.scribbled_classes}))  # some may lie off the brain
     else:
         classes, places = model.classes, model.settings["places"]

@@ -4,7 +4,6 @@ Scales are in millimetres, intensities are relative to the scan's own tissues, a
 relative to its mask. So features carry over to another scanner, voxel size and axis order.
 """
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -13,25 +12,13 @@ from vqseg.features.region import Region
 from vqseg.kernels.threads import parallel_map
 from vqseg.presets.brain.anatomy import Anatomy
 from vqseg.presets.brain.tissues import CSF, WHITE
+from vqseg.presets.declarations.brain import (
+    DEPTH_SCALES,
+    SIGNAL_SCALE,
+    TISSUE_SCALES,
+    feature_names,
+)
 from vqseg.progress import announce
-
-_SIGNAL_SCALE = 1.0  # mm, as are the next two
-_TISSUE_SCALES = (1.5, 3.0, 6.0)
-_DEPTH_SCALES = (1.5, 10.0)
-PLACES = ("superior", "anterior", "right", "lateral")  # the last features
-
-
-def feature_names(channels: Sequence[str]) -> tuple[str, ...]:
-    """The rows of ``context_of``, for channels with these names."""
-    return (
-        *channels,
-        *(f"{name} within {_SIGNAL_SCALE:g} mm" for name in channels),
-        "CSF fraction",
-        "white matter fraction",
-        *(f"{name} within {s:g} mm" for name in ("CSF", "white matter") for s in _TISSUE_SCALES),
-        *(f"brain within {scale:g} mm" for scale in _DEPTH_SCALES),
-        *PLACES,
-    )
 
 
 def signal_means(features: int) -> range:
@@ -44,7 +31,7 @@ def signal_means(features: int) -> range:
 WIDE_VIEWS = tuple(
     feature_names(()).index(f"{name} within {scales[-1]:g} mm") - len(feature_names(()))
     for name, scales in (
-        ("CSF", _TISSUE_SCALES), ("white matter", _TISSUE_SCALES), ("brain", _DEPTH_SCALES)
+        ("CSF", TISSUE_SCALES), ("white matter", TISSUE_SCALES), ("brain", DEPTH_SCALES)
     )
 )  # fmt: skip
 
@@ -53,14 +40,14 @@ def context_of(anatomy: Anatomy) -> np.ndarray:
     """(features, voxels) in float32."""
     announce("Measuring each voxel's surroundings")
     region, fractions = anatomy.region, [anatomy.fractions[CSF], anatomy.fractions[WHITE]]
-    parallel_map(region.coverage, sorted({_SIGNAL_SCALE, *_TISSUE_SCALES, *_DEPTH_SCALES})[::-1])
+    parallel_map(region.coverage, sorted({SIGNAL_SCALE, *TISSUE_SCALES, *DEPTH_SCALES})[::-1])
     places = [partial(_sum_over_axes, region, terms) for terms in _place_terms(region)]
     recipes = [
         *(row.view for row in anatomy.channels),
-        *(partial(region.local_mean, row, _SIGNAL_SCALE) for row in anatomy.channels),
+        *(partial(region.local_mean, row, SIGNAL_SCALE) for row in anatomy.channels),
         *(row.view for row in fractions),
-        *(partial(region.local_mean, row, scale) for row in fractions for scale in _TISSUE_SCALES),
-        *(partial(region.depth, scale) for scale in _DEPTH_SCALES),
+        *(partial(region.local_mean, row, scale) for row in fractions for scale in TISSUE_SCALES),
+        *(partial(region.depth, scale) for scale in DEPTH_SCALES),
         *places,
     ]
     features = np.empty((len(recipes) + 1, len(fractions[0])), np.float32)

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vqseg.image import lowest_unused
 from vqseg.kernels.nearest import nearest_with_distances
-from vqseg.presets.brain.context import PLACES, WIDE_VIEWS, signal_means
+from vqseg.presets.brain.context import WIDE_VIEWS, signal_means
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE
+from vqseg.presets.declarations.brain import PLACES
 
 _LEAST_SHARE = 0.1  # of a class's strokes, on a tissue that it may own
 _UNUSUAL = 0.02  # strokes are not of a tissue if less of it than this is as extreme
@@ -67,7 +69,7 @@ def _owners(labels: np.ndarray, painted: Looks, usual: Looks) -> np.ndarray:
             owners[owners == value] = 0
 
     if len(values) == 1:
-        rest = 2 if values[0] == 1 else 1
+        rest = lowest_unused(values)
         return np.where(owners != 0, owners, rest) if 0 in owners else np.full(3, rest)
     heir = owners[GREY] or owners[WHITE] or owners[CSF] or values[counts.sum(axis=1).argmax()]
     return np.where(owners != 0, owners, heir)

@@ -12,8 +12,8 @@ from vqseg.kernels.likeliest import likeliest
 from vqseg.kernels.threads import in_blocks
 from vqseg.model import Model
 from vqseg.presets.brain.anatomy import in_input_units
+from vqseg.presets.declarations.brain import MOST_CLASSES
 
-MOST_CLASSES = 128
 NOWHERE = (0, 0, 0, -2)  # stands for a place that is not known: no voxel is less than 0 lateral
 _RARE = 0.15  # classes below this share of the examples are drawn more often
 
@@ -85,6 +85,7 @@ def classify(network: GRBF, features: np.ndarray, classes: Sequence[int]) -> np.
 def as_model(
     network: GRBF,
     classes: Sequence[int],
+    features: tuple[str, ...],
     tissues: np.ndarray,
     settings: Mapping[str, Any],
 ) -> Model:
@@ -99,4 +100,6 @@ def as_model(
         "tissues": tissues,
         **network.to_arrays(),
     }
-    return Model("brain", tuple(classes), channels, arrays, settings)
+    return Model(
+        "brain", tuple(classes), channels, arrays, settings, kind="context", features=features
+    )

@@ -10,10 +10,11 @@ from vqseg.frames import Stack
 from vqseg.model import Model
 from vqseg.presets.brain import network
 from vqseg.presets.brain.anatomy import anatomy_of
-from vqseg.presets.brain.context import PLACES, context_of, feature_names, has_places
+from vqseg.presets.brain.context import context_of, has_places
 from vqseg.presets.brain.contrasts import require_like
 from vqseg.presets.brain.network import Examples
 from vqseg.presets.contract import Task
+from vqseg.presets.declarations.brain import PLACES, feature_names
 
 _EXAMPLES = 40_000  # voxels from one scan
 _PROTOTYPES = 144
@@ -54,5 +55,5 @@ def learn(samples: Sequence[Sample], seed: int) -> Model:
     is_placed[::_UNPLACED] = False
     examples.features[~is_placed, -len(PLACES) :] = network.NOWHERE
     fitted = network.fit(examples, classes, _PROTOTYPES, _STEPS, 512, seed)
-    settings = {"features": first.feature_names, "places": "known" if is_placed.any() else "none"}
-    return network.as_model(fitted, classes, first.tissues, settings)
+    settings = {"places": "known" if is_placed.any() else "none"}
+    return network.as_model(fitted, classes, first.feature_names, first.tissues, settings)

@@ -14,6 +14,7 @@ from vqseg.codebooks.grbf import GRBF
 from vqseg.features.morphology import components
 from vqseg.kernels.contours import distance_to
 from vqseg.kernels.smoothing import gaussian
+from vqseg.presets.declarations.ultrasound import OUTLINE_V1_FEATURES
 from vqseg.presets.ultrasound import context
 from vqseg.presets.ultrasound.window import Window
 
@@ -111,8 +112,8 @@ class View:
     def columns(self) -> np.ndarray:
         """(features, cells)"""
         columns = np.empty((len(self.features), *self.window.shape), np.float32)
-        for column, values in zip(columns, self.features.values(), strict=True):
-            column[...] = values
+        for column, name in zip(columns, OUTLINE_V1_FEATURES, strict=True):
+            column[...] = self.features[name]
         return columns.reshape(len(columns), -1)
 
     def odds(self, network: GRBF) -> np.ndarray:

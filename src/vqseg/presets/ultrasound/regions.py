@@ -10,7 +10,7 @@ import numpy as np
 from vqseg.errors import InputError
 from vqseg.features.echo_level import EchoMeter
 from vqseg.features.field import imaging_field
-from vqseg.features.speckle_statistics import KINDS, Display, describe_speckle
+from vqseg.features.speckle_statistics import Display, describe_speckle
 from vqseg.frames import LazyStack, collect
 from vqseg.image import Image
 from vqseg.kernels.likeliest import likeliest
@@ -18,11 +18,11 @@ from vqseg.kernels.resample import resample
 from vqseg.kernels.smoothing import gaussian
 from vqseg.model import Model
 from vqseg.presets.contract import Outcome, Task
+from vqseg.presets.declarations.ultrasound import MOST_REGIONS, REGION_FEATURES
 from vqseg.presets.ultrasound.regions_fit import PART_COST, Evidence, Fit, fit_prototypes
 from vqseg.progress import track
 from vqseg.spatial.partition import Partition
 
-MAX_CLASSES = 16
 _FITTED_FRAMES, _FITTED_CELLS = 8, 60_000
 _NEIGHBOURS = {-2: 1 / 3, -1: 2 / 3, 1: 2 / 3, 2: 1 / 3}  # frames away -> weight
 _LOYALTY = 0.2  # what a cell pays for changing class between frames, in sides of border
@@ -36,8 +36,8 @@ _INFLATION = (0.72, 0.56)
 def segment_regions(task: Task) -> Outcome:
     """Fit prototypes, or take those of ``task.model``, and label the mask or the imaging field."""
     image, model = task.image, task.model
-    if (task.classes or 0) > MAX_CLASSES:
-        raise InputError(f"Asked for {task.classes} classes; expected at most {MAX_CLASSES}.")
+    if (task.classes or 0) > MOST_REGIONS:
+        raise InputError(f"Asked for {task.classes} classes; expected at most {MOST_REGIONS}.")
     if model is not None and task.classes not in (None, len(model.classes)):
         raise InputError(
             f"Asked for {task.classes} classes, but the model has {len(model.classes)}. "
@@ -165,21 +165,12 @@ def _model(display: Display, fit: Fit) -> Model:
         "prototypes": display.grey(fit.prototypes)[:, None],
         "prototype_classes": np.array(classes),
     }
-    settings = {"features": ["L2 mean"], "display": display._asdict(), "caution": fit.caution}
-    return Model("ultrasound", classes, 1, arrays, settings)
+    settings = {"display": display._asdict(), "caution": fit.caution}
+    return Model(
+        "ultrasound", classes, 1, arrays, settings, kind="regions", features=REGION_FEATURES
+    )
 
 
 def _display_of(model: Model) -> Display:
-    """Raises ValueError or KeyError if the model is damaged."""
     stored = model.settings["display"]
-    display = Display(stored["kind"], float(stored["offset"]), float(stored["gain"]))
-    count = len(model.classes)
-    if (
-        display.kind not in KINDS
-        or not display.gain > 0
-        or model.classes != tuple(range(1, count + 1))
-        or model.prototypes.shape != (count, 1)
-        or not np.isfinite([*model.prototypes[:, 0], display.offset, display.gain]).all()
-    ):
-        raise ValueError("its prototypes are not one grey level for each class")
-    return display
+    return Display(stored["kind"], float(stored["offset"]), float(stored["gain"]))

@@ -1,6 +1,5 @@
 """Objects from strokes, in a still, a loop or a volume."""
 
-import itertools
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from vqseg import progress
 from vqseg.features.field import imaging_field
 from vqseg.frames import SpooledStack, Stack
+from vqseg.image import lowest_unused
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.ultrasound import networks
 from vqseg.presets.ultrasound.canvas import Canvas
@@ -23,7 +23,7 @@ def segment_strokes(task: Task) -> Outcome:
     strokes = {frame: strokes_in(painted) for frame, painted in sorted(task.scribbles.items())}
     frame, telling = _telling_strokes(strokes)
     grey = image.grey(frame)
-    unused = next(value for value in itertools.count(1) if value not in task.scribbled_classes)
+    unused = lowest_unused(task.scribbled_classes)
     roles = find_roles(grey, spacing, telling, stages, unused)
     classes = tuple(sorted({roles.background, *task.scribbled_classes}))
     marks = [v for own in strokes.values() for value, v in own.items() if value != roles.background]
@@ -36,7 +36,9 @@ def segment_strokes(task: Task) -> Outcome:
             if value != roles.background
         }
         maps = {"probabilities": lambda: canvas.probabilities(objects)[np.newaxis]}
-        return Outcome(canvas.labels(objects)[np.newaxis], classes, model, maps)
+        return Outcome(
+            canvas.labels(objects)[np.newaxis], classes, model, maps, background=roles.background
+        )
 
     loop = Loop(image, strokes, roles, stages)
 
@@ -58,6 +60,7 @@ def segment_strokes(task: Task) -> Outcome:
         model,
         {"probabilities": lambda: followed(canvas.probabilities)},
         tuple(notes),
+        background=roles.background,
     )
 
 

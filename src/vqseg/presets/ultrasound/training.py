@@ -13,6 +13,7 @@ from vqseg.kernels.smoothing import gaussian
 from vqseg.model import Model
 from vqseg.phantoms.objects import smooth_noise
 from vqseg.phantoms.strokes import BACKGROUND, OBJECT, Sketcher
+from vqseg.presets.declarations.ultrasound import OUTLINE_V1_FEATURES
 from vqseg.presets.ultrasound import networks
 from vqseg.presets.ultrasound.examples import SMALLEST, Example
 from vqseg.presets.ultrasound.outline import Estimate, Scene, View, improved, look
@@ -73,7 +74,10 @@ def learn_model(examples: Sequence[Example], seed: int) -> Model:
         for episode in _simulate(example, repeats, rng)
     ]
     features = look(episodes[0].scene).features
-    blur = np.array([_BLUR * (np.ndim(values) == 0) for values in features.values()], np.float32)
+    blur = np.array(
+        [_BLUR * (np.ndim(values) == 0) for values in map(features.get, OUTLINE_V1_FEATURES)],
+        np.float32,
+    )
     shipped = networks.shipped_model() if len(examples) < FROM_SCRATCH else None
     stages: list[GRBF] = []
     for stage in range(STAGES):
@@ -88,7 +92,7 @@ def learn_model(examples: Sequence[Example], seed: int) -> Model:
             stages.append(_adapted(networks.stages_of(shipped)[stage], samples, targets, rng))
         else:
             stages.append(_fitted(samples, targets, seed))
-    return networks.to_model(stages, list(features), shipped)
+    return networks.to_model(stages, shipped)
 
 
 def _fitted(samples: np.ndarray, targets: np.ndarray, seed: int) -> GRBF:

@@ -1,0 +1,66 @@
+"""The preset "ultrasound". A model finds "regions" of speckle, or outlines objects."""
+
+from vqseg.features.speckle_statistics import KINDS
+from vqseg.model import Model
+from vqseg.presets.declarations import Abilities, Kind
+from vqseg.presets.declarations.requirements import (
+    SMALLEST,
+    require,
+    require_classes,
+    require_features,
+    require_grbf,
+    require_number,
+)
+
+MOST_REGIONS = 16
+REGION_FEATURES = ("L2 mean",)
+OUTLINE_V1_FEATURES = (
+    "stiff walker", "soft walker", "earlier log-odds", "earlier chance nearby",
+    "earlier chance around", "distance to outline", "nearness to outline", "distance to ellipse",
+    "misfit of ellipse", "radius", "doubt", "distance to object strokes",
+    "distance to other strokes", "share of the way between strokes",
+    "outline's distance to object strokes", "depth of object strokes", "clearance of other strokes",
+    "amount of object strokes", "towards the strokes' centre", "grey against the strokes'", "grey",
+    "grey around", "grey above the darkest", "side of grey", "side of grey around",
+    "side of grey far around", "side of local grey", "likeness", "likeness around",
+    "local contrast", "contrast", "spread within", "noise", "darkest", "flood",
+    "side of typical grey", "flood's overflow", "distinctness", "pooled grey", "edge",
+    "grey at -6.0", "grey at -4.0", "grey at -2.5", "grey at -1.3", "grey at +1.3", "grey at +2.5",
+    "grey at +4.0", "grey at +6.0", "pooled grey at -6.0", "pooled grey at -4.0",
+    "pooled grey at -2.5", "pooled grey at -1.3", "pooled grey at +1.3", "pooled grey at +2.5",
+    "pooled grey at +4.0", "pooled grey at +6.0", "brightest inward", "darkest inward",
+    "brightest outward", "darkest outward",
+)  # fmt: skip
+
+
+def _check_regions(model: Model) -> None:
+    require_features(model, REGION_FEATURES)
+    require_classes(model, MOST_REGIONS)
+    numbers = list(range(1, len(model.classes) + 1))
+    require(
+        list(model.classes) == model.prototype_classes.tolist() == numbers,
+        "its prototypes are not one grey level for each class",
+    )
+    display = model.settings.get("display")
+    require(isinstance(display, dict) and display.get("kind") in KINDS, "it has no known display")
+    assert isinstance(display, dict)
+    require_number(display.get("offset"), "offset")
+    require_number(display.get("gain"), "gain", SMALLEST)
+    require_number(model.settings.get("caution"), "caution", 0.01, 100)
+
+
+def _check_outline_v1(model: Model) -> None:
+    require_features(model, OUTLINE_V1_FEATURES)
+    require(model.classes == (1, 2), "its classes are not a background and an object")
+    require_number(model.settings.get("stages"), "stages", 0, 3, whole=True)
+    for stage in range(model.settings["stages"]):
+        require_grbf(model, f"stage{stage}_")
+
+
+ABILITIES = Abilities(
+    {"regions": Kind(_check_regions), "outline-v1": Kind(_check_outline_v1, needs_prompt=True)},
+    modality="US",
+    finds_objects=True,
+    labels_each_frame=True,
+    takes_box=True,
+)

@@ -1,0 +1,114 @@
+"""Load a model of any release, and check it against what its kind declares."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from vqseg import presets
+from vqseg.atomic import PathLike
+from vqseg.errors import InputError
+from vqseg.model import Model, ModelError, read_model
+from vqseg.presets.declarations import Kind, l2lvq
+from vqseg.presets.declarations.requirements import require, require_array, require_number
+
+# In format 1, the first array or setting of these that a preset's model has tells its kind.
+_KINDS_IN_FORMAT_1 = {
+    "l2lvq": {"window": "windows"},
+    "multispectral": {"splits": "codebook", "grbf_centres": "network"},
+    "ultrasound": {"stages": "outline-v1", "display": "regions"},
+    "brain": {"grbf_centres": "context", "tissues": "tissues"},
+}
+
+
+def load_model(path: PathLike) -> Model:
+    """Read a model file of this or an earlier release.
+
+    The file holds numbers and names only. It cannot run code or point to another file, and one
+    that is damaged or past a limit on its size raises ``InputError``.
+
+    Parameters
+    ----------
+    path
+        A file that ``Model.save`` or ``vqseg train`` wrote.
+
+    Returns
+    -------
+    Model
+        To give to ``segment`` or ``batch``.
+
+    Examples
+    --------
+    >>> model = load_model("lab.vqseg")  # doctest: +SKIP
+    >>> model.preset, model.kind  # doctest: +SKIP
+    ('multispectral', 'network')
+    """
+    with _refusing(str(path)):
+        model, version = read_model(path)
+        model = from_format_1(model) if version == 1 else model
+        _check(model)
+    return model
+
+
+def as_model(source: Model | PathLike) -> Model:
+    """A checked model, from its file or as it is."""
+    if not isinstance(source, Model):
+        return load_model(source)
+    with _refusing("The model"):
+        _check(source)
+    return source
+
+
+def kind_of(model: Model) -> Kind:
+    """What the preset declares about a checked model's kind."""
+    return presets.abilities(model.preset).kinds[model.kind]
+
+
+def from_format_1(model: Model) -> Model:
+    """A model that states no kind, and has its features among its settings, in today's form."""
+    signs = _KINDS_IN_FORMAT_1.get(model.preset, {})
+    kind = next((signs[n] for n in signs if n in model.arrays or n in model.settings), "")
+    settings = dict(model.settings)
+    features = settings.pop("features", [])
+    if kind == "windows":
+        features = list(l2lvq.feature_names(l2lvq.checked_window(model)))
+    require(isinstance(features, list), "its features have no names")
+    return replace(model, kind=kind, features=tuple(features), settings=settings)
+
+
+def _check(model: Model) -> None:
+    require(model.preset in presets.NAMES, f"it is for the unknown preset {model.preset!r}")
+    kinds = presets.abilities(model.preset).kinds
+    require(
+        model.kind in kinds,
+        f"it is of the kind {model.kind!r}; this vqseg knows {', '.join(kinds)}",
+    )
+    classes, features = list(model.classes), model.features
+    is_ascending = classes and classes == sorted(set(classes))
+    require(is_ascending and classes[0] >= 0 and classes[-1] < 2**32, "its classes make no sense")
+    require_number(model.channels, "channels", 1, 1 << 16, whole=True)
+    require(features and all(isinstance(name, str) for name in features), "it names no features")
+    count = len(require_array(model, "prototypes", [range(1, 1 << 16), len(features)]))
+    values = require_array(model, "prototype_classes", [count], whole=True)
+    require(set(values.tolist()) <= set(classes), "a prototype belongs to none of its classes")
+    _check_validation(model.settings.get("cross_validation", {"dice": {}}))
+    kinds[model.kind].check(model)
+
+
+def _check_validation(validation: object) -> None:
+    dice = validation.get("dice") if isinstance(validation, dict) else None
+    require(isinstance(dice, dict), "its cross-validation has no scores")
+    assert isinstance(dice, dict)
+    for value, score in dice.items():
+        require(value.isdecimal() and len(value) <= 10, "its cross-validation scores no class")
+        require_number(score, "cross_validation", 0, 1)
+
+
+@contextmanager
+def _refusing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise InputError(
+            f"{name} is damaged or is not a vqseg model ({error}). "
+            "Give one that 'vqseg train' or Model.save wrote."
+        ) from error

@@ -1,125 +1,119 @@
-"""Random objects in random tissue: the variety that a few clinical data sets lack."""
+"""Pictures of random anatomies: the variety that a few clinical data sets lack."""
 
+from collections.abc import Sequence
+
+import cv2
 import numpy as np
-from scipy import ndimage
 
 from vqseg.image import Image, Labels
-from vqseg.kernels.resample import resample
-from vqseg.kernels.smoothing import gaussian
+from vqseg.phantoms import anatomies
+from vqseg.phantoms.anatomies import SHAPE, Anatomy
 from vqseg.phantoms.phantom import Phantom
+from vqseg.phantoms.shapes import blurred, smooth_noise
 from vqseg.phantoms.speckle import speckle
 
-SHAPE = (224, 288)
+Picture = tuple[np.ndarray, list[np.ndarray]]  # grey levels in bytes, and the objects' masks
+
+_SMALLEST = 60  # pixels of an object
 
 
 def object_phantom(seed: int = 0) -> Phantom:
-    """One to three objects (truth 1) in tissue (truth 0), in B-mode or as an envelope.
+    """A random picture with one of its objects as truth 1, and the rest as 0."""
+    grey, objects = random_picture(np.random.default_rng(seed))
+    return Phantom(Image.from_array(grey), Labels.from_array(objects[0]))
 
-    Objects are round, lobed, long, bent, hollow or a whole layer; dark, bright or only rimmed;
-    uniform or with a structure of their own. Some cast a shadow, and some have look-alikes nearby.
+
+def random_picture(rng: np.random.Generator, tissues: Sequence[np.ndarray] = ()) -> Picture:
+    """Masses, chambers, organs or a faint lesion; in B-mode, as an envelope or as a tomogram.
+
+    Parameters
+    ----------
+    tissues
+        Real scans in bytes. Some masses are set into these, in place of simulated tissue.
     """
-    rng = np.random.default_rng(seed)
-    radius = np.exp(rng.uniform(np.log(14), np.log(70)))
-    mask = _shape(rng, radius, rng.uniform(0.35, 0.65, 2) * SHAPE)
-    for _ in range(rng.choice(3, p=[0.86, 0.1, 0.04])):
-        mask |= _blob(rng, radius * rng.uniform(0.3, 1), rng.uniform(0.15, 0.85, 2) * SHAPE)
+    while True:
+        draw = rng.random()
+        if draw < 0.2 and tissues:
+            grey, objects = _implanted(rng, anatomies.masses(rng, 0), tissues)
+        elif draw < 0.47:
+            grey, objects = _b_mode(rng, anatomies.masses(rng))
+        elif draw < 0.72:
+            grey, objects = _b_mode(rng, anatomies.chambers(rng))
+        elif draw < 0.76:
+            grey, objects = _b_mode(rng, anatomies.organs(rng))
+        elif draw < 0.89:
+            anatomy = anatomies.organs(rng) if rng.random() < 0.7 else anatomies.masses(rng)
+            grey, objects = _tomogram(rng, anatomy), anatomy.objects
+        else:
+            anatomy = anatomies.faint(rng)
+            grey, objects = _envelope(rng, anatomy), anatomy.objects
+        if objects := [mask for mask in objects if np.count_nonzero(mask) >= _SMALLEST]:
+            return np.rint(grey).clip(0, 255).astype(np.uint8), objects
 
-    clutter = rng.choice([0, 1], p=[0.22, 0.78]) * rng.uniform(0.3, 1.2)
-    contrast = rng.choice([-1, 1, 0.15], p=[0.55, 0.27, 0.18]) * (
-        1.8 * 5 ** rng.random() + clutter * rng.uniform(1, 13)
-    )
-    tissue = clutter * _tissue(rng, radius)
-    for _ in range(rng.poisson(2 * clutter)):
-        other = _blob(rng, radius * rng.uniform(0.3, 1.3), rng.random(2) * SHAPE)
-        tissue += gaussian(other, 1.5) * contrast * rng.uniform(-0.7, 1)
-    own = (
-        tissue[mask].mean() + contrast + clutter * rng.uniform(0, 0.9) * _tissue(rng, 0.6 * radius)
-    )
-    if clutter and rng.random() < 0.25:  # a core of another echo, as in a kidney
-        depth = ndimage.distance_transform_edt(mask)
-        core = depth / depth.max() + 0.15 * smooth_noise(rng, SHAPE, 0.4 * radius) > rng.uniform(
-            0.4, 0.7
+
+def _b_mode(rng: np.random.Generator, anatomy: Anatomy) -> Picture:
+    """Log-compressed speckle, smoothed as scanners do, in a rectangle or a sector."""
+    grain = rng.uniform(0.4, 1.3)
+    noise = speckle(np.ones(SHAPE), rng, (grain, grain * rng.uniform(1, 3.2)))
+    noise = blurred(20 * np.log10(noise + 0.1), rng.uniform(0.1, 1.3)) * rng.uniform(0.35, 1)
+    apex, field = anatomy.apex, np.ones(SHAPE, bool)
+    if apex is None and rng.random() < 0.5:
+        apex = complex(SHAPE[1] * rng.uniform(0.2, 0.8), -rng.uniform(0, 200))
+    if apex is not None and rng.random() < 0.85:
+        rows, columns = np.indices(SHAPE, np.float32)
+        down, across = rows - apex.imag, columns - apex.real
+        depth, angle = np.hypot(down, across), np.arctan2(across, down)
+        beams = SHAPE[1] / 2 + angle * (rng.uniform(70, 140) - apex.imag)
+        noise = cv2.remap(noise, beams, depth, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+        field = (abs(angle) < rng.uniform(0.55, 0.85)) & (
+            depth > -apex.imag * rng.uniform(0.9, 1.2)
         )
-        own += gaussian(core, 2) * rng.normal(0, 8)
-    share = gaussian(mask, 0.5 + clutter * radius * rng.uniform(0, 0.07))
-    decibels = share * own + (1 - share) * tissue
-    if abs(contrast) < 3.5 * (clutter > 0) or rng.random() < 0.3 * clutter:
-        decibels += _rim(rng, mask, radius)
-    if rng.random() < 0.45 * clutter:  # a shadow, or enhancement, behind the object
-        crossed = np.cumsum(mask, axis=0) / max(mask.sum(axis=0).max(), 1)
-        decibels += gaussian(crossed, 3) * rng.uniform(-14, 8)
-
-    grain = rng.uniform(0.5, 2)
-    envelope = speckle(10 ** (decibels / 20), rng, (grain, grain * rng.uniform(1, 2.2)))
-    if rng.random() < 0.25:
-        grey = envelope * 255 / np.percentile(envelope, 99.8)
-    else:
-        level = gaussian(20 * np.log10(envelope + 1e-6), rng.uniform(0.1, 1.5))
-        grey = rng.uniform(50, 140) + (level - np.median(level)) * 255 / rng.uniform(40, 70)
-    return Phantom(Image.from_array(grey.clip(0, 255).astype(np.uint8)), Labels.from_array(mask))
+        field &= depth < SHAPE[0] * rng.uniform(0.9, 1.2) - apex.imag
+    level = anatomy.decibels + rng.normal(0, 3) * np.linspace(-1, 1, SHAPE[0])[:, np.newaxis]
+    if rng.random() < 0.25:  # a rib's shadow
+        place, width = rng.uniform(0, SHAPE[1]), rng.uniform(6, 30)
+        level -= rng.uniform(4, 16) * np.exp(-(((np.arange(SHAPE[1]) - place) / width) ** 2))
+    level = blurred(level, grain) + noise - np.percentile(level[::4, ::4], 70)
+    grey = (rng.uniform(60, 150) + level * 255 / rng.uniform(35, 70)).clip(0) / 255
+    shown = [mask for mask in anatomy.objects if (mask & field).sum() > 0.8 * mask.sum()]
+    return 255 * grey ** rng.uniform(0.9, 1.7) * field, [mask & field for mask in shown]
 
 
-def smooth_noise(
-    rng: np.random.Generator, shape: tuple[int, ...], size: float, stretch: float = 1
-) -> np.ndarray:
-    """Smooth noise of unit variance, with grains of ``size`` pixels, wider by ``stretch``."""
-    step = np.array([2, 2 / stretch]) / max(size, 2)
-    coarse = gaussian(rng.standard_normal((shape * step).astype(int) + 8), 0.9)
-    return resample(coarse / coarse.std(), (3, 3), step.tolist(), shape)
+def _implanted(
+    rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.ndarray]
+) -> Picture:
+    """A real scan, with the anatomy's echo added and some other scan's grain in its objects."""
+    host, donor = (_patch(rng, tissues[index]) for index in rng.integers(len(tissues), size=2))
+    grain = donor - blurred(donor, rng.uniform(2, 6))
+    host += rng.uniform(0, 0.7) * (np.median(host[::4, ::4]) - blurred(host, 12)) * (host > 3)
+    grey, objects = host, [mask for mask in anatomy.objects if (host[mask] > 12).mean() > 0.9]
+    for mask in objects:
+        own = host[mask].mean() + grain * rng.uniform(0.6, 1.3)
+        grey = grey + rng.uniform(0.5, 1) * blurred(mask, 1.5) * (own - grey)
+    return (grey + 8) * np.exp(anatomy.decibels * rng.uniform(0.05, 0.09)) - 8, objects
 
 
-def _tissue(rng: np.random.Generator, radius: float) -> np.ndarray:
-    """Echo in dB: patches, fibres and bright sheets."""
-    patches = rng.uniform(1, 4) * smooth_noise(
-        rng, SHAPE, radius * rng.uniform(0.5, 2), rng.uniform(1, 3)
+def _patch(rng: np.random.Generator, scan: np.ndarray) -> np.ndarray:
+    size = (rng.uniform(0.45, 0.9) * np.array(scan.shape)).astype(int)
+    top, left = rng.integers(0, scan.shape - size)
+    part = scan[top : top + size[0], left : left + size[1]].astype(np.float32)
+    return cv2.resize(part, SHAPE[::-1], interpolation=cv2.INTER_CUBIC)
+
+
+def _tomogram(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
+    """Additive noise and a smooth bias, as in MR or CT."""
+    noise = blurred(rng.standard_normal(SHAPE, np.float32), rng.uniform(0.1, 1.2))
+    level = (
+        blurred(anatomy.decibels, rng.uniform(0.3, 1.8)) + noise * rng.uniform(0, 2) / noise.std()
     )
-    fibres = rng.uniform(0.5, 4) * smooth_noise(
-        rng, SHAPE, radius * rng.uniform(0.08, 0.3), rng.uniform(1, 5)
-    )
-    layers = smooth_noise(rng, SHAPE, radius * rng.uniform(0.7, 2), rng.uniform(2, 6))
-    sheets = np.exp(-((layers / 0.1) ** 2)) * (1 + smooth_noise(rng, SHAPE, radius)).clip(0, 1.5)
-    return patches + fibres + rng.uniform(0, 8) * sheets + rng.uniform(0, 3) * np.tanh(8 * layers)
+    level += rng.uniform(0, 2) * smooth_noise(rng, SHAPE, 120)
+    return rng.uniform(80, 150) + (level - level.mean()) * rng.uniform(3, 7)
 
 
-def _rim(rng: np.random.Generator, mask: np.ndarray, radius: float) -> np.ndarray:
-    """A capsule or a halo in dB, which fades where the beam runs along it."""
-    distance = ndimage.distance_transform_edt(~mask) - ndimage.distance_transform_edt(mask)
-    width = max(radius * rng.uniform(0.025, 0.09), 1)
-    facing = np.gradient(gaussian(distance, 3), axis=0) ** 2
-    strength = (1 - rng.uniform(0, 1) * (1 - facing)) * (
-        1 + 0.35 * smooth_noise(rng, SHAPE, 0.7 * radius)
-    )
-    peak = rng.choice([1, -0.7], p=[0.85, 0.15]) * rng.uniform(7, 22)
-    return peak * strength * np.exp(-((distance / width - rng.uniform(-1, 0.7)) ** 2))
-
-
-def _shape(rng: np.random.Generator, radius: float, centre: np.ndarray) -> np.ndarray:
-    kind = rng.choice(["blob", "hollow", "layer", "cut"], p=[0.76, 0.08, 0.07, 0.09])
-    if kind == "layer":
-        rows, columns = np.indices(SHAPE) - centre[:, np.newaxis, np.newaxis]
-        height = rows + rng.normal(0, 0.2) * columns + 5 * smooth_noise(rng, SHAPE, 120)
-        return (height > -0.6 * radius) & (height < rng.choice([0.6 * radius, np.inf]))
-    if kind == "cut":
-        centre[rng.integers(2)] = radius * rng.uniform(0.2, 0.8)
-    mask = _blob(rng, radius, centre)
-    if kind == "hollow":
-        rest = mask & ~_blob(
-            rng, radius * rng.uniform(0.45, 0.7), centre + rng.normal(0, 0.35 * radius, 2)
-        )
-        return rest if rest.sum() > 0.3 * mask.sum() else mask
-    return mask
-
-
-def _blob(rng: np.random.Generator, radius: float, centre: np.ndarray) -> np.ndarray:
-    rows, columns = (np.indices(SHAPE) - centre[:, np.newaxis, np.newaxis]) / radius
-    place = (columns + 1j * rows).astype(np.complex64) * np.complex64(
-        np.exp(1j * rng.normal(0, 0.7))
-    )
-    stretch = np.sqrt(1 + rng.exponential(rng.choice([0.6, 3], p=[0.75, 0.25])))
-    along = place.real / stretch
-    across = place.imag * stretch + rng.choice([0, 1], p=[0.7, 0.3]) * rng.normal(0, 0.8) * along**2
-    angle, power = np.arctan2(across, along), rng.choice([2, 2, 2, 1.4, 4])
-    roughness, reach = rng.choice([0, 0.1, 0.2, 0.3]), 1.0
-    for order in range(2, 10):
-        reach = reach + roughness * rng.normal() / order * np.cos(order * angle + rng.uniform(0, 7))
-    return (abs(along) ** power + abs(across) ** power) ** (1 / power) < np.maximum(reach, 0.3)
+def _envelope(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
+    """Speckle with no smoothing, compressed or not."""
+    grain = rng.uniform(0.7, 2.4)
+    envelope = speckle(10 ** (anatomy.decibels / 20), rng, (grain, grain * rng.uniform(1, 1.8)))
+    if rng.random() < 0.3:
+        return 140 + 20 * np.log10(envelope + 1e-3) * 255 / 50
+    return envelope * rng.uniform(50, 255) / np.percentile(envelope[::3, ::3], 99.9)

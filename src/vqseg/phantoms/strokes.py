@@ -1,28 +1,61 @@
-"""Strokes as people draw them, in many styles, simulated from an object's mask."""
+"""Prompts as people give them, in many styles, simulated from an object's mask.
+
+Points are complex: column + i × row. A style gives the lines that a pen follows.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
+import cv2
 import numpy as np
-from scipy import ndimage
+
+from vqseg.phantoms.shapes import depth_in, polyline, wiggle
 
 BACKGROUND, OBJECT = 1, 2
+Lines = list[np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """One piece of a mask: its pixels, and their depths from 0 to 1."""
+
+    points: np.ndarray
+    depths: np.ndarray
+
+    def pick(self, rng: np.random.Generator, odds: np.ndarray, count: int = 1) -> np.ndarray:
+        total = np.cumsum(odds, dtype=float)
+        return self.points[np.searchsorted(total, rng.random(count) * total[-1])]
+
+    def spine(self, angle: float, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The middles of ``count`` cuts across a direction, and half of each cut's span."""
+        turned = self.points * np.exp(-1j * angle)
+        cuts = ((turned.real - turned.real.min()) / (np.ptp(turned.real) + 1) * count).astype(int)
+        weights = self.depths**2 + 1e-6
+        sizes, mass = np.bincount(cuts), np.bincount(cuts, weights)
+        middles = np.bincount(cuts, weights * turned.real) + 1j * np.bincount(
+            cuts, weights * turned.imag
+        )
+        spans = 0.5j * sizes * count / (np.ptp(turned.real) + 1)
+        back = np.exp(1j * angle)
+        return back * middles[sizes > 0] / mass[sizes > 0], back * spans[sizes > 0]
+
+    def long_axis(self, rng: np.random.Generator) -> float:
+        """Its angle, the less exactly the rounder the part is."""
+        offsets = self.points - self.points.mean()
+        moment = np.mean(offsets**2) / (np.mean(abs(offsets) ** 2) + 1)
+        return float(np.angle(moment + 0.12 * complex(*rng.normal(size=2))) / 2)
 
 
 class Sketcher:
-    """Draws strokes in and around the objects of one 2-D mask."""
+    """Draws strokes, rings and boxes in and around the objects of one 2-D mask."""
 
     def __init__(self, mask: np.ndarray) -> None:
-        self.mask = mask
-        self.depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1].astype(np.float32)
-        self.gap = ndimage.distance_transform_edt(~mask).astype(np.float32)
-        self.radius = float(np.sqrt(mask.sum() / np.pi))
-        self.parts, count = ndimage.label(mask)
-        sizes = np.bincount(self.parts.ravel())[1:]
-        self._objects = [
-            np.argwhere(self.parts == part + 1)
-            for part in range(count)
-            if sizes[part] >= 0.01 * sizes.max()
-        ]
+        self.mask = mask = np.ascontiguousarray(mask, bool)
+        self.depth = depth_in(np.pad(mask, 1))[1:-1, 1:-1]
+        self.gap = depth_in(~mask)
+        self.radius = float(np.sqrt(np.count_nonzero(mask) / np.pi))
+        self.parts = cv2.connectedComponents(mask.view(np.uint8))[1]
 
     def draw(
         self, rng: np.random.Generator, inside: str | None = None, outside: str | None = None
@@ -30,172 +63,210 @@ class Sketcher:
         """Scribbles in one of ``INSIDE_STYLES`` and one of ``OUTSIDE_STYLES``; by default any."""
         within = INSIDE_STYLES[inside or rng.choice(_INSIDE_DRAWS)]
         around = OUTSIDE_STYLES[outside or rng.choice(_OUTSIDE_DRAWS)]
-        width = self.radius * rng.uniform(0.015, 0.07)
-        strokes = np.zeros(self.mask.shape, np.uint8)
-        clear = self.gap > max(0.06 * self.radius, 1)
-        strokes[self.ink(around(self, rng), width) & clear] = BACKGROUND
-        for voxels in self._objects:
-            depths = self.depth[tuple(voxels.T)]
-            core = np.zeros_like(self.mask)
-            core[tuple(voxels[depths >= rng.uniform(0.1, 0.35) * depths.max()].T)] = True
-            ink = self.ink(within(voxels, depths / depths.max(), rng), width) & core
-            if not ink.any():
-                ink = self.ink(voxels[[depths.argmax()]], width) & core
-            strokes[ink] = OBJECT
+        width = self.radius * rng.uniform(0.02, 0.14)
+        clear = self.gap > max(self.radius * rng.uniform(0, 0.12), 1)
+        strokes = BACKGROUND * (self.ink(around(self, rng), width) & clear).astype(np.uint8)
+        for part in self._parts:
+            deepest = part.points[[part.depths.argmax()]]
+            depth = self.depth[int(deepest[0].imag), int(deepest[0].real)]
+            core = self.depth >= max(rng.uniform(0, 0.3) * depth, 1)
+            ink = self.ink(within(part, rng), min(width, depth)) & core
+            strokes[ink if ink.any() else self.ink([deepest], width) & core] = OBJECT
         return strokes
+
+    def ring(self, rng: np.random.Generator) -> np.ndarray:
+        """The corners of a closed line around the objects: loose or tight, round or square."""
+        if rng.random() < 0.12:
+            top, left, bottom, right = self.box(rng) + np.array([-1, -1, 0, 0])
+            corners = np.array([left, right, right, left]) + 1j * np.array(
+                [top, top, bottom, bottom]
+            )
+        else:
+            distance = rng.uniform(0.1, 0.6) if rng.random() < 0.75 else rng.uniform(0.05, 1.3)
+            corners = self.orbit(rng, distance, rng.uniform(0, 0.9))
+        return self._within_picture(corners)
+
+    def box(self, rng: np.random.Generator) -> np.ndarray:
+        """(top, left, bottom, right) as a slice's bounds: exact, or a little off, or loose."""
+        left, top, width, height = cv2.boundingRect(self.mask.view(np.uint8))
+        slack = rng.normal(0, rng.uniform(0, 0.05), 4) + rng.choice([0, 0.03, 0.08]) * rng.random(4)
+        slack += (rng.random() < 0.1) * rng.uniform(0, 0.25) * rng.uniform(0.5, 1.5, 4)
+        box = [top, left, top + height, left + width] + slack * [-height, -width, height, width]
+        return np.rint(box).astype(int).clip(0, self.mask.shape * 2)
 
     def correct(
         self, strokes: np.ndarray, found: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """``strokes`` and one more, in the deepest part of what ``found`` has wrong."""
         missed, added = self.mask & ~found, found & ~self.mask
-        room = np.maximum(*(ndimage.distance_transform_cdt(np.pad(e, 1)) for e in (missed, added)))
-        room = room[1:-1, 1:-1]
-        if room.max() < 2:
+        room = np.maximum(*(depth_in(np.pad(error, 1)) for error in (missed, added)))[1:-1, 1:-1]
+        if room.max() < 1.5:
             return strokes
-        centre = np.array(np.unravel_index(room.argmax(), room.shape))
+        centre = np.unravel_index(room.argmax(), room.shape)
         near = np.argwhere(room >= 0.6 * room.max())
         near = near[np.hypot(*(near - centre).T) <= self.radius * rng.uniform(0.02, 0.4)]
-        is_missed = missed[tuple(centre)]
-        ink = self.ink(near, 0) & (missed if is_missed else added)
-        return np.where(ink, OBJECT if is_missed else BACKGROUND, strokes).astype(np.uint8)
+        part = _Part(near @ [1j, 1], room[tuple(near.T)])
+        line = part.spine(part.long_axis(rng), 5)[0]
+        ink = self.ink([line, np.array([complex(*centre[::-1])])], rng.uniform(0, 0.8) * room.max())
+        value, error = (OBJECT, missed) if missed[centre] else (BACKGROUND, added)
+        return np.where(ink & error, value, strokes).astype(np.uint8)
 
-    def ink(self, points: np.ndarray, width: float) -> np.ndarray:
-        """The pixels within ``width`` of ``points`` (n, 2), which are kept inside the image."""
-        reach = int(width + 0.5)
-        offsets = np.argwhere(np.ones((2 * reach + 1,) * 2)) - reach
-        brush = offsets[np.hypot(*offsets.T) <= width + 0.5]
-        pixels = (np.rint(points).astype(int)[:, np.newaxis] + brush).reshape(-1, 2)
-        ink = np.zeros_like(self.mask)
-        ink[tuple(pixels.clip(0, np.array(ink.shape) - 1).T)] = True
-        return ink
+    def ink(self, lines: Lines, width: float) -> np.ndarray:
+        """The pixels under a pen of ``width``, which stays inside the picture."""
+        return polyline(self.mask.shape, list(map(self._within_picture, lines)), width)
 
-    def orbit(self, distance: float) -> tuple[np.ndarray, np.ndarray]:
-        """The curve ``distance`` radii from the objects, in the image; and its turns, 0 to 1."""
-        near = self.gap <= distance * self.radius + 2
-        near[:2] = near[-2:] = near[:, :2] = near[:, -2:] = False
-        points = np.argwhere((near ^ np.roll(near, 1, 0)) | (near ^ np.roll(near, 1, 1)))
-        return points, _turns(points - np.concatenate(self._objects).mean(axis=0))
+    def orbit(self, rng: np.random.Generator, distance: float, wobble: float = 0.3) -> np.ndarray:
+        """96 points on a smooth curve, about ``distance`` radii from the objects' convex hull."""
+        normals = np.exp(2j * np.pi * (np.arange(96) / 96 + rng.random()))
+        reach = (self._hull * normals[:, np.newaxis].conj()).real.max(axis=1)
+        shift = 0.5 * wobble * complex(*rng.normal(size=2))
+        slack = np.exp(wobble * wiggle(rng, 96, 4, 1.4) + (shift * normals).real)
+        centre = self._hull.mean()
+        reach += 1.5 + distance * self.radius * slack - (centre * normals.conj()).real
+        # The distance along each ray to the nearest of the lines that bound the grown hull.
+        cosines = (normals * normals[:, np.newaxis].conj()).real
+        rays = (reach / np.maximum(cosines, 1e-3)).min(axis=1)
+        rays = np.convolve(np.tile(rays, 3), np.ones(5) / 5, "same")[96:192]
+        return centre + rays * normals
 
+    def _within_picture(self, points: np.ndarray) -> np.ndarray:
+        rows, columns = self.mask.shape
+        return points.real.clip(0, columns - 1) + 1j * points.imag.clip(0, rows - 1)
 
-def _turns(offsets: np.ndarray) -> np.ndarray:
-    return np.arctan2(*offsets.T) / (2 * np.pi) % 1
+    @cached_property
+    def _hull(self) -> np.ndarray:
+        return cv2.convexHull(cv2.findNonZero(self.mask.view(np.uint8))).reshape(-1, 2) @ [1, 1j]
 
-
-def _segment(start: np.ndarray, end: np.ndarray) -> np.ndarray:
-    return np.linspace(start, end, int(np.hypot(*(end - start))) + 2)
-
-
-def _line(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A wavy line, roughly along the long axis."""
-    middle = np.average(voxels, axis=0, weights=depths**2)
-    spreads, axes = np.linalg.eigh((voxels - middle).T @ (voxels - middle) / len(voxels))
-    short, long = 2 * np.sqrt(spreads.clip(0))
-    angle = np.arctan2(*axes[:, 1]) + rng.normal(0, 0.5) * short / max(long, 1)
-    along, across = np.array([[np.sin(angle), np.cos(angle)], [np.cos(angle), -np.sin(angle)]])
-    t = np.linspace(-1, 1, int(2 * long) + 2)[:, np.newaxis]
-    wave = rng.uniform(0, 0.2) * np.sin(rng.uniform(1, 4) * t + rng.uniform(0, 7))
-    shift = rng.normal(0, 0.08, 2)
-    return (
-        middle
-        + (rng.uniform(0.3, 0.8) * t + shift[0]) * long * along
-        + (wave + shift[1]) * short * across
-    )
+    @cached_property
+    def _parts(self) -> list[_Part]:
+        columns, rows = cv2.findNonZero(self.mask.view(np.uint8)).reshape(-1, 2).T
+        owners, depths = self.parts[rows, columns], self.depth[rows, columns]
+        sizes = np.bincount(owners)
+        pieces = [owners == part for part in np.flatnonzero(sizes >= 0.01 * sizes.max())]
+        return [_Part(columns[p] + 1j * rows[p], depths[p] / depths[p].max()) for p in pieces]
 
 
-def _pick(voxels: np.ndarray, odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.choice(voxels, count, p=odds.astype(float) / odds.sum(dtype=float))
+def _line(part: _Part, rng: np.random.Generator) -> Lines:
+    """A wavy line, roughly along the middle."""
+    middles, spans = part.spine(part.long_axis(rng), 20)
+    t = np.linspace(-1, 1, len(middles))
+    wave = rng.uniform(0, 0.3) * np.sin(rng.uniform(2, 8) * t + rng.uniform(0, 7))
+    line = middles + spans * (wave + rng.normal(0, 0.1) + rng.normal(0, 0.15) * t)
+    return [line[abs(t - rng.normal(0, 0.07)) < rng.uniform(0.22, 0.8)]]
 
 
-def _dab(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    blot = rng.uniform(-1, 1, (12, 2)) * rng.uniform(0, 0.06) * np.sqrt(len(voxels))
-    return _pick(voxels, depths**6, 1, rng) + blot
+def _zigzag(part: _Part, rng: np.random.Generator) -> Lines:
+    """To and fro, to fill the object."""
+    middles, spans = part.spine(rng.uniform(0, 7), int(rng.integers(5, 16)))
+    swing = (-1) ** np.arange(len(spans)) * rng.uniform(0.45, 0.9) + rng.normal(0, 0.1, len(spans))
+    return [(middles + swing * spans)[rng.integers(2) : len(spans) - rng.integers(2)]]
 
 
-def _dabs(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return _pick(voxels, depths * (depths > 0.35), int(rng.integers(2, 7)), rng)
+def _dab(part: _Part, rng: np.random.Generator) -> Lines:
+    return [part.pick(rng, part.depths ** rng.choice([2, 6, 20]))]
 
 
-def _scrawl(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    corners = _pick(voxels, depths * (depths > 0.3), int(rng.integers(2, 7)), rng)
-    return np.concatenate(list(map(_segment, corners[:-1], corners[1:])))
+def _dabs(part: _Part, rng: np.random.Generator) -> Lines:
+    return list(part.pick(rng, part.depths**1.5, int(rng.integers(2, 7)))[:, np.newaxis])
 
 
-def _cross(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    line = _line(voxels, depths, rng)
-    middle = line.mean(axis=0)
-    return np.concatenate([line, middle + (line - middle)[:, ::-1] * [1, -1] * rng.uniform(0.4, 1)])
+def _scrawl(part: _Part, rng: np.random.Generator) -> Lines:
+    return [part.pick(rng, part.depths * (part.depths > 0.25), int(rng.integers(2, 7)))]
 
 
-def _inner_loop(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Part or all of a curve that follows the border; in a thin object, its middle line."""
-    points = voxels[np.abs(depths - rng.uniform(0.35, 0.85)) < 0.05]
-    turns = _turns(points - voxels.mean(axis=0))
-    return points[(turns + rng.random()) % 1 < rng.uniform(0.4, 1.4)]
+def _cross(part: _Part, rng: np.random.Generator) -> Lines:
+    angle, trim = part.long_axis(rng), int(rng.integers(1, 4))
+    return [part.spine(angle + turn, 12)[0][trim:-trim] for turn in (0, rng.normal(1.57, 0.3))]
 
 
-def _patch(voxels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return voxels[depths >= rng.uniform(0.45, 0.85)]
+def _loop(part: _Part, rng: np.random.Generator) -> Lines:
+    """Part or all of a curve that follows the border."""
+    middles, spans = part.spine(part.long_axis(rng), 16)
+    share, trim = rng.uniform(0.3, 0.75), int(rng.integers(1, 5))
+    sides = [(middles + side * share * spans)[trim:-trim][::side] for side in (1, -1)]
+    loop = np.concatenate([*sides, sides[0][:1]])
+    return [loop[: int(len(loop) * rng.uniform(0.5, 1.4))]]
+
+
+def _patch(part: _Part, rng: np.random.Generator) -> Lines:
+    return [part.points[part.depths >= rng.uniform(0.3, 0.85)]]
 
 
 def _pieces(
     sketcher: Sketcher, rng: np.random.Generator, count: int, share: float, far: float
-) -> np.ndarray:
+) -> Lines:
     """``count`` arcs, spread round the objects, that cover ``share`` of the way."""
-    distance, start, pieces = rng.uniform(0.2, far), rng.random(), []
+    distance, start = rng.uniform(0.15, far), rng.random()
+    lines = []
     for piece in range(count):
-        points, turns = sketcher.orbit(distance * rng.uniform(0.7, 1.3))
-        first = start + (piece + rng.normal(0, 0.15)) / count
-        pieces.append(points[(turns - first) % 1 < share / count * rng.uniform(0.6, 1.4)])
-    return np.concatenate(pieces)
+        orbit = sketcher.orbit(rng, distance * rng.uniform(0.7, 1.3))
+        turn = start + (piece + rng.normal(0, 0.12)) / count
+        first = np.argmin((np.angle(orbit - orbit.mean()) / (2 * np.pi) - turn) % 1)
+        lines.append(np.roll(orbit, -first)[: 1 + int(96 * share / count * rng.uniform(0.6, 1.4))])
+    return lines
 
 
-def _arcs(sketcher: Sketcher, rng: np.random.Generator) -> np.ndarray:
-    return _pieces(sketcher, rng, int(rng.integers(2, 6)), rng.uniform(0.2, 0.6), 1.2)
+def _arcs(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
+    return _pieces(sketcher, rng, int(rng.integers(2, 6)), rng.uniform(0.15, 0.6), 1.2)
 
 
-def _spots(sketcher: Sketcher, rng: np.random.Generator) -> np.ndarray:
-    return _pieces(sketcher, rng, int(rng.integers(1, 7)), 0.05, 1.3)
+def _spots(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
+    return _pieces(sketcher, rng, int(rng.integers(1, 7)), 0.03, 1.3)
 
 
-def _one_side(sketcher: Sketcher, rng: np.random.Generator) -> np.ndarray:
-    return _pieces(sketcher, rng, 1, rng.uniform(0.02, 0.35), 1.5)
+def _one_side(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
+    return _pieces(sketcher, rng, 1, rng.uniform(0.02, 0.45), 1.5)
 
 
-def _ring(sketcher: Sketcher, rng: np.random.Generator) -> np.ndarray:
-    points, turns = sketcher.orbit(rng.uniform(0.15, 1.2))
-    wobble = np.sin(2 * np.pi * (turns[:, np.newaxis] * rng.integers(1, 4, 2) + rng.random(2)))
-    points = points + wobble * sketcher.radius * rng.uniform(0, 0.2)
-    return points[(turns + rng.random()) % 1 < rng.uniform(0.7, 1.3)]
+def _far(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
+    return _pieces(sketcher, rng, int(rng.integers(1, 5)), rng.uniform(0.1, 0.9), 5)
 
 
-def _box(sketcher: Sketcher, rng: np.random.Generator) -> np.ndarray:
+def _ring(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
+    """Most or all of the way round."""
+    orbit = sketcher.orbit(rng, 0.12 * 15 ** rng.random(), rng.uniform(0, 1))
+    return [np.append(orbit, orbit[0])[: int(96 * rng.uniform(0.6, 1.3))]]
+
+
+def _contour(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
+    """Stretches of a line that follows the border, into its bays too."""
+    near = sketcher.gap < 2 + sketcher.depth.max() * rng.uniform(0.2, 1.2)
+    outlines = cv2.findContours(near.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+    lines = [np.roll(line.reshape(-1, 2) @ [1, 1j], rng.integers(999)) for line in outlines]
+    parts = [part for line in lines for part in np.array_split(line, rng.integers(1, 5))]
+    return [part[: int(len(part) * rng.uniform(0.3, 1))] for part in parts]
+
+
+def _sides(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
     """Two to four straight lines, along the sides of a loose box."""
-    voxels = np.argwhere(sketcher.mask)
-    margins = sketcher.radius * rng.uniform(0.15, 1.5) * rng.uniform(0.6, 1.4, (2, 2))
-    (top, left), (bottom, right) = voxels.min(axis=0) - margins[0], voxels.max(axis=0) + margins[1]
-    corners = np.array([[top, left], [top, right], [bottom, right], [bottom, left]])
-    sides = [_segment(corners[s - 1], corners[s]) for s in rng.permutation(4)[: rng.integers(2, 5)]]
+    margins = sketcher.radius * 0.15 * 20 ** rng.random() * rng.uniform(0.6, 1.4, 4)
+    top, left, bottom, right = sketcher.box(rng) + margins * [-1, -1, 1, 1]
+    corners = np.array([left, right, right, left]) + 1j * np.array([top, top, bottom, bottom])
     trim = rng.uniform(0, 0.35)
-    return np.concatenate([s[int(trim * len(s)) : len(s) - int(trim * len(s))] for s in sides])
+    steps = np.linspace(trim, 1 - trim, 6)
+    sides = rng.permutation(4)[: rng.integers(2, 5)]
+    return [corners[side - 1] + steps * (corners[side] - corners[side - 1]) for side in sides]
 
 
-def _far(sketcher: Sketcher, rng: np.random.Generator) -> np.ndarray:
-    return _pieces(sketcher, rng, int(rng.integers(1, 5)), rng.uniform(0.1, 0.7), 5)
+def _hatching(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
+    """Zigzags beside the objects."""
+    lines = _pieces(sketcher, rng, int(rng.integers(1, 4)), rng.uniform(0.3, 0.9), 1.8)
+    swing = sketcher.radius * rng.uniform(0.1, 0.5)
+    return [line[::3] + swing * rng.normal(size=(len(line[::3]), 2)) @ [1, 1j] for line in lines]
 
 
-def _none(sketcher: Sketcher, rng: np.random.Generator) -> np.ndarray:
-    return np.empty((0, 2))
+def _none(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
+    return []
 
 
-INSIDE_STYLES: dict[str, Callable[..., np.ndarray]] = {
-    "line": _line, "dab": _dab, "dabs": _dabs, "scrawl": _scrawl, "cross": _cross,
-    "loop": _inner_loop, "patch": _patch,
+INSIDE_STYLES: dict[str, Callable[[_Part, np.random.Generator], Lines]] = {
+    "line": _line, "zigzag": _zigzag, "dab": _dab, "dabs": _dabs, "scrawl": _scrawl,
+    "cross": _cross, "loop": _loop, "patch": _patch,
 }  # fmt: skip
-OUTSIDE_STYLES: dict[str, Callable[..., np.ndarray]] = {
-    "arcs": _arcs, "ring": _ring, "spots": _spots, "box": _box, "one side": _one_side, "far": _far,
-    "none": _none,
+OUTSIDE_STYLES: dict[str, Callable[[Sketcher, np.random.Generator], Lines]] = {
+    "arcs": _arcs, "ring": _ring, "contour": _contour, "spots": _spots, "sides": _sides,
+    "hatching": _hatching, "one side": _one_side, "far": _far, "none": _none,
 }  # fmt: skip
-# Lines and arcs are what people draw most.
-_INSIDE_DRAWS = [*INSIDE_STYLES, "line", "line", "line", "line", "dab"]
-_OUTSIDE_DRAWS = [*OUTSIDE_STYLES, "arcs", "arcs", "arcs"]
+# What people draw most is listed more often.
+_INSIDE_DRAWS = [*INSIDE_STYLES, *["line"] * 6, "zigzag", "zigzag", "dab"]
+_OUTSIDE_DRAWS = [*OUTSIDE_STYLES, *["arcs"] * 5, "ring", "ring"]

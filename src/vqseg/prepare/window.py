@@ -1,0 +1,123 @@
+"""The window in which an object is outlined, so that every object has about one size in cells."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+CELLS = 96  # along each side, as the encoder sees it
+SURE = 8.0  # log-odds
+
+_MARGIN = 0.25  # of an object's extent, on each side
+_NARROWEST = 20  # pixels
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """A box on a picture, from the corner ``low`` to ``high``. It may overhang the picture.
+
+    Corners are (row, column), and the first pixel spans 0 to 1.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def whole(cls, shape: tuple[int, ...]) -> "Window":
+        return cls(np.zeros(2), np.array(shape, float))
+
+    @property
+    def size(self) -> np.ndarray:
+        return self.high - self.low
+
+    def grown(
+        self, shape: tuple[int, ...], spacing: np.ndarray, margin: float = _MARGIN
+    ) -> "Window":
+        """A window for an object of this extent: with a margin, and less oblong than it is."""
+        extent = self.size * spacing
+        size = (1 + 2 * margin) * np.sqrt(extent * extent.max()) / spacing
+        half, centre = np.maximum(size, _NARROWEST) / 2, (self.low + self.high) / 2
+        overhang = 0.08 * np.minimum(2 * half, shape)
+        low, high = (
+            np.maximum(centre - half, -overhang),
+            np.minimum(centre + half, shape + overhang),
+        )
+        return Window(low, high)
+
+    def take(self, values: np.ndarray, source: "Window", shape: tuple[int, ...]) -> np.ndarray:
+        """``values`` that fill the window ``source``, interpolated to ``shape`` cells of this one."""
+        source_step = source.size / values.shape
+        step = self.size / shape / source_step
+        start = (self.low - source.low) / source_step + step / 2 - 0.5
+        matrix = np.array([[step[1], 0, start[1]], [0, step[0], start[0]]])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(values, matrix, shape[::-1], None, flags, cv2.BORDER_REPLICATE)
+
+    def view(self, picture: np.ndarray, cells: int) -> np.ndarray:
+        """A picture on ``cells`` × ``cells``, averaged where those are larger than its pixels."""
+        start = np.clip(self.low - 1, 0, np.subtract(picture.shape, 1)).astype(int)
+        stop = np.clip(self.high + 2, start + 1, picture.shape).astype(int)
+        factor = np.clip(self.size / cells + 0.3, 1, stop - start).astype(int)
+        stop -= (stop - start) % factor
+        part = picture[start[0] : stop[0], start[1] : stop[1]].astype(np.float32, order="C")
+        if factor.max() > 1:
+            part = cv2.resize(part, ((stop - start) // factor)[::-1], interpolation=cv2.INTER_AREA)
+        return self.take(part, Window(start, stop), (cells, cells))
+
+    def cover(self, other: "Window", cells: int) -> np.ndarray:
+        """The share of each cell that lies in ``other``."""
+        low, high = ((end - self.low) * cells / self.size for end in (other.low, other.high))
+        starts = np.arange(cells)[:, np.newaxis]
+        rows, columns = (np.minimum(high, starts + 1) - np.maximum(low, starts)).clip(0).T
+        return np.outer(rows.astype(np.float32), columns.astype(np.float32))
+
+    def cells_of(self, pixels: np.ndarray, cells: int) -> np.ndarray:
+        """The places of the middles of ``pixels`` (n, 2), in cells."""
+        return (pixels + (0.5 - self.low)) * (cells / self.size)
+
+    def mark(self, pixels: np.ndarray, cells: int) -> np.ndarray:
+        """Which cells hold the middle of any of ``pixels`` (n, 2)."""
+        rows, columns = (self.cells_of(pixels, cells) + 1).clip(0, cells + 1).astype(np.intp).T
+        marked = np.zeros((cells + 2, cells + 2), bool)
+        marked[rows, columns] = True
+        return marked[1:-1, 1:-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """An object's log-odds, on square cells that fill a window. Beyond that there is no object."""
+
+    window: Window
+    odds: np.ndarray
+
+    def on(self, window: Window, shape: tuple[int, ...]) -> np.ndarray:
+        """The log-odds on ``shape`` cells of another window."""
+        return window.take(*self._padded, shape)
+
+    @cached_property
+    def extent(self) -> Window:
+        """The bounds of the object; or of its likeliest cell, if it is empty."""
+        region = (self.odds >= min(self.odds.max(), 0)).view(np.uint8)
+        left, top, width, height = cv2.boundingRect(region)
+        step = self.window.size / self.odds.shape
+        low = self.window.low + step * [top, left]
+        return Window(low, low + step * [height, width])
+
+    def next_window(self, shape: tuple[int, ...], spacing: np.ndarray) -> Window:
+        """A window that fits the object, with room to grow wherever this one may have cut it."""
+        extent, window = self.extent, self.window
+        near = 0.05 * window.size
+        low = extent.low - extent.size * ((extent.low - window.low < near) & (window.low > 0)) / 2
+        high = (
+            extent.high
+            + extent.size * ((window.high - extent.high < near) & (window.high < shape)) / 2
+        )
+        blur = (0.12 * window.size - (high - low)).clip(0) / 2  # a speck's size is not yet known
+        return Window(low - blur, high + blur).grown(shape, spacing)
+
+    @cached_property
+    def _padded(self) -> tuple[np.ndarray, Window]:
+        step = self.window.size / self.odds.shape
+        odds = cv2.copyMakeBorder(self.odds, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=-SURE)
+        return odds, Window(self.window.low - step, self.window.high + step)

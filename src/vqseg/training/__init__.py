@@ -1,0 +1,1 @@
+"""Training of the learned features: the only package that imports PyTorch."""

@@ -1,0 +1,107 @@
+"""The one training loop: any U-Net, any source of examples, on a GPU if there is one."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from vqseg import progress
+from vqseg.atomic import replacing
+from vqseg.kernels.threads import thread_count
+from vqseg.training.muon import Muon
+from vqseg.training.network import Network
+
+_WARM_UP = 30  # steps
+_DECAY = 0.7  # the share of the steps, at the end, over which the rate falls to 0
+
+
+class Examples(Protocol):
+    def batch(self) -> tuple[np.ndarray, np.ndarray]:
+        """Inputs (batch, inputs, *cells), and each class's share (batch, classes, *cells).
+
+        A cell whose shares are all 0 is unlabelled.
+        """
+
+    def answered(self, probabilities: np.ndarray) -> None:
+        """Take the network's answer to the last batch, on which later examples may build."""
+
+
+class Trainer:
+    """Fits a network with Muon for its kernels and AdamW for the rest.
+
+    Parameters
+    ----------
+    steps
+        The length of the schedule. It may be changed between steps.
+    checkpoint
+        A file that ``save`` writes, and from which training resumes if it exists.
+    """
+
+    def __init__(
+        self, network: Network, steps: int, rate: float = 0.01, checkpoint: Path | None = None
+    ) -> None:
+        torch.set_num_threads(thread_count())
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.layout = torch.channels_last if network.layout.ndim == 2 else torch.channels_last_3d
+        self.network = network.to(self.device).to(memory_format=self.layout)  # type: ignore[call-overload]
+        self.step, self.steps, self.rate, self.checkpoint = 0, steps, rate, checkpoint
+        kernels = [each for each in network.parameters() if each.ndim > 2]
+        rest = [each for each in network.parameters() if each.ndim <= 2]
+        self.optimisers = [Muon(kernels), torch.optim.AdamW(rest, weight_decay=0, fused=True)]
+        if checkpoint and checkpoint.exists():
+            state = torch.load(checkpoint, self.device, weights_only=True)
+            self.step = state["step"]
+            for part, saved in zip([network, *self.optimisers], state["parts"], strict=True):
+                part.load_state_dict(saved)
+
+    def run(self, examples: Examples, every: int) -> Iterator[float]:
+        """Train to the schedule's end. Every so many steps, save, and yield their mean loss."""
+        losses = []
+        while self.step < self.steps:
+            progress.announce("Training", self.step, self.steps)
+            losses.append(self._learn(examples))
+            self.step += 1
+            if self.step % every == 0 or self.step == self.steps:
+                self.save()
+                yield float(np.mean(losses))
+                losses.clear()
+
+    def save(self) -> None:
+        if self.checkpoint:
+            parts = [part.state_dict() for part in (self.network, *self.optimisers)]
+            with replacing(self.checkpoint) as temporary:
+                torch.save({"step": self.step, "parts": parts}, temporary)
+
+    def _learn(self, examples: Examples) -> float:
+        inputs, shares = (torch.from_numpy(part).to(self.device) for part in examples.batch())
+        probabilities = self.network.train()(inputs.contiguous(memory_format=self.layout))
+        loss = segmentation_loss(probabilities, shares)
+        loss.backward()
+        left = (1 - self.step / self.steps) / _DECAY
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = self.rate * min((self.step + 1) / _WARM_UP, 1, left)
+            optimiser.step()
+            optimiser.zero_grad()
+        examples.answered(probabilities.numpy(force=True))
+        return loss.item()
+
+
+def segmentation_loss(probabilities: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
+    """Cross-entropy, plus 1 − Dice of each example's classes but the first, on labelled cells.
+
+    Coarser ``probabilities`` are interpolated as logarithms, just as when they are used.
+    """
+    logs = (probabilities + 1e-7).log()
+    if logs.shape != shares.shape:
+        mode = "bilinear" if logs.ndim == 4 else "trilinear"
+        logs = functional.interpolate(logs, shares.shape[2:], mode=mode).log_softmax(1)
+    logs, shares = logs.flatten(2), shares.flatten(2)
+    labelled = shares.sum(1, keepdim=True)
+    entropy = -(shares * logs).sum() / (labelled.sum() + 1)
+    found, true = logs[:, 1:].exp() * labelled, shares[:, 1:]
+    sizes = true.sum(2)
+    dice = 2 * (found * true).sum(2) / (found.sum(2) + sizes + 1)
+    return entropy + ((1 - dice) * (sizes > 0)).sum() / ((sizes > 0).sum() + 1e-6)

@@ -1,0 +1,185 @@
+"""Simulated use of the prompted network: a picture, a prompt, passes and corrections."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from vqseg.phantoms.objects import Picture, random_picture
+from vqseg.phantoms.shapes import smooth_noise
+from vqseg.phantoms.strokes import BACKGROUND, OBJECT, Sketcher
+from vqseg.prepare.prompts import Prompts, distance_to, encoder_inputs, pixels_of
+from vqseg.prepare.window import CELLS, SURE, Estimate, Window
+from vqseg.spatial.objects import prompted_objects
+from vqseg.training.augment import add_calipers, random_contrast, random_warp
+
+_SIDE = 280  # pixels, about, of a picture that prompts are drawn on
+_BANK, _REUSE = 300, 5  # simulated pictures at hand, and how often each is used
+_PROMPTS = {"strokes": 0.36, "click": 0.21, "box": 0.16, "ring": 0.1, "guide": 0.13, "decoy": 0.04}
+_SQUARE = np.ones(2)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Real pictures with their objects. ``share`` is their part of all examples.
+
+    ``elastic`` is how much they may be bent; objects with a geometric outline should not be.
+    """
+
+    pictures: Sequence[Picture]
+    share: float
+    elastic: float = 0.02
+
+
+def episodes(sources: Sequence[Source], rng: np.random.Generator) -> Iterator["Episode"]:
+    """Without end, on real pictures and, for the rest of the share, on simulated ones."""
+    tissues = [grey for source in sources if source.elastic for grey, _ in source.pictures]
+    shares, bank = [source.share for source in sources], []
+    while True:
+        choice = rng.choice(len(sources) + 1, p=[*shares, 1 - sum(shares)])
+        if choice < len(sources):
+            pictures, elastic = sources[choice].pictures, sources[choice].elastic
+        else:
+            if len(bank) < _BANK // 6 or rng.random() < 1 / _REUSE:
+                bank = [*bank[-_BANK:], random_picture(rng, tissues)]
+            pictures, elastic = bank, 0.015
+        grey, mask = _augmented(rng, pictures[rng.integers(len(pictures))], elastic)
+        if np.count_nonzero(mask) > 25:
+            sketcher = Sketcher(mask)
+            for kind in rng.choice(list(_PROMPTS), 2, p=list(_PROMPTS.values())):
+                yield Episode(rng, grey, sketcher, kind)
+
+
+class Episode:
+    """One prompt for one object. The classes are background, object and decoy.
+
+    A decoy is a stroke in the background that is offered as the object's. Only its own
+    neighbourhood is labelled, so the network learns to tell it and still outlines something.
+    """
+
+    def __init__(
+        self, rng: np.random.Generator, grey: np.ndarray, sketcher: Sketcher, kind: str
+    ) -> None:
+        self.rng, self.grey, self.sketcher, self.kind = rng, grey, sketcher, kind
+        self.strokes = np.zeros(grey.shape, np.uint8)
+        self.prompts = Prompts()
+        if kind == "strokes":
+            self.strokes = sketcher.draw(rng)
+        elif kind == "click":
+            self.strokes = sketcher.draw(rng, "dab", "none")
+        elif kind == "decoy":
+            around = rng.choice(["one side", "one side", "spots", "far"])
+            drawn = sketcher.draw(rng, rng.choice(["dab", "line"]), around)
+            self.strokes = (3 - drawn) % 3
+        elif kind == "box":
+            self.prompts = Prompts(box=Window(*sketcher.box(rng).reshape(2, 2)))
+        elif kind == "ring":
+            corners = sketcher.ring(rng)
+            self.prompts = Prompts(ring=np.column_stack([corners.imag, corners.real]))
+            if rng.random() < 0.3:
+                self.strokes = sketcher.draw(rng, outside="none")
+        else:
+            self.prompts = Prompts(guide=_neighbour(rng, sketcher))
+        if kind != "decoy" and rng.random() < 0.12:
+            self.strokes = self.strokes | _touch_ups(rng, sketcher) * (self.strokes == 0)
+        self._restart()
+
+    def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        shift, zoom = self.rng.normal(0, 0.02, 2), np.exp(self.rng.normal(0, 0.05, 2))
+        centre = (self.window.low + self.window.high) / 2 + shift * self.window.size
+        window = self.window = Window(*(centre + [[-0.5], [0.5]] * zoom * self.window.size))
+        shares = np.zeros((3, CELLS, CELLS), np.float32)
+        if self.kind == "decoy":
+            shares[2] = distance_to(window.mark(self.prompts.inside, CELLS)) < 4
+        else:
+            shares[1] = window.view(self.sketcher.mask, CELLS)
+            shares[0] = 1 - shares[1]
+        shares *= window.cover(Window.whole(self.grey.shape), CELLS)
+        return encoder_inputs(self.grey, window, self.prompts, self.last), shares
+
+    def advance(self, probabilities: np.ndarray) -> bool:
+        self.passes += 1
+        self.last = prompted_objects(probabilities, self.window, self.prompts)[0]
+        self.window = self.last.next_window(self.grey.shape, _SQUARE)
+        wanted = {"strokes": 2.4, "click": 2.8, "box": 1.4, "ring": 1.8, "guide": 1.1, "decoy": 1.5}
+        if self.passes + self.rng.random() < wanted[self.kind] + self.rng.exponential(0.6):
+            return True
+        if self.kind == "decoy" or self.rng.random() < 0.75:
+            return False
+        found = self.last.on(Window.whole(self.grey.shape), self.grey.shape) > 0
+        self.strokes = self.sketcher.correct(self.strokes, found, self.rng)
+        earlier = self.last, self.window
+        self._restart()
+        if self.rng.random() < 0.6:
+            self.last, self.window, self.passes = *earlier, 1
+        return True
+
+    def _restart(self) -> None:
+        inside, outside = (pixels_of(self.strokes == value) for value in (OBJECT, BACKGROUND))
+        self.prompts = replace(self.prompts, inside=inside, outside=outside)
+        self.window = self.prompts.first_window(self.grey.shape, _SQUARE)
+        self.last: Estimate | None = None
+        self.passes = 0
+
+
+def _augmented(
+    rng: np.random.Generator, picture: Picture, elastic: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The picture changed at random, and one of its objects or now and then two."""
+    grey, objects = picture
+    mask = objects[rng.integers(len(objects))]
+    if rng.random() < 0.12:
+        mask = mask | objects[rng.integers(len(objects))]
+    if rng.random() < 0.35:  # a part of it, so that objects also fill a picture or are cut off
+        left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+        room = max(width, height) * (rng.exponential(0.7, 4) - 0.1) * [-1, 1, -1, 1]
+        ends = (np.array([top, top + height, left, left + width]) + room).clip(0).astype(int)
+        part = slice(ends[0], ends[1] + 2), slice(ends[2], ends[3] + 2)
+        grey, mask = grey[part], mask[part]
+    scale = min(_SIDE / np.sqrt(grey.size), 1.3) * (
+        rng.uniform(0.75, 1.1) if rng.random() < 0.9 else rng.uniform(0.3, 0.7)
+    )
+    angle = rng.choice([0, rng.normal(0, 0.25), rng.uniform(0, 7)], p=[0.45, 0.43, 0.12])
+    grey, labels = random_warp(
+        rng, grey, mask.view(np.uint8), scale, angle, 0.15, elastic * rng.random()
+    )
+    grey, mask = random_contrast(rng, grey), labels.view(bool)
+    if rng.random() < 0.07:
+        grey = 255 - grey
+    if rng.random() < 0.15 and mask.any():
+        add_calipers(rng, grey, mask)
+    return grey, mask
+
+
+def _neighbour(rng: np.random.Generator, sketcher: Sketcher) -> Estimate:
+    """The object as it might be one slice or one frame away."""
+    mask, radius = sketcher.mask, min(sketcher.radius, 1.5 * sketcher.depth.max())
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    window = Window(np.array([top, left]), np.array([top + height, left + width]))
+    window = window.grown(mask.shape, _SQUARE, 0.5)
+    error, cells = 0.04 * 7 ** rng.random() * radius, CELLS // 2
+    distance = window.view(sketcher.gap - sketcher.depth, cells)
+    distance += error * (0.5 * rng.normal() + 0.5 * smooth_noise(rng, distance.shape, 14))
+    distance -= max(distance.min() + 0.2 * radius, 0)
+    shift = 0.5 * error * rng.normal(size=2)
+    odds = -distance / window.size.mean() * cells * rng.uniform(1.5, 4)
+    return Estimate(
+        Window(window.low + shift, window.high + shift), odds.clip(-SURE, SURE).astype(np.float32)
+    )
+
+
+def _touch_ups(rng: np.random.Generator, sketcher: Sketcher) -> np.ndarray:
+    """Short strokes right beside the border, which should move nothing else."""
+    outline = cv2.findContours(sketcher.mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+    points = max(outline[0], key=len).reshape(-1, 2) @ [1, 1j]
+    strokes = np.zeros(sketcher.mask.shape, np.uint8)
+    for _ in range(rng.integers(1, 4)):
+        line = np.roll(points, rng.integers(len(points)))[
+            : 1 + int(len(points) * 0.1 * rng.random())
+        ]
+        line = line + sketcher.radius * complex(*rng.normal(0, 0.06, 2))
+        ink = sketcher.ink([line], sketcher.radius * rng.uniform(0.03, 0.15))
+        is_object = rng.random() < 0.5
+        strokes[ink & (sketcher.mask == is_object)] = OBJECT if is_object else BACKGROUND
+    return strokes

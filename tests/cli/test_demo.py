@@ -36,3 +36,30 @@ def test_help_imports_nothing_heavy():
         "import sys, vqseg.cli.app; print({'numpy', 'numba', 'rich.progress'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        (("phantom", "brain", "--spacing", 6), "t1.nii.gz"),
+        (("phantom", "lesion"), "scribbles.png"),
+        (("demo",), "lesion/image.png"),
+        (("reproduce",), "index.html"),
+    ],
+)
+def test_a_file_of_the_user_s_is_never_replaced(cli, tmp_path, command, name):
+    own = tmp_path / name
+    own.parent.mkdir(exist_ok=True)
+    own.write_text("mine")
+    run = cli(*command, "-o", tmp_path)
+    assert (run.status, own.read_text()) == (2, "mine")
+    assert f"{own} would be replaced" in run.err
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [own]
+
+
+def test_a_phantom_replaces_an_earlier_one(cli, tmp_path):
+    pictures = []
+    for seed in (0, 1):
+        assert cli("phantom", "lesion", "-o", tmp_path, "--seed", seed).status == 0
+        pictures.append((tmp_path / "image.png").read_bytes())
+    assert pictures[0] != pictures[1]

@@ -17,6 +17,7 @@ def demo(output: common.Folder = Path("demo")) -> None:
     """Segment two simulated scans, and draw the results."""
     import vqseg
     from vqseg import progress
+    from vqseg.atomic import sparing
     from vqseg.io.tables import as_text
     from vqseg.io.write import default_extension
     from vqseg.pipeline.evaluate import compare
@@ -30,23 +31,27 @@ def demo(output: common.Folder = Path("demo")) -> None:
             "lesion": write_lesion(output / "lesion"),
             "brain": write_brain(output / "brain"),
         }
-        for name, preset, painted, caption in progress.track(_RUNS, "Segmenting", len(_RUNS)):
-            files = phantoms[name]
-            channels = [files[key] for key in files if key not in ("truth", "mask", "scribbles")]
-            image = vqseg.read_image(*channels)
-            scribbles = files["scribbles"] if painted else None
-            result = vqseg.segment(image, preset, mask=files.get("mask"), scribbles=scribbles)
-            vqseg.write(result.labels, output / name / f"labels-{preset}{default_extension(image)}")
-            picture = output / f"{name}-{preset}.png"
-            save_overlay(image, result.labels, picture)
+        with sparing():
+            for name, preset, painted, caption in progress.track(_RUNS, "Segmenting", len(_RUNS)):
+                files = phantoms[name]
+                channels = [
+                    files[key] for key in files if key not in ("truth", "mask", "scribbles")
+                ]
+                image = vqseg.read_image(*channels)
+                scribbles = files["scribbles"] if painted else None
+                result = vqseg.segment(image, preset, mask=files.get("mask"), scribbles=scribbles)
+                label_file = output / name / f"labels-{preset}{default_extension(image)}"
+                vqseg.write(result.labels, label_file)
+                picture = output / f"{name}-{preset}.png"
+                save_overlay(image, result.labels, picture)
 
-            score = compare(result.labels, files["truth"]).mean_dice
-            given = "scribbles" if painted else "no labels"
-            title = f"{name.capitalize()} phantom, preset {preset}, {given}"
-            sections.append(Section(result, image, title, f"{caption} Mean Dice {score:.3f}."))
-            rows.append(
-                {"phantom": name, "preset": preset, "from": given, "mean Dice": score}
-                | {"picture": str(picture)}
-            )
-        write_reports(sections, output / "report.html", title="vqseg demo")
+                score = compare(result.labels, files["truth"]).mean_dice
+                given = "scribbles" if painted else "no labels"
+                title = f"{name.capitalize()} phantom, preset {preset}, {given}"
+                sections.append(Section(result, image, title, f"{caption} Mean Dice {score:.3f}."))
+                rows.append(
+                    {"phantom": name, "preset": preset, "from": given, "mean Dice": score}
+                    | {"picture": str(picture)}
+                )
+            write_reports(sections, output / "report.html", title="vqseg demo")
     print(f"{as_text(rows)}\n\nOpen {output / 'report.html'} to see them.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from vqseg import progress
-from vqseg.atomic import together
+from vqseg.atomic import sparing
 from vqseg.image import Image, Labels
 from vqseg.io.write import write
 from vqseg.phantoms.brain import brain_phantom
@@ -46,7 +46,7 @@ def _write_all(
     items: Mapping[str, Image | Labels], folder: Path, extension: str
 ) -> dict[str, Path]:
     paths = {name: folder / f"{name}{extension}" for name in items}
-    with together():
+    with sparing():
         for name, item in items.items():
             write(item, paths[name])
     return paths

@@ -14,7 +14,6 @@ from typing import Any
 
 from vqseg import progress
 from vqseg.errors import InputError
-from vqseg.io import startup
 from vqseg.kernels.threads import thread_count, thread_limit
 
 MEMORY_SHARE = 0.8  # of the free memory, that all local jobs together may take
@@ -204,7 +203,6 @@ def _measured(job: Job, item: Any, threads: int) -> tuple[Any, int]:
 
 def _start_worker(parent: int) -> None:
     """Make this process end when ``parent`` does, so that a killed run leaves none behind."""
-    startup.run_as_command()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on
 
     def watch() -> None:

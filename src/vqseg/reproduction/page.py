@@ -1,7 +1,9 @@
 """Run every experiment, and write the page."""
 
+from pathlib import Path
+
 from vqseg import progress, theory
-from vqseg.atomic import PathLike, replacing, together
+from vqseg.atomic import PathLike, refuse_unless_ours, replacing, sparing
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.report.html import figure_uri, write_page
 from vqseg.reproduction import figures, learning, routes
@@ -14,7 +16,8 @@ _READING_SEEDS, _MEMORISING_SEEDS = 20, 4  # paired with the filter, fewer phant
 
 def reproduce(path: PathLike, seeds: range) -> dict[str, Row]:
     """Write the page, with Table 1 over the phantoms of ``seeds``. Returns the table."""
-    with together():
+    refuse_unless_ours(Path(path))
+    with sparing():
         with replacing(path) as placeholder:  # an unwritable place is refused before the work
             placeholder.touch()
         return _write(path, seeds)

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,6 +31,44 @@ def test_an_ellipse_has_its_true_figures(spacing, angle):
     assert row["perimeter_mm"] == pytest.approx(240 * ellipe(1 - (35 / 60) ** 2), rel=0.01)
     assert row["longest_diameter_mm"] == pytest.approx(120, abs=1)
     assert row["perpendicular_diameter_mm"] == pytest.approx(70, abs=1.5)
+    cos, sin = np.cos(angle), np.sin(angle)
+    assert row["width_mm"] == pytest.approx(np.hypot(120 * cos, 70 * sin), abs=1)
+    assert row["depth_mm"] == pytest.approx(np.hypot(120 * sin, 70 * cos), abs=1)
+    major, minor = 120 - min(spacing), 70 - min(spacing)  # through the outermost pixels' centres
+    assert [row[f"ellipse_{key}_mm"] for key in ("major", "minor", "circumference")] == (
+        pytest.approx([major, minor, 2 * major * ellipe(1 - (minor / major) ** 2)], rel=0.003)
+    )
+
+
+def test_width_and_depth_follow_the_picture_in_either_axis_order(tmp_path):
+    labels = Labels.from_array(np.pad(np.ones((20, 10), int), 3), spacing=(0.5, 2))
+    vqseg.write(labels, tmp_path / "a.tif")
+    vqseg.write(vqseg.read_labels(tmp_path / "a.tif"), tmp_path / "a.nii")
+    for source in (labels, tmp_path / "a.tif", tmp_path / "a.nii"):
+        (row,) = measure(source)
+        assert (row["width_mm"], row["depth_mm"]) == (20, 10)
+
+
+def test_each_object_s_ellipse_has_its_holes_filled(rng):
+    labels = ndimage.gaussian_filter(rng.normal(size=(60, 70)), 0.7) > 0
+    numbers, count = ndimage.label(labels, np.ones((3, 3)))
+    expected, holes = [], 0
+    for part in (numbers == number + 1 for number in range(count)):
+        filled = ndimage.binary_fill_holes(part)
+        holes += (filled != part).sum()
+        spread = np.cov(np.argwhere(filled).T, bias=True) + np.eye(2) / 12
+        expected.append(4 * np.sqrt(np.linalg.eigvalsh(spread)) - 1)
+    rows = measure(labels, objects=True)
+    found = [(row["ellipse_minor_px"], row["ellipse_major_px"]) for row in rows]
+    assert holes > 20
+    np.testing.assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0), rtol=1e-5)
+    assert measure(labels)[0]["ellipse_major_px"] == rows[0]["ellipse_major_px"]
+
+
+def test_classes_can_be_left_out():
+    labels = np.array([[1, 2, 3], [1, 2, 3]])
+    assert [row["class"] for row in measure(labels, without=1)] == [2, 3]
+    assert [row["class"] for row in measure(labels, without=[1, 3])] == [2]
 
 
 def test_a_rectangle_keeps_its_corners_and_a_hole_adds_its_outline():
@@ -95,13 +134,37 @@ def test_means_leave_out_nan_and_name_their_channels():
     assert (row["mean_1"], row["mean_2"], row["area_mm2"]) == (2, None, 24)
 
 
-def test_a_loop_has_rows_for_each_frame_and_no_gaps():
+@pytest.mark.parametrize("objects", [False, True])
+def test_a_loop_has_rows_for_each_frame_and_says_where_a_class_is_lost(objects):
     frames = np.zeros((3, 8, 8), int)
     frames[0, :2, :2] = frames[2, :3, :3] = 4
-    rows = measure(Labels.from_array(frames, frame_axis=0))
-    assert [(r["frame"], r["class"], r["area_px2"]) for r in rows] == [
-        (0, 4, 4), (1, 4, 0), (2, 4, 9),
+    rows = measure(Labels.from_array(frames, frame_axis=0), objects=objects)
+    assert [(r["frame"], r["class"], r["area_px2"], r["width_px"], r["state"]) for r in rows] == [
+        (0, 4, 4, 2, "found"), (1, 4, 0, None, "lost"), (2, 4, 9, 3, "found"),
     ]  # fmt: skip
+
+
+def test_a_pulsing_class_has_beats_and_its_background_has_none(cli, tmp_path):
+    radii = 10 + 2 * np.cos((np.arange(40) - 3) * np.pi / 6)
+    frames = 1 + (np.hypot(*(np.indices((28, 28)) - 13.7)) < radii[:, None, None])
+    labels = replace(Labels.from_array(frames, spacing=2, frame_axis=0), frame_interval=0.05)
+    rows = measure(labels, beats=True)
+    assert [(r["class"], r["beat"], r["largest_frame"], r["smallest_frame"]) for r in rows] == [
+        (2, 1, 3, 9), (2, 2, 15, 21), (2, 3, 27, 33),
+    ]  # fmt: skip
+    assert rows[0]["smallest_time_s"] == 0.45
+    assert rows[0]["largest_area_mm2"] == 4 * (frames[3] == 2).sum()
+    assert rows[0]["fractional_area_change"] == pytest.approx(1 - (8 / 12) ** 2, abs=0.01)
+    vqseg.write(labels, path := tmp_path / "loop.tif")
+    assert json.loads(cli("measure", path, "--beats", "--json").out) == rows
+    assert "fractional_area_change" in cli("measure", path).out
+    assert "no beats" in cli("measure", path, "--beats", "--without", 2).err
+
+
+def test_half_a_real_beat_is_one_beat(data):
+    (row,) = measure(data / "ultrasound/loops/heart/mask.nii.gz", beats=True)
+    assert (row["largest_frame"], row["smallest_frame"], row["whole"]) == (0, 17, False)
+    assert row["fractional_area_change"] == pytest.approx(0.49, abs=0.005)
 
 
 def test_one_label_map_gives_a_time_series_its_curve():
@@ -131,9 +194,12 @@ def test_the_command_prints_a_table_csv_or_json(cli, tmp_path):
     assert cli("measure", path, "--spacing", "0").status == 2
 
 
-def test_perimeters_agree_with_measured_head_circumferences(data):
-    folder, errors = data / "ultrasound/fetal-head", []
+def test_perimeters_and_ellipses_agree_with_measured_head_circumferences(data):
+    folder, errors, misses = data / "ultrasound/fetal-head", [], []
     for name, size, truth in list(csv.reader((folder / "circumference.csv").open()))[1:]:
         (mask,) = folder.glob(f"*/{name.removesuffix('.png')}_mask.png")
-        errors.append(measure(mask, spacing=float(size))[0]["perimeter_mm"] / float(truth) - 1)
+        (row,) = measure(mask, spacing=float(size))
+        errors.append(row["perimeter_mm"] / float(truth) - 1)
+        misses.append(row["ellipse_circumference_mm"] - float(truth))
+    assert np.mean(np.abs(misses)) < 1.2
     assert np.median(np.abs(errors)) < 0.015

@@ -1,12 +1,13 @@
 """Size, outline and diameters of the classes or objects in one frame of labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
 
+from vqseg.analysis.ellipses import fit_ellipses
 from vqseg.grid import Grid
 from vqseg.kernels import regions as kernels
 from vqseg.kernels.compiler import read_only
@@ -32,7 +33,11 @@ class Shapes:
         Area and perimeter in 2-D; volume and surface area in 3-D.
     diameters
         (regions, 2): the longest, and the longest at right angles to it. A class has those of its
-        largest object.
+        largest object, and so for the next two.
+    extents
+        (regions, 2), in 2-D: the width and the depth.
+    ellipses
+        (regions, 3), in 2-D: the fitted ellipse's major axis, minor axis and circumference.
     centres
         (regions, axes): the mean array index, for objects.
     runs, regions
@@ -45,6 +50,8 @@ class Shapes:
     sizes: np.ndarray
     outlines: np.ndarray
     diameters: np.ndarray
+    extents: np.ndarray | None
+    ellipses: np.ndarray | None
     centres: np.ndarray | None
     runs: np.ndarray
     regions: np.ndarray
@@ -53,7 +60,9 @@ class Shapes:
 class Regions:
     """One frame of labels, cut into runs of one value. All figures come from those."""
 
-    def __init__(self, labels: np.ndarray, grid: Grid, by_object: bool) -> None:
+    def __init__(
+        self, labels: np.ndarray, grid: Grid, by_object: bool, without: Collection[int] = ()
+    ) -> None:
         self._by_object = by_object
         self._ndim = grid.ndim
         self._order = np.argsort([-abs(step) for step in labels.strides], kind="stable")
@@ -61,6 +70,7 @@ class Regions:
         self._padded = np.pad(labels, 1) if grid.ndim == 2 else labels
         self._rows, self._columns = labels.shape[-2:]
         self._steps = np.take(grid.steps, self._order)
+        self._across = 0 if grid.order == "xyz" else 1  # the array axis from left to right
         self._axes = np.zeros((3, 3))
         self._axes[:, -grid.ndim :] = (np.eye(4) if grid.affine is None else grid.affine)[
             :3, self._order
@@ -77,8 +87,8 @@ class Regions:
         by_value = np.argsort(values, kind="stable")
         ordered = values[by_value]
         groups = np.split(by_value, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
-        classes = [(int(values[group[0]]), group) for group in groups if values[group[0]]]
-        self.classes = self._each(self._shapes, classes)
+        classes = [(int(values[group[0]]), group) for group in groups]
+        self.classes = self._each(self._shapes, [c for c in classes if c[0] not in (0, *without)])
 
     def means(self, channel: np.ndarray) -> list[np.ndarray]:
         """For each class, its regions' mean of ``channel``. NaN voxels do not count."""
@@ -110,14 +120,14 @@ class Regions:
             kernels.outline_runs(runs, self._padded, self._steps[0], self._steps[1], shares)
         voxels, centres = np.bincount(regions, lengths), None
         if self._by_object:
-            diameters, outlines = self._diameters(runs, regions), np.bincount(regions, shares)
+            calipers, outlines = self._calipers(runs, regions), np.bincount(regions, shares)
             middles = [*np.divmod(runs[:, 0], stride), runs[:, 1:].mean(axis=1)][-self._ndim :]
             sums = [np.bincount(regions, middles[a] * lengths) for a in np.argsort(self._order)]
             centres = (np.array(sums) / voxels).T
         else:  # a distance from one object to another would be nobody's diameter
             largest = np.flatnonzero((voxels == voxels.max())[regions])
-            diameters = self._diameters(runs.take(largest, axis=0), regions[largest])
-            diameters = diameters[np.lexsort(diameters.T[::-1])[-1:]]
+            calipers = self._calipers(runs.take(largest, axis=0), regions[largest])
+            calipers = calipers[np.lexsort(calipers.T[::-1])[-1:]]
             voxels, outlines = np.array([voxels.sum()]), np.array([shares.sum()])
             regions[:] = 0
         return Shapes(
@@ -126,13 +136,16 @@ class Regions:
             voxels=voxels.astype(np.int64),
             sizes=voxels * self._voxel_size,
             outlines=outlines,
-            diameters=diameters,
+            diameters=calipers[:, :2],
+            extents=calipers[:, 2:4] if self._ndim == 2 else None,
+            ellipses=calipers[:, 4:] if self._ndim == 2 else None,
             centres=centres,
             runs=chosen,
             regions=regions,
         )
 
-    def _diameters(self, runs: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    def _calipers(self, runs: np.ndarray, objects: np.ndarray) -> np.ndarray:
+        """A row for each object: its diameters, and in 2-D its extents and its ellipse."""
         bounds = np.array([0, len(runs)])
         if objects.min() < objects.max():
             counts = np.bincount(objects)
@@ -140,7 +153,14 @@ class Regions:
             runs = runs[np.argsort(objects, kind="stable")]
         between_centres = np.empty((len(bounds) - 1, 2))
         kernels.diameters(runs, bounds, self._rows + 1, _TILT @ self._axes, between_centres)
-        return between_centres + self._steps.min()
+        diameters = between_centres + self._steps.min()
+        if self._ndim == 3:
+            return diameters
+        low, high = np.minimum.reduceat(runs, bounds[:-1]), np.maximum.reduceat(runs, bounds[:-1])
+        extents = (high[:, [0, 2]] - low[:, :2] + 1) * self._steps
+        extents = extents if self._order[0] == self._across else extents[:, ::-1]
+        numbers = np.repeat(np.arange(len(diameters)), np.diff(bounds))
+        return np.hstack([diameters, extents, fit_ellipses(runs, numbers, self._axes[:, 1:])])
 
 
 @lru_cache(maxsize=8)

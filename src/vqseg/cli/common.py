@@ -25,6 +25,12 @@ Spacing = Annotated[
         metavar="MM", help="Voxel size, in place of the file's: 0.3, or 0.3,0.25 by axis."
     ),
 ]
+Object = Annotated[
+    int | None,
+    typer.Option(
+        "--object", metavar="N", min=1, help="The class for --save-mask; else all but background."
+    ),
+]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seed of the random numbers.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Folder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Folder to write to.")]

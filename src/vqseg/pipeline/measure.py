@@ -1,13 +1,14 @@
 """Measure labels: a row of figures for each class or object, in each frame."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from vqseg import progress
+from vqseg.analysis.beats import area_curves, find_beats
 from vqseg.analysis.measure import Regions
 from vqseg.errors import InputError
 from vqseg.grid import Grid
@@ -16,6 +17,8 @@ from vqseg.io.inputs import ImageLike, LabelsLike, align_labels, as_image, as_la
 
 Row = dict[str, Any]
 
+PICTURE_KEYS = ("width", "depth", "ellipse_major", "ellipse_minor", "ellipse_circumference")
+
 
 def measure(
     labels: LabelsLike,
@@ -23,22 +26,31 @@ def measure(
     *,
     spacing: float | Sequence[float] | None = None,
     objects: bool = False,
+    without: int | Collection[int] | None = None,
+    beats: bool = False,
 ) -> list[Row]:
-    """Area or volume, outline, diameters and mean intensity of each class.
+    """Measure each class: area or volume, outline, diameters, ellipse and mean intensity.
 
     Parameters
     ----------
+    labels
+        A label map or a mask: ``Labels``, an array or a path.
     image
         Gives the mean intensities, and the spacing if the labels have none.
     spacing
         Millimetres between voxels, in place of the files' own.
     objects
         A row for each connected object, the largest of each class first.
+    without
+        A class or several to leave out, such as ``result.background``.
+    beats
+        For a loop, a row for each beat of each class that pulses, in place of the frames' rows.
 
     Returns
     -------
-    Rows, as ``pandas.DataFrame`` takes them. Each key ends in its unit: ``area_mm2``, or
-    ``area_px2`` where the spacing is not known. Loops have rows for each frame.
+    list of dict
+        Rows, as ``pandas.DataFrame`` takes them. Each key ends in its unit: ``area_mm2``, or
+        ``area_px2`` where the spacing is not known. Loops have rows for each frame.
 
     Examples
     --------
@@ -50,10 +62,15 @@ def measure(
     grid = labels.grid.squeezed()
     frames = max(labels.frames, image.frames if image else 1)
     interval = labels.frame_interval or (image.frame_interval if image else None)
+    left_out = set(without if isinstance(without, Collection) else [without or 0])
+    if beats:
+        if objects:
+            raise InputError("Beats are those of whole classes. Leave out --objects (objects).")
+        return _beat_rows(labels, interval, left_out)
     by_frame = []
     for frame in progress.track(range(frames), "Measuring", frames) if frames > 1 else [0]:
         if frame < labels.frames:  # one label map may serve a whole time series
-            regions = Regions(labels.stack[frame].reshape(grid.shape), grid, objects)
+            regions = Regions(labels.stack[frame].reshape(grid.shape), grid, objects, left_out)
         means = {
             key: regions.means(channel.reshape(grid.shape))
             for key, channel in (_channels(image, frame) if image else {}).items()
@@ -61,8 +78,8 @@ def measure(
         by_frame.append(_rows(regions, means, labels, objects))
     if frames == 1:
         return by_frame[0]
-    if not objects:
-        by_frame = _with_absent_classes(by_frame, grid)
+    if labels.frames > 1:
+        by_frame = _with_lost_classes(by_frame, grid)
     return [
         {"frame": frame, **({"time_s": _tidy(frame * interval)} if interval else {}), **row}
         for frame, rows in enumerate(by_frame)
@@ -139,6 +156,9 @@ def _rows(
             figures |= {f"centre_{a}": c for a, c in zip(letters, shapes.centres.T, strict=False)}
             longest = shapes.diameters[:, 0].round(6)
             order = np.lexsort([*shapes.centres.T[::-1], -longest, -shapes.voxels])
+        if shapes.extents is not None and shapes.ellipses is not None:
+            columns = np.hstack([shapes.extents, shapes.ellipses]).T
+            figures |= {f"{key}_{unit}": c for key, c in zip(PICTURE_KEYS, columns, strict=True)}
         table = np.array(list(figures.values())).T[order].tolist()
         head = {"class": shapes.value, "name": labels.names.get(shapes.value)}
         for rank, voxels in enumerate(shapes.voxels[order].tolist()):
@@ -148,15 +168,42 @@ def _rows(
     return rows
 
 
-def _with_absent_classes(by_frame: list[list[Row]], grid: Grid) -> list[list[Row]]:
-    """Give a class a row of size 0 in the frames that lack it, so that curves have no gaps."""
+def _with_lost_classes(by_frame: list[list[Row]], grid: Grid) -> list[list[Row]]:
+    """Give a class a row of size 0, with the state "lost", in the frames that lack it."""
     zeros = {"objects": 0, "voxels": 0, **dict.fromkeys(size_keys(grid), 0.0)}
     examples = {row["class"]: row for rows in by_frame for row in rows}
-    absent = {
-        value: dict.fromkeys(row) | {"class": value, "name": row["name"]} | zeros
-        for value, row in sorted(examples.items())
+    lost = {
+        value: {key: zeros.get(key) for key in row}
+        | {"class": value, "name": row["name"], "state": "lost"}
+        for value, row in examples.items()
     }
-    return [list((absent | {row["class"]: row for row in rows}).values()) for rows in by_frame]
+    completed = []
+    for rows in by_frame:
+        lacking = [lost[value] for value in lost.keys() - {row["class"] for row in rows}]
+        found = [row | {"state": "found"} for row in rows]
+        completed.append(sorted(found + lacking, key=lambda row: row["class"]))
+    return completed
+
+
+def _beat_rows(labels: Labels, interval: float | None, without: Collection[int]) -> list[Row]:
+    size = size_keys(labels.grid)[0]
+    first = labels.stack[0]
+    corners = first[np.ix_(*([0, -1] for _ in first.shape))]
+    rows = []
+    for value, curve in area_curves(labels).items():
+        if value in without or (corners == value).mean() > 0.5:  # a background only mirrors a pulse
+            continue
+        for number, beat in enumerate(find_beats(curve, interval), 1):
+            ends = {"largest": beat.largest, "smallest": beat.smallest}
+            rows.append(
+                {"class": value, "name": labels.names.get(value), "beat": number}
+                | {f"{end}_frame": frame for end, frame in ends.items()}
+                | {f"{end}_time_s": _tidy(f * interval) for end, f in ends.items() if interval}
+                | {f"{end}_{size}": _tidy(curve[frame]) for end, frame in ends.items()}
+                | {f"fractional_{size.partition('_')[0]}_change": _tidy(beat.change)}
+                | {"whole": beat.whole}
+            )
+    return rows
 
 
 def _tidy(value: float) -> float | None:

@@ -1,0 +1,57 @@
+"""An object as a plain mask."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.frames import LazyStack
+from vqseg.image import Labels
+from vqseg.result import Result
+
+
+def object_mask(result: Result, value: int | None = None) -> Labels:
+    """A result's object as 1, and everything else as 0.
+
+    Parameters
+    ----------
+    result
+        What ``segment`` gave.
+    value
+        The class that is the object. By default, all classes but ``result.background``.
+
+    Returns
+    -------
+    Labels
+        On the result's grid, with its frames, ready for ``write``.
+
+    Examples
+    --------
+    >>> import vqseg
+    >>> speckle = np.random.default_rng(0).rayleigh(np.repeat([1, 3], 32), size=(64, 64))
+    >>> object_mask(vqseg.segment(speckle, "l2lvq"), 2).array[32, [8, 56]].tolist()
+    [0, 1]
+    """
+    if value is None and "mask" in result.maps:
+        source = result.map("mask")
+        assert isinstance(source, Labels)
+        return source
+    if value is None and result.background is None:
+        raise InputError(
+            f"None of the classes {list(result.classes)} is known to be the background. "
+            "Say which is the object, with --object N (value=N)."
+        )
+    if value is not None and value not in result.classes:
+        raise InputError(
+            f"Asked for the object {value}, but the result's classes are {list(result.classes)}."
+        )
+    labels = result.labels
+
+    def frame_at(index: int) -> np.ndarray:
+        frame = labels.stack[index]
+        inside = (frame != 0) & (frame != result.background) if value is None else frame == value
+        return inside.astype(np.uint8)
+
+    names = {1: labels.names[value]} if value in labels.names else {}
+    stack = frame_at(0)[np.newaxis] if labels.frames == 1 else LazyStack(labels.frames, frame_at)
+    return replace(labels, stack=stack, names=names, colours={})

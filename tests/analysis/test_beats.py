@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+from vqseg.analysis.beats import find_beats
+
+
+def heart(starts, frames, change=0.4):
+    """Contractions of 9 frames; then quick filling, a pause and the atrium's kick."""
+    times, areas = [], []
+    for start, end in zip(starts, [*starts[1:], starts[-1] + 25], strict=True):
+        times += [start, start + 9, start + 14, end - 3]
+        areas += [1, 1 - change, 1 - 0.3 * change, 1 - 0.25 * change]
+    return 1000 * np.interp(np.arange(frames), times, areas)
+
+
+def ends(curve, interval=None):
+    return [(beat.largest, beat.smallest) for beat in find_beats(curve, interval)]
+
+
+STEADY = heart(range(-20, 130, 25), 110)
+STEADY_ENDS = [(5, 14), (30, 39), (55, 64), (80, 89)]
+
+
+def test_beats_that_the_loop_cuts_off_are_left_out():
+    assert ends(STEADY) == STEADY_ENDS
+    assert ends(STEADY[9:]) == [(a - 9, b - 9) for a, b in STEADY_ENDS[1:]]
+    assert [beat.change for beat in find_beats(STEADY)] == pytest.approx([0.4] * 4)
+
+
+def test_an_irregular_rhythm_and_a_weak_one_have_their_beats():
+    starts = [-15, 4, 24, 62, 81, 111, 140]
+    assert ends(heart(starts, 130)) == [(start, start + 9) for start in starts[1:-1]]
+    assert ends(heart(range(-20, 130, 25), 110, change=0.08)) == STEADY_ENDS
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_and_stray_frames_move_little(seed):
+    curve = STEADY * np.random.default_rng(seed).normal(1, 0.02, len(STEADY))
+    curve[[22, 47]] = 200, 1600
+    np.testing.assert_allclose(ends(curve), STEADY_ENDS, atol=2)
+    assert [beat.change for beat in find_beats(curve)] == pytest.approx([0.4] * 4, abs=0.05)
+
+
+def test_half_a_beat_counts_in_either_direction():
+    fall = 800 + 200 * np.cos(np.linspace(0, np.pi, 18))
+    assert (ends(fall), ends(fall[::-1])) == ([(0, 17)], [(17, 0)])
+    assert not find_beats(fall)[0].whole
+
+
+def test_lost_frames_are_passed_over():
+    curve = STEADY.copy()
+    curve[9], curve[35:60] = 0, np.nan
+    assert ends(curve) == [(5, 14), (80, 89)]
+
+
+def test_an_object_that_leaves_the_picture_does_not_beat():
+    assert ends(np.r_[[900] * 5, np.linspace(900, 50, 15), np.zeros(10)]) == []
+    assert ends(np.r_[STEADY[:106], 700, 400, 100, 110, np.zeros(10)]) == STEADY_ENDS
+
+
+@pytest.mark.parametrize("frames", [3, 18, 60, 300])
+def test_nothing_beats_where_nothing_pulses(rng, frames):
+    step = np.where(np.arange(frames) < frames // 2, 1000, 700)
+    for curve in [np.full(frames, 500), np.zeros(frames), step * rng.normal(1, 0.005, frames)]:
+        assert ends(curve) == []
+    for noise in (0.002, 0.02, 0.05):
+        assert not any(ends(rng.normal(1, noise, frames)) for _ in range(10))
+
+
+def test_a_slow_drift_is_no_beat():
+    assert ends(np.linspace(1000, 500, 300)) == []
+    assert ends(np.linspace(1000, 500, 40), interval=0.1) == []

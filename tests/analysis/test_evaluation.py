@@ -1,12 +1,16 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import confusion_matrix, f1_score, recall_score
 
 import vqseg
 from vqseg import InputError, Labels
+from vqseg.analysis.overlap import Contingency
 from vqseg.pipeline.evaluate import compare
 
 
@@ -75,3 +79,33 @@ def test_a_missed_class_scores_zero():
 def test_other_grids_are_refused():
     with pytest.raises(InputError, match="60×50"):
         vqseg.evaluate(disc(5), disc(5, (60, 50)))
+
+
+@pytest.mark.parametrize("shift", [0, 5])
+def test_many_numbered_objects_take_little_memory(shift):
+    truth = np.kron(np.arange(1, 60**2 + 1).reshape(60, 60), np.ones((2, 2), int))
+    compare(disc(5) * 2, disc(5)).to_dict()  # loads the code
+    tracemalloc.start()
+    scores = compare(truth + shift, truth).to_dict()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6  # the whole table alone would take 104 MB
+    assert {(row["dice"], row["hausdorff95_px"]) for row in scores["classes"]} == {(1, 0)}
+    assert scores["contingency"]["cells"][7] == [8, 8 + shift, 4]
+    assert len(str(scores["notes"])) < 300
+
+
+@given(st.integers(0, 999), st.integers(1, 6), st.integers(1, 6))
+def test_pairing_by_overlap_is_the_best_there_is(seed, true_classes, given_classes):
+    rng = np.random.default_rng(seed)
+    truth, labels = (rng.integers(1, n + 1, (3, 3)) for n in (true_classes, given_classes))
+    table = Contingency.of([(labels, truth)])
+    rows, columns = linear_sum_assignment(table.counts, maximize=True)
+    best = table.best_renaming()
+    assert table.agreement(best) >= table.counts[rows, columns].sum()
+    assert len(set(best.values())) == len(rows)
+
+
+def test_the_command_lists_only_the_pairs_that_occur_among_many(cli, tmp_path):
+    np.save(path := tmp_path / "objects.npy", np.arange(100).reshape(10, 10))
+    assert cli("evaluate", path, path).out.splitlines()[-1].split() == ["99", "99", "1"]

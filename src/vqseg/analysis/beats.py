@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
+from vqseg.analysis.overlap import count_values
 from vqseg.image import Labels
 
 LEAST_FRAMES = 6
@@ -55,10 +56,7 @@ def area_curves(labels: Labels) -> dict[int, np.ndarray]:
     voxel = sqrt(np.linalg.det(axes.T @ axes))
     curves: dict[int, np.ndarray] = {}
     for index, frame in enumerate(labels.stack):
-        flat = frame.ravel(order="K")
-        starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
-        values, which = np.unique(flat[starts], return_inverse=True)
-        counts = np.bincount(which, np.diff(starts, append=flat.size))
+        values, counts = count_values(frame.ravel(order="K"))
         for value, voxels in zip(values.tolist(), counts, strict=True):
             if value not in curves:
                 curves[value] = np.full(labels.frames, np.nan)

@@ -1,6 +1,6 @@
 """Scores of labels against a truth on the same grid."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from math import isnan
 from typing import Any
@@ -11,6 +11,9 @@ from vqseg.analysis.overlap import Contingency
 from vqseg.analysis.surfaces import hausdorff95
 from vqseg.errors import InputError
 from vqseg.image import Labels
+
+MOST_CELLS = 1_000_000  # of a contingency table that is written out in full
+MOST_NAMED = 12  # pairs of classes in a note
 
 
 class Evaluation:
@@ -42,10 +45,9 @@ class Evaluation:
             raise InputError(f"{labels.name} and {truth.name} are both all 0: nothing to score.")
         self.renaming, self.notes = _renaming(table, match)
         self.classes = tuple(sorted({*table.truth, *self.renaming.values()} - {0}))
-        rates = [table.rates(value, self.renaming) for value in self.classes]
+        rates = table.all_rates(self.renaming)
         self.dice, self.detection, self.false_alarms = (
-            {value: rate[column] for value, rate in zip(self.classes, rates, strict=True)}
-            for column in range(3)
+            {value: rates[value][column] for value in self.classes} for column in range(3)
         )
 
     @property
@@ -54,14 +56,14 @@ class Evaluation:
 
     @cached_property
     def hausdorff95(self) -> dict[int, float]:
-        def regions(value: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for labels, truth in self._frames():
-                given = np.zeros_like(labels, bool)
-                for label in (label for label, to in self.renaming.items() if to == value):
-                    given |= labels == label
-                yield given, truth == value
-
-        return {value: hausdorff95(regions(value), self._grid.steps) for value in self.classes}
+        # Each class is its place in ``classes``, from 1, so that its box can be found in one pass.
+        place = {value: number for number, value in enumerate((0, *self.classes))}
+        table = self.contingency
+        given = _renumbering(table.labels, [place[self.renaming[v]] for v in table.labels])
+        true = _renumbering(table.truth, [place[value] for value in table.truth])
+        pairs = ((given(labels), true(truth)) for labels, truth in self._frames())
+        distances = hausdorff95(pairs, len(self.classes), self._grid.steps)
+        return dict(zip(self.classes, distances, strict=True))
 
     def rows(self) -> list[dict[str, Any]]:
         """One row for each class, with None for NaN."""
@@ -80,6 +82,7 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         """Everything, as JSON values."""
         table = self.contingency
+        is_small = len(table.truth) * len(table.labels) <= MOST_CELLS
         return {
             "mean_dice": self.mean_dice,
             "classes": self.rows(),
@@ -87,7 +90,8 @@ class Evaluation:
             "contingency": {
                 "truth": list(table.truth),
                 "labels": list(table.labels),
-                "counts": table.counts.tolist(),
+                "counts": table.counts.tolist() if is_small else None,
+                "cells": table.cells(),
             },
             "notes": list(self.notes),
         }
@@ -100,15 +104,24 @@ class Evaluation:
         return zip(self._labels.stack, self._truth.stack, strict=True)
 
 
+def _renumbering(values: Sequence[int], numbers: Sequence[int]) -> Callable[..., np.ndarray]:
+    """A function that replaces each of the ascending ``values`` in a frame by its number."""
+    keys, table = np.array(values), np.array(numbers, np.min_scalar_type(max(numbers)))
+    if tuple(numbers) == tuple(values):
+        return np.asarray
+    return lambda frame: table[np.searchsorted(keys, frame)]
+
+
 def _renaming(table: Contingency, match: bool | None) -> tuple[dict[int, int], tuple[str, ...]]:
     same = {label: label for label in table.labels}
     if match is False:
         return same, ()
     alike = not match and table.numbered_alike()
-    if alike and 1.5 * table.agreement(same) >= table.counts[np.flatnonzero(table.truth)].sum():
+    if alike and 1.5 * table.agreement(same) >= table.agreement():
         return same, ()  # no renaming could do much better
     best = table.best_renaming()
-    pairs = ", ".join(f"{label} as {value}" for label, value in best.items() if label)
+    named = [f"{label} as {value}" for label, value in best.items() if label]
+    pairs = ", ".join(named[:MOST_NAMED]) + " and so on" * (len(named) > MOST_NAMED)
     if best == same:
         return same, ()
     if not alike:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,11 +16,17 @@ def dice(first: np.ndarray, second: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Contingency:
-    """``counts[i, j]`` voxels have the true value ``truth[i]`` and the label ``labels[j]``."""
+    """``counts[i, j]`` voxels have the true value ``truth[i]`` and the label ``labels[j]``.
+
+    Only the cells above 0 are kept, as ``rows``, ``columns`` and ``sizes``: maps of numbered
+    objects have many thousands of values.
+    """
 
     truth: tuple[int, ...]
     labels: tuple[int, ...]
-    counts: np.ndarray
+    rows: np.ndarray
+    columns: np.ndarray
+    sizes: np.ndarray
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> "Contingency":
@@ -27,34 +34,52 @@ class Contingency:
         tally: Counter[tuple[int, int]] = Counter()
         for labels, truth in pairs:
             base = int(labels.max()) + 1
-            kind = np.min_scalar_type(base * (int(truth.max()) + 1))
+            kind = np.min_scalar_type(max(base * (int(truth.max()) + 1) - 1, base))
             codes = (truth.astype(kind) * kind.type(base) + labels).ravel(order="K")
-            # Label maps are runs of equal values, and far fewer runs than voxels.
-            starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
-            found, which = np.unique(codes[starts], return_inverse=True)
-            sizes = np.bincount(which, np.diff(starts, append=len(codes)))
+            found, sizes = count_values(codes)
             tally.update({divmod(int(c), base): int(n) for c, n in zip(found, sizes, strict=True)})
-        rows, columns = (tuple(sorted({key[axis] for key in tally})) for axis in (0, 1))
-        counts = np.zeros((len(rows), len(columns)), np.int64)
-        row_of, column_of = ({v: i for i, v in enumerate(values)} for values in (rows, columns))
-        for (true, label), count in tally.items():
-            counts[row_of[true], column_of[label]] = count
-        return cls(rows, columns, counts)
+        cells = sorted(tally)
+        (true, rows), (given, columns) = (
+            np.unique(values, return_inverse=True) for values in np.transpose(cells)
+        )
+        sizes = np.array([tally[cell] for cell in cells])
+        return cls(tuple(true.tolist()), tuple(given.tolist()), rows, columns, sizes)
 
-    def rates(self, value: int, renaming: Mapping[int, int]) -> tuple[float, float, float]:
-        """Dice, detection and false-alarm rate of one true class. NaN where there is no basis.
+    @cached_property
+    def counts(self) -> np.ndarray:
+        counts = np.zeros((len(self.truth), len(self.labels)), np.int64)
+        counts[self.rows, self.columns] = self.sizes
+        return counts
+
+    def cells(self) -> list[list[int]]:
+        """(true value, label, voxels) for each pair that occurs."""
+        values = np.take(self.truth, self.rows), np.take(self.labels, self.columns)
+        return np.column_stack([*values, self.sizes]).tolist()
+
+    def all_rates(self, renaming: Mapping[int, int]) -> dict[int, tuple[float, float, float]]:
+        """Dice, detection and false-alarm rate of each class. NaN where there is no basis.
 
         With several true classes, voxels that are 0 in both maps are outside the mask and do not
         count. With one, 0 is its background.
         """
-        is_true = np.equal(self.truth, value)
-        is_given = np.equal([renaming[label] for label in self.labels], value)
-        hits = self.counts[np.ix_(is_true, is_given)].sum()
-        true, given = self.counts[is_true].sum(), self.counts[:, is_given].sum()
-        others = self.counts.sum() - true
-        if len(self.truth) > 2 and self.truth[0] == self.labels[0] == 0:
-            others -= self.counts[0, 0]
-        return _ratio(2 * hits, true + given), _ratio(hits, true), _ratio(given - hits, others)
+        true, given, hits = Counter[int](), Counter[int](), Counter[int]()
+        for value, label, size in self.cells():
+            true[value] += size
+            given[renaming[label]] += size
+            hits[value] += size * (renaming[label] == value)
+        total = true.total() - (self._zeros() if len(self.truth) > 2 else 0)
+        return {
+            v: (
+                _ratio(2 * hits[v], true[v] + given[v]),
+                _ratio(hits[v], true[v]),
+                _ratio(given[v] - hits[v], total - true[v]),
+            )
+            for v in sorted(true | given)
+        }
+
+    def rates(self, value: int, renaming: Mapping[int, int]) -> tuple[float, float, float]:
+        """``all_rates`` of one class."""
+        return self.all_rates(renaming)[value]
 
     def best_renaming(self) -> dict[int, int]:
         """The true value for each label that makes most voxels agree.
@@ -62,19 +87,16 @@ class Contingency:
         Labels pair off with true classes one to one; any left over join the class that they
         overlap most. A 0 in the labels stays 0.
         """
-        from scipy.optimize import linear_sum_assignment
-
-        renaming = dict(zip(self.labels, np.take(self.truth, self.counts.argmax(0)), strict=True))
+        rising = np.lexsort([-self.rows, self.sizes])  # so the largest overlap is entered last
+        best = dict(zip(self.columns[rising].tolist(), self.rows[rising].tolist(), strict=True))
         columns = np.flatnonzero(self.labels)
         # Where the labels use 0 as the truth does, no further label is needed for it.
         spare = len(columns) - np.count_nonzero(self.truth)
-        same_mask = self.counts[0, 0] > 0.99 * self.counts[0].sum()
+        same_mask = self._zeros() > 0.99 * self.sizes[self.rows == 0].sum()
         has_own_zero = self.labels[0] == 0 and (spare <= 0 or same_mask)
         rows = np.flatnonzero(self.truth) if has_own_zero else np.arange(len(self.truth))
-        pairs = linear_sum_assignment(self.counts[np.ix_(rows, columns)], maximize=True)
-        for row, column in zip(rows[pairs[0]], columns[pairs[1]], strict=True):
-            renaming[self.labels[column]] = self.truth[row]
-        return {label: int(value) if label else 0 for label, value in renaming.items()}
+        best |= self._paired(rows, columns)
+        return {label: self.truth[best[i]] if label else 0 for i, label in enumerate(self.labels)}
 
     def numbered_alike(self) -> bool:
         """Whether the values that the two maps use suggest one convention."""
@@ -85,12 +107,48 @@ class Contingency:
             return False
         if given < true:  # a class was missed
             return True
-        return true < given and len(true) > 1 and all(self.best_renaming()[v] == v for v in true)
+        if not (true < given and len(true) > 1):
+            return False
+        best = self.best_renaming()
+        return all(best[value] == value for value in true)
 
-    def agreement(self, renaming: Mapping[int, int]) -> int:
-        """How many voxels agree, leaving out those that the truth calls 0."""
-        same = np.equal.outer(self.truth, [renaming[label] for label in self.labels])
-        return int((self.counts * same)[np.flatnonzero(self.truth)].sum())
+    def agreement(self, renaming: Mapping[int, int] | None = None) -> int:
+        """How many voxels agree, or at most could, leaving out those that the truth calls 0."""
+        return sum(
+            size
+            for value, label, size in self.cells()
+            if value and (renaming is None or renaming[label] == value)
+        )
+
+    def _zeros(self) -> int:
+        """How many voxels are 0 in both maps."""
+        is_first = self.truth[self.rows[0]] == self.labels[self.columns[0]] == 0
+        return int(self.sizes[0]) if is_first else 0
+
+    def _paired(self, rows: np.ndarray, columns: np.ndarray) -> dict[int, int]:
+        """Column -> row, for as many as can be paired, with the greatest overlap in all."""
+        from scipy import sparse
+        from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+        if not (len(rows) and len(columns)):
+            return {}
+        places = self.rows.astype(np.int32), self.columns.astype(np.int32)
+        overlaps = sparse.csr_array((self.sizes + 1.0, places))[rows][:, columns]
+        # Each row also has a column of its own to fall back on, which gains nothing.
+        graph = sparse.hstack([overlaps, sparse.eye_array(len(rows))], format="csr")
+        _, chosen = min_weight_full_bipartite_matching(graph, maximize=True)
+        is_real = chosen < len(columns)
+        taken = columns[chosen[is_real]]
+        pairs = dict(zip(taken.tolist(), rows[is_real].tolist(), strict=True))
+        free = np.setdiff1d(columns, taken).tolist()
+        return pairs | dict(zip(free, rows[~is_real].tolist(), strict=False))
+
+
+def count_values(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values and how often each occurs. Label maps have far fewer runs than voxels."""
+    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    found, which = np.unique(flat[starts], return_inverse=True)
+    return found, np.bincount(which, np.diff(starts, append=len(flat)))
 
 
 def _ratio(part: int, whole: int) -> float:

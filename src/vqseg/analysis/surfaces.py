@@ -1,6 +1,7 @@
 """Distances between the borders of two regions."""
 
 from collections.abc import Iterable, Sequence
+from math import nan
 from typing import Literal
 
 import numpy as np
@@ -8,21 +9,40 @@ import numpy as np
 from vqseg.kernels.threads import thread_count
 
 
-def hausdorff95(pairs: Iterable[tuple[np.ndarray, np.ndarray]], steps: Sequence[float]) -> float:
+def hausdorff95(
+    pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int, steps: Sequence[float]
+) -> list[float]:
     """The larger of the two directed 95th percentiles of the distance between border voxels.
 
-    ``pairs`` are boolean frames, whose distances are pooled. Frames that lack either region are
-    left out; NaN if all do.
+    ``pairs`` are frames with the classes 1 to ``classes``, whose distances are pooled. Frames that
+    lack either region of a class are left out; NaN if all do.
     """
-    directed: tuple[list[np.ndarray], list[np.ndarray]] = ([], [])
+    directed: list[tuple[list[np.ndarray], list[np.ndarray]]] = [([], []) for _ in range(classes)]
     for first, second in pairs:
-        if first.any() and second.any():
-            borders = _border(first), _border(second)
-            directed[0].append(_distances(*borders, steps))
-            directed[1].append(_distances(borders[1], borders[0], steps))
-    if not directed[0]:
-        return float("nan")
-    return max(float(np.percentile(np.concatenate(parts), 95)) for parts in directed)
+        boxes = zip(directed, _boxes(first, classes), _boxes(second, classes), strict=True)
+        for value, ((forth, back), one, other) in enumerate(boxes, 1):
+            if one and other:
+                # With a margin, a box is one voxel thick only where the scan is.
+                box = tuple(
+                    slice(max(min(a.start, b.start) - 1, 0), max(a.stop, b.stop) + 1)
+                    for a, b in zip(one, other, strict=True)
+                )
+                borders = _border(first[box] == value), _border(second[box] == value)
+                forth.append(_distances(*borders, steps))
+                back.append(_distances(borders[1], borders[0], steps))
+    return [
+        max(float(np.percentile(np.concatenate(parts), 95)) for parts in both) if both[0] else nan
+        for both in directed
+    ]
+
+
+def _boxes(frame: np.ndarray, classes: int) -> list[tuple[slice, ...] | None]:
+    """Each class's bounding box, if the frame has it."""
+    from scipy.ndimage import find_objects
+
+    if frame.flags.f_contiguous:
+        return [box and box[::-1] for box in find_objects(frame.T, classes)]
+    return find_objects(frame, classes)
 
 
 def _border(region: np.ndarray) -> np.ndarray:
@@ -42,8 +62,9 @@ def _distances(source: np.ndarray, target: np.ndarray, steps: Sequence[float]) -
     apart = _positions(source & ~target, steps)
     distances = np.zeros(np.count_nonzero(source))
     if len(apart):
+        threads = thread_count() if len(apart) > 1000 else 1
         tree = KDTree(_positions(target, steps), balanced_tree=False, compact_nodes=False)
-        distances[: len(apart)] = tree.query(apart, workers=thread_count())[0]
+        distances[: len(apart)] = tree.query(apart, workers=threads)[0]
     return distances
 
 

@@ -8,6 +8,8 @@ import typer
 
 from vqseg.cli import common
 
+MOST_COLUMNS = 20  # with more labels, only the pairs that occur are listed
+
 
 def evaluate(
     labels: Annotated[Path, typer.Argument(metavar="LABELS")],
@@ -32,9 +34,12 @@ def evaluate(
         print(json.dumps(evaluation.to_dict(), indent=2))
         return
     table = evaluation.contingency
-    counts = [
-        {"truth": value} | {f"as {label}": n for label, n in zip(table.labels, row, strict=True)}
-        for value, row in zip(table.truth, table.counts.tolist(), strict=True)
-    ]
+    if len(table.labels) <= MOST_COLUMNS:
+        counts = [
+            {"truth": value} | {f"as {v}": n for v, n in zip(table.labels, row, strict=True)}
+            for value, row in zip(table.truth, table.counts.tolist(), strict=True)
+        ]
+    else:
+        counts = [dict(zip(("truth", "as", "voxels"), c, strict=True)) for c in table.cells()]
     print(as_text(evaluation.rows()))
     print(f"\nMean Dice {evaluation.mean_dice:.4f}\n\nVoxels\n{as_text(counts)}")

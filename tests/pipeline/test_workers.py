@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 import time
@@ -6,11 +7,11 @@ import pytest
 
 from vqseg.errors import InputError
 from vqseg.kernels.threads import thread_count, thread_limit
-from vqseg.pipeline import workers
+from vqseg.pipeline import cluster, workers
 
 
-def run(job, items, jobs):
-    with workers.open_workers(jobs, None) as pool:
+def run(job, items, jobs, scheduler=None):
+    with workers.open_workers(jobs, scheduler) as pool:
         return [value for _, value in sorted(pool.results(job, items, ""), key=lambda r: r[0])]
 
 
@@ -26,6 +27,39 @@ def test_a_job_that_kills_its_process_fails_alone():
     assert isinstance(results[1], InputError)
     assert "died" in str(results[1])
     assert isinstance(results[3], ZeroDivisionError)
+
+
+def local_cluster(**options):
+    return pytest.importorskip("distributed").LocalCluster(
+        n_workers=1, host="127.0.0.1", dashboard_address=None, silence_logs=logging.CRITICAL,
+        **options,
+    )  # fmt: skip
+
+
+def test_jobs_that_kill_their_dask_worker_fail_alone():
+    def job(number):
+        time.sleep(0.1)
+        return os._exit(1) if number in (0, 4) else 10 // (number - 3)
+
+    with local_cluster(threads_per_worker=2) as running:
+        results = run(job, range(7), None, running.scheduler_address)
+    assert [n for n, value in enumerate(results) if "died" in str(value)] == [0, 4]
+    assert isinstance(results[3], ZeroDivisionError)
+    assert results[1:3] + results[5:] == [-5, -10, 5, 3]
+
+
+def test_a_run_ends_when_no_dask_worker_is_left(monkeypatch):
+    monkeypatch.setattr(cluster, "PATIENCE", 0.1)
+    with (
+        local_cluster(threads_per_worker=1) as running,
+        workers.open_workers(None, running.scheduler_address) as pool,
+    ):
+        results = pool.results(abs, [-1, -2, -3], "")
+        assert next(results) == (0, 1)
+        running.sync(running.workers[0].close)
+        assert {index: str(error) for index, error in results} == dict.fromkeys(
+            [1, 2], cluster.NONE_LEFT
+        )
 
 
 def test_processes_share_the_cores():

@@ -9,12 +9,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from vqseg import progress
 from vqseg.errors import InputError
 from vqseg.kernels.threads import thread_count, thread_limit
+from vqseg.pipeline.cluster import LOST, Cluster
 
 MEMORY_SHARE = 0.8  # of the free memory, that all local jobs together may take
 FIRST_GUESS = 1 << 30  # bytes for one job, until one has been measured
@@ -115,52 +117,20 @@ class LocalWorkers(Workers):
 
 
 class ClusterWorkers(Workers):
-    """A Dask cluster that sees the same files. Its scheduler places jobs and repeats lost ones."""
+    """The workers of a Dask cluster that sees the same files."""
 
     def __init__(self, address: str, jobs: int | None) -> None:
-        try:
-            from distributed import Client
-        except ImportError:
-            raise InputError("A scheduler needs Dask: pip install 'vqseg[cluster]'.") from None
-        try:
-            self._client = Client(address, timeout=10, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"No Dask scheduler answers at {address} ({error}). Start one with "
-                "'dask scheduler' and give the address that it prints."
-            ) from error
-        self._jobs = jobs
+        self._cluster = Cluster(address, jobs)
 
     def _results(self, job: Job, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        from distributed import KilledWorker, as_completed
-
-        if not (threads := sum(self._client.nthreads().values())):
-            progress.announce("Waiting for Dask workers")
-        waiting = deque(range(len(items)))
-        running: dict[Any, int] = {}
-        ended = as_completed(loop=self._client.loop)
-        while waiting or running:
-            # Enough to feed workers that join later, but never a whole large study at once.
-            while waiting and len(running) < (self._jobs or max(4 * threads, 2000)):
-                index = waiting.popleft()
-                future = self._client.submit(_measured, job, items[index], 1, pure=False)
-                running[future] = index
-                ended.add(future)
-            future = next(ended)
-            try:
-                value = future.result()[0]
-            except KilledWorker:
-                value = InputError(DIED)
-            except Exception as error:
-                if future.status != "error":
-                    raise InputError(
-                        "The Dask scheduler was lost. Start it again and repeat the command."
-                    ) from error
-                value = error
-            yield running.pop(future), value
+        for index, value in self._cluster.results(partial(_measured, job, threads=1), items):
+            if value is LOST:
+                yield index, InputError(DIED)
+            else:
+                yield index, value if isinstance(value, BaseException) else value[0]
 
     def close(self) -> None:
-        self._client.close()
+        self._cluster.close()
 
 
 def open_workers(

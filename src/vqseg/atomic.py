@@ -15,6 +15,7 @@ from vqseg.errors import InputError
 PathLike = str | os.PathLike[str]
 
 LEDGER = ".vqseg-written.json"  # the digests of the files that `sparing` wrote in a folder
+LOCK = ".vqseg-lock"
 
 # Temporary file -> the name that it will take, once it is whole.
 _pending: ContextVar[dict[Path, Path | None] | None] = ContextVar("pending", default=None)
@@ -104,6 +105,27 @@ def sparing(
             entries = {path.name: digest for path, digest in new.items() if path.parent == folder}
             with replacing(folder / LEDGER) as temporary:
                 temporary.write_text(json.dumps(_ledger(folder) | entries), encoding="utf-8")
+
+
+@contextmanager
+def claiming(folder: Path) -> Iterator[None]:
+    """Make ``folder``, and keep other runs out of it until this context or its process ends."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / LOCK)
+    with _explained(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another run of vqseg is working in {folder}. Wait for it to end, or choose "
+                "another folder."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def refuse_unless_ours(path: Path) -> None:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -15,9 +16,9 @@ import vqseg
 from vqseg import progress
 from vqseg.cohort.job import Job
 from vqseg.cohort.outliers import find_outliers
-from vqseg.cohort.records import folder_name
-from vqseg.io.cases import Case
+from vqseg.io.cases import Case, folder_name
 from vqseg.phantoms.speckle import lesion_phantom
+from vqseg.pipeline.segment import Scan
 from vqseg.pipeline.workers import Workers
 
 COUNT = 12
@@ -183,6 +184,188 @@ def test_labels_that_were_edited_or_are_out_of_date_are_set_aside(table):
     assert os.listdir(out / "c1") == ["outdated-labels.png"]  # noqa: PTH208
     table.with_name("away.png").rename(table.with_name("2.png"))
     assert vqseg.batch(table, out, "l2lvq").segmented == ()
+
+
+def test_a_data_file_of_any_name_counts_as_input(table, rng):
+    table.with_name("a.nhdr").write_text(
+        "NRRD0004\ntype: uint8\ndimension: 2\nsizes: 32 32\nencoding: raw\ndata file: pixels.raw\n"
+    )
+    table.write_text("case,image\na,a.nhdr\n")
+    for _ in range(2):
+        table.with_name("pixels.raw").write_bytes(rng.bytes(32 * 32))
+        assert vqseg.batch(table, table.with_name("out"), "l2lvq").segmented == ("a",)
+
+
+@pytest.mark.parametrize("gone", ["result.json", "thumbnail.jpg", None])
+def test_every_round_of_edits_is_kept(table, gone):
+    out = table.with_name("out")
+    first = vqseg.batch(table, out, "l2lvq").labels["c0"].read_bytes()
+    for text in (b"first edit", b"second edit"):
+        (out / "c0/labels.png").write_bytes(text)
+        for case in ("c0", "c1") if gone else ():
+            (out / case / gone).unlink()
+        (kept,) = vqseg.batch(table, out, "l2lvq").set_aside
+        assert kept.read_bytes() == text
+    assert {p.read_bytes() for p in out.glob("c0/*.png")} == {first, b"first edit", b"second edit"}
+
+
+def test_the_user_s_own_files_in_the_output_folder_are_set_aside(cli, table):
+    out = table.with_name("out")
+    (out / "c0").mkdir(parents=True)
+    names = ["c0/labels.png", "c0/result.json", "c0/thumbnail.jpg", "index.html", "review.csv"]
+    for name in [*names, "beats.csv", ".partial-my-notes"]:
+        (out / name).write_text(name)
+    run = cli("batch", table, "-o", out, "--preset", "l2lvq")
+    assert (run.status, run.err.count("Set aside")) == (0, len(names))
+    assert sorted(path.read_text() for path in out.rglob("earlier-*")) == names
+    (out / "measurements.csv").write_text("with my remarks")
+    assert vqseg.batch(table, out, "l2lvq").set_aside == (out / "edited-measurements.csv",)
+    assert vqseg.batch(table, out, "l2lvq", classes=3).set_aside == ()
+    assert (out / "beats.csv").exists() and (out / ".partial-my-notes").exists()
+
+
+def test_a_folder_of_the_first_release_resumes_and_loses_nothing(table):
+    out = table.with_name("out")
+    vqseg.batch(table, out, "l2lvq")
+    for path in (out / ".vqseg-written.json", out / "review.csv"):
+        path.unlink()
+    for path in out.glob("*/result.json"):
+        record = json.loads(path.read_text()) | {"settings": "of 0.1.0"}
+        keys = ("settings", "inputs", "labels", "stamp", "label_file", "rows", "notes")
+        path.write_text(json.dumps({key: record[key] for key in keys}))
+    edits = {"c0/edited-labels.png": b"1", "c0/labels.png": b"2", "measurements.csv": b"3"}
+    for name, content in edits.items():
+        (out / name).write_bytes(content)
+    study = vqseg.batch(table, out, "l2lvq", classes=3)
+    assert len(study.segmented) == 3
+    assert set(edits.values()) < set(results(out).values())
+    assert {path.parent.name for path in study.set_aside} == {"c0", "out"}
+
+
+def test_a_second_run_on_the_same_folder_is_refused(cli, table):
+    out, second = table.with_name("out"), []
+
+    def start_another(what, done, total):
+        if done == 1:
+            second.append(cli("batch", table, "-o", out, "--preset", "l2lvq", "--classes", 3))
+
+    with progress.listening(start_another):
+        study = vqseg.batch(table, out, "l2lvq")
+    assert (second[0].status, "Another run" in second[0].err) == (2, True)
+    assert len(study.segmented) == 3
+    assert vqseg.batch(table, out, "l2lvq").segmented == ()
+
+
+def test_no_name_of_a_file_or_folder_reaches_the_page(table):
+    folder = table.with_name("Smith Jo")
+    (folder / "Smith visit").mkdir(parents=True)
+    (folder / "Smith visit/a Smith 1").write_bytes(bytes(128) + b"DICM and no more")
+    (folder / "a.nhdr").write_text(
+        "NRRD0004\ntype: uint8\ndimension: 2\nsizes: 9 9\nencoding: raw\ndata file: Jo Smith\n"
+    )
+    (folder / "out").mkdir()
+    (folder / "out/blocked").touch()
+    cells = ["Smith Jo/Smith visit", "Smith Jo/Smith visit@7", "Smith Jo/a.nhdr", "Smith Jo/x@7"]
+    lines = [f"c{n},{cell}" for n, cell in enumerate(cells)]
+    table.write_text("\n".join(["case,image", "blocked,0.png", *lines]))
+    study = vqseg.batch(table, folder / "out", "l2lvq")
+    assert len(study.failures) == 5
+    assert all("Smith" in cause for cause in study.failures.values())
+    assert "Smith" not in study.page.read_text()
+    assert "[file] does not exist" in study.page.read_text()
+
+
+def test_each_case_has_its_own_spacing_and_a_change_of_it_is_noticed(table):
+    def run(*cells):
+        lines = [f"c{n},{cell}" for n, cell in enumerate(cells)]
+        table.write_text("\n".join(["case,image,spacing,pixel size (mm)", *lines]))
+        study = vqseg.batch(table, table.with_name("out"), "l2lvq", spacing=3)
+        return study.segmented, [round(r["area_mm2"] / r["voxels"], 4) for r in study.rows[::2]]
+
+    np.save(table.with_name("bare.npy"), vqseg.read_image(table.with_name("0.png")).array)
+    assert run("0.png,0.5", "0.png,,0.1", "bare.npy,,0.1") == (("c0", "c1", "c2"), [0.25, 9, 0.01])
+    assert run("0.png,0.5x2", "0.png,,0.1", "bare.npy,,0.1") == (("c0",), [1, 9, 0.01])
+
+
+def test_a_box_marks_each_case_s_object(table):
+    truth = vqseg.read_labels(table.with_name("0_labels.png")).array == 2
+    box = (*(np.argwhere(truth).min(0) - 2).tolist(), *(np.argwhere(truth).max(0) + 3).tolist())
+    table.write_text(f'case,image,box\na,0.png,"{box}"\n')
+    study = vqseg.batch(table, table.with_name("out"), "ultrasound")
+    expected = vqseg.segment(table.with_name("0.png"), "ultrasound", box=box).labels.array
+    np.testing.assert_array_equal(vqseg.read_labels(study.labels["a"]).array, expected)
+    with pytest.raises(vqseg.InputError, match="takes none"):
+        vqseg.batch(table, table.with_name("out"), "l2lvq")
+
+
+def alter_results(monkeypatch, change):
+    """Pass each result, and the number in its picture's name, through ``change``."""
+    segment = Scan.segment
+
+    def altered(scan, *arguments, **options):
+        return change(segment(scan, *arguments, **options), int(scan.image.sources[0].stem))
+
+    monkeypatch.setattr(Scan, "segment", altered)
+
+
+def test_novel_cases_come_first_and_then_doubtful_ones(table, monkeypatch):
+    checks = [{"doubt": d, "novelty": n} for d, n in [(0.1, 0.9), (0.3, 0.5), (0.0, 1.5)]]
+    alter_results(monkeypatch, lambda result, number: replace(result, checks=checks[number]))
+    for _ in range(2):
+        study = vqseg.batch(table, table.with_name("out"), "l2lvq")
+        assert study.ranking == ("c2", "c1", "c0")
+    assert study.table.with_name("review.csv").read_text().splitlines()[:3] == [
+        "case,rank,doubt,novelty,reasons",
+        "c2,1,0.0,1.5,Unlike the training set",
+        "c1,2,0.3,0.5,",
+    ]
+    page = study.page.read_text()
+    marks = ["Unlike the training set", ">c2<", "Most doubtful first", ">c1<", ">c0<"]
+    assert sorted(marks, key=page.index) == marks
+
+
+def test_an_object_is_written_as_a_mask_and_listed_without_its_background(cli, table, monkeypatch):
+    alter_results(monkeypatch, lambda result, _: replace(result, background=1))
+    out = table.with_name("out")
+    cli("batch", table, "-o", out, "--preset", "l2lvq", "--save-mask", "--no-background")
+    labels, mask = (vqseg.read_labels(out / f"c0/{n}.png").array for n in ("labels", "mask"))
+    np.testing.assert_array_equal(mask, labels == 2)
+    assert [row["class"] for row in csv.DictReader((out / "measurements.csv").open())] == ["2"] * 3
+    study = vqseg.batch(table, out, "l2lvq", save_mask=True)
+    assert (study.segmented, len(study.rows)) == ((), 6)
+    (out / "c1/mask.png").write_text("edited")
+    assert vqseg.batch(table, out, "l2lvq").set_aside == (out / "c1/edited-mask.png",)
+    assert not list(out.glob("*/mask.png"))
+
+
+def test_a_scan_in_which_nothing_is_found_has_a_row_of_size_0(table, monkeypatch):
+    def emptied(result, _):
+        labels = replace(result.labels, stack=0 * result.labels.stack)
+        return replace(result, labels=labels, classes=(0, 255), background=0)
+
+    alter_results(monkeypatch, emptied)
+    for number in range(3):
+        truth = vqseg.read_labels(path := table.with_name(f"{number}_labels.png")).array == 2
+        vqseg.write(vqseg.Labels.from_array(truth * 255 * bool(number)), path)
+    rows = vqseg.batch(table, table.with_name("out"), "l2lvq").rows
+    assert [(row["class"], row["area_mm2"], row.get("dice")) for row in rows] == [
+        (255, 0, None), (255, 0, 0), (255, 0, 0),
+    ]  # fmt: skip
+
+
+def test_a_pulsing_loop_has_a_table_of_beats(table, rng):
+    radii = 16 + 4 * np.cos((np.arange(26) - 2) * np.pi / 6)
+    inside = np.hypot(*(np.indices((56, 56)) - 28)) < radii[:, None, None]
+    frames = rng.normal(np.where(inside, 200, 40), 4).astype(np.uint8)
+    vqseg.write(vqseg.Image.from_array(frames, frame_axis=0), table.with_name("loop.tif"))
+    out = table.with_name("out")
+    vqseg.batch([Case("a", (table.with_name("loop.tif"),))], out, "l2lvq")
+    beats = csv.DictReader((out / "beats.csv").open())
+    assert [(row["case"], row["largest_frame"], row["smallest_frame"]) for row in beats] == [
+        ("a", "2", "8"), ("a", "14", "20"),
+    ]  # fmt: skip
+    vqseg.batch(table, out, "l2lvq")
+    assert not (out / "beats.csv").exists()
 
 
 def test_bad_cases_are_listed_first_and_stop_nothing(cli, table):

@@ -1,6 +1,7 @@
 """vqseg batch"""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -18,11 +19,20 @@ def batch(
     classes: common.Classes = None,
     spacing: common.Spacing = None,
     seed: common.Seed = 0,
+    background: Annotated[
+        bool, typer.Option(help="Whether the table has rows for the background.")
+    ] = True,
+    save_mask: Annotated[
+        bool, typer.Option("--save-mask", help="Also write each object as a 0/1 mask.")
+    ] = False,
+    object_class: common.Object = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Segment a whole study. A second run does only what is missing or has changed."""
     import vqseg
+    from vqseg.analysis.ranking import is_novel
+    from vqseg.cohort.records import BEATS
 
     def print_failure(case: str, cause: str) -> None:
         print(f"Failed: {case}: {cause}", file=sys.stderr)
@@ -30,16 +40,24 @@ def batch(
     with common.showing_progress():
         study = vqseg.batch(
             cases, output, preset, model=model, classes=classes,
-            spacing=common.parse_spacing(spacing), seed=seed, jobs=jobs, scheduler=scheduler,
+            spacing=common.parse_spacing(spacing), seed=seed, background=background,
+            save_mask=save_mask, object_class=object_class, jobs=jobs, scheduler=scheduler,
             on_failure=print_failure,
         )  # fmt: skip
     common.print_notes(
         f"{note} ({count} of the cases)" for note, count in study.notes.most_common(MOST_NOTES)
     )
+    for path in study.set_aside:
+        print(f"Set aside: {path}", file=sys.stderr)
     print(
         f"{len(study.segmented)} segmented, {len(study.labels) - len(study.segmented)} up to date, "
         f"{len(study.failures)} failed; {len(study.outliers)} unlike the rest."
     )
+    if any(study.checks.values()):
+        novel = sum(map(is_novel, study.checks.values()))
+        print(f"{novel} unlike the training set. Check first: {', '.join(study.ranking[:5])}")
+    if study.beats:
+        print(f"Beats: {study.table.with_name(BEATS)}")
     print(f"Table: {study.table}\nPage:  {study.page}")
     if study.failures:
         raise typer.Exit(1)

@@ -1,21 +1,16 @@
 """One case of a batch run, from its files to its folder. This is what a worker does."""
 
-import math
+import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from vqseg.atomic import replacing, together
+from vqseg.atomic import file_digest, rename_aside, replacing, sparing
 from vqseg.cohort import records
-from vqseg.cohort.records import LABELS, RECORD, THUMBNAIL, Record
+from vqseg.cohort.records import LABELS, MASK, RECORD, THUMBNAIL, Record
 from vqseg.image import Labels
-from vqseg.io.cases import Case
-from vqseg.io.streams import map_frames
+from vqseg.io.cases import Case, folder_name
 from vqseg.model import Model
 from vqseg.version import __version__
-
-if TYPE_CHECKING:
-    from vqseg.analysis.evaluation import Evaluation
 
 THUMBNAIL_SIZE = 176
 
@@ -30,20 +25,24 @@ class Job:
     classes: int | None
     spacing: list[float] | None
     seed: int
+    save_mask: bool = False
+    object_class: int | None = None
     settings: str = field(init=False)  # a digest of all but the inputs that could change a result
 
     def __post_init__(self) -> None:
-        model = None
-        if self.model is not None:
-            arrays = {name: array.tobytes().hex() for name, array in self.model.arrays.items()}
-            names = {str(value): name for value, name in self.model.class_names.items()}
-            model = [arrays, dict(self.model.settings), names, list(map(int, self.model.classes))]
+        described = None
+        if (model := self.model) is not None:
+            arrays = {k: hashlib.sha256(v.tobytes()).hexdigest() for k, v in model.arrays.items()}
+            names = {str(value): name for value, name in model.class_names.items()}
+            classes = list(map(int, model.classes))
+            described = [model.kind, model.features, arrays, dict(model.settings), names, classes]
         self.settings = records.digest(
-            __version__, self.preset, model, self.classes, self.spacing, self.seed
-        )
+            __version__, self.preset, described, self.classes, self.spacing, self.seed,
+            self.save_mask, self.object_class,
+        )  # fmt: skip
 
     def folder(self, case: Case) -> Path:
-        return self.output / records.folder_name(case)
+        return self.output / folder_name(case)
 
     def untouched(self, case: Case) -> Record | None:
         """The case's record, if the files' sizes and times alone show that it still holds."""
@@ -52,7 +51,7 @@ class Job:
         if record is None or record.settings != self.settings:
             return None
         try:
-            stamp = records.whole_stamp(records.input_stamp(case), folder / record.label_file)
+            stamp = record.whole_stamp(records.input_stamp(case), folder)
         except OSError:
             return None
         return record if stamp == record.stamp else None
@@ -63,63 +62,76 @@ class Job:
         records.remove_partial_files(folder)
         stamp, inputs = records.input_stamp(case), records.input_digest(case)
         record = Record.load(folder)
-        notes = []
-        if record and record.labels != records.file_digest(folder / record.label_file):
-            records.set_aside(folder, record, "edited")  # they may hold someone's corrections
-            notes = [f"Labels that had been changed are kept as edited-{record.label_file}."]
-            record = None
-        is_new = record is None or (record.settings, record.inputs) != (self.settings, inputs)
+        is_new = (
+            record is None
+            or (record.settings, record.inputs) != (self.settings, inputs)
+            or record.unchanged(folder) != list(record.digests)
+        )
         if record is None or is_new:
-            record = self._segment(case, folder, inputs, notes)
-        record = replace(record, stamp=records.whole_stamp(stamp, folder / record.label_file))
+            record = self._segment(case, folder, inputs)
+        record = replace(record, stamp=record.whole_stamp(stamp, folder))
         record.save(folder)
         return record, is_new
 
-    def _segment(self, case: Case, folder: Path, inputs: str, notes: list[str]) -> Record:
+    def _segment(self, case: Case, folder: Path, inputs: str) -> Record:
         # Only workers come here: the process that hands out the cases never loads the kernels.
-        from vqseg.analysis.evaluation import Evaluation
+        from vqseg.analysis.masks import object_mask
+        from vqseg.cohort.rows import case_rows
         from vqseg.io.encode import encode_picture
-        from vqseg.io.write import default_extension, write
+        from vqseg.io.write import default_extension
         from vqseg.pipeline.cases import open_scan
         from vqseg.pipeline.measure import measure
         from vqseg.report.overlay import Painter
 
         scan = open_scan(case, self.spacing)
         result = scan.segment(
-            self.preset, classes=self.classes, scribbles=case.scribbles, model=self.model,
-            seed=self.seed,
+            self.preset, classes=self.classes, scribbles=case.scribbles, box=case.box,
+            model=self.model, seed=self.seed,
         )  # fmt: skip
-        labels, notes = result.labels, [*notes, *case.notes, *result.notes]
-        rows = measure(labels, scan.image)
-        if case.labels is not None:
-            stack = map_frames(lambda f: f.reshape(labels.grid.shape), scan.frames_of(case.labels))
-            evaluation = Evaluation(labels, Labels(stack, labels.grid, sources=(case.labels,)))
-            rows, notes = _with_scores(rows, evaluation), [*notes, *evaluation.notes]
+        labels, extension = result.labels, default_extension(result.labels)
+        rows, remarks = case_rows(result, scan, case.labels)
+        beats = measure(labels, without=result.background, beats=True) if labels.frames > 1 else []
         painter = Painter(scan.image, labels, THUMBNAIL_SIZE, most_views=1)
         thumbnail = encode_picture(painter.overlay(painter.views[0]), "jpeg")
 
-        earlier, path = Record.load(folder), folder / f"{LABELS}{default_extension(labels)}"
-        with together():  # an earlier result stays until this one is wholly on the disk
-            write(labels, path)
-            with replacing(folder / THUMBNAIL) as temporary:
-                temporary.write_bytes(thumbnail)
-            (folder / RECORD).unlink(missing_ok=True)
-        if earlier is not None and earlier.label_file != path.name:
-            (folder / earlier.label_file).unlink()
-        return Record(self.settings, inputs, records.file_digest(path), "", path.name, rows, notes)
+        maps = {(label_file := LABELS + extension): labels}
+        if self.save_mask:
+            maps[MASK + extension] = object_mask(result, self.object_class)
+        kept = _store(folder, maps, thumbnail)
+        others = {name: file_digest(folder / name) for name in (*maps, THUMBNAIL)}
+        return Record(
+            settings=self.settings,
+            inputs=inputs,
+            labels=others.pop(label_file),
+            stamp="",
+            label_file=label_file,
+            rows=rows,
+            notes=[*result.notes, *remarks],
+            others=others,
+            kept=[path.name for path in kept],
+            beats=beats,
+            checks={name: round(float(value), 6) for name, value in result.checks.items()},
+            background=result.background,
+        )
 
 
-def _with_scores(rows: list[dict[str, Any]], evaluation: "Evaluation") -> list[dict[str, Any]]:
-    """Give each row the scores of the true class that it stands for. A loop's are of all frames."""
+def _store(folder: Path, maps: dict[str, Labels], thumbnail: bytes) -> list[Path]:
+    """Replace the folder's earlier result. Returns what was in the way, and is now set aside."""
+    from vqseg.io.write import write
 
-    def scores(true: int) -> dict[str, Any]:
-        named = {
-            key: getattr(evaluation, key)[true] for key in ("dice", "detection", "false_alarms")
-        }
-        rounded = {key: None if math.isnan(v) else round(v, 6) for key, v in named.items()}
-        return {"true_class": true, **rounded}
-
-    by_truth = {true: scores(true) for true in evaluation.classes}
-    scored = [row | by_truth.get(evaluation.renaming.get(row["class"], 0), {}) for row in rows]
-    found = set(evaluation.renaming.values())
-    return scored + [{"voxels": 0} | by_truth[true] for true in by_truth if true not in found]
+    earlier = Record.load(folder)
+    recorded = {folder / name: sha for name, sha in earlier.digests.items()} if earlier else {}
+    with sparing(set_aside=True, recorded=recorded) as kept:
+        for name, labels in maps.items():
+            write(labels, folder / name)
+        with replacing(folder / THUMBNAIL) as temporary:
+            temporary.write_bytes(thumbnail)
+    if earlier is None and (folder / RECORD).exists():
+        kept.append(rename_aside(folder / RECORD, "earlier"))
+    for path, sha in recorded.items():
+        if path.name not in (*maps, THUMBNAIL) and path.is_file():
+            if file_digest(path) == sha:
+                path.unlink()
+            else:
+                kept.append(rename_aside(path, "edited"))
+    return kept

@@ -18,13 +18,14 @@ Rows = Sequence[Mapping[str, Any]]
 def find_outliers(cases: Mapping[str, Rows]) -> dict[str, list[str]]:
     """Why each odd case is odd, by its name, the oddest first."""
     found: list[tuple[float, str, str]] = []
-    sizes = _means(cases, "class", lambda key: key.startswith(("area_", "volume_")))
+    present = {name: [row for row in rows if row["voxels"]] for name, rows in cases.items()}
+    sizes = _means(present, "class", lambda key: key.startswith(("area_", "volume_")))
     for (value, key), by_case in sizes.items():
         usual, what = np.median(list(by_case.values())), key.partition("_")[0]
         for name, score in _deviations(by_case, np.log):
             reason = f"Class {value} has {by_case[name] / usual:.2g} times the usual {what}"
             found.append((abs(score), name, reason))
-    for (value, _), by_case in _means(cases, "class", "voxels".__eq__).items():
+    for (value, _), by_case in _means(present, "class", "voxels".__eq__).items():
         if len(cases) >= LEAST_CASES and len(by_case) >= USUAL_SHARE * len(cases):
             found += [(np.inf, n, f"Class {value} is absent") for n in cases if n not in by_case]
     for (value, _), by_case in _means(cases, "true_class", "dice".__eq__).items():

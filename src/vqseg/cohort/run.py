@@ -1,15 +1,15 @@
 """Segment a whole study."""
 
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from vqseg import presets
-from vqseg.atomic import PathLike
+from vqseg.atomic import PathLike, claiming
 from vqseg.cohort import records
 from vqseg.cohort.job import Job
 from vqseg.cohort.records import Record
@@ -18,9 +18,10 @@ from vqseg.errors import InputError
 from vqseg.io.cases import Case
 from vqseg.io.formats import DICOM, find_format, split_series
 from vqseg.kernels.threads import thread_count
-from vqseg.model import Model, load_model
+from vqseg.model import Model
 from vqseg.pipeline.cases import Cases, Spacing, as_cases, memory_guess
 from vqseg.pipeline.workers import open_workers
+from vqseg.presets.models import as_model
 
 
 def batch(
@@ -32,32 +33,60 @@ def batch(
     classes: int | None = None,
     spacing: Spacing = None,
     seed: int = 0,
+    background: bool = True,
+    save_mask: bool = False,
+    object_class: int | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     on_failure: Callable[[str, str], None] = lambda case, cause: None,
 ) -> Study:
-    """Segment every case into ``output/<case>/labels.<ext>``, and write a table and a page.
+    """Segment every case into ``output/<case>/labels.<ext>``, and write tables and a page.
 
     A bad case never stops the rest: look at the result's ``failures``. Cases whose inputs, model
-    and settings are as they were in an earlier run are not segmented again.
+    and settings are as they were in an earlier run are not segmented again. A file that vqseg did
+    not write, or that someone has edited, is renamed and never replaced.
 
     Parameters
     ----------
     cases
-        A table with the columns case, image (or image_t1, ...) and optionally mask, scribbles
-        and labels; or a folder of scans.
+        A table with the columns case, image (or image_t1, ...) and optionally mask, scribbles,
+        labels, spacing and box; or a folder of scans.
+    output
+        The folder for the results. One run at a time works in it.
     preset, model, classes, spacing, seed
-        As for ``segment``.
+        As for ``segment``. A case's own spacing comes first.
+    background
+        Whether the table has rows for ``Result.background``.
+    save_mask, object_class
+        Also write ``output/<case>/mask.<ext>``: the ``object_mask`` of that class.
     jobs
         Work on at most this many cases at once. By default, as cores and memory allow.
     scheduler
         The address of a Dask scheduler whose workers see the same files.
     on_failure
         Called with a case's name and the cause as soon as it is known; missing files come first.
+
+    Returns
+    -------
+    Study
+        The files written, the table's rows, the failures, and the order in which to check cases.
+
+    Examples
+    --------
+    >>> study = batch("cases.csv", "results", model="lab.vqseg")  # doctest: +SKIP
+    >>> study.ranking[:10], study.failures  # doctest: +SKIP
     """
     given = [path for path in (cases, model) if isinstance(path, str | os.PathLike)]
     job = _job(Path(output).absolute(), preset, model, classes, spacing, seed)
+    if object_class is not None and not save_mask:
+        raise InputError("Found an object's class, but no mask to save. Add --save-mask.")
+    job = replace(job, save_mask=save_mask, object_class=object_class)
     listed = as_cases(cases, job.preset, job.output)
+    if job.preset and not presets.abilities(job.preset).takes_box and any(c.box for c in listed):
+        raise InputError(
+            f"The cases have boxes, but the preset {job.preset!r} takes none. Choose another "
+            "preset, or start the columns' names with 'note_'."
+        )
     _protect_inputs(job, listed, [Path(path) for path in given])
     missing = {case.name: cause for case in listed if (cause := case.missing())}
     present = [case for case in listed if case.name not in missing]
@@ -70,21 +99,24 @@ def batch(
             "or a model."
         )
     failures: dict[str, str] = {}
-    segmented = set()
+    segmented, retired = set(), []
 
     def fail(case: Case, cause: str) -> None:
         failures[case.name] = cause
         earlier = Record.load(job.folder(case))
         # An input that is merely out of reach does not make its result out of date.
         if earlier and (case.name not in missing or earlier.settings != job.settings):
-            with suppress(OSError):
-                records.set_aside(job.folder(case), earlier, "outdated")
+            with suppress(OSError, InputError):
+                retired.extend(earlier.retire(job.folder(case)))
         on_failure(case.name, cause)
 
     if jobs is None and scheduler is None:
         jobs = thread_count()
-    with open_workers(jobs, scheduler, memory_guess=memory_guess(present)) as workers:
-        _prepare(job.output)
+    with (
+        open_workers(jobs, scheduler, memory_guess=memory_guess(present)) as workers,
+        claiming(job.output),
+    ):
+        records.remove_partial_files(job.output)
         for case in listed:
             if case.name in missing:
                 fail(case, missing[case.name])
@@ -101,7 +133,8 @@ def batch(
             else:
                 done[case.name], is_new = result
                 segmented |= {case.name} if is_new else set()
-    return summarise(job.output, listed, done, failures, segmented)
+        study = summarise(job.output, listed, done, failures, segmented, background=background)
+    return replace(study, set_aside=(*sorted(retired), *study.set_aside))
 
 
 def _job(
@@ -113,16 +146,15 @@ def _job(
     seed: int,
 ) -> Job:
     """Refuse here, once, the settings that would fail every case."""
-    if isinstance(model, str | os.PathLike):
-        model = load_model(model)
     if model is not None:
+        model = as_model(model)
         if preset not in (None, model.preset):
             raise InputError(
                 f"The model is a {model.preset!r} one. Leave the preset {preset!r} out."
             )
         preset = model.preset
-    if preset not in (None, *presets.NAMES):
-        presets.load(preset)
+    if preset is not None:
+        presets.abilities(preset)
     sizes = None if spacing is None else np.atleast_1d(spacing).astype(float).tolist()
     if seed < 0 or (classes is not None and classes < 1) or not all(s > 0 for s in sizes or ()):
         raise InputError(
@@ -134,26 +166,15 @@ def _job(
 
 def _protect_inputs(job: Job, cases: Sequence[Case], others: Sequence[Path]) -> None:
     """Refuse an output folder in which any case's result would land on any input."""
-    output = os.path.realpath(job.output)
-    places = [output, *(os.path.realpath(job.folder(case)) for case in cases)]
-    folders = {place.casefold() for place in places}
-    own = (f"{records.LABELS}.", records.RECORD, records.THUMBNAIL, records.TABLE, records.PAGE)
+    stems = (records.LABELS, records.MASK) if job.save_mask else (records.LABELS,)
+    in_case = (records.RECORD, records.THUMBNAIL, *(f"{stem}." for stem in stems))
+    own: dict[str, tuple[str, ...]] = {os.path.realpath(job.output).casefold(): records.STUDY_FILES}
+    own |= {os.path.realpath(job.folder(case)).casefold(): in_case for case in cases}
     for path in [*others, *(path for case in cases for path in case.files)]:
         for form in (os.path.realpath(split_series(path)[0]), os.fspath(path.absolute())):
             folder, name = os.path.split(form.casefold())
-            if form.casefold() in folders or (folder in folders and name.startswith(own)):
+            if form.casefold() in own or name.startswith(own.get(folder, ())):
                 raise InputError(
                     f"{path} is an input, and results in {job.output} would be written over or "
                     "into it. Choose another output folder."
                 )
-
-
-def _prepare(output: Path) -> None:
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=output).close()
-        records.remove_partial_files(output)
-    except OSError as error:
-        raise InputError(
-            f"{output} cannot be written to: {error.strerror}. Choose another output folder."
-        ) from error

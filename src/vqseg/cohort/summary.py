@@ -1,22 +1,17 @@
-"""What a batch run gives: one table, and one page of thumbnails."""
+"""What a batch run gives: tables, and one page of thumbnails."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
-from typing import Any
-from urllib.parse import quote
 
-from vqseg.atomic import replacing
+from vqseg.analysis.ranking import is_novel, ranked
+from vqseg.atomic import is_ours, replacing, sparing
 from vqseg.cohort.outliers import find_outliers
-from vqseg.cohort.records import PAGE, TABLE, THUMBNAIL, Record, folder_name
-from vqseg.io.cases import Case
+from vqseg.cohort.page import write_study_page
+from vqseg.cohort.records import BEATS, PAGE, REVIEW, TABLE, Record, Rows
+from vqseg.io.cases import Case, folder_name
 from vqseg.io.tables import as_csv, columns_of
-from vqseg.report.html import picture_uri, write_page
-from vqseg.report.privacy import without_paths
-
-EMBEDDED = 1000  # thumbnails inside the page; later ones load from the cases' folders when seen
 
 
 @dataclass(frozen=True)
@@ -27,21 +22,31 @@ class Study:
     ----------
     rows
         The table: a row for each case, class and frame, and one for each failure.
-    labels, failures, outliers
-        By the cases' names: the label file, the cause, and what is odd.
+    beats
+        A row for each beat of each loop.
+    labels, failures, outliers, checks
+        By the cases' names: the label file, the cause, what is odd, and ``Result.checks``.
+    ranking
+        The cases in ``labels``, in the order in which to check them.
     segmented
         The cases that this run segmented. The other ones in ``labels`` were up to date.
+    set_aside
+        Where the files are now that this run renamed, so as not to replace them.
     notes
         What the user should know, and of how many cases.
     """
 
     table: Path
     page: Path
-    rows: list[dict[str, Any]] = field(repr=False)
+    rows: Rows = field(repr=False)
+    beats: Rows = field(repr=False)
     labels: dict[str, Path] = field(repr=False)
     failures: dict[str, str]
     outliers: dict[str, list[str]]
+    checks: dict[str, dict[str, float]] = field(repr=False)
+    ranking: tuple[str, ...] = field(repr=False)
     segmented: tuple[str, ...] = field(repr=False)
+    set_aside: tuple[Path, ...]
     notes: Counter[str] = field(repr=False)
 
 
@@ -51,55 +56,60 @@ def summarise(
     done: Mapping[str, Record],
     failures: Mapping[str, str],
     segmented: set[str],
+    *,
+    background: bool,
 ) -> Study:
-    """Write the table and the page. Neither depends on the order in which the cases ended."""
-    rows: list[dict[str, Any]] = []
-    for case in cases:
-        if record := done.get(case.name):
-            head = {"case": case.name, "status": "ok"}
-            rows += [head | row | {"notes": " ".join(record.notes)} for row in record.rows or [{}]]
-        else:
-            rows.append({"case": case.name, "status": "failed", "notes": failures[case.name]})
-    finished = [case for case in cases if case.name in done]
+    """Write the tables and the page. None depends on the order in which the cases ended."""
+    finished = {case.name: case for case in cases if case.name in done}
+    folders = {name: output / folder_name(case) for name, case in finished.items()}
+    notes = {name: [*case.notes, *done[name].notes] for name, case in finished.items()}
+    rows: Rows = []
+    for name in (case.name for case in cases):
+        if (record := done.get(name)) is None:
+            rows.append({"case": name, "status": "failed", "notes": failures[name]})
+            continue
+        left_out = () if background or record.background is None else (record.background,)
+        wanted = [row for row in record.rows if row.get("class") not in left_out]
+        kept = [f"A file that was in the way is kept as {each}." for each in record.kept]
+        tail = record.checks | {"notes": " ".join(kept + notes[name])}
+        rows += [{"case": name, "status": "ok"} | row | tail for row in wanted or [{}]]
+    outliers = find_outliers({name: done[name].rows for name in finished})
+    fresh = tuple(name for name in finished if name in segmented)
     study = Study(
         table=output / TABLE,
         page=output / PAGE,
         rows=rows,
-        labels={c.name: output / folder_name(c) / done[c.name].label_file for c in finished},
+        beats=[{"case": name} | row for name in finished for row in done[name].beats],
+        labels={name: folders[name] / done[name].label_file for name in finished},
         failures={case.name: failures[case.name] for case in cases if case.name not in done},
-        outliers=find_outliers({case.name: done[case.name].rows for case in finished}),
-        segmented=tuple(case.name for case in cases if case.name in segmented),
-        notes=Counter(note for case in finished for note in done[case.name].notes),
+        outliers=outliers,
+        checks={name: done[name].checks for name in finished},
+        ranking=tuple(ranked({name: done[name].checks for name in (*outliers, *finished)})),
+        segmented=fresh,
+        set_aside=tuple(folders[name] / each for name in fresh for each in done[name].kept),
+        notes=Counter(note for each in notes.values() for note in each),
     )
-    columns = [key for key in columns_of(rows) if key != "notes"] + ["notes"]
-    with replacing(study.table) as temporary:
+    with sparing(set_aside=True) as in_the_way:
+        _write_table(study.table, rows, last="notes")
+        _write_table(output / REVIEW, _review(study), last="reasons")
+        if study.beats:
+            _write_table(output / BEATS, study.beats, last="whole")
+        elif is_ours(output / BEATS):
+            (output / BEATS).unlink()
+        write_study_page(study, {case.name: case for case in cases}, done)
+    return replace(study, set_aside=(*study.set_aside, *in_the_way))
+
+
+def _review(study: Study) -> Rows:
+    rows = []
+    for rank, name in enumerate(study.ranking, 1):
+        checks = study.checks[name]
+        reasons = ["Unlike the training set"] * is_novel(checks) + study.outliers.get(name, [])
+        rows.append({"case": name, "rank": rank, **checks, "reasons": "; ".join(reasons)})
+    return rows
+
+
+def _write_table(path: Path, rows: Rows, last: str) -> None:
+    columns = [key for key in columns_of([{"case": None}, *rows]) if key != last] + [last]
+    with replacing(path) as temporary:
         temporary.write_text(as_csv(rows, columns), encoding="utf-8", errors="replace")
-    _write_page(study, {case.name: case for case in cases}, done)
-    return study
-
-
-def _write_page(study: Study, cases: Mapping[str, Case], done: Mapping[str, Record]) -> None:
-    def card(place: int, name: str) -> dict[str, Any]:
-        picture, record = study.labels[name].with_name(THUMBNAIL), done[name]
-        dice = {row["true_class"]: row["dice"] for row in record.rows if "dice" in row}
-        return {
-            "name": name,
-            "picture": picture_uri(picture.read_bytes(), "jpeg")
-            if place < EMBEDDED
-            else f"./{quote(picture.parent.name)}/{THUMBNAIL}",
-            "dice": fmean(dice.values()) if dice else None,
-            "reasons": study.outliers.get(name, []),
-            "notes": [without_paths(note, cases[name].files) for note in record.notes],
-        }
-
-    order = [*study.outliers, *(name for name in study.labels if name not in study.outliers)]
-    cards = [card(place, name) for place, name in enumerate(order)]
-    write_page(
-        study.page,
-        "cohort/study.html",
-        title="Study overview",
-        table=TABLE,
-        failures={n: without_paths(cause, cases[n].files) for n, cause in study.failures.items()},
-        outliers=cards[: len(study.outliers)],
-        others=cards[len(study.outliers) :],
-    )

@@ -1,26 +1,19 @@
 """The cases of a study, from a table as people save it."""
 
-import os
 import re
 import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from vqseg.atomic import PathLike
 from vqseg.errors import InputError
-from vqseg.io.formats import split_series
-from vqseg.io.tables import Line, column_name, rows_from_header, unprotected
+from vqseg.io.case_columns import LAYOUT, SIDES, assign_columns, exists, is_header, is_image_column
+from vqseg.io.tables import column_name, is_blank, path_in, rows_from_header, unprotected
 
-# Header word -> the field of Case that it fills.
-ROLES = {
-    "mask": "mask", "masks": "mask", "scribbles": "scribbles", "scribble": "scribbles",
-    "labels": "labels", "label": "labels",
-}  # fmt: skip
-LAYOUT = (
-    "the columns 'case' and 'image' (or 'image_t1', 'image_t2', ...), and optionally 'mask', "
-    "'scribbles' and 'labels'"
-)
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+# What would leave the folder, hide it, be refused by some file system or clash with the study's
+# own files; and the escape character itself, so that two names never share a folder.
+_UNSAFE = re.compile(r'[/\\:*?"<>|%\x00-\x1f]|^\.|[. ]$|\.(?=csv$|html$)', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,6 +30,12 @@ class Case:
         The image columns that its row leaves empty.
     notes
         What the user should know about how its files were understood.
+    spacing
+        Millimetres between its voxels, in place of any other spacing.
+    pixel_size
+        The same, but only for a 2-D picture or loop whose file gives none.
+    box
+        Top, left, bottom and right of its object.
     """
 
     name: str
@@ -47,6 +46,9 @@ class Case:
     channel_names: tuple[str, ...] = ()
     blank_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    spacing: tuple[float, ...] | None = None
+    pixel_size: tuple[float, ...] | None = None
+    box: tuple[int, ...] | None = None
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -55,7 +57,7 @@ class Case:
     def missing(self) -> str | None:
         """What it lacks, if anything."""
         problems = [f"its cell under '{column}' is empty" for column in self.blank_columns]
-        problems += [f"{path} does not exist" for path in self.files if not _exists(path)]
+        problems += [f"{path} does not exist" for path in self.files if not exists(path)]
         return f"Missing file: {'; '.join(problems)}." if problems else None
 
     def input_bytes(self) -> int:
@@ -65,27 +67,27 @@ class Case:
 def read_case_table(path: PathLike) -> list[Case]:
     """Read a table of cases. Its paths are relative to it; the cases' are absolute."""
     path = Path(path)
-    (_, header), *rows = rows_from_header(path, _is_header, LAYOUT)
+    (_, header), *lines = rows_from_header(path, is_header, LAYOUT)
     names = [column_name(cell) for cell in header]
-    folder = path.absolute().parent
-    columns = _used_columns(names, rows, folder)
-    used = [ROLES.get(names[index], names[index]) for index in columns]
-    if twice := [name for name in used if used.count(name) > 1]:
-        raise InputError(f"{path} has the column '{twice[0]}' twice. Rename or remove one.")
-
-    cases, first_rows = [], dict[str, int]()
-    for number, cells in rows:
+    rows = {}
+    for number, cells in lines:
         if any(cells[len(header) :]):
             raise InputError(
                 f"{path}, row {number} has {len(cells)} cells, but the header has {len(header)}. "
                 "Put quotes around a cell that holds the separator."
             )
-        row = {name: _cell(cells, index) for name, index in zip(used, columns, strict=True)}
-        if not any(row.values()) or [column_name(cell) for cell in cells] == names:
+        if [column_name(cell) for cell in cells] != names:
+            rows[number] = cells + [""] * (len(header) - len(cells))
+    used = assign_columns(path, names, [[r[i] for r in rows.values()] for i in range(len(names))])
+
+    cases, first_rows = [], dict[str, int]()
+    for number, cells in rows.items():
+        row = {meaning: cells[place] for meaning, place in used.items()}
+        if not any(row.values()):
             continue
         if not row["case"]:
             raise InputError(f"{path}, row {number} has files but no name under 'case'. Add one.")
-        case = _case(row, folder)
+        case = _case(row, path.absolute().parent, f"{path}, row {number}")
         if (first := first_rows.setdefault(name_key(case.name), number)) != number:
             raise InputError(
                 f"{path}, rows {first} and {number} are both the case {case.name!r}. "
@@ -102,35 +104,17 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _is_header(names: list[str]) -> bool:
-    return "case" in names and any(map(_is_image_column, names))
+def folder_name(case: Case) -> str:
+    """The case's name, with %XX for each character that a folder's name must not have."""
+    return _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", case.name) or "%"
 
 
-def _is_image_column(name: str) -> bool:
-    return re.fullmatch(r"images?(_.+|\d+)?", name) is not None
-
-
-def _used_columns(names: list[str], rows: list[Line], folder: Path) -> list[int]:
-    """Where the known columns are. One such as 'image_quality' names no files: it is extra."""
-    images = [index for index, name in enumerate(names) if _is_image_column(name)]
-    with_files = [i for i in images if _names_files((_cell(c, i) for _, c in rows), folder)]
-    others = [index for index, name in enumerate(names) if name == "case" or name in ROLES]
-    return others + (with_files or images)
-
-
-def _names_files(cells: Iterable[str], folder: Path) -> bool:
-    looks_like_path = re.compile(r"\w\.[a-z]\w{1,5}$|[a-z]\w+[/\\]\w", re.IGNORECASE).search
-    return any(cell and (looks_like_path(cell) or _exists(folder / cell)) for cell in cells)
-
-
-def _cell(cells: list[str], index: int) -> str:
-    return cells[index] if index < len(cells) else ""
-
-
-def _case(row: dict[str, str], folder: Path) -> Case:
-    paths = {name: _path(cell, folder) for name, cell in row.items() if cell and name != "case"}
-    channels = [name for name in row if _is_image_column(name)]
+def _case(row: dict[str, str], folder: Path, where: str) -> Case:
+    cells = {name: cell for name, cell in row.items() if not is_blank(cell)}
+    paths = {name: path_in(cell, folder) for name, cell in cells.items()}
+    channels = list(filter(is_image_column, row))
     names = tuple(name.partition("_")[2] for name in channels)
+    box = cells.get("box") or ";".join(cells[side] for side in SIDES if side in cells)
     return Case(
         name=unprotected(row["case"]),
         images=tuple(paths[name] for name in channels if name in paths),
@@ -139,16 +123,41 @@ def _case(row: dict[str, str], folder: Path) -> Case:
         labels=paths.get("labels"),
         channel_names=names if all(names) else (),
         blank_columns=tuple(name for name in channels if name not in paths),
+        spacing=_spacing(cells.get("spacing"), where),
+        pixel_size=_spacing(cells.get("pixel_size"), where),
+        box=_box(box, where),
     )
 
 
-def _path(cell: str, folder: Path) -> Path:
-    # A table made on Windows has backslashes.
-    return folder / os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
+def _spacing(cell: str | None, where: str) -> tuple[float, ...] | None:
+    """Millimetres, from cells such as 0.3, "0,3", "0.3,0.25", 0.3x0.25 or 0.3\\0.25."""
+    if cell is None:
+        return None
+    text = cell.lower().replace("mm", "").strip("'[]() ")
+    if re.fullmatch(r"[1-9]\d*,0*[1-9]\d*", text):
+        raise InputError(
+            f"{where} has the spacing {cell!r}, which may be one number or two. Write "
+            f"{text.replace(',', '.')} or {text.replace(',', 'x')}."
+        )
+    parts = re.split(r"\s*(?:[x×;\\]|,\s)\s*|\s+", text)
+    if len(parts) == 1 and ("." in text or text.count(",") > 1):
+        parts = text.split(",")
+    parts = [part.replace(",", ".") for part in parts]
+    if len(parts) > 3 or not all(re.fullmatch(_NUMBER, part) and float(part) for part in parts):
+        raise InputError(
+            f"{where} has the spacing {cell!r}; expected millimetres above 0, such as 0.3, or "
+            "0.3x0.25 by axis."
+        )
+    return tuple(map(float, parts))
 
 
-def _exists(path: Path) -> bool:
-    try:
-        return split_series(path)[0].exists()
-    except OSError:  # a name that is too long, or a folder that may not be entered
-        return False
+def _box(cell: str, where: str) -> tuple[int, ...] | None:
+    if not cell:
+        return None
+    parts = re.split(r"[\s,;]+", cell.strip("'[]() "))
+    if len(parts) != 4 or not all(re.fullmatch(r"-?\d{1,9}(\.0*)?", part) for part in parts):
+        raise InputError(
+            f"{where} has the box {cell!r}; expected four whole numbers of pixels: top, left, "
+            "bottom, right. If the column holds something else, rename it to 'note_box'."
+        )
+    return tuple(int(float(part)) for part in parts)

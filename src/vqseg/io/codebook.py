@@ -6,7 +6,7 @@ import numpy as np
 
 from vqseg.atomic import PathLike, replacing, sparing
 from vqseg.errors import InputError
-from vqseg.io.tables import as_csv, column_name, rows_from_header, unprotected
+from vqseg.io.tables import as_csv, column_name, is_blank, rows_from_header, unprotected
 from vqseg.model import Model
 from vqseg.presets.models import kind_of
 
@@ -48,7 +48,7 @@ def read_assignment(path: PathLike, model: Model) -> dict[int, int | str]:
     classes: dict[int, int | str] = {}
     for number, cells in rows:
         row = dict(zip(names, cells, strict=False))
-        if not row.get("class") or cells == header:
+        if is_blank(row.get("class", "")) or cells == header:
             continue
         where = f"{path}, row {number}"
         prototype = _whole(cell := row.get("prototype", ""))

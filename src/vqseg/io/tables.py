@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -55,6 +56,16 @@ def rows_from_header(
 def column_name(cell: str) -> str:
     """A header's cell in lower case, with "_" between its words."""
     return re.sub(r"[\W_]+", "_", cell.casefold()).strip("_")
+
+
+def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or holds what R, pandas or a database write for an empty one."""
+    return cell.lower() in ("", "na", "n/a", "#n/a", "<na>", "nan", "null")
+
+
+def path_in(cell: str, folder: Path) -> Path:
+    """The path that a cell names. A table made on Windows has backslashes."""
+    return folder / os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
 
 
 def protected(text: str) -> str:

@@ -1,18 +1,23 @@
 """From a study's cases to scans: what training and batch runs share."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from vqseg import presets
 from vqseg.atomic import PathLike
 from vqseg.errors import InputError
+from vqseg.image import Image
 from vqseg.io.case_folder import read_case_folder
+from vqseg.io.case_masks import masks_as_outlines, masks_as_regions
 from vqseg.io.cases import Case, name_key, read_case_table
 from vqseg.io.inputs import as_image
-from vqseg.pipeline.segment import Scan
+from vqseg.pipeline.segment import Scan, choose_preset
 
 Cases = PathLike | Sequence[Case]
 Spacing = float | Sequence[float] | None
+HEADERS_TRIED = 5
 MEMORY_PER_INPUT_BYTE = 40  # a generous guess, for compressed integers that become float features
 
 
@@ -22,19 +27,34 @@ def as_cases(cases: Cases, preset: str | None, output: Path | None = None) -> li
         if not cases or len({name_key(case.name) for case in cases}) < len(cases):
             raise InputError("Expected one or more cases, each with a name of its own.")
         return list(cases)
-    if Path(cases).is_dir():
-        is_speckle = preset in ("ultrasound", "l2lvq")
-        return read_case_folder(Path(cases), masks_are_labels=is_speckle, skip=output)
-    return read_case_table(cases)
+    if not Path(cases).is_dir():
+        return read_case_table(cases)
+    listed = read_case_folder(Path(cases), skip=output)
+    return masks_as_outlines(listed) if _finds_objects(preset, listed) else masks_as_regions(listed)
 
 
 def open_scan(case: Case, spacing: Spacing) -> Scan:
+    """The case's channels and mask. ``spacing`` serves if the case has none of its own."""
     image = as_image(case.images)
     if len(case.channel_names) == image.channels:
         image = replace(image, channel_names=case.channel_names)
-    return Scan(image, case.mask, spacing)
+    return Scan(image, case.mask, case_spacing(case, image, spacing))
+
+
+def case_spacing(case: Case, image: Image, default: Spacing) -> Spacing:
+    """The spacing that replaces that of the case's ``image``, if any."""
+    is_bare_picture = image.grid.ndim == 2 and image.grid.spacing is None
+    return case.spacing or (case.pixel_size if is_bare_picture else None) or default
 
 
 def memory_guess(cases: Sequence[Case]) -> int:
     """Bytes that the largest case may need."""
     return MEMORY_PER_INPUT_BYTE * max((case.input_bytes() for case in cases), default=0)
+
+
+def _finds_objects(preset: str | None, cases: Sequence[Case]) -> bool:
+    """Whether the preset does, or else the one that the first header of a masked case implies."""
+    for case in [case for case in cases if case.mask][:HEADERS_TRIED]:
+        with suppress(InputError):
+            preset = preset or choose_preset(None, None, as_image(case.images))
+    return preset is not None and presets.abilities(preset).finds_objects

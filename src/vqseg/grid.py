@@ -32,12 +32,16 @@ class Grid:
     order
         How the file's library lists the axes: "xyz" (NIfTI, NRRD), "zyx" (slices, rows, columns),
         or None for a bare array. Axes are reversed on the way into a format of the other order.
+    itk_transform
+        4×4, from where the voxels lie to where ITK-based viewers show them, if the two differ:
+        ITK may prefer a qform, and ignores Analyze's origin and EXIF turns.
     """
 
     shape: tuple[int, ...]
     affine: np.ndarray | None = None
     oriented: bool = True
     order: AxisOrder | None = None
+    itk_transform: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if len(self.shape) not in (2, 3) or 0 in self.shape:

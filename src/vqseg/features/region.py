@@ -1,4 +1,4 @@
-"""The voxels inside a mask, as one flat list with a way to and from the grid."""
+"""The voxels inside a mask, with their neighbourhoods in millimetres."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vqseg.features.voxels import Voxels
 from vqseg.grid import Grid
 from vqseg.kernels.smoothing import gaussian
 
@@ -75,7 +76,7 @@ class Box:
 
 
 @dataclass(frozen=True, eq=False)
-class Region(Box):
+class Region(Voxels, Box):
     """A grid's mask, cut to its bounds and given an empty margin.
 
     The axes run as nearly as they can to superior, anterior and right, so that nothing computed
@@ -83,8 +84,6 @@ class Region(Box):
     """
 
     grid: Grid
-    order: tuple[int, ...]
-    bounds: tuple[slice, ...]
     directions: np.ndarray  # (3, 3): a column of unit length in RAS for each axis
 
     @classmethod
@@ -100,38 +99,16 @@ class Region(Box):
         bounds = tuple(map(_span, used, signs.tolist()))
         steps = np.array([*grid.steps, max(grid.steps)])[list(order)]
         inside = np.pad(np.ascontiguousarray(turned[bounds]), 1)
-        return cls(inside, steps, grid, order, bounds, directions[:, order] * signs)
+        return cls(
+            mask=inside, steps=steps, shape=grid.shape, order=order, bounds=bounds,
+            inside=inside[_INNER], grid=grid, directions=directions[:, order] * signs,
+        )  # fmt: skip
 
     def cut(self, array: np.ndarray, dtype: type | np.dtype = np.float32) -> np.ndarray:
         """An array on the grid as a volume, with 0 outside the mask."""
         volume = np.zeros(self.mask.shape, dtype)
-        np.copyto(volume[_INNER], self._view(array), "unsafe", where=self.mask[_INNER])
+        np.copyto(volume[_INNER], self.view(array), "unsafe", where=self.mask[_INNER])
         return volume
-
-    def paste(self, volume: np.ndarray) -> np.ndarray:
-        """The reverse of ``cut``."""
-        shape = np.array([*self.grid.shape, 1])[list(self.order)]
-        array = np.zeros(shape, volume.dtype).transpose(np.argsort(self.order))
-        self._view(array)[...] = volume[_INNER]
-        return array if self.grid.ndim == 3 else array[..., 0]
-
-    def gather(self, array: np.ndarray) -> np.ndarray:
-        """An array on the grid as flat values."""
-        return self._view(array)[self.mask[_INNER]]
-
-    def on_grid(self, values: np.ndarray) -> np.ndarray:
-        """The reverse of ``gather``."""
-        return self.paste(self.spread(values))
-
-    def voxels_in_plane(self, axis: int, index: int) -> np.ndarray:
-        """Where one slice of the grid is in the flat list."""
-        own = self.order.index(axis)
-        is_wanted = np.pad(np.arange(self.grid.shape[axis])[self.bounds[own]] == index, 1)
-        column = np.expand_dims(is_wanted, [other for other in range(3) if other != own])
-        return np.flatnonzero(np.broadcast_to(column, self.mask.shape)[self.mask])
-
-    def _view(self, array: np.ndarray) -> np.ndarray:
-        return np.atleast_3d(array).transpose(self.order)[self.bounds]
 
 
 _ORDERS = ((2, 1, 0), (2, 0, 1), (1, 2, 0), (1, 0, 2), (0, 2, 1), (0, 1, 2))

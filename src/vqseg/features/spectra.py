@@ -28,7 +28,7 @@ class Spectra:
         return rows * self.levels
 
     def scaling(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A centre and scale that give channels equal say; the moments of a series share one."""
+        """A centre and scale that weigh channels equally; the moments of a series share one."""
         centre, scale = standardisation(table)
         if self.is_series:
             scale[:] = np.sqrt(table.var(axis=0, dtype=float).mean()) or 1
@@ -62,7 +62,7 @@ def spectra_of(image: Image, mask: np.ndarray | None) -> tuple[Spectra, Voxels, 
             f"{image.name} has {size:,} voxels of {frames * channels} values each; this preset "
             f"takes {MOST_VALUES:,} values in all. Give a smaller mask, or fewer frames."
         )
-    voxels = Voxels(image.grid.shape, mask)
+    voxels = Voxels.as_stored(image.grid.shape, mask)
     columns = np.empty((frames, channels, size), np.float32)
     for frame, target in zip(image.stack, columns, strict=True):
         for channel, row in zip(frame, target, strict=True):

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import Any, Protocol
+from functools import partial, reduce
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from vqseg.errors import InputError
+from vqseg.features.voxels import Voxels
 from vqseg.frames import Stack
 from vqseg.image import Image, lowest_unused
 from vqseg.model import Model
 
+T = TypeVar("T")
+
 Box = tuple[int, int, int, int]  # top, left, bottom, right, as a slice's bounds
+FlatMaps = Mapping[str, Callable[[], np.ndarray]]  # each gives (channels, voxels)
 Scores = dict[int, float]  # class -> Dice
 
 
@@ -58,6 +62,12 @@ class Task:
     plane: tuple[int, int] | None = None
     has_mask: bool = False
     box: Box | None = None
+
+    def cached(self, key: str, compute: Callable[[], T]) -> T:
+        """What ``compute`` gave for this image and mask, now or in an earlier run."""
+        if key not in self.cache:
+            self.cache[key] = compute()
+        return self.cache[key]
 
     def merged_strokes(self) -> np.ndarray:
         """For a series with one label a voxel: the strokes, on whichever frame each was painted."""
@@ -127,6 +137,24 @@ class Outcome:
     checks: Mapping[str, float] = field(default_factory=dict)
     background: int | None = None
     stroke_values: Mapping[int, int] = field(default_factory=dict)
+
+    @classmethod
+    def of_voxels(
+        cls,
+        voxels: Voxels,
+        labels: np.ndarray,
+        classes: Sequence[int],
+        model: Model,
+        maps: FlatMaps,
+        notes: tuple[str, ...] = (),
+    ) -> "Outcome":
+        """One frame, from labels and maps of the ``voxels`` in a flat list."""
+
+        def frame(rows: Callable[[], np.ndarray]) -> Stack:
+            return voxels.on_grid(rows())[np.newaxis]
+
+        images = {name: partial(frame, rows) for name, rows in maps.items()}
+        return cls(voxels.on_grid(labels)[np.newaxis], tuple(classes), model, images, notes)
 
 
 class Preset(Protocol):

@@ -1,8 +1,8 @@
 """Potts smoothing by mean field, with the weight estimated from the image.
 
 Each prototype j is a mixture f_j of classes. Its log-prior at a voxel is
-offset_j + leaning_j·place − weight·‖f_j − n‖²/2, where n is the neighbours' mean mixture. With one
-prototype for each class and no leanings this is Potts's model. One sweep is made: further ones
+offset_j + slope_j·place − weight·‖f_j − n‖²/2, where n is the neighbours' mean mixture. With one
+prototype for each class and no slopes this is Potts's model. One sweep is made: further ones
 count a voxel's own noise again, as it comes back from its neighbours.
 """
 
@@ -16,7 +16,7 @@ from vqseg.kernels.smoothing import separable
 from vqseg.kernels.threads import parallel_map
 
 _SAMPLE = 8192  # voxels to fit the prior to
-_ORDINARY = 0.85  # beyond this quantile of place, the leanings would mislead that fit
+_ORDINARY = 0.85  # beyond this quantile of place, the slopes would mislead that fit
 _SIDE = 0.3  # a face neighbour's weight; an edge neighbour has its square
 _MAX_WEIGHT = 60.0
 _ANCHOR = 0.005  # holds the offsets where prototypes look alike, so that data cannot choose
@@ -35,7 +35,7 @@ class Codebook:
         (prototypes, classes), with rows that sum to 1.
     offsets
         The logarithm of how common each prototype is expected to be.
-    leanings
+    place_slopes
         How much that rises with a voxel's place, which is any one number such as its depth.
     """
 
@@ -43,7 +43,7 @@ class Codebook:
     widths: np.ndarray
     mixtures: np.ndarray
     offsets: np.ndarray
-    leanings: np.ndarray
+    place_slopes: np.ndarray
 
 
 def mean_field(
@@ -56,7 +56,10 @@ def mean_field(
     """
     mixtures, slopes = codebook.mixtures, codebook.prototypes / codebook.widths**2
     intercepts = -0.5 * (slopes * codebook.prototypes).sum(axis=1)
-    own, own_slopes = [channels, places[np.newaxis]], np.column_stack([slopes, codebook.leanings])
+    own, own_slopes = (
+        [channels, places[np.newaxis]],
+        np.column_stack([slopes, codebook.place_slopes]),
+    )
     # Mixtures sum to 1, so the last class says nothing new.
     alone = linear_softmax(own, own_slopes, intercepts + codebook.offsets, mixtures.T[:-1])
     around = neighbour_means(box, alone)
@@ -67,7 +70,7 @@ def mean_field(
     some = some[places[some] <= np.quantile(places[some], _ORDINARY)]
     scores = slopes @ channels[:, some] + intercepts[:, None]
     closeness = pulls @ around[:, some] + constants[:, None]
-    local = np.outer(codebook.leanings, places[some])
+    local = np.outer(codebook.place_slopes, places[some])
     weight, offsets = fit_prior(scores, closeness, local, codebook.offsets)
     slopes, intercepts = np.hstack([own_slopes, weight * pulls]), intercepts + weight * constants
     return linear_softmax([*own, around], slopes, intercepts + offsets, outputs.T), weight

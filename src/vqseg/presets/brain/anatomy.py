@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vqseg.errors import InputError
-from vqseg.features.bias import BiasField
 from vqseg.features.region import Region
 from vqseg.image import Image
 from vqseg.kernels.threads import parallel_map
+from vqseg.prepare.bias import BiasField
 from vqseg.presets.brain.head import check_for_scalp, stripped_mask
 from vqseg.presets.brain.partial_volume import SIGNALS, unmix
 from vqseg.presets.brain.survey import take_survey
@@ -68,9 +68,7 @@ def _ranges(tissues: np.ndarray) -> np.ndarray:
 
 def anatomy_of(task: Task) -> Anatomy:
     """Analyse the task's scan, or recall the analysis."""
-    if "brain.anatomy" not in task.cache:
-        task.cache["brain.anatomy"] = _analyse(task)
-    return task.cache["brain.anatomy"]
+    return task.cached("brain.anatomy", lambda: _analyse(task))
 
 
 def _analyse(task: Task) -> Anatomy:

@@ -4,21 +4,27 @@ Scales are in millimetres, intensities are relative to the scan's own tissues, a
 relative to its mask. So features carry over to another scanner, voxel size and axis order.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from vqseg.features.region import Region
 from vqseg.kernels.threads import parallel_map
+from vqseg.model import Model
 from vqseg.presets.brain.anatomy import Anatomy
 from vqseg.presets.brain.tissues import CSF, WHITE
 from vqseg.presets.declarations.brain import (
     DEPTH_SCALES,
+    PLACES,
     SIGNAL_SCALE,
     TISSUE_SCALES,
     feature_names,
+    within,
 )
 from vqseg.progress import announce
+
+NOWHERE = (0, 0, 0, -2)  # stands for a place that is not known: no voxel is less than 0 lateral
 
 
 def signal_means(features: int) -> range:
@@ -29,7 +35,7 @@ def signal_means(features: int) -> range:
 
 # CSF, white matter and brain at their widest scales, counted from the last feature.
 WIDE_VIEWS = tuple(
-    feature_names(()).index(f"{name} within {scales[-1]:g} mm") - len(feature_names(()))
+    feature_names(()).index(within(name, scales[-1])) - len(feature_names(()))
     for name, scales in (
         ("CSF", TISSUE_SCALES), ("white matter", TISSUE_SCALES), ("brain", DEPTH_SCALES)
     )
@@ -37,23 +43,37 @@ WIDE_VIEWS = tuple(
 
 
 def context_of(anatomy: Anatomy) -> np.ndarray:
-    """(features, voxels) in float32."""
+    """(features, voxels) in float32, in the order of ``feature_names``."""
     announce("Measuring each voxel's surroundings")
-    region, fractions = anatomy.region, [anatomy.fractions[CSF], anatomy.fractions[WHITE]]
+    region, fractions = anatomy.region, anatomy.fractions
     parallel_map(region.coverage, sorted({SIGNAL_SCALE, *TISSUE_SCALES, *DEPTH_SCALES})[::-1])
-    places = [partial(_sum_over_axes, region, terms) for terms in _place_terms(region)]
-    recipes = [
-        *(row.view for row in anatomy.channels),
-        *(partial(region.local_mean, row, SIGNAL_SCALE) for row in anatomy.channels),
-        *(row.view for row in fractions),
-        *(partial(region.local_mean, row, scale) for row in fractions for scale in TISSUE_SCALES),
-        *(partial(region.depth, scale) for scale in DEPTH_SCALES),
-        *places,
-    ]
-    features = np.empty((len(recipes) + 1, len(fractions[0])), np.float32)
-    parallel_map(lambda row: np.copyto(features[row], recipes[row]()), range(len(recipes)))
-    np.abs(features[-2], out=features[-1])
+    channels = [f"channel {number}" for number in range(len(anatomy.channels))]
+    recipes: dict[str, Callable[[], np.ndarray]] = {}
+    for name, row in zip(channels, anatomy.channels, strict=True):
+        recipes[name] = row.view
+        recipes[within(name, SIGNAL_SCALE)] = partial(region.local_mean, row, SIGNAL_SCALE)
+    for name, row in ("CSF", fractions[CSF]), ("white matter", fractions[WHITE]):
+        recipes[f"{name} fraction"] = row.view
+        recipes |= {within(name, s): partial(region.local_mean, row, s) for s in TISSUE_SCALES}
+    recipes |= {within("brain", scale): partial(region.depth, scale) for scale in DEPTH_SCALES}
+    for name, terms in zip(("superior", "anterior", "right"), _place_terms(region), strict=True):
+        recipes[name] = partial(_sum_over_axes, region, terms)
+
+    names = feature_names(channels)
+    features = np.empty((len(names), fractions.shape[1]), np.float32)
+    rows = dict(zip(names, features, strict=True))
+    parallel_map(lambda name: np.copyto(rows[name], recipes[name]()), recipes)
+    np.abs(rows["right"], out=rows["lateral"])
     return features
+
+
+def context_for(model: Model, context: np.ndarray, region: Region) -> np.ndarray:
+    """``context`` as (voxels, features), without the places if ``model`` cannot use them."""
+    places = model.settings["places"]
+    if places == "none" or (places == "known" and not has_places(region)):
+        context = context.copy()
+        context[-len(PLACES) :] = np.array(NOWHERE)[:, None]
+    return context.T
 
 
 def has_places(region: Region) -> bool:

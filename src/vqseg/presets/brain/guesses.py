@@ -24,31 +24,31 @@ _LIKELY = 0.3  # under a half, as strokes mark a class's core and not its fainte
 
 
 @dataclass(frozen=True, eq=False)
-class Looks:
+class Samples:
     """Some voxels' standardised features, as (voxels, features), and their likeliest tissues."""
 
     features: np.ndarray
     tissues: np.ndarray
 
 
-def guess_classes(labels: np.ndarray, painted: Looks, usual: Looks) -> list[np.ndarray]:
+def guess_classes(labels: np.ndarray, painted: Samples, usual: Samples) -> list[np.ndarray]:
     """Guesses for the painted voxels, which have ``labels``, and for a fair sample of the brain.
 
     If only one class is painted, the rest takes the lowest unused value.
     """
     owners = _owners(labels, painted, usual)
-    guesses = [owners[looks.tissues] for looks in (painted, usual)]
+    guesses = [owners[samples.tissues] for samples in (painted, usual)]
     rare = np.setdiff1d(labels, owners)
     if len(rare):
         mixture = _RareClasses([painted.features[labels == value] for value in rare], usual)
-        for looks, guess in zip((painted, usual), guesses, strict=True):
-            odds = mixture.posteriors(looks.features)
+        for samples, guess in zip((painted, usual), guesses, strict=True):
+            odds = mixture.posteriors(samples.features)
             is_rare = odds.sum(axis=0) > _LIKELY
             guess[is_rare] = rare[odds[:, is_rare].argmax(axis=0)]
     return guesses
 
 
-def _owners(labels: np.ndarray, painted: Looks, usual: Looks) -> np.ndarray:
+def _owners(labels: np.ndarray, painted: Samples, usual: Samples) -> np.ndarray:
     """The class value that CSF, grey and white matter each belong to."""
     values = np.unique(labels)
     counts = np.array([np.bincount(painted.tissues[labels == v], minlength=3) for v in values])
@@ -71,8 +71,8 @@ def _owners(labels: np.ndarray, painted: Looks, usual: Looks) -> np.ndarray:
     if len(values) == 1:
         rest = lowest_unused(values)
         return np.where(owners != 0, owners, rest) if 0 in owners else np.full(3, rest)
-    heir = owners[GREY] or owners[WHITE] or owners[CSF] or values[counts.sum(axis=1).argmax()]
-    return np.where(owners != 0, owners, heir)
+    default = owners[GREY] or owners[WHITE] or owners[CSF] or values[counts.sum(axis=1).argmax()]
+    return np.where(owners != 0, owners, default)
 
 
 def _is_typical(strokes: np.ndarray, tissue: np.ndarray) -> bool:
@@ -96,7 +96,7 @@ class _RareClasses:
     they are, and takes their voxels out of the tissues.
     """
 
-    def __init__(self, strokes: list[np.ndarray], usual: Looks) -> None:
+    def __init__(self, strokes: list[np.ndarray], usual: Samples) -> None:
         signals = signal_means(usual.features.shape[1])
         self._columns = [*signals, *WIDE_VIEWS, *range(-len(PLACES), 0)]
         sizes = [len(signals), len(WIDE_VIEWS), len(PLACES)]

@@ -1,55 +1,33 @@
-"""The network behind strokes and labelled scans alike, and the models that hold it."""
+"""The network behind strokes and labelled scans alike."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from vqseg.codebooks.grbf import GRBF, fit_grbf
 from vqseg.errors import InputError
-from vqseg.kernels.likeliest import likeliest
-from vqseg.kernels.threads import in_blocks
 from vqseg.model import Model
+from vqseg.presets import supervised
 from vqseg.presets.brain.anatomy import in_input_units
-from vqseg.presets.declarations.brain import MOST_CLASSES
+from vqseg.presets.declarations.brain import MOST_CLASSES, feature_names
+from vqseg.presets.supervised import Examples
 
-NOWHERE = (0, 0, 0, -2)  # stands for a place that is not known: no voxel is less than 0 lateral
 _RARE = 0.15  # classes below this share of the examples are drawn more often
-
-
-@dataclass(frozen=True, eq=False)
-class Examples:
-    """Voxels to learn from: ``features`` is (voxels, features), ``labels`` holds class values."""
-
-    features: np.ndarray
-    labels: np.ndarray
-    weights: np.ndarray
-
-    @classmethod
-    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def draw(
     features: np.ndarray, labels: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, Examples]:
-    """About ``count`` labelled voxels, with plenty of even the rarest class, and their indices.
-
-    Each weighs as much as the labelled voxels that it stands for.
-    """
-    marked = np.flatnonzero(labels)
-    values, sizes = np.unique(labels[marked], return_counts=True)
-    if len(values) > MOST_CLASSES:
+    """About ``count`` labelled voxels, with plenty of even the rarest class, and their indices."""
+    classes = len(np.unique(labels[labels != 0]))
+    if classes > MOST_CLASSES:
         raise InputError(
-            f"The labels hold {len(values)} values; the preset 'brain' learns up to "
+            f"The labels hold {classes} values; the preset 'brain' learns up to "
             f"{MOST_CLASSES} classes. Check that they are labels, or merge some."
         )
-    quotas = np.maximum(sizes * count // max(len(marked), 1), count // (4 * max(len(values), 1)))
-    odds = np.minimum(quotas / sizes, 1)[np.searchsorted(values, labels[marked])]
-    kept = rng.random(len(marked)) < odds
-    voxels = marked[kept]
-    return voxels, Examples(features[:, voxels].T, labels[voxels], 1 / odds[kept])
+    voxels, weights = supervised.draw(labels, count, count // (4 * max(classes, 1)), rng)
+    return voxels, Examples(features[:, voxels].T, labels[voxels], weights)
 
 
 def fit(
@@ -72,34 +50,18 @@ def fit(
     return replace(network, outputs=network.outputs - np.log(boosts)[:, None])
 
 
-def classify(network: GRBF, features: np.ndarray, classes: Sequence[int]) -> np.ndarray:
-    """Each voxel's class value, without holding all probabilities at once."""
-
-    def block(start: int, stop: int) -> np.ndarray:
-        return likeliest(network.probabilities(features[:, start:stop].T), classes)
-
-    nothing = np.zeros(0, np.min_scalar_type(max(classes)))
-    return np.concatenate([nothing, *in_blocks(block, features.shape[1], 16384)])
-
-
 def as_model(
-    network: GRBF,
-    classes: Sequence[int],
-    features: tuple[str, ...],
-    tissues: np.ndarray,
-    settings: Mapping[str, Any],
+    network: GRBF, classes: Sequence[int], channels: Sequence[str], tissues: np.ndarray, places: str
 ) -> Model:
-    """``tissues`` is (3, channels) in the input's units: what kind each channel is."""
-    channels = tissues.shape[1]
+    """``tissues`` is (3, channels) in the input's units: what kind each channel is.
+
+    ``places`` says where the features of place hold: in the "own" scan, in any whose directions
+    are "known", or in "none".
+    """
     prototypes = network.prototypes
-    signals = prototypes[:, : 2 * channels]
+    signals = prototypes[:, : 2 * len(channels)]
     signals[:] = in_input_units(signals, np.tile(tissues, 2))
-    arrays = {
-        "prototypes": prototypes,
-        "prototype_classes": np.array(classes)[network.prototype_classes],
-        "tissues": tissues,
-        **network.to_arrays(),
-    }
-    return Model(
-        "brain", tuple(classes), channels, arrays, settings, kind="context", features=features
-    )
+    return supervised.pack(
+        network, classes, prototypes, {"tissues": tissues}, preset="brain", kind="context",
+        channels=len(channels), features=feature_names(channels), settings={"places": places},
+    )  # fmt: skip

@@ -22,7 +22,7 @@ _BORDERS = [
 MIXTURES = np.vstack([_PURE, *_BORDERS, _PURE[[CSF] * 6]])
 SIGNALS = np.vstack([_PURE, *_BORDERS, np.outer(0.15 * np.arange(6), _PURE[CSF])])
 _OFFSETS = np.repeat([0.0, -1.0, -3.0, 0.0], [3, 8, 5, 5])
-_LEANINGS = np.repeat([0.0, 6.0], [16, 5])
+_PLACE_SLOPES = np.repeat([0.0, 6.0], [16, 5])
 
 _SURROUNDINGS = 1.5  # mm
 _EXPOSED = 0.22  # the share of those that is outside the mask, about 1 mm below its surface
@@ -36,8 +36,8 @@ def unmix(
     exposure = np.log(np.maximum(1 - box.depth(_SURROUNDINGS), 1e-4) / _EXPOSED)
     lead = order[0]
     bone = _bone_at_surface(channels[lead][exposure > 0], prototypes[:3, lead], widths[lead])
-    offsets = _OFFSETS + 3 * np.log(bone + 1e-3) * (_LEANINGS > 0)
-    codebook = Codebook(prototypes[:, order], widths[order], MIXTURES, offsets, _LEANINGS)
+    offsets = _OFFSETS + 3 * np.log(bone + 1e-3) * (_PLACE_SLOPES > 0)
+    codebook = Codebook(prototypes[:, order], widths[order], MIXTURES, offsets, _PLACE_SLOPES)
     outputs = np.hstack([_PURE[MIXTURES.argmax(axis=1)], MIXTURES])
     maps, weight = mean_field(box, channels[order], exposure, codebook, outputs)
     return maps[:3], maps[3:], weight

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.features.bias import BiasField
 from vqseg.kernels.threads import parallel_map
+from vqseg.prepare.bias import BiasField
 from vqseg.presets.brain.naming import guess_tissues
 from vqseg.presets.brain.survey import Survey
 
@@ -54,8 +54,8 @@ def fit_tissues(survey: Survey, bias: BiasField) -> Tissues:
         means = survey.means * gains
         if round_ == 0:
             clearest, prototypes, widths = _start(survey, gains)
-        say = (np.diff(prototypes, axis=0) ** 2).sum(axis=0) / widths**2 + _TINY
-        roughness = say / say.sum() @ _relative_roughness(survey, gains)
+        weights = (np.diff(prototypes, axis=0) ** 2).sum(axis=0) / widths**2 + _TINY
+        roughness = weights / weights.sum() @ _relative_roughness(survey, gains)
         scaled = prototypes / widths**2
         classes = (means.T @ scaled.T - 0.5 * (scaled * prototypes).sum(axis=1)).argmax(axis=1)
         purity = _purity(classes, roughness, survey.interior)

@@ -10,11 +10,11 @@ from vqseg.frames import Stack
 from vqseg.model import Model
 from vqseg.presets.brain import network
 from vqseg.presets.brain.anatomy import anatomy_of
-from vqseg.presets.brain.context import context_of, has_places
+from vqseg.presets.brain.context import NOWHERE, context_of, has_places
 from vqseg.presets.brain.contrasts import require_like
-from vqseg.presets.brain.network import Examples
 from vqseg.presets.contract import Task
-from vqseg.presets.declarations.brain import PLACES, feature_names
+from vqseg.presets.declarations.brain import MOST_CLASSES, PLACES
+from vqseg.presets.supervised import Examples
 
 _EXAMPLES = 40_000  # voxels from one scan
 _PROTOTYPES = 144
@@ -25,7 +25,7 @@ _UNPLACED = 10  # one example in this many hides its place
 @dataclass(frozen=True, eq=False)
 class Sample:
     examples: Examples
-    feature_names: tuple[str, ...]
+    channel_names: tuple[str, ...]
     tissues: np.ndarray
     is_placed: bool
 
@@ -38,8 +38,7 @@ def sample(task: Task, truth: Stack) -> Sample:
     rng = np.random.default_rng(task.seed)
     _, examples = network.draw(context_of(anatomy), labels, _EXAMPLES, rng)
     examples = replace(examples, weights=examples.weights / examples.weights.sum())
-    names = feature_names(anatomy.names)
-    return Sample(examples, names, anatomy.tissues, has_places(anatomy.region))
+    return Sample(examples, anatomy.names, anatomy.tissues, has_places(anatomy.region))
 
 
 def learn(samples: Sequence[Sample], seed: int) -> Model:
@@ -47,13 +46,11 @@ def learn(samples: Sequence[Sample], seed: int) -> Model:
     for place, part in enumerate(samples, 1):
         require_like(first.tissues, part.tissues, f"Scan {place}", "the first scan")
     examples = Examples.joined([part.examples for part in samples])
-    classes = np.unique(examples.labels).tolist()
-    if len(classes) < 2:
-        raise InputError(f"The labels hold only the class {classes[0]}; expected two or more.")
+    classes = examples.classes(MOST_CLASSES)[0].tolist()
     # Some examples hide their place, so that the network also serves a slab or a bare array.
     is_placed = np.concatenate([np.full(len(s.examples.labels), s.is_placed) for s in samples])
     is_placed[::_UNPLACED] = False
-    examples.features[~is_placed, -len(PLACES) :] = network.NOWHERE
+    examples.features[~is_placed, -len(PLACES) :] = NOWHERE
     fitted = network.fit(examples, classes, _PROTOTYPES, _STEPS, 512, seed)
-    settings = {"places": "known" if is_placed.any() else "none"}
-    return network.as_model(fitted, classes, first.feature_names, first.tissues, settings)
+    places = "known" if is_placed.any() else "none"
+    return network.as_model(fitted, classes, first.channel_names, first.tissues, places)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vqseg.features.bias import BiasField
+from vqseg.prepare.bias import BiasField
 from vqseg.features.region import Box
 
 POSITIONS = (slice(0, None, 2),) * 3

@@ -1,0 +1,1 @@
+"""What is done to a scan before its features are taken: registration, resampling and bias."""

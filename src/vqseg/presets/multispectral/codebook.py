@@ -1,0 +1,134 @@
+"""Anneal a codebook of voxels, give its prototypes classes, and label by the nearest."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from vqseg import progress
+from vqseg.codebooks import lloyd
+from vqseg.codebooks.annealing import Annealing, anneal, memberships
+from vqseg.errors import InputError
+from vqseg.features.spectra import Spectra
+from vqseg.kernels.nearest import nearest
+from vqseg.model import Model
+from vqseg.presets.contract import FlatMaps, Task
+
+PROTOTYPES = 32
+_ROWS = 1 << 14  # at a time, to stay in the cache
+
+
+def assigned(model: Model, classes: Mapping[int, int], names: Mapping[int, str] = {}) -> Model:
+    """A codebook whose prototypes, numbered from 1, have ``classes``.
+
+    A prototype that is left out takes the class of the nearest one that is not.
+    """
+    count = len(model.prototypes)
+    if model.kind != "codebook":
+        raise InputError(
+            "Only the codebook of the preset 'multispectral', fitted without scribbles, can be "
+            "assigned to classes."
+        )
+    if not classes or not all(1 <= key <= count and value > 0 for key, value in classes.items()):
+        raise InputError(
+            f"Found the assignment {dict(classes)}; expected prototypes from 1 to {count}, and "
+            "classes from 1."
+        )
+    codebook = model.arrays["codebook"]
+    values = np.array(list(classes.values()), np.min_scalar_type(max(classes.values())))
+    values = values[nearest(codebook, codebook[np.array(list(classes)) - 1])]
+    return replace(
+        model,
+        classes=tuple(np.unique(values).tolist()),
+        arrays={**model.arrays, "prototype_classes": values},
+        class_names=dict(names),
+    )
+
+
+def annealed(task: Task, table: np.ndarray, spectra: Spectra) -> Model:
+    """Prototypes numbered by their first feature, each a class of its own."""
+    count = max(PROTOTYPES, 2 * (task.classes or 0))
+    return task.cached(
+        f"codebook {count} {task.seed}", lambda: _anneal(task, table, spectra, count)
+    )
+
+
+def _anneal(task: Task, table: np.ndarray, spectra: Spectra, count: int) -> Model:
+    progress.announce("Annealing the codebook")
+    rng = np.random.default_rng(task.seed)
+    centre, scale = spectra.scaling(table[lloyd.draw(len(table), None, _ROWS, rng)])
+    annealing = anneal(scaled(table, centre, scale), count, seed=task.seed)
+    if len(annealing.prototypes) < 2:
+        raise InputError(f"{task.image.name} is constant, so there is nothing to segment.")
+    order = np.argsort(spectra.brightness(annealing.prototypes), kind="stable")
+    codebook = annealing.prototypes[order]
+    arrays = {
+        "prototypes": spectra.in_input_units(codebook * scale + centre),
+        "prototype_classes": np.arange(1, len(order) + 1, dtype=np.uint8),
+        "codebook": codebook,
+        "masses": annealing.masses[order],
+        "centre": centre,
+        "scale": scale,
+        **_tree(annealing, np.argsort(order)),
+    }
+    settings = {"width": annealing.stages[-1].width}
+    classes = tuple(range(1, len(order) + 1))
+    return Model(
+        "multispectral", classes, task.image.channels, arrays, settings,
+        kind="codebook", features=tuple(spectra.names),
+    )  # fmt: skip
+
+
+def _tree(annealing: Annealing, place: np.ndarray) -> dict[str, np.ndarray]:
+    """Rows of (parent, child) as indices of prototypes, in the order that they split."""
+    return {
+        "splits": place[np.array([split[:2] for split in annealing.splits])],
+        "split_widths": np.array([split.width for split in annealing.splits]),
+    }
+
+
+def merged(model: Model, count: int, name: str) -> Model:
+    """Quantise the codebook itself. Classes are numbered in the order of their prototypes."""
+    codebook, masses = model.arrays["codebook"], model.arrays["masses"]
+    if count > len(codebook):
+        raise InputError(
+            f"Asked for {count} classes, but {name} gives only {len(codebook)} distinct "
+            "prototypes. Ask for fewer."
+        )
+    groups = nearest(codebook, anneal(codebook, count, weights=masses + 1e-12).prototypes)
+    places = np.bincount(groups, masses * np.arange(len(groups))) / np.bincount(groups, masses)
+    numbers = 1 + np.argsort(np.argsort(places))
+    return assigned(model, dict(enumerate(numbers[groups].tolist(), 1)))
+
+
+def recall(model: Model, table: np.ndarray) -> tuple[np.ndarray, FlatMaps]:
+    """Each voxel takes the class of its nearest prototype."""
+    codebook, centre, scale = (model.arrays[name] for name in ("codebook", "centre", "scale"))
+    winners = nearest(scaled(table, centre, scale), codebook)
+
+    def probabilities() -> np.ndarray:
+        """By each class's nearest prototype, so that the likeliest class is the label."""
+        out = np.empty((len(model.classes), len(table)), np.float32)
+        for start in range(0, len(table), _ROWS):
+            rows = slice(start, start + _ROWS)
+            soft = memberships(
+                scaled(table[rows], centre, scale), codebook, model.settings["width"]
+            )
+            for index, value in enumerate(model.classes):
+                out[index, rows] = soft[:, model.prototype_classes == value].max(axis=1)
+        return out / out.sum(axis=0)
+
+    maps = {
+        "probabilities": probabilities,
+        "prototypes": lambda: (winners + 1).astype(np.uint8)[np.newaxis],
+    }
+    return model.prototype_classes[winners], maps
+
+
+def scaled(table: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """In C order, as the quantizers want it."""
+    out = np.empty(table.shape, np.float32)
+    for start in range(0, len(table), _ROWS):
+        rows = slice(start, start + _ROWS)
+        out[rows] = (table[rows] - centre.astype(np.float32)) / scale.astype(np.float32)
+    return out

@@ -47,7 +47,7 @@ def _from_regions(regions: Any, shape: tuple[int, int]) -> list[float] | str:
 
 
 def _from_pixel_spacing(file: DicomFile) -> list[float] | str:
-    stated = np.array(file.group(0, "PixelMeasuresSequence").get("PixelSpacing") or [0], float)
+    stated = np.array(file.value(0, "PixelMeasuresSequence/PixelSpacing") or [0], float)
     # Converters fill in 1 mm where they know nothing.
     if stated.shape != (2,) or not (stated > 0).all() or (stated == 1).all():
         return "The header gives no pixel size"

@@ -2,18 +2,17 @@
 
 import io
 import itertools
-import struct
 import warnings
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pydicom
-from pydicom import encaps, uid
+from pydicom import encaps, filereader, uid
 
 from vqseg.io import limits
 
-_PIXEL_KEYWORDS = {0x10: "PixelData", 0x08: "FloatPixelData", 0x09: "DoubleFloatPixelData"}
+_CONVERTED = "UnassignedPerFrameConvertedAttributesSequence"  # a classic file's, in an enhanced one
 _FRAME_STARTS = (b"\xff\xd8", b"\xff\x4f")  # of JPEG and of JPEG 2000
 _ITEM_HEADER = 8
 
@@ -38,9 +37,10 @@ class DicomFile:
         self.pixel_vr = "OW"
         with path.open("rb") as file:
             self.header: Any = pydicom.dcmread(file, 4096, stop_before_pixels=True, force=True)
-            element = file.read(12)
-            start = file.tell() - len(element)
-        implicit, little = self.header.original_encoding
+            implicit, little = self.header.original_encoding
+            pixels: Any = next(
+                filereader.data_element_generator(file, implicit, little, None, 0), None
+            )
         unstated = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
         self.syntax: uid.UID = self.header.file_meta.get("TransferSyntaxUID", unstated)
         if self.syntax == uid.DeflatedExplicitVRLittleEndian:
@@ -48,14 +48,10 @@ class DicomFile:
             self._inflated = self.header.get("PixelData")
             if self._inflated:
                 self.pixel_keyword, self._length = "PixelData", len(self._inflated)
-        elif len(element) >= 8:
-            order = "<" if little else ">"
-            self.pixel_keyword = _PIXEL_KEYWORDS.get(struct.unpack(f"{order}H", element[2:4])[0])
-            size = 8
-            if element[4:6] in (b"OB", b"OW", b"OF", b"OD", b"UN"):
-                size, self.pixel_vr = 12, element[4:6].decode()
-            (self._length,) = struct.unpack(f"{order}I", element[size - 4 : size])
-            self._offset = start + size
+        elif pixels:
+            self.pixel_keyword = pydicom.datadict.keyword_for_tag(pixels.tag)
+            self.pixel_vr = pixels.VR or "OW"
+            self._offset, self._length = pixels.value_tell, pixels.length
 
     @cached_property
     def frames(self) -> int:
@@ -107,7 +103,7 @@ class DicomFile:
 
     @cached_property
     def _runs(self) -> list[tuple[int, int]]:
-        """Each frame's range of fragments."""
+        """Each frame's range of fragments. pydicom would search the file anew for every frame."""
         starts = list(range(len(self.fragments)))
         if self.frames == 1:
             starts = [0]
@@ -130,7 +126,28 @@ class DicomFile:
             groups = self.header.get(f"{keyword}FunctionalGroupsSequence")
             if groups and (items := groups[place].get(sequence)):
                 return items[0]
-        return self.header
+        return _inside(self.header, sequence)
+
+    def value(self, frame: int, path: str | tuple[int, int, str]) -> Any:
+        """A frame's attribute, or None.
+
+        ``path`` is "Sequence/Keyword", at any depth, and a sequence that the file lacks is passed
+        over. For a private attribute it is the group, the offset and the creator.
+        """
+        if isinstance(path, tuple):
+            try:
+                return self.header.get_private_item(*path).value
+            except KeyError:
+                return None
+        *sequences, keyword = path.split("/")
+        item = self.group(frame, sequences[0]) if sequences else self.header
+        if item is self.header and keyword in (converted := self.group(frame, _CONVERTED)):
+            item = converted
+        return reduce(_inside, sequences[1:], item).get(keyword)
+
+
+def _inside(item: Any, sequence: str) -> Any:
+    return (item.get(sequence) or [item])[0]
 
 
 def _read(file: BinaryIO, offset: int, length: int) -> bytes:

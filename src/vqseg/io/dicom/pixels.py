@@ -1,8 +1,6 @@
 """Decode one frame of a DICOM file to the values that it stands for."""
 
 import io
-import itertools
-import struct
 from functools import cached_property
 from typing import Any
 
@@ -65,11 +63,6 @@ class Decoder:
                 return self._decoder.as_array(file, index=index, **options)[0]
         packed = self._file.compressed_frame(index)
         one_frame: Any = options | {"number_of_frames": 1}
-        if syntax == uid.RLELossless:
-            plain = pixels.get_decoder(uid.ExplicitVRLittleEndian)
-            return plain.as_array(self._unpack(packed), **one_frame | {"planar_configuration": 1})[
-                0
-            ]
         is_plain_jpeg = syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
         is_plain_jpeg &= options["bits_allocated"] == 8
         if is_plain_jpeg and self._photometric != "RGB":
@@ -81,17 +74,6 @@ class Decoder:
         plugin = "pillow" if is_plain_jpeg else _PLUGINS.get(syntax, "")
         source = encaps.encapsulate([packed])
         return self._decoder.as_array(source, decoding_plugin=plugin, **one_frame)[0]
-
-    def _unpack(self, packed: bytes) -> bytes:
-        """RLE is PackBits on each byte of each sample. pydicom's decoder of it is plain Python."""
-        count, *starts = struct.unpack("<16I", packed[:64])
-        size = (self._file.shape[0] * self._file.shape[1], 1)
-        planes = [
-            np.asarray(PIL.Image.frombytes("L", size, packed[start:stop], "packbits", "L"))
-            for start, stop in itertools.pairwise([*starts[:count], len(packed)])
-        ]
-        by_sample = np.reshape(planes, (self._options["samples_per_pixel"], -1, size[0]))
-        return by_sample[:, ::-1].swapaxes(1, 2).tobytes()
 
     @cached_property
     def _palette(self) -> np.ndarray:
@@ -106,11 +88,11 @@ class Decoder:
     @cached_property
     def _rescales(self) -> np.ndarray | None:
         """Each frame's slope and intercept, or None if they change nothing."""
-        frames = range(self._file.frames)
-        groups: list[Any] = [
-            self._file.group(i, "PixelValueTransformationSequence") for i in frames
+        frames, value = range(self._file.frames), self._file.value
+        rescale = "PixelValueTransformationSequence/Rescale"
+        pairs = [
+            (value(i, f"{rescale}Slope") or 1, value(i, f"{rescale}Intercept") or 0) for i in frames
         ]
-        pairs = [(g.get("RescaleSlope") or 1, g.get("RescaleIntercept") or 0) for g in groups]
         return None if set(pairs) == {(1, 0)} else np.array(pairs, np.float32)
 
     def _unknown_syntax(self) -> InputError:

@@ -17,9 +17,10 @@ from vqseg.image import Image
 from vqseg.io import limits
 from vqseg.io.channels import contrast_in
 from vqseg.io.dicom.calibration import picture_grid
+from vqseg.io.dicom.dimensions import Sorted, sort_repeats
 from vqseg.io.dicom.file import DicomFile
 from vqseg.io.dicom.pixels import Decoder
-from vqseg.io.dicom.slices import Slice, arrange, slices_of
+from vqseg.io.dicom.slices import Slice, by_position, grid_of, refuse_gaps, slices_of
 from vqseg.io.formats import VIDEO, reading
 
 _COPY_BYTES = 1 << 20
@@ -36,9 +37,9 @@ def image_of(files: list[DicomFile], path: Path) -> Image:
     )
 
 
-def layout(files: list[DicomFile], path: Path) -> tuple[np.ndarray, Grid] | None:
-    """What ``arrange`` gives, or None for one file of pictures that have no position."""
-    slices: dict[tuple, Slice] = {}
+def layout(files: list[DicomFile], path: Path) -> tuple[Sorted, Grid] | None:
+    """The slices in order and their grid, or None for one file of pictures without a position."""
+    slices: list[Slice] = []
     stack = [file for file in files if "LOCALIZER" not in _kinds(file)] or files
     for file in stack:
         with reading(file.path, "DICOM"):
@@ -56,10 +57,10 @@ def layout(files: list[DicomFile], path: Path) -> tuple[np.ndarray, Grid] | None
                 f"{path} holds {len(files)} images, and {file.path.name} has no position in a "
                 "volume. Give one file."
             )
-        identity = file.header.get("SOPInstanceUID"), file.header.get("InstanceNumber")
-        # A file that was copied twice counts once.
-        slices |= {(*identity, each.index, *each.position): each for each in own}
-    return arrange(list(slices.values()), path)
+        slices += own
+    places = by_position(slices, path)
+    refuse_gaps([place[0] for place in places], path)
+    return sort_repeats(places, path), grid_of(places[0][0], places[-1][0], len(places))
 
 
 def _kinds(file: DicomFile) -> list[str]:
@@ -70,7 +71,8 @@ def _has_regions(file: DicomFile) -> bool:
     return bool(file.header.get("SequenceOfUltrasoundRegions"))
 
 
-def _volume(table: np.ndarray, grid: Grid, path: Path) -> Image:
+def _volume(volumes: Sorted, grid: Grid, path: Path) -> Image:
+    table, names, interval = volumes
     frames, channels = table.shape[:2]
     limits.check_size(path, grid.shape, channels, frames)
     decoders = {file: Decoder(file) for file in {each.file for each in table.flat}}
@@ -85,20 +87,9 @@ def _volume(table: np.ndarray, grid: Grid, path: Path) -> Image:
 
     first = table.flat[0].file
     contrast = contrast_in(str(first.header.get("SeriesDescription")))
-    names = _channel_names(table[0, :, 0]) if channels > 1 else (contrast,) if contrast else ()
     colour = decoders[first].colour and channels == 1
-    return Image(LazyStack(frames, frame_at), grid, () if colour else names, colour=colour)
-
-
-def _channel_names(slices: np.ndarray) -> tuple[str, ...]:
-    """Made of what differs between the channels."""
-    components, echoes, inversions = zip(*(each.contrast for each in slices), strict=True)
-    columns = [
-        [component or "magnitude" for component in components],
-        [f"TE {time:g} ms" for time in echoes],
-        [f"TI {time:g} ms" for time in inversions],
-    ]
-    return tuple(map(", ".join, zip(*(c for c in columns if len(set(c)) > 1), strict=True)))
+    names = names or ((contrast,) if contrast and not colour else ())
+    return Image(LazyStack(frames, frame_at), grid, names, frame_interval=interval, colour=colour)
 
 
 def _pictures(file: DicomFile) -> Image:

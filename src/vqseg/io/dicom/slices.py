@@ -1,4 +1,4 @@
-"""Sort the slices of a series, or of an enhanced file, into a volume."""
+"""Where the slices of a series, or of an enhanced file, lie."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +11,6 @@ from vqseg.io.dicom.file import DicomFile
 
 _SAME_PLACE = 0.01  # mm
 _ROUNDING = 0.05  # of the distance between slices
-_COMPONENTS = {"P": "phase", "PHASE": "phase", "R": "real", "REAL": "real", "I": "imaginary"}
-_COMPONENTS |= {"IMAGINARY": "imaginary", "WATER": "water", "FAT": "fat"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,51 +21,37 @@ class Slice:
     index: int
     position: np.ndarray
     steps: np.ndarray  # (2, 3): to the next row, and to the next column
+    in_patient: bool  # 3-D ultrasound may have only the probe's frame
 
     @property
-    def contrast(self) -> tuple[str, float, float]:
-        """What tells channels apart: the component, the echo time and the inversion time."""
-        echo = self.file.group(self.index, "MREchoSequence")
-        kind = self.file.group(self.index, "MRImageFrameTypeSequence")
-        words = [*(kind.get("ImageType") or ()), kind.get("ComplexImageComponent")]
-        return (
-            next((_COMPONENTS[word] for word in words if word in _COMPONENTS), ""),
-            float(echo.get("EffectiveEchoTime") or echo.get("EchoTime") or 0),
-            float(self.file.header.get("InversionTime") or 0),
-        )
-
-    @property
-    def moment(self) -> tuple[float, ...]:
-        """What puts repeats of one slice in order."""
-        content = self.file.group(self.index, "FrameContentSequence")
-        time = content.get("TemporalPositionIndex") or content.get("TemporalPositionIdentifier")
-        numbers = map(self.file.header.get, ("AcquisitionNumber", "InstanceNumber"))
-        return (*(float(number or 0) for number in (time, *numbers)), self.index)
+    def normal(self) -> np.ndarray:
+        normal = np.cross(self.steps[1], self.steps[0])
+        return normal / np.linalg.norm(normal)
 
     def measure(self, keyword: str) -> float:
-        return abs(float(self.file.group(self.index, "PixelMeasuresSequence").get(keyword) or 0))
+        return abs(float(self.file.value(self.index, f"PixelMeasuresSequence/{keyword}") or 0))
 
 
 def slices_of(file: DicomFile) -> list[Slice]:
     """Its frames, or none if they do not each have a position."""
     if file.frames > 1 and "PerFrameFunctionalGroupsSequence" not in file.header:
         return []
+    return _slices_in(file, "Patient") or _slices_in(file, "Volume")
+
+
+def _slices_in(file: DicomFile, frame: str) -> list[Slice]:
+    """In the "Patient" or the "Volume" frame of reference."""
+    group = "Sequence" if frame == "Patient" else "VolumeSequence"
     slices = []
     for index in range(file.frames):
-        position = _in_patient_or_volume(file, index, "Position")
-        cosines = _in_patient_or_volume(file, index, "Orientation")
-        spacing = file.group(index, "PixelMeasuresSequence").get("PixelSpacing")
+        position = file.value(index, f"PlanePosition{group}/ImagePosition{frame}")
+        cosines = file.value(index, f"PlaneOrientation{group}/ImageOrientation{frame}")
+        spacing = file.value(index, "PixelMeasuresSequence/PixelSpacing")
         if not (position and cosines and spacing):
             return []
         steps = np.array(cosines, float).reshape(2, 3)[::-1] * np.array(spacing, float)[:, None]
-        slices.append(Slice(file, index, np.array(position, float), steps))
+        slices.append(Slice(file, index, np.array(position, float), steps, frame == "Patient"))
     return slices
-
-
-def _in_patient_or_volume(file: DicomFile, index: int, what: str) -> list[float] | None:
-    """3-D ultrasound has its geometry in the probe's frame."""
-    in_patient = file.group(index, f"Plane{what}Sequence").get(f"Image{what}Patient")
-    return in_patient or file.group(index, f"Plane{what}VolumeSequence").get(f"Image{what}Volume")
 
 
 def by_position(slices: list[Slice], path: Path) -> list[list[Slice]]:
@@ -80,49 +64,37 @@ def by_position(slices: list[Slice], path: Path) -> list[list[Slice]]:
             f"{path} has slices of different sizes or orientations, as a localiser does; expected "
             "one parallel stack. Give one file, or a folder with one stack."
         )
-    depths = np.array([each.position for each in slices]) @ _normal(first)
+    positions = np.array([each.position for each in slices])
+    depths = positions @ first.normal
+    if not first.in_patient and depths[0] > depths.mean():
+        depths = -depths  # with no directions to go by, viewers stack them as stored
     order = np.argsort(depths, kind="stable")
-    breaks = np.flatnonzero(np.diff(depths[order]) > _SAME_PLACE) + 1
-    return [[slices[index] for index in run] for run in np.split(order, breaks)]
-
-
-def arrange(slices: list[Slice], path: Path) -> tuple[np.ndarray, Grid]:
-    """An array of slices with the axes frames, channels and depth, and their grid."""
-    places = by_position(slices, path)
-    _refuse_gaps([place[0] for place in places], path)
-    if len(slices) > len(places):
-        places = [sorted(place, key=lambda each: (each.contrast, each.moment)) for place in places]
-    channels = [len({each.contrast for each in place}) if place[1:] else 1 for place in places]
-    most = max(map(len, places))
-    for number, place in enumerate(places):
-        if len(place) < most or channels[number] < max(channels) or most % channels[number]:
-            raise InputError(
-                f"{path} has a gap: slice {number + 1} of {len(places)} has {len(place)} image(s), "
-                "so an echo or a time point is missing there. Copy the whole series again."
-            )
-    table = np.array(places, object).reshape(len(places), channels[0], -1).T
-    return table, grid_of(places[0][0], places[-1][0], len(places))
+    runs = np.split(order, np.flatnonzero(np.diff(depths[order]) > _SAME_PLACE) + 1)
+    shift = max((np.ptp(positions[run], axis=0).max() for run in runs if len(run) > 1), default=0)
+    if shift > 0.5 * np.abs(first.steps).max():
+        raise InputError(
+            f"{path} has slices that lie in one plane, {shift:.4g} mm apart, as those of several "
+            "table positions do; expected one stack. Give a folder with one stack."
+        )
+    return [[slices[index] for index in run] for run in runs]
 
 
 def grid_of(first: Slice, last: Slice, count: int) -> Grid:
     """The grid of ``count`` evenly spaced slices. One slice is a 2-D grid."""
     if count == 1:
         thickness = first.measure("SpacingBetweenSlices") or first.measure("SliceThickness") or 1
-        columns = [*first.steps, _normal(first) * thickness]
+        columns = [*first.steps, first.normal * thickness]
     else:
         columns = [(last.position - first.position) / (count - 1), *first.steps]
     affine = np.eye(4)
     affine[:3] = np.column_stack([*columns, first.position])
     shape = (count, *first.file.shape)[count == 1 :]
-    return Grid(shape, FLIP_LPS @ affine, order="zyx")
+    grid = Grid(shape, FLIP_LPS @ affine, order="zyx")
+    return grid if first.in_patient else Grid(shape, order="zyx").with_spacing(grid.steps)
 
 
-def _normal(one: Slice) -> np.ndarray:
-    normal = np.cross(one.steps[1], one.steps[0])
-    return normal / np.linalg.norm(normal)
-
-
-def _refuse_gaps(stack: list[Slice], path: Path) -> None:
+def refuse_gaps(stack: list[Slice], path: Path) -> None:
+    """Refuse slices, in order along their normal, that are not evenly spaced on a line."""
     if len(stack) < 2:
         return
     positions = np.array([each.position for each in stack])

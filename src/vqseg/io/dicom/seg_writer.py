@@ -1,28 +1,25 @@
-"""DICOM Segmentation objects, for MR series and ultrasound stills."""
+"""Write labels as a DICOM Segmentation object (SEG) of a series or a still."""
 
 import hashlib
 import re
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom import uid
+from pydicom import config, uid, valuerep
 
 from vqseg.errors import InputError
-from vqseg.grid import Grid
 from vqseg.image import Image, Labels
-from vqseg.io import limits, palette
+from vqseg.io import palette
 from vqseg.io.dicom.calibration import picture_grid
 from vqseg.io.dicom.file import DicomFile
-from vqseg.io.dicom.pixels import Decoder
 from vqseg.io.dicom.scan import layout
+from vqseg.io.dicom.seg_reader import VALUE_NOTE, is_segmentation
 from vqseg.io.dicom.series import files_of
-from vqseg.io.dicom.slices import by_position, grid_of, slices_of
 from vqseg.io.formats import DICOM, Kind, find_format, reading, split_series
-from vqseg.io.label_values import merge_segments, values_in
+from vqseg.io.label_values import values_in
 from vqseg.io.placement import find_placement
 from vqseg.version import __version__
 
@@ -32,76 +29,13 @@ _STUDY = (
     "StudyTime", "AccessionNumber",
 )  # fmt: skip
 _IDENTITY = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
-_IMAGE = (
-    "Modality", "Rows", "Columns", "NumberOfFrames", "LossyImageCompression", "PatientOrientation",
-)  # fmt: skip
+_IMAGE = ("Modality", "Rows", "Columns", "NumberOfFrames", "LossyImageCompression")
 _GEOMETRY = (
-    "FrameOfReferenceUID", "PositionReferenceIndicator", "ImagePositionPatient", "PixelSpacing",
-    "ImageOrientationPatient", "SliceThickness", "SpacingBetweenSlices",
-    "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence",
+    "PositionReferenceIndicator", "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing",
+    "PerFrameFunctionalGroupsSequence",
 )  # fmt: skip
 _FEW_SEGMENTS = 16
-_VALUE_NOTE = "Label value "  # segments are numbered from 1 without gaps; this keeps the value
-
-
-def is_segmentation(file: DicomFile) -> bool:
-    return "SegmentSequence" in file.header
-
-
-def labels_of(files: list[DicomFile], path: Path) -> Labels:
-    file = files[0]
-    if len(files) > 1 or file.header.SegmentationType == "FRACTIONAL":
-        raise InputError(
-            f"{path} holds fractions or several segmentations; expected one file of whole labels."
-        )
-    file.check()
-    values, names = {}, {}
-    for segment in file.header.SegmentSequence:
-        noted = re.fullmatch(rf"{_VALUE_NOTE}(\d+)", segment.get("SegmentDescription") or "")
-        value = values[segment.SegmentNumber] = int(noted[1]) if noted else segment.SegmentNumber
-        if value and segment.SegmentLabel != f"Class {value}":
-            names[value] = str(segment.SegmentLabel)
-    grid, frames_by_depth = _seg_grid(file)
-    decoder = Decoder(file)
-
-    def masks(frames: list[int]) -> Iterator[tuple[int, np.ndarray]]:
-        for index in frames:
-            stored = decoder.stored(index)
-            if file.header.SegmentationType == "LABELMAP":
-                yield from ((value, stored == number) for number, value in values.items() if value)
-            else:
-                number = file.group(index, "SegmentIdentificationSequence").ReferencedSegmentNumber
-                yield values[number], stored != 0
-
-    highest = max(values.values())
-    planes = [merge_segments(masks(at), file.shape, highest, str(path)) for at in frames_by_depth]
-    stack = np.reshape(planes, (1, *grid.shape))
-    return Labels(stack, grid, names, sources=(path, file.path), cropped=grid.oriented)
-
-
-def _seg_grid(file: DicomFile) -> tuple[Grid, list[list[int]]]:
-    """Its grid, and its frames at each depth. Writers may leave out empty slices."""
-    if not (slices := slices_of(file)):
-        return picture_grid(file)[0], [list(range(file.frames))]
-    places = by_position(slices, file.path)
-    first = places[0][0]
-    distances = np.linalg.norm([place[0].position - first.position for place in places], axis=1)
-    steps = [first.measure("SpacingBetweenSlices"), np.diff(distances).min(initial=1e9)]
-    depths = next(
-        (
-            np.rint(distances / step).astype(int)
-            for step in steps
-            if step and np.abs(distances / step - np.rint(distances / step)).max() < 0.1
-        ),
-        None,
-    )
-    if depths is None or len(set(depths)) < len(depths):
-        raise InputError(f"{file.path} has slices on no regular grid. Export it as NIfTI or NRRD.")
-    limits.check_size(file.path, (depths[-1] + 1, *file.shape))
-    frames: list[list[int]] = [[] for _ in range(depths[-1] + 1)]
-    for depth, place in zip(depths, places, strict=True):
-        frames[depth] = [each.index for each in place]
-    return grid_of(first, places[-1][0], len(frames)), frames
+_LONGEST_TEXT = 64  # bytes
 
 
 def check(path: Path, item: Image | Labels, kind: Kind) -> None:
@@ -116,11 +50,6 @@ def check(path: Path, item: Image | Labels, kind: Kind) -> None:
         raise InputError(
             f"{path} would be a DICOM SEG, which refers to the DICOM images that were segmented, "
             "and there are none. Use .seg.nrrd or .nii.gz."
-        )
-    if item.grid.ndim == 3 and not item.grid.oriented:
-        raise InputError(
-            f"{path} would be a DICOM SEG, which needs the slices' positions, and {source} gives "
-            "none. Use .seg.nrrd or .nii.gz."
         )
 
 
@@ -150,11 +79,14 @@ def write(labels: Labels, path: Path) -> None:
             manufacturer_model_name="vqseg",
             software_versions=__version__,
             device_serial_number="0",
+            content_label="LABELS",
             series_description="vqseg labels (research use only)",
             specific_character_set="ISO_IR 192",
-            omit_empty_frames=len(values) > _FEW_SEGMENTS,
+            omit_empty_frames=len(values) > _FEW_SEGMENTS and bool(numbers.any()),
             **geometry,
         )
+    if "FrameOfReferenceUID" not in seg:
+        seg.PatientOrientation = None  # required where there is no plane, if only empty
     _make_repeatable(seg, uid.generate_uid(entropy_srcs=["dimensions", *content]))
     seg.save_as(path)
 
@@ -165,6 +97,11 @@ def _on_sources(labels: Labels, highdicom: Any) -> tuple[list[Any], np.ndarray, 
     files = files_of(source)
     placed = layout(files, source)
     grid = placed[1] if placed else picture_grid(files[0])[0]
+    if not grid.oriented and (placed or files[0].frames > 1):
+        raise InputError(
+            "A DICOM SEG is written of a still, or of slices with positions in the patient, and "
+            f"{source} is a loop or a volume without them. Use .seg.nrrd or .nii.gz."
+        )
     place = find_placement(labels.grid, grid, labels.name)
     if place is None or is_segmentation(files[0]):
         raise InputError(
@@ -174,43 +111,82 @@ def _on_sources(labels: Labels, highdicom: Any) -> tuple[list[Any], np.ndarray, 
     array = place(labels.stack[0]).reshape(-1, *files[0].shape)
     if not placed:
         measures = labels.grid.spacing and highdicom.PixelMeasuresSequence(
-            labels.grid.squeezed().steps, slice_thickness=None
+            _decimals(*labels.grid.squeezed().steps), slice_thickness=None
         )
-        return [_stripped(files[0], ())], array, {"pixel_measures": measures}
-    slices = placed[0][0, 0].tolist()
+        return [_stripped(files[0])], array, {"pixel_measures": measures}
+    slices = placed[0].table[0, 0].tolist()
+    # Headers' thicknesses and spacings are often missing or wrong; the positions are not.
+    volume = abs(np.linalg.det(grid.world_affine))
+    (depth,) = _decimals(volume / np.linalg.norm(np.cross(*slices[0].steps)))
     file = slices[0].file
-    if file.frames == 1:
-        return [_stripped(each.file, _GEOMETRY) for each in slices], array, {}
-    header = _stripped(file, _GEOMETRY)
-    for keyword in "PixelMeasuresSequence", "PlaneOrientationSequence":
-        # Scanners repeat them in every frame; highdicom looks only among the shared groups.
-        setattr(header.SharedFunctionalGroupsSequence[0], keyword, [file.group(0, keyword)])
-    if file.frames == len(slices):
+    if "PerFrameFunctionalGroupsSequence" not in file.header:
+        return [_with_geometry(each.file, depth) for each in slices], array, {}
+    header, shared = _with_geometry(file, depth), pydicom.Dataset()
+    # Scanners repeat these in every frame; highdicom looks only among the shared groups.
+    spacing = file.value(0, "PixelMeasuresSequence/PixelSpacing")
+    shared.PixelMeasuresSequence = highdicom.PixelMeasuresSequence(spacing, depth, depth)
+    shared.PlaneOrientationSequence = [file.group(0, "PlaneOrientationSequence")]
+    header.SharedFunctionalGroupsSequence = [shared]
+    header.NumberOfFrames = file.frames
+    if file.frames == len(slices) and all(each.file is file for each in slices):
         return [header], array[np.argsort([each.index for each in slices])], {}
     positions = [highdicom.PlanePositionSequence("PATIENT", each.position) for each in slices]
     return [header], array, {"plane_positions": positions}
 
 
-def _stripped(file: DicomFile, geometry: tuple[str, ...]) -> Any:
+def _decimals(*numbers: float) -> list[float]:
+    """Short enough for DICOM's 16 characters."""
+    return [float(f"{number:.9g}") for number in numbers]
+
+
+def _stripped(file: DicomFile) -> Any:
     """Only what a SEG needs of its source, because highdicom copies what else it finds."""
     header = pydicom.Dataset()
     header.file_meta = file.header.file_meta
     for keyword in _STUDY + _IDENTITY:
-        setattr(header, keyword, file.header.get(keyword, ""))
-    # Old files write 1997.04.24 and 14:04:38.
-    header.StudyDate = re.sub(r"\D", "", header.StudyDate or "")
-    header.StudyTime = (header.StudyTime or "").replace(":", "")
-    for keyword in _IMAGE + geometry:
-        if keyword in file.header:
-            header[keyword] = file.header[keyword]
+        setattr(header, keyword, _if_valid(keyword, file.header.get(keyword)))
+    if missing := [keyword for keyword in _IDENTITY if not header.get(keyword)]:
+        raise InputError(
+            f"{file.path} has no valid {missing[0]}, which a DICOM SEG needs to refer to it. "
+            "Use .seg.nrrd or .nii.gz."
+        )
+    header.update({key: file.header[key].value for key in _IMAGE if key in file.header})
     return header
+
+
+def _with_geometry(file: DicomFile, depth: float) -> Any:
+    header = _stripped(file)
+    header.update({key: file.header[key].value for key in _GEOMETRY if key in file.header})
+    header.SliceThickness = header.SpacingBetweenSlices = depth
+    # Anonymisers drop it, and the slices of a series share one.
+    made_up = uid.generate_uid(entropy_srcs=["frame", header.SeriesInstanceUID])
+    stated = _if_valid("FrameOfReferenceUID", file.header.get("FrameOfReferenceUID"))
+    header.FrameOfReferenceUID = stated or made_up
+    return header
+
+
+def _if_valid(keyword: str, value: Any) -> str:
+    """A source's value as the standard writes it; empty if it breaks the standard."""
+    kind, text = pydicom.datadict.dictionary_VR(keyword), str(value or "")
+    if kind in ("DA", "TM"):  # old files write 1997.04.24 and 14:04:38
+        text = re.sub(r"\D" if kind == "DA" else ":", "", text)
+    try:
+        valuerep.validate_value(kind, text, config.RAISE)
+        {"DA": valuerep.DA, "TM": valuerep.TM}.get(kind, str)(text)
+    except ValueError:
+        return ""
+    is_allowed = keyword != "PatientSex" or text in ("M", "F", "O")
+    is_one = not isinstance(value, pydicom.multival.MultiValue)
+    return text if is_allowed and is_one and text.isprintable() else ""
 
 
 def _describe(number: int, value: int, labels: Labels, highdicom: Any) -> Any:
     tissue = highdicom.sr.CodedConcept("85756007", "SCT", "Tissue")
     family = highdicom.sr.CodedConcept("123110", "DCM", "Artificial Intelligence")
     colour = palette.to_rgb(palette.colour_of(value, labels.colours))
-    name = " ".join(labels.names.get(value, "").replace("\\", "/").split())[:64]
+    name = "".join(c if c.isprintable() else " " for c in labels.names.get(value, ""))
+    name = " ".join(name.replace("\\", "/").split())
+    name = name.encode()[:_LONGEST_TEXT].decode(errors="ignore")
     description = highdicom.seg.SegmentDescription(
         number,
         name or f"Class {value}",
@@ -220,7 +196,7 @@ def _describe(number: int, value: int, labels: Labels, highdicom: Any) -> Any:
         highdicom.AlgorithmIdentificationSequence("vqseg", family, __version__),
         display_color=highdicom.color.CIELabColor.from_rgb(*colour),
     )
-    description.SegmentDescription = f"{_VALUE_NOTE}{value}"
+    description.SegmentDescription = f"{VALUE_NOTE}{value}"
     return description
 
 

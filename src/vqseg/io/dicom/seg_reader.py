@@ -1,0 +1,128 @@
+"""Read a DICOM Segmentation object (SEG) as labels."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.grid import Grid
+from vqseg.image import Labels
+from vqseg.io import limits
+from vqseg.io.dicom.calibration import picture_grid
+from vqseg.io.dicom.file import DicomFile
+from vqseg.io.dicom.pixels import Decoder
+from vqseg.io.dicom.slices import Slice, by_position, grid_of, slices_of
+from vqseg.io.label_values import merge_segments
+
+VALUE_NOTE = "Label value "  # segments are numbered from 1 without gaps; this keeps the value
+_SEGMENT = "SegmentIdentificationSequence/ReferencedSegmentNumber"
+_SOURCE = "DerivationImageSequence/SourceImageSequence/Referenced"
+_ROUNDING = 0.05  # of the distance between slices
+
+
+def is_segmentation(file: DicomFile) -> bool:
+    return "SegmentSequence" in file.header
+
+
+def labels_of(files: list[DicomFile], path: Path) -> Labels:
+    file = files[0]
+    if len(files) > 1 or file.header.SegmentationType == "FRACTIONAL":
+        raise InputError(
+            f"{path} holds fractions or several segmentations; expected one file of whole labels."
+        )
+    file.check()
+    values, names = {}, {}
+    for segment in file.header.SegmentSequence:
+        noted = re.fullmatch(rf"{VALUE_NOTE}(\d+)", segment.get("SegmentDescription") or "")
+        value = values[segment.SegmentNumber] = int(noted[1]) if noted else segment.SegmentNumber
+        if value and segment.SegmentLabel != f"Class {value}":
+            names[value] = str(segment.SegmentLabel)
+    decoder = Decoder(file)
+    grid, frames_by_depth = _grid(file, decoder)
+    if any(len({file.value(i, _SEGMENT) for i in at}) < len(at) for at in frames_by_depth):
+        raise _several_images(file)
+
+    def masks(frames: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+        for index in frames:
+            stored = decoder.stored(index)
+            if file.header.SegmentationType == "LABELMAP":
+                yield from ((value, stored == number) for number, value in values.items() if value)
+            else:
+                yield values[file.value(index, _SEGMENT)], stored != 0
+
+    highest = max(values.values())
+    planes = [merge_segments(masks(at), file.shape, highest, str(path)) for at in frames_by_depth]
+    stack = np.reshape(planes, (1, *grid.shape))
+    return Labels(stack, grid, names, sources=(path, file.path), cropped=grid.oriented)
+
+
+def _grid(file: DicomFile, decoder: Decoder) -> tuple[Grid, list[list[int]]]:
+    """Its grid, and its frames at each depth."""
+    if not (slices := slices_of(file)):
+        frames = list(range(file.frames))
+        for kind in "SOPInstanceUID", "FrameNumber":
+            if len({str(file.value(index, _SOURCE + kind)) for index in frames}) > 1:
+                raise _several_images(file)
+        return picture_grid(file)[0], [frames]
+    places = by_position(slices, file.path)
+    first, last = places[0][0], places[-1][0]
+    depths = _depths([place[0] for place in places], decoder) if places[1:] else np.zeros(1, int)
+    limits.check_size(file.path, (depths[-1] + 1, *file.shape))
+    by_depth: list[list[int]] = [[] for _ in range(depths[-1] + 1)]
+    for depth, place in zip(depths, places, strict=True):
+        by_depth[depth] = [each.index for each in place]
+    return grid_of(first, last, len(by_depth)), by_depth
+
+
+def _depths(stack: list[Slice], decoder: Decoder) -> np.ndarray:
+    """The number of each slice in the series that was segmented. Empty ones may be left out."""
+    first, file = stack[0], stack[0].file
+    offsets = np.array([each.position for each in stack]) - first.position
+    distances = np.linalg.norm(offsets, axis=1)
+    nearest = float(np.diff(distances).min())
+    sideways = np.abs(offsets - np.outer(distances / distances[-1], offsets[-1])).max()
+
+    def fits(step: float) -> bool:
+        return step > 0 and np.abs((distances / step + 0.5) % 1 - 0.5).max() < _ROUNDING
+
+    def snapped(step: float) -> float:
+        return distances[-1] / max(round(distances[-1] / step), 1)
+
+    # Slices of a tilted stack lie further apart than their planes.
+    slant = distances[-1] / abs(offsets[-1] @ first.normal)
+    spacing, thickness = first.measure("SpacingBetweenSlices"), first.measure("SliceThickness")
+    stated = [s for s in (spacing * slant, spacing, thickness * slant, thickness) if fits(s)]
+    # Without a thickness, only the nearest slices can be taken for neighbours.
+    parts = range(1, int(nearest / thickness + _ROUNDING) + 1) if thickness > 0.01 else ()
+    widest = next(filter(fits, (snapped(nearest / part) for part in (1, *parts))), None)
+    is_even = widest is not None and round(distances[-1] / widest) == len(stack) - 1
+    if sideways > 0.25 * nearest or not (stated or widest):
+        raise InputError(f"{file.path} has slices on no regular grid. Export it as NIfTI or NRRD.")
+    if widest and is_even and _has_every_slice(file, len(stack), decoder):
+        step = widest
+    elif stated:
+        step = stated[0]
+    elif widest and (not thickness or widest < 2 * thickness):
+        step = widest
+    else:
+        raise InputError(
+            f"{file.path} leaves out empty slices, and neither its positions nor its header tell "
+            "how far apart slices are. Export it with every slice, or as NIfTI or NRRD."
+        )
+    return np.rint(distances / step).astype(int)
+
+
+def _has_every_slice(file: DicomFile, count: int, decoder: Decoder) -> bool:
+    """Whether it has a slice for each image that it refers to, or its writer keeps empty frames."""
+    series = file.header.get("ReferencedSeriesSequence") or []
+    images = sum(len(one.get("ReferencedInstanceSequence") or []) for one in series)
+    return images == count > 2 or not all(decoder.stored(i).any() for i in range(file.frames))
+
+
+def _several_images(file: DicomFile) -> InputError:
+    return InputError(
+        f"{file.path} segments several frames of a loop or several volumes; expected one picture "
+        "or one volume. Export it as NIfTI or TIFF."
+    )

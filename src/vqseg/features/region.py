@@ -91,8 +91,7 @@ class Region(Voxels, Box):
         """The region of a mask that is not empty."""
         columns = grid.world_affine[:3, :3]
         directions = columns / np.linalg.norm(columns, axis=0)
-        order = max(_ORDERS, key=lambda axes: np.abs(directions[(2, 1, 0), axes]).sum())
-        signs = np.where(directions[(2, 1, 0), order] < 0, -1, 1)
+        order, signs = upright_axes(grid)
         turned = np.atleast_3d(mask).transpose(order)
         shadow = np.asarray(turned.any(axis=0))
         used = (turned.any(axis=(1, 2)), shadow.any(axis=1), shadow.any(axis=0))
@@ -113,6 +112,14 @@ class Region(Voxels, Box):
 
 _ORDERS = ((2, 1, 0), (2, 0, 1), (1, 2, 0), (1, 0, 2), (0, 2, 1), (0, 1, 2))
 _INNER = (slice(1, -1),) * 3
+
+
+def upright_axes(grid: Grid) -> tuple[tuple[int, ...], np.ndarray]:
+    """The array axes that run most nearly to superior, anterior and right, and each one's sign."""
+    columns = grid.world_affine[:3, :3]
+    directions = columns / np.linalg.norm(columns, axis=0)
+    order = max(_ORDERS, key=lambda axes: np.abs(directions[(2, 1, 0), axes]).sum())
+    return order, np.where(directions[(2, 1, 0), order] < 0, -1, 1)
 
 
 def _span(used: ArrayLike, sign: int) -> slice:

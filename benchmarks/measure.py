@@ -60,14 +60,17 @@ def circumferences(data):
         "scikit-image perimeter": peer.perimeter,
         "scikit-image perimeter_crofton": peer.perimeter_crofton,
     }
-    errors = {name: [] for name in methods}
+    errors, misses = {name: [] for name in methods}, []
     for name, size, truth in list(csv.reader((folder / "circumference.csv").open()))[1:]:
         (path,) = folder.glob(f"*/{name.removesuffix('.png')}_mask.png")
         mask = vqseg.read_labels(path).array != 0
+        (row,) = vqseg.measure(mask, spacing=float(size))
+        misses.append(abs(row["ellipse_circumference_mm"] - float(truth)))
         for method, perimeter in methods.items():
             errors[method].append(100 * abs(perimeter(mask) * float(size) / float(truth) - 1))
     rows = [[name, f"{np.median(e):.2f} %", f"{max(e):.2f} %"] for name, e in errors.items()]
     print_table("Perimeter against head circumference", ["Method", "Median error", "Worst"], rows)
+    print(f"The ellipse's circumference is off by {np.mean(misses):.2f} mm on average.")
 
 
 def main():

@@ -283,8 +283,10 @@ def test_each_case_has_its_own_spacing_and_a_change_of_it_is_noticed(table):
         return study.segmented, [round(r["area_mm2"] / r["voxels"], 4) for r in study.rows[::2]]
 
     np.save(table.with_name("bare.npy"), vqseg.read_image(table.with_name("0.png")).array)
-    assert run("0.png,0.5", "0.png,,0.1", "bare.npy,,0.1") == (("c0", "c1", "c2"), [0.25, 9, 0.01])
-    assert run("0.png,0.5x2", "0.png,,0.1", "bare.npy,,0.1") == (("c0",), [1, 9, 0.01])
+    assert run("0.png,0.5", "0.png", "bare.npy,,0.1") == (("c0", "c1", "c2"), [0.25, 9, 0.01])
+    assert run("0.png,0.5x2", "0.png", "bare.npy,,0.1") == (("c0",), [1, 9, 0.01])
+    table.write_text("case,image,pixel size\na,0.png,7\n")
+    assert "overrule" in vqseg.batch(table, table.with_name("out"), "l2lvq").failures["a"]
 
 
 def test_a_box_marks_each_case_s_object(table):
@@ -333,6 +335,8 @@ def test_an_object_is_written_as_a_mask_and_listed_without_its_background(cli, t
     assert [row["class"] for row in csv.DictReader((out / "measurements.csv").open())] == ["2"] * 3
     study = vqseg.batch(table, out, "l2lvq", save_mask=True)
     assert (study.segmented, len(study.rows)) == ((), 6)
+    with pytest.raises(vqseg.InputError, match="is an input"):
+        vqseg.batch([Case("c0", (table.with_name("0.png"),), out / "c0/mask.png")], out, "l2lvq")
     (out / "c1/mask.png").write_text("edited")
     assert vqseg.batch(table, out, "l2lvq").set_aside == (out / "c1/edited-mask.png",)
     assert not list(out.glob("*/mask.png"))

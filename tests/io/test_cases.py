@@ -181,7 +181,7 @@ def test_a_folder_pairs_scans_with_their_companions(tmp_path):
     [
         ("t1_seg.nii", "labels"), ("t1.seg.nrrd", "labels"), ("t1_ground_truth.nii", "labels"),
         ("lesion_mask.nii", "labels"), ("t1_brainmask.nii", "mask"), ("t1_brain_mask.nii", "mask"),
-        ("t1_strokes.nii", "scribbles"),
+        ("t1_strokes.nii", "scribbles"), ("t1_mask.mnc", "mask"),
     ],
 )  # fmt: skip
 def test_a_map_named_after_its_scan_is_no_channel_and_no_case(tmp_path, name, role):

@@ -93,7 +93,7 @@ def find_beats(curve: ArrayLike, frame_interval: float | None = None) -> list[Be
     swings = [s for s in swings if s.whole or not beside_lost[[s.largest, s.smallest]].any()]
     if not swings:
         return []
-    usual = np.median([s.change for s in swings if s.whole] or max(s.change for s in swings))
+    usual = np.median([s.change for s in swings if s.whole] or [max(s.change for s in swings)])
     full = [s for s in swings if s.whole or 0.9 * usual <= s.change <= 1.25 * usual]
     beats = [s for s in full if s.largest < s.smallest] or full[:1]
     longest = LONGEST_SECONDS / frame_interval if frame_interval else LONGEST_FRAMES

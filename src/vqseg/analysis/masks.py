@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from vqseg.errors import InputError
-from vqseg.frames import LazyStack
+from vqseg.frames import map_frames
 from vqseg.image import Labels
 from vqseg.result import Result
 
@@ -47,11 +47,9 @@ def object_mask(result: Result, value: int | None = None) -> Labels:
         )
     labels = result.labels
 
-    def frame_at(index: int) -> np.ndarray:
-        frame = labels.stack[index]
+    def as_mask(frame: np.ndarray) -> np.ndarray:
         inside = (frame != 0) & (frame != result.background) if value is None else frame == value
         return inside.astype(np.uint8)
 
-    names = {1: labels.names[value]} if value in labels.names else {}
-    stack = frame_at(0)[np.newaxis] if labels.frames == 1 else LazyStack(labels.frames, frame_at)
-    return replace(labels, stack=stack, names=names, colours={})
+    names = {1: labels.names[value]} if value and value in labels.names else {}
+    return replace(labels, stack=map_frames(as_mask, labels.stack), names=names, colours={})

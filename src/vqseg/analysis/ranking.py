@@ -6,14 +6,22 @@ from typing import TypeVar
 Name = TypeVar("Name")
 Checks = Mapping[str, float]
 
+NOVEL = "Unlike the training set"
+
 
 def is_novel(checks: Checks) -> bool:
     """Whether the scan is unlike those that the model was trained on."""
     return checks.get("novelty", 0.0) > 1
 
 
+def failed(checks: Checks) -> list[str]:
+    """The checks besides novelty that are past their limit, which is 1; the worst first."""
+    past = [name for name, value in checks.items() if value > 1 and name != "novelty"]
+    return sorted(past, key=lambda name: -checks[name])
+
+
 def ranked(checks_by_case: Mapping[Name, Checks]) -> list[Name]:
-    """The cases to check, in order: novel ones, most novel first; then the most doubtful.
+    """The cases to check, in order: the most novel, those that fail a check, the most doubtful.
 
     A model's doubt means little on a scan unlike its training set. Ties keep their order.
 
@@ -23,8 +31,10 @@ def ranked(checks_by_case: Mapping[Name, Checks]) -> list[Name]:
     ['c', 'b', 'a']
     """
 
-    def urgency(name: Name) -> tuple[float, float]:
+    def urgency(name: Name) -> tuple[float, float, float]:
         checks = checks_by_case[name]
-        return checks["novelty"] if is_novel(checks) else 0.0, checks.get("doubt", -1.0)
+        novelty = checks["novelty"] if is_novel(checks) else 0.0
+        failure = max((checks[each] for each in failed(checks)), default=0.0)
+        return novelty, failure, checks.get("doubt", -1.0)
 
     return sorted(checks_by_case, key=urgency, reverse=True)

@@ -55,7 +55,8 @@ def batch(
     )
     if any(study.checks.values()):
         novel = sum(map(is_novel, study.checks.values()))
-        print(f"{novel} unlike the training set. Check first: {', '.join(study.ranking[:5])}")
+        unlike = f" ({novel} unlike the training set)" if novel else ""
+        print(f"Check first: {', '.join(study.ranking[:5])}{unlike}")
     if study.beats:
         print(f"Beats: {study.table.with_name(BEATS)}")
     print(f"Table: {study.table}\nPage:  {study.page}")

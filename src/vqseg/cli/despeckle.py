@@ -42,7 +42,7 @@ def despeckle(
     import vqseg
     from vqseg import progress
     from vqseg.atomic import check_outputs
-    from vqseg.io.streams import map_frames
+    from vqseg.frames import map_frames
     from vqseg.io.write import check_writable
 
     try:

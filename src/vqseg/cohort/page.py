@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from vqseg.analysis.ranking import is_novel
+from vqseg.analysis.ranking import NOVEL, failed, is_novel
 from vqseg.cohort.records import REVIEW, TABLE, THUMBNAIL, Record
 from vqseg.io.cases import Case
 from vqseg.io.formats import split_series
@@ -35,16 +35,20 @@ def write_study_page(study: "Study", cases: Mapping[str, Case], done: Mapping[st
             if place < EMBEDDED
             else f"./{quote(picture.parent.name)}/{THUMBNAIL}",
             "figures": record.checks | ({"Dice": fmean(dice.values())} if dice else {}),
-            "reasons": study.outliers.get(name, []),
+            "reasons": [reason for reason in study.reasons(name) if reason != NOVEL],
             "notes": notes + [f"Set aside: {kept}." for kept in record.kept],
         }
 
     def heading(name: str) -> str:
-        if checks := study.checks[name]:
-            return "Unlike the training set" if is_novel(checks) else "Most doubtful first"
+        if is_novel(checks := study.checks[name]):
+            return NOVEL
+        if failed(checks):
+            return "Failing a check"
+        if "doubt" in checks:
+            return "Most doubtful first"
         if name in study.outliers:
             return "Unlike the rest"
-        return "The rest" if study.failures or study.outliers else "All cases"
+        return "The rest" if study.failures or study.reasons(study.ranking[0]) else "All cases"
 
     cards = [card(place, name) for place, name in enumerate(study.ranking)]
     write_page(

@@ -4,8 +4,8 @@ import math
 from pathlib import Path
 
 from vqseg.analysis.evaluation import Evaluation
+from vqseg.frames import map_frames
 from vqseg.image import Labels
-from vqseg.io.streams import map_frames
 from vqseg.pipeline.measure import Row, measure, size_keys
 from vqseg.pipeline.segment import Scan
 from vqseg.result import Result

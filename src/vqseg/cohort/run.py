@@ -73,8 +73,13 @@ def batch(
 
     Examples
     --------
-    >>> study = batch("cases.csv", "results", model="lab.vqseg")  # doctest: +SKIP
-    >>> study.ranking[:10], study.failures  # doctest: +SKIP
+    >>> import tempfile
+    >>> speckle = np.random.default_rng(0).rayleigh(np.repeat([1, 3], 32), size=(64, 64))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/a.npy", speckle)
+    ...     study = batch(folder, f"{folder}/results", "l2lvq")
+    >>> study.ranking, study.failures
+    (('a',), {})
     """
     given = [path for path in (cases, model) if isinstance(path, str | os.PathLike)]
     job = _job(Path(output).absolute(), preset, model, classes, spacing, seed)
@@ -173,7 +178,9 @@ def _protect_inputs(job: Job, cases: Sequence[Case], others: Sequence[Path]) -> 
     for path in [*others, *(path for case in cases for path in case.files)]:
         for form in (os.path.realpath(split_series(path)[0]), os.fspath(path.absolute())):
             folder, name = os.path.split(form.casefold())
-            if form.casefold() in own or name.startswith(own.get(folder, ())):
+            earlier = Record.load(Path(form).parent) if folder in own else None
+            results = (*own.get(folder, ()), *(earlier.digests if earlier else ()))
+            if form.casefold() in own or name.startswith(results):
                 raise InputError(
                     f"{path} is an input, and results in {job.output} would be written over or "
                     "into it. Choose another output folder."

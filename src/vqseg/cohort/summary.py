@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from vqseg.analysis.ranking import is_novel, ranked
+from vqseg.analysis.ranking import NOVEL, failed, is_novel, ranked
 from vqseg.atomic import is_ours, replacing, sparing
 from vqseg.cohort.outliers import find_outliers
 from vqseg.cohort.page import write_study_page
@@ -48,6 +48,12 @@ class Study:
     segmented: tuple[str, ...] = field(repr=False)
     set_aside: tuple[Path, ...]
     notes: Counter[str] = field(repr=False)
+
+    def reasons(self, case: str) -> list[str]:
+        """Why a segmented case is worth a look, if anything says so."""
+        checks = self.checks[case]
+        failures = [f"Fails the check '{name}'" for name in failed(checks)]
+        return [NOVEL] * is_novel(checks) + failures + self.outliers.get(case, [])
 
 
 def summarise(
@@ -101,12 +107,12 @@ def summarise(
 
 
 def _review(study: Study) -> Rows:
-    rows = []
-    for rank, name in enumerate(study.ranking, 1):
-        checks = study.checks[name]
-        reasons = ["Unlike the training set"] * is_novel(checks) + study.outliers.get(name, [])
-        rows.append({"case": name, "rank": rank, **checks, "reasons": "; ".join(reasons)})
-    return rows
+    return [
+        {"case": name, "rank": rank}
+        | study.checks[name]
+        | {"reasons": "; ".join(study.reasons(name))}
+        for rank, name in enumerate(study.ranking, 1)
+    ]
 
 
 def _write_table(path: Path, rows: Rows, last: str) -> None:

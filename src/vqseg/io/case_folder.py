@@ -14,6 +14,7 @@ from vqseg.io.roles import DRAWN, ROLES, SUSPECT, words_in
 _COMPANION = re.compile(rf"(?:(.*)[_\-. ])?({'|'.join(ROLES)})", re.IGNORECASE)
 _QUALIFIER = re.compile(r"[_\-. ](brain|ground)$", re.IGNORECASE)  # a_brain_mask, a_ground_truth
 _NEAR_CONTRAST = re.compile(r"(?<![a-z0-9])(t[12](?!\d)|flair)", re.IGNORECASE)
+_UNREAD = (".gif", ".webp", ".pgm", ".jp2", ".npz", ".h5", ".mnc", ".roi")
 _UNUSED = "Image files in the case's folder that name no contrast or role were not used."
 
 Companions = dict[str, dict[str, Any]]  # a scan's name -> role -> file
@@ -84,7 +85,7 @@ def _channels(scans: Sequence[Path]) -> list[Path]:
 
 def _split(folder: Path) -> tuple[list[Path], Companions]:
     """The scans, and the other image files by their scan's name and their role."""
-    files = list(filter(is_image_file, _visible(folder)))
+    files = [path for path in _visible(folder) if is_image_file(path) or _is_unread_map(path)]
     stems = {"", *map(_stem, files)}
     scans, companions = [], Companions()
     for path in files:
@@ -100,6 +101,11 @@ def _split(folder: Path) -> tuple[list[Path], Companions]:
         group = companions.setdefault(name, {})
         group[role] = _only(group.get(role), path, role)
     return scans, companions
+
+
+def _is_unread_map(path: Path) -> bool:
+    """Whether it is a companion in a format that vqseg lacks. Reading it will say so."""
+    return has_extension(path, *_UNREAD) and bool(_COMPANION.fullmatch(_stem(path)))
 
 
 def _refuse_drawings(scans: Sequence[Path]) -> None:

@@ -33,7 +33,7 @@ class Case:
     spacing
         Millimetres between its voxels, in place of any other spacing.
     pixel_size
-        The same, but only for a 2-D picture or loop whose file gives none.
+        The same, for a 2-D picture or loop whose file gives none; else the two must agree.
     box
         Top, left, bottom and right of its object.
     """

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from vqseg import presets
 from vqseg.atomic import PathLike
 from vqseg.errors import InputError
@@ -43,8 +45,17 @@ def open_scan(case: Case, spacing: Spacing) -> Scan:
 
 def case_spacing(case: Case, image: Image, default: Spacing) -> Spacing:
     """The spacing that replaces that of the case's ``image``, if any."""
-    is_bare_picture = image.grid.ndim == 2 and image.grid.spacing is None
-    return case.spacing or (case.pixel_size if is_bare_picture else None) or default
+    grid = image.grid.squeezed()
+    if case.spacing or not case.pixel_size or grid.ndim == 3:
+        return case.spacing or default
+    if grid.spacing is None:
+        return case.pixel_size
+    if not np.allclose(grid.with_spacing(case.pixel_size).steps, grid.spacing, rtol=0.05):
+        raise InputError(
+            f"The table gives the pixel size {list(case.pixel_size)} mm, but {image.name} is on "
+            f"the grid {grid}. To overrule the file, call the column 'spacing'."
+        )
+    return default
 
 
 def memory_guess(cases: Sequence[Case]) -> int:

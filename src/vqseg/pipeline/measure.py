@@ -172,7 +172,7 @@ def _with_lost_classes(by_frame: list[list[Row]], grid: Grid) -> list[list[Row]]
     """Give a class a row of size 0, with the state "lost", in the frames that lack it."""
     zeros = {"objects": 0, "voxels": 0, **dict.fromkeys(size_keys(grid), 0.0)}
     examples = {row["class"]: row for rows in by_frame for row in rows}
-    lost = {
+    lost: dict[int, Row] = {
         value: {key: zeros.get(key) for key in row}
         | {"class": value, "name": row["name"], "state": "lost"}
         for value, row in examples.items()

@@ -23,23 +23,33 @@ from vqseg.phantoms.objects import random_picture
 from vqseg.phantoms.strokes import Sketcher
 from vqseg.prepare.prompts import INPUTS
 from vqseg.prepare.window import Window
-from vqseg.presets.ultrasound.outliner import Outliner
+from vqseg.presets.learned import network_model
+from vqseg.presets.ultrasound.outliner import SHIPPED, Outliner
 from vqseg.training.loop import Trainer
 from vqseg.training.network import Network
 from vqseg.training.passes import Passes
 from vqseg.training.prompted import Episode, Source, episodes
 
 LAYOUT = Layout(2, INPUTS, (16, 32, 64, 96), (0, 1, 2, 3), stride=2, prototypes=18, classes=3)
-STEPS, BATCH, RATE = 50_000, 16, 0.01
-# Each source's share of the examples, and how much its pictures may be bent. The rest is simulated.
+STEPS, BATCH, RATE = 34_000, 24, 0.012
+# Each source's share, elastic and is_linear: see Source. The rest of the examples are simulated.
 SOURCES = {
-    "breast": (0.15, 0.025),
-    "breast-uclm": (0.1, 0.025),
-    "fetal-head": (0.13, 0),
-    "labour": (0.035, 0),
-    "carotid": (0.02, 0.02),
-    "nerves": (0.035, 0.02),
+    "breast": (0.16, 0.025, True),
+    "breast-uclm": (0.11, 0.025, True),
+    "fetal-head": (0.11, 0, False),
+    "labour": (0.02, 0, False),
+    "carotid": (0.015, 0.02, True),
+    "nerves": (0.025, 0.02, True),
 }
+CREDITS = [
+    "BrEaST: Pawłowska et al., Scientific Data 11:148 (2024), CC BY 4.0",
+    "BUS-UCLM: Vallez et al. (2025), CC BY 4.0",
+    "HC18: van den Heuvel et al., PLoS ONE 13:e0200412 (2018), CC BY 4.0",
+    "PSFHS: Chen et al. (2024), CC BY 4.0",
+    "Common Carotid Artery Ultrasound Images: Momot (2022), CC BY 4.0",
+    "The repository tmkand/usgra-seg, CC BY 4.0",
+    "Simulated pictures",
+]
 
 
 def read_source(data, name):
@@ -76,7 +86,7 @@ def scores(encoder, pictures):
     return np.mean(table, axis=0)
 
 
-def train(data, checkpoint, steps, layout=LAYOUT, rate=RATE, batch=BATCH, every=2500):
+def train(data, checkpoint, steps, layout=LAYOUT, rate=RATE, batch=BATCH, every=1000):
     torch.manual_seed(0)
     trainer = Trainer(Network(layout), steps, rate, checkpoint)
     rng = np.random.default_rng(trainer.step)
@@ -84,11 +94,33 @@ def train(data, checkpoint, steps, layout=LAYOUT, rate=RATE, batch=BATCH, every=
     sources = [Source(read[name][0], *SOURCES[name]) for name in SOURCES]
     aside = {name: pictures[:30] for name, (_, pictures) in read.items() if pictures}
     aside["simulated"] = [random_picture(np.random.default_rng([1, n])) for n in range(60)]
-    examples = Passes(episodes(sources, rng).__next__, batch, rng, mirror=True)
+    examples = Passes(episodes(sources, rng).__next__, INPUTS, batch, rng, mirror=True)
     for loss in trainer.run(examples, every):
+        if trainer.step % 4000 and trainer.step < steps:
+            print(trainer.step, round(time.process_time()), loss, flush=True)
+            continue
         encoder = Encoder(layout, trainer.network.to_arrays())
         table = {name: scores(encoder, pictures) for name, pictures in aside.items()}
         print(f"step {trainer.step}, {time.process_time():.0f} s: loss {loss:.4f}")
         for name, row in (table | {"mean": np.mean(list(table.values()), axis=0)}).items():
             print(f"  {name:12}", *(f"{dice:.3f}" for dice in row), flush=True)
     return trainer.network
+
+
+def as_model(network, steps):
+    """Its outputs are the background, the object and the decoy, which counts as the object."""
+    settings = {"trained_on": CREDITS, "steps": steps}
+    arrays = network.to_arrays()
+    return network_model("ultrasound", "prompted", (1, 2, 2), network.layout, arrays, settings)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--checkpoint", type=Path, default=Path("checkpoints/prompted.pt"))
+    parser.add_argument("--output", type=Path, default=SHIPPED)
+    options = parser.parse_args()
+    options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    network = train(options.data, options.checkpoint, options.steps)
+    as_model(network, options.steps).save(options.output)

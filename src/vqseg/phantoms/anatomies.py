@@ -34,7 +34,7 @@ class Anatomy:
 def masses(rng: np.random.Generator, clutter: float | None = None) -> Anatomy:
     """Dark, bright, mixed or only rimmed objects in an organ, among vessels and look-alikes."""
     clutter = rng.uniform(0.1, 1.1) ** 1.5 if clutter is None else clutter
-    radius = _log_uniform(rng, 10, 62)
+    radius = _log_uniform(rng, 11, 66)
     echo, objects = clutter * _tissue(rng, radius) + _noise(rng, rng.uniform(50, 150), 2), []
     for _ in range(rng.poisson(0.7)):  # the border of the organ, with another beyond it
         other = polygon(SHAPE, _place(rng, -0.3, 1.3) + blob_outline(rng, rng.uniform(60, 160)))
@@ -59,8 +59,8 @@ def masses(rng: np.random.Generator, clutter: float | None = None) -> Anatomy:
 
 def chambers(rng: np.random.Generator) -> Anatomy:
     """A cavity in a thick wall, which opens on one side into another, with more beside it."""
-    length = rng.uniform(35, 85)
-    width = length / rng.uniform(1.1, 2.9)
+    length = rng.uniform(42, 92)
+    width = length / rng.uniform(1.3, 3.2)
     angle = rng.normal(0, 0.25) if rng.random() < 0.7 else rng.uniform(0, 7)
     centre = complex(SHAPE[1] * rng.uniform(0.4, 0.6), SHAPE[0] * rng.uniform(0.36, 0.55))
     base, tilt, bend = rng.uniform(0.25, 0.85), rng.normal(0, 0.18), rng.normal(0, 0.12)
@@ -77,10 +77,10 @@ def chambers(rng: np.random.Generator) -> Anatomy:
         return polygon(SHAPE, placed(points.real + 1j * np.minimum(points.imag, end)))
 
     cavity = blurred(oval(0, 1, 1, base), 0.08 * width) > 0.5
-    along = rng.uniform(0.7, 1.4) * width / length
+    along = rng.uniform(0.8, 1.7) * width / length
     beyond = oval(rng.normal(0, 0.15) + 1j * (base + 0.65 * along), rng.uniform(0.75, 1.25), along)
     beyond &= ~cavity
-    distance, thickness = signed_distance(cavity), 3 + width * rng.uniform(0.2, 0.5)
+    distance, thickness = signed_distance(cavity), 3 + width * rng.uniform(0.25, 0.65)
     wall = (distance > 0) & (distance < thickness) & oval(0, 3, 3, base) & ~beyond
     blood = cavity | beyond
     for side in (-1, 1):
@@ -97,15 +97,21 @@ def chambers(rng: np.random.Generator) -> Anatomy:
     for _ in range(rng.poisson(0.7)):  # muscles that stand in the cavity
         at = complex(rng.choice([-1, 1]) * rng.uniform(0.5, 0.95), rng.uniform(-0.4, 0.4))
         pool &= ~oval(at, rng.uniform(0.1, 0.3), rng.uniform(0.08, 0.25))
-    outer = rng.uniform(-12, 2) + rng.uniform(0.3, 1) * _tissue(rng, width)
+    outer = rng.uniform(-10, 3) + rng.uniform(0.2, 0.9) * _tissue(rng, width)
     muscle = blurred(depth_in(~blood) < thickness, 3)
     echo = outer + muscle * (rng.uniform(1, 4) * _noise(rng, 0.6 * width) - outer)
     sac = np.exp(-(((distance - 1.2 * thickness) / (0.3 * thickness)) ** 2))
     echo += sac * (rng.uniform(0, 7) + 5 * _noise(rng, 2 * length)).clip(0)
     echo -= rng.uniform(0, 12) * (_noise(rng, rng.uniform(0.7, 1.6) * length) - 0.2).clip(0, 1.4)
-    haze = -rng.uniform(9, 28) + rng.uniform(1, 4) * _noise(rng, width * rng.uniform(0.4, 1.5))
-    haze += rng.uniform(0, 12) * np.exp(-np.arange(SHAPE[0], dtype=np.float32) / 55)[:, np.newaxis]
-    echo += blurred(pool, width * rng.uniform(0.03, 0.16)) * np.minimum(haze - echo, 0)
+    echo += rng.normal(0, 2.5) * np.tanh((np.arange(SHAPE[1]) - centre.real) / width)
+    depth = _log_uniform(rng, 8, 28)
+    haze = -depth + depth * rng.uniform(0.05, 0.22) * _noise(rng, width * rng.uniform(0.4, 1.5))
+    haze += (
+        depth
+        * rng.uniform(0, 0.8)
+        * np.exp(-np.arange(SHAPE[0], dtype=np.float32) / 55)[:, np.newaxis]
+    )
+    echo += blurred(pool, width * rng.uniform(0.03, 0.22)) * np.minimum(haze - echo, -1)
 
     opening, span = rng.choice([0, 1], p=[0.7, 0.3]) * rng.random(), np.sqrt(1 - base**2)
     t = np.linspace(0, 1, 8)
@@ -115,8 +121,8 @@ def chambers(rng: np.random.Generator) -> Anatomy:
         for part, pen in ((leaflet, 0.12), (leaflet[:2], 0.25)):
             share = blurred(polyline(SHAPE, [placed(part)], pen * width * rng.uniform(0.6, 1.5)), 2)
             echo += share * (rng.uniform(-10, 7) - echo).clip(0)
-    objects = [cavity] * 6 + [beyond, beyond, wall, cavity | wall]
-    return Anatomy(echo, objects, complex(placed(np.array(-1j))) - 1j * rng.uniform(8, 50))
+    objects = [cavity] * 14 + [beyond] * 3 + [wall, wall, cavity | wall]
+    return Anatomy(echo, objects, complex(placed(np.array(-1j))) - 1j * rng.uniform(5, 45))
 
 
 def organs(rng: np.random.Generator) -> Anatomy:

@@ -33,9 +33,9 @@ def random_picture(rng: np.random.Generator, tissues: Sequence[np.ndarray] = ())
     """
     while True:
         draw = rng.random()
-        if draw < 0.2 and tissues:
+        if draw < 0.17 and tissues:
             grey, objects = _implanted(rng, anatomies.masses(rng, 0), tissues)
-        elif draw < 0.47:
+        elif draw < 0.45:
             grey, objects = _b_mode(rng, anatomies.masses(rng))
         elif draw < 0.72:
             grey, objects = _b_mode(rng, anatomies.chambers(rng))
@@ -55,7 +55,7 @@ def _b_mode(rng: np.random.Generator, anatomy: Anatomy) -> Picture:
     """Log-compressed speckle, smoothed as scanners do, in a rectangle or a sector."""
     grain = rng.uniform(0.4, 1.3)
     noise = speckle(np.ones(SHAPE), rng, (grain, grain * rng.uniform(1, 3.2)))
-    noise = blurred(20 * np.log10(noise + 0.1), rng.uniform(0.1, 1.3)) * rng.uniform(0.35, 1)
+    noise = blurred(20 * np.log10(noise + 0.1), rng.uniform(0.1, 1.3)) * rng.uniform(0.25, 0.9)
     apex, field = anatomy.apex, np.ones(SHAPE, bool)
     if apex is None and rng.random() < 0.5:
         apex = complex(SHAPE[1] * rng.uniform(0.2, 0.8), -rng.uniform(0, 200))
@@ -74,9 +74,9 @@ def _b_mode(rng: np.random.Generator, anatomy: Anatomy) -> Picture:
         place, width = rng.uniform(0, SHAPE[1]), rng.uniform(6, 30)
         level -= rng.uniform(4, 16) * np.exp(-(((np.arange(SHAPE[1]) - place) / width) ** 2))
     level = blurred(level, grain) + noise - np.percentile(level[::4, ::4], 70)
-    grey = (rng.uniform(60, 150) + level * 255 / rng.uniform(35, 70)).clip(0) / 255
+    grey = (rng.uniform(65, 160) + level * 255 / rng.uniform(35, 70)).clip(0) / 255
     shown = [mask for mask in anatomy.objects if (mask & field).sum() > 0.8 * mask.sum()]
-    return 255 * grey ** rng.uniform(0.9, 1.7) * field, [mask & field for mask in shown]
+    return 255 * grey ** rng.uniform(0.8, 1.6) * field, [mask & field for mask in shown]
 
 
 def _implanted(

@@ -127,7 +127,7 @@ class Sketcher:
         cosines = (normals * normals[:, np.newaxis].conj()).real
         rays = (reach / np.maximum(cosines, 1e-3)).min(axis=1)
         rays = np.convolve(np.tile(rays, 3), np.ones(5) / 5, "same")[96:192]
-        return centre + rays * normals
+        return self._within_picture(centre + rays * normals)
 
     def _within_picture(self, points: np.ndarray) -> np.ndarray:
         rows, columns = self.mask.shape
@@ -196,7 +196,7 @@ def _pieces(
     sketcher: Sketcher, rng: np.random.Generator, count: int, share: float, far: float
 ) -> Lines:
     """``count`` arcs, spread round the objects, that cover ``share`` of the way."""
-    distance, start = rng.uniform(0.15, far), rng.random()
+    distance, start = rng.triangular(0.1, 0.5 * far, far), rng.random()
     lines = []
     for piece in range(count):
         orbit = sketcher.orbit(rng, distance * rng.uniform(0.7, 1.3))
@@ -207,15 +207,15 @@ def _pieces(
 
 
 def _arcs(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
-    return _pieces(sketcher, rng, int(rng.integers(2, 6)), rng.uniform(0.15, 0.6), 1.2)
+    return _pieces(sketcher, rng, int(rng.integers(2, 6)), rng.uniform(0.15, 0.6), 1.8)
 
 
 def _spots(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
-    return _pieces(sketcher, rng, int(rng.integers(1, 7)), 0.03, 1.3)
+    return _pieces(sketcher, rng, int(rng.integers(1, 7)), 0.03, 1.8)
 
 
 def _one_side(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
-    return _pieces(sketcher, rng, 1, rng.uniform(0.02, 0.45), 1.5)
+    return _pieces(sketcher, rng, 1, rng.uniform(0.02, 0.45), 1.8)
 
 
 def _far(sketcher: Sketcher, rng: np.random.Generator) -> Lines:

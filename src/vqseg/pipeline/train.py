@@ -6,8 +6,6 @@ from functools import partial
 from statistics import fmean
 from typing import Any, cast
 
-import numpy as np
-
 from vqseg import presets, progress
 from vqseg.analysis.overlap import Contingency
 from vqseg.errors import InputError
@@ -180,23 +178,18 @@ def _each(workers: Workers, job: Job, items: Sequence[tuple[Any, ...]], what: st
 def _sample(preset: str, spacing: Spacing, item: tuple[Case, int]) -> _Sampled:
     case, seed = item
     scan, truth = open_scan(case, spacing), _truth(case)
-    sample = presets.load(preset).sample(replace(scan.task, seed=seed), scan.frames_of(truth))
+    task = replace(scan.task_for(preset), seed=seed)
+    sample = presets.load(preset).sample(task, scan.frames_of(truth, preset))
     channels = 1 if scan.image.colour else scan.image.channels
-    return _Sampled(sample, channels, dict(truth.names), scan.image.notes)
+    return _Sampled(sample, channels, dict(truth.names), (*case.notes, *task.image.notes))
 
 
 def _score(spacing: Spacing, item: tuple[Case, int, Model]) -> Scores:
-    """Segment a held-out scan as a user would, with simulated strokes if the preset needs any."""
-    case, seed, model = item
+    """Segment a held-out scan as a user would."""
+    case, _, model = item
     scan = open_scan(case, spacing)
-    truth: Stack = scan.frames_of(_truth(case))
-    strokes = None
-    if rehearse := getattr(presets.load(model.preset), "rehearse", None):
-        painted, truth = rehearse(replace(scan.task, seed=seed), truth)
-        if not np.any(painted):
-            return {}
-        strokes = np.reshape(painted, (-1, *scan.image.grid.shape))
-    labels = scan.segment(model=model, scribbles=strokes).labels
+    truth: Stack = scan.frames_of(_truth(case), model.preset)
+    labels = scan.segment(model=model).labels
     pairs = zip(labels.stack, truth, strict=False)
     table = Contingency.of((found.reshape(true.shape), true) for found, true in pairs)
     same = {value: value for value in table.labels}

@@ -8,9 +8,12 @@ import numpy as np
 from vqseg.prepare.window import CELLS, SURE, Estimate, Window
 
 INPUTS = ("grey", "texture", "inside", "outside", "between", "box", "guide", "last")
+AUTOMATIC_INPUTS = ("grey", "texture", "depth", "off centre", "last")  # with no prompts
 
 _REACH = 5  # cells over which a stroke's input falls to 1/e
 _BEYOND = 24  # cells around the window in which strokes still count
+_NOTHING = np.zeros((CELLS, CELLS), np.float32)
+_MIDDLES = (np.arange(CELLS)[:, np.newaxis] + 0.5) / CELLS
 
 
 def no_pixels() -> np.ndarray:
@@ -18,8 +21,8 @@ def no_pixels() -> np.ndarray:
 
 
 def pixels_of(region: np.ndarray) -> np.ndarray:
-    """(n, 2): the rows and columns of a 2-D region."""
-    return np.column_stack(np.divmod(np.flatnonzero(region), region.shape[1]))
+    """(n, axes): the indices of a region. Several times quicker than ``np.argwhere``."""
+    return np.column_stack(np.unravel_index(np.flatnonzero(region), region.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +52,11 @@ class Prompts:
         if self.guide is not None:
             return self.guide.extent.grown(shape, spacing)
         if self.ring is not None:
-            return _bounds(self.ring).grown(shape, spacing, 0.06)
+            return Window.around(self.ring).grown(shape, spacing, 0.06)
         if not (len(self.inside) and len(self.outside)):
             return Window.whole(shape)
         # As far as the other strokes are; further if they leave a side open.
-        own = _bounds(self.inside)
+        own = Window.around(self.inside)
         offsets = (self.outside - (own.low + own.high) / 2) * spacing
         reach = np.sqrt(np.square(offsets).sum(axis=1).mean()) / spacing
         reach *= 1.15 + 3 * np.clip(widest_gap(offsets @ [1, 1j]) - 0.25, 0, 0.6)
@@ -71,6 +74,15 @@ class Prompts:
         return inside, outside
 
 
+def estimate_of(region: np.ndarray, spacing: np.ndarray) -> Estimate:
+    """A 2-D region that is not empty, as if the network had found it and were sure."""
+    window = Window.around(pixels_of(region)).grown(region.shape, spacing)
+    fine = window.view(region, 2 * CELLS) > 0.5
+    distance = distance_to(~fine) - distance_to(fine)
+    odds = cv2.resize(distance, (CELLS // 2,) * 2, interpolation=cv2.INTER_AREA)
+    return Estimate(window, odds.clip(-SURE, SURE))
+
+
 def widest_gap(directions: np.ndarray) -> np.ndarray:
     """The largest share of a turn between complex ``directions``, along their last axis."""
     turns = np.sort(np.angle(directions)) / (2 * np.pi)
@@ -80,8 +92,11 @@ def widest_gap(directions: np.ndarray) -> np.ndarray:
 def encoder_inputs(
     grey: np.ndarray, window: Window, prompts: Prompts, last: Estimate | None
 ) -> dict[str, np.ndarray]:
-    """The ``INPUTS`` on a window's cells. ``last`` is the estimate of the pass before, if any."""
+    """All inputs on a window's cells. ``last`` is the estimate of the pass before, if any."""
+    rows, columns = (2 * (window.low + _MIDDLES * window.size) / grey.shape - 1).T
     return {
+        "depth": np.broadcast_to(rows[:, np.newaxis], _NOTHING.shape),
+        "off centre": np.broadcast_to(abs(columns), _NOTHING.shape),
         **picture_inputs(grey, window),
         **_stroke_inputs(window, prompts),
         "box": window.cover(prompts.box, CELLS) if prompts.box else _NOTHING,
@@ -111,9 +126,6 @@ def picture_inputs(grey: np.ndarray, window: Window) -> dict[str, np.ndarray]:
     }
 
 
-_NOTHING = np.zeros((CELLS, CELLS), np.float32)
-
-
 def _stroke_inputs(window: Window, prompts: Prompts) -> dict[str, np.ndarray]:
     margin = window.size * _BEYOND / CELLS
     marks = prompts.marks(Window(window.low - margin, window.high + margin), CELLS + 2 * _BEYOND)
@@ -139,7 +151,3 @@ def _chances(estimate: Estimate | None, window: Window) -> np.ndarray:
     if estimate is None:
         return _NOTHING
     return np.tanh(estimate.on(window, (CELLS, CELLS)).clip(-SURE, SURE) / 3)
-
-
-def _bounds(pixels: np.ndarray) -> Window:
-    return Window(pixels.min(axis=0), pixels.max(axis=0) + 1)

@@ -15,9 +15,9 @@ _NARROWEST = 20  # pixels
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """A box on a picture, from the corner ``low`` to ``high``. It may overhang the picture.
+    """A box on a picture or a volume, from the corner ``low`` to ``high``. It may overhang.
 
-    Corners are (row, column), and the first pixel spans 0 to 1.
+    Corners are in pixels along each axis, and the first pixel spans 0 to 1.
     """
 
     low: np.ndarray
@@ -25,7 +25,13 @@ class Window:
 
     @classmethod
     def whole(cls, shape: tuple[int, ...]) -> "Window":
-        return cls(np.zeros(2), np.array(shape, float))
+        return cls(np.zeros(len(shape)), np.array(shape, float))
+
+    @classmethod
+    def around(cls, pixels: np.ndarray) -> "Window":
+        """The bounds of ``pixels`` (n, axes)."""
+        columns = np.ascontiguousarray(pixels.T)
+        return cls(columns.min(axis=1), columns.max(axis=1) + 1)
 
     @property
     def size(self) -> np.ndarray:
@@ -45,11 +51,21 @@ class Window:
         )
         return Window(low, high)
 
+    def jittered(self, rng: np.random.Generator) -> "Window":
+        """Moved and resized a little at random, for training."""
+        centre = (self.low + self.high) / 2 + rng.normal(0, 0.02, 2) * self.size
+        half = np.exp(rng.normal(0, 0.05, 2)) * self.size / 2
+        return Window(centre - half, centre + half)
+
     def take(self, values: np.ndarray, source: "Window", shape: tuple[int, ...]) -> np.ndarray:
         """``values`` that fill the window ``source``, interpolated to ``shape`` cells of this one."""
         source_step = source.size / values.shape
         step = self.size / shape / source_step
         start = (self.low - source.low) / source_step + step / 2 - 0.5
+        if values.ndim > 2:
+            for axis, length in enumerate(shape):
+                values = interpolated(values, start[axis] + step[axis] * np.arange(length), axis)
+            return values
         matrix = np.array([[step[1], 0, start[1]], [0, step[0], start[0]]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(values, matrix, shape[::-1], None, flags, cv2.BORDER_REPLICATE)
@@ -72,8 +88,8 @@ class Window:
         rows, columns = (np.minimum(high, starts + 1) - np.maximum(low, starts)).clip(0).T
         return np.outer(rows.astype(np.float32), columns.astype(np.float32))
 
-    def cells_of(self, pixels: np.ndarray, cells: int) -> np.ndarray:
-        """The places of the middles of ``pixels`` (n, 2), in cells."""
+    def cells_of(self, pixels: np.ndarray, cells: int | tuple[int, ...]) -> np.ndarray:
+        """The places of the middles of ``pixels`` (n, axes), in cells."""
         return (pixels + (0.5 - self.low)) * (cells / self.size)
 
     def mark(self, pixels: np.ndarray, cells: int) -> np.ndarray:
@@ -86,7 +102,7 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """An object's log-odds, on square cells that fill a window. Beyond that there is no object."""
+    """An object's log-odds, on cells that fill a window. Beyond that there is no object."""
 
     window: Window
     odds: np.ndarray
@@ -97,12 +113,20 @@ class Estimate:
 
     @cached_property
     def extent(self) -> Window:
-        """The bounds of the object; or of its likeliest cell, if it is empty."""
-        region = (self.odds >= min(self.odds.max(), 0)).view(np.uint8)
-        left, top, width, height = cv2.boundingRect(region)
-        step = self.window.size / self.odds.shape
-        low = self.window.low + step * [top, left]
-        return Window(low, low + step * [height, width])
+        """The bounds of the object."""
+        return self.bounds(0)
+
+    def bounds(self, odds: float) -> Window:
+        """The bounds of the cells with at least these log-odds, or else of the likeliest."""
+        cells = Window.around(np.argwhere(self.odds >= min(self.odds.max(), odds)))
+        low, step = self.window.low, self.window.size / self.odds.shape
+        return Window(low + step * cells.low, low + step * cells.high)
+
+    def at(self, pixels: np.ndarray) -> np.ndarray:
+        """The log-odds of the cells that hold ``pixels`` (n, axes)."""
+        odds, window = self._padded
+        cells = window.cells_of(pixels, odds.shape).clip(0, np.subtract(odds.shape, 1))
+        return odds[tuple(cells.astype(np.intp).T)]
 
     def next_window(self, shape: tuple[int, ...], spacing: np.ndarray) -> Window:
         """A window that fits the object, with room to grow wherever this one may have cut it."""
@@ -119,5 +143,15 @@ class Estimate:
     @cached_property
     def _padded(self) -> tuple[np.ndarray, Window]:
         step = self.window.size / self.odds.shape
-        odds = cv2.copyMakeBorder(self.odds, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=-SURE)
+        odds = np.full(np.add(self.odds.shape, 2), -SURE, np.float32)
+        odds[(slice(1, -1),) * odds.ndim] = self.odds
         return odds, Window(self.window.low - step, self.window.high + step)
+
+
+def interpolated(values: np.ndarray, places: np.ndarray, axis: int) -> np.ndarray:
+    """``values`` at fractional indices along an axis, linearly, and held beyond its ends."""
+    places = places.clip(0, values.shape[axis] - 1)
+    first = places.astype(int)
+    below, above = (values.take(index, axis, mode="clip") for index in (first, first + 1))
+    weights = (places - first).astype(np.float32).reshape(-1, *[1] * (values.ndim - axis - 1))
+    return below + weights * (above - below)

@@ -9,32 +9,14 @@ from vqseg.prepare.window import SURE, Estimate, Window
 _LEAN = 0.5  # log-odds, of a cell that is overruled
 
 
-def prompted_objects(
-    probabilities: np.ndarray, window: Window, prompts: Prompts
-) -> tuple[Estimate, np.ndarray]:
-    """``marked_objects`` of a network's answer, whose first class is the background."""
-    odds = np.log((probabilities[1:].sum(axis=0) + 1e-7) / (probabilities[0] + 1e-7))
-    is_marked = prompts.box is None and prompts.ring is None and prompts.guide is None
-    odds, regions = marked_objects(
-        odds.clip(-SURE, SURE),
-        *prompts.marks(window, len(odds)),
-        and_largest=not (is_marked and len(prompts.inside)),
-    )
-    return Estimate(window, odds), regions
+def prompted_objects(probabilities: np.ndarray, window: Window, prompts: Prompts) -> Estimate:
+    """The objects that were asked for, in a network's answer whose first class is the background.
 
-
-def marked_objects(
-    odds: np.ndarray, inside: np.ndarray, outside: np.ndarray, *, and_largest: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The log-odds of the regions that hold ``inside`` cells, and the regions' numbers from 1.
-
-    Marked cells take their marks. Holes are filled unless they hold an ``outside`` cell.
-
-    Parameters
-    ----------
-    and_largest
-        Keep the largest region too, whether it is marked or not.
+    Those are the regions that hold object strokes and, if there is another prompt, the largest.
+    Strokes settle their own cells, and holes are filled unless they hold a stroke.
     """
+    odds = log_odds(probabilities)
+    inside, outside = prompts.marks(window, len(odds))
     odds = np.where(outside, np.minimum(odds, -_LEAN), odds)
     odds = np.where(inside, np.maximum(odds, _LEAN), odds)
     count, gaps = cv2.connectedComponents((odds <= 0).view(np.uint8), connectivity=4)
@@ -44,9 +26,26 @@ def marked_objects(
     )
     odds[is_hole[gaps]] = _LEAN
     count, regions = cv2.connectedComponents((odds > 0).view(np.uint8))
-    is_kept = np.zeros(count, bool)
-    is_kept[regions[inside]] = True
-    if and_largest and count > 1:
-        is_kept[1 + np.bincount(regions.ravel())[1:].argmax()] = True
-    regions = (np.cumsum(is_kept) * is_kept)[regions]
-    return np.where(regions > 0, odds, np.minimum(odds, -np.minimum(abs(odds), 2 * _LEAN))), regions
+    is_dropped = np.arange(count) > 0
+    is_dropped[regions[inside]] = False
+    has_more = prompts.box or prompts.guide or prompts.ring is not None
+    if count > 1 and (has_more or not inside.any()):
+        is_dropped[1 + np.bincount(regions.ravel())[1:].argmax()] = False
+    odds[is_dropped[regions]] = -_LEAN
+    return Estimate(window, odds)
+
+
+def log_odds(probabilities: np.ndarray) -> np.ndarray:
+    """Of all other classes against the first."""
+    odds = np.log((probabilities[1:].sum(axis=0) + 1e-7) / (probabilities[0] + 1e-7))
+    return odds.clip(-SURE, SURE)
+
+
+def likeliest_parts(odds: np.ndarray, most: int) -> list[np.ndarray]:
+    """The log-odds of each of up to ``most`` separate regions alone, the weightiest first."""
+    count, regions = cv2.connectedComponents((odds > 0).view(np.uint8))
+    weights = np.bincount(regions.ravel(), odds.ravel().clip(0, 3), count)[1:]
+    return [
+        np.where((regions == n) | (regions == 0), odds, np.float32(-SURE))
+        for n in 1 + np.argsort(-weights)[:most]
+    ]

@@ -41,10 +41,40 @@ def random_warp(
     )
 
 
+def random_sector(
+    rng: np.random.Generator, grey: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A linear probe's picture and its labels, fanned out as by a curved probe on a black screen."""
+    height, width = grey.shape
+    near, spread = height * rng.uniform(0.15, 0.9), rng.uniform(0.45, 0.75)
+    top, side, bottom = height * rng.uniform(-0.05, 0.25, 3)
+    down = np.arange(near * np.cos(spread) - top, near + height + bottom, dtype=np.float32)
+    half = (near + height) * np.sin(spread) * rng.uniform(0.75, 1) + side
+    across, down = np.meshgrid(np.arange(-half, half, dtype=np.float32), down)
+    radius, angle = cv2.cartToPolar(across, down)
+    columns = (0.5 - (angle - np.float32(np.pi / 2)) / np.float32(2 * spread)) * width
+    rows = radius - np.float32(near)
+    return (
+        cv2.remap(grey, columns, rows, cv2.INTER_LINEAR),
+        cv2.remap(labels, columns, rows, cv2.INTER_NEAREST),
+    )
+
+
+def random_echogenicity(rng: np.random.Generator, grey: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """A picture in bytes whose object keeps its texture, but is fainter or of the other sign."""
+    radius = np.sqrt(np.count_nonzero(mask) / np.pi)
+    share = blurred(mask, radius * rng.uniform(0.04, 0.12))
+    around = (blurred(mask, 0.3 * radius) > 0.02) & ~mask
+    contrast = grey[around].mean() - grey[mask].mean() if around.any() else 0
+    grain = smooth_noise(rng, grey.shape, rng.uniform(1.2, 3), rng.uniform(1, 2.5))
+    change = contrast * rng.choice([rng.uniform(0.3, 0.8), rng.uniform(1.2, 2)])
+    return (grey + share * change * (1 + rng.uniform(0, 0.2) * grain)).clip(0, 255).astype(np.uint8)
+
+
 def random_contrast(rng: np.random.Generator, grey: np.ndarray, strength: float = 1) -> np.ndarray:
     """A picture in bytes, with another grey curve, gain field, sharpness and noise."""
     black = strength * rng.uniform(0, 0.12) * (rng.random() < 0.3)
-    curve = (np.linspace(0, 1, 256) - black).clip(0) ** np.exp(strength * rng.normal(0, 0.3))
+    curve = (np.linspace(0, 1, 256) - black).clip(0) ** np.exp(strength * rng.normal(-0.05, 0.35))
     values = cv2.LUT(grey, (255 * curve / curve[-1]).astype(np.float32))
     if rng.random() < 0.5:
         values *= 1 + 0.15 * strength * smooth_noise(rng, grey.shape, max(grey.shape) / 2)

@@ -15,7 +15,6 @@ from vqseg.training.muon import Muon
 from vqseg.training.network import Network
 
 _WARM_UP = 30  # steps
-_DECAY = 0.7  # the share of the steps, at the end, over which the rate falls to 0
 
 
 class Examples(Protocol):
@@ -38,11 +37,31 @@ class Trainer:
         The length of the schedule. It may be changed between steps.
     checkpoint
         A file that ``save`` writes, and from which training resumes if it exists.
+    decay
+        The share of the steps, at the end, over which the rate falls to 0.
+    settled
+        The share of the steps, at the end, in which normalisation uses its running statistics, as
+        it does in use. Batches of a few volumes are too unlike each other to stand in for those.
+    speck
+        As in ``segmentation_loss``.
+    thinning
+        Only one cell in so many is classified and scored, which with many classes saves much time.
+        The examples then hear no answers.
     """
 
     def __init__(
-        self, network: Network, steps: int, rate: float = 0.01, checkpoint: Path | None = None
+        self,
+        network: Network,
+        steps: int,
+        rate: float = 0.01,
+        checkpoint: Path | None = None,
+        *,
+        decay: float = 0.7,
+        settled: float = 0,
+        speck: float = 0,
+        thinning: int = 1,
     ) -> None:
+        self.decay, self.settled, self.speck, self.thinning = decay, settled, speck, thinning
         torch.set_num_threads(thread_count())
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.layout = torch.channels_last if network.layout.ndim == 2 else torch.channels_last_3d
@@ -77,22 +96,32 @@ class Trainer:
 
     def _learn(self, examples: Examples) -> float:
         inputs, shares = (torch.from_numpy(part).to(self.device) for part in examples.batch())
-        probabilities = self.network.train()(inputs.contiguous(memory_format=self.layout))
-        loss = segmentation_loss(probabilities, shares)
+        self.network.train(self.step < (1 - self.settled) * self.steps)
+        features = self.network.encode(inputs.contiguous(memory_format=self.layout))
+        if self.thinning > 1:
+            some = slice(self.step % self.thinning, None, self.thinning)
+            features = features.movedim(1, -1).flatten(1, -2)[:, some].transpose(1, 2)
+            shares = shares.flatten(2)[..., some].contiguous()
+        probabilities = self.network.classify(features)
+        loss = segmentation_loss(probabilities, shares, self.speck)
         loss.backward()
-        left = (1 - self.step / self.steps) / _DECAY
+        left = (1 - self.step / self.steps) / self.decay if self.decay else 1
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = self.rate * min((self.step + 1) / _WARM_UP, 1, left)
             optimiser.step()
             optimiser.zero_grad()
-        examples.answered(probabilities.numpy(force=True))
+        if self.thinning == 1:
+            examples.answered(probabilities.numpy(force=True))
         return loss.item()
 
 
-def segmentation_loss(probabilities: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
+def segmentation_loss(
+    probabilities: torch.Tensor, shares: torch.Tensor, speck: float = 0
+) -> torch.Tensor:
     """Cross-entropy, plus 1 − Dice of each example's classes but the first, on labelled cells.
 
-    Coarser ``probabilities`` are interpolated as logarithms, just as when they are used.
+    Coarser ``probabilities`` are interpolated as logarithms, just as when they are used. The Dice
+    of a class with only ``speck`` cells counts half, so that slivers at a patch's edge do not lead.
     """
     logs = (probabilities + 1e-7).log()
     if logs.shape != shares.shape:
@@ -104,4 +133,5 @@ def segmentation_loss(probabilities: torch.Tensor, shares: torch.Tensor) -> torc
     found, true = logs[:, 1:].exp() * labelled, shares[:, 1:]
     sizes = true.sum(2)
     dice = 2 * (found * true).sum(2) / (found.sum(2) + sizes + 1)
-    return entropy + ((1 - dice) * (sizes > 0)).sum() / ((sizes > 0).sum() + 1e-6)
+    weights = sizes / (sizes + speck + 1e-30)
+    return entropy + ((1 - dice) * weights).sum() / (weights.sum() + 1e-6)

@@ -4,12 +4,10 @@ Each answer is the next example's ``last`` input and sets its window. So the net
 its own mistakes, and no pass is computed only to make an example.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
-
-from vqseg.prepare.prompts import INPUTS
 
 _WAITING = 6  # batches of episodes under way, so that one's passes fall in different batches
 
@@ -26,9 +24,15 @@ class Passes:
     """Provides ``loop.Examples`` from a source of new episodes."""
 
     def __init__(
-        self, start: Callable[[], Episode], size: int, rng: np.random.Generator, mirror: bool
+        self,
+        start: Callable[[], Episode],
+        inputs: Sequence[str],
+        size: int,
+        rng: np.random.Generator,
+        mirror: bool,
     ) -> None:
         self._start, self._size, self._rng, self._mirror = start, size, rng, mirror
+        self._inputs = inputs
         self._waiting: list[Episode] = []
         self._asked: list[tuple[Episode, int]] = []
 
@@ -39,7 +43,7 @@ class Passes:
             episode = self._waiting.pop(self._rng.integers(len(self._waiting)))
             direction = -1 if self._mirror and self._rng.random() < 0.5 else 1
             named, truth = episode.example()
-            inputs.append([named[name][:, ::direction] for name in INPUTS])
+            inputs.append([named[name][:, ::direction] for name in self._inputs])
             shares.append(truth[..., ::direction])
             self._asked.append((episode, direction))
         return np.array(inputs, np.float32), np.array(shares, np.float32)

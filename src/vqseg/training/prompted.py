@@ -12,11 +12,17 @@ from vqseg.phantoms.strokes import BACKGROUND, OBJECT, Sketcher
 from vqseg.prepare.prompts import Prompts, distance_to, encoder_inputs, pixels_of
 from vqseg.prepare.window import CELLS, SURE, Estimate, Window
 from vqseg.spatial.objects import prompted_objects
-from vqseg.training.augment import add_calipers, random_contrast, random_warp
+from vqseg.training.augment import (
+    add_calipers,
+    random_contrast,
+    random_echogenicity,
+    random_sector,
+    random_warp,
+)
 
 _SIDE = 280  # pixels, about, of a picture that prompts are drawn on
 _BANK, _REUSE = 300, 5  # simulated pictures at hand, and how often each is used
-_PROMPTS = {"strokes": 0.36, "click": 0.21, "box": 0.16, "ring": 0.1, "guide": 0.13, "decoy": 0.04}
+_PROMPTS = {"strokes": 0.36, "click": 0.2, "box": 0.16, "ring": 0.13, "guide": 0.11, "decoy": 0.04}
 _SQUARE = np.ones(2)
 
 
@@ -25,26 +31,28 @@ class Source:
     """Real pictures with their objects. ``share`` is their part of all examples.
 
     ``elastic`` is how much they may be bent; objects with a geometric outline should not be.
+    A linear probe's pictures are also shown as sectors, and lend their tissue to simulated masses.
     """
 
     pictures: Sequence[Picture]
     share: float
-    elastic: float = 0.02
+    elastic: float = 0
+    is_linear: bool = False
 
 
 def episodes(sources: Sequence[Source], rng: np.random.Generator) -> Iterator["Episode"]:
     """Without end, on real pictures and, for the rest of the share, on simulated ones."""
-    tissues = [grey for source in sources if source.elastic for grey, _ in source.pictures]
+    tissues = [grey for source in sources if source.is_linear for grey, _ in source.pictures]
     shares, bank = [source.share for source in sources], []
     while True:
         choice = rng.choice(len(sources) + 1, p=[*shares, 1 - sum(shares)])
         if choice < len(sources):
-            pictures, elastic = sources[choice].pictures, sources[choice].elastic
+            source = sources[choice]
         else:
             if len(bank) < _BANK // 6 or rng.random() < 1 / _REUSE:
                 bank = [*bank[-_BANK:], random_picture(rng, tissues)]
-            pictures, elastic = bank, 0.015
-        grey, mask = _augmented(rng, pictures[rng.integers(len(pictures))], elastic)
+            source = Source(bank, 0, 0.015)
+        grey, mask = _augmented(rng, source)
         if np.count_nonzero(mask) > 25:
             sketcher = Sketcher(mask)
             for kind in rng.choice(list(_PROMPTS), 2, p=list(_PROMPTS.values())):
@@ -75,9 +83,14 @@ class Episode:
         elif kind == "box":
             self.prompts = Prompts(box=Window(*sketcher.box(rng).reshape(2, 2)))
         elif kind == "ring":
-            corners = sketcher.ring(rng)
+            has_strokes = rng.random() < 0.35  # then the ring may be anywhere
+            corners = (
+                sketcher.orbit(rng, 0.12 * 30 ** rng.random())
+                if has_strokes
+                else sketcher.ring(rng)
+            )
             self.prompts = Prompts(ring=np.column_stack([corners.imag, corners.real]))
-            if rng.random() < 0.3:
+            if has_strokes:
                 self.strokes = sketcher.draw(rng, outside="none")
         else:
             self.prompts = Prompts(guide=_neighbour(rng, sketcher))
@@ -86,9 +99,7 @@ class Episode:
         self._restart()
 
     def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        shift, zoom = self.rng.normal(0, 0.02, 2), np.exp(self.rng.normal(0, 0.05, 2))
-        centre = (self.window.low + self.window.high) / 2 + shift * self.window.size
-        window = self.window = Window(*(centre + [[-0.5], [0.5]] * zoom * self.window.size))
+        window = self.window = self.window.jittered(self.rng)
         shares = np.zeros((3, CELLS, CELLS), np.float32)
         if self.kind == "decoy":
             shares[2] = distance_to(window.mark(self.prompts.inside, CELLS)) < 4
@@ -100,7 +111,7 @@ class Episode:
 
     def advance(self, probabilities: np.ndarray) -> bool:
         self.passes += 1
-        self.last = prompted_objects(probabilities, self.window, self.prompts)[0]
+        self.last = prompted_objects(probabilities, self.window, self.prompts)
         self.window = self.last.next_window(self.grey.shape, _SQUARE)
         wanted = {"strokes": 2.4, "click": 2.8, "box": 1.4, "ring": 1.8, "guide": 1.1, "decoy": 1.5}
         if self.passes + self.rng.random() < wanted[self.kind] + self.rng.exponential(0.6):
@@ -123,29 +134,32 @@ class Episode:
         self.passes = 0
 
 
-def _augmented(
-    rng: np.random.Generator, picture: Picture, elastic: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The picture changed at random, and one of its objects or now and then two."""
-    grey, objects = picture
+def _augmented(rng: np.random.Generator, source: Source) -> tuple[np.ndarray, np.ndarray]:
+    """A picture changed at random, and one of its objects or now and then two."""
+    grey, objects = source.pictures[rng.integers(len(source.pictures))]
     mask = objects[rng.integers(len(objects))]
     if rng.random() < 0.12:
         mask = mask | objects[rng.integers(len(objects))]
+    if source.is_linear and rng.random() < 0.22:
+        grey = random_echogenicity(rng, grey, mask)
     if rng.random() < 0.35:  # a part of it, so that objects also fill a picture or are cut off
         left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
-        room = max(width, height) * (rng.exponential(0.7, 4) - 0.1) * [-1, 1, -1, 1]
+        room = max(width, height, 70) * (rng.exponential(0.7, 4) - 0.1) * [-1, 1, -1, 1]
         ends = (np.array([top, top + height, left, left + width]) + room).clip(0).astype(int)
         part = slice(ends[0], ends[1] + 2), slice(ends[2], ends[3] + 2)
         grey, mask = grey[part], mask[part]
+    if source.is_linear and rng.random() < 0.25:
+        grey, labels = random_sector(rng, grey, np.ascontiguousarray(mask).view(np.uint8))
+        mask = labels.view(bool)
     scale = min(_SIDE / np.sqrt(grey.size), 1.3) * (
         rng.uniform(0.75, 1.1) if rng.random() < 0.9 else rng.uniform(0.3, 0.7)
     )
     angle = rng.choice([0, rng.normal(0, 0.25), rng.uniform(0, 7)], p=[0.45, 0.43, 0.12])
     grey, labels = random_warp(
-        rng, grey, mask.view(np.uint8), scale, angle, 0.15, elastic * rng.random()
+        rng, grey, mask.view(np.uint8), scale, angle, 0.15, source.elastic * rng.random()
     )
     grey, mask = random_contrast(rng, grey), labels.view(bool)
-    if rng.random() < 0.07:
+    if rng.random() < 0.04:
         grey = 255 - grey
     if rng.random() < 0.15 and mask.any():
         add_calipers(rng, grey, mask)

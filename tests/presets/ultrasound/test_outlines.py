@@ -14,7 +14,7 @@ from vqseg.phantoms.loop import loop_phantom
 from vqseg.phantoms.objects import object_phantom
 from vqseg.phantoms.speckle import lesion_phantom, speckle
 from vqseg.phantoms.strokes import Sketcher
-from vqseg.presets.ultrasound.networks import SHIPPED, shipped_model
+from vqseg.presets.ultrasound.outliner import SHIPPED, shipped_model
 
 SHAPE = (240, 320)
 

@@ -1,18 +1,27 @@
-"""The preset "ultrasound". A model finds "regions" of speckle, or outlines objects."""
+"""The preset "ultrasound".
+
+A model finds "regions" of speckle, outlines a "prompted" object, or finds its own classes, which is
+"automatic". Format 1 outlined from strokes by other features: "outline-v1".
+"""
 
 from vqseg.features.speckle_statistics import KINDS
 from vqseg.model import Model
+from vqseg.prepare.prompts import AUTOMATIC_INPUTS, INPUTS
 from vqseg.presets.declarations import Abilities, Kind
 from vqseg.presets.declarations.requirements import (
     SMALLEST,
     require,
+    require_array,
     require_classes,
     require_features,
     require_grbf,
     require_number,
 )
+from vqseg.presets.learned import require_network
 
 MOST_REGIONS = 16
+MOST_CLASSES = 32
+MOST_PARTS = 16  # separate objects that a trained model finds in a picture
 REGION_FEATURES = ("L2 mean",)
 OUTLINE_V1_FEATURES = (
     "stiff walker", "soft walker", "earlier log-odds", "earlier chance nearby",
@@ -49,6 +58,24 @@ def _check_regions(model: Model) -> None:
     require_number(model.settings.get("caution"), "caution", 0.01, 100)
 
 
+def _check_prompted(model: Model) -> None:
+    require(model.classes == (1, 2), "its classes are not a background and an object")
+    require_network(model, 2, INPUTS, stride=2, outputs=3)
+
+
+def _check_automatic(model: Model) -> None:
+    count, settings = len(model.classes), model.settings
+    require(2 <= count <= MOST_CLASSES, f"it has {count} classes; expected 2 to {MOST_CLASSES}")
+    require_network(model, 2, AUTOMATIC_INPUTS, stride=2, outputs=count)
+    require_number(settings.get("background"), "background", whole=True)
+    require(settings["background"] in model.classes, "its background is none of its classes")
+    require_number(settings.get("parts"), "parts", 1, MOST_PARTS, whole=True)
+    require(isinstance(settings.get("mirror"), bool), "its setting 'mirror' is not true or false")
+    size = 2 * len(model.features)
+    require_array(model, "familiar_centre", [size])
+    require_array(model, "familiar_metric", [size, size])
+
+
 def _check_outline_v1(model: Model) -> None:
     require_features(model, OUTLINE_V1_FEATURES)
     require(model.classes == (1, 2), "its classes are not a background and an object")
@@ -58,9 +85,15 @@ def _check_outline_v1(model: Model) -> None:
 
 
 ABILITIES = Abilities(
-    {"regions": Kind(_check_regions), "outline-v1": Kind(_check_outline_v1, needs_prompt=True)},
+    {
+        "regions": Kind(_check_regions),
+        "prompted": Kind(_check_prompted, needs_prompt=True),
+        "automatic": Kind(_check_automatic),
+        "outline-v1": Kind(_check_outline_v1, needs_prompt=True),
+    },
     modality="US",
     finds_objects=True,
     labels_each_frame=True,
     takes_box=True,
+    validates_itself=True,
 )

@@ -1,52 +1,63 @@
-"""The preset for B-mode and envelope images: objects from strokes, or else regions of speckle.
+"""The preset for B-mode and envelope images.
+
+| Given | Prepare | Features | Prototypes | Regularise |
+| --- | --- | --- | --- | --- |
+| A prompt, or a trained model | Window | Learned | GRBF | Optical flow, in loops |
+| Nothing | Imaging field | Speckle statistics | L2 means | Potts |
 
 Each job is imported when it is asked for, as a run needs only one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from vqseg.errors import InputError
 from vqseg.frames import Stack
 from vqseg.model import Model
-from vqseg.presets.contract import Outcome, Task
-from vqseg.presets.ultrasound.networks import outlines_objects
+from vqseg.presets.contract import Outcome, Scores, Task
 
 if TYPE_CHECKING:
-    from vqseg.presets.ultrasound.examples import Example
+    from vqseg.presets.ultrasound.learning import Sample
 
 
 def segment(task: Task) -> Outcome:
-    if task.scribbles:
-        from vqseg.presets.ultrasound.strokes import segment_strokes
+    kind, has_prompt = task.model and task.model.kind, bool(task.scribbles or task.box)
+    if kind == "automatic":
+        from vqseg.presets.ultrasound.automatic import segment_automatically
 
-        return segment_strokes(task)
-    if task.model is not None and outlines_objects(task.model):
+        return segment_automatically(task)
+    if has_prompt and kind != "regions":
+        from vqseg.presets.ultrasound.prompted import segment_prompted
+
+        return segment_prompted(task)
+    if has_prompt:
         raise InputError(
-            "The model outlines objects from strokes, but none were given. Give scribbles; or "
-            "leave the model out, to find regions of different echogenicity."
+            "The model finds regions of speckle and cannot use strokes or a box. Leave out either, "
+            "or give a model from 'vqseg train --preset ultrasound'."
+        )
+    if kind not in (None, "regions"):
+        raise InputError(
+            "The model outlines objects from strokes, but none were given. Give scribbles or a "
+            "box; or leave the model out, to find regions of different echogenicity."
         )
     from vqseg.presets.ultrasound.regions import segment_regions
 
     return segment_regions(task)
 
 
-def sample(task: Task, truth: Stack) -> list["Example"]:
-    from vqseg.presets.ultrasound.examples import examples_in
+def sample(task: Task, truth: Stack) -> "Sample":
+    from vqseg.presets.ultrasound.learning import pictures_in
 
-    return examples_in(task, truth)
-
-
-def learn(samples: Sequence[list["Example"]], seed: int) -> Model:
-    from vqseg.presets.ultrasound.training import learn_model
-
-    return learn_model([example for examples in samples for example in examples], seed)
+    return pictures_in(task, truth)
 
 
-def rehearse(task: Task, truth: Stack) -> tuple[np.ndarray, np.ndarray]:
-    """Simulated strokes for a labelled scan, and the labels that they should give."""
-    from vqseg.presets.ultrasound.examples import rehearsal
+def learn(samples: Sequence["Sample"], seed: int) -> Model:
+    return learn_and_validate(samples, seed)[0]
 
-    return rehearsal(task, truth)
+
+def learn_and_validate(
+    samples: Sequence["Sample"], seed: int
+) -> tuple[Model, Mapping[int, Scores]]:
+    from vqseg.presets.ultrasound.learning import learn_model
+
+    return learn_model(samples, seed)

@@ -1,56 +1,78 @@
 """From objects to labels and probabilities on the image's grid."""
 
 import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.presets.ultrasound.outline import SURE, Objects
-from vqseg.presets.ultrasound.roles import Roles
+from vqseg.prepare.window import SURE, Estimate, Window
+
+Objects = Mapping[int, Sequence[Estimate]]  # by class
 
 
 @dataclass(frozen=True, eq=False)
 class Canvas:
-    """Only ``field`` may hold objects, if it is given; the rest is background."""
+    """Only ``field`` may hold objects, if it is given; the rest is background.
+
+    ``nested`` has the pairs (inner, outer) of classes whose outer outline takes in the inner.
+    """
 
     classes: tuple[int, ...]
-    roles: Roles
+    background: int
     shape: tuple[int, ...]
-    field: np.ndarray | None
+    field: np.ndarray | None = None
+    nested: tuple[tuple[int, int], ...] = ()
 
     def labels(self, objects: Objects) -> np.ndarray:
-        labels = np.full(self.shape, self.roles.background, np.min_scalar_type(max(self.classes)))
-        box, odds = self._odds(objects)
+        labels = np.full(self.shape, self.background, np.min_scalar_type(max(self.classes)))
+        box, odds = self._odds(objects, 0)
         best: np.ndarray | float = 0.0
         for value, own in odds.items():
             np.copyto(labels[box], value, where=own > best)
-            best = np.maximum(best, own)
+            best = np.maximum(best, own) if len(odds) > 1 else best
         return labels
 
     def probabilities(self, objects: Objects) -> np.ndarray:
         chances = np.zeros((len(self.classes), *self.shape), np.float32)
-        chances[self.classes.index(self.roles.background)] = 1
-        box, odds = self._odds(objects)
+        chances[self.classes.index(self.background)] = 1
+        box, odds = self._odds(objects, 2 - SURE)
         for value, own in odds.items():
-            chances[self.classes.index(value)][box] = np.maximum(np.exp(own) - np.exp(-4), 0)
+            chances[self.classes.index(value)][box] = np.maximum(np.exp(own) - np.exp(2 - SURE), 0)
         chances[:, *box] /= chances[:, *box].sum(axis=0)
         return chances
 
-    def _odds(self, objects: Objects) -> tuple[tuple[slice, ...], dict[int, np.ndarray]]:
-        """A box that holds all objects, and in it each class's log-odds against the background."""
-        boxes = [(e, *e.box()) for e in itertools.chain(*objects.values())]
-        low = np.min([low for _, low, _ in boxes] or [np.array(self.shape)], axis=0)
-        high = np.max([high for _, _, high in boxes] or [low], axis=0)
+    def _odds(
+        self, objects: Objects, least: float
+    ) -> tuple[tuple[slice, ...], dict[int, np.ndarray]]:
+        """A box that holds all log-odds from ``least``, and each class's log-odds in it."""
+        boxes = {each: self._pixels(each, least) for each in itertools.chain(*objects.values())}
+        low = np.min([own.low for own in boxes.values()] or [np.array(self.shape)], axis=0)
+        high = np.max([own.high for own in boxes.values()] or [low], axis=0)
         box = tuple(map(slice, low, high))
         odds = {value: np.full(high - low, -SURE, np.float32) for value in objects}
         for value, estimates in objects.items():
             for estimate in estimates:
-                start, stop = estimate.box()
-                part = odds[value][tuple(map(slice, start - low, stop - low))]
-                np.maximum(part, estimate.on_voxels(start, stop), out=part)
+                own = boxes[estimate]
+                part = odds[value][tuple(map(slice, own.low - low, own.high - low))]
+                np.maximum(part, estimate.on(own, part.shape), out=part)
             if self.field is not None:
-                odds[value][~self.field[box]] = -SURE
-        for inner, outer in self.roles.nested:
+                np.copyto(odds[value], -SURE, where=~self.field[box])
+        for inner, outer in self.nested:
             if inner in odds and outer in odds:
                 odds[inner] += np.maximum(odds[outer], 0)
         return box, odds
+
+    def _pixels(self, estimate: Estimate, least: float) -> Window:
+        bounds, step = estimate.bounds(least), estimate.window.size / estimate.odds.shape
+        high = np.ceil(bounds.high + step).clip(1, self.shape).astype(int)
+        return Window(np.clip(bounds.low - step, 0, high - 1).astype(int), high)
+
+
+def doubt(objects: Objects) -> float:
+    """The error, 1 − Dice, that the objects' own log-odds expect; the worst of any object."""
+    chances = [1 / (1 + np.exp(-each.odds)) for each in itertools.chain(*objects.values())]
+    return max(
+        (float(1 - 2 * p[p > 0.5].sum() / (p.sum() + (p > 0.5).sum() + 1e-6)) for p in chances),
+        default=0.0,
+    )

@@ -1,16 +1,26 @@
 """Outline an object in a picture by passes of the prompted network, each in a closer window."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
 
+import cv2
 import numpy as np
 
 from vqseg.features.encoder import Encoder
+from vqseg.model import Model
 from vqseg.prepare.prompts import Prompts, encoder_inputs
-from vqseg.prepare.window import Estimate, Window
+from vqseg.prepare.window import SURE, Estimate, Window
+from vqseg.presets.learned import encoder_of
+from vqseg.presets.models import load_model
 from vqseg.spatial.objects import prompted_objects
+
+SHIPPED = Path(__file__).with_name("prompted.vqseg")
 
 _FEWEST_PASSES, _MOST_PASSES = 3, 8
 _SETTLED = 0.12  # of a window's size, by which the next one's sides may differ
+_TOUCHING = np.ones((3, 3), np.uint8)  # regions that meet when grown by this are one object
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,25 +34,75 @@ class Outliner:
     def look(
         self, window: Window, prompts: Prompts, last: Estimate | None = None, mirror: bool = False
     ) -> np.ndarray:
-        """One pass: the probabilities of background, object and decoy on the window's cells."""
+        """One pass: each class's probabilities on the window's cells, the background's first."""
         direction = -1 if mirror else 1
         inputs = encoder_inputs(self.grey, window, prompts, last)
         turned = {name: values[:, ::direction] for name, values in inputs.items()}
         return self.encoder.probabilities(turned)[..., ::direction]
 
+    def glance(self, prompts: Prompts, mirror: bool = False) -> Estimate:
+        """The object after one pass, which is enough where a guide or a box shows its size."""
+        window = prompts.first_window(self.grey.shape, self.spacing)
+        return prompted_objects(self.look(window, prompts, None, mirror), window, prompts)
+
     def outline(self, prompts: Prompts) -> list[Estimate]:
         """The objects that the prompts mark, each in a window of its own."""
-        return self._passes(prompts.first_window(self.grey.shape, self.spacing), prompts, None, 1)
+        return self._refined(self.glance(prompts), prompts, 2)
 
-    def _passes(
-        self, window: Window, prompts: Prompts, last: Estimate | None, number: int
-    ) -> list[Estimate]:
+    def decoy(self, prompts: Prompts) -> float:
+        """How much the ``inside`` strokes seem to lie in the background, from 0 to 1."""
+        last = self.glance(prompts)
+        window = last.next_window(self.grey.shape, self.spacing)
+        _, own, decoy = self.look(window, prompts, last)
+        marked = window.mark(prompts.inside, len(own))
+        return float(decoy[marked].sum() / ((own + decoy)[marked].sum() + 1e-6))
+
+    def _refined(self, last: Estimate, prompts: Prompts, number: int) -> list[Estimate]:
+        """From pass ``number`` on. Passes are mirrored in turn, and the last two averaged."""
+        if number <= _FEWEST_PASSES and len(parts := _separate(last, prompts)) > 1:
+            return [found for part in parts for found in self._refined(*part, number)]
+        window = last.next_window(self.grey.shape, self.spacing)
         probabilities = self.look(window, prompts, last, mirror=number % 2 == 0)
-        found, regions = prompted_objects(probabilities, window, prompts)
-        following = found.next_window(self.grey.shape, self.spacing)
-        moves = np.array([following.low - window.low, following.high - window.high]) / window.size
-        if number == _MOST_PASSES or (number >= _FEWEST_PASSES and abs(moves).max() < _SETTLED):
-            if last is not None:
-                found = Estimate(window, (found.odds + last.on(window, found.odds.shape)) / 2)
-            return [found]
-        return self._passes(following, prompts, found, number + 1)
+        found = prompted_objects(probabilities, window, prompts)
+        moves = np.array([last.window.low - window.low, last.window.high - window.high])
+        is_settled = number >= _FEWEST_PASSES and abs(moves / window.size).max() < _SETTLED
+        if is_settled or number == _MOST_PASSES:
+            return [Estimate(window, (found.odds + last.on(window, found.odds.shape)) / 2)]
+        return self._refined(found, prompts, number + 1)
+
+
+Outliners = Callable[[np.ndarray, np.ndarray], Outliner]  # from a picture and its spacing
+
+
+@cache
+def shipped_model() -> Model:
+    return load_model(SHIPPED)
+
+
+def outliners(model: Model) -> Outliners:
+    """What outlines from prompts under a model: its own network, or else the shipped one."""
+    encoder = encoder_of(model if model.kind == "prompted" else shipped_model())
+    if model.kind == "outline-v1":
+        from vqseg.presets.version1.outline import Cascade
+
+        return partial(Cascade, encoder, model=model)
+    return partial(Outliner, encoder)
+
+
+def _separate(estimate: Estimate, prompts: Prompts) -> list[tuple[Estimate, Prompts]]:
+    """Each object of an estimate on its own, with its share of the strokes."""
+    odds, window = estimate.odds, estimate.window
+    count, regions = cv2.connectedComponents(cv2.dilate((odds > 0).view(np.uint8), _TOUCHING))
+    if count <= 2:
+        return [(estimate, prompts)]
+    parts = [Estimate(window, np.where(regions == n, odds, -SURE)) for n in range(1, count)]
+    owned = [prompts.inside[part.at(prompts.inside) > 0] for part in parts]
+    return [
+        (
+            part,
+            replace(prompts, inside=inside, box=None, ring=None)
+            if len(inside)
+            else replace(prompts, inside=inside),
+        )
+        for part, inside in zip(parts, owned, strict=True)
+    ]

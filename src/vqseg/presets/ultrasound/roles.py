@@ -1,91 +1,131 @@
-"""Which class of strokes is the background, and which lies within which."""
+"""From painted values to prompts: which is the background, and which class lies within which."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vqseg.codebooks.grbf import GRBF
-from vqseg.presets.ultrasound.outline import Scene, look, outline_plane, widest_gap
-from vqseg.presets.ultrasound.volume import fullest_slice, slice_of
+from vqseg.image import lowest_unused
+from vqseg.prepare.prompts import Prompts, no_pixels, pixels_of, widest_gap
+from vqseg.prepare.rings import lie_within, rings_in
+from vqseg.prepare.window import Window
+from vqseg.presets.ultrasound.outliner import Outliner
 
-Strokes = Mapping[int, np.ndarray]  # value -> its voxels, (axes, n)
+Strokes = Mapping[int, np.ndarray]  # value -> its pixels, (n, axes)
 
+BOX_BACKGROUND, BOX_OBJECT = 1, 2
 _POINTS = 48  # of each class, are enough to judge by
 _ENCLOSED = 0.55  # of the way round
 _CLEAR_LEAD = 0.25
-_CERTAIN_MERIT = 9.0  # no stroke in the background of the training scans came near it
+_DECOY = 0.1  # if no class's strokes seem this much like background, all mark objects
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The background's value, and the pairs (inner, outer) of classes that lie one in the other."""
+    """What the values mean.
+
+    Attributes
+    ----------
+    unmarked
+        The value of an object that has a ring or a box, and no stroke of its own.
+    nested
+        The pairs (inner, outer) of classes that lie one in the other.
+    """
 
     background: int
+    unmarked: int
     nested: tuple[tuple[int, int], ...] = ()
 
-    def scene(self, value: int, grey: np.ndarray, spacing: np.ndarray, strokes: Strokes) -> Scene:
-        """A class against the rest. Its outline takes in the classes within it."""
+    def prompts(
+        self, strokes: Strokes, shape: tuple[int, ...], box: Window | None = None
+    ) -> dict[int, list[Prompts]]:
+        """For each class with a prompt in a picture: one for each ring or box, and one for the rest."""
+        marked = {value: pixels for value, pixels in strokes.items() if value != self.background}
+        rings = rings_in(strokes.get(self.background, no_pixels()), shape)
+        enclosures = [(_corners(box), Prompts(box=box))] if box else []
+        enclosures += [(ring, Prompts(ring=ring)) for ring in rings]
+        found: dict[int, list[Prompts]] = {value: [] for value in marked}
+        rest = {value: self.split(value, strokes)[0] for value in marked}
+        empty = []
+        for corners, enclosure in enclosures:
+            held = {value: lie_within(pixels, corners) for value, pixels in rest.items()}
+            for value in (value for value in held if held[value].any()):
+                found[value].append(replace(enclosure, inside=rest[value][held[value]]))
+                rest[value] = rest[value][~held[value]]
+            if not any(lie_within(pixels, corners).any() for pixels in marked.values()):
+                empty.append(enclosure)
+        # Among free strokes a loop is only background; and strokes beside a box correct it.
+        is_free = any(len(pixels) for pixels in rest.values())
+        for enclosure in (each for each in empty if each.box or not is_free):
+            found.setdefault(self.unmarked, []).append(enclosure)
+        for value in (value for value in rest if len(rest[value])):
+            if found[value] and (first := found[value][0]).box:
+                found[value][0] = replace(first, inside=np.vstack([first.inside, rest[value]]))
+            else:
+                found[value].append(Prompts(rest[value]))
+        return {
+            value: [replace(each, outside=self.split(value, strokes)[1]) for each in found[value]]
+            for value in sorted(found)
+        }
+
+    def split(self, value: int, strokes: Strokes) -> tuple[np.ndarray, np.ndarray]:
+        """The strokes in a class, whose outline takes in the classes within it; and the others."""
         own = {value, *(inner for inner, outer in self.nested if outer == value)}
-        inside, outside = ([np.empty((grey.ndim, 0), int)] for _ in range(2))
-        for other, voxels in strokes.items():
-            (inside if other in own else outside).append(voxels)
-        return Scene(grey, spacing, np.hstack(inside), np.hstack(outside))
+        none = next(iter(strokes.values()), no_pixels())[:0]
+        inside = [pixels for other, pixels in strokes.items() if other in own]
+        outside = [pixels for other, pixels in strokes.items() if other not in own]
+        return np.vstack([none, *inside]), np.vstack([none, *outside])
 
 
 def strokes_in(scribbles: np.ndarray) -> dict[int, np.ndarray]:
-    voxels = np.array(np.unravel_index(np.flatnonzero(scribbles != 0), scribbles.shape))
-    values = scribbles[tuple(voxels)]
-    return {int(value): voxels[:, values == value] for value in np.unique(values)}
+    pixels = pixels_of(scribbles != 0)
+    values = scribbles[tuple(pixels.T)]
+    return {int(value): pixels[values == value] for value in np.unique(values)}
 
 
 def find_roles(
-    grey: np.ndarray, spacing: np.ndarray, strokes: Strokes, stages: Sequence[GRBF], unused: int
+    outliner: Outliner, strokes: Strokes, values: Collection[int], has_box: bool
 ) -> Roles:
-    """The background is the class that surrounds others; ``unused`` if no stroke marks it."""
-    values = list(strokes)
-    if len(values) == 1:
-        return Roles(unused)
-    table = enclosures(list(strokes.values()), spacing)
+    """The roles that one picture's strokes show. ``values`` are those of all frames and slices.
+
+    The background is the class that surrounds others, or a ring alone, or else the class that the
+    network takes for it. If there is none, it has the lowest unused value.
+    """
+    names, unused = list(strokes), lowest_unused(values)
+    table = _enclosures([pixels * outliner.spacing for pixels in strokes.values()])
     lead = table - table.T
     within = lead > _CLEAR_LEAD
     outermost = np.flatnonzero(within.any(axis=0) & ~within.any(axis=1))
-    if len(outermost):
-        background = values[max(outermost, key=lambda b: lead[:, b].sum())]
-        pairs = [(values[a], values[b]) for a, b in np.argwhere(within & (table > _ENCLOSED))]
-        return Roles(background, tuple(pair for pair in pairs if background not in pair))
+    if has_box:
+        background = BOX_BACKGROUND
+    elif len(outermost):
+        background = names[max(outermost, key=lambda b: lead[:, b].sum())]
+    elif ringed := [value for value in names if rings_in(strokes[value], outliner.grey.shape)]:
+        background = ringed[0]
+    elif len(names) == 1:
+        background = unused
+    else:
+        prompts = [Prompts(*Roles(0, 0).split(value, strokes)) for value in names]
+        decoys = np.array([outliner.decoy(each) for each in prompts])
+        background = (
+            names[np.argmax(decoys - lead.sum(axis=1))] if decoys.max() > _DECOY else unused
+        )
+    pairs = [(names[a], names[b]) for a, b in np.argwhere(within & (table > _ENCLOSED))]
+    objects = sorted(set(values) - {background})
+    unmarked = BOX_OBJECT if has_box else objects[0] if len(objects) == 1 else unused
+    return Roles(background, unmarked, tuple(pair for pair in pairs if background not in pair))
 
-    # The strokes leave it open, so the background is the class that makes the poorest object.
-    scenes = [Roles(unused).scene(value, grey, spacing, strokes) for value in values]
-    merits = np.array([_merit(scene, stages) for scene in scenes])
-    if merits.min() > _CERTAIN_MERIT:
-        return Roles(unused)
-    return Roles(values[int(np.argmin(merits + 5 * lead.sum(axis=1)))])
 
-
-def enclosures(strokes: Sequence[np.ndarray], spacing: np.ndarray) -> np.ndarray:
+def _enclosures(strokes: list[np.ndarray]) -> np.ndarray:
     """[a, b]: how much of the way round a's strokes b's strokes go, from 0 to 1."""
-    some = [voxels[:, :: -(-voxels.shape[1] // _POINTS)].T * spacing for voxels in strokes]
-    if len(spacing) == 3:  # judge in the plane that the strokes are closest to
-        plane = np.linalg.eigh(np.cov(np.vstack(some).T))[1][:, 1:]
-        some = [points @ plane for points in some]
-    places = [points[:, 0] + 1j * points[:, 1] for points in some]
+    rng = np.random.default_rng(0)  # a regular choice could fall in step with the rows
+    places = [pixels[rng.integers(len(pixels), size=_POINTS)] @ [1, 1j] for pixels in strokes]
     table = np.zeros((len(places), len(places)))
     for a, b in np.argwhere(1 - np.eye(len(places))):
         table[a, b] = 1 - widest_gap(places[b] - places[a][:, np.newaxis]).mean()
     return table
 
 
-def encloses(outer: np.ndarray, inner: np.ndarray, spacing: np.ndarray) -> bool:
-    return bool(outer.size and enclosures([inner, outer], spacing)[0, 1] > _ENCLOSED)
-
-
-def _merit(scene: Scene, stages: Sequence[GRBF]) -> float:
-    """How much a class looks like an object: distinct, sure and clear of the image's edge."""
-    if scene.grey.ndim == 3:
-        scene = slice_of(scene, *fullest_slice(scene))
-    found = max(outline_plane(scene, stages[:2]), key=lambda estimate: estimate.inside.size)
-    features, window = look(scene, found).features, found.window
-    edge = window.border(open_only=False) & ~window.border(open_only=True) & (found.odds > 0)
-    # The weights are a logistic fit to strokes on one side of the training scans' objects.
-    return float(features["distinctness"] - 4 * features["doubt"] - 2.5 * edge.sum() / found.radius)
+def _corners(box: Window) -> np.ndarray:
+    (top, left), (bottom, right) = box.low, box.high - 1
+    return np.array([[top, left], [top, right], [bottom, right], [bottom, left]])

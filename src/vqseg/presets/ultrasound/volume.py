@@ -1,153 +1,200 @@
-"""Objects in a volume, from strokes on one or more of its slices.
+"""Objects in a volume, from prompts on one or more of its slices, by the network for pictures.
 
-A walker that starts from a thin stroke gets lost in three dimensions. So an object is outlined on
-the slice with most strokes, and on the two slices across that one. The walker fills in between
-these sections, and a network refines that surface on slices across all three axes.
+An object is outlined on its prompted slice, and then on slices across that one, where its chords
+serve as strokes. Slices along all three axes then take the surface as their guide, in rounds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from vqseg import progress
-from vqseg.codebooks.grbf import GRBF
-from vqseg.kernels.contours import distance_to
-from vqseg.kernels.smoothing import gaussian
-from vqseg.presets.ultrasound import context
-from vqseg.presets.ultrasound.outline import Estimate, Scene, View, look, outline_plane
-from vqseg.presets.ultrasound.touch_ups import touched_up
-from vqseg.spatial.walker import edge_contrasts, random_walk
+from vqseg.kernels.threads import parallel_map
+from vqseg.prepare.prompts import Prompts, distance_to, pixels_of
+from vqseg.prepare.window import CELLS, SURE, Estimate, Window, interpolated
+from vqseg.presets.ultrasound.canvas import Objects
+from vqseg.presets.ultrasound.outliner import Outliner, Outliners
+from vqseg.presets.ultrasound.roles import Roles, Strokes
 
+_SHAPE = (CELLS // 2,) * 3
+_CHORDS, _SLICES = 5, 16  # along each axis: at first, and in a round
 _MOST_ROUNDS = 6
-_SETTLED = 0.05  # a change of volume
-_SLICE_STEP = 2
-_CORE = 0.7  # of the greatest depth; deeper cells stand in for strokes
+_SETTLED = 0.03  # a change of volume
 
 
 @dataclass(frozen=True, eq=False)
-class _Section:
-    axis: int
-    index: int
-    mask: np.ndarray
+class Volume:
+    grey: np.ndarray
+    spacing: np.ndarray
+    outliners: Outliners
 
-    def voxels(self, region: np.ndarray) -> np.ndarray:
-        return np.insert(np.nonzero(region), self.axis, self.index, axis=0)
+    def slice(self, axis: int, index: int) -> Outliner:
+        return self.outliners(np.moveaxis(self.grey, axis, 0)[index], np.delete(self.spacing, axis))
 
+    def objects(self, strokes: Strokes, roles: Roles) -> Objects:
+        """Each prompted slice starts the objects that no slice before it has led to."""
+        found: dict[int, list[Estimate]] = {}
+        for axis, index in prompted_slices(strokes):
+            plane = self.slice(axis, index)
+            prompted = roles.prompts(strokes_on(strokes, axis, index), plane.grey.shape)
+            for value, prompts in prompted.items():
+                own, marks = found.setdefault(value, []), Prompts(*roles.split(value, strokes))
+                for each in prompts:
+                    if len(each.inside) and _hold(own, np.insert(each.inside, axis, index, 1)):
+                        continue
+                    for section in plane.outline(each):
+                        region = section.on(Window.whole(plane.grey.shape), plane.grey.shape) > 0
+                        voxels = np.insert(pixels_of(region), axis, index, 1)
+                        if len(voxels) and not _hold(own, voxels):
+                            own.append(self._grown(region, axis, index, marks))
+        return found
 
-def outline(scene: Scene, stages: Sequence[GRBF]) -> list[Estimate]:
-    """The objects that the strokes mark, in a plane or in a volume."""
-    if scene.grey.ndim == 2:
-        return touched_up(scene, stages) or outline_plane(scene, stages)
-    estimates, waiting = [], scene.inside
-    while waiting.size:
-        axis, index = fullest_slice(replace(scene, inside=waiting))
-        first = _sections(replace(scene, inside=waiting), axis, index, stages)[0]
-        prior = _between(scene, [first, *_across(scene, first, stages)])
-        own = _holds(prior, waiting, -2)
-        own |= (waiting[axis] == index) & first.mask[tuple(np.delete(waiting, axis, axis=0))]
-        found = _refined(scene, replace(prior, inside=waiting[:, own]), stages)
-        estimates.append(found)
-        waiting = waiting[:, ~(own | _holds(found, waiting, 0))]
-    return estimates
+    def _grown(self, section: np.ndarray, axis: int, index: int, marks: Prompts) -> Estimate:
+        solid = self._through(section, axis, index, marks)
+        for _ in range(_MOST_ROUNDS):
+            progress.announce("Refining the surface")
+            before, solid = _size(solid), self._refined(solid, marks)
+            if abs(_size(solid) - before) <= _SETTLED * before:
+                break
+        return solid
 
+    def _through(self, section: np.ndarray, axis: int, index: int, marks: Prompts) -> Estimate:
+        """A first surface, from slices across a section."""
+        depth, gap = distance_to(~section), distance_to(section)
+        inside, outside = (
+            np.insert(pixels_of(part), axis, index, 1)
+            for part in (depth >= 0.4 * depth.max(), abs(gap - 0.5 * depth.max()) < 1)
+        )
+        chords = Prompts(inside, np.vstack([outside, marks.outside]))
+        core, bounds = (
+            Window.around(inside),
+            Window.around(np.insert(pixels_of(section), axis, index, 1)),
+        )
+        places = [
+            (across, place)
+            for across in range(3)
+            if across != axis
+            for place in _spread(core, across, _CHORDS)
+        ]
 
-def fullest_slice(scene: Scene) -> tuple[int, int]:
-    """The axis and index of the slice with most object strokes; in a tie, most other strokes."""
-    counts = [
-        np.bincount(own, minlength=length)
-        + np.bincount(others, minlength=length) / (len(others) + 1)
-        for own, others, length in zip(scene.inside, scene.outside, scene.grey.shape, strict=True)
-    ]
-    axis = int(np.argmax([count.max() for count in counts]))
-    return axis, int(counts[axis].argmax())
+        def outline(place: tuple[int, int]) -> list[Estimate]:
+            prompts = _on_slice(chords, *place)
+            return self.slice(*place).outline(prompts) if len(prompts.inside) else []
 
+        cuts = dict(zip(places, parallel_map(outline, places), strict=True))
+        reach = [
+            [cut.extent.low[axis - (axis > across)], cut.extent.high[axis - (axis > across)]]
+            for (across, _), found in cuts.items()
+            for cut in found
+        ]
+        # The section, scaled as an ellipsoid's would be between the cuts' ends.
+        ends = np.quantile(reach or [[index, index + 1]], [0.3, 0.7], axis=0).diagonal()
+        low, high = bounds.low.astype(float), bounds.high.astype(float)
+        low[axis], high[axis] = min(ends[0], index), max(ends[1], index + 1)
+        window = Window(low, high).grown(self.grey.shape, self.spacing)
+        inward = _flat(window, axis).view((depth - gap) / depth.max(), _SHAPE[0])
+        offsets = _middles(window, axis) - index - 0.5
+        heights = offsets / np.where(offsets < 0, low[axis] - index - 0.5, high[axis] - index - 0.5)
+        radii = np.hypot(1 - inward.clip(None, 1), heights[:, np.newaxis, np.newaxis])
+        odds = np.moveaxis(30 * (1 - radii), 0, axis).clip(-SURE, SURE)
+        return Estimate(window, odds.astype(np.float32))
 
-def slice_of(scene: Scene, axis: int, index: int) -> Scene:
-    """One slice of a volume, with the strokes on it."""
-    strokes = (np.delete(v[:, v[axis] == index], axis, 0) for v in (scene.inside, scene.outside))
-    return Scene(scene.grey[slice_index(axis, index)], np.delete(scene.spacing, axis), *strokes)
+    def _refined(self, solid: Estimate, marks: Prompts) -> Estimate:
+        """The mean answer of slices along each axis, weighted by how squarely they cut the surface."""
+        window = solid.next_window(self.grey.shape, self.spacing)
+        last = solid.on(window, _SHAPE)
+        steps = window.size * self.spacing
+        slopes = np.square(np.gradient(_smoothed(last, 4), *steps / steps.max()))
+        squareness = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2 + 0.01
+        total = np.zeros_like(last)
+        for axis in range(3):
+            total += squareness[axis] * self._sliced(Estimate(window, last), axis, marks)
+        odds = _smoothed(total / squareness.sum(axis=0), 1).astype(np.float32)
+        return Estimate(window, odds)
 
+    def _sliced(self, solid: Estimate, axis: int, marks: Prompts) -> np.ndarray:
+        """The log-odds of a solid's cells, from guided passes over slices along one axis."""
+        window, flat = solid.window, _flat(solid.window, axis)
+        near = marks.inside[solid.at(marks.inside) > -SURE] if len(marks.inside) else marks.inside
+        marks = replace(marks, inside=near)
+        painted = np.bincount(np.vstack([marks.inside, marks.outside])[:, axis], minlength=1)
+        spread = _spread(solid.extent, axis, _SLICES, self.grey.shape[axis])
+        indices = np.union1d(spread, [i for i in np.argsort(-painted)[:4] if painted[i]]).astype(
+            int
+        )
+        cells = (indices + 0.5 - window.low[axis]) * _SHAPE[0] / window.size[axis] - 0.5
+        guides = np.moveaxis(interpolated(solid.odds, cells, axis), axis, 0)
 
-def _holds(estimate: Estimate, voxels: np.ndarray, odds: float) -> np.ndarray:
-    cells = estimate.window.cells_of(voxels)
-    return (cells >= 0) & (estimate.odds.ravel()[cells] > odds)
+        def change(number: int) -> np.ndarray:
+            guide = guides[number]
+            if np.count_nonzero(guide > 0) < 9:
+                return np.zeros_like(guide)
+            prompts = replace(_on_slice(marks, axis, indices[number]), guide=Estimate(flat, guide))
+            found = self.slice(axis, indices[number]).glance(prompts, mirror=number % 2 == 1)
+            return found.on(flat, guide.shape) - guide
 
-
-def _sections(scene: Scene, axis: int, index: int, stages: Sequence[GRBF]) -> list[_Section]:
-    """The objects on one slice, from the strokes on it."""
-    plane, sections = slice_of(scene, axis, index), []
-    for found in outline_plane(plane, stages):
-        mask = found.on_voxels(np.zeros(2, int), np.array(plane.grey.shape)) > 0
-        mask[tuple(found.inside)] = True
-        sections.append(_Section(axis, index, mask))
-    return sections
-
-
-def _across(scene: Scene, first: _Section, stages: Sequence[GRBF]) -> list[_Section]:
-    """The sections through the deepest point of ``first``, with its chords as strokes."""
-    reach = int(context.radius_of(first.mask.sum(), 2)) + 2
-    depth = distance_to(~np.pad(first.mask, 1), reach)[1:-1, 1:-1]
-    centre = first.voxels(depth == depth.max())[:, 0]
-    gap = distance_to(first.mask, reach)
-    inside = first.voxels(depth >= 0.4 * depth.max())
-    outside = np.hstack([scene.outside, first.voxels(np.abs(gap / depth.max() - 0.6) < 0.15)])
-    chords = replace(scene, inside=inside, outside=outside)
-    return [
-        section
-        for axis in sorted({0, 1, 2} - {first.axis})
-        for section in _sections(chords, axis, int(centre[axis]), stages)
-    ]
-
-
-def _between(scene: Scene, sections: Sequence[_Section]) -> Estimate:
-    """The walker's surface through ``sections``."""
-    inside = np.hstack([section.voxels(section.mask) for section in sections])
-    low, high = inside.min(axis=1), inside.max(axis=1) + 1
-    margin = 0.3 * np.median((high - low) * scene.spacing) / scene.spacing + 1
-    window = scene.window(low - margin, high + margin)
-    within = window.mark(inside)
-    around = window.mark(np.hstack([scene.outside, *(s.voxels(~s.mask) for s in sections)]))
-    contrasts = edge_contrasts(gaussian(context.standardised(window.view(scene.grey)), 1.0))
-    chance = random_walk(contrasts, within, around | window.border(open_only=True), 2.0)
-    odds = 2 * context.log_odds(gaussian(chance, 1.0), 0.02) + 1
-    return Estimate(window, np.where(within, np.maximum(odds, 1), odds), inside)
-
-
-def _refined(scene: Scene, estimate: Estimate, stages: Sequence[GRBF]) -> Estimate:
-    for number in range(_MOST_ROUNDS if stages else 0):
-        progress.announce("Refining the surface")
-        view = look(scene, estimate)
-        parts = view.objects(judge(view, stages[len(stages) // 2]))
-        estimate = replace(estimate, window=view.window, odds=np.max([p.odds for p in parts], 0))
-        before, after = (np.count_nonzero(np.asarray(o) > 0) for o in (view.prior, estimate.odds))
-        if number and abs(after - before) < _SETTLED * before:
-            break
-    return estimate
-
-
-def judge(view: View, network: GRBF) -> np.ndarray:
-    """A network's log-odds; in a volume, from the slices that cut the earlier surface squarely."""
-    if view.cells.ndim == 2:
-        return view.odds(network)
-    cells, prior = gaussian(view.cells, 0.5), np.asarray(view.prior)
-    slopes = np.square(np.gradient(gaussian(prior, 2.5)))
-    squareness = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2
-    total, mass = 1e-3 * prior, np.full_like(prior, 1e-3)
-    for axis in range(3):
-        window = view.window.across(axis)
-        for index in range(0, prior.shape[axis], _SLICE_STEP):
-            at = slice_index(axis, index)
-            depth = distance_to(prior[at] <= 0, 32)
-            if depth.max() < 3:
-                continue
-            inside, outside = (marked[at] for marked in view.seeds)
-            core = (depth > _CORE * depth.max()) & (distance_to(outside, 4) == 4)
-            section = View(window, cells[at], view.inside, (inside | core, outside), prior[at])
-            total[at] += squareness[axis][at] * section.odds(network)
-            mass[at] += squareness[axis][at]
-    return gaussian(total, 1.0) / gaussian(mass, 1.0)
+        changes = np.stack(parallel_map(change, range(len(indices))), axis)
+        places = np.interp(np.arange(_SHAPE[0]), cells, np.arange(len(cells)))
+        return solid.odds + interpolated(changes, places, axis)
 
 
-def slice_index(axis: int, index: int) -> tuple[slice | int, ...]:
-    return (*[slice(None)] * axis, index)
+def prompted_slices(strokes: Strokes) -> Iterator[tuple[int, int]]:
+    """(axis, index) of slices that between them hold all strokes, the fullest first."""
+    voxels = np.vstack(list(strokes.values()))
+    while len(voxels):
+        counts = [np.bincount(indices) for indices in voxels.T]
+        axis = int(np.argmax([count.max() for count in counts]))
+        index = int(counts[axis].argmax())
+        yield axis, index
+        voxels = voxels[voxels[:, axis] != index]
+
+
+def strokes_on(strokes: Strokes, axis: int, index: int) -> Strokes:
+    flat = {value: _pixels_on(voxels, axis, index) for value, voxels in strokes.items()}
+    return {value: pixels for value, pixels in flat.items() if len(pixels)}
+
+
+def _pixels_on(voxels: np.ndarray, axis: int, index: int) -> np.ndarray:
+    return np.delete(voxels[voxels[:, axis] == index], axis, 1)
+
+
+def _on_slice(marks: Prompts, axis: int, index: int) -> Prompts:
+    return Prompts(_pixels_on(marks.inside, axis, index), _pixels_on(marks.outside, axis, index))
+
+
+def _hold(solids: list[Estimate], voxels: np.ndarray) -> bool:
+    return bool(solids and np.mean(np.max([each.at(voxels) for each in solids], axis=0) > 0) > 0.5)
+
+
+def _spread(bounds: Window, axis: int, count: int, length: int | None = None) -> np.ndarray:
+    """The indices of up to ``count`` slices, evenly through ``bounds``."""
+    places = bounds.low[axis] + bounds.size[axis] * (np.arange(count) + 0.5) / count
+    return np.unique(places.astype(int).clip(0, length and length - 1))
+
+
+def _flat(window: Window, axis: int) -> Window:
+    return Window(np.delete(window.low, axis), np.delete(window.high, axis))
+
+
+def _middles(window: Window, axis: int) -> np.ndarray:
+    return window.low[axis] + window.size[axis] * (np.arange(_SHAPE[0]) + 0.5) / _SHAPE[0]
+
+
+def _size(solid: Estimate) -> float:
+    return float(np.mean(solid.odds > 0) * solid.window.size.prod())
+
+
+def _smoothed(values: np.ndarray, times: int) -> np.ndarray:
+    """Filtered by (¼, ½, ¼) along each axis, so many times."""
+    for axis in list(range(3)) * times:
+        places = np.arange(values.shape[axis])
+        values = (
+            values
+            + (
+                values.take(places - 1, axis, mode="clip")
+                + values.take(places + 1, axis, mode="clip")
+            )
+            / 2
+        ) / 2
+    return values

@@ -1,21 +1,15 @@
-"""What a network knows about each cell of a window.
+"""The features of an "outline-v1" model. Lengths are in cells, and grey in standard deviations."""
 
-No feature depends on the image's gain, offset, scale or orientation. Lengths are in cells, and
-grey levels are in standard deviations of the window.
-"""
-
+import itertools
 import math
 
 import numpy as np
+from scipy import ndimage, sparse
+from scipy.sparse.linalg import spsolve
 
-from vqseg.features.morphology import components
-from vqseg.kernels.contours import across_contours, along_contours, distance_to, places_in
 from vqseg.kernels.smoothing import gaussian
-from vqseg.presets.ultrasound.window import Window
-from vqseg.spatial.walker import edge_contrasts, random_walk
 
 Features = dict[str, np.ndarray | float]
-Seeds = tuple[np.ndarray, np.ndarray]  # the cells with strokes in, and out of, the class
 
 _REACH = 16  # of distances to the outline
 _NEAR = np.array([-6, -4, -2.5, -1.3, 1.3, 2.5, 4, 6], np.float32)
@@ -23,11 +17,19 @@ _FAR = np.array([-14, -11, -8, -5.5, -3, 3, 5.5, 8, 11, 14], np.float32)
 _GREY_BINS = 24
 
 
-def describe(cells: np.ndarray, window: Window, seeds: Seeds, prior: np.ndarray | None) -> Features:
-    """The cells as seen from an earlier outline with the log-odds ``prior``, or the walker's."""
-    cells = standardised(cells)
+def describe(
+    cells: np.ndarray,
+    inside: np.ndarray,
+    outside: np.ndarray,
+    exits: np.ndarray,
+    prior: np.ndarray | None,
+) -> Features:
+    """From the cells with strokes, those beyond which the picture goes on, and earlier log-odds."""
+    cells = ((cells - cells.mean()) / max(cells.std(), 1e-18)).astype(np.float32)
     fine, coarse = gaussian(cells, 0.7), gaussian(cells, 2)
-    stiff, soft = _walkers(fine, window, *seeds)
+    border = ~np.pad(np.ones(np.subtract(cells.shape, 2), bool), 1)
+    stiff = _walker(fine, inside, outside | border, 3.0)
+    soft = _walker(fine, inside, outside | exits if (outside | exits).any() else border, 0.8)
     if prior is None:
         prior = 2 * gaussian(stiff, 1.0) + 1
     distance = distance_to(prior > 0, _REACH) - distance_to(prior <= 0, _REACH)
@@ -45,37 +47,38 @@ def describe(cells: np.ndarray, window: Window, seeds: Seeds, prior: np.ndarray 
         "distance to outline": distance,
         "nearness to outline": np.tanh(distance / 2),
         **_shape(chance, distance),
-        **_strokes(fine, distance, normals, *seeds),
+        **_strokes(fine, distance, normals, inside, outside),
         **_grey(cells, fine, coarse, chance, mass),
-        **_flood(coarse, distance, seeds[0]),
+        **_flood(coarse, distance, inside),
         **_profiles(fine, distance, normals),
     }
-
-
-def standardised(cells: np.ndarray) -> np.ndarray:
-    centred = cells - _mean(cells)
-    rounding = max(1e-5 * abs(float(cells.flat[0])), 1e-18)
-    return centred / max(math.sqrt(_mean(centred * centred)), rounding)
 
 
 def log_odds(chance: np.ndarray, floor: float = 2e-3) -> np.ndarray:
     return np.log((chance + floor) / (1 + floor - chance))
 
 
-def radius_of(cells: float, ndim: int) -> float:
-    """Of a disc or a ball of so many cells."""
-    return math.sqrt(cells / math.pi) if ndim == 2 else math.cbrt(0.75 * cells / math.pi)
+def distance_to(region: np.ndarray, limit: int) -> np.ndarray:
+    distance = (
+        ndimage.distance_transform_edt(~region) if region.any() else np.full(region.shape, limit)
+    )
+    return np.minimum(distance, limit).astype(np.float32)
 
 
-def _walkers(
-    fine: np.ndarray, window: Window, inside: np.ndarray, outside: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A stiff walker's log-odds, and a soft one's, for which the image's edge is no background."""
-    contrasts, border = edge_contrasts(fine), window.border(open_only=False)
-    exits = outside | window.border(open_only=True)
-    stiff = random_walk(contrasts, inside, outside | border, 3.0)
-    soft = random_walk(contrasts, inside, exits if exits.any() else border, 0.8)
-    return log_odds(stiff, 0.01), log_odds(soft, 0.01)
+def _walker(
+    fine: np.ndarray, inside: np.ndarray, outside: np.ndarray, stiffness: float
+) -> np.ndarray:
+    """The log-odds that a random walker reaches ``inside`` before ``outside``."""
+    numbers = np.arange(fine.size).reshape(fine.shape)
+    one, other = (np.append(numbers[part], numbers[:, part]) for part in (np.s_[:-1], np.s_[1:]))
+    steps = np.square(fine.flat[one] - fine.flat[other], dtype=float)
+    weights = np.exp(-stiffness * steps * 2 * fine.size / max(steps.sum(), 1e-12)) + 2e-3
+    links = sparse.csr_array((weights, (one, other)), (fine.size, fine.size))
+    laplacian = sparse.csgraph.laplacian(links + links.T).tocsr()
+    chance, free = inside.ravel().astype(float), np.flatnonzero(~(inside | outside))
+    if 0 < len(free) < fine.size:
+        chance[free] = spsolve(laplacian[free][:, free], -laplacian[free] @ chance)
+    return log_odds(chance.clip(0, 1).reshape(fine.shape).astype(np.float32), 0.01)
 
 
 def _shape(chance: np.ndarray, distance: np.ndarray) -> Features:
@@ -85,7 +88,7 @@ def _shape(chance: np.ndarray, distance: np.ndarray) -> Features:
     moments = (places * weights) @ places.T / size + np.eye(chance.ndim, dtype=np.float32) / 4
     # The ellipse with the outline's second moments.
     squares = ((np.linalg.inv(moments) @ places) * places).sum(axis=0) / (chance.ndim + 2)
-    radius = radius_of(size, chance.ndim)
+    radius = math.sqrt(size / math.pi)
     to_ellipse = ((np.sqrt(squares) - 1) * radius).clip(-_REACH, _REACH).reshape(chance.shape)
     misfit = _mean(np.abs(to_ellipse - distance), np.abs(distance) < 1.5)
     return {
@@ -131,7 +134,7 @@ def _flood(coarse: np.ndarray, distance: np.ndarray, inside: np.ndarray) -> Feat
         others[np.array([1, 2, 3]) * len(others) // 4].tolist() if len(others) else [own] * 3
     )
     side = (coarse - (own + typical) / 2) * ((own - typical) / ((own - typical) ** 2 + 0.05))
-    regions, count = components((side > 0) | inside)
+    regions, count = ndimage.label((side > 0) | inside, np.ones((3, 3)))
     is_reached = np.zeros(count + 1, np.float32)
     is_reached[regions[inside]] = 1
     flood = gaussian(is_reached[regions], 1.0)
@@ -181,27 +184,46 @@ def _grey(
 
 def _profiles(fine: np.ndarray, distance: np.ndarray, normals: np.ndarray) -> Features:
     """Grey levels along the outline's normal: as they are, and pooled along the outline."""
-    pooled = along_contours(fine, distance, 8, 2)
+    pooled = _along(fine, distance)
     slopes = _gradient(fine)
     features: Features = {
         "pooled grey": pooled - fine,
         "edge": np.log(gaussian(np.sqrt((slopes * slopes).sum(axis=0)), 1) + 0.05),
     }
     for name, image in (("grey", fine), ("pooled grey", pooled)):
-        profile = across_contours(image, normals, _NEAR) - image
+        profile = _across(image, normals, _NEAR) - image
         features |= {
             f"{name} at {at:+.1f}": row for at, row in zip(_NEAR.tolist(), profile, strict=True)
         }
-    far = across_contours(pooled, normals, _FAR) - pooled
+    far = _across(pooled, normals, _FAR) - pooled
     for side, rows in zip(("inward", "outward"), far.reshape(2, -1, *fine.shape), strict=True):
         features[f"brightest {side}"] = rows.max(axis=0)
         features[f"darkest {side}"] = rows.min(axis=0)
     return features
 
 
+def _across(image: np.ndarray, normals: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    places = (
+        np.indices(image.shape)[:, np.newaxis] + normals[:, np.newaxis] * offsets[:, None, None]
+    )
+    return ndimage.map_coordinates(image, places, order=0, mode="nearest")
+
+
+def _along(image: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """The mean over nearby cells at much the same distance from the outline."""
+    values, levels = np.pad(image, 8), np.pad(distance, 8, constant_values=1e6)
+    total, mass = np.zeros((2, *image.shape), np.float32)
+    for down, right in itertools.product(range(0, 17, 2), repeat=2):
+        if (down - 8) ** 2 + (right - 8) ** 2 <= 72:
+            at = np.s_[down : down + image.shape[0], right : right + image.shape[1]]
+            weights = (1.25 - abs(levels[at] - distance)).clip(0)
+            total, mass = total + weights * values[at], mass + weights
+    return total / mass
+
+
 def _offsets(weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """(axes, cells): each cell's place, from the centre of the flat ``weights``."""
-    places = places_in(shape)
+    places = np.indices(shape, np.float32).reshape(2, -1)
     return places - (places @ weights / weights.sum())[:, np.newaxis]
 
 

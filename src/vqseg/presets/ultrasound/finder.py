@@ -1,0 +1,121 @@
+"""Find a trained model's classes in a picture: in the whole of it, then in a window on each part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vqseg.features.encoder import Encoder
+from vqseg.model import Model
+from vqseg.prepare.prompts import Prompts, encoder_inputs
+from vqseg.prepare.window import SURE, Estimate, Window
+from vqseg.presets.ultrasound.canvas import Objects
+from vqseg.presets.ultrasound.outliner import Outliner
+from vqseg.spatial.objects import likeliest_parts, log_odds
+
+_CLOSE_PASSES = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Each class's log-odds against the background, and the checks of ``Result``."""
+
+    objects: Objects
+    checks: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Finder:
+    """A trained network on one picture.
+
+    Attributes
+    ----------
+    values
+        The label values of its outputs after the first, which is the background.
+    parts
+        How many separate objects a picture may hold.
+    mirror
+        Whether it learned from mirrored pictures too.
+    """
+
+    picture: Outliner
+    values: Sequence[int]
+    parts: int
+    mirror: bool
+    model: Model | None = None
+
+    @classmethod
+    def of(cls, model: Model, encoder: Encoder, grey: np.ndarray, spacing: np.ndarray) -> "Finder":
+        settings = model.settings
+        values = [value for value in model.classes if value != settings["background"]]
+        return cls(
+            Outliner(encoder, grey, spacing), values, settings["parts"], settings["mirror"], model
+        )
+
+    def find(self, windows: Sequence[Window] = ()) -> Finding:
+        """The objects in the whole picture, or else one in each of ``windows``."""
+        objects: dict[int, list[Estimate]] = {value: [] for value in self.values}
+        doubts = []
+        for window in windows or [Window.whole(self.picture.grey.shape)]:
+            first = np.mean([self._look(window, None, turn) for turn in range(2)], axis=0)
+            parts = likeliest_parts(log_odds(first), 1 if windows else self.parts)
+            for part in parts:
+                close, logs = self._closer(Estimate(window, part))
+                for value, odds in zip(self.values, logs[1:] - logs[0], strict=True):
+                    objects[value] += [Estimate(close, odds)] if odds.max() > 0 else []
+                doubts.append(_expected_error(np.exp(logs)))
+            # What the first look saw elsewhere, or saw otherwise, is a doubt too.
+            kept = [
+                each.on(window, first.shape[1:]) > 0 for own in objects.values() for each in own
+            ]
+            doubts.append(_disagreement(1 - first[0], np.any(kept, axis=0)))
+        return Finding(objects, {"doubt": max(doubts), "novelty": self._novelty()})
+
+    def summary(self) -> np.ndarray:
+        """The whole picture in a few numbers: the mean and spread of each learned feature."""
+        grey = self.picture.grey
+        inputs = encoder_inputs(grey, Window.whole(grey.shape), Prompts(), None)
+        features = self.picture.encoder.features(inputs)
+        return np.concatenate([features.mean(axis=(1, 2)), features.std(axis=(1, 2))])
+
+    def _novelty(self) -> float:
+        if self.model is None:
+            return 0.0
+        centre, metric = self.model.arrays["familiar_centre"], self.model.arrays["familiar_metric"]
+        return float(np.linalg.norm(metric @ (self.summary() - centre)))
+
+    def _look(self, window: Window, last: Estimate | None, turn: int) -> np.ndarray:
+        return self.picture.look(window, Prompts(), last, self.mirror and turn % 2 == 1)
+
+    def _closer(self, last: Estimate) -> tuple[Window, np.ndarray]:
+        """A window on one object, and the classes' log-probabilities of it alone."""
+        shape, spacing = self.picture.grey.shape, self.picture.spacing
+        answers = []
+        for turn in range(_CLOSE_PASSES):
+            if turn < _CLOSE_PASSES - 1:  # the last two passes share a window, and are averaged
+                window = last.next_window(shape, spacing)
+            answers.append(self._look(window, last, turn))
+            last = Estimate(
+                window, _overlapping(answers[-1], last.on(window, answers[0].shape[1:]))
+            )
+        mean = np.mean(answers[-2:], axis=0)
+        logs = np.log(mean + 1e-7)
+        logs[1:] += np.minimum(_overlapping(mean, last.odds) - log_odds(mean), 0)
+        return window, logs - np.logaddexp.reduce(logs)
+
+
+def _overlapping(probabilities: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """The log-odds of the one part that continues an earlier estimate best."""
+    odds = log_odds(probabilities)
+    parts = likeliest_parts(odds, 3) or [odds]
+    return max(parts, key=lambda part: np.count_nonzero((part > 0) & (earlier > -SURE / 2)))
+
+
+def _expected_error(probabilities: np.ndarray) -> float:
+    owners = probabilities.argmax(axis=0)
+    return float(np.mean([_disagreement(p, owners == n) for n, p in enumerate(probabilities)][1:]))
+
+
+def _disagreement(chances: np.ndarray, region: np.ndarray) -> float:
+    """1 − Dice, with a few cells added so that nothing agrees with nothing."""
+    return float(1 - (2 * (chances * region).sum() + 4) / (chances.sum() + np.sum(region) + 4))

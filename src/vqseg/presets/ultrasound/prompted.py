@@ -1,0 +1,93 @@
+"""Objects from clicks, strokes, rings and boxes, in a still, a volume or a loop."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.features.field import imaging_field
+from vqseg.prepare.prompts import Prompts
+from vqseg.prepare.window import Window
+from vqseg.presets.contract import Outcome, Task
+from vqseg.presets.declarations.ultrasound import MOST_CLASSES
+from vqseg.presets.ultrasound.canvas import Canvas, Objects, doubt
+from vqseg.presets.ultrasound.outliner import Outliner, outliners, shipped_model
+from vqseg.presets.ultrasound.roles import Strokes, find_roles, strokes_in
+from vqseg.presets.ultrasound.volume import Volume, prompted_slices, strokes_on
+
+
+def segment_prompted(task: Task) -> Outcome:
+    image, model = task.image, task.model or shipped_model()
+    if len(task.scribbled_classes) > MOST_CLASSES:
+        raise InputError(
+            f"The scribbles hold {len(task.scribbled_classes)} values; expected at most "
+            f"{MOST_CLASSES}. Paint each class with one value."
+        )
+    make, spacing, box = outliners(model), np.array(image.grid.steps), box_of(task)
+    strokes = {frame: strokes_in(painted) for frame, painted in sorted(task.scribbles.items())}
+    frame, telling = _telling_strokes(strokes)
+    grey = image.grey(frame)
+    volume = Volume(grey, spacing, make)
+    if grey.ndim == 3:
+        slices = {place: strokes_on(telling, *place) for place in prompted_slices(telling)}
+        place = max(slices, key=lambda place: len(slices[place]))
+        flat = {value: np.delete(voxels, place[0], 1) for value, voxels in telling.items()}
+        picture, shown = volume.slice(*place), {**flat, **slices[place]}
+    else:
+        picture, shown = make(grey, spacing), dict(telling)
+    roles = find_roles(picture, shown, task.scribbled_classes, box is not None)
+
+    if image.frames > 1:
+        from vqseg.presets.ultrasound.loop import segment_loop
+
+        return segment_loop(task, model, strokes, roles)
+    if grey.ndim == 3:
+        objects = volume.objects(telling, roles)
+    else:
+        objects = outline_all(picture, roles.prompts(telling, grey.shape, box))
+    classes = tuple(sorted({roles.background, *objects, *task.scribbled_classes}))
+    canvas = Canvas(classes, roles.background, grey.shape, field_of(task, objects), roles.nested)
+    return Outcome(
+        canvas.labels(objects)[np.newaxis],
+        classes,
+        model,
+        {"probabilities": lambda: canvas.probabilities(objects)[np.newaxis]},
+        checks={"doubt": doubt(objects)},
+        background=roles.background,
+    )
+
+
+def outline_all(outliner: Outliner, prompts: Mapping[int, list[Prompts]]) -> Objects:
+    return {
+        value: [found for each in own for found in outliner.outline(each)]
+        for value, own in prompts.items()
+    }
+
+
+def box_of(task: Task) -> Window | None:
+    return None if task.box is None else Window(*np.reshape(task.box, (2, 2)))
+
+
+def field_of(task: Task, objects: Objects) -> np.ndarray | None:
+    """Where objects may be. A mask replaces the imaging field, and an object beyond it voids it."""
+    if task.has_mask:
+        return task.mask
+    if "field" not in task.cache:
+        task.cache["field"] = imaging_field(task.image)
+    field: np.ndarray = task.cache["field"]
+    for each in (each for own in objects.values() for each in own):
+        cells = np.argwhere(each.odds > 0)[::7] + 0.5
+        pixels = each.window.low + cells * each.window.size / each.odds.shape
+        pixels = pixels.clip(0, np.subtract(field.shape, 1)).astype(int)
+        if 2 * field[tuple(pixels.T)].sum() < len(pixels):
+            return None
+    return field
+
+
+def _telling_strokes(strokes: Mapping[int, Strokes]) -> tuple[int, Strokes]:
+    """The frame that shows the classes' roles best; if none has two classes, all strokes on it."""
+    frame = max(strokes, key=lambda frame: len(strokes[frame]), default=0)
+    if len(strokes.get(frame, ())) > 1:
+        return frame, strokes[frame]
+    earliest = {value: v for own in reversed(list(strokes.values())) for value, v in own.items()}
+    return frame, earliest

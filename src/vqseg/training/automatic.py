@@ -1,0 +1,118 @@
+"""Teach the shipped network a user's own classes, with no prompts."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+
+from vqseg.features.unet import Layout
+from vqseg.prepare.prompts import Prompts, encoder_inputs, pixels_of
+from vqseg.prepare.window import CELLS, Estimate, Window
+from vqseg.spatial.objects import likeliest_parts, log_odds
+from vqseg.training.augment import random_contrast, random_warp
+from vqseg.training.loop import Trainer
+from vqseg.training.network import Network
+from vqseg.training.passes import Passes
+
+Picture = tuple[np.ndarray, np.ndarray]  # bytes; and classes from 1 for the background, 0 unknown
+Arrays = Mapping[str, np.ndarray]
+
+_BATCH, _RATE = 12, 0.005
+_CHECK_EVERY, _MOST_STEPS = 150, 1200
+_GAIN, _PATIENCE = 0.01, 2  # the share of the error that a check must save, within so many checks
+_COPIES = 300
+_SQUARE = np.ones(2)
+
+
+def fine_tune(
+    start: tuple[Layout, Arrays],
+    layout: Layout,
+    pictures: Sequence[Picture],
+    all_pictures: Sequence[Picture],
+    mirror: bool,
+    validate: Callable[[Arrays], float] | None,
+    seed: int,
+) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+    """Train on ``pictures`` until ``validate`` stops rising; then on all, as the rate falls to 0.
+
+    Returns the network's arrays, and changed copies of pictures, like those that it has seen.
+    """
+    rng = np.random.default_rng(seed)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        network = Network(layout)
+    network.load_encoder(_with_inputs(*start, layout.inputs))
+    trainer = Trainer(network, 2 * _MOST_STEPS, _RATE, decay=0)
+    source = pictures
+
+    def start_episode() -> _Episode:
+        return _Episode(rng, *_augmented(rng, source[rng.integers(len(source))]), layout.classes)
+
+    examples = Passes(start_episode, layout.inputs, _BATCH, rng, mirror)
+    # A running mean of the weights is as good as they would be once the rate had fallen.
+    mean, errors = copy.deepcopy(network), [1.0] * _PATIENCE
+    for _ in trainer.run(examples, every=10):
+        for old, new in zip(mean.state_dict().values(), network.state_dict().values(), strict=True):
+            if old.is_floating_point():
+                old.lerp_(new, 0.2)
+        if trainer.step % _CHECK_EVERY == 0:
+            errors.append(1 - validate(mean.to_arrays()) if validate else 1.0)
+            if (
+                min(errors[-_PATIENCE:]) > (1 - _GAIN) * min(errors[:-_PATIENCE])
+                and trainer.step > _CHECK_EVERY * _PATIENCE
+            ):
+                break
+        if trainer.step >= _MOST_STEPS:
+            break
+    source, trainer.steps, trainer.decay = all_pictures, trainer.step * 3 // 2, 1 / 3
+    for _ in trainer.run(examples, every=_MOST_STEPS):
+        pass
+    copies = [_augmented(rng, source[n % len(source)])[0] for n in range(_COPIES)]
+    return network.to_arrays(), copies
+
+
+class _Episode:
+    """A pass over the whole picture, and then over a window on one object, true or found."""
+
+    def __init__(
+        self, rng: np.random.Generator, grey: np.ndarray, labels: np.ndarray, classes: int
+    ) -> None:
+        self.rng, self.grey, self.labels, self.classes = rng, grey, labels, classes
+        self.window, self.passes = Window.whole(grey.shape), 0
+        self.last: Estimate | None = None
+        if rng.random() < 0.15 and (labels > 1).any():  # as if from a box
+            self.window = Window.around(pixels_of(labels > 1)).grown(grey.shape, _SQUARE)
+
+    def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        window = self.window = self.window.jittered(self.rng)
+        shares = [window.view(self.labels == n + 1, CELLS) for n in range(self.classes)]
+        inputs = encoder_inputs(self.grey, window, Prompts(), self.last)
+        return inputs, shares * window.cover(Window.whole(self.grey.shape), CELLS)
+
+    def advance(self, probabilities: np.ndarray) -> bool:
+        self.passes += 1
+        parts = likeliest_parts(log_odds(probabilities), 3)
+        if not parts or self.rng.random() > (0.8 if self.passes == 1 else 0.3):
+            return False
+        self.last = Estimate(self.window, parts[min(self.rng.geometric(0.7), len(parts)) - 1])
+        self.window = self.last.next_window(self.grey.shape, _SQUARE)
+        return True
+
+
+def _augmented(rng: np.random.Generator, picture: Picture) -> Picture:
+    grey, labels = picture
+    cut = (rng.uniform(0, 0.12, (2, 2)) * grey.shape).astype(int)
+    part = tuple(map(slice, cut[0], grey.shape - cut[1]))
+    scale, angle = rng.uniform(0.7, 1), rng.normal(0, 0.12) * (rng.random() < 0.7)
+    grey, labels = random_warp(
+        rng, grey[part], labels[part], scale, angle, 0.12, 0.015 * rng.random()
+    )
+    return random_contrast(rng, grey), labels
+
+
+def _with_inputs(layout: Layout, arrays: Arrays, inputs: Sequence[str]) -> Arrays:
+    """A network's arrays for other inputs. Those that it did not have start with no weight."""
+    kernel = dict(zip(layout.inputs, arrays["kernel0"].swapaxes(0, 1), strict=True))
+    unused = np.zeros_like(arrays["kernel0"][:, 0])
+    return {**arrays, "kernel0": np.stack([kernel.get(name, unused) for name in inputs], axis=1)}

@@ -1,7 +1,6 @@
-"""Ultrasound from strokes: accuracy, styles, corrections, speed, loop, volume and transfer."""
+"""Ultrasound from strokes: accuracy, styles, corrections, speed, volume and transfer."""
 
 import runpy
-import tracemalloc
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -15,8 +14,6 @@ from skimage.transform import resize
 
 import vqseg
 from vqseg.analysis.overlap import dice
-from vqseg.frames import LazyStack
-from vqseg.phantoms.loop import loop_phantom
 from vqseg.phantoms.speckle import lesion_phantom, speckle
 from vqseg.phantoms.strokes import Sketcher
 from vqseg.presets.ultrasound.networks import shipped_model
@@ -184,44 +181,6 @@ def speed():
     print_table("Time an image", ["Set", "vqseg.segment", "random_walker", "Ratio"], rows)
 
 
-def loop():
-    rows = []
-    for contrast in (-6, 6):
-        phantom = loop_phantom(contrast=contrast)
-        frames, truth = np.stack(list(phantom.image.stack)), phantom.truth.array == 2
-        strokes = Sketcher(truth[0]).draw(np.random.default_rng(0), "line", "arcs")
-        run = partial(vqseg.segment, replace(phantom.image, stack=frames), scribbles=strokes)
-        scores = list(map(dice, run().labels.array == 2, truth))
-        still = np.mean([dice(truth[0], each) for each in truth])
-        rate = len(frames) / best_time(lambda run=run: list(run().labels.stack), 2, warm=False)
-        rows.append(
-            [
-                f"{contrast:+} dB",
-                f"{np.mean(scores):.3f}",
-                f"{min(scores):.3f}",
-                f"{still:.3f}",
-                f"{rate:.0f}",
-            ]
-        )
-    header = [
-        "Lesion",
-        "Mean Dice",
-        "Worst frame",
-        "First frame's truth, held still",
-        "Frames a second",
-    ]
-    print_table("100 frames of 600×800, strokes on the first", header, rows)
-
-    rows = []
-    for count in (50, 500):
-        image = replace(phantom.image, stack=LazyStack(count, lambda frame: frames[frame % 100]))
-        tracemalloc.start()
-        vqseg.segment(image, scribbles=strokes)
-        rows.append([count, f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB"])
-        tracemalloc.stop()
-    print_table("Memory in a loop", ["Frames", "Peak allocated"], rows)
-
-
 def volume():
     rows, rng = [], np.random.default_rng(0)
     for outline, thickness in (("disc", 1), ("ellipse", 1), ("lobed", 1), ("disc", 4)):
@@ -261,7 +220,7 @@ def transfer():
 
 
 def main(*sections):
-    on_phantoms = (loop, volume)
+    on_phantoms = (volume,)
     for section in (accuracy, styles, corrections, speed, *on_phantoms, transfer):
         wanted = not sections or section.__name__ in sections
         if wanted and (section in on_phantoms or data_folder()):

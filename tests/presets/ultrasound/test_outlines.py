@@ -1,4 +1,4 @@
-"""Objects from strokes: stills, volumes, loops and training."""
+"""Objects from strokes: stills, volumes and training."""
 
 from dataclasses import replace
 
@@ -10,7 +10,6 @@ import vqseg
 from vqseg.analysis.overlap import dice
 from vqseg.io.cases import Case
 from vqseg.kernels.threads import thread_limit
-from vqseg.phantoms.loop import loop_phantom
 from vqseg.phantoms.objects import object_phantom
 from vqseg.phantoms.speckle import lesion_phantom, speckle
 from vqseg.phantoms.strokes import Sketcher
@@ -184,51 +183,6 @@ def test_a_volume_from_one_slice(rng, axis, thickness):
     image, strokes, lesion = (np.moveaxis(part, 0, axis) for part in (image, strokes, lesion))
     labels = labels_of(image, strokes, spacing=np.insert([1, 1], axis, thickness))
     assert dice(labels == 2, lesion) > 0.91
-
-
-def followed(frames, strokes):
-    scribbles = np.zeros((len(frames), *SHAPE), np.uint16)
-    for frame, scribble in strokes.items():
-        scribbles[frame] = scribble
-    image = vqseg.Image.from_array(np.stack(frames), frame_axis=0)
-    return vqseg.segment(image, "ultrasound", scribbles=scribbles)
-
-
-@pytest.mark.parametrize("key", [0, 12])
-def test_a_moving_lesion_is_followed_both_ways(rng, key):
-    phantom = loop_phantom(frames=24, shape=SHAPE, contrast=-10)
-    truth = phantom.truth.array == 2
-    result = followed(phantom.image.array, {key: Sketcher(truth[key]).draw(rng, "line", "arcs")})
-    assert np.mean(list(map(dice, result.labels.array == 2, truth))) > 0.9
-    assert dice(result.probabilities.stack[5][1] > 0.5, result.labels.stack[5] == 2) > 0.99
-
-
-def test_a_still_lesion_does_not_flicker():
-    labels = followed([scan(-8.0 * LESION, seed) for seed in range(10)], {0: STROKES}).labels.array
-    assert min(map(dice, labels[1:] == 2, labels[:-1] == 2)) > 0.96
-    labels = followed([IMAGE] * 10, {0: STROKES}).labels.array
-    assert dice(labels[0] == 2, labels[-1] == 2) > 0.998
-
-
-def test_a_later_stroke_corrects_its_frame_and_those_after():
-    cut = oval(120, 190, 22, 3)
-    frames = [scan(-8.0 * LESION, seed) for seed in range(8)]
-    labels = followed(frames, {0: STROKES, 3: painted((1, cut))}).labels.array
-    assert (labels[2][cut] == 2).mean() > 0.9
-    assert (labels[7][cut] == 1).mean() > 0.8
-    assert dice(labels[7][:, :170] == 2, LESION[:, :170]) > 0.93
-
-
-def test_a_lost_object_is_reported_and_new_strokes_replace_it():
-    before, after = oval(60, 60, 25), oval(170, 250, 35)
-    frames = [scan(-10.0 * (before if n < 3 else after), n) for n in range(8)]
-    strokes = {
-        0: painted((2, oval(60, 60, 2, 12)), (1, ring(60, 60, 45))),
-        5: painted((2, oval(170, 250, 2, 15)), (1, ring(170, 250, 55))),
-    }
-    result = followed(frames, strokes)
-    assert "first in frame 3" in result.notes[0]
-    assert dice(result.labels.array[7] == 2, after) > 0.92
 
 
 def test_training_on_a_few_masks_gives_a_model_that_needs_strokes(tmp_path):

@@ -1,4 +1,5 @@
 from . import theory as theory
+from .analysis.masks import object_mask as object_mask
 from .cohort.run import batch as batch
 from .errors import InputError as InputError
 from .estimators.annealing import AnnealedVQ as AnnealedVQ
@@ -17,8 +18,10 @@ from .pipeline.assign import assign as assign
 from .pipeline.despeckle import despeckle as despeckle
 from .pipeline.evaluate import evaluate as evaluate
 from .pipeline.measure import measure as measure
+from .pipeline.register import register as register
 from .pipeline.segment import segment as segment
 from .pipeline.train import train as train
+from .prepare.resample import resample as resample
 from .presets.models import load_model as load_model
 from .report.page import write_report as write_report
 from .result import Result as Result

@@ -62,6 +62,13 @@ class SpooledStack(LazyStack):
         return np.frombuffer(zlib.decompress(packed), dtype).reshape(shape)
 
 
+def map_frames(function: Callable[[np.ndarray], np.ndarray], stack: Stack) -> Stack:
+    """``function`` of each frame: at once for a still, and on demand for a loop."""
+    if len(stack) == 1:
+        return function(stack[0])[np.newaxis]
+    return LazyStack(len(stack), lambda index: function(stack[index]))
+
+
 def collect(frames: Iterable[np.ndarray], length: int) -> Stack:
     """Keep ``length`` frames, in memory that does not grow with their number."""
     if length == 1:

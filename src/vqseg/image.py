@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +12,14 @@ from numpy.typing import ArrayLike
 from vqseg.errors import InputError
 from vqseg.frames import Stack, as_array
 from vqseg.grid import Grid
+
+
+class Originals(NamedTuple):
+    """The channels that were resampled to make ``stack`` on ``grid``, as they were acquired."""
+
+    channels: Mapping[int, "Image"]
+    stack: Stack
+    grid: Grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +42,9 @@ class Image:
         The files that it was read from. A DICOM series lists its folder, then its files.
     notes
         What the reader has to tell the user, such as a spacing that it did not trust.
+    originals
+        Kept so that a channel can be registered before it is resampled. A copy of the image with
+        another ``stack`` or ``grid`` loses them.
     """
 
     stack: Stack = field(repr=False)
@@ -43,6 +55,12 @@ class Image:
     colour: bool = False
     sources: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
+    originals: Originals | None = field(default=None, repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        kept = self.originals
+        if kept and not (kept.stack is self.stack and kept.grid is self.grid):
+            object.__setattr__(self, "originals", None)
 
     @classmethod
     def from_array(

@@ -15,6 +15,7 @@ from vqseg.cli.info import info
 from vqseg.cli.label import label
 from vqseg.cli.measure import measure
 from vqseg.cli.phantom import phantom
+from vqseg.cli.register import register
 from vqseg.cli.reproduce import reproduce
 from vqseg.cli.segment import segment
 from vqseg.cli.train import train
@@ -28,7 +29,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for _command in (
-    demo, segment, train, batch, label, evaluate, measure, despeckle, phantom, reproduce, info,
+    demo, segment, train, batch, label, evaluate, measure, register, despeckle, phantom,
+    reproduce, info,
 ):  # fmt: skip
     app.command()(_command)
 

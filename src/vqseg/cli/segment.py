@@ -43,6 +43,8 @@ def segment(
     report: Annotated[Path | None, _file("Also write a page about the result.", "F.html")] = None,
     probabilities: Annotated[Path | None, _file("Also write each class's probability.")] = None,
     save_model: Annotated[Path | None, _file("Also write the fitted model.")] = None,
+    save_mask: Annotated[Path | None, _file("Also write the object alone, as 0 and 1.")] = None,
+    value: common.Object = None,
     fractions: Annotated[Path | None, _file("brain: also write tissue fractions.")] = None,
     corrected: Annotated[Path | None, _file("brain: also write bias-corrected channels.")] = None,
     table: Annotated[
@@ -61,16 +63,19 @@ def segment(
 
     if assign and (classes or scribbles):
         raise InputError("--assign sets the classes itself. Leave out --classes and --scribbles.")
+    if value and not save_mask:
+        raise InputError("--object chooses the class for --save-mask. Give that too.")
     corners = None if box is None else _parse_box(box)
     offered = {"probabilities": probabilities, "fractions": fractions, "corrected": corrected}
     maps = {name: path for name, path in offered.items() if path}
     with common.showing_progress():
         image = vqseg.read_image(*images)
         check_outputs(
-            filter(None, [output, report, save_model, table, *maps.values()]),
+            filter(None, [output, save_mask, report, save_model, table, *maps.values()]),
             [*image.sources, *filter(None, [mask, scribbles, model, assign])],
         )
-        check_writable(output, image)
+        for path in filter(None, [output, save_mask]):
+            check_writable(path, image)
         for name, path in maps.items():
             check_writable(path, image, "image" if name == "corrected" else "fractions")
 
@@ -86,6 +91,8 @@ def segment(
             vqseg.write(result.labels, output)
             for name, path in maps.items():
                 vqseg.write(result.map(name), path)
+            if save_mask:
+                vqseg.write(vqseg.object_mask(result, value), save_mask)
             if table:
                 vqseg.write_codebook(result.model, table)
             if save_model:

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
 from vqseg.errors import InputError
-from vqseg.frames import LazyStack, Stack
-from vqseg.grid import Grid
-from vqseg.image import Image
+from vqseg.frames import LazyStack, Stack, map_frames
+from vqseg.image import Image, Originals
 from vqseg.io import limits
 from vqseg.io.placement import find_placement
-from vqseg.io.streams import map_frames
+from vqseg.prepare.resample import covered, index_mapping, resample, shape_3d, stack_channels
 
 # Only these words are ever taken from a file's name or a series' description.
 _CONTRAST = re.compile(r"(?<![a-z0-9])(t1ce|t1|t2|pd|flair|ir|dwi|adc|swi)w?(?![a-z0-9])")
@@ -35,7 +35,8 @@ def join_channels(images: Sequence[Image]) -> Image:
     channels = sum(image.channels for image in images)
     limits.check_size(first.name, first.grid.shape, channels)
     stacks, notes = [first.stack], [note for image in images for note in image.notes]
-    for image in images[1:]:
+    originals: dict[int, Image] = {}
+    for place, image in enumerate(images[1:], 1):
         if image.frames != first.frames:
             raise InputError(
                 f"{image.name} has {image.frames} frame(s) and {first.name} has {first.frames}. "
@@ -46,12 +47,18 @@ def join_channels(images: Sequence[Image]) -> Image:
         else:
             stack, note = _resampled(image, first)
             stacks.append(stack)
-            notes.append(f"Channel {len(stacks)} was resampled {note}")
-    joined = LazyStack(first.frames, lambda index: _concatenate([s[index] for s in stacks]))
+            start = sum(earlier.channels for earlier in images[:place])
+            notes.append(f"Channel {start + 1} was resampled {note}")
+            for c in range(image.channels):
+                own = map_frames(itemgetter(slice(c, c + 1)), image.stack)
+                originals[start + c] = Image(own, image.grid)
+    frames = LazyStack(first.frames, lambda i: stack_channels([c for s in stacks for c in s[i]]))
+    joined = frames if first.frames > 1 else frames[0][np.newaxis]
     names = tuple(name for image in images for name in image.channel_names)
     return replace(
         first,
-        stack=joined if first.frames > 1 else joined[0][np.newaxis],
+        stack=joined,
+        originals=Originals(originals, joined, first.grid) if originals else None,
         channel_names=names if len(set(names)) == channels else (),
         colour=False,
         sources=tuple(source for image in images for source in image.sources),
@@ -59,56 +66,29 @@ def join_channels(images: Sequence[Image]) -> Image:
     )
 
 
-def _concatenate(frames: list[np.ndarray]) -> np.ndarray:
-    """Each channel is one block of memory, laid out like the first, so copying is quick."""
-    channels = [channel for frame in frames for channel in frame]
-    if channels[0].flags.f_contiguous:
-        return np.moveaxis(np.array([channel.T for channel in channels]).T, -1, 0)
-    return np.array(channels)
-
-
 def _resampled(image: Image, first: Image) -> tuple[Stack, str]:
-    """Linear interpolation onto the first's grid. NaN, which no mask includes, lies beyond it."""
-    from scipy import ndimage
-
+    """On the first's grid, by the headers. NaN, which no mask includes, lies beyond the image."""
     found = f"{image.name} is on the grid {image.grid}, but {first.name} is on {first.grid}"
     if not (image.grid.oriented and first.grid.oriented):
         raise InputError(
             f"{found}, and the files do not say how the two lie in space. "
             "Register and resample the channels to one grid."
         )
-    source, target = _shape_3d(image.grid), _shape_3d(first.grid)
-    mapping = np.linalg.solve(image.grid.world_affine, first.grid.world_affine)
-    covered = _covered(mapping, source, target)
-    size_in_target_voxels = np.prod(source) / abs(np.linalg.det(mapping))
-    if covered.sum() < max(_LEAST_OVERLAP * min(covered.size, size_in_target_voxels), 1):
+    source, mapping = shape_3d(image.grid), index_mapping(image.grid, first.grid)
+    inside = covered(mapping, source, shape_3d(first.grid))
+    count, size_in_target_voxels = (
+        np.count_nonzero(inside),
+        np.prod(source) / abs(np.linalg.det(mapping)),
+    )
+    if count < max(_LEAST_OVERLAP * min(inside.size, size_in_target_voxels), 1):
         raise InputError(
-            f"{found}, and the two do not overlap, or hardly. Register the channels first. "
-            "If they are the slices of a DICOM series, give their folder."
+            f"{found}, and the two do not overlap, or hardly. Align the channels first, with "
+            "'vqseg register'. If they are the slices of a DICOM series, give their folder."
         )
-
-    def resample(frame: np.ndarray) -> np.ndarray:
-        output = np.empty((len(frame), *target), np.float32)
-        for channel, into in zip(frame, output, strict=True):
-            values = channel.reshape(source).astype(np.float32)
-            ndimage.affine_transform(values, mapping, output=into, order=1, mode="nearest")
-        output[:, ~covered] = np.nan
-        return output.reshape(-1, *first.grid.shape)
-
     note = f"from {image.grid} to the grid of the first."
-    if not covered.all():
-        note += f" It misses {1 - covered.mean():.1%} of that grid, which is left unlabelled."
-    return map_frames(resample, image.stack), note
-
-
-def _shape_3d(grid: Grid) -> tuple[int, ...]:
-    return (*grid.shape, 1)[:3]
-
-
-def _covered(mapping: np.ndarray, source: tuple[int, ...], target: tuple[int, ...]) -> np.ndarray:
-    """Which of the target's voxels have their centre in one of the source's."""
-    covered = np.ones(target, bool)
-    i, j, k = np.ix_(*(np.arange(length, dtype=np.float32) for length in target))
-    for (a, b, c, offset), length in zip(mapping[:3].tolist(), source, strict=True):
-        covered &= np.abs((a * i + b * j + offset - (length - 1) / 2) + c * k) <= length / 2 + 1e-3
-    return covered
+    if count < inside.size:
+        note += (
+            f" It misses {1 - count / inside.size:.1%} of that grid, which is left unlabelled, "
+            "except by the preset 'brain'."
+        )
+    return resample(image, first.grid, fill=np.nan).stack, note

@@ -9,11 +9,11 @@ import numpy as np
 
 from vqseg.atomic import PathLike
 from vqseg.errors import InputError
+from vqseg.frames import map_frames
 from vqseg.grid import Grid
 from vqseg.image import Image, Labels
 from vqseg.io.channels import join_channels
-from vqseg.io.placement import find_placement
-from vqseg.io.streams import map_frames
+from vqseg.io.placement import place_labels
 
 ImageLike = (
     Image | np.ndarray | PathLike | Sequence[PathLike] | Sequence[np.ndarray] | Sequence[Image]
@@ -86,15 +86,24 @@ def as_labels(source: LabelsLike, on: Grid | None = None) -> Labels:
     return labels if on is None else align_labels(labels, on)
 
 
+def read_if_mask_file(source: LabelsLike) -> LabelsLike:
+    """A mask's file is read as one: in black on white, the white is inside."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    from vqseg.io.read import read_mask
+
+    return read_mask(source)
+
+
 def align_labels(labels: Labels, grid: Grid) -> Labels:
     """``labels`` on ``grid``, which must hold the same voxels, in any axis order or direction."""
     if grid.squeezed().ndim == 2 and not (grid.oriented and labels.grid.oriented):
         labels = _depth_as_frames(labels)
-    place = find_placement(labels.grid, grid, labels.name, labels.cropped)
+    place = place_labels(labels.grid, grid, labels.name, labels.cropped)
     if place is None:
         raise InputError(
             f"{labels.name} is on the grid {labels.grid}, but the image is on {grid}. "
-            "Resample the labels to the image's grid, by nearest neighbour."
+            "Resample the labels to the image's grid, by nearest neighbour, as vqseg.resample does."
         )
     stack = map_frames(place, labels.stack)
     if labels.cropped and np.count_nonzero(stack[0]) < np.count_nonzero(labels.stack[0]):

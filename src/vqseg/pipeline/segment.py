@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -13,9 +13,10 @@ from vqseg.atomic import PathLike
 from vqseg.errors import InputError
 from vqseg.frames import LazyStack, Stack
 from vqseg.image import Image, Labels
-from vqseg.io.inputs import ImageLike, LabelsLike, as_image, as_labels
+from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
 from vqseg.model import Model
 from vqseg.pipeline.box import checked_box
+from vqseg.pipeline.task import as_mask, make_task, on_first_grid, with_strokes
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.models import as_model
 from vqseg.result import Result
@@ -40,12 +41,14 @@ def segment(
     ----------
     image
         An ``Image``, an array or a path; or a list of arrays or paths, one for each channel.
+        The preset "brain" registers the channels to the first.
     preset
         "l2lvq", "multispectral", "ultrasound" or "brain". A model or a DICOM header may settle it.
     classes
         How many classes to find without scribbles.
     mask
-        Only its non-zero voxels are labelled. The rest, and NaN voxels, get 0.
+        Only its non-zero voxels are labelled. The rest, and NaN voxels, get 0. It may lie on the
+        grid of any channel, and so may the scribbles.
     scribbles
         Strokes, with 0 for unlabelled. The result uses their values and keeps their labels.
     box
@@ -85,19 +88,39 @@ class Scan:
         mask: LabelsLike | None = None,
         spacing: float | Sequence[float] | None = None,
     ) -> None:
-        self._file_grid = image.grid  # masks and strokes were drawn on this one
+        self._as_read = image  # masks and strokes were drawn on its grid
         if spacing is not None:
             image = replace(image, grid=image.grid.with_spacing(spacing))
         self.image = image
         self._spacing = None if spacing is None else np.atleast_1d(spacing).tolist()
         self._sources = image.sources
         self._shape = image.grid.squeezed().shape
-        inside = None
-        if mask is not None:
-            mask = as_labels(mask, self._file_grid)
-            self._sources += mask.sources
-            inside = _mask_of(mask).reshape(self._shape)
-        self.task = Task(*_without_gaps(_squeezed(image), inside), has_mask=mask is not None)
+        self._mask = None if mask is None else read_if_mask_file(mask)
+        self._inside = None
+        if self._mask is not None:
+            placed = on_first_grid(self._mask, self._as_read, {})
+            self._sources += placed.sources
+            self._inside = as_mask(placed)
+
+    @cached_property
+    def task(self) -> Task:
+        """With the channels where their headers put them."""
+        return make_task(self.image, self._inside)
+
+    def task_for(self, preset: str) -> Task:
+        """Prepared as ``preset`` declares. The preparation is kept for later runs."""
+        return self._registered[0] if presets.abilities(preset).registers_channels else self.task
+
+    @cached_property
+    def _registered(self) -> tuple[Task, Mapping[int, np.ndarray]]:
+        from vqseg.prepare.channels import register_channels
+
+        registered, inside = register_channels(self.image), self._inside
+        if registered.image is self.image:
+            return self.task, {}
+        if self._mask is not None:
+            inside = as_mask(on_first_grid(self._mask, self._as_read, registered.motions))
+        return make_task(registered.image, inside), registered.motions
 
     def segment(
         self,
@@ -118,13 +141,13 @@ class Scan:
         if not (isinstance(seed, Integral) and seed >= 0):
             raise InputError(f"Found the seed {seed}; expected a whole number from 0.")
         plane = plane if len(self._shape) == 3 else None
-        task = replace(self.task, classes=classes, model=model, seed=seed, plane=plane)
+        task = replace(self.task_for(name), classes=classes, model=model, seed=seed, plane=plane)
         if box is not None:
             task = replace(task, box=checked_box(box, task, name))
         strokes = None
         if scribbles is not None:
-            strokes = as_labels(scribbles, self._file_grid)
-            task = self._with_strokes(task, strokes)
+            strokes = self.placed(scribbles, name)
+            task = with_strokes(task, self.frames_of(strokes), strokes.name)
         outcome = _run(name, task)
         settings: dict[str, Any] = {
             "preset": name,
@@ -137,29 +160,20 @@ class Scan:
         settings |= given | {"version": __version__}
         return self._result(outcome, task, strokes, settings)
 
-    def frames_of(self, labels: LabelsLike) -> Stack:
+    def placed(self, labels: LabelsLike, preset: str | None = None) -> Labels:
+        """Labels that were drawn on any channel, where ``preset`` has that channel."""
+        registers = preset is not None and presets.abilities(preset).registers_channels
+        return on_first_grid(labels, self._as_read, self._registered[1] if registers else {})
+
+    def frames_of(self, labels: LabelsLike, preset: str | None = None) -> Stack:
         """Labels of this scan, such as the truth, as a preset wants them."""
-        aligned = as_labels(labels, self._file_grid)
+        aligned = self.placed(labels, preset)
         if aligned.frames not in (1, self.image.frames):
             raise InputError(
                 f"{aligned.name} has {aligned.frames} frames; expected 1, or the image's "
                 f"{self.image.frames}."
             )
         return LazyStack(aligned.frames, lambda frame: aligned.stack[frame].reshape(self._shape))
-
-    def _with_strokes(self, task: Task, strokes: Labels) -> Task:
-        scribbles, values = {}, set()
-        for index, frame in enumerate(self.frames_of(strokes)):
-            if task.mask is not None:
-                frame = frame * task.mask
-            flat = frame.ravel(order="K")
-            if painted := set(np.unique(flat[flat != 0]).tolist()):
-                scribbles[index] = frame
-                values |= painted
-        if not values:
-            where = "" if task.mask is None else " inside the mask"
-            raise InputError(f"{strokes.name} has no strokes{where}. Paint with values above 0.")
-        return replace(task, scribbles=scribbles, scribbled_classes=tuple(sorted(values)))
 
     def _result(
         self, outcome: Outcome, task: Task, strokes: Labels | None, settings: dict[str, Any]
@@ -206,7 +220,7 @@ class Scan:
             classes=outcome.classes,
             maps={name: partial(map_image, name) for name in outcome.maps},
             settings=settings,
-            notes=self.image.notes + outcome.notes,
+            notes=task.image.notes + outcome.notes,
             checks=dict(outcome.checks),
             background=outcome.background,
         )
@@ -254,33 +268,3 @@ def _run(preset: str, task: Task) -> Outcome:
 
 def _stack(frames: int, frame_at: Callable[[int], np.ndarray]) -> Stack:
     return frame_at(0)[np.newaxis] if frames == 1 else LazyStack(frames, frame_at)
-
-
-def _mask_of(mask: Labels) -> np.ndarray:
-    inside = mask.stack[0] != 0
-    if any(not np.array_equal(mask.stack[index] != 0, inside) for index in range(1, mask.frames)):
-        raise InputError(f"{mask.name} differs from frame to frame; give one mask for all frames.")
-    if not inside.any():
-        raise InputError(f"{mask.name} is an empty mask. Mark the voxels to segment with 1.")
-    return inside
-
-
-def _squeezed(image: Image) -> Image:
-    grid = image.grid.squeezed()
-    if grid is image.grid:
-        return image
-    stack = _stack(image.frames, lambda frame: image.stack[frame].reshape(-1, *grid.shape))
-    return replace(image, stack=stack, grid=grid)
-
-
-def _without_gaps(image: Image, mask: np.ndarray | None) -> tuple[Image, np.ndarray | None]:
-    """Move NaN and infinite voxels outside the mask, and set them to 0."""
-    if image.stack[0].dtype.kind != "f" or all(np.isfinite(f).all() for f in image.stack):
-        return image, mask
-    inside = np.ones(image.grid.shape, bool) if mask is None else mask.copy()
-    for frame in image.stack:
-        inside &= np.isfinite(frame).all(axis=0)
-    if not inside.any():
-        raise InputError(f"{image.name} is NaN in every voxel to segment. Check how it was made.")
-    stack = _stack(image.frames, lambda i: np.nan_to_num(image.stack[i], posinf=0, neginf=0))
-    return replace(image, stack=stack), inside

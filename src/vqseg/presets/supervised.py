@@ -41,6 +41,10 @@ class Examples:
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
+    def by_class(self) -> Self:
+        order = np.argsort(self.labels, kind="stable")
+        return type(self)(*(column[order] for column in vars(self).values()))
+
     def classes(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The class values, which must be 2 to ``most``, and each example's index among them."""
         classes, targets = np.unique(self.labels, return_inverse=True)

@@ -33,7 +33,7 @@ def test_a_channel_that_covers_less_is_no_mask(brain, head):
         return np.where(np.arange(scan.shape[2]) < 12, np.nan, scan)
 
     result = brain.segment("t1", partly(brain.channels["t2"]), mask=None)
-    assert np.array_equal(result.labels.array > 0, partly(brain.mask) == 1)
+    assert np.array_equal(result.labels.array > 0, brain.mask)
     with pytest.raises(vqseg.InputError, match="skull-stripped"):
         head.segment("t1", partly(head.channels["t2"]), mask=None)
 

@@ -1,6 +1,7 @@
 """Everything that can be said of a scan without labels. All four ways of use start here."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from vqseg.features.region import Region
 from vqseg.image import Image
 from vqseg.kernels.threads import parallel_map
 from vqseg.prepare.bias import BiasField
+from vqseg.prepare.blank import blank_value, reaching_the_edge
+from vqseg.prepare.channels import MOST_STACKED
 from vqseg.presets.brain.head import check_for_scalp, stripped_mask
 from vqseg.presets.brain.partial_volume import SIGNALS, unmix
 from vqseg.presets.brain.survey import take_survey
@@ -17,7 +20,8 @@ from vqseg.presets.contract import Task
 from vqseg.progress import announce
 
 _MIN_VOXELS = 200
-_MAX_STACKED = 8
+_LEAST_GAP = 2e-4  # of the brain
+_LEAST_SHARED = 0.3  # in less of a brain than this, the tissues are easily misnamed
 _ADULT_LENGTH = 170.0  # mm
 _COARSE = 2.5  # mm
 _HUMAN_LENGTHS = (120.0, 220.0)
@@ -39,6 +43,8 @@ class Anatomy:
         (3, voxels): that each tissue is the voxel's largest, and its share of the voxel.
     smoothing
         The Potts weight.
+    inferred
+        Channel -> the voxels where it has no signal, and holds what their tissues would give.
     """
 
     region: Region
@@ -50,10 +56,14 @@ class Anatomy:
     fractions: np.ndarray
     smoothing: float
     notes: tuple[str, ...]
+    inferred: Mapping[int, np.ndarray] = field(default_factory=dict)
 
     def corrected(self) -> np.ndarray:
-        """The channels in the input's units."""
-        return in_input_units(self.channels.T, self.tissues.astype(np.float32)).T
+        """The channels in the input's units; 0 where one has no signal."""
+        channels = in_input_units(self.channels.T, self.tissues.astype(np.float32)).T
+        for channel, voxels in self.inferred.items():
+            channels[channel, voxels] = 0
+        return channels
 
 
 def in_input_units(signals: np.ndarray, tissues: np.ndarray) -> np.ndarray:
@@ -75,13 +85,69 @@ def _analyse(task: Task) -> Anatomy:
     image = _frames_as_channels(task.image)
     announce("Finding the tissues")
     region = _human_sized(Region.of(_brain_mask(task, image), image.grid), image)
-    volumes = parallel_map(region.cut, image.stack[0])
+    gaps = _gaps(image, region)
+    whole = [channel for channel in range(image.channels) if channel not in gaps]
+    anatomy = _fit(image, whole, region, task.has_mask)
+    return _with_partial_channels(anatomy, image, whole, gaps) if gaps else anatomy
+
+
+def _gaps(image: Image, region: Region) -> dict[int, np.ndarray]:
+    """For each later channel that stops short of the brain's edge: where, as flat booleans."""
+    gaps, (first, *later) = {}, image.stack[0]
+    for channel, volume in enumerate(later, 1):
+        blank = region.view(volume) == blank_value(volume)
+        gap = blank[region.inside]
+        if _LEAST_GAP < gap.mean() < 1:
+            gap = reaching_the_edge(blank)[region.inside]
+            if (gap & (region.gather(first) != blank_value(first))).mean() > _LEAST_GAP:
+                gaps[channel] = gap
+    return gaps
+
+
+def _with_partial_channels(
+    anatomy: Anatomy, image: Image, used: list[int], gaps: Mapping[int, np.ndarray]
+) -> Anatomy:
+    """Add each channel with gaps, the fullest first, by a new fit to the part that it covers."""
+    region, notes, inferred = anatomy.region, list(anatomy.notes), {}
+    fits = zip(anatomy.channels, anatomy.tissues.T, anatomy.widths, strict=True)
+    found = dict(zip(used, fits, strict=True))
+    shared = np.ones(anatomy.channels.shape[1], bool)
+    for channel in sorted(gaps, key=lambda c: gaps[c].sum()):
+        shared = shared & ~gaps[channel]
+        if shared.sum() < max(_MIN_VOXELS, 0.01 * len(shared)):
+            raise InputError(
+                f"{image.name}: channel {channel + 1} has no signal in nearly all of the brain "
+                "that the others cover. Leave that channel out."
+            )
+        part = replace(Region.of(region.on_grid(shared), region.grid), steps=region.steps)
+        fitted = _fit(image, [*found, channel], part, has_mask=True)
+        if shared.mean() > _LEAST_SHARED:
+            anatomy.probabilities[:, shared] = fitted.probabilities
+            anatomy.fractions[:, shared] = fitted.fractions
+        pure = fitted.tissues[:, -1]
+        values = ((pure - pure[WHITE]) / _ranges(pure)).astype(np.float32) @ anatomy.fractions
+        values[shared] = fitted.channels[-1]
+        found[channel], inferred[channel] = (values, pure, fitted.widths[-1]), ~shared
+        notes.append(
+            f"Channel {channel + 1} misses {gaps[channel].mean():.2%} of the brain, which was "
+            "labelled from the others."
+        )
+    channels, tissues, widths = map(np.array, zip(*(found[c] for c in sorted(found)), strict=True))
+    return replace(
+        anatomy, channels=channels, tissues=tissues.T, widths=widths, notes=tuple(notes),
+        inferred=inferred,
+    )  # fmt: skip
+
+
+def _fit(image: Image, used: Sequence[int], region: Region, has_mask: bool) -> Anatomy:
+    """From the channels ``used``. Only ``names`` is that of all the image's channels."""
+    volumes = parallel_map(region.cut, [image.stack[0][channel] for channel in used])
     origins = np.array([_shift_to_positive(volume, region) for volume in volumes])
-    notes = check_for_scalp(image, region, volumes, task.has_mask)
+    notes = check_for_scalp(image, region, volumes, has_mask)
     survey = take_survey(region, volumes)
     if (is_blank := np.ptp(survey.values, axis=1) == 0).any():
         raise InputError(
-            f"{image.name}: channel {is_blank.argmax() + 1} has one value throughout the mask; "
+            f"{image.name}: channel {used[is_blank.argmax()] + 1} has one value throughout the mask; "
             "expected an MR image. Leave that channel out, or check the mask."
         )
     bias = BiasField(region.mask.shape, survey.lattice, survey.positions)
@@ -100,8 +166,8 @@ def _analyse(task: Task) -> Anatomy:
     prototypes, widths = (SIGNALS @ found.prototypes - centres) / ranges, found.widths / ranges
     probabilities, fractions, smoothing = unmix(region, channels, prototypes, widths)
     names = image.channel_names
-    if len(set(names)) != len(channels):
-        names = tuple(f"channel {c + 1}" for c in range(len(channels)))
+    if len(set(names)) != image.channels:
+        names = tuple(f"channel {c + 1}" for c in range(image.channels))
     tissues = found.prototypes + origins
     return Anatomy(
         region, names, channels, tissues, widths, probabilities, fractions, smoothing, notes
@@ -110,10 +176,10 @@ def _analyse(task: Task) -> Anatomy:
 
 def _frames_as_channels(image: Image) -> Image:
     """A 4-D file with a few volumes is a stack of contrasts or echoes."""
-    if image.frames > _MAX_STACKED:
+    if image.frames > MOST_STACKED:
         raise InputError(
             f"{image.name} has {image.frames} frames; the preset 'brain' takes up to "
-            f"{_MAX_STACKED}, as contrasts. For a time series, use the preset 'multispectral'."
+            f"{MOST_STACKED}, as contrasts. For a time series, use the preset 'multispectral'."
         )
     if image.frames == 1:
         return image

@@ -1,53 +1,65 @@
 """The mask of a skull-stripped scan, and the refusal of any other."""
 
+from functools import reduce
+
 import numpy as np
 
 from vqseg.errors import InputError
 from vqseg.features.region import Region
 from vqseg.image import Image
+from vqseg.prepare.blank import background_of
 
 _LARGEST_BRAIN = 2.5e6  # mm³
 _SKULL_DEPTHS = (0.027, 0.14)  # below the skin, as shares of the head's length: 5 to 26 mm
 _DARK = 0.4  # of the median signal in the middle
 _SKULL_RAYS = 0.7  # heads measure over 0.95, and brains under 0.4
+_ALIKE = 0.02  # channels' masks that differ by less are joined, as each may have holes
 _FAINT = 0.02  # of the median signal
 
 
 def stripped_mask(image: Image) -> np.ndarray:
-    """The voxels that differ from a blank background. One stripped channel serves for all."""
-    masks = [mask for mask in map(_foreground, image.stack[0]) if mask is not None]
+    """The voxels that differ from a blank background. One stripped channel serves for all.
+
+    It is the first if that is stripped, as a later one may cover only part of the brain.
+    """
+    first, *later = map(_foreground, image.stack[0])
+    masks = [mask for mask in (first, *later) if mask is not None]
     if not masks:
         raise _refusal(image, "it has no blank background")
-    sizes = np.array([np.count_nonzero(mask) for mask in masks])
-    tight = np.flatnonzero(sizes <= 1.02 * sizes.min())
-    mask = masks[tight[0]]
-    for index in tight[1:]:
-        mask |= masks[index]
-    return mask
+    chosen = min(masks, key=np.count_nonzero)
+    if first is not None and np.count_nonzero(first) > (1 + _ALIKE) * np.count_nonzero(chosen):
+        region = Region.of(first, image.grid)
+        volume = region.cut(image.stack[0][0] - np.float32(image.stack[0][0].min()))
+        chosen = chosen if _sign_of_scalp(image, region, [volume]) else first
+    most = _ALIKE * np.count_nonzero(chosen)
+    return reduce(np.logical_or, [m for m in masks if np.count_nonzero(m != chosen) <= most])
 
 
 def check_for_scalp(
     image: Image, region: Region, volumes: list[np.ndarray], has_mask: bool
 ) -> tuple[str, ...]:
     """Refuse a head whose air is blank; of a user's own mask, only warn. Signals start at 0."""
-    size = np.count_nonzero(region.mask) * np.prod(image.grid.steps)
-    if image.grid.ndim == 3 and image.grid.spacing and size > _LARGEST_BRAIN:
-        reason = f"it fills {size / 1e6:.1f} litres"
-    elif any(_rays_through_bone(region, volume) > _SKULL_RAYS for volume in volumes):
-        reason = "a dark shell, like a skull, lies under its surface"
-    else:
+    if not (reason := _sign_of_scalp(image, region, volumes)):
         return ()
     if not has_mask:
         raise _refusal(image, reason)
     return (f"The mask seems to hold more than brain: {reason}. All of it was labelled as brain.",)
 
 
+def _sign_of_scalp(image: Image, region: Region, volumes: list[np.ndarray]) -> str | None:
+    size = np.count_nonzero(region.mask) * np.prod(image.grid.steps)
+    if image.grid.ndim == 3 and image.grid.spacing and size > _LARGEST_BRAIN:
+        return f"it fills {size / 1e6:.1f} litres"
+    if any(_rays_through_bone(region, volume) > _SKULL_RAYS for volume in volumes):
+        return "a dark shell, like a skull, lies under its surface"
+    return None
+
+
 def _foreground(channel: np.ndarray) -> np.ndarray | None:
-    corners = channel[np.ix_(*[[0, -1]] * channel.ndim)]
-    values, counts = np.unique(corners, return_counts=True)
-    background = values[counts.argmax()]
+    if (background := background_of(channel)) is None:
+        return None
     mask = channel != background
-    if 2 * counts.max() < corners.size or not 0 < np.count_nonzero(mask) < 0.95 * mask.size:
+    if not 0 < np.count_nonzero(mask) < 0.95 * mask.size:
         return None
     # Resampling by splines leaves a halo of faint ripples around a stripped brain.
     some = (slice(None, None, 3),) * channel.ndim

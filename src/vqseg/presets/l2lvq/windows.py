@@ -65,5 +65,6 @@ def labelled(task: Task, frames: Stack, labels: Mapping[int, np.ndarray]) -> Sam
     for index, frame in labels.items():
         values = frame.ravel()
         centres, weights = draw(values, 0, each, rng)
-        parts.append(Examples(windows_at(frames[index], centres, window), values[centres], weights))
+        rows = windows_at(frames[index], centres, window)
+        parts.append(Examples(rows, values[centres], weights).by_class())
     return Examples.joined(parts), (len(frames[0]), *window)

@@ -29,7 +29,7 @@ def sample(task: Task, truth: Stack) -> Sample:
 
 def draw_sample(table: np.ndarray, labels: np.ndarray, spectra: Spectra, seed: int) -> Sample:
     rows, weights = draw(labels, _EXAMPLES, _LEAST_EXAMPLES, np.random.default_rng(seed))
-    return Examples(table[rows], labels[rows], weights), spectra
+    return Examples(table[rows], labels[rows], weights).by_class(), spectra
 
 
 def learn(samples: Sequence[Sample], seed: int) -> Model:

@@ -1,0 +1,75 @@
+"""Put a scan, its mask and its strokes on one grid, as a preset's task."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from vqseg.errors import InputError
+from vqseg.frames import Stack, map_frames
+from vqseg.image import Image, Labels
+from vqseg.io.inputs import LabelsLike, as_labels
+from vqseg.prepare.resample import resample
+from vqseg.presets.contract import Task
+
+MOST_SCRIBBLED_CLASSES = 128
+
+
+def on_first_grid(labels: LabelsLike, image: Image, motions: Mapping[int, np.ndarray]) -> Labels:
+    """Labels that were drawn on any of the image's channels. They move as that channel did."""
+    try:
+        return as_labels(labels, image.grid)
+    except InputError:
+        for channel, original in image.originals.channels.items() if image.originals else ():
+            with suppress(InputError):
+                return resample(as_labels(labels, original.grid), image.grid, motions.get(channel))
+        raise
+
+
+def as_mask(mask: Labels) -> np.ndarray:
+    """Booleans for all frames."""
+    inside = mask.stack[0] != 0
+    if any(not np.array_equal(mask.stack[index] != 0, inside) for index in range(1, mask.frames)):
+        raise InputError(f"{mask.name} differs from frame to frame; give one mask for all frames.")
+    if not inside.any():
+        raise InputError(f"{mask.name} is an empty mask. Mark the voxels to segment with 1.")
+    return inside
+
+
+def make_task(image: Image, mask: np.ndarray | None) -> Task:
+    """A volume of one slice becomes 2-D. NaN and infinite voxels become 0, and leave the mask."""
+    if (grid := image.grid.squeezed()) is not image.grid:
+        stack = map_frames(lambda frame: frame.reshape(-1, *grid.shape), image.stack)
+        image = replace(image, stack=stack, grid=grid)
+    has_mask, mask = mask is not None, None if mask is None else mask.reshape(grid.shape)
+    if image.stack[0].dtype.kind != "f" or all(np.isfinite(f).all() for f in image.stack):
+        return Task(image, mask, has_mask=has_mask)
+    inside = np.ones(grid.shape, bool) if mask is None else mask.copy()
+    for frame in image.stack:
+        inside &= np.isfinite(frame).all(axis=0)
+    if not inside.any():
+        raise InputError(f"{image.name} is NaN in every voxel to segment. Check how it was made.")
+    stack = map_frames(lambda frame: np.nan_to_num(frame, posinf=0, neginf=0), image.stack)
+    return Task(replace(image, stack=stack), inside, has_mask=has_mask)
+
+
+def with_strokes(task: Task, strokes: Stack, name: str) -> Task:
+    """``task`` with those of the ``strokes`` that lie in its mask."""
+    scribbles, values = {}, set()
+    for index, frame in enumerate(strokes):
+        if task.mask is not None:
+            frame = frame * task.mask
+        flat = frame.ravel(order="K")
+        if painted := set(np.unique(flat[flat != 0]).tolist()):
+            scribbles[index] = frame
+            values |= painted
+    if not values:
+        where = "" if task.mask is None else " inside the mask"
+        raise InputError(f"{name} has no strokes{where}. Paint with values above 0.")
+    if len(values) > MOST_SCRIBBLED_CLASSES:
+        raise InputError(
+            f"{name} holds {len(values)} values; expected strokes of up to "
+            f"{MOST_SCRIBBLED_CLASSES} classes. Check that it is not a scan."
+        )
+    return replace(task, scribbles=scribbles, scribbled_classes=tuple(sorted(values)))

@@ -1,0 +1,26 @@
+"""The blank background that stripping, defacing and resampling leave in a scan."""
+
+import numpy as np
+
+
+def background_of(volume: np.ndarray) -> float | None:
+    """The value that at least half of the corners share, if there is one."""
+    corners = volume[np.ix_(*[[0, -1]] * volume.ndim)]
+    values, counts = np.unique(corners, return_counts=True)
+    return values[counts.argmax()] if 2 * counts.max() >= corners.size else None
+
+
+def blank_value(volume: np.ndarray) -> float:
+    """What stands for no signal: the background's value, which z-scoring moves, or else 0."""
+    background = background_of(volume)
+    return 0 if background is None or not np.isfinite(background) else background
+
+
+def reaching_the_edge(blank: np.ndarray) -> np.ndarray:
+    """The solid parts of ``blank`` that reach the array's edge, like those beyond a scan's view."""
+    from scipy import ndimage
+
+    cores = ndimage.binary_erosion(blank, border_value=1)
+    parts = ndimage.label(np.pad(cores, 1, constant_values=True))[0]
+    outer = (parts == parts.flat[0])[(slice(1, -1),) * blank.ndim]
+    return ndimage.binary_dilation(outer, iterations=2, mask=blank)

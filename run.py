@@ -11,6 +11,7 @@ The environment is .venv, or the folder that VQSEG_VENV names.
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -20,7 +21,15 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = Path(os.environ.get("VQSEG_VENV") or ROOT / ".venv").resolve()
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / "python"
-EXTRAS = {"test": ["test"], "lint": ["lint"], "benchmark": ["benchmark"], "label": ["viewer"]}
+EXTRAS = {
+    "test": ["test"],
+    "lint": ["lint"],
+    "benchmark": ["benchmark", "train"],
+    "label": ["viewer", "train"],
+    "train": ["train"],
+}
+TRAIN_WITHOUT_TORCH = {"l2lvq", "multispectral", "brain"}
+CPU_TORCH = "torch==2.13.0+cpu"
 LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
 
 
@@ -38,6 +47,11 @@ def install(extras):
     print(f"Installing into {ENVIRONMENT}. This takes a minute or two, once.", file=sys.stderr)
     if not any(PROGRAMS.glob("pip*")):
         venv.create(ENVIRONMENT, with_pip=True)
+    if "train" in extras and sys.platform == "linux" and not shutil.which("nvidia-smi"):
+        # Where pip is set up to find it, this spares gigabytes of CUDA.
+        cpu_build = [PYTHON, "-m", "pip", "install", "--quiet", CPU_TORCH]
+        if subprocess.call(cpu_build, stderr=subprocess.DEVNULL):
+            print(f"pip finds no {CPU_TORCH}, so it takes the large default.", file=sys.stderr)
     target = f".[{','.join(extras)}]" if extras else "."
     run(PYTHON, "-m", "pip", "install", "--quiet", "--editable", target, cwd=ROOT)
     for stamp in stamps:
@@ -49,7 +63,10 @@ def main(job=None, *arguments):
         sys.exit(__doc__)
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"vqseg needs Python 3.11 or later; this is {sys.version.split()[0]}.")
-    install(arguments if job == "install" else EXTRAS.get(job, []))
+    extras = arguments if job == "install" else EXTRAS.get(job, [])
+    if TRAIN_WITHOUT_TORCH & {word.removeprefix("--preset=") for word in arguments}:
+        extras = [extra for extra in extras if extra != "train"]
+    install(extras)
     if job == "test":
         run(
             PYTHON,

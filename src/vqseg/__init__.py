@@ -1,6 +1,11 @@
 """Segment ultrasound and multispectral MRI with prototype networks."""
 
+import os
+
 import lazy_loader
+
+if "VQSEG_THREADS" in os.environ:  # OpenCV has one pool for the whole process
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", os.environ["VQSEG_THREADS"])
 
 # __init__.pyi lists the public names. Each is imported on first use, so that the command starts
 # quickly.

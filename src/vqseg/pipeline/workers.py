@@ -20,7 +20,9 @@ from vqseg.pipeline.cluster import LOST, Cluster
 
 MEMORY_SHARE = 0.8  # of the free memory, that all local jobs together may take
 FIRST_GUESS = 1 << 30  # bytes for one job, until one has been measured
-LIBRARY_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+LIBRARY_THREADS = (
+    "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM",
+)  # fmt: skip
 DIED = (
     "The process that worked on it died each time it was tried: the memory ran out, or a decoder "
     "crashed. Check the files with 'vqseg info'."

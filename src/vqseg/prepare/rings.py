@@ -25,10 +25,12 @@ def rings_in(pixels: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
     rings = []
     for outline in cv2.findContours(ink, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
         left, top, width, height = cv2.boundingRect(outline)
-        if min(width, height) >= _NARROWEST:
+        corner = bounds.low + np.array([top, left])
+        is_at_edge = (corner == 0).any() or (corner + np.array([height, width]) == shape).any()
+        if min(width, height) >= _NARROWEST and (is_at_edge or _goes_round(outline)):
             part = np.ascontiguousarray(ink[top : top + height, left : left + width])
             own = cv2.drawContours(0 * part, [outline], 0, 1, cv2.FILLED, offset=(-left, -top))
-            ring = _inner_edge(pixels_of(own & part) + bounds.low + [top, left], shape)
+            ring = _inner_edge(pixels_of((own & part).view(bool)) + corner, shape)
             rings += [] if ring is None else [ring]
     return rings
 
@@ -39,6 +41,13 @@ def lie_within(pixels: np.ndarray, ring: np.ndarray) -> np.ndarray:
     filled = np.zeros(np.ceil(ring.max(axis=0)).astype(int) + 2 - low, np.uint8)
     cv2.fillPoly(filled, [np.rint(ring - low)[:, ::-1].astype(np.int32)], 1)
     return filled[tuple((pixels - low).clip(0, np.subtract(filled.shape, 1)).T)] > 0
+
+
+def _goes_round(outline: np.ndarray) -> bool:
+    """A quick test that most open strokes fail: closed, or as long as both sides of a ring."""
+    hull = cv2.convexHull(outline)
+    is_closed = cv2.contourArea(outline) > _HOLLOW * cv2.contourArea(hull)
+    return is_closed or cv2.arcLength(outline, True) > 1.6 * cv2.arcLength(hull, True)
 
 
 def _inner_edge(stroke: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:

@@ -45,11 +45,8 @@ class Window:
         size = (1 + 2 * margin) * np.sqrt(extent * extent.max()) / spacing
         half, centre = np.maximum(size, _NARROWEST) / 2, (self.low + self.high) / 2
         overhang = 0.08 * np.minimum(2 * half, shape)
-        low, high = (
-            np.maximum(centre - half, -overhang),
-            np.minimum(centre + half, shape + overhang),
-        )
-        return Window(low, high)
+        low = np.maximum(centre - half, -overhang)
+        return Window(low, np.minimum(centre + half, shape + overhang))
 
     def jittered(self, rng: np.random.Generator) -> "Window":
         """Moved and resized a little at random, for training."""
@@ -58,7 +55,7 @@ class Window:
         return Window(centre - half, centre + half)
 
     def take(self, values: np.ndarray, source: "Window", shape: tuple[int, ...]) -> np.ndarray:
-        """``values`` that fill the window ``source``, interpolated to ``shape`` cells of this one."""
+        """``values`` that fill ``source``, interpolated to ``shape`` cells of this window."""
         source_step = source.size / values.shape
         step = self.size / shape / source_step
         start = (self.low - source.low) / source_step + step / 2 - 0.5
@@ -90,13 +87,14 @@ class Window:
 
     def cells_of(self, pixels: np.ndarray, cells: int | tuple[int, ...]) -> np.ndarray:
         """The places of the middles of ``pixels`` (n, axes), in cells."""
-        return (pixels + (0.5 - self.low)) * (cells / self.size)
+        return np.add(pixels, 0.5 - self.low, order="F") * (cells / self.size)
 
     def mark(self, pixels: np.ndarray, cells: int) -> np.ndarray:
         """Which cells hold the middle of any of ``pixels`` (n, 2)."""
-        rows, columns = (self.cells_of(pixels, cells) + 1).clip(0, cells + 1).astype(np.intp).T
         marked = np.zeros((cells + 2, cells + 2), bool)
-        marked[rows, columns] = True
+        if len(pixels):
+            places = (self.cells_of(pixels, cells) + 1).clip(0, cells + 1)
+            marked[tuple(places.astype(np.intp).T)] = True
         return marked[1:-1, 1:-1]
 
 
@@ -132,11 +130,10 @@ class Estimate:
         """A window that fits the object, with room to grow wherever this one may have cut it."""
         extent, window = self.extent, self.window
         near = 0.05 * window.size
-        low = extent.low - extent.size * ((extent.low - window.low < near) & (window.low > 0)) / 2
-        high = (
-            extent.high
-            + extent.size * ((window.high - extent.high < near) & (window.high < shape)) / 2
-        )
+        cut_before = (extent.low - window.low < near) & (window.low > 0)
+        cut_after = (window.high - extent.high < near) & (window.high < shape)
+        low = extent.low - cut_before * extent.size / 2
+        high = extent.high + cut_after * extent.size / 2
         blur = (0.12 * window.size - (high - low)).clip(0) / 2  # a speck's size is not yet known
         return Window(low - blur, high + blur).grown(shape, spacing)
 

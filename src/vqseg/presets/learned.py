@@ -58,7 +58,9 @@ def encoder_of(model: Model) -> "Encoder":
     return _encoders[model]
 
 
-def require_network(model: Model, ndim: int, inputs: Sequence[str], stride: int, outputs: int) -> None:
+def require_network(
+    model: Model, ndim: int, inputs: Sequence[str], stride: int, outputs: int
+) -> None:
     """The model holds a whole U-Net for these inputs, of a size that bounds its time and memory."""
     stored = model.settings.get("network")
     names = Layout.__annotations__.keys()
@@ -75,4 +77,6 @@ def require_network(model: Model, ndim: int, inputs: Sequence[str], stride: int,
         require_number(depth, "depths", 0, 8, whole=True)
     require_features(model, layout.features)
     for name, shape in layout.shapes().items():
-        require_array(model, name, shape, 0 if name == "outputs" else -_LARGEST_WEIGHT, _LARGEST_WEIGHT)
+        require_array(
+            model, name, shape, 0 if name == "outputs" else -_LARGEST_WEIGHT, _LARGEST_WEIGHT
+        )

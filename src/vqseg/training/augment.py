@@ -44,7 +44,7 @@ def random_warp(
 def random_sector(
     rng: np.random.Generator, grey: np.ndarray, labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A linear probe's picture and its labels, fanned out as by a curved probe on a black screen."""
+    """A linear probe's picture and labels, fanned out as by a curved probe on a black screen."""
     height, width = grey.shape
     near, spread = height * rng.uniform(0.15, 0.9), rng.uniform(0.45, 0.75)
     top, side, bottom = height * rng.uniform(-0.05, 0.25, 3)

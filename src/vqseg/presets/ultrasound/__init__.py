@@ -15,6 +15,7 @@ from vqseg.errors import InputError
 from vqseg.frames import Stack
 from vqseg.model import Model
 from vqseg.presets.contract import Outcome, Scores, Task
+from vqseg.presets.ultrasound.upright import is_sideways, transposed, transposed_task, upright
 
 if TYPE_CHECKING:
     from vqseg.presets.ultrasound.learning import Sample
@@ -25,11 +26,11 @@ def segment(task: Task) -> Outcome:
     if kind == "automatic":
         from vqseg.presets.ultrasound.automatic import segment_automatically
 
-        return segment_automatically(task)
+        return upright(segment_automatically, task)
     if has_prompt and kind != "regions":
         from vqseg.presets.ultrasound.prompted import segment_prompted
 
-        return segment_prompted(task)
+        return upright(segment_prompted, task)
     if has_prompt:
         raise InputError(
             "The model finds regions of speckle and cannot use strokes or a box. Leave out either, "
@@ -48,6 +49,8 @@ def segment(task: Task) -> Outcome:
 def sample(task: Task, truth: Stack) -> "Sample":
     from vqseg.presets.ultrasound.learning import pictures_in
 
+    if is_sideways(task):
+        task, truth = transposed_task(task), transposed(truth)
     return pictures_in(task, truth)
 
 

@@ -1,4 +1,4 @@
-"""Find a trained model's classes in a picture: in the whole of it, then in a window on each part."""
+"""Find a trained model's classes: in the whole picture, then in a window on each part."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -96,13 +96,8 @@ def _separate(estimate: Estimate, prompts: Prompts) -> list[tuple[Estimate, Prom
     if count <= 2:
         return [(estimate, prompts)]
     parts = [Estimate(window, np.where(regions == n, odds, -SURE)) for n in range(1, count)]
-    owned = [prompts.inside[part.at(prompts.inside) > 0] for part in parts]
-    return [
-        (
-            part,
-            replace(prompts, inside=inside, box=None, ring=None)
-            if len(inside)
-            else replace(prompts, inside=inside),
-        )
-        for part, inside in zip(parts, owned, strict=True)
-    ]
+    shares = []
+    for part in parts:  # the box or the ring stays with the object that has no stroke
+        own = replace(prompts, inside=prompts.inside[part.at(prompts.inside) > 0])
+        shares.append((part, Prompts(own.inside, own.outside) if len(own.inside) else own))
+    return shares

@@ -1,11 +1,13 @@
 """Objects from clicks, strokes, rings and boxes, in a still, a volume or a loop."""
 
+import operator
 from collections.abc import Mapping
 
 import numpy as np
 
 from vqseg.errors import InputError
 from vqseg.features.field import imaging_field
+from vqseg.kernels.threads import parallel_map
 from vqseg.prepare.prompts import Prompts
 from vqseg.prepare.window import Window
 from vqseg.presets.contract import Outcome, Task
@@ -44,7 +46,11 @@ def segment_prompted(task: Task) -> Outcome:
     if grey.ndim == 3:
         objects = volume.objects(telling, roles)
     else:
-        objects = outline_all(picture, roles.prompts(telling, grey.shape, box))
+        jobs = [  # the field is found meanwhile, on another core
+            lambda: outline_all(picture, roles.prompts(telling, grey.shape, box)),
+            lambda: field_of(task, {}),
+        ]
+        objects = parallel_map(operator.call, jobs)[0]
     classes = tuple(sorted({roles.background, *objects, *task.scribbled_classes}))
     canvas = Canvas(classes, roles.background, grey.shape, field_of(task, objects), roles.nested)
     return Outcome(
@@ -72,9 +78,7 @@ def field_of(task: Task, objects: Objects) -> np.ndarray | None:
     """Where objects may be. A mask replaces the imaging field, and an object beyond it voids it."""
     if task.has_mask:
         return task.mask
-    if "field" not in task.cache:
-        task.cache["field"] = imaging_field(task.image)
-    field: np.ndarray = task.cache["field"]
+    field = task.cached("field", lambda: imaging_field(task.image))
     for each in (each for own in objects.values() for each in own):
         cells = np.argwhere(each.odds > 0)[::7] + 0.5
         pixels = each.window.low + cells * each.window.size / each.odds.shape

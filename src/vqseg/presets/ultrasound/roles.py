@@ -39,7 +39,7 @@ class Roles:
     def prompts(
         self, strokes: Strokes, shape: tuple[int, ...], box: Window | None = None
     ) -> dict[int, list[Prompts]]:
-        """For each class with a prompt in a picture: one for each ring or box, and one for the rest."""
+        """Each class's prompts in a picture: one for each ring or box, and one for the rest."""
         marked = {value: pixels for value, pixels in strokes.items() if value != self.background}
         rings = rings_in(strokes.get(self.background, no_pixels()), shape)
         enclosures = [(_corners(box), Prompts(box=box))] if box else []

@@ -101,7 +101,7 @@ class Volume:
         return Estimate(window, odds.astype(np.float32))
 
     def _refined(self, solid: Estimate, marks: Prompts) -> Estimate:
-        """The mean answer of slices along each axis, weighted by how squarely they cut the surface."""
+        """The mean answer of slices along each axis, by how squarely they cut the surface."""
         window = solid.next_window(self.grey.shape, self.spacing)
         last = solid.on(window, _SHAPE)
         steps = window.size * self.spacing

@@ -1,0 +1,108 @@
+"""Ultrasound models that need no prompt: accuracy beside a forest, doubts, head circumference."""
+
+import csv
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from harness import data_folder, duration, print_table
+from ultrasound_peers import forest
+
+import vqseg
+from vqseg.analysis.overlap import dice
+from vqseg.io.cases import Case
+
+
+def cases(name, part):
+    folder = data_folder() / "ultrasound" / name / part
+    suffix = "_labels" if any(folder.glob("*_labels.png")) else "_mask"
+    paths = [(Path(str(p).replace(suffix, "")), p) for p in sorted(folder.glob(f"*{suffix}.png"))]
+    return [Case(image.stem, (image,), labels=labels) for image, labels in paths]
+
+
+def arrays(some):
+    pictures = [vqseg.read_image(*case.images).array for case in some]
+    return pictures, [vqseg.read_labels(case.labels).array for case in some]
+
+
+@cache
+def trained(name, count=None):
+    """The model, and the seconds that it took."""
+    start = time.perf_counter()
+    return vqseg.train(cases(name, "train")[:count], "ultrasound"), time.perf_counter() - start
+
+
+def scores(label, name):
+    """Each test picture's Dice, as a mean over its classes."""
+    pictures, truths = arrays(cases(name, "test"))
+    return np.array(
+        [
+            np.mean([dice(found == value, truth == value) for value in np.unique(truth)[1:]])
+            for found, truth in zip(map(label, pictures), truths, strict=True)
+        ]
+    )
+
+
+def labeller(model):
+    return lambda picture: vqseg.segment(picture, model=model).labels.array
+
+
+def accuracy():
+    rows = []
+    for name, count in (("breast", None), ("fetal-head", None), ("heart", None), ("heart", 10)):
+        (model, seconds), some = trained(name, count), cases(name, "train")[:count]
+        own, peer = (
+            scores(label, name).mean() for label in (labeller(model), forest(*arrays(some)))
+        )
+        rows.append([name, len(some), f"{own:.3f}", duration(seconds), f"{peer:.3f}"])
+    print_table(
+        "Mean Dice with no prompt", ["Set", "Pictures", "vqseg", "Training", "Forest"], rows
+    )
+
+
+def study(name, some, folder):
+    """The cases' names, the most suspect first."""
+    return list(vqseg.batch(some, folder, model=trained(name, None)[0], background=False).ranking)
+
+
+def doubts():
+    breasts, heads = cases("breast", "test"), cases("fetal-head", "test")
+    with tempfile.TemporaryDirectory() as folder:
+        doubtful = study("breast", breasts, Path(folder, "a"))[: len(breasts) // 4]
+        mixed = study("fetal-head", heads + breasts, Path(folder, "b"))[: len(breasts)]
+    worst = np.argsort(scores(labeller(trained("breast", None)[0]), "breast"))[: len(breasts) // 10]
+    caught = sum(breasts[place].name in doubtful for place in worst)
+    strangers = sum(case.name in mixed for case in breasts)
+    rows = [
+        ["Of the worst tenth of breasts, in the first quarter", f"{caught} of {len(worst)}"],
+        ["Breasts in a study of heads, ranked above every head", f"{strangers} of {len(breasts)}"],
+    ]
+    print_table("The order in which batch offers cases for review", ["Cases", "Found"], rows)
+
+
+def circumference():
+    with (data_folder() / "ultrasound/fetal-head/circumference.csv").open() as table:
+        known = {name: (size, float(length)) for name, size, length in list(csv.reader(table))[1:]}
+    with tempfile.TemporaryDirectory() as folder:
+        table, images = (
+            Path(folder, "cases.csv"),
+            [c.images[0] for c in cases("fetal-head", "test")],
+        )
+        lines = [f"{path.stem},{path},{known[path.name][0]}" for path in images]
+        table.write_text("\n".join(["case,image,spacing", *lines]))
+        study("fetal-head", table, Path(folder, "out"))
+        with Path(folder, "out", "measurements.csv").open(encoding="utf-8-sig") as rows:
+            errors = [
+                float(row["ellipse_circumference_mm"]) - known[f"{row['case']}.png"][1]
+                for row in csv.DictReader(rows)
+            ]
+    row = [len(errors), f"{np.mean(np.abs(errors)):.2f} mm", f"{np.mean(errors):+.2f} mm"]
+    print_table("Head circumference from batch", ["Heads", "Mean error", "Bias"], [row])
+
+
+def main(*sections):
+    for section in (accuracy, doubts, circumference):
+        if (not sections or section.__name__ in sections) and data_folder():
+            section()

@@ -5,6 +5,8 @@ import vqseg
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.phantoms.speckle import lesion_phantom
 
+from .study import write_study
+
 
 @pytest.fixture(scope="session")
 def brain():
@@ -43,3 +45,9 @@ def lesion_file(lesion, tmp_path):
     picture = lesion.image.array.round().clip(0, 255).astype(np.uint8)
     vqseg.write(vqseg.Image.from_array(picture), path := tmp_path / "lesion.png")
     return path
+
+
+@pytest.fixture
+def study(tmp_path):
+    """A folder of five pictures, a.png to e.png."""
+    return write_study(tmp_path / "scans", "abcde")

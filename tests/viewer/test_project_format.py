@@ -48,19 +48,20 @@ def test_version_1_is_read(stored):
     assert state.colours == {1: "#0000ff", 7: "#ff8800"}
     assert state.assignment == {1: 1, 3: 7}
     assert state.strokes[0].tolist() == STROKES
-    assert project.spacing == [0.5, 0.25]
+    assert state.spacing == (0.5, 0.25)
     assert project.sources["image"].paths == (stored.parent / "scans" / "two.npy",)
     assert project.codebook.prototype_classes.dtype == np.uint8
 
 
 def test_what_is_read_is_written_again(stored):
+    added = {"version": 2, "box": None, "no_object": False, "labels": None}
     write_project(read_project(stored), copy := stored.with_name("copy.vqproj"))
-    assert json.loads(copy.read_text()) == json.loads(VERSION_1)
+    assert json.loads(copy.read_text()) == json.loads(VERSION_1) | added
 
 
 def test_a_later_version_asks_for_an_upgrade(stored):
-    stored.write_text(VERSION_1.replace('"version": 1', '"version": 2'))
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    stored.write_text(VERSION_1.replace('"version": 1', '"version": 3'))
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         read_project(stored)
 
 

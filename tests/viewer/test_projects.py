@@ -9,6 +9,7 @@ import vqseg
 from vqseg import InputError
 from vqseg.viewer import Session
 from vqseg.viewer.opening import open_session
+from vqseg.viewer.rescue import Rescue, left_behind
 
 
 @pytest.fixture
@@ -98,3 +99,49 @@ def test_a_mask_added_later_keeps_the_work(brain_files, pure_voxels, tmp_path):
     assert masked.unsaved and masked.result.labels.array[0, 0, 0] == 0
     masked.save(path := tmp_path / "work.vqproj")
     assert np.array_equal(Session.open(path).result.labels.array, masked.result.labels.array)
+
+
+def test_saved_labels_stand_whatever_would_be_computed_now(lesion_file, monkeypatch):
+    session = Session(lesion_file)
+    session.paint(2, [(64, 65), (64, 95)])
+    session.calibrate([(0, 0), (0, 10)], 2.5)
+    labels = session.labels
+    session.save(path := lesion_file.with_suffix(".vqproj"))
+    monkeypatch.setattr("vqseg.pipeline.segment.Scan.segment", lambda *_, **__: 1 / 0)
+    again = Session.open(path)
+    assert np.array_equal(again.labels.array, labels.array) and again.labels.names == labels.names
+    assert again.labels.grid.spacing == (0.25, 0.25)
+    path.write_text(path.read_text().replace('"zlib": ["', '"zlib": ["AAAA'))
+    with pytest.raises(InputError, match="damaged"):
+        Session.open(path)
+
+
+def test_a_box_and_the_mark_for_no_object_are_saved(lesion_file):
+    session, path = Session(lesion_file, box=(30, 40, 99, 120)), lesion_file.with_suffix(".vqproj")
+    session.save(path)
+    assert Session.open(path).state.box == (2, (30, 40, 99, 120))
+    session.mark_empty()
+    session.save()
+    assert (Session.open(path).labels.array == 1).all()
+
+
+def test_saving_never_destroys_what_another_window_saved_meanwhile(saved):
+    other = Session.open(saved.path)
+    other.add_class("theirs")
+    other.save()
+    saved.add_class("ours")
+    saved.save()
+    theirs = Session.open(saved.path.with_name("edited-work.vqproj"))
+    assert (Session.open(saved.path).state.names[4], theirs.state.names[4]) == ("ours", "theirs")
+
+
+def test_unsaved_work_has_a_copy_for_as_long_as_it_is_unsaved(lesion_file):
+    (earlier := lesion_file.with_name("lesion-rescued-1.vqproj")).write_text("of another day")
+    session, rescue = Session(lesion_file), Rescue()
+    for column in (20, 40):
+        session.paint(2, (9, column))
+        rescue.update(session)
+        assert Session.open(rescue.path).scribbles.array[9, column] == 2
+    session.save(lesion_file.with_suffix(".vqproj"))
+    rescue.update(session)
+    assert left_behind(session) == earlier and earlier.read_text() == "of another day"

@@ -26,7 +26,8 @@ def test_the_first_preset_suits_the_scan(lesion_file, brain):
 
 
 def test_it_needs_neither_qt_nor_napari():
-    code = "import sys, vqseg.viewer.live; print({'qtpy', 'napari'} & set(sys.modules))"
+    code = "import sys, vqseg.viewer.live, vqseg.viewer.launch\n"
+    code += "print({'qtpy', 'napari'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
@@ -135,6 +136,11 @@ def test_the_tree_splits_the_codebook(brain):
         assert branch.profile == pytest.approx(brain.image.array[:, voxels].mean(axis=1), abs=15)
     sizes = [len(branch.prototypes) for branch in codebook.branches(5)]
     assert (sizes[0], sizes[-1], sorted(set(sizes))) == (1, 32, sizes)
+    prototypes = codebook.model.arrays["codebook"]
+    distances = np.linalg.norm(
+        prototypes[np.subtract(codebook.similar([5]), 1)] - prototypes[4], axis=1
+    )
+    assert len(distances) == 31 and (np.diff(distances) >= 0).all()
 
 
 def test_the_quick_labels_of_an_assignment_are_the_pipelines(brain):
@@ -208,3 +214,36 @@ def test_no_input_is_written_over(brain_files, what):
     for path in brain_files:
         with pytest.raises(InputError, match="is an input"):
             getattr(session, f"save_{what}")(path)
+
+
+def test_the_next_scan_takes_the_classes_and_the_model_if_it_is_alike(lesion_file, brain):
+    first = painted(lesion_file, "l2lvq")
+    first.save_model(model := lesion_file.with_suffix(".vqseg"))
+    first = first.with_model(model)
+    first.edit_class(2, "cyst", "#123456")
+    second = Session(lesion_file).following(first)
+    assert second.sources["model"].paths == (model,) and not second.unsaved
+    assert (second.labels.array[64, 80], second.labels.names[2]) == (2, "cyst")
+    assert not second.with_model(None).engine.can_label(second.state)
+    other = Session(brain.image).following(first)
+    assert "model" not in other.sources and "left behind" in other.notes[-1]
+
+
+def test_a_class_that_the_model_lacks_is_labelled_without_it(lesion):
+    session = painted(lesion.image, "l2lvq")
+    session = session.with_model(session.result.model)
+    session.paint(session.add_class("vessel"), [(30, 20), (100, 20)])
+    assert session.result.classes == (1, 2, 3) and not session.result.settings["model"]
+    assert "does not know 'vessel'" in session.engine.notes(session.state)[-1]
+
+
+def test_widening_from_a_real_lesion_goes_in_small_steps(data):
+    folder = data / "brain" / "ms-lesions"
+    channels = [folder / f"{name}.nii.gz" for name in ("t1", "t2", "flair")]
+    codebook = Session(channels, mask=folder / "mask.nii.gz").codebook
+    lesions = codebook.winners[vqseg.read_labels(folder / "labels.nii.gz").array == 2]
+    first = int(np.bincount(lesions).argmax())
+    chosen = [first, *codebook.similar([first])[:4]]
+    assert np.isin(lesions, chosen).mean() > 0.6
+    assert np.isin(codebook.winners, chosen).sum() < 0.25 * np.count_nonzero(codebook.winners)
+    assert max(len(codebook.branches(k)) for k in codebook.tree.prototypes) <= 10

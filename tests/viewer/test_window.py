@@ -1,9 +1,12 @@
 """The real napari window, driven with mouse and keys. On a server: xvfb-run -a pytest."""
 
+import csv
 import os
 import subprocess
 import sys
 import threading
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ import pytest
 import vqseg
 from vqseg.analysis.overlap import dice
 from vqseg.viewer import Session
-from vqseg.viewer.opening import require_window
+from vqseg.viewer.launch import require_window
 
 try:
     require_window()
@@ -19,14 +22,23 @@ except vqseg.InputError as reason:
     pytest.skip(str(reason), allow_module_level=True)
 
 import napari
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import QPoint, Qt, QTimer
 from qtpy.QtGui import QColor
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication, QColorDialog, QFileDialog, QLineEdit, QMessageBox
+from qtpy.QtWidgets import (
+    QApplication,
+    QColorDialog,
+    QFileDialog,
+    QInputDialog,
+    QLineEdit,
+    QMessageBox,
+)
 
 from vqseg.viewer.qt.panel import Panel
 from vqseg.viewer.qt.window import open_window
+from vqseg.viewer.worklist import Worklist
 
+from .study import centre, truth, write_study
 from .user import User
 
 CONTROL, SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
@@ -48,7 +60,7 @@ def _no_stray_errors(monkeypatch):
 
 
 def close(user):
-    user.panel.close_session()
+    user.panel.close_work()
     user.viewer.close()
 
 
@@ -59,19 +71,22 @@ def shared_window():
 
 
 @pytest.fixture
-def sit(shared_window):
+def sit(shared_window, tmp_path, monkeypatch):
     """Seat the user in front of a session."""
+    monkeypatch.chdir(tmp_path)  # where unsaved work on an array is copied to
 
     def at(session):
-        shared_window.panel.show_session(session)
+        shared_window.panel.close_work()
+        shared_window.panel.show_work(session)
         shared_window.focus()
         return shared_window
 
-    return at
+    yield at
+    shared_window.panel.close_work()
 
 
 def answering(*answers):
-    """Answer the next dialogs, each with a button, a file's name or a colour. Returns the rest."""
+    """Answer the next dialogs, each with a button, a file's name, a colour or a number. Returns the rest."""
     left, timer = list(answers), QTimer()
 
     def answer():
@@ -86,6 +101,8 @@ def answering(*answers):
             return dialog.reject()
         if isinstance(dialog, QColorDialog):
             dialog.setCurrentColor(QColor(given))
+        elif isinstance(dialog, QInputDialog):
+            dialog.setDoubleValue(given)
         else:
             assert isinstance(dialog, QFileDialog)
             dialog.findChild(QLineEdit, "fileNameEdit").setText(str(given))
@@ -117,6 +134,7 @@ def test_an_ultrasound_job(sit, lesion, lesion_file, cli):
     assert dice(labels == 2, lesion.truth.array == 2) > 0.85
     assert user.editor.classes.topLevelItem(1).text(2) == str((labels == 2).sum())
     edge = np.flatnonzero(labels[:, 80] == 2)[0]
+    assert max(user.sees((edge, 80))) == 255 and max(user.sees((edge - 1, 80))) == 0
     assert np.ptp(user.sees((edge, 80))) > 100 > 5 > np.ptp(user.sees((50, 80)))
     user.editor.display.overlay.setCurrentText("Filled")
     red, green, _ = user.sees((50, 80))
@@ -130,6 +148,110 @@ def test_an_ultrasound_job(sit, lesion, lesion_file, cli):
     assert not cli("segment", lesion_file, "-o", folder / "c.png", *options).status
     for name in ("l.png", "c.png"):
         assert np.array_equal(vqseg.read_labels(folder / name).array, labels)
+
+
+def test_click_box_lasso_and_calibration(sit, lesion, lesion_file):
+    user, disc = sit(Session(lesion_file)), lesion.truth.array == 2
+    loop = [(22, 80), (34, 115), (80, 122), (106, 85), (92, 42), (45, 42)]
+    for key, gesture in [("k", [(64, 80)]), ("b", [(34, 50), (60, 70), (94, 110)]), ("l", loop)]:
+        user.click("Clear")
+        user.key(key)
+        assert "<" not in user.viewer.help and "object" in user.viewer.help
+        user.drag(*gesture)
+        assert dice(np.array(user.editor.layers.labels.data) == 2, disc) > 0.85
+        assert user.session.state.box == ((2, (34, 50, 95, 111)) if key == "b" else None)
+        assert (user.sees((34, 54)) == (255, 255, 0)) == (key == "b")
+    user.click("Click")
+    user.right_click((40, 80))
+    assert user.editor.layers.labels.data[40, 80] == 1
+
+    user.key("m")
+    left = answering(20.0)
+    user.drag((10, 10), (10, 60), (10, 110))
+    user.focus()
+    classes, pixels = user.editor.classes, (user.session.labels.array == 2).sum()
+    assert not left and "mm" in classes.headerItem().text(2)
+    assert float(classes.topLevelItem(1).text(2)) == pytest.approx(pixels * 0.04, abs=0.1)
+
+
+def test_the_area_curve_follows_the_strokes_and_leads_to_a_frame(sit, lesion):
+    pictures = np.stack([np.roll(lesion.image.array, 2 * frame, 1) for frame in range(5)])
+    user = sit(Session(vqseg.Image.from_array(pictures, frame_axis=0), "ultrasound"))
+    curve = user.editor.curve
+    user.drag(*INSIDE)
+    ((_, before),) = curve.curves
+    assert before.tolist() == (user.session.labels.array == 2).sum(axis=(1, 2)).tolist()
+    user.click(curve, QPoint(round(curve.x_of(3)), 40))
+    assert user.editor.navigation.frame == 3
+    user.drag((95, 86), (102, 86))
+    assert user.session.state.key_frames == {0, 3} and curve.curves[0][1][3] > before[3]
+
+
+def test_open_keeps_the_classes_the_brush_and_the_model(sit, lesion_file):
+    user, model = sit(Session(lesion_file, "l2lvq")), lesion_file.with_name("lab.vqseg")
+    user.key("]")
+    outline_the_lesion(user)
+    user.session.edit_class(2, "cyst")
+    user.session.save_model(model)
+    brush = user.editor.layers.strokes.brush_size
+    choose(user, user.panel.open_button, "A model", model)
+    choose(user, user.panel.open_button, "Scan", Answer.Discard, lesion_file)
+    assert user.panel.model.text() == "Model: lab.vqseg" and user.session.state.is_blank
+    assert (user.session.state.names[2], user.editor.layers.strokes.brush_size) == ("cyst", brush)
+    assert user.editor.layers.labels.data[64, 80] == 2
+    assert not list(lesion_file.parent.glob("*.vqproj"))
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="needs the extra 'train'")
+def test_a_study_is_labelled_trained_killed_and_exported(sit, tmp_path):
+    names = [f"scan-{letter}" for letter in "abcdefghijklmnop"]
+    folder, script = (
+        write_study(tmp_path / "scans", names),
+        Path(__file__).with_name("first_sitting.py"),
+    )
+    run = subprocess.run(
+        [sys.executable, script, folder, tmp_path / "seen.npz"],
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert run.returncode and (tmp_path / "seen.npz").exists(), run.stderr
+    seen = dict(np.load(tmp_path / "seen.npz"))
+
+    user = sit(worklist := Worklist(folder))
+    table = user.panel.cases.table
+    states = [table.topLevelItem(row).text(1) for row in range(14)]
+    assert states == [*["accepted"] * 10, "no object", "accepted", "accepted", "started"]
+    assert np.array_equal(user.session.scribbles.array, seen.pop("strokes"))
+    assert worklist.current == worklist.names[13] and "model-1" in user.panel.model.text()
+    user.key(Qt.Key.Key_Up)
+    assert np.array_equal(user.editor.layers.labels.data, seen[worklist.names[12]])
+    for _ in range(2):
+        user.key(Qt.Key.Key_Down)
+    assert worklist.current == worklist.names[14]
+
+    user.click("Export all")
+    user.wait_for_the_worklist()
+    exported = folder / "labels.vqwork" / "export"
+    rows = csv.DictReader((exported / "measurements.csv").read_text().splitlines())
+    areas = {row["case"]: float(row["area_px2"]) for row in rows}
+    assert list(areas) == names and areas[names[10]] == 0 and len(seen) == 12
+    for name, shown in seen.items():
+        labels = vqseg.read_labels(exported / "labels" / f"{name}.png").array
+        assert np.array_equal(labels == 2, shown == 2) and areas[name] == (shown == 2).sum()
+    for name in worklist.names[13:]:
+        labels = vqseg.read_labels(exported / "unchecked" / f"{name}.png").array
+        assert dice(labels == 2, truth(name)) > 0.8
+
+
+def test_without_pytorch_training_says_what_to_install(sit, study, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    user = sit(Worklist(study))
+    user.drag(centre("a"))
+    user.key(Qt.Key.Key_Return)
+    user.key("t")
+    user.wait_for_the_worklist()
+    assert "PyTorch" in user.panel.cases.message.text()
 
 
 def test_erase_undo_and_redo(sit, lesion):
@@ -227,10 +349,12 @@ def test_a_brain_job_by_assigning(sit, brain, pure_voxels):
         assert tree.prototypes == (codebook.winners[voxel],)
         red, green, _ = user.sees(voxel)
         assert red > green + 100
-        user.key("w")
+        for keys in [("w",), ("w",), ("w", SHIFT)]:
+            user.key(*keys)
         user.key(str(value))
-        branch = codebook.branches(codebook.winners[voxel])[1].prototypes
-        assert {user.session.state.assignment[prototype] for prototype in branch} == {value}
+        chosen = codebook.winners[voxel], codebook.similar([codebook.winners[voxel]])[0]
+        assert tree.prototypes == tuple(sorted(chosen))
+        assert {user.session.state.assignment[prototype] for prototype in chosen} == {value}
         assert user.editor.layers.labels.data[voxel] == value
     assert not user.session.state.strokes.runs
 
@@ -278,11 +402,13 @@ def test_channels_and_frames_of_a_long_loop_are_read_when_shown(sit, lesion):
     assert list(user.session.state.strokes.runs) == [1]
 
 
-def test_it_opens_from_naparis_menu_on_the_selected_layer(lesion):
+def test_it_opens_from_naparis_menu_on_the_selected_layer(lesion, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     viewer = napari.Viewer()
-    viewer.add_image(lesion.image.array, scale=(0.5, 0.5))
+    theirs = viewer.add_image(lesion.image.array, scale=(500, 500), units="um")
     user = User(viewer.window.add_plugin_dock_widget("vqseg")[1])
     choose(user, user.panel.open_button, "The selected")
+    assert np.allclose(user.editor.layers.scan.extent.world, theirs.extent.world)
     outline_the_lesion(user)
     assert user.session.measurements()[1]["area_mm2"] == pytest.approx(np.pi * 15**2, rel=0.2)
     left = answering(Answer.Save, None, Answer.Discard)  # closing a dock cannot be cancelled

@@ -1,11 +1,14 @@
 """A person at the real window: mouse and key events go in where the window system's would."""
 
+import time
+
 import numpy as np
 from qtpy.QtCore import QEvent, QPoint, Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QPushButton
 
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+RIGHT = Qt.MouseButton.RightButton
 
 
 class User:
@@ -38,16 +41,23 @@ class User:
         """Until the workers are idle and the window shows what they made."""
         QApplication.processEvents()
         QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
-        while not self.panel.isEnabled():
+        while self.panel.is_waiting:
             QTest.qWait(5)
         if self.editor:
             self.editor.live.wait()
         QApplication.processEvents()
 
+    def wait_for_the_worklist(self):
+        """Until it has trained, proposed or exported."""
+        while self.panel.cases.is_working:
+            self.wait()
+            time.sleep(0.05)  # Qt's own waiting would keep other threads from running
+        self.wait()
+
     def where(self, voxel):
         """The point of the window at which a voxel of the visible slice is drawn."""
         camera, dims = self.viewer.scene.camera, self.viewer.dims
-        world = np.multiply(voxel, self.session.image.grid.steps)
+        world = np.multiply(voxel, self.editor.navigation.scale[-len(voxel) :])
         world = world[[axis - dims.ndim for axis in dims.displayed]]
         signs = [1 if str(way) in ("down", "right") else -1 for way in camera.orientation2d]
         down, across = (world - camera.center[-2:]) * camera.zoom * signs
@@ -71,14 +81,18 @@ class User:
         self.release(voxels[-1])
         self.wait()
 
+    def right_click(self, voxel):
+        QTest.mouseClick(self.window.windowHandle(), RIGHT, PLAIN, self.where(voxel))
+        self.wait()
+
     def key(self, key, modifiers=PLAIN):
         QTest.keyClick(self.window.windowHandle(), key, modifiers)
         self.wait()
 
     def click(self, widget, point=None):
         if isinstance(widget, str):
-            buttons = self.panel.findChildren(QPushButton)
-            (widget,) = [b for b in buttons if b.text() == widget and b.isVisible()]
+            buttons = self.window.findChildren(QPushButton)
+            (widget,) = [b for b in buttons if b.text().split(" (")[0] == widget and b.isVisible()]
         point = widget.mapTo(self.window, point or widget.rect().center())
         QTest.mouseClick(self.window.windowHandle(), LEFT, PLAIN, point)
         self.wait()

@@ -14,7 +14,14 @@ def label(
         list[Path] | None,
         typer.Argument(
             metavar="IMAGE...",
-            help="The scan, a file for each channel, or a saved .vqproj project.",
+            help="The scan, a file for each channel, or a saved .vqproj project; or a folder or "
+            "table of cases, to label in turn.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="Keep the work on several cases here instead."
         ),
     ] = None,
     preset: common.Preset = None,
@@ -24,11 +31,15 @@ def label(
     spacing: common.Spacing = None,
     seed: Annotated[int | None, typer.Option(metavar="N", min=0, help="Random seed.")] = None,
 ) -> None:
-    """Paint strokes or assign prototypes in a window."""
-    from vqseg.viewer.opening import open_session, require_window, run_window
+    """Label a scan, or a whole study, in a window."""
+    from vqseg.viewer.launch import require_window, run_window
+    from vqseg.viewer.opening import open_work
 
     require_window()
-    options = {"mask": mask, "model": model, "spacing": common.parse_spacing(spacing), "seed": seed}
-    if not images and (preset or scribbles or any(options.values())):
+    options = {"preset": preset, "mask": mask, "scribbles": scribbles, "model": model}
+    numbers = {"spacing": common.parse_spacing(spacing), "seed": seed}
+    if not images and (output or any((options | numbers).values())):
         raise InputError("Found options but no scan. Name the scan that they are for.")
-    run_window(open_session(images, preset, scribbles, **options) if images else None)
+    with common.showing_progress():
+        work = open_work(images, output, **options, **numbers) if images else None
+    run_window(work)

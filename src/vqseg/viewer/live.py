@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from vqseg import progress
+from vqseg.analysis.beats import area_curves
 from vqseg.errors import InputError
 from vqseg.frames import LazyStack, Stack
 from vqseg.image import Labels
@@ -45,6 +46,7 @@ class Shown:
     notes: tuple[str, ...] = ()
     codebook: Codebook | None = None
     measurements: list[Row] | None = None
+    areas: dict[int, np.ndarray] | None = None  # of each class in each frame of a loop
     uncertainty: np.ndarray | None = None  # of the frame that was visible
     places: list[Place] | None = None  # for the next stroke, once asked for
 
@@ -74,6 +76,7 @@ class Live:
         self.shown = Shown(self._blank)
         self._whole: Stack = self._blank.stack  # the last labels that were no preview
         self._wanted: _Request | None = None
+        self._measured: object = None  # what ``areas`` were measured for
         self._edition = 0
         self._lock = threading.Lock()
         self._quick, self._slow = (ThreadPoolExecutor(1, "vqseg-viewer") for _ in range(2))
@@ -146,12 +149,17 @@ class Live:
             self._publish(request, uncertainty=session.uncertainty(request.frame))
         if request is self._wanted:
             self._publish(request, measurements=session.measurements(request.frame))
+        measured = request.edition, session.state.spacing
+        if self.shown.labels.frames > 1 and self._measured != measured:
+            self._publish(request, areas=area_curves(session.labels))
+            self._measured = measured
         session.engine.warm_up(session.state, request.plane)
 
     def _label(self, request: _Request) -> None:
-        result = request.session.result
-        self._publish(request, labels=result.labels, busy="", notes=result.notes)
-        self._whole = result.labels.stack
+        session = request.session
+        labels, notes = session.labels, session.engine.notes(session.state)
+        self._publish(request, labels=labels, busy="", notes=notes)
+        self._whole = labels.stack
 
     def _clear(self, request: _Request, error: str) -> None:
         self._publish(

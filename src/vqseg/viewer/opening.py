@@ -1,25 +1,50 @@
-"""From a command line or a file dialog to a session, and from a session to a window."""
+"""From a command line or a file dialog to a session, or to a worklist."""
 
-import os
-import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from vqseg.errors import InputError
+from vqseg.io.formats import DICOM, find_format, has_extension, is_image_file
+from vqseg.io.inputs import as_image
 from vqseg.viewer.project import is_project
 from vqseg.viewer.session import Session
+from vqseg.viewer.worklist import Worklist
+from vqseg.viewer.worklist.record import EXTENSION, FILE
 
-_NO_DISPLAY = (
-    "Run it on a desktop, or log in with 'ssh -X'. Without a display, paint strokes elsewhere and "
-    "give them to 'vqseg segment --scribbles'."
-)
-_LIBRARIES = "On Debian or Ubuntu, Qt needs: apt install libxcb-cursor0 libegl1 libgl1"
+Work = Session | Worklist
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+_FILES_TO_JUDGE = 50
+
+
+def open_work(paths: Sequence[Path], folder: Path | None = None, **options: Any) -> Work:
+    """A worklist for a table or a folder of scans, kept in ``folder``; or else a session."""
+    options = {name: value for name, value in options.items() if value is not None}
+    first = paths[0]
+    if len(paths) > 1 or not (first.is_dir() or has_extension(first, *_TABLES)):
+        if folder:
+            raise InputError("-o is for a folder or a table of cases. For one scan, leave it out.")
+        return open_session(paths, **options)
+    if not folder and first.is_dir() and (slices := _dicom_files(first)):
+        try:
+            return open_session(paths, **options)
+        except InputError:
+            if as_image(slices[0]).modality != "US":  # whose files are each a scan
+                raise
+    if single := sorted(options.keys() & {"mask", "scribbles"}):
+        raise InputError(
+            f"{first} holds several cases, and --{single[0]} is for one scan. List the cases in a "
+            f"table with a column '{single[0]}'."
+        )
+    return Worklist(first, folder, **options)
 
 
 def open_session(
-    paths: Sequence[Path], preset: str | None = None, scribbles: Path | None = None, **options: Any
+    paths: Sequence[Path],
+    preset: str | None = None,
+    scribbles: Path | None = None,
+    **options: Any,
 ) -> Session:
     """Open a scan's files, or a project. Files given with a project stand in for its scan."""
     options = {name: value for name, value in options.items() if value is not None}
@@ -37,26 +62,14 @@ def open_session(
     return session
 
 
-def require_window() -> None:
-    """Say what to do, where Qt would crash or napari would not import."""
-    bindings = ("PySide6", "PyQt6", "PyQt5")
-    if not find_spec("napari") or not any(map(find_spec, bindings)):
-        raise InputError(
-            "The viewer needs the extra 'viewer'. Install it: pip install 'vqseg[viewer]'"
-        )
-    if os.environ.get("QT_QPA_PLATFORM") in ("offscreen", "minimal"):
-        raise InputError("The viewer needs OpenGL, which QT_QPA_PLATFORM rules out. Unset it.")
-    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    if sys.platform == "linux" and not has_display:
-        raise InputError(f"The viewer needs a display, and DISPLAY is not set. {_NO_DISPLAY}")
-
-
-def run_window(session: Session | None) -> None:
-    """Show the window until it is closed."""
-    try:
-        from vqseg.viewer.qt import window
-    except ImportError as error:
-        raise InputError(
-            f"The viewer cannot be loaded ({error}). Run: pip install 'vqseg[viewer]'. {_LIBRARIES}"
-        ) from error
-    window.run(session, f"Qt cannot open the display. {_NO_DISPLAY} {_LIBRARIES}")
+def _dicom_files(folder: Path) -> list[Path]:
+    """Some of its files, if it may be one series: mostly DICOM, and not a subfolder a case."""
+    entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    if any(path.suffix == EXTENSION or path.name == FILE for path in entries):
+        return []
+    files = [path for path in entries if path.name != "DICOMDIR"]
+    if files := list(islice(filter(is_image_file, files), _FILES_TO_JUDGE)):
+        found = [path for path in files if find_format(path) is DICOM]
+        return found if 2 * len(found) > len(files) else []
+    subfolders = [path for path in entries if path.is_dir()]
+    return _dicom_files(subfolders[0]) if len(subfolders) == 1 else []

@@ -1,7 +1,7 @@
 """Interactive segmentation of one scan, with no window."""
 
 import copy
-import itertools
+import math
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,21 +13,33 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vqseg import presets
-from vqseg.atomic import PathLike, refuse_overwrite
+from vqseg.atomic import PathLike, file_digest, refuse_overwrite, sparing
 from vqseg.errors import InputError
 from vqseg.image import Image, Labels
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, as_labels
 from vqseg.io.write import write
-from vqseg.model import Model, load_model
+from vqseg.model import Model
+from vqseg.pipeline.box import checked_box
 from vqseg.pipeline.measure import Row, measure
 from vqseg.pipeline.segment import choose_preset
+from vqseg.presets.models import as_model
 from vqseg.result import Result
-from vqseg.viewer import advice
+from vqseg.viewer import advice, prompts
 from vqseg.viewer.codebook import Codebook
 from vqseg.viewer.engine import Engine
 from vqseg.viewer.project import EXTENSION, Project, is_project, read_project, write_project
-from vqseg.viewer.sources import source_of
-from vqseg.viewer.state import MOST_CLASSES, Mode, State, colours_for, first_classes, likely_preset
+from vqseg.viewer.sources import Source, source_of
+from vqseg.viewer.state import (
+    MOST_CLASSES,
+    Box,
+    Mode,
+    State,
+    classes_of,
+    colours_for,
+    first_classes,
+    free_class,
+    likely_preset,
+)
 from vqseg.viewer.strokes import Strokes, draw_line, order_of
 
 UNDO_STEPS = 200
@@ -35,9 +47,14 @@ _FRAMES_TO_JUDGE = 16  # of a loop, when looking for the next stroke
 
 
 class Session:
-    """Paint strokes or assign prototypes, and read the result. Arguments are ``segment``'s.
+    """Paint strokes or assign prototypes, and read the result.
 
     Edits return at once; labels are computed when they are asked for.
+
+    Parameters
+    ----------
+    image, preset, mask, scribbles, box, model, spacing, seed
+        As for ``segment``. Without a preset or a model, the scan suggests one.
 
     Attributes
     ----------
@@ -47,6 +64,10 @@ class Session:
         The project file that it was last opened from or saved to.
     notes
         What the user should know about the inputs.
+    shared_classes
+        Those that other scans use, and that therefore cannot be removed.
+    changed_inputs
+        Whether its project was saved with other inputs, so that the saved labels no longer hold.
 
     Examples
     --------
@@ -65,6 +86,7 @@ class Session:
         *,
         mask: LabelsLike | None = None,
         scribbles: LabelsLike | None = None,
+        box: Sequence[int] | None = None,
         model: Model | PathLike | None = None,
         spacing: float | Sequence[float] | None = None,
         seed: int = 0,
@@ -75,69 +97,105 @@ class Session:
         if mask is not None:
             inside = as_labels(mask, scan.grid)
             self.sources["mask"] = source_of(mask, inside.sources)
-        if isinstance(model, Model):
-            self.sources["model"] = source_of(model, [])
-        elif model is not None:
-            self.sources["model"], model = source_of(model, [Path(model)]), load_model(model)
-        steps = None if spacing is None else np.atleast_1d(spacing).tolist()
+        if model is not None:
+            self.sources["model"], model = _read_model(model)
+        steps = None if spacing is None else tuple(np.atleast_1d(spacing).tolist())
         self.engine = Engine(scan, inside, steps, model, seed)
-        if not (preset or model or scan.modality == "US"):
+        if not (preset or model):
             preset = likely_preset(scan, has_mask=mask is not None)
         presets.load(preset := choose_preset(preset, model, scan))
 
         strokes = Strokes(scan.grid.shape, scan.frames, order_of(scan.stack[0][0]))
         names = first_classes(preset)
-        self.state = State(preset, names, colours_for(names, {}), strokes)
-        if model is not None:
-            self._adopt_classes_of(model)
+        self.state = State(preset, names, colours_for(names, {}), strokes, spacing=steps)
+        self._adopt_model()
         self._undone: list[State] = []
         self._history: deque[State] = deque(maxlen=UNDO_STEPS)
         self._stroke_files: tuple[Path, ...] = ()
-        if scribbles is not None:
-            self.load_strokes(scribbles)
-            self._history.clear()
-        self._saved = self.state
+        self.start_from(scribbles, box)
+        self._on_disk: dict[Path, str] = {}  # the project's digest, as it was read or written
         self.path: Path | None = None
         self.notes = scan.notes
+        self.shared_classes: set[int] = set()
+        self.changed_inputs = False
 
     @classmethod
     def open(cls, path: PathLike, **inputs: Any) -> "Session":
-        """Restore a project. Inputs that are gone or have changed are refused.
+        """Restore a project. It shows the labels that were saved, until the next edit.
 
-        ``image``, ``mask`` and ``model`` stand in for the project's own, and may differ from them.
+        Parameters
+        ----------
+        **inputs
+            ``image``, ``mask`` and ``model`` stand in for the project's own, and may differ from
+            them. Otherwise inputs that are gone or have changed are refused.
         """
         project = read_project(path)
+        state = project.state
         given = {role: value for role, value in inputs.items() if value is not None}
         found = {r: s.locate(r, path) for r, s in project.sources.items() if r not in given}
-        preset = None if "model" in given | found else project.state.preset
-        session = cls(preset=preset, spacing=project.spacing, seed=project.seed, **given, **found)
+        preset = None if "model" in given | found else state.preset
+        session = cls(preset=preset, spacing=state.spacing, seed=project.seed, **given, **found)
+        changes: tuple[str, ...] = ()
         for role, source in project.sources.items():
-            session.notes += source.compare(session.sources[role], role, path, role in given)
-        strokes, blank = project.state.strokes, session.state.strokes
+            changes += source.compare(session.sources[role], role, path, role in given)
+        strokes, blank, engine = state.strokes, session.state.strokes, session.engine
         if (strokes.shape, strokes.frames) != (blank.shape, blank.frames):
             raise InputError(
                 f"{path} is for {strokes.frames} frame(s) of {strokes.shape} voxels, but "
                 f"{session.image.name} has {blank.frames} of {blank.shape}. Give its own scan."
             )
-        session.engine.codebook_model = project.codebook or session.engine.codebook_model
-        session.state = session._saved = project.state
-        session.path = Path(path).absolute()
+        engine.codebook_model = project.codebook or engine.codebook_model
+        session.changed_inputs = bool(changes) or session.sources.keys() != project.sources.keys()
+        if not session.changed_inputs:
+            if project.labels:
+                engine.keep(state, project.labels)
+            elif model := project.labelled_by:
+                scribbles = engine.scribbles(state)
+                result = engine.scan.segment(scribbles=scribbles, model=model, seed=project.seed)
+                engine.keep(state, result)
+        session.state = session._saved = state
+        session.path, session.notes = Path(path).absolute(), session.notes + changes
+        session._on_disk = {session.path: file_digest(session.path)}
         return session
 
     def with_mask(self, mask: LabelsLike) -> "Session":
         """A session with the same work in another mask. Prototypes keep their numbers."""
-        engine, other = self.engine, copy.copy(self)
-        inside = as_labels(mask, engine.file_image.grid)
-        other.sources = {**self.sources, "mask": source_of(mask, inside.sources)}
-        other.engine = Engine(engine.file_image, inside, engine.spacing, engine.model, engine.seed)
-        if self.state.assignment:
-            other.engine.codebook_model = engine.codebook_model
-        other._history, other._undone = deque(maxlen=UNDO_STEPS), []
-        return other
+        inside = as_labels(mask, self.engine.file_image.grid)
+        sources = {**self.sources, "mask": source_of(mask, inside.sources)}
+        return self._with_inputs(sources, inside, self.engine.given_model)
+
+    def with_model(self, model: Model | PathLike | None) -> "Session":
+        """A session with the same strokes, which correct this model; or no model."""
+        return self._with_model(*((None, None) if model is None else _read_model(model)))
+
+    def following(self, earlier: "Session") -> "Session":
+        """This scan with the preset, classes and model of the one before, if the two are alike."""
+        source, model = earlier.sources.get("model"), earlier.engine.given_model
+        if _sort_of(self.image) != _sort_of(earlier.image):
+            self.notes += ("The model was left behind: it is for other scans.",) * bool(model)
+            return self
+        self.use(earlier.state.preset)
+        self.state = self.state.with_classes(earlier.state.names, earlier.state.colours)
+        session = self._with_model(source, model)
+        session.state = session.state.with_classes(earlier.state.names, earlier.state.colours)
+        session.start_from()
+        return session
+
+    def start_from(
+        self, scribbles: LabelsLike | None = None, box: Sequence[int] | None = None
+    ) -> None:
+        """Take the present state, with these prompts, as given: nothing to undo or save."""
+        if scribbles is not None:
+            self.load_strokes(scribbles)
+        if box is not None:
+            bounds = checked_box(box, self.engine.scan.task, self.state.preset)
+            self.state = replace(self.state, box=Box(self._object_class(None), bounds))
+        self._history.clear()
+        self._saved = self.state
 
     @property
     def image(self) -> Image:
-        return self.engine.scan.image
+        return replace(self.engine.file_image, grid=self.engine.grid(self.state))
 
     # Edits
 
@@ -148,16 +206,14 @@ class Session:
         if mode not in (None, "paint", "assign"):
             raise InputError(f"There is no mode {mode!r}. Choose 'paint' or 'assign'.")
         self.state = replace(old, preset=preset, mode=mode or old.mode)
-        if old.names == first_classes(old.preset) and not (old.strokes.runs or old.assignment):
+        if old.names == first_classes(old.preset) and old.is_blank:
             was_saved, names = not self.unsaved, first_classes(preset)
             self.state = replace(self.state, names=names, colours=colours_for(names, old.colours))
             self._saved = self.state if was_saved else self._saved
 
     def add_class(self, name: str | None = None, colour: str | None = None) -> int:
         """Returns its label value: the lowest that is free."""
-        value = next(value for value in itertools.count(1) if value not in self.state.names)
-        if value > MOST_CLASSES:
-            raise InputError(f"There are {MOST_CLASSES} classes already, which is the limit.")
+        value = free_class(self.state.names)
         self._describe(value, name or f"class {value}", colour)
         return value
 
@@ -172,7 +228,11 @@ class Session:
         names = {other: name for other, name in self.state.names.items() if other != value}
         if not names:
             raise InputError("The last class cannot be removed.")
+        if value in self.shared_classes:
+            raise InputError(f"Other scans use {self.state.names[value]!r}, so it has to stay.")
+        box = self.state.box
         self._edit(
+            box=None if box and box.value == value else box,
             names=names,
             colours=colours_for(names, self.state.colours),
             strokes=self.state.strokes.without(value),
@@ -181,13 +241,41 @@ class Session:
 
     def paint(self, value: int, points: ArrayLike, width: float = 5, frame: int = 0) -> None:
         """Draw a line through voxel indices, (points, axes), ``width`` voxels wide. 0 erases."""
-        grid, line = self.image.grid, np.atleast_2d(np.asarray(points, float))
-        if line.shape[1:] != (grid.ndim,) or not np.isfinite(line).all():
-            raise InputError(f"Expected points of {grid.ndim} indices each; found {line.tolist()}.")
+        line = self._checked(points, frame)
         self._require_class(value, or_none=True)
         array = self.state.strokes[frame]
-        draw_line(array, grid, line, width, value)
+        draw_line(array, self.image.grid, line, width, value)
         self.set_strokes(array, frame)
+
+    def draw_box(self, value: int, corners: ArrayLike, frame: int = 0) -> None:
+        """Mark an object by two opposite corners of its box, as voxel indices in one slice."""
+        self._enclose(prompts.with_box, value, corners, frame)
+
+    def draw_lasso(self, value: int, points: ArrayLike, frame: int = 0) -> None:
+        """Mark an object by a loose line around it, through voxel indices in one slice."""
+        self._enclose(prompts.with_ring, value, points, frame)
+
+    def clear(self) -> None:
+        """Remove all strokes, the box, the assignment and the mark for no object."""
+        self._edit(**self._cleared(), assignment={}, is_empty=False)
+
+    def mark_empty(self) -> None:
+        """Say that the scan has no object. The strokes go, and the next one ends this."""
+        if not self.state.abilities.finds_objects:
+            raise InputError(f"The preset {self.state.preset!r} has no background to fill it with.")
+        state = self.state.with_background()
+        classes = {"names": state.names, "colours": state.colours}
+        self._edit(**self._cleared(), **classes, is_empty=True, mode="paint")
+
+    def calibrate(self, ends: ArrayLike, millimetres: float) -> None:
+        """Set the spacing from two voxels that lie a known distance apart."""
+        line, steps = self._checked(ends, 0), np.array(self.image.grid.steps)
+        length = np.linalg.norm((line[-1] - line[0]) * steps)
+        if not (length > 0 and 0 < millimetres < math.inf):
+            raise InputError(
+                f"Found {millimetres} mm for a line of length {length:g}; expected both above 0."
+            )
+        self._edit(spacing=tuple((steps * millimetres / length).tolist()))
 
     def set_strokes(self, array: np.ndarray, frame: int = 0) -> None:
         """Replace all strokes of one frame with a uint8 array. New values become classes."""
@@ -245,6 +333,11 @@ class Session:
         return self.engine.result(self.state)
 
     @property
+    def labels(self) -> Labels:
+        """The result's labels. A scan with no object has these, but no result."""
+        return self.engine.labels(self.state)
+
+    @property
     def scribbles(self) -> Labels:
         return self.engine.scribbles(self.state)
 
@@ -255,17 +348,19 @@ class Session:
 
     def measurements(self, frame: int = 0) -> list[Row]:
         """As ``vqseg.measure``, without intensities, for one frame."""
-        labels = self.result.labels
+        labels = self.labels
         return measure(replace(labels, stack=labels.stack[min(frame, labels.frames - 1)][None]))
 
     def uncertainty(self, frame: int = 0) -> np.ndarray:
         """On the grid: 0 where the label is certain, 1 where it is a toss-up."""
+        if self.state.is_empty and self.state.mode == "paint":
+            return np.zeros(self.image.grid.shape, np.float32)
         stack = self.result.probabilities.stack
         return advice.uncertainty(stack[min(frame, len(stack) - 1)])
 
     def suggestions(self, count: int = 8) -> list[advice.Place]:
         """Places, well apart, where the next stroke would help most. The best comes first."""
-        frames, grid = self.result.labels.frames, self.image.grid
+        frames, grid = self.labels.frames, self.image.grid
         places: list[advice.Place] = []
         for frame in range(0, frames, -(-frames // _FRAMES_TO_JUDGE)):
             strokes = self.state.strokes[frame]
@@ -280,17 +375,32 @@ class Session:
         return self.state.work != self._saved.work
 
     def save(self, path: PathLike | None = None) -> None:
-        """Write the project, by default where it was last."""
+        """Write the project, by default where it was last, with the labels if there are any yet.
+
+        If that file has changed since it was read or written here, it is set aside first.
+        """
         if (path := path or self.path) is None or not is_project(path):
             raise InputError(f"Found {path} as the project's name; end it in {EXTENSION}.")
+        path, state = Path(path).absolute(), self.state
+        if self.engine.is_ready(state):
+            self.engine.keep(state)
+        if path in self._on_disk:
+            with sparing(set_aside=True, recorded=self._on_disk) as kept:
+                write_project(self.project, path)
+            self.notes += tuple(f"{path.name} had changed, and is now {k.name}." for k in kept)
+        else:
+            write_project(self.project, path)
+        self._saved, self.path, self._on_disk = state, path, {path: file_digest(path)}
+
+    @property
+    def project(self) -> Project:
+        """What ``save`` writes."""
         engine, state = self.engine, self.state
         codebook = engine.codebook_model if state.assignment else None
-        spacing = None if engine.spacing is None else list(engine.spacing)
-        write_project(Project(state, self.sources, spacing, engine.seed, codebook), path)
-        self._saved, self.path = state, Path(path).absolute()
+        return Project(state, self.sources, engine.seed, codebook, engine.saved(state))
 
     def save_labels(self, path: PathLike) -> None:
-        write(self.result.labels, self._output(path))
+        write(self.labels, self._output(path))
 
     def save_strokes(self, path: PathLike) -> None:
         """For ``vqseg segment --scribbles``."""
@@ -329,22 +439,81 @@ class Session:
     ) -> None:
         values = sorted(v for v in strokes.values | set(names) if 0 < v <= MOST_CLASSES)
         names = {value: names.get(value, f"class {value}") for value in values}
-        self._edit(strokes=strokes, names=names, colours=colours_for(names, colours), mode="paint")
+        classes = {"names": names, "colours": colours_for(names, colours)}
+        is_empty = self.state.is_empty and not strokes.runs
+        self._edit(strokes=strokes, **classes, is_empty=is_empty, mode="paint")
 
-    def _adopt_classes_of(self, model: Model) -> None:
-        """Offer a model's classes. A codebook is opened for assigning, as far as it has come."""
-        state, is_codebook = self.state, model is self.engine.codebook_model
-        if max(model.classes) > MOST_CLASSES:
-            raise InputError(f"The model has classes above {MOST_CLASSES}, the viewer's limit.")
+    def _cleared(self) -> dict[str, Any]:
+        strokes = self.state.strokes
+        return {"strokes": replace(strokes, runs={}) if strokes.runs else strokes, "box": None}
+
+    def _enclose(self, draw: Any, value: int, points: ArrayLike, frame: int) -> None:
+        line, state = self._checked(points, frame), self.state
+        if not state.abilities.takes_box:
+            raise InputError(f"The preset {state.preset!r} takes no box or lasso. Paint strokes.")
+        self._require_class(value)
+        state = draw(state.with_background(), self.image, self._object_class(value), line, frame)
+        self._edit(**vars(state) | {"is_empty": False, "mode": "paint"})
+
+    def _object_class(self, wanted: int | None) -> int:
+        """``wanted`` or, in place of none or the background, the first class of objects."""
+        if not (objects := [v for v in self.state.names if v != self.state.background]):
+            raise InputError("There is only the background. Add a class for the object.")
+        return wanted if wanted in objects else objects[0]
+
+    def _checked(self, points: ArrayLike, frame: int) -> np.ndarray:
+        strokes, line = self.state.strokes, np.atleast_2d(np.asarray(points, float))
+        if line.shape[1:] != (axes := len(strokes.shape),) or not np.isfinite(line).all():
+            raise InputError(f"Expected points of {axes} indices each; found {line.tolist()}.")
+        if frame not in range(strokes.frames):
+            raise InputError(f"Found frame {frame}; expected one from 0 to {strokes.frames - 1}.")
+        return line
+
+    def _with_inputs(
+        self, sources: dict[str, Source], mask: Labels | None, model: Model | None
+    ) -> "Session":
+        engine, other = self.engine, copy.copy(self)
+        other.engine = Engine(engine.file_image, mask, self.state.spacing, model, engine.seed)
+        if self.state.assignment and (model is engine.given_model or other.engine.model is model):
+            other.engine.codebook_model = engine.codebook_model
+        other.sources, other._history, other._undone = sources, deque(maxlen=UNDO_STEPS), []
+        return other
+
+    def _with_model(self, source: Source | None, model: Model | None) -> "Session":
+        sources = {role: each for role, each in self.sources.items() if role != "model"}
+        sources |= {"model": source} if source else {}
+        other = self._with_inputs(sources, self.engine.mask, model)
+        other._adopt_model()
+        return other
+
+    def _adopt_model(self) -> None:
+        """Offer the model's classes. A codebook is opened for assigning, as far as it has come."""
+        if (model := self.engine.given_model) is None:
+            return
+        state, is_codebook = self.state, self.engine.model is None
+        if state.preset != model.preset and state.is_blank:
+            state = state.with_classes(first_classes(model.preset), {})
+        state = replace(state, preset=model.preset, mode="assign" if is_codebook else "paint")
+        state = replace(state, assignment={}) if is_codebook else state
         if not is_codebook or model.class_names or len(model.classes) < len(model.prototypes):
-            known = {**state.names, **model.class_names}
-            names = {value: known.get(value, f"class {value}") for value in model.classes}
-            assignment = dict(enumerate(model.prototype_classes.tolist(), 1)) if is_codebook else {}
-            state = State(state.preset, names, colours_for(names, {}), state.strokes, assignment)
-        self.state = replace(state, mode="assign" if is_codebook else "paint")
+            state = state.with_classes(classes_of(model, state.names), {})
+            if is_codebook:
+                assignment = dict(enumerate(model.prototype_classes.tolist(), 1))
+                state = replace(state, assignment=assignment)
+        self.state = state
 
     def _require_class(self, value: int, or_none: bool = False) -> None:
         if value not in self.state.names and not (or_none and value == 0):
             raise InputError(
                 f"There is no class {value}; there are {list(self.state.names)}. Add it first."
             )
+
+
+def _read_model(model: Model | PathLike) -> tuple[Source, Model]:
+    checked = as_model(model)
+    return source_of(model, [] if isinstance(model, Model) else [Path(model)]), checked
+
+
+def _sort_of(image: Image) -> tuple[object, ...]:
+    channels = 1 if image.colour else image.channels
+    return likely_preset(image, has_mask=False), image.grid.squeezed().ndim, channels

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vqseg.atomic import PathLike
+from vqseg.atomic import PathLike, file_digest
 from vqseg.errors import InputError
 from vqseg.io.formats import is_image_file, split_series
 
@@ -60,8 +60,7 @@ def source_of(given: object, files: Iterable[Path]) -> Source:
         paths = [file for file in loose if file in folders or is_image_file(file)]
     digest = hashlib.sha256()
     for file in filter(Path.is_file, files):
-        with file.open("rb") as content:
-            digest.update(hashlib.file_digest(content, "sha256").digest())
+        digest.update(bytes.fromhex(file_digest(file)))
     return Source(tuple(paths), digest.hexdigest() if paths else "", files)
 
 

@@ -48,6 +48,12 @@ class Strokes:
         """The classes that are painted anywhere."""
         return set().union(*map(self.values_in, self.runs))
 
+    @cached_property
+    def is_dense(self) -> bool:
+        """Whether they cover most of a frame, as finished labels do."""
+        runs = self.runs.values()
+        return any(2 * lengths[values != 0].sum() > lengths.sum() for values, lengths in runs)
+
     def values_in(self, frame: int) -> set[int]:
         return set(np.unique(self.runs[frame][0]).tolist()) - {0} if frame in self.runs else set()
 

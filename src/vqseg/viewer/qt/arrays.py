@@ -1,9 +1,10 @@
 """Frames as napari wants a layer's data, without ever holding a whole loop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -41,23 +42,27 @@ class FrameArray:
 
 
 class LabelArray(FrameArray):
-    """Its slices keep only a rim ``outline`` pixels wide, if that is not 0.
+    """If ``outline`` is not 0, its slices keep only a rim that wide of the ``drawn`` classes.
 
+    Around the rim lies one of the value ``halo``, so that it shows on bright and on dark speckle.
     napari's own contours take as long as segmenting an ultrasound image.
     """
 
-    outline = 0
+    outline, halo = 0, 0
+    drawn: Collection[int] = ()
 
     def __getitem__(self, key: Any) -> np.ndarray:
         labels, width = super().__getitem__(key), self.outline
         if not width or (picture := labels.squeeze()).ndim != 2:
             return labels
-        rim = np.zeros_like(picture, bool)
-        for marks, values in ((rim, picture), (rim.T, picture.T)):
-            differs = values[width:] != values[:-width]
-            marks[width:] |= differs
-            marks[:-width] |= differs
-        return labels * rim.reshape(labels.shape)
+        table = np.zeros(256, np.uint8)
+        table[list(self.drawn)] = list(self.drawn)
+        picture = cv2.LUT(np.ascontiguousarray(picture), table)
+        disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * width + 1,) * 2)
+        is_near_edge = cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, disc) != 0
+        return (np.where(picture, picture, np.uint8(self.halo)) * is_near_edge).reshape(
+            labels.shape
+        )
 
 
 class StrokeArray(FrameArray):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from qtpy.QtCore import QSignalBlocker, Qt
-from qtpy.QtGui import QColor
+from qtpy.QtGui import QColor, QKeyEvent
 from qtpy.QtWidgets import QColorDialog, QHeaderView, QTreeWidgetItem
 
 from vqseg.io.tables import readable
@@ -12,7 +12,7 @@ from vqseg.pipeline.measure import Row, size_keys
 from vqseg.report.page import heading
 from vqseg.viewer.qt.controls import RIGHT, List, swatch
 from vqseg.viewer.session import Session
-from vqseg.viewer.state import REST
+from vqseg.viewer.state import REST, class_keys
 
 KEY, NAME = 0, 1
 
@@ -23,12 +23,8 @@ class ClassList(List):
     def __init__(self, session: Session, edit: Callable[..., Any]) -> None:
         super().__init__()
         self._session, self._edit = session, edit
-        size, outline = size_keys(session.image.grid)
-        self._keys = [size]
-        if session.image.grid.squeezed().ndim == 2:
-            self._keys += [outline, outline.replace("perimeter", "longest_diameter")]
-        titles = [heading(k).replace("Longest diameter", "Length") for k in self._keys]
-        self.setHeaderLabels(["Key", "Class", *(title.replace(" (", "\n(") for title in titles)])
+        self._figures: list[str] = []
+        self._show_headings()
         self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.header().setSectionResizeMode(NAME, QHeaderView.ResizeMode.Stretch)
         self.header().setStretchLastSection(False)
@@ -43,11 +39,16 @@ class ClassList(List):
     @property
     def value(self) -> int:
         """The chosen class; 0 until there is one."""
-        return int(item.text(KEY)) if (item := self.currentItem()) else 0
+        return _value_of(item) if (item := self.currentItem()) else 0
 
     def choose(self, value: int) -> None:
-        for item in self.findItems(str(value), Qt.MatchFlag.MatchExactly, KEY):
-            self.setCurrentItem(item)
+        for item in self._items:
+            if _value_of(item) == value:
+                self.setCurrentItem(item)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        """Arrows too are the viewer's."""
+        event.ignore()
 
     def start_renaming(self) -> None:
         self.edit(self.currentIndex().siblingAtColumn(NAME))
@@ -58,22 +59,35 @@ class ClassList(List):
             if self._listed != (listed := (state.names, state.colours)):
                 self._listed = listed
                 self._list_anew()
-            figures = {(row["class"], row["name"]): row for row in rows or []}
+            self._show_headings()
+            hidden = REST if state.abilities.finds_objects else None
+            figures = {(r["class"], r["name"]): r for r in rows or [] if r["name"] != hidden}
             for item, named in zip(self._items, state.names.items(), strict=True):
-                for column, key in enumerate(self._keys, NAME + 1):
+                for column, key in enumerate(self._figures, NAME + 1):
                     text = readable(figures.get(named, {}).get(key))
                     item.setText(column, text)
 
+    def _show_headings(self) -> None:
+        """Their unit changes when the scan is calibrated."""
+        grid = self._session.image.grid
+        size, outline = size_keys(grid)
+        figures = [size, outline, outline.replace("perimeter", "longest_diameter")]
+        if self._figures != (figures := figures[: 3 if grid.squeezed().ndim == 2 else 1]):
+            self._figures = figures
+            titles = [heading(key).replace("Longest diameter", "Length") for key in figures]
+            self.setHeaderLabels(["Key", "Class", *(text.replace(" (", "\n(") for text in titles)])
+
     def _list_anew(self) -> None:
         state = self._session.state
-        chosen = self.value
+        chosen, keys = self.value, class_keys(state.names)
         # Rows are kept, since this may run inside one's own signal.
         while len(self._items) > len(state.names):
             self.invisibleRootItem().removeChild(self._items.pop())
         while len(self._items) < len(state.names):
             self._items.append(QTreeWidgetItem(self))
         for item, (value, name) in zip(self._items, state.names.items(), strict=True):
-            item.setText(KEY, str(value))
+            item.setData(KEY, Qt.ItemDataRole.UserRole, value)
+            item.setText(KEY, str(keys.get(value, "")))
             item.setIcon(KEY, swatch(state.colours[value]))
             item.setText(NAME, name)
             item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
@@ -93,4 +107,8 @@ class ClassList(List):
 
     def _rename(self, item: QTreeWidgetItem) -> None:
         self._listed = None  # an empty name is put back
-        self._edit(self._session.edit_class, int(item.text(KEY)), item.text(NAME))
+        self._edit(self._session.edit_class, _value_of(item), item.text(NAME))
+
+
+def _value_of(item: QTreeWidgetItem) -> int:
+    return item.data(KEY, Qt.ItemDataRole.UserRole)

@@ -1,9 +1,9 @@
-"""The codebook as the tree in which it split: each row's profile, share and class."""
+"""The codebook as a tree of similar prototypes: each row's profile, share and class."""
 
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QPointF, QRectF, QSize, Qt
+from qtpy.QtCore import QItemSelectionModel, QPointF, QRectF, QSize, Qt
 from qtpy.QtGui import QBrush, QColor, QIcon, QPainter, QPixmap, QPolygonF
 from qtpy.QtWidgets import QLabel, QTreeWidgetItem
 
@@ -16,6 +16,7 @@ CLASS, SHARE, PROFILE, NAME = range(4)
 _MOST_BARS = 8  # more values are a course in time, and are drawn as a line
 _SIZE = QSize(56, 16)
 _TREE_WIDTH = 100  # pixels of indentation at the deepest leaf
+_Select = QItemSelectionModel.SelectionFlag
 _INK = "#8fb8de"
 
 
@@ -26,21 +27,24 @@ class CodebookTree(List):
         self.setTreePosition(NAME)  # last, as a deep tree is wide
         self.setColumnWidth(CLASS, 108)
         self.setUniformRowHeights(True)
+        self.setSelectionMode(List.SelectionMode.ExtendedSelection)
         self._codebook: Codebook | None = None
+        self._widened: list[tuple[int, ...]] = []  # the choice before and after each step
         self._rows: dict[Branch, QTreeWidgetItem] = {}
         self._cells: dict[Branch, object] = {}  # what each row's class cell shows
         self._listed: object = None
 
     @property
     def prototypes(self) -> tuple[int, ...]:
-        """Those of the chosen row."""
+        """Those of the chosen rows."""
         chosen = (branch for branch, item in self._rows.items() if item.isSelected())
-        return next((branch.prototypes for branch in chosen), ())
+        return tuple(sorted({prototype for branch in chosen for prototype in branch.prototypes}))
 
     def choose(self, prototype: int) -> None:
         """0 chooses none."""
         if self._codebook and prototype:
-            self.setCurrentItem(item := self._rows[self._codebook.branches(prototype)[0]])
+            item = self._leaf(prototype)
+            self.setCurrentItem(item, 0, _Select.ClearAndSelect | _Select.Rows)
             self.scrollToItem(item, List.ScrollHint.PositionAtCenter)
         else:
             self.clearSelection()
@@ -50,9 +54,24 @@ class CodebookTree(List):
         super().scrollTo(index.siblingAtColumn(CLASS), hint)
 
     def widen(self) -> None:
-        """Choose the branch that the chosen row split from."""
-        if (chosen := self.selectedItems()) and (parent := chosen[0].parent()):
-            self.setCurrentItem(parent)
+        """Add the prototype that is most like what was first chosen."""
+        if not (self._codebook and (chosen := self.prototypes)):
+            return
+        self._widened = self._widened if self._widened[-1:] == [chosen] else [chosen]
+        if others := [k for k in self._codebook.similar(self._widened[0]) if k not in chosen]:
+            self._leaf(others[0]).setSelected(True)
+            self._widened.append(self.prototypes)
+
+    def narrow(self) -> None:
+        """Take back a step of ``widen``."""
+        if len(self._widened) > 1 and self._widened[-1] == self.prototypes:
+            (added,) = set(self._widened.pop()) - set(self._widened[-1])
+            self._leaf(added).setSelected(False)
+
+    def _leaf(self, prototype: int) -> QTreeWidgetItem:
+        return next(
+            item for branch, item in self._rows.items() if branch.prototypes == (prototype,)
+        )
 
     def show_codebook(self, codebook: Codebook, state: State) -> None:
         if codebook is not self._codebook:

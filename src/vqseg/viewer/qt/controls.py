@@ -5,9 +5,10 @@ from typing import Any
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QIcon, QKeyEvent, QPixmap
-from qtpy.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QTreeWidget, QWidget
+from qtpy.QtWidgets import QComboBox, QHBoxLayout, QLabel, QPushButton, QTreeWidget, QWidget
 
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_ERROR_STYLE = "color: white; background: #a33; padding: 3px"
 
 
 def button(text: str, tip: str, action: Callable[[], Any] | None = None) -> QPushButton:
@@ -44,6 +45,22 @@ def swatch(colour: str) -> QIcon:
     icon = QIcon(pixmap)
     icon.addPixmap(pixmap, QIcon.Mode.Selected)  # which would otherwise be tinted
     return icon
+
+
+class Message(QLabel):
+    """Plain text that can be copied, with room for some ``lines``."""
+
+    def __init__(self, lines: int) -> None:
+        super().__init__(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.setMinimumSize(1, lines * self.fontMetrics().lineSpacing())
+
+    def say(self, text: str, is_error: bool = False) -> None:
+        self.setText(text)
+        if (style := _ERROR_STYLE * is_error) != self.styleSheet():  # it always repaints
+            self.setStyleSheet(style)
 
 
 class List(QTreeWidget):

@@ -2,42 +2,58 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import napari
 from qtpy.QtCore import QSignalBlocker, Qt, QTimer, Signal
 from qtpy.QtWidgets import QLabel, QTabWidget, QVBoxLayout, QWidget
 
+from vqseg.pipeline.measure import size_keys
+from vqseg.report.page import heading
 from vqseg.viewer.advice import Place
 from vqseg.viewer.live import Live, Shown, explained
 from vqseg.viewer.qt.class_list import ClassList
 from vqseg.viewer.qt.codebook_tree import CodebookTree
 from vqseg.viewer.qt.controls import button, row
+from vqseg.viewer.qt.curve import AreaCurve
 from vqseg.viewer.qt.layers import Layers
 from vqseg.viewer.qt.navigation import Navigation
 from vqseg.viewer.qt.pages import Display, PaintPage
+from vqseg.viewer.qt.tools import ENCLOSING, TOOLS, Tools
 from vqseg.viewer.session import Session
+from vqseg.viewer.state import class_keys
 
 Say = Callable[[str, bool], None]  # a message, and whether it is an error
 
 _PATIENCE = 400  # ms
 _MODES = ("paint", "assign")
 _HOW_TO_ASSIGN = (
-    "Click the image or a row, then press a class's key; 0 clears. W widens the choice to its "
-    "branch. A class in brackets is that of the nearest assigned prototype."
+    "Click the image or a row, then press a class's key; 0 clears. W adds the most similar "
+    "prototype, and Shift+W takes it back. A class in brackets is that of the nearest assigned one."
 )
 
 
+class Habits(NamedTuple):
+    """What carries over to the next scan's editor."""
+
+    tool: str = "paint"
+    brush: int | None = None
+    overlay: str = ""
+
+
 class Editor(QWidget):
+    edited = Signal()  # the session may have changed
     _progressed = Signal()
 
-    def __init__(self, viewer: napari.Viewer, session: Session, say: Say) -> None:
+    def __init__(self, viewer: napari.Viewer, session: Session, say: Say, habits: Habits) -> None:
         super().__init__()
         self._say = say
         self.viewer, self.session = viewer, session
         self.live = Live(session, self._progressed.emit)
         self.navigation = Navigation(viewer, session)
-        self.layers = Layers(viewer, session, self.navigation.scale, self.live.shown)
+        self.layers = Layers(viewer, session, self.navigation, self.live.shown)
+        self.tools = Tools(viewer, session, self.layers, self.navigation, self.edit, self)
+        self._tool = habits.tool if habits.tool in TOOLS else "paint"
         self.navigation.start()
         self._places: list[Place] | None = None
         self._visits = 0
@@ -46,7 +62,7 @@ class Editor(QWidget):
         self._was_busy = False
         self._patience = QTimer(self, singleShot=True, interval=_PATIENCE)
         self._patience.timeout.connect(self._show)
-        self._build()
+        self._build(habits)
         self._progressed.connect(self._show, Qt.ConnectionType.QueuedConnection)
         strokes = self.layers.strokes
         self._links = [
@@ -63,8 +79,15 @@ class Editor(QWidget):
         viewer.mouse_drag_callbacks.append(self._click)
         self.edit()
 
+    @property
+    def habits(self) -> Habits:
+        """The next scan starts with a tool that marks something."""
+        tool = "paint" if self._tool == "erase" else self._tool
+        return Habits(tool, int(self.layers.strokes.brush_size), self.display.overlay.currentText())
+
     def shut(self) -> None:
         self.live.close()
+        self.tools.close()
         self.navigation.close()
         for event, slot in self._links:
             event.disconnect(slot)
@@ -88,6 +111,17 @@ class Editor(QWidget):
             where.frame, where.plane, self.display.overlay.currentText() == "Uncertainty"
         )
         self._show()
+        self.edited.emit()
+
+    def use_tool(self, tool: str) -> None:
+        if self.session.state.mode == "paint":
+            self._tool = self._tool if tool in ("pan_zoom", "ruler") else tool
+            self.tools.use(tool)
+            self._show_tools()
+
+    def press_key(self, key: int) -> None:
+        values = {own: value for value, own in class_keys(self.session.state.names).items()}
+        self.press_class(values.get(key, key))
 
     def press_class(self, value: int) -> None:
         """A class's key: paint with it from now on, or give it to the chosen prototypes."""
@@ -97,7 +131,9 @@ class Editor(QWidget):
                 self.edit(self.session.assign, prototypes, value)
                 self.layers.light_up(())  # which would hide the outcome
         elif value in self.session.state.names:
-            self.layers.use_tool("paint")
+            is_rest = value == self.session.state.background and self._tool in ENCLOSING
+            self.tools.use("paint" if is_rest or self._tool == "erase" else self._tool)
+            self._show_tools()
 
     def suggest(self) -> None:
         """Go to the most doubtful place; asked again, to the next."""
@@ -106,17 +142,20 @@ class Editor(QWidget):
         else:
             self._visit(self._places)
 
-    def _build(self) -> None:
+    def _build(self, habits: Habits) -> None:
         session = self.session
+        self.layers.strokes.brush_size = habits.brush or self.layers.strokes.brush_size
+        usual = "Outlines" if session.state.abilities.takes_box else "Filled"
         self.display = Display(session.image, self.layers, self.navigation)
-        self.display.overlay.setCurrentIndex(int(session.state.preset == "ultrasound"))
+        self.display.overlay.setCurrentText(habits.overlay or usual)
         self.display.overlay.currentIndexChanged.connect(lambda: self.edit())
         self.classes = ClassList(session, self.edit)
         self.classes.itemSelectionChanged.connect(self._show_tools)
         self.classes.itemClicked.connect(lambda: self.press_class(self.classes.value))
-        self.paint = PaintPage(self.layers, partial(self.edit, session.use))
+        self.paint = PaintPage(self.layers, self.tools, self.use_tool, self._use_preset)
+        self.curve = AreaCurve(session.image.frames, self.navigation.go_to_frame)
         self.tree = CodebookTree()
-        self.tree.itemSelectionChanged.connect(lambda: self.layers.light_up(self.tree.prototypes))
+        self.tree.itemSelectionChanged.connect(self._show_choice)
         assign = QVBoxLayout(page := QWidget())
         assign.setContentsMargins(2, 4, 2, 2)
         assign.addWidget(QLabel(_HOW_TO_ASSIGN, wordWrap=True))
@@ -129,6 +168,7 @@ class Editor(QWidget):
         edits = row(
             button("Add class", "Add a class", self._add_class),
             button("Remove", "Remove the chosen class and its strokes", self._remove_class),
+            button("Clear", "Remove all strokes and the box", partial(self.edit, session.clear)),
             button("Undo", "Ctrl+Z", partial(self.edit, session.undo)),
             button("Redo", "Ctrl+Shift+Z", partial(self.edit, session.redo)),
         )
@@ -138,7 +178,8 @@ class Editor(QWidget):
         layout.addWidget(self.classes)
         layout.addLayout(edits)
         layout.addWidget(self.tabs, 1)
-        layout.addWidget(button("Where next?", "Go to the most doubtful place (N)", self.suggest))
+        layout.addWidget(self.curve)
+        layout.addWidget(button("Where next? (N)", "Go to the most doubtful place", self.suggest))
 
     def _show(self) -> None:
         shown, state = self.live.shown, self.session.state
@@ -149,7 +190,8 @@ class Editor(QWidget):
         if state.mode != self._mode:
             self._mode = state.mode
             self.tree.clearSelection()
-            self.layers.use_tool("paint" if state.mode == "paint" else None)
+            self.tools.use(self._tool if state.mode == "paint" else None)
+        self._show_curve(shown)
         self._show_tools()
         self._show_message(shown)
         if shown.places is not self._places:
@@ -157,6 +199,21 @@ class Editor(QWidget):
             self.layers.mark(None)
             if shown.places is not None:
                 self._visit(shown.places)
+
+    def _show_curve(self, shown: Shown) -> None:
+        state = self.session.state
+        is_loop = state.strokes.frames > 1 and state.mode == "paint"
+        self.curve.setVisible(is_loop := is_loop and state.abilities.labels_each_frame)
+        if is_loop:
+            title = heading(size_keys(self.session.image.grid)[0])
+            areas, colours = shown.areas or {}, self.layers.colours
+            self.curve.show_areas(areas, colours, title, state.key_frames, self._frame)
+
+    def _show_choice(self) -> None:
+        self.layers.light_up(chosen := self.tree.prototypes)
+        if chosen and (codebook := self.live.shown.codebook):
+            share = sum(codebook.branches(prototype)[0].share for prototype in chosen)
+            self._say(f"{len(chosen)} chosen, with {share:.1%} of the voxels.", False)
 
     def _show_message(self, shown: Shown) -> None:
         """Quick work goes unannounced: the words would flicker, and repainting delays it."""
@@ -172,11 +229,16 @@ class Editor(QWidget):
             self._say(*said)
 
     def _show_tools(self) -> None:
-        self.paint.refresh(self.session.state)
+        state = self.session.state
+        self.paint.refresh(state, self.session.engine.can_label(state))
         if self.classes.currentItem():
             self.layers.strokes.selected_label = self.classes.value
         with QSignalBlocker(self.tabs):
             self.tabs.setCurrentIndex(_MODES.index(self.session.state.mode))
+
+    def _use_preset(self, preset: str) -> None:
+        self.edit(self.session.use, preset)
+        self.use_tool(self._tool)
 
     def _follow_frame(self) -> None:
         if self.navigation.frame != self._frame:

@@ -7,26 +7,37 @@ from typing import Any
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QComboBox
 
+from vqseg.viewer.qt.case_list import CaseList
 from vqseg.viewer.qt.editor import Editor
+from vqseg.viewer.qt.tools import TOOLS
 
 
-def bind(editor: Editor, save: Callable[[], Any]) -> None:
-    session = editor.session
+def bind(editor: Editor, save: Callable[[], Any], cases: CaseList | None) -> None:
+    session, strokes = editor.session, editor.layers.strokes
     actions: dict[str, Callable[[], Any]] = {
-        **{str(value): partial(editor.press_class, value) for value in range(10)},
+        **{str(key): partial(editor.press_key, key) for key in range(10)},
+        **{tool.key: partial(editor.use_tool, name) for name, tool in TOOLS.items()},
         "C": partial(_next, editor.display.channel),
         "O": partial(_next, editor.display.plane),
         "S": partial(_next, editor.display.overlay),
         "N": editor.suggest,
         "W": editor.tree.widen,
+        "Shift-W": editor.tree.narrow,
+        "X": partial(editor.edit, session.mark_empty),
         "Escape": editor.tree.clearSelection,
         "Control-S": partial(QTimer.singleShot, 0, save),  # its dialog waits for the key to end
         "Control-Z": partial(editor.edit, session.undo),
         "Control-Shift-Z": partial(editor.edit, session.redo),
     }
+    if cases:
+        actions |= dict.fromkeys(("Down", "PageDown"), partial(cases.step, 1))
+        actions |= dict.fromkeys(("Up", "PageUp"), partial(cases.step, -1))
+        actions |= {"Enter": cases.accept, "X": cases.mark_empty, "T": cases.train}
     for layer in editor.layers.all:
         for key, action in actions.items():
             layer.bind_key(key, lambda _, action=action: action(), overwrite=True)
+    for key in "-=":  # napari's would step to values that are no class
+        strokes.bind_key(key, ..., overwrite=True)
 
 
 def _next(box: QComboBox) -> None:

@@ -1,18 +1,21 @@
-"""The layers of one session: the scan, its labels, what is lit up, and the strokes."""
+"""The layers of one session: the scan, its labels, what is lit up, and the prompts."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import napari
 import numpy as np
 from napari.components.overlays import BrushCircleOverlay
-from napari.layers import Image, Labels, Layer, Points
+from napari.layers import Image, Labels, Layer, Points, Vectors
 from napari.utils import Colormap, DirectLabelColormap
 
+from vqseg.io.palette import to_hex, to_rgb
 from vqseg.viewer.live import Shown
 from vqseg.viewer.qt.arrays import FrameArray, LabelArray, StrokeArray
+from vqseg.viewer.qt.navigation import Navigation
 from vqseg.viewer.session import Session
+from vqseg.viewer.state import MOST_CLASSES, REST
 
 OVERLAYS = ("Filled", "Outlines", "Uncertainty", "Nothing")
 _CLEAR_TO_RED = Colormap([(1, 0, 0.2, 0), (1, 0, 0.2, 1)], name="clear to red")
@@ -22,7 +25,7 @@ class Layers:
     """They read from the session and from ``shown``, so an update copies no volume."""
 
     def __init__(
-        self, viewer: napari.Viewer, session: Session, scale: tuple[float, ...], shown: Shown
+        self, viewer: napari.Viewer, session: Session, navigation: Navigation, shown: Shown
     ) -> None:
         self._viewer, self._session, self._shown = viewer, session, shown
         image = self._image = session.image
@@ -32,6 +35,9 @@ class Layers:
         self._colours: dict[Labels, Mapping[int, str]] = {}
         self._overlay = OVERLAYS[0]
         self._drawn = session.state.strokes
+        self._box: object = None
+        place: dict[str, Any] = {"scale": navigation.scale, "units": navigation.units}
+        axes = len(navigation.scale)
         blank = np.broadcast_to(np.uint8(0), shape)
 
         def data(dtype: Any, frame_at: Any, *colours: int) -> FrameArray:
@@ -39,26 +45,31 @@ class Layers:
 
         self.scan = Image(
             data(image.stack[0].dtype, self._picture, *[3] * image.colour),
-            name="scan", scale=scale, rgb=image.colour, contrast_limits=self._contrast(),
+            name="scan", rgb=image.colour, contrast_limits=self._contrast(), **place,
         )  # fmt: skip
         self.scan.contrast_limits_range = _roomier(*self._contrast())
         self._label_data = LabelArray(image.frames, shape, np.uint8, self._labels_at)
-        self.labels = Labels(self._label_data, name="labels", scale=scale)
+        self.labels = Labels(self._label_data, name="labels", **place)
         self.draft = StrokeArray(session)
-        self.strokes = Labels(self.draft, name="strokes", scale=scale, opacity=0.9)
+        self.strokes = Labels(self.draft, name="strokes", **place)
         self.strokes.brush_size = max(3, round(max(shape) / 90))
         self.uncertainty = Image(
             data(np.float32, lambda _: blank if (u := self._shown.uncertainty) is None else u),
-            name="uncertainty", scale=scale, colormap=_CLEAR_TO_RED, contrast_limits=(0, 1),
-            visible=False,
+            name="uncertainty", colormap=_CLEAR_TO_RED, contrast_limits=(0, 1), visible=False,
+            **place,
         )  # fmt: skip
         self.lit = Labels(
             data(np.uint8, lambda _: book.winners if (book := self._shown.codebook) else blank),
-            name="chosen prototypes", scale=scale, opacity=0.7, visible=False,
+            name="chosen prototypes", opacity=0.7, visible=False, **place,
         )  # fmt: skip
-        self.marker = Points(ndim=len(scale), name="next stroke", scale=scale, visible=False)
-        self.all = (self.scan, self.labels, self.uncertainty, self.lit, self.marker, self.strokes)
-        for layer in (self.labels, self.lit, self.marker):
+        self.marker = Points(ndim=axes, name="next stroke", visible=False, **place)
+        self.guides = Vectors(
+            ndim=axes, name="box", edge_color="yellow", edge_width=max(shape) / 300, opacity=1,
+            vector_style="line", visible=False, **place,
+        )  # fmt: skip
+        below = (self.scan, self.labels, self.uncertainty, self.lit, self.marker, self.guides)
+        self.all = (*below, self.strokes)
+        for layer in (self.labels, self.lit, self.marker, self.guides):
             layer.editable = False
         for overlay in viewer.canvas.overlays.values():
             # Its box is a stray dot, and drawing that after layers are removed can crash Mesa.
@@ -66,11 +77,30 @@ class Layers:
                 overlay.box = False
         self._list()
 
-    def use_tool(self, tool: str | None) -> None:
-        """One of napari's modes; None hides the strokes. Deleted layers come back."""
-        self._set_visible(self.strokes, bool(tool))
+    def use_mode(self, mode: str | None, with_guides: bool) -> None:
+        """One of napari's; None hides the prompts. Deleted layers come back."""
+        self._set_visible(self.strokes, bool(mode))
+        self._set_visible(self.guides, bool(mode and (with_guides or self._box)))
         self._list()
-        self.strokes.mode = tool or "pan_zoom"
+        self.strokes.mode = mode or "pan_zoom"
+
+    def guide(self, line: Sequence[Sequence[float]], frame: int) -> None:
+        """Draw the box, and a line through voxels that is being dragged."""
+        lines, shape = [(frame, line)] if len(line) else [], self._image.grid.shape
+        if box := self._session.state.box:
+            top, left, bottom, right = np.subtract(box.bounds, (0, 0, 1, 1))
+            corners = np.zeros((5, len(shape)))
+            sides = [(top, left), (top, right), (bottom, right), (bottom, left), (top, left)]
+            corners[:, np.greater(shape, 1)] = sides
+            lines.append((0, corners.tolist()))
+        vectors = [np.empty((0, 2, self.guides.ndim))]
+        for own, voxels in lines:
+            points = np.array([[own] * (self._image.frames > 1) + [*voxel] for voxel in voxels])
+            steps = np.diff(points, axis=0)
+            vectors.append(np.stack([points[:-1], steps], 1)[steps.any(axis=1)])
+        if not np.array_equal(data := np.concatenate(vectors), self.guides.data):
+            self.guides.data = data
+            self.guides.edge_color = "yellow"
 
     def commit(self) -> None:
         """Hand what napari's tools have drawn to the session."""
@@ -88,9 +118,14 @@ class Layers:
     def show(self, shown: Shown) -> None:
         """Redraw what has changed in ``shown`` or in the session."""
         old, self._shown, state = self._shown, shown, self._session.state
-        is_redrawn = self._colour(self.labels, shown.labels.colours)
-        if not is_redrawn and shown.labels.stack is not old.labels.stack:
+        if not self._colour_labels() and shown.labels.stack is not old.labels.stack:
             self.labels.refresh(extent=False, thumbnail=False)
+        if state.box != self._box:
+            self._box = state.box
+            self.guide([], 0)
+            self._set_visible(self.guides, self.guides.visible or self.strokes.visible)
+        if self.strokes.opacity != (opacity := 0.15 if state.strokes.is_dense else 0.9):
+            self.strokes.opacity = opacity
         is_redrawn = self._colour(self.strokes, state.colours)
         if not is_redrawn and state.strokes is not self._drawn:
             self.strokes.refresh(extent=False, thumbnail=False)
@@ -98,12 +133,20 @@ class Layers:
         if shown.uncertainty is not old.uncertainty:
             self.uncertainty.refresh(extent=False, thumbnail=False)
 
+    @property
+    def colours(self) -> dict[int, str]:
+        """Of the labels that are drawn. The background around objects is left clear."""
+        labels, finds_objects = self._shown.labels, self._session.state.abilities.finds_objects
+        hidden = {v for v, name in labels.names.items() if finds_objects and name == REST}
+        return {value: colour for value, colour in labels.colours.items() if value not in hidden}
+
     def show_overlay(self, overlay: str) -> None:
         self._overlay = overlay
-        is_outlined, width = overlay == "Outlines", round(max(self._image.grid.shape) / 400)
+        is_outlined, width = overlay == "Outlines", round(max(self._image.grid.shape) / 350)
         self.labels.opacity = 1 if is_outlined else 0.35
         self._label_data.outline = is_outlined * max(width, 1)
-        self.labels.refresh(extent=False, thumbnail=False)
+        if not self._colour_labels():
+            self.labels.refresh(extent=False, thumbnail=False)
         self._hide_and_show()
 
     def show_channel(self, channel: int) -> None:
@@ -168,6 +211,15 @@ class Layers:
         low = 0 if 0 < low < 0.7 * high else low
         return low, high if high > low else low + 1
 
+    def _colour_labels(self) -> bool:
+        """Outlines are as bright as their colours go, on a black halo."""
+        colours, data = self.colours, self._label_data
+        if data.outline:
+            data.drawn = tuple(colours)
+            data.halo = next((v for v in range(MOST_CLASSES, 0, -1) if v not in colours), 0)
+            colours = {v: _brightest(c) for v, c in colours.items()} | {data.halo: "#000000"}
+        return self._colour(self.labels, colours)
+
     def _colour(self, layer: Labels, colours: Mapping[int, str]) -> bool:
         """Whether the colours were new, in which case napari has redrawn the layer."""
         if is_new := self._colours.get(layer) != colours:
@@ -176,6 +228,11 @@ class Layers:
             clear: Any = dict.fromkeys((0, None, *([] if colours else [1])), "transparent")
             layer.colormap = DirectLabelColormap(color_dict={**colours, **clear})
         return is_new
+
+
+def _brightest(colour: str) -> str:
+    rgb = np.array(to_rgb(colour)) + 1e-3
+    return to_hex(rgb * 255 / rgb.max())
 
 
 def _roomier(low: float, high: float) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from napari.components.overlays import TextOverlay
 
 from vqseg.report.views import View, views_of
 from vqseg.viewer.engine import Plane
+from vqseg.viewer.qt.selection import size_of
 from vqseg.viewer.session import Session
 
 _SIDES = ("middle_left", "middle_right", "top_center", "bottom_center")
@@ -23,17 +24,29 @@ class Navigation:
     ----------
     views
         The planes on offer, each at the slice with most strokes, or else in the middle.
-    scale
-        Of the layers' axes: frames if there are several, then space.
+    scale, units
+        Of the layers' axes: frames if there are several, then space. Beside layers of the user's
+        that have a length for their unit, ours take the same.
     """
 
     def __init__(self, viewer: napari.Viewer, session: Session) -> None:
         self._viewer, self._grid = viewer, session.image.grid
-        self._is_loop = session.image.frames > 1
-        self.scale = (1.0,) * self._is_loop + self._grid.steps
+        self._frames = session.image.frames
+        self._is_loop = self._frames > 1
+        self._steps, self.units = np.array(self._grid.steps), None
+        axes = self._is_loop + self._grid.ndim
+        theirs = viewer.layers.extent.units if viewer.layers else None
+        if theirs and len(theirs) >= axes and self._grid.spacing:
+            sizes = [size_of(unit, "mm") for unit in theirs[-self._grid.ndim :]]
+            if all(sizes):
+                self._steps, self.units = self._steps / sizes, theirs[-axes:]
+        interval = session.image.frame_interval
+        seconds = size_of(self.units[0], "s") if self.units and self._is_loop else 0
+        between_frames = interval / seconds if interval and seconds else 1.0
+        self.scale = (between_frames,) * self._is_loop + tuple(self._steps.tolist())
         first = session.state.strokes[0][np.newaxis]
         self.views = views_of(replace(session.scribbles, stack=first, grid=self._grid))
-        self._first_frame = min(session.state.strokes.runs, default=0)
+        self._first_frame = min(session.state.key_frames, default=0)
         self._ends: dict[int, str] = {}  # axis -> the letters at its low and high end
         for view in self.views:
             pairs = (view.letters[2:], view.letters[:2])
@@ -62,7 +75,10 @@ class Navigation:
 
     @property
     def frame(self) -> int:
-        return max(round(self._viewer.dims.point[-len(self.scale)]), 0) if self._is_loop else 0
+        if not self._is_loop:
+            return 0
+        frame = round(self._viewer.dims.point[-len(self.scale)] / self.scale[0])
+        return int(np.clip(frame, 0, self._frames - 1))
 
     @property
     def plane(self) -> Plane | None:
@@ -71,7 +87,7 @@ class Navigation:
         if self._grid.ndim == 2 or len(hidden) != 1:
             return None
         axis = hidden.pop()
-        index = round(self._viewer.dims.point[self._first + axis] / self._grid.steps[axis])
+        index = round(self._viewer.dims.point[self._first + axis] / self._steps[axis])
         return axis, int(np.clip(index, 0, self._grid.shape[axis] - 1))
 
     @property
@@ -100,6 +116,10 @@ class Navigation:
         dims.set_point(range(dims.ndim - len(place), dims.ndim), place.tolist())
         return place
 
+    def go_to_frame(self, frame: int) -> None:
+        dims = self._viewer.dims
+        dims.set_point(dims.ndim - len(self.scale), frame * self.scale[0])
+
     def bring_into_view(self, place: np.ndarray) -> None:
         """Move the camera there only if the place is near the canvas's edge, or beyond it."""
         camera = self._viewer.scene.camera
@@ -110,8 +130,14 @@ class Navigation:
 
     def voxel_at(self, position: tuple[float, ...]) -> tuple[int, ...] | None:
         """The voxel at a place in napari's world, if there is one."""
-        voxel = np.rint(np.divide(position[-self._grid.ndim :], self._grid.steps)).astype(int)
-        return tuple(voxel.tolist()) if ((voxel >= 0) & (voxel < self._grid.shape)).all() else None
+        voxel = self.nearest_voxel(position)
+        return voxel if (self._indices(position) == voxel).all() else None
+
+    def nearest_voxel(self, position: tuple[float, ...]) -> tuple[int, ...]:
+        return tuple(self._indices(position).clip(0, np.subtract(self._grid.shape, 1)).tolist())
+
+    def _indices(self, position: tuple[float, ...]) -> np.ndarray:
+        return np.rint(position[-self._grid.ndim :] / self._steps).astype(int)
 
     @property
     def _first(self) -> int:

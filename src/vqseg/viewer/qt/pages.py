@@ -12,18 +12,13 @@ from vqseg.image import Image
 from vqseg.viewer.qt.controls import button, choice, row
 from vqseg.viewer.qt.layers import OVERLAYS, Layers
 from vqseg.viewer.qt.navigation import Navigation
+from vqseg.viewer.qt.tools import TOOLS, Tools
 from vqseg.viewer.state import State
 
-_TOOLS = {
-    "paint": ("Brush", "Paint the chosen class (P)"),
-    "erase": ("Erase", "Erase strokes (E)"),
-    "pan_zoom": ("Move", "Drag the image (Z, or hold Space)"),
-}
 _KEYS = (
-    "1 to 9: paint that class. E: erase. [ and ]: width.\n"
     "Wheel: zoom. Space and drag: move.\n"
-    "Arrows, or Ctrl and wheel: next slice or frame.\n"
-    "S: overlay. C: channel. O: plane. N: where next?"
+    "← and →, or Ctrl and wheel: next slice or frame.\n"
+    "1 to 9: class. S: overlay. C: channel. O: plane."
 )
 
 
@@ -69,46 +64,58 @@ class Display(QWidget):
 
 
 class PaintPage(QWidget):
-    def __init__(self, layers: Layers, use_preset: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        layers: Layers,
+        tools: Tools,
+        use_tool: Callable[[str], None],
+        use_preset: Callable[[str], None],
+    ) -> None:
         super().__init__()
-        self._strokes = layers.strokes
-        self._tools = {
-            t: button(*text, partial(self._use, layers, t)) for t, text in _TOOLS.items()
+        self._strokes, self._tools = layers.strokes, tools
+        self._buttons = {
+            name: button(f"{tool.title} ({tool.key})", tool.hint, partial(use_tool, name))
+            for name, tool in TOOLS.items()
         }
-        for tool in self._tools.values():
-            tool.setCheckable(True)
+        for control in self._buttons.values():
+            control.setCheckable(True)
         self.brush = QSpinBox(minimum=1, maximum=200)
         self.brush.setToolTip("The brush's width, in voxels")
+        self.brush.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.brush.valueChanged.connect(partial(setattr, self._strokes, "brush_size"))
         self.preset = choice(presets.NAMES, "What learns from the strokes")
         self.preset.textActivated.connect(use_preset)
         self.hint = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
-        keys = QLabel(_KEYS, wordWrap=True)
+        keys = QLabel(_KEYS)
         keys.setStyleSheet("color: #9aa0a8")
+        click, box, lasso, paint, erase, ruler, move = self._buttons.values()
         layout = QVBoxLayout(self)
-        layout.addLayout(row(*self._tools.values(), self.brush))
-        layout.addLayout(row(QLabel("Preset"), self.preset))
+        layout.addLayout(row(click, box, lasso))
+        layout.addLayout(row(paint, erase, self.brush))
+        layout.addLayout(row(move, ruler, self.preset))
         layout.addWidget(self.hint)
         layout.addStretch()
         layout.addWidget(keys)
 
-    def refresh(self, state: State) -> None:
-        self._check_tool()
+    def refresh(self, state: State, has_labels: bool) -> None:
+        for name, control in self._buttons.items():
+            control.setChecked(self._tools.tool == name)
+            control.setEnabled(self._tools.is_offered(name))
         with QSignalBlocker(self.brush):
             self.brush.setValue(self._strokes.brush_size)
         self.preset.setCurrentText(state.preset)
-        missing = [name for value, name in state.names.items() if value not in state.strokes.values]
-        hint = "Paint over what is wrong. The labels follow each stroke."
-        if missing:
-            hint = f"Choose a class and paint a little of it. Not painted: {', '.join(missing)}."
-        if state.strokes.frames > 1 and state.strokes.runs:
-            hint += f" Frames with strokes: {', '.join(map(str, sorted(state.strokes.runs)))}."
-        self.hint.setText(hint)
+        self.hint.setText(_what_next(state, has_labels))
 
-    def _use(self, layers: Layers, tool: str) -> None:
-        layers.use_tool(tool)
-        self._check_tool()
 
-    def _check_tool(self) -> None:
-        for tool, control in self._tools.items():
-            control.setChecked(self._strokes.mode == tool)
+def _what_next(state: State, has_labels: bool) -> str:
+    if state.is_empty:
+        return "Marked as having no object. Mark one to take that back."
+    if state.abilities.takes_box and not has_labels:
+        return "Mark the object with a click, a box, a lasso or a stroke."
+    missing = [name for value, name in state.names.items() if value not in state.prompted]
+    if missing and not state.abilities.takes_box and (state.prompted or not has_labels):
+        return f"Choose a class and paint a little of it. Not painted: {', '.join(missing)}."
+    hint = "Paint or click on what is wrong, with the right class."
+    if state.strokes.frames > 1 and state.abilities.takes_box:
+        hint += " That also corrects the frames before and after."
+    return hint

@@ -1,6 +1,5 @@
 """A napari window with the panel in it."""
 
-import itertools
 import os
 import signal
 import sys
@@ -10,15 +9,14 @@ from napari.qt import get_qapp
 from qtpy.QtCore import Qt, QtMsgType, qInstallMessageHandler
 from qtpy.QtWidgets import QDockWidget
 
-from vqseg.viewer.project import EXTENSION
-from vqseg.viewer.qt.choosing import proposal
+from vqseg.viewer.opening import Work
 from vqseg.viewer.qt.panel import Panel
-from vqseg.viewer.session import Session
+from vqseg.viewer.rescue import Rescue
 
 
-def open_window(session: Session | None) -> Panel:
+def open_window(work: Work | None) -> Panel:
     """napari's own docks start hidden, to leave room for the scan. Its Window menu has them."""
-    viewer = napari.Viewer(title="vqseg")
+    viewer = napari.Viewer(title="vqseg", show_welcome_screen=False)
     panel = Panel(viewer)
     dock = viewer.window.add_dock_widget(panel, name="vqseg", add_vertical_stretch=False)
     window = dock.parent()
@@ -27,12 +25,12 @@ def open_window(session: Session | None) -> Panel:
     window.resize(window.size().expandedTo(window.screen().availableSize() * 0.85))
     window.resizeDocks([dock], [panel.minimumWidth()], Qt.Orientation.Horizontal)
     get_qapp().processEvents()  # so that the scan is fitted to the canvas as it will be
-    if session:
-        panel.show_session(session)
+    if work:
+        panel.show_work(work)
     return panel
 
 
-def run(session: Session | None, without_display: str) -> None:
+def run(work: Work | None, without_display: str) -> None:
     """Show the window until it is closed, or exit with a message if Qt cannot start."""
 
     def explain(kind: QtMsgType, context: object, text: str) -> None:
@@ -43,7 +41,7 @@ def run(session: Session | None, without_display: str) -> None:
     usual = qInstallMessageHandler(explain)
     get_qapp()
     qInstallMessageHandler(usual)
-    panel = open_window(session)
+    panel = open_window(work)
     on_terminate = signal.signal(signal.SIGTERM, lambda *_: get_qapp().exit())
     try:
         napari.run()
@@ -54,9 +52,9 @@ def run(session: Session | None, without_display: str) -> None:
 
 def _rescue(panel: Panel) -> None:
     """Ctrl+C in the terminal, or a shutdown, ends the window without a chance to ask."""
-    if panel.editor and (session := panel.editor.session).unsaved:
-        names = (proposal(session, f"-rescued-{n}{EXTENSION}") for n in itertools.count(1))
-        session.save(next(name for name in names if not name.exists()))
-        print(f"Your unsaved work is in {session.path}", file=sys.stderr)
+    panel.autosave()
+    if copy := panel.rescue.path:
+        print(f"Your unsaved work is in {copy}", file=sys.stderr)
+    panel.rescue = Rescue()  # so that the copy stays
     if panel.editor:
-        panel.editor.live.close()
+        panel.close_work()

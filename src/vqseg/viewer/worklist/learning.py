@@ -1,0 +1,83 @@
+"""Train on the checked cases of a worklist, and propose labels for the others."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+from vqseg import progress
+from vqseg.errors import InputError
+from vqseg.io.write import default_extension, write
+from vqseg.pipeline.cases import open_scan
+from vqseg.pipeline.train import Training, run_training
+from vqseg.presets.models import load_model
+from vqseg.viewer.advice import uncertainty
+from vqseg.viewer.worklist.cases import Worklist
+from vqseg.viewer.worklist.record import Status
+from vqseg.viewer.worklist.truth import as_truth
+
+_FOLDS = 3
+
+
+def train(worklist: Worklist) -> Training:
+    """Learn from the checked cases alone, and make the model the worklist's."""
+    record = worklist.record
+    names = [name for name in worklist.names if worklist.status(name).is_checked]
+    with tempfile.TemporaryDirectory() as folder:
+        cases = []
+        for name in progress.track(names, "Gathering labels", len(names)):
+            try:
+                session = worklist.load(name)
+            except InputError:
+                continue  # it is among the worklist's problems
+            if worklist.is_checked(name, session):
+                labels = as_truth(session)
+                write(labels, path := Path(folder, f"{len(cases)}{default_extension(labels)}"))
+                case = replace(worklist.cases[name], labels=path, scribbles=None, box=None)
+                cases.append(replace(case, spacing=session.state.spacing))
+        if not cases:
+            raise InputError("No case is accepted yet. Label a few, and accept each with Enter.")
+        training = run_training(cases, record.preset, _FOLDS, None, record.seed, 1, None)
+    named = {value: name for value, name in record.names.items() if value in training.model.classes}
+    worklist.use_model(model := replace(training.model, class_names=named))
+    return replace(training, model=model)
+
+
+def summary(worklist: Worklist, training: Training) -> str:
+    """What it learned from, and how well it did on cases that it did not see."""
+    text = f"Trained on {training.scans}."
+    if started := sum(worklist.status(name) == Status.STARTED for name in worklist.names):
+        text = f"Trained on {training.scans}, without {started} started but not accepted."
+    rest = worklist.session.state.background
+    scores = {n: [d for v, d in own.items() if v != rest] for n, own in training.scores.items()}
+    if dice := {name: fmean(own) for name, own in scores.items() if own}:
+        worst = min(dice, key=dice.__getitem__)
+        text += f" Held-out Dice {fmean(dice.values()):.2f}; worst {worst}, {dice[worst]:.2f}."
+    return text
+
+
+def unranked(worklist: Worklist) -> list[str]:
+    """The cases whose proposal has not been made yet."""
+    proposed = (name for name in worklist.names if worklist.status(name) == Status.PROPOSED)
+    return [name for name in proposed if worklist.checks(name) is None]
+
+
+def propose(worklist: Worklist) -> None:
+    """Rank the cases without work by the model's doubt. Their labels are made when they open."""
+    if not (path := worklist.model_file) or not (names := unranked(worklist)):
+        return
+    model, record, checks = load_model(path), worklist.record, {}
+    for name in progress.track(names, "Proposing labels", len(names)):
+        try:
+            with progress.listening(lambda *_: None):  # a scan's own stages would hide the count
+                scan = open_scan(worklist.cases[name], record.spacing)
+                result = scan.segment(model=model, seed=record.seed)
+            checks[name] = dict(result.checks)
+            if "doubt" not in result.checks:
+                labelled = result.labels.stack[0] != 0
+                doubt = uncertainty(result.probabilities.stack[0])
+                checks[name]["doubt"] = float(doubt.sum() / max(labelled.sum(), 1))
+        except InputError as error:
+            worklist.problems[name] = str(error)
+    if worklist.model_file == path:
+        worklist.rank(checks)

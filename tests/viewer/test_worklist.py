@@ -1,0 +1,216 @@
+"""Many cases in turn, with no window. The quick preset ``l2lvq`` does the training."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import vqseg
+from vqseg import InputError
+from vqseg.analysis.overlap import dice
+from vqseg.viewer.worklist import Status, Worklist, learning
+from vqseg.viewer.worklist.export import export
+
+from .study import SHAPE, centre, truth
+
+
+def paint(worklist, value=2):
+    row, column = centre(worklist.current)
+    worklist.session.paint(value, [(row, column - 10), (row, column + 10)], width=9)
+    worklist.session.paint(1, [(6, 6), (6, 105), (90, 105), (90, 6)], width=7)
+    worklist.save()
+
+
+def label(worklist, names):
+    for name in names:
+        worklist.go_to(name)
+        paint(worklist)
+        worklist.accept()
+
+
+def states(worklist):
+    return {name: str(worklist.status(name)) for name in sorted(worklist.names)}
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_work_comes_back_with_its_states_classes_and_labels(study, tmp_path, monkeypatch):
+    with Worklist(study) as worklist:
+        worklist.session.edit_class(2, "cyst", "#112233")
+        label(worklist, "a")
+        accepted = worklist.session.labels.array
+        worklist.go_to(*worklist.unchecked()).mark_empty()
+        worklist.accept()
+        worklist.go_to(*worklist.neighbours(1))
+        paint(worklist)
+        worklist.remember_tool("lasso", 11)
+        strokes = worklist.session.scribbles.array
+
+    monkeypatch.setattr("vqseg.pipeline.segment.Scan.segment", lambda *_, **__: 1 / 0)
+    with Worklist(study.rename(tmp_path / "moved") / "labels.vqwork") as worklist:
+        assert list(states(worklist).values()) == [
+            "accepted",
+            "no object",
+            "started",
+            *["to do"] * 2,
+        ]
+        assert (worklist.current, worklist.record.tool, worklist.record.brush) == ("c", "lasso", 11)
+        assert np.array_equal(worklist.session.scribbles.array, strokes)
+        assert np.array_equal(worklist.go_to("a").labels.array, accepted)
+        state = worklist.go_to("e").state
+        assert (state.names[2], state.colours[2]) == ("cyst", "#112233")
+        assert worklist.unchecked() == ["c", "d"]
+
+
+def test_an_edit_takes_acceptance_back_and_undo_restores_it(study):
+    with Worklist(study) as worklist:
+        label(worklist, "a")
+        for edit, status in [
+            (lambda session: session.calibrate([(0, 0), (0, 10)], 5), Status.ACCEPTED),
+            (lambda session: session.paint(2, (9, 9)), Status.STARTED),
+            (lambda session: session.undo(), Status.ACCEPTED),
+            (lambda session: session.clear(), Status.TO_DO),
+        ]:
+            edit(worklist.session)
+            worklist.save()
+            assert worklist.status("a") == status
+        with pytest.raises(InputError, match="nothing to accept"):
+            worklist.accept()
+
+
+def test_only_checked_cases_are_trained_on(study, monkeypatch):
+    learned, run = [], learning.run_training
+    monkeypatch.setattr(
+        learning,
+        "run_training",
+        lambda c, *rest: learned.append([x.name for x in c]) or run(c, *rest),
+    )
+    with Worklist(study, preset="l2lvq") as worklist:
+        with pytest.raises(InputError, match="No case is accepted"):
+            learning.train(worklist)
+        label(worklist, "ab")
+        worklist.go_to("c")
+        paint(worklist)
+        assert "without 1 started" in learning.summary(worklist, learning.train(worklist))
+        learning.propose(worklist)
+        first, second = worklist.names[3:]
+        assert worklist.checks(first)["doubt"] > worklist.checks(second)["doubt"]
+        assert worklist.go_to(second).labels.array[centre(second)] == 2
+        worklist.save()
+        proposal = worklist.go_to(first).labels.array
+        worklist.accept()
+        learning.train(worklist)
+        assert learned == [["a", "b"], ["a", "b", first]]
+        assert worklist.status(second) == Status.PROPOSED and learning.unranked(worklist) == [
+            second
+        ]
+        assert np.array_equal(worklist.load(first).labels.array, proposal)
+
+
+def test_the_export_keeps_checked_and_unchecked_apart(study):
+    with Worklist(study) as worklist:
+        label(worklist, "a")
+        worklist.session.calibrate([(0, 0), (0, 10)], 5)
+        worklist.save()
+        worklist.go_to("b").mark_empty()
+        worklist.accept()
+        worklist.go_to("c")
+        paint(worklist)
+        (study / "e.png").write_text("no picture")
+        folder = export(worklist).folder
+        mask = vqseg.read_labels(folder / "labels" / "a.png").array
+        assert set(np.unique(mask)) == {0, 2} and dice(mask == 2, truth("a")) > 0.85
+        assert not vqseg.read_labels(folder / "labels" / "b.png").array.any()
+        a, b, c, d, e = table(folder / "measurements.csv")
+        assert float(a["area_mm2"]) == (mask == 2).sum() / 4 and float(b["area_px2"]) == 0
+        assert [row["status"] for row in (c, d, e)] == ["started", "to do", "failed"]
+        cases = vqseg.io.cases.read_case_table(folder / "cases.csv")
+        assert [bool(case.labels) for case in cases] == [True, True, False]
+        assert cases[0].spacing == (0.5, 0.5) and not any(case.missing() for case in cases)
+
+        assert (folder / "unchecked" / "c.png").exists()
+        worklist.accept()
+        (folder / "measurements.csv").write_text("my own notes")
+        (kept,) = export(worklist).set_aside
+        assert kept.read_text() == "my own notes" and len(table(folder / "measurements.csv")) == 5
+        assert not (folder / "unchecked" / "c.png").exists()
+    assert [case.name for case in vqseg.pipeline.cases.as_cases(study, None)] == [*"abcde"]
+
+
+@pytest.mark.parametrize(("rest", "value"), [(0, 255), (0, 1), (1, 2)])
+def test_labels_that_came_with_the_cases_count_and_can_be_corrected(study, rest, value):
+    given = np.where(truth("a"), value, rest).astype(np.uint8)
+    vqseg.write(vqseg.Labels.from_array(given), study / "a_mask.png")
+    vqseg.write(vqseg.Labels.from_array(np.zeros(SHAPE, np.uint8)), study / "b_mask.png")
+    with Worklist(study) as worklist:
+        session = worklist.session
+        assert worklist.unchecked() == [*"cde"] and worklist.load("b").state.is_empty
+        assert sorted(session.state.names.values()) == ["background", "object"]
+        assert np.array_equal(session.labels.array == value, truth("a"))
+        session.paint(session.state.background, centre("a"), width=1)
+        worklist.accept()
+        exported = vqseg.read_labels(export(worklist).folder / "labels" / "a.png").array
+    assert np.argwhere(exported != value * truth("a")).tolist() == [list(centre("a"))]
+    assert np.array_equal(vqseg.read_labels(study / "a_mask.png").array, given)
+
+
+def test_a_table_gives_spacing_and_prompts_and_may_change(study):
+    path = study / "cases.csv"
+    path.write_text("case,image,spacing\n../one,a.png,0.5\ntwo,gone.png,\nthree,c.png,\n")
+    with Worklist(path, spacing=2) as worklist:
+        assert worklist.session.image.grid.spacing == (0.5, 0.5)
+        worklist.session.paint(2, centre("a"))
+        worklist.accept()
+        assert worklist.go_to(*worklist.unchecked()).image.grid.spacing == (2, 2)
+        assert worklist.current == "three" and "does not exist" in worklist.problems["two"]
+    assert len(list((study / "cases.vqwork" / "projects").glob("*.vqproj"))) == 1
+    path.write_text("case,image,spacing\nnew,d.png,\n../one,a.png,0.25\n")
+    with Worklist(path) as worklist:
+        assert states(worklist) == {"../one": "accepted", "new": "to do"}
+        assert worklist.load("../one").labels.grid.spacing == (0.25, 0.25)
+
+
+def test_a_scan_that_changed_must_be_accepted_again(study):
+    with Worklist(study) as worklist:
+        label(worklist, "a")
+        shutil.copy(study / "b.png", study / "a.png")
+        with pytest.raises(InputError, match="No case is accepted"):
+            learning.train(worklist)
+        assert worklist.status("a") == Status.STARTED
+
+
+def test_a_class_that_other_cases_use_stays(study):
+    with Worklist(study) as worklist:
+        paint(worklist, worklist.session.add_class("vessel"))
+        with pytest.raises(InputError, match="Other scans use 'vessel'"):
+            worklist.go_to("b").remove_class(3)
+        worklist.session.remove_class(2)
+        worklist.save()
+        assert worklist.go_to("a").state.names == {1: "background", 3: "vessel"}
+
+
+def test_one_window_at_a_time_and_one_study_a_folder(study, tmp_path):
+    with Worklist(study, tmp_path / "work"), pytest.raises(InputError, match="Another run"):
+        Worklist(study, tmp_path / "work")
+    with pytest.raises(InputError, match="holds the work on"):
+        Worklist(shutil.copytree(study, tmp_path / "other"), tmp_path / "work")
+    assert not (study / "labels.vqwork").exists()
+
+
+def test_a_damaged_record_is_refused_and_the_strokes_outlive_it(study):
+    with Worklist(study) as worklist:
+        label(worklist, "b")
+    record = worklist.folder / "worklist.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
+    with pytest.raises(InputError, match="Upgrade"):
+        Worklist(study)
+    record.write_text("{")
+    with pytest.raises(InputError, match="damaged"):
+        Worklist(study)
+    record.unlink()
+    with Worklist(study) as worklist:
+        assert worklist.status("b") == Status.STARTED and worklist.load("b").state.prompted

@@ -36,7 +36,15 @@ def masses(rng: np.random.Generator, clutter: float | None = None) -> Anatomy:
     clutter = rng.uniform(0.1, 1.1) ** 1.5 if clutter is None else clutter
     radius = _log_uniform(rng, 11, 66)
     echo, objects = clutter * _tissue(rng, radius) + _noise(rng, rng.uniform(50, 150), 2), []
-    for _ in range(rng.poisson(0.7)):  # the border of the organ, with another beyond it
+    first, organ = _place(rng, 0.3, 0.7), None
+    if clutter and rng.random() < 0.55:  # an organ that is far plainer to see than its masses
+        size = radius * rng.uniform(1.3, 2.2) + rng.uniform(10, 55)
+        middle = first + (size - radius) * rng.uniform(0, 1) * np.exp(1j * rng.uniform(0, 7))
+        organ = polygon(SHAPE, middle + blob_outline(rng, size, 2))
+        beyond = rng.normal(3, 6) + rng.uniform(0.6, 1.5) * _tissue(rng, rng.uniform(15, 45))
+        echo = 0.6 * echo + blurred(~organ, rng.uniform(1, 5)) * beyond
+        echo += _rim(rng, signed_distance(organ), 45, 1) * rng.random()
+    for _ in range(rng.poisson(0.4)):  # another organ's border
         other = polygon(SHAPE, _place(rng, -0.3, 1.3) + blob_outline(rng, rng.uniform(60, 160)))
         echo += blurred(other, 2) * rng.normal(0, 5) + _rim(rng, signed_distance(other), 45, 1)
     for _ in range(rng.poisson(2)):
@@ -44,22 +52,24 @@ def masses(rng: np.random.Generator, clutter: float | None = None) -> Anatomy:
         echo += blurred(vessel, 1) * rng.uniform(-22, 6) + blurred(vessel, 3) * rng.uniform(0, 10)
     for number in range(rng.choice([1, 2, 3], p=[0.45, 0.35, 0.2])):
         size = radius * (rng.uniform(0.4, 1.2) if number else 1) + 2
-        centre = _place(rng, 0.1, 0.9) if number else _place(rng, 0.3, 0.7)
+        centre = _place(rng, 0.1, 0.9) if number else first
         is_round = rng.random() < 0.5
         mask = (
             polygon(SHAPE, centre + blob_outline(rng, size, 1.2))
             if is_round
             else random_mask(rng, SHAPE, size, centre)
         )
-        if not any((mask & other).sum() > 0.1 * other.sum() for other in objects):
+        if organ is not None and (mask & organ).sum() > 0.7 * mask.sum():
+            mask &= organ
+        if mask.any() and not any((mask & other).sum() > 0.1 * other.sum() for other in objects):
             echo = _with_mass(rng, echo, mask, clutter)
             objects = [*(other & ~mask for other in objects), mask]
-    return Anatomy(echo, objects)
+    return Anatomy(echo, objects if organ is None else [*objects * 5, organ])
 
 
 def chambers(rng: np.random.Generator) -> Anatomy:
     """A cavity in a thick wall, which opens on one side into another, with more beside it."""
-    length = rng.uniform(42, 92)
+    length = rng.uniform(38, 88)
     width = length / rng.uniform(1.3, 3.2)
     angle = rng.normal(0, 0.25) if rng.random() < 0.7 else rng.uniform(0, 7)
     centre = complex(SHAPE[1] * rng.uniform(0.4, 0.6), SHAPE[0] * rng.uniform(0.36, 0.55))
@@ -100,17 +110,15 @@ def chambers(rng: np.random.Generator) -> Anatomy:
     outer = rng.uniform(-10, 3) + rng.uniform(0.2, 0.9) * _tissue(rng, width)
     muscle = blurred(depth_in(~blood) < thickness, 3)
     echo = outer + muscle * (rng.uniform(1, 4) * _noise(rng, 0.6 * width) - outer)
+    rows, columns = np.indices(SHAPE, np.float32)
+    side = (columns - centre.real) / width * rng.normal() - (rows - centre.imag) / length
+    echo -= muscle * rng.uniform(0, 9) * (0.5 + 0.5 * np.tanh(side))  # dark where along the beam
     sac = np.exp(-(((distance - 1.2 * thickness) / (0.3 * thickness)) ** 2))
-    echo += sac * (rng.uniform(0, 7) + 5 * _noise(rng, 2 * length)).clip(0)
+    echo += sac * (rng.uniform(1, 10) + 5 * _noise(rng, 2 * length)).clip(0)
     echo -= rng.uniform(0, 12) * (_noise(rng, rng.uniform(0.7, 1.6) * length) - 0.2).clip(0, 1.4)
-    echo += rng.normal(0, 2.5) * np.tanh((np.arange(SHAPE[1]) - centre.real) / width)
     depth = _log_uniform(rng, 8, 28)
     haze = -depth + depth * rng.uniform(0.05, 0.22) * _noise(rng, width * rng.uniform(0.4, 1.5))
-    haze += (
-        depth
-        * rng.uniform(0, 0.8)
-        * np.exp(-np.arange(SHAPE[0], dtype=np.float32) / 55)[:, np.newaxis]
-    )
+    haze += depth * rng.uniform(0, 0.8) * np.exp(-rows / 55)
     echo += blurred(pool, width * rng.uniform(0.03, 0.22)) * np.minimum(haze - echo, -1)
 
     opening, span = rng.choice([0, 1], p=[0.7, 0.3]) * rng.random(), np.sqrt(1 - base**2)
@@ -121,8 +129,8 @@ def chambers(rng: np.random.Generator) -> Anatomy:
         for part, pen in ((leaflet, 0.12), (leaflet[:2], 0.25)):
             share = blurred(polyline(SHAPE, [placed(part)], pen * width * rng.uniform(0.6, 1.5)), 2)
             echo += share * (rng.uniform(-10, 7) - echo).clip(0)
-    objects = [cavity] * 14 + [beyond] * 3 + [wall, wall, cavity | wall]
-    return Anatomy(echo, objects, complex(placed(np.array(-1j))) - 1j * rng.uniform(5, 45))
+    objects = [cavity] * 20 + [beyond] * 4 + [wall] * 3 + [cavity | wall]
+    return Anatomy(echo, objects, complex(placed(np.array(-1j))) - 1j * rng.uniform(10, 65))
 
 
 def organs(rng: np.random.Generator) -> Anatomy:

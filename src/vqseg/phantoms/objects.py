@@ -33,15 +33,15 @@ def random_picture(rng: np.random.Generator, tissues: Sequence[np.ndarray] = ())
     """
     while True:
         draw = rng.random()
-        if draw < 0.17 and tissues:
+        if draw < 0.15 and tissues:
             grey, objects = _implanted(rng, anatomies.masses(rng, 0), tissues)
-        elif draw < 0.45:
+        elif draw < 0.49:
             grey, objects = _b_mode(rng, anatomies.masses(rng))
-        elif draw < 0.72:
+        elif draw < 0.71:
             grey, objects = _b_mode(rng, anatomies.chambers(rng))
-        elif draw < 0.76:
+        elif draw < 0.75:
             grey, objects = _b_mode(rng, anatomies.organs(rng))
-        elif draw < 0.89:
+        elif draw < 0.88:
             anatomy = anatomies.organs(rng) if rng.random() < 0.7 else anatomies.masses(rng)
             grey, objects = _tomogram(rng, anatomy), anatomy.objects
         else:
@@ -75,7 +75,8 @@ def _b_mode(rng: np.random.Generator, anatomy: Anatomy) -> Picture:
         level -= rng.uniform(4, 16) * np.exp(-(((np.arange(SHAPE[1]) - place) / width) ** 2))
     level = blurred(level, grain) + noise - np.percentile(level[::4, ::4], 70)
     grey = (rng.uniform(65, 160) + level * 255 / rng.uniform(35, 70)).clip(0) / 255
-    shown = [mask for mask in anatomy.objects if (mask & field).sum() > 0.8 * mask.sum()]
+    count = np.count_nonzero
+    shown = [mask for mask in anatomy.objects if count(mask & field) > 0.8 * count(mask)]
     return 255 * grey ** rng.uniform(0.8, 1.6) * field, [mask & field for mask in shown]
 
 
@@ -86,7 +87,8 @@ def _implanted(
     host, donor = (_patch(rng, tissues[index]) for index in rng.integers(len(tissues), size=2))
     grain = donor - blurred(donor, rng.uniform(2, 6))
     host += rng.uniform(0, 0.7) * (np.median(host[::4, ::4]) - blurred(host, 12)) * (host > 3)
-    grey, objects = host, [mask for mask in anatomy.objects if (host[mask] > 12).mean() > 0.9]
+    shown = [mask for mask in anatomy.objects if (host[mask] > 12).sum() > 0.9 * mask.sum()]
+    grey, objects = host, shown
     for mask in objects:
         own = host[mask].mean() + grain * rng.uniform(0.6, 1.3)
         grey = grey + rng.uniform(0.5, 1) * blurred(mask, 1.5) * (own - grey)

@@ -32,3 +32,4 @@ def test_a_tracked_sequence_is_a_loop(tmp_path, itk):
     itk.WriteImage(sequence, tmp_path / "a.igs.mha")
     image = read_image(tmp_path / "a.igs.mha")
     assert (image.frames, image.grid.shape) == (4, (5, 6))
+    assert image.frame_interval == 1

@@ -1,6 +1,4 @@
 import gzip
-import subprocess
-import sys
 
 import nibabel
 import numpy as np
@@ -72,13 +70,14 @@ def test_labels_may_be_floats_that_are_nearly_whole(tmp_path):
         read_labels(tmp_path / "a.nii")
 
 
-def test_the_command_imports_only_the_libraries_of_the_formats_met(tmp_path):
-    nibabel.save(nibabel.Nifti1Image(VOLUME, np.eye(4)), tmp_path / "a.nii")
-    script = """
-import sys, vqseg.io.startup
-vqseg.io.startup.run_as_command()
-vqseg.read_image(sys.argv[1])
-assert not {"pydicom", "PIL", "tifffile", "nrrd", "av", "numba"} & set(sys.modules)
-import pydicom
-"""
-    subprocess.run([sys.executable, "-c", script, tmp_path / "a.nii"], check=True)
+@pytest.mark.parametrize(("dtype", "highest"), [("int16", 3), ("int16", 2035), ("uint8", 41)])
+def test_labels_that_were_scaled_into_integers(tmp_path, rng, dtype, highest):
+    values = rng.integers(0, highest + 1, (9, 10, 11))
+    file = nibabel.Nifti1Image(values.astype(float), np.eye(4), dtype=dtype)
+    nibabel.save(file, tmp_path / "a.nii")
+    assert nibabel.load(tmp_path / "a.nii").dataobj.slope != 1
+    assert_array_equal(read_labels(tmp_path / "a.nii").array, values)
+    file = nibabel.Nifti1Image(rng.uniform(0, 1, values.shape), np.eye(4), dtype=dtype)
+    nibabel.save(file, tmp_path / "fractions.nii")
+    with pytest.raises(InputError, match="whole numbers"):
+        read_labels(tmp_path / "fractions.nii")

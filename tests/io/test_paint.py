@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from PIL import ImageDraw, ImageFilter
 
 from vqseg import InputError, Labels, read_labels, write
+from vqseg.io.read import read_mask
 
 STROKES = np.zeros((40, 50), np.uint8)
 STROKES[5:12, 5:30], STROKES[25:33, 20:45], STROKES[18, 2:20] = 1, 2, 3
@@ -29,7 +30,7 @@ def painted(*colours):
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.bmp"])
-@pytest.mark.parametrize("canvas", [BLACK, WHITE])
+@pytest.mark.parametrize("canvas", [BLACK, WHITE, (250, 250, 250), (250, 244, 225), (40, 40, 40)])
 def test_colours_on_a_canvas(read, canvas, name):
     labels = read(painted(canvas, RED, GREEN, BLUE), name)
     assert_array_equal(labels.array, STROKES)
@@ -135,3 +136,106 @@ def test_a_mask_that_matplotlib_saved(tmp_path):
 
     imsave(tmp_path / "mask.png", STROKES > 0)
     assert_array_equal(read_labels(tmp_path / "mask.png").array > 0, STROKES > 0)
+
+
+def broad(*colours, blur=0.0):
+    """Two strokes of 16 pixels' width, and their picture."""
+    strokes = np.zeros((120, 150), np.uint8)
+    strokes[20:36, 15:120] = 1
+    strokes[np.abs(np.hypot(*np.ogrid[-80:40, -75:75]) - 20) < 8] = 2
+    picture = PIL.Image.fromarray(np.array(colours, np.uint8)[strokes])
+    return strokes, picture.filter(ImageFilter.GaussianBlur(blur))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "indexed.png", "indexed.tif"])
+@pytest.mark.parametrize("blur", [0, 0.5, 1.5])
+@pytest.mark.parametrize(
+    "colours",
+    [
+        (255, 127, 0), (245, 0, 127), (0, 128, 255), (WHITE, RED, BLACK),
+        (WHITE, RED, (255, 150, 150)), ((250, 250, 250), (237, 28, 36), (34, 177, 76)),
+    ],
+)  # fmt: skip
+def test_two_paints_are_two_classes_however_they_were_saved(read, colours, blur, name):
+    strokes, picture = broad(*colours, blur=blur)
+    labels = read(picture.quantize(64) if "indexed" in name else picture, name).array
+    first, second = labels[28, 60], labels[60, 75]
+    assert np.unique(labels).tolist() == [0, *sorted([first, second])]
+    assert (labels != np.array([0, first, second])[strokes]).sum() < 0.01 * strokes.astype(
+        bool
+    ).sum()
+
+
+def test_soft_greys_on_black_keep_their_values(read):
+    assert np.unique(read(broad(0, 128, 255, blur=1)[1]).array).tolist() == [0, 128, 255]
+
+
+@pytest.mark.parametrize("mode", ["L", "1", "RGB", "P", "soft"])
+def test_black_on_white_is_refused_unless_it_is_a_mask(read, tmp_path, mode):
+    strokes, picture = broad(255, 0, 255, blur=mode == "soft")
+    if mode != "soft":
+        picture = picture.quantize(2) if mode == "P" else picture.convert(mode)
+    with pytest.raises(InputError, match="black on white"):
+        read(picture)
+    assert (read_mask(tmp_path / "strokes.png").array != (strokes != 1)).sum() <= 4
+
+
+def test_a_mask_that_covers_most_of_its_picture_is_no_canvas(read):
+    mask = np.full((40, 50), 255, np.uint8)
+    mask[:6] = 0
+    assert_array_equal(read(mask).array, mask)
+    assert_array_equal(read(np.full((4, 5), 255, np.uint8)).array, 255)
+
+
+@pytest.mark.parametrize(
+    "values", [(1, 2, 3, 4), (0, 1, 2, 255), (0, 41, 42, 77), (0, 85, 170, 255)]
+)
+def test_numbers_stay_numbers(read, values):
+    assert_array_equal(read(painted(*values)).array, painted(*values))
+
+
+def test_a_thin_line_of_colour_beside_a_flat_one(read):
+    large = PIL.Image.new("RGB", (400, 400), WHITE)
+    ImageDraw.Draw(large).line([30, 40, 350, 100], RED, 32)
+    ImageDraw.Draw(large).line([40, 350, 360, 250], BLUE, 4)
+    labels = read(large.resize((100, 100), PIL.Image.Resampling.BOX)).array
+    assert np.unique(labels[50:]).tolist() == [0, 3]
+    assert (labels == 3).sum() == pytest.approx(84, rel=0.2)
+
+
+def test_what_cannot_be_settled_is_refused(read):
+    with pytest.raises(InputError, match="could be a class or unlabelled"):
+        read(painted(128, 0, 255, 128))
+    with pytest.raises(InputError, match="soft brush"):
+        read(broad(0, 128, 255, blur=4)[1])
+    picture = np.array(broad(0, 0, 255, blur=0.7)[1])
+    picture[10, 20:100] = 150  # a grey stroke, or a faint white one
+    with pytest.raises(InputError, match="soft brush"):
+        read(picture)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("kind", ["grey", "16 bits", "colour", "indexed", "few colours"])
+def test_strokes_over_a_scan_are_refused_in_every_format(read, rng, kind, name):
+    strokes, _ = broad(0, 0, 0)
+    noise = PIL.Image.fromarray(rng.rayleigh(60, (30, 38)).clip(0, 255).astype(np.uint8))
+    grey = np.where(strokes, 255, noise.resize((150, 120))).astype(np.uint8)
+    colour = PIL.Image.fromarray(np.where(strokes[..., None], RED, grey[..., None]).astype("u1"))
+    pictures = {
+        "grey": grey, "16 bits": grey * np.uint16(16), "colour": colour,
+        "indexed": colour.quantize(256), "few colours": colour.quantize(12),
+    }  # fmt: skip
+    with pytest.raises(InputError, match="transparent layer"):
+        read(pictures[kind], name)
+
+
+@pytest.mark.parametrize("quality", [50, 95, 100])
+def test_a_mask_as_jpeg(read, quality):
+    strokes, picture = broad(0, 255, 255)
+    assert_array_equal(read(picture, "a.jpg", quality=quality).array, 255 * (strokes > 0))
+
+
+def test_pages_share_their_paints(read):
+    pages = [broad(WHITE, RED, WHITE, blur=0.7)[1], broad(WHITE, WHITE, GREEN, blur=0.7)[1]]
+    labels = read(pages[0], "a.tif", save_all=True, append_images=pages[1:]).array
+    assert [np.unique(page).tolist() for page in labels] == [[0, 1], [0, 2]]

@@ -1,10 +1,13 @@
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
 import PIL.Image
 import pytest
 from numpy.testing import assert_array_equal
+from PIL import ImageOps
 
 from vqseg import InputError, read_image
 
@@ -38,12 +41,13 @@ def test_grey_in_a_colour_file_is_one_channel(tmp_path, rng, mode):
     assert_array_equal(image.array, values)
 
 
-def test_exif_rotation_is_applied(tmp_path, rng):
-    values = rng.integers(0, 256, (5, 6), np.uint8)
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_turns_are_applied(tmp_path, rng, orientation):
     exif = PIL.Image.Exif()
-    exif[0x0112] = 6
-    PIL.Image.fromarray(values).save(tmp_path / "a.png", exif=exif)
-    assert_array_equal(read_image(tmp_path / "a.png").array, np.rot90(values, -1))
+    exif[0x0112] = orientation
+    PIL.Image.fromarray(rng.integers(0, 256, (5, 6), np.uint8)).save(tmp_path / "a.png", exif=exif)
+    with PIL.Image.open(tmp_path / "a.png") as picture:
+        assert_array_equal(read_image(tmp_path / "a.png").array, ImageOps.exif_transpose(picture))
 
 
 def test_an_animation_is_not_cut_to_its_first_frame(tmp_path):
@@ -53,10 +57,22 @@ def test_an_animation_is_not_cut_to_its_first_frame(tmp_path):
         read_image(tmp_path / "a.png")
 
 
-def test_sixteen_bit_jpeg(tmp_path, rng, lossless_jpeg):
-    values = rng.integers(1, 2**15, (9, 11))
-    (tmp_path / "a.jpg").write_bytes(content := lossless_jpeg(values))
-    assert_array_equal(read_image(tmp_path / "a.jpg").array, values)
-    (tmp_path / "a.jpg").write_bytes(content[:-30])
-    with pytest.raises(InputError, match="cut off"):
+def test_a_jpeg_of_twelve_bits_is_refused_by_name(tmp_path):
+    PIL.Image.new("L", (11, 9)).save(tmp_path / "a.jpg")
+    size = struct.pack(">HH", 9, 11)
+    content = (tmp_path / "a.jpg").read_bytes().replace(b"\x08" + size, b"\x0c" + size)
+    (tmp_path / "a.jpg").write_bytes(content)
+    with pytest.raises(InputError, match="more than 8 bits"):
         read_image(tmp_path / "a.jpg")
+
+
+def test_a_png_in_and_out_loads_no_other_format_and_no_compiler(tmp_path):
+    PIL.Image.fromarray(np.eye(9, dtype=np.uint8) * 255).save(tmp_path / "a.png")
+    script = """
+import sys, vqseg
+image, mask = vqseg.read_image("a.png"), vqseg.read_labels("a.png")
+vqseg.write(vqseg.Labels(mask.stack, image.grid, sources=image.sources), "labels.png")
+slow = {"numba", "nibabel", "pydicom", "tifffile", "nrrd", "av", "SimpleITK", "scipy", "cv2"}
+assert not slow & set(sys.modules), slow & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)

@@ -37,6 +37,7 @@ def test_walking_either_way_takes_linear_work(step, passes):
 
 @pytest.mark.parametrize("extension", [".nii.gz", ".nii", ".tif", ".dcm", ".avi"])
 def test_a_loop_passes_through_without_being_held(tmp_path, dicom, save_video, rng, extension):
+    outputs = {".nii.gz": "labels.nii.gz", ".nii": "labels.nrrd"}
     frames = np.broadcast_to(rng.integers(0, 256, (200, 400), np.uint8), (200, 200, 400))
     path = tmp_path / f"loop{extension}"
     if extension == ".dcm":
@@ -45,7 +46,7 @@ def test_a_loop_passes_through_without_being_held(tmp_path, dicom, save_video, r
         save_video(path, frames.copy(), "rawvideo", "gray")
     else:
         write(Image(frames[:, np.newaxis], Grid((200, 400))), path)
-    output = tmp_path / ("labels.nii.gz" if ".nii" in extension else "labels.tif")
+    output = tmp_path / outputs.get(extension, "labels.tif")
     write(Labels(frames[:2], read_image(path).grid), output)  # imports the libraries
     tracemalloc.start()
     try:

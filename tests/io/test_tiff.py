@@ -84,3 +84,49 @@ def test_imagej_gets_axes_and_millimetres(tmp_path):
         assert (file.series[0].axes, file.pages.first.resolution) == ("TZYX", (4, 2))
         assert [file.imagej_metadata[key] for key in ("unit", "spacing", "max")] == ["mm", 3, 3]
         assert_array_equal(file.asarray(), labels.array)
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"TimeIncrement": 40, "TimeIncrementUnit": "ms"},
+        {"TimeIncrement": 0.04},
+        {"Plane": {"DeltaT": [1 + frame / 25 for frame in range(5)]}},
+    ],
+)
+def test_omes_time_step(tmp_path, metadata):
+    tifffile.imwrite(tmp_path / "a.ome.tif", VALUES[0, :, 0], metadata={"axes": "TYX"} | metadata)
+    assert read_image(tmp_path / "a.ome.tif").frame_interval == pytest.approx(0.04)
+
+
+def test_an_ome_stack_without_a_depth_gets_no_millimetres(tmp_path):
+    metadata = {"axes": "ZYX", "PhysicalSizeX": 200, "PhysicalSizeY": 300}
+    tifffile.imwrite(tmp_path / "a.ome.tif", VALUES[0, :, 0], metadata=metadata)
+    image = read_image(tmp_path / "a.ome.tif")
+    assert image.grid.spacing is None
+    assert "Give the spacing" in image.notes[0]
+
+
+def test_imagejs_calibration_of_values(tmp_path):
+    def saved(stored, **calibration):
+        tifffile.imwrite(tmp_path / "a.tif", stored, imagej=True, metadata=calibration)
+        return tmp_path / "a.tif"
+
+    values = VALUES[0, 0, 0].astype(int) % 4
+    signed = {"cf": 0, "c0": -32768.0, "c1": 1.0}
+    assert_array_equal(read_image(saved(np.uint16(values + 32766), **signed)).array, values - 2)
+    assert_array_equal(read_labels(saved(np.uint16(values + 32768), **signed)).array, values)
+    path = saved(np.uint8(values), cf=1, c0=-1.0, c1=0.5, c2=2.0)
+    assert_array_equal(read_image(path).array, -1 + 0.5 * values + 2 * values**2)
+    assert_array_equal(read_labels(path).array, values)
+    with pytest.raises(InputError, match="no polynomial"):
+        read_image(saved(np.uint8(values), cf=7, c0=1.0))
+
+
+def test_the_spacing_of_a_page_on_its_side_turns_with_it(tmp_path):
+    tifffile.imwrite(
+        tmp_path / "a.tif", VALUES[0, 0, 0], imagej=True, resolution=(2, 4),
+        metadata={"unit": "mm"}, extratags=[(274, "H", 1, 6)],
+    )  # fmt: skip
+    grid = read_image(tmp_path / "a.tif").grid
+    assert (grid.shape, grid.spacing) == ((7, 6), (0.5, 0.25))

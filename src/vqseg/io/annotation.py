@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from vqseg.frames import map_frames
 from vqseg.grid import Grid
 from vqseg.image import Image, Labels
+from vqseg.io.itk_view import in_itk, is_turned, unturned
+from vqseg.io.placement import turn_to
 
 KEY = "vqseg"
-# In each unit of length that headers name. ImageJ escapes the µ; its inches are a printer's.
-MILLIMETRES = {"m": 1e3, "cm": 10.0, "mm": 1.0, "millimeter": 1.0, "nm": 1e-6}
-MILLIMETRES |= dict.fromkeys(
-    ("um", "µm", "μm", "\\u00b5m", "micron", "microns", "micrometer"), 1e-3
-)
 
 
 def annotate(item: Image | Labels) -> str:
@@ -28,6 +26,8 @@ def annotate(item: Image | Labels) -> str:
         "bare": grid.order is None and not grid.oriented,  # nobody knows which axis is x
         "frame_interval": item.frame_interval and float(item.frame_interval),
     }
+    if grid.itk_transform is not None:
+        fields["itk_transform"] = grid.itk_transform.tolist()
     if isinstance(item, Labels):
         fields["names"] = {int(value): name for value, name in item.names.items()}
         fields["colours"] = {int(value): colour for value, colour in item.colours.items()}
@@ -40,15 +40,40 @@ def parse(text: object) -> dict[str, Any]:
     """The fields of a comment, or none if it is another program's."""
     if not isinstance(text, str) or not text.startswith(f'{{"{KEY}": '):
         return {}
-    return json.loads(text)[KEY]
+    try:
+        return json.loads(text)[KEY]
+    except ValueError:  # another program has cut it short, or changed its escapes
+        return {}
 
 
 def annotated_grid(fields: dict[str, Any], grid: Grid) -> Grid:
     """``grid`` with the geometry in ``fields``, unless an editor has resized the picture since."""
-    if tuple(fields.get("shape", ())) != grid.shape:
-        return grid
-    affine = None if fields["affine"] is None else np.array(fields["affine"], float)
-    return replace(grid, affine=affine, oriented=bool(fields["oriented"]))
+    return _grid(fields, grid) if tuple(fields.get("shape", ())) == grid.shape else grid
+
+
+def restored(image: Image, fields: dict[str, Any]) -> Image:
+    """An image that was written where ITK shows its scan, back on the scan's grid.
+
+    Other programs carry a comment along, so it counts only while the header agrees with it.
+    """
+    if not fields:
+        return image
+    grid = _grid(fields, image.grid)
+    stored = unturned(grid)
+    written, found = in_itk(stored), in_itk(image.grid)
+    if not (written.matches(found) and np.allclose(written.steps, found.steps[: grid.ndim], 1e-4)):
+        return image
+    stack = map_frames(lambda frame: frame.reshape(-1, *stored.shape), image.stack)
+    image = replace(image, stack=stack, grid=stored)
+    return turn_to(image, grid) if is_turned(grid) else image
+
+
+def _grid(fields: dict[str, Any], like: Grid) -> Grid:
+    affine, transform = (
+        None if fields.get(key) is None else np.array(fields[key], float)
+        for key in ("affine", "itk_transform")
+    )
+    return Grid(tuple(fields["shape"]), affine, bool(fields["oriented"]), like.order, transform)
 
 
 def with_classes(labels: Labels, fields: dict[str, Any]) -> Labels:

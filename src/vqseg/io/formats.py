@@ -5,7 +5,7 @@ Each format has a module with ``read(path) -> Image``. It may add ``read_labels(
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +15,6 @@ from typing import Literal
 from vqseg.atomic import PathLike
 from vqseg.errors import InputError
 from vqseg.grid import AxisOrder
-from vqseg.io.startup import hiding_pydicom
 
 # What is to be written. Fractions, such as probabilities, need floating point and channels.
 Kind = Literal["labels", "image", "fractions"]
@@ -33,8 +32,7 @@ class Format:
     def load(self, path: Path) -> ModuleType:
         """Its module, for reading or writing ``path``."""
         try:
-            with hiding_pydicom() if self is NIFTI else nullcontext():
-                return import_module(f"vqseg.io.{self.module}")
+            return import_module(f"vqseg.io.{self.module}")
         except ImportError as error:
             if self.extra is None:
                 raise
@@ -45,9 +43,9 @@ class Format:
 
 
 _NIFTI = (".nii.gz", ".nii")
-_NIFTI_KIN = (".hdr", ".img", ".hdr.gz", ".img.gz", ".mgh", ".mgz")
+_PAIRS = (".hdr", ".img", ".hdr.gz", ".img.gz")
 _VIDEO = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg")
-NIFTI = Format("NIfTI, Analyze or MGH", "nifti", _NIFTI + _NIFTI_KIN, "xyz", _NIFTI)
+NIFTI = Format("NIfTI, Analyze or MGH", "nifti", (*_NIFTI, *_PAIRS, ".mgh", ".mgz"), "xyz", _NIFTI)
 DICOM = Format("DICOM", "dicom", (".dcm", ".dicom", ".ima"), "zyx", (".dcm",))
 VIDEO = Format("video", "video", _VIDEO, "zyx", extra="video")
 FORMATS = (
@@ -60,6 +58,8 @@ FORMATS = (
     Format("MetaImage", "metaimage", (".mha", ".mhd"), "zyx", extra="itk"),
     VIDEO,
 )
+# Files whose voxels may be in other files, which their module's ``data_files(path)`` lists.
+DETACHABLE = (*_PAIRS, ".nhdr", ".nrrd", ".mhd", ".mha", ".tif", ".tiff")
 
 
 def has_extension(path: Path, *extensions: str) -> bool:

@@ -6,26 +6,53 @@ from functools import partial
 import numpy as np
 
 from vqseg.errors import InputError
-from vqseg.frames import Stack
+from vqseg.frames import Stack, map_frames
 from vqseg.image import Image, Labels, whole_numbers
-from vqseg.io.streams import map_frames
+from vqseg.io import paint, palette
 
 
 def labels_from_image(image: Image) -> Labels:
     """The labels that an image's one channel, or its colours, stand for."""
-    colours: dict[int, str] = {}
     if image.colour:
-        from vqseg.io.paint import values_of_colours
-
-        stack, colours = values_of_colours(image.stack, image.name)
-    elif image.channels == 1:
-        stack = narrowed(map_frames(lambda frame: frame[0], image.stack), image.name)
-    else:
+        return _labels(image, *paint.painted_values(image.stack, image.name))
+    if image.channels > 1:
         raise InputError(
             f"{image.name} has {image.channels} channels, where labels have one. "
             "Save one whole number for each voxel."
         )
-    return Labels(stack, image.grid, {}, colours, image.frame_interval, image.sources)
+    return _labels(image, narrowed(map_frames(lambda frame: frame[0], image.stack), image.name))
+
+
+def labels_from_picture(image: Image, table: np.ndarray | None = None) -> Labels:
+    """As ``labels_from_image``, for a format in which greys too may have been painted.
+
+    For an indexed picture, ``table`` has the colour of each index, channels first.
+    """
+    labels = labels_from_image(image)
+    if image.colour:
+        return labels
+    if table is not None and not _shows_indices(table):
+        shown = map_frames(lambda frame: table[:, frame], labels.stack)
+        if not paint.indices_are_values(shown, table[:, 0], image.name):
+            return _labels(image, *paint.painted_values(shown, image.name))
+        used = sorted({value for frame in labels.stack for value in distinct(frame)} - {0})
+        is_grey = not np.ptp(table[:3], axis=0).any()  # nobody chose those to be looked at
+        colours = {} if is_grey else {value: palette.to_hex(table[:3, value]) for value in used}
+        return _labels(image, labels.stack, colours)
+    if labels.stack[0].dtype != np.uint8:
+        paint.refuse_scan(labels.stack, image.name)
+        return labels
+    greys = map_frames(lambda frame: frame[np.newaxis], labels.stack)
+    return _labels(image, *paint.painted_values(greys, image.name))
+
+
+def _shows_indices(table: np.ndarray) -> bool:
+    """Whether each index is that grey level, so that the picture is a grey one."""
+    return bool((table[:3] == np.arange(table.shape[1])).all() and table[3:].all())
+
+
+def _labels(image: Image, stack: Stack, colours: dict[int, str] | None = None) -> Labels:
+    return Labels(stack, image.grid, {}, colours or {}, image.frame_interval, image.sources)
 
 
 def narrowed(stack: Stack, name: str) -> Stack:

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 import SimpleITK
+from isal import isal_zlib
 
+from vqseg.errors import InputError
 from vqseg.grid import FLIP_LPS, Grid
 from vqseg.image import Image
-from vqseg.io import deflate, limits
+from vqseg.io import limits, units
 
 _HEADER_BYTES = 16 << 20  # tracked ultrasound lists a pose for each frame
+_ANY_WRAPPER = 47  # zlib's code for accepting gzip's and its own
+
+
+def data_files(path: Path) -> list[Path]:
+    return [_header(path)[1]]
 
 
 def read(path: Path) -> Image:
-    with path.open("rb") as file:
-        start = file.read(_HEADER_BYTES)
-    end = re.search(rb"ElementDataFile *= *(.*?) *\r?\n", start + b"\n")
-    if end is None:
-        raise EOFError("its header does not end")
-    header = start[: end.end()].decode(errors="replace")
-    is_local = end[1].upper() == b"LOCAL"
-    voxels = path if is_local else path.parent / end[1].decode()
+    header, voxels, offset = _header(path)
     reader = SimpleITK.ImageFileReader()
     reader.SetImageIO("MetaImageIO")
     reader.SetFileName(str(path))
@@ -33,9 +33,7 @@ def read(path: Path) -> Image:
     is_sequence = len(size) == 3 and "Seq_Frame0001" in header
     ndim = 2 if is_sequence else min(len(size), 3)
     limits.check_size(path, size, channels)
-    array = _values(
-        reader, voxels, header, end.end() if is_local else 0, math.prod(size) * channels
-    )
+    array = _values(reader, voxels, header, offset, math.prod(size) * channels)
     affine = np.eye(4)
     directions = np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing()
     affine[:ndim, :ndim] = directions[:ndim, :ndim]
@@ -43,7 +41,28 @@ def read(path: Path) -> Image:
     grid = Grid(size[:ndim], FLIP_LPS @ affine, order="xyz").in_order("zyx")
     stack = np.moveaxis(array.reshape(-1, *grid.shape, channels), -1, 1)
     colour = channels == 3 and array.dtype == np.uint8
-    return Image(stack, grid, colour=colour, sources=tuple(dict.fromkeys([path, voxels])))
+    return Image(
+        stack,
+        grid,
+        frame_interval=units.tracked_interval(dict(re.findall(r"(Seq_\w+) *= *(\S+)", header))),
+        colour=colour,
+        sources=tuple(dict.fromkeys([path, voxels])),
+    )
+
+
+def _header(path: Path) -> tuple[str, Path, int]:
+    """Its text, the file that holds the voxels, and where in that file they start."""
+    with path.open("rb") as file:
+        start = file.read(_HEADER_BYTES)
+    end = re.search(rb"ElementDataFile *= *(.*?) *\r?\n", start + b"\n")
+    if end is None:
+        raise EOFError("its header does not end")
+    header, name = start[: end.end()].decode(errors="replace"), end[1].decode()
+    if name.upper() == "LOCAL":
+        return header, path, end.end()
+    if re.match(r"LIST\b|\S*%\d*d", name):
+        raise InputError(f"{path} has its voxels spread over several files. Save it as one .mha.")
+    return header, path.parent / name, 0
 
 
 def _values(reader: Any, voxels: Path, header: str, offset: int, count: int) -> np.ndarray:
@@ -53,6 +72,10 @@ def _values(reader: Any, voxels: Path, header: str, offset: int, count: int) -> 
         limits.check_holds(voxels, offset + count * dtype.itemsize)
         return SimpleITK.GetArrayFromImage(reader.Execute())
     limits.check_holds(voxels, count * dtype.itemsize, limits.DEFLATE_RATIO)
-    (record,) = deflate.read_records(voxels, 0, count * dtype.itemsize, 1, offset)
+    unpacker = isal_zlib.decompressobj(_ANY_WRAPPER)
+    packed = np.fromfile(voxels, np.uint8, offset=offset)
+    record = np.frombuffer(unpacker.decompress(packed.data, count * dtype.itemsize + 1), np.uint8)
+    if not unpacker.eof or len(record) != count * dtype.itemsize:
+        raise EOFError("its compressed data are not what its header claims")
     is_big_endian = re.search(r"ByteOrderMSB *= *[Tt1]", header)
     return record.view(dtype.newbyteorder(">" if is_big_endian else "<"))

@@ -12,18 +12,20 @@ import nibabel
 import numpy as np
 
 from vqseg.errors import InputError
-from vqseg.frames import LazyStack, Stack
-from vqseg.grid import Grid
+from vqseg.frames import LazyStack, Stack, map_frames
+from vqseg.grid import FLIP_LPS, Grid
 from vqseg.image import Image, Labels
-from vqseg.io import annotation, deflate, limits
-from vqseg.io.formats import NIFTI, has_extension
+from vqseg.io import annotation, itk_view, limits
+from vqseg.io.formats import NIFTI, Kind, has_extension
 from vqseg.io.label_values import labels_from_image
-from vqseg.io.streams import ForwardStack, map_frames
+from vqseg.io.placement import turn_to
+from vqseg.io.streams import ForwardStack, read_gzip, write_gzip
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # in a unit, by NIfTI's code: metre and micron
 _SECONDS = {8: 1.0, 16: 1e-3, 24: 1e-6}
 _SPACE_BITS, _TIME_BITS = 7, 56
 _COMMENT = 6  # the code of a header extension that holds text
+_SCANNER = 1  # the code of a qform or sform
 _GEOMETRY_FIELDS = (
     "qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y",
     "qoffset_z", "srow_x", "srow_y", "srow_z",
@@ -35,8 +37,23 @@ def read(path: Path) -> Image:
 
 
 def read_labels(path: Path) -> Labels:
-    file = nibabel.load(path)
-    return annotation.with_classes(labels_from_image(_image(file, path)), _fields(file))
+    file: Any = nibabel.load(path)
+    image, step = _image(file, path), abs(file.dataobj.slope)
+    if file.dataobj.dtype.kind in "iu" and step < 1:
+        image = replace(image, stack=map_frames(lambda frame: _unscaled(frame, step), image.stack))
+    return annotation.with_classes(labels_from_image(image), _fields(file))
+
+
+def data_files(path: Path) -> list[Path]:
+    """The header, the voxels and SPM's matrix, whichever of them is named."""
+    parts = nibabel.Spm2AnalyzeImage.filespec_to_file_map(path).values()
+    return [Path(str(part.filename)) for part in parts]
+
+
+def _unscaled(values: np.ndarray, step: float) -> np.ndarray:
+    """Whole numbers again, where they were stored as the nearest multiples of ``step``."""
+    whole = np.rint(values)
+    return np.where(np.abs(values - whole) <= 0.55 * step, whole, values)
 
 
 def _image(file: Any, path: Path) -> Image:
@@ -49,13 +66,17 @@ def _image(file: Any, path: Path) -> Image:
     limits.check_size(path, shape[:3], channels, frames)
     stack = _frames(file, shape[:3], frames, channels)
     sources = [path, *(Path(part.filename) for part in file.file_map.values())]
-    return Image(
+    grid, fields = _grid(file), _fields(file)
+    image = Image(
         stack,
-        replace(_grid(file), order=None) if _fields(file).get("bare") else _grid(file),
+        replace(grid, order=None) if fields.get("bare") and not grid.oriented else grid,
         frame_interval=_frame_interval(file) if frames > 1 else None,
         colour=file.dataobj.dtype.names is not None,
         sources=tuple(source for source in dict.fromkeys(sources) if source.exists()),
     )
+    # The header holds all geometry but a picture's turn.
+    is_turned = "itk_transform" in fields and not (fields["oriented"] or grid.oriented)
+    return annotation.restored(image, fields) if is_turned else image
 
 
 def _frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) -> Stack:
@@ -75,13 +96,17 @@ def _frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) -> St
             return array.astype(np.float32) * np.float32(proxy.slope) + np.float32(proxy.inter)
         return array
 
+    def unpack() -> Iterator[np.ndarray]:
+        with path.open("rb") as source:
+            yield from read_gzip(source, proxy.offset, size, records)
+
     stored: Stack
     if packed:
-        stored = ForwardStack(
-            records, lambda: deflate.read_records(path, proxy.offset, size, records)
-        )
-        if not deflate.ends_as_if_holding(path, proxy.offset + size * records):
-            stored[records - 1]  # finds out now whether it is cut off
+        stored = ForwardStack(records, unpack)
+        # A whole gzip file of one member ends with its length. Any other is read to its end now.
+        length = np.fromfile(path, "<u4", 1, offset=path.stat().st_size - 4).item()
+        if length != (proxy.offset + size * records) % 2**32:
+            stored[records - 1]
     else:
         stored = LazyStack(
             records,
@@ -94,17 +119,55 @@ def _frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) -> St
 
 def _grid(file: Any) -> Grid:
     header, shape = file.header, tuple(map(int, file.shape[:3]))
-    affine, oriented = np.array(file.affine, float), True
-    if isinstance(header, nibabel.Nifti1Header):
-        unit = int(header["xyzt_units"]) & _SPACE_BITS
-        affine[:3] *= _MILLIMETRES.get(unit, 1)
-        oriented = bool(header["sform_code"] or header["qform_code"])
-        if not oriented and not unit and set(header.get_zooms()[:3]) == {1}:
-            return Grid(shape, order="xyz")
-    elif isinstance(file, nibabel.MGHImage):  # its directions are not always of unit length
+    affine = np.array(file.affine, float)
+    if isinstance(file, nibabel.MGHImage):  # its directions are not always of unit length
         lengths = np.linalg.norm(header["Mdc"], axis=1)
         affine[:3, :3] /= np.where(np.isclose(lengths, 1), 1, lengths)
-    return Grid(shape, affine, oriented, "xyz")
+        return Grid(shape, affine, True, "xyz")
+    if not isinstance(header, nibabel.Nifti1Header):  # ITK takes only Analyze's spacing
+        shown = FLIP_LPS * [*_pixel_sizes(header), 1]
+        return itk_view.shown_at(Grid(shape, affine, True, "xyz"), shown)
+    unit = int(header["xyzt_units"]) & _SPACE_BITS
+    to_millimetres = np.diag([_MILLIMETRES.get(unit, 1)] * 3 + [1])
+    oriented = bool(header["sform_code"] or header["qform_code"])
+    if not oriented and not unit and set(header.get_zooms()[:3]) == {1}:
+        return Grid(shape, order="xyz")
+    grid = Grid(shape, to_millimetres @ affine, oriented, "xyz")
+    if oriented and (shown := _itk_affine(header)) is not None:
+        return itk_view.shown_at(grid, to_millimetres @ shown)
+    return grid
+
+
+def _itk_affine(header: Any) -> np.ndarray | None:
+    """The affine that ITK takes from a header, or None if it finds none that it can use.
+
+    That is the qform, unless the sform has no shear and is the scanner's or the only one.
+    The spacing is never the sform's.
+    """
+    sform = header.get_sform()
+    with np.errstate(invalid="ignore"):
+        directions = sform[:3, :3] / np.linalg.norm(sform[:3, :3], axis=0)
+    is_square = np.allclose(directions @ directions.T, np.eye(3), atol=1e-4)
+    if is_square and (header["sform_code"] == _SCANNER or not header["qform_code"]):
+        affine = sform
+    elif header["qform_code"]:
+        try:
+            affine = header.get_qform()
+        except (ValueError, nibabel.spatialimages.HeaderDataError):  # nibabel needs only the sform
+            return None
+    else:
+        return None
+    if header["dim"][0] == 2:  # it loses its place in the third dimension
+        affine[2], affine[:, 2] = 0, [0, 0, 1, 0]
+    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+        return None
+    affine[:3, :3] *= _pixel_sizes(header) / np.linalg.norm(affine[:3, :3], axis=0)
+    return affine
+
+
+def _pixel_sizes(header: Any) -> np.ndarray:
+    sizes = np.abs(header["pixdim"][1:4], dtype=float)
+    return np.where(sizes > 0, sizes, 1)
 
 
 def _frame_interval(file: Any) -> float | None:
@@ -122,24 +185,45 @@ def _fields(file: Any) -> dict[str, Any]:
     return {}
 
 
+def check(path: Path, item: Image | Labels, kind: Kind) -> None:
+    if itk_view.needs_shear(item):
+        raise InputError(
+            f"{path} would not overlay {item.name} in ITK-based viewers: the scan's grid is "
+            "sheared, as by gantry tilt, and they read no shear from NIfTI. Use .nrrd or .seg.nrrd."
+        )
+
+
 def write(item: Image | Labels, path: Path) -> None:
+    comment = _comment(item)
+    if itk_view.is_turned(item.grid):
+        item = turn_to(item, itk_view.unturned(item.grid))
     first = item.stack[0]
     channels = 1 if isinstance(item, Labels) else len(first)
     header = _header(item, channels, first.dtype)
+    if comment:
+        header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, comment.encode()))
     start = io.BytesIO()
     header.write_to(start)
 
-    def volumes() -> Iterator[np.ndarray]:
+    def parts() -> Iterator[bytes]:
+        yield start.getvalue().ljust(header.get_data_offset(), b"\0")
         for channel, frame in itertools.product(range(channels), range(item.frames)):
             array = item.stack[frame] if frame else first
-            yield np.ascontiguousarray((array if isinstance(item, Labels) else array[channel]).T)
+            yield (array if isinstance(item, Labels) else array[channel]).tobytes("F")
 
-    parts = itertools.chain([start.getvalue().ljust(header.get_data_offset(), b"\0")], volumes())
     with path.open("wb") as file:
         if has_extension(path, ".gz"):
-            deflate.write_gzip(file, parts)  # type: ignore[arg-type]
+            write_gzip(file, parts())
         else:
-            file.writelines(parts)  # type: ignore[arg-type]
+            file.writelines(parts())
+
+
+def _comment(item: Image | Labels) -> str | None:
+    """The annotation, if there is anything that the header cannot say."""
+    grid = item.grid
+    has_more = (item.names or item.colours) if isinstance(item, Labels) else item.channels > 1
+    is_bare = not (grid.order or grid.oriented)
+    return annotation.annotate(item) if has_more or is_bare or itk_view.is_turned(grid) else None
 
 
 def _header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:
@@ -162,19 +246,14 @@ def _header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:
         header["pixdim"][:4] = source["pixdim"][:4]
         header["xyzt_units"] = source["xyzt_units"] & _SPACE_BITS
     elif grid.oriented:
-        header.set_sform(grid.world_affine, "scanner")
-        header.set_qform(grid.world_affine, "scanner")
-        if not np.allclose(header.get_qform(), grid.world_affine, atol=1e-3):
-            header["qform_code"] = 0  # it cannot hold a shear
+        # nibabel, FSL and SPM take the sform; ITK takes the qform over one that is "aligned".
+        header.set_sform(grid.world_affine, "scanner" if grid.itk_transform is None else "aligned")
+        header.set_qform(itk_view.in_itk(grid).affine, "scanner")
     if item.frames > 1 and item.frame_interval:
         header["pixdim"][4] = item.frame_interval
         header["xyzt_units"] |= 8
     if isinstance(item, Labels):
         header.set_intent("label")
-    has_classes = isinstance(item, Labels) and (item.names or item.colours)
-    if channels > 1 or has_classes or not (grid.order or grid.oriented):
-        comment = annotation.annotate(item)
-        header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, comment.encode()))
     return header
 
 

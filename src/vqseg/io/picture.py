@@ -1,6 +1,5 @@
 """PNG, JPEG and BMP, through Pillow."""
 
-import struct
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -8,73 +7,64 @@ from typing import Any
 
 import numpy as np
 import PIL.Image
-from PIL import ImageOps, PngImagePlugin
+from PIL import ExifTags, PngImagePlugin
 
 from vqseg.errors import InputError
 from vqseg.grid import Grid
 from vqseg.image import Image, Labels, whole_numbers
-from vqseg.io import annotation, limits, palette
+from vqseg.io import annotation, itk_view, limits, palette
 from vqseg.io.formats import Kind, has_extension
-from vqseg.io.label_values import labels_from_image
-from vqseg.io.paint import grey_values
+from vqseg.io.label_values import labels_from_image, labels_from_picture
+from vqseg.io.placement import turn_to
 
-_LOSSLESS = 0xC3
-_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, _LOSSLESS)  # start the segment with a JPEG's size and depth
-# Pillow keeps the high bytes of 16-bit colours. Unpacked in these layouts, these bands are the low.
-_LOW_BYTES = {
-    "RGB;16B": ("RGB;16L", [0, 1, 2]),
-    "RGBA;16B": ("RGBA;16L", [0, 1, 2, 3]),
-    "LA;16B": ("RGBA", [1, 1, 1, 3]),
-}
+_JPEG_NOISE = 8  # levels, at the best qualities
 
 
 def read(path: Path) -> Image:
-    if has_extension(path, ".jpg", ".jpeg") and (values := _deep_jpeg(path)) is not None:
-        return Image(
-            values[np.newaxis, np.newaxis], Grid(values.shape, order="zyx"), sources=(path,)
-        )
-    picture = _open(path)
-    return _image(_channels(picture, path)[:3], picture, path)
+    with _open(path) as picture:
+        return _image(_channels(picture, path)[:3], picture, path)
 
 
 def read_labels(path: Path) -> Labels:
-    picture = _open(path)
-    if picture.mode == "P" and _indices_are_values(picture):
-        labels = labels_from_image(_image(np.array(picture)[np.newaxis], picture, path))
-        table = np.reshape(picture.getpalette() or [], (-1, 3))
-        used = [value for value in np.flatnonzero(picture.histogram()).tolist() if value]
-        colours = {value: palette.to_hex(table[value]) for value in used if value < len(table)}
-        # A grey palette was not chosen to be looked at.
-        labels = replace(labels, colours=colours if np.ptp(table, axis=1).any() else {})
-    else:
-        channels = _channels(picture, path)
-        if len(channels) == 1:
-            channels = grey_values(channels, str(path))
-        labels = labels_from_image(_image(channels, picture, path))
-    if picture.format == "JPEG" and not np.isin(labels.array, (0, 255)).all():
-        raise InputError(
-            f"{path} is a JPEG, which blurs label values, and it is not plain black and white. "
-            "Save labels as PNG."
+    with _open(path) as picture:
+        table = _colour_table(picture) if picture.mode in ("P", "1") else None
+        channels = (
+            np.array(picture)[np.newaxis] if picture.mode == "P" else _channels(picture, path)
         )
-    return annotation.with_classes(labels, _fields(picture))
+        image, fields = _image(channels, picture, path), _fields(picture)
+    if "names" in fields and not image.colour:  # vqseg wrote these values
+        labels = labels_from_image(image)
+    else:
+        labels = labels_from_picture(image, table)
+    if picture.format == "JPEG":
+        labels = _black_and_white(labels)
+    return annotation.with_classes(labels, fields)
 
 
-def _open(path: Path) -> PIL.Image.Image:
-    """The picture as a viewer shows it."""
-    picture = _header(path)
-    with picture:
-        picture.load()
-        ImageOps.exif_transpose(picture, in_place=True)
-    return picture
+def _black_and_white(labels: Labels) -> Labels:
+    white = labels.array >= 255 - _JPEG_NOISE
+    if labels.array[~white].max(initial=0) > (_JPEG_NOISE if white.any() else 0):
+        raise InputError(
+            f"{labels.name} is a JPEG, which blurs label values, and it is not plain black and "
+            "white. Save labels as PNG."
+        )
+    return replace(labels, stack=white[np.newaxis] * np.uint8(255))
 
 
-def _header(path: Path) -> Any:
+def _open(path: Path) -> Any:
     try:
         with warnings.catch_warnings(action="ignore", category=PIL.Image.DecompressionBombWarning):
             picture = PIL.Image.open(path, formats=["PNG", "JPEG", "BMP"])
     except PIL.Image.DecompressionBombError as error:
         raise InputError(
             f"{path} claims more than the limit of {limits.MAX_SLICE_PIXELS:,} pixels. Crop it."
+        ) from error
+    except PIL.UnidentifiedImageError as error:
+        if not has_extension(path, ".jpg", ".jpeg"):
+            raise
+        raise InputError(
+            f"{path} is cut off, damaged or a JPEG of more than 8 bits, which is not read. "
+            "Save it as PNG or TIFF."
         ) from error
     try:
         limits.check_size(path, picture.size)
@@ -89,58 +79,29 @@ def _header(path: Path) -> Any:
     return picture
 
 
-def _deep_jpeg(path: Path) -> np.ndarray | None:
-    """A JPEG of more than 8 bits, which Pillow does not open; None for any other file."""
-    content, at = path.read_bytes(), 2
-    while content[at : at + 1] == b"\xff" and content[at + 1] not in _FRAME_MARKERS:
-        at += 2 + int.from_bytes(content[at + 2 : at + 4])
-    if content[at : at + 1] != b"\xff" or content[at + 4] <= 8:
-        return None
-    bits, rows, columns, samples = struct.unpack_from(">BHHB", content, at + 4)
-    if content[at + 1] != _LOSSLESS or samples > 1:
-        raise InputError(
-            f"{path} is a {bits}-bit JPEG that is lossy or in colour; beyond 8 bits only lossless "
-            "grey is read. Save it as PNG or TIFF."
-        )
-    limits.check_size(path, (rows, columns))
-    limits.check_holds(path, rows * columns, 8)
-    if not content.rstrip(b"\0").endswith(b"\xff\xd9"):
-        raise EOFError("its end is missing")
-    from vqseg.io.dicom.pixels import decode_lossless_jpeg
-
-    return decode_lossless_jpeg(content, rows, columns, bits)
-
-
-def _channels(picture: PIL.Image.Image, path: Path) -> np.ndarray:
+def _channels(picture: Any, path: Path) -> np.ndarray:
     """Grey, RGB or RGBA, on the first axis."""
     if picture.mode in ("I;16", "I") or (picture.mode == "L" and not picture.has_transparency_data):
         return np.array(picture)[np.newaxis]
     if picture.mode == "1":
         return np.array(picture, np.uint8)[np.newaxis].clip(0, 1)
+    if picture.format == "PNG" and picture.tile[0].args.endswith(";16B"):
+        import cv2  # Pillow would drop the low byte of each colour
+
+        picture.load()  # finds damage
+        decoded: Any = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+        return np.moveaxis(decoded, -1, 0)[[2, 1, 0, 3][: decoded.shape[-1]]]
     mode = "RGBA" if picture.has_transparency_data else "RGB"
-    channels = np.stack([np.asarray(band) for band in picture.convert(mode).split()])
-    if picture.format == "PNG" and picture.mode == mode:
-        with _header(path) as again:
-            if (stored := again.tile[0].args) in _LOW_BYTES:
-                layout, bands = _LOW_BYTES[stored]
-                again.tile = [tile._replace(args=layout) for tile in again.tile]
-                low = np.moveaxis(np.asarray(ImageOps.exif_transpose(again)), -1, 0)[bands]
-                return channels.astype(np.uint16) << 8 | low
-    return channels
+    return np.stack([np.asarray(band) for band in picture.convert(mode).split()])
 
 
-def _indices_are_values(picture: PIL.Image.Image) -> bool:
-    """False if an editor made the palette: it has soft edges, or the canvas is not index 0."""
-    alphas = picture.info.get("transparency")
-    if isinstance(alphas, bytes) and len(set(alphas) - {0, 255}) > 1:
-        return False
-    commonest = int(np.argmax(picture.histogram()))
-    entries = picture.crop((0, 0, 2, 1))
-    entries.putdata([0, commonest])
-    first, canvas = np.asarray(entries.convert("RGBA"))[0].tolist()
-    if commonest == 0 or first[3] == 0:
-        return True
-    return canvas[3] > 0 and (first[:3] == [0, 0, 0] or canvas[:3] not in ([0] * 3, [255] * 3))
+def _colour_table(picture: PIL.Image.Image) -> np.ndarray:
+    """Red, green, blue and alpha of each index, on the first axis."""
+    if picture.mode == "1":
+        return np.array([[0, 255]] * 3, np.uint8)
+    entries = picture.crop((0, 0, 256, 1))
+    entries.putdata(range(256))
+    return np.asarray(entries.convert("RGBA"))[0].T
 
 
 def _fields(picture: PIL.Image.Image) -> dict[str, Any]:
@@ -148,8 +109,14 @@ def _fields(picture: PIL.Image.Image) -> dict[str, Any]:
 
 
 def _image(channels: np.ndarray, picture: PIL.Image.Image, path: Path) -> Image:
-    grid = annotation.annotated_grid(_fields(picture), Grid(channels.shape[1:], order="zyx"))
-    return Image(channels[np.newaxis], grid, colour=len(channels) > 1, sources=(path,))
+    """The stored channels, turned as a viewer shows them."""
+    stored = Grid(channels.shape[1:], order="zyx")
+    image = Image(channels[np.newaxis], stored, colour=len(channels) > 1, sources=(path,))
+    orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+    if orientation not in range(2, 9):
+        return replace(image, grid=annotation.annotated_grid(_fields(picture), stored))
+    upright = stored.transposed([1, 0]) if orientation > 4 else stored
+    return turn_to(image, itk_view.turned(upright, orientation))
 
 
 def check(path: Path, item: Image | Labels, kind: Kind) -> None:

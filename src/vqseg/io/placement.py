@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from vqseg.errors import InputError
+from vqseg.frames import map_frames
 from vqseg.grid import ROUNDING, Grid
+from vqseg.image import Image, Labels
+from vqseg.io.itk_view import in_itk, is_turned, squared, unturned
 
+Item = TypeVar("Item", bound=Image | Labels)
 # Rearranges an array whose last axes are one grid's into an array on another grid.
 Placement = Callable[[np.ndarray], np.ndarray]
 
@@ -28,6 +32,52 @@ def find_placement(source: Grid, target: Grid, name: str, crop: bool = False) ->
     affine[:3, 3] = 0
     viewed = replace(target.in_order("xyz"), affine=affine, oriented=True)
     return _by_position(source, viewed.in_order(target.order), crop)
+
+
+def place_labels(source: Grid, target: Grid, name: str, crop: bool = False) -> Placement | None:
+    """As ``find_placement``, but labels also fit a scan that they overlay in ITK."""
+    if source.oriented and target.oriented:
+        return _by_either_position(source, target, crop)
+    is_from_itk = any(g.oriented and not _has_placeholder_affine(g) for g in (source, target))
+    if not (is_from_itk and (is_turned(source) or is_turned(target))):
+        return find_placement(source, target, name, crop)
+    stored, wanted = unturned(source), unturned(target)
+    if (place := find_placement(stored, wanted, name, crop)) is None:
+        return None
+    return lambda array: _turn(wanted, target)(place(_turn(source, stored)(array)))
+
+
+def turn_to(item: Item, grid: Grid) -> Item:
+    """``item`` on ``grid``, where one of the two is upright and the other is as stored."""
+    stack = map_frames(_turn(item.grid, grid), item.stack)
+    return cast(Item, replace(item, stack=stack, grid=grid))
+
+
+def _turn(source: Grid, target: Grid) -> Placement:
+    place = _by_position(in_itk(source), in_itk(target), False)
+    assert place is not None
+    return place
+
+
+def _by_either_position(source: Grid, target: Grid, crop: bool) -> Placement | None:
+    """By where the voxels lie, or by where ITK shows them."""
+    pairs = [(source, target)]
+    # Two files that each keep both positions say where they lie; so does a DICOM SEG.
+    knows_both = source.itk_transform is not None and target.itk_transform is not None
+    if not (knows_both or (crop and source.order == "zyx")):
+        mine, theirs = in_itk(source), in_itk(target)
+        pairs = [(mine, theirs), *pairs]
+        pairs += [(mine, square) for square in squared(theirs)]
+        pairs += [(square, theirs) for square in squared(mine)]
+    # A qform that mirrors the sform fits either way. Viewers keep the order of a scan's axes.
+    pairs.sort(key=lambda pair: not _are_parallel(*pair))
+    fits = (_by_position(*pair, cropping) for cropping in sorted({False, crop}) for pair in pairs)
+    return next(filter(None, fits), None)
+
+
+def _are_parallel(first: Grid, second: Grid) -> bool:
+    mine, theirs = (grid.in_order("xyz").world_affine[:3, :2] for grid in (first, second))
+    return bool(np.allclose(mine, theirs, atol=1e-3 * min(first.steps)))
 
 
 def _by_position(source: Grid, target: Grid, crop: bool) -> Placement | None:

@@ -1,5 +1,6 @@
 """Read scans and labels from files."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -8,20 +9,33 @@ import numpy as np
 
 from vqseg.atomic import PathLike
 from vqseg.errors import InputError
-from vqseg.frames import LazyStack, Stack
+from vqseg.frames import LazyStack, Stack, map_frames
 from vqseg.image import Image, Labels, luma
 from vqseg.io.channels import contrast_in, join_channels
-from vqseg.io.formats import FORMATS, find_format, reading, split_series
+from vqseg.io.formats import DETACHABLE, FORMATS, find_format, has_extension, reading, split_series
 from vqseg.io.label_values import labels_from_image
-from vqseg.io.streams import map_frames
+from vqseg.io.paint import BlackOnWhite
 from vqseg.kernels.threads import parallel_map
 
 
 def read_image(*paths: PathLike) -> Image:
-    """Read one scan. Several paths are its channels, and come out on the grid of the first.
+    """Read one scan, with its geometry.
 
-    A path is a file, or a folder of DICOM files. ``"folder@7"`` chooses series 7 of several.
-    The frames of a loop are decoded when they are asked for, so its file must stay in place.
+    Parameters
+    ----------
+    *paths
+        A file, or a folder of DICOM files; ``"folder@7"`` chooses series 7 of several. Several
+        paths are the scan's channels, and come out on the grid of the first.
+
+    Returns
+    -------
+    Image
+        The frames of a loop are decoded when they are asked for, so its file must stay in place.
+
+    Examples
+    --------
+    >>> read_image("t1.nii.gz", "t2.nii.gz").channels  # doctest: +SKIP
+    2
     """
     if not paths:
         raise InputError("Found no image to read. Give a file, or one for each channel.")
@@ -30,7 +44,24 @@ def read_image(*paths: PathLike) -> Image:
 
 
 def read_labels(path: PathLike) -> Labels:
-    """Read a mask, scribbles or labels. Colours become values; transparent and black are 0."""
+    """Read a mask, scribbles or labels.
+
+    Parameters
+    ----------
+    path
+        A file of whole numbers, a segmentation from 3D Slicer or DICOM, or a painted picture,
+        whose canvas becomes 0 and whose colours become values.
+
+    Returns
+    -------
+    Labels
+        With the names and colours that the file gives its classes.
+
+    Examples
+    --------
+    >>> read_labels("organs.seg.nrrd").names  # doctest: +SKIP
+    {1: 'liver'}
+    """
     path = Path(path)
     module, kind = _reader(path)
     with reading(path, kind):
@@ -39,6 +70,32 @@ def read_labels(path: PathLike) -> Labels:
         else:
             labels = labels_from_image(module.read(path))
         return replace(labels, stack=_guarded(labels.stack, path, kind))
+
+
+def read_mask(path: PathLike) -> Labels:
+    """Read a mask: as ``read_labels``, but in black on white the black is a hole."""
+    try:
+        return read_labels(path)
+    except BlackOnWhite:
+        image = read_image(path)
+    inside = map_frames(lambda frame: (frame[0] > frame.max() / 2).view(np.uint8), image.stack)
+    return Labels(inside, image.grid, frame_interval=image.frame_interval, sources=image.sources)
+
+
+def stored_files(path: PathLike) -> tuple[Path, ...]:
+    """The existing files that reading ``path`` may open, found without reading its voxels.
+
+    These are the file and its detached data, or all files in a folder. A damaged header
+    raises nothing here: reading it does.
+    """
+    path = split_series(path)[0]
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    if has_extension(path, *DETACHABLE):
+        with suppress(InputError):
+            module, kind = _reader(path)
+            with reading(path, kind):
+                files += module.data_files(path)
+    return tuple(file for file in dict.fromkeys(files) if file.is_file())
 
 
 def _reader(path: Path) -> tuple[ModuleType, str]:

@@ -1,20 +1,34 @@
 """Frames on their way from or to a file, one at a time."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO
 
 import numpy as np
+from isal import igzip
 
-from vqseg.frames import LazyStack, SpooledStack, Stack
+from vqseg.frames import SpooledStack
 
 _RECENT_FRAMES = 4  # threads and temporal filters ask slightly out of order
 
 
-def map_frames(function: Callable[[np.ndarray], np.ndarray], stack: Stack) -> Stack:
-    """``function`` of each frame: at once for a still, and on demand for a loop."""
-    if len(stack) == 1:
-        return function(stack[0])[np.newaxis]
-    return LazyStack(len(stack), lambda index: function(stack[index]))
+def read_gzip(file: BinaryIO, offset: int, size: int, count: int) -> Iterator[np.ndarray]:
+    """Yield ``count`` runs of ``size`` bytes, from ``offset`` in the unpacked data on."""
+    with igzip.IGzipFile(fileobj=file, mode="rb") as unpacked:
+        unpacked.seek(offset)
+        for number in range(count):
+            record = np.empty(size, np.uint8)
+            if unpacked.readinto(record.data) < size:
+                raise EOFError("it holds less than its header claims")
+            if number == count - 1:
+                unpacked.read(1 << 20)  # past any tags, to the checksum
+            yield record
+
+
+def write_gzip(file: BinaryIO, parts: Iterable[bytes]) -> None:
+    """Write one gzip member with no name and no date, so that files are repeatable."""
+    with igzip.IGzipFile("", "wb", 1, file, mtime=0) as packed:
+        packed.writelines(parts)
 
 
 class ForwardStack:

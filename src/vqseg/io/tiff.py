@@ -15,46 +15,86 @@ import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from vqseg.errors import InputError
-from vqseg.frames import LazyStack, Stack
+from vqseg.frames import LazyStack, Stack, map_frames
 from vqseg.grid import Grid
 from vqseg.image import Image, Labels
-from vqseg.io import annotation, deflate, limits
-from vqseg.io.label_values import labels_from_image
-from vqseg.io.streams import map_frames
+from vqseg.io import annotation, itk_view, limits, units
+from vqseg.io.label_values import labels_from_image, labels_from_picture
 
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _RATIOS = {COMPRESSION.NONE: 1, COMPRESSION.PACKBITS: 64, COMPRESSION.LZW: 2560}
 _RATIOS |= dict.fromkeys((COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE), limits.DEFLATE_RATIO)
-_SECONDS = {"sec": 1.0, "s": 1.0, "ms": 1e-3, "msec": 1e-3, "min": 60.0}
+_SIGNED = [-32768, 1]  # the calibration by which ImageJ keeps signed 16-bit values
+# ITK applies a page's flips but not its transposition, which leaves these EXIF orientations.
+_LEFT_BY_ITK = {5: 5, 6: 7, 7: 5, 8: 7}
 
 # What tifffile only logs about a damaged file is raised here.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def read(path: Path) -> Image:
-    image, photometric, colormap, _ = _read(path)
+    image, photometric, table, metadata = _read(path)
     stack, colour = image.stack, image.colour
     if colour:
         stack = map_frames(lambda frame: frame[:3], stack)
+    elif "cf" in metadata:
+        stack = _calibrated(stack, _coefficients(metadata, path))
     elif photometric == PHOTOMETRIC.MINISWHITE and stack[0].dtype.kind in "ub":
         stack = map_frames(np.invert, stack)
-    elif photometric == PHOTOMETRIC.PALETTE and colormap is not None:
-        table = (colormap >> (8 if colormap.max() > 255 else 0)).astype(np.uint8)
+    elif table is not None:
         stack, colour = map_frames(lambda frame: table[:, frame[0]], stack), True
     return replace(image, stack=stack, colour=colour)
 
 
 def read_labels(path: Path) -> Labels:
-    image, *_, fields = _read(path)
-    return annotation.with_classes(labels_from_image(image), fields)
+    image, _, table, metadata = _read(path)
+    fields = annotation.parse(metadata.get("Info"))
+    # Any other calibration is one that a mask inherited from its scan.
+    if [metadata.get("c0"), metadata.get("c1")] == _SIGNED:
+        image = replace(image, stack=_calibrated(image.stack, _SIGNED))
+    is_ours = "names" in fields
+    labels = labels_from_image(image) if is_ours else labels_from_picture(image, table)
+    return annotation.with_classes(labels, fields)
+
+
+def data_files(path: Path) -> list[Path]:
+    """An OME-TIFF may keep planes in other files."""
+    with tifffile.TiffFile(path) as file:
+        return _files(file, path) if file.is_ome else []
+
+
+def _files(file: Any, path: Path) -> list[Path]:
+    series = file.series[0]
+    pages = filter(None, series) if series.is_multifile else ()
+    return list(dict.fromkeys([path, *(path.with_name(page.parent.filename) for page in pages)]))
+
+
+def _coefficients(metadata: dict[str, Any], path: Path) -> list[float]:
+    """ImageJ's calibration of values. Its functions 0 to 3 are polynomials of degree 1 to 4."""
+    if metadata["cf"] not in range(4):
+        raise InputError(
+            f"{path} has its values calibrated by ImageJ's function {metadata['cf']}, which is no "
+            "polynomial. Convert it to 32-bit in ImageJ."
+        )
+    return [metadata.get(f"c{power}", 0) for power in range(metadata["cf"] + 2)]
+
+
+def _calibrated(stack: Stack, coefficients: list[float] | list[int]) -> Stack:
+    dtype = np.int16 if coefficients == _SIGNED else np.float32
+    return map_frames(
+        lambda f: np.polyval(coefficients[::-1], f.astype(float)).astype(dtype), stack
+    )
 
 
 def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
-    """The stored values, what they stand for, any palette, and the annotation."""
+    """The stored values, what they stand for, any palette as bytes, and ImageJ's metadata."""
     file = _open(path)
     series = file.series[0]
     page = series.keyframe
-    colormap = None if file.is_imagej else page.colormap  # ImageJ's only tints the display
+    table = None
+    if page.photometric == PHOTOMETRIC.PALETTE and not file.is_imagej:  # its own only tints
+        table = (page.colormap >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
+    sources = _files(file, path)
     # An axis that nobody named is depth, as in ImageJ and ITK, unless there is a named depth.
     unnamed = "T" if "Z" in series.axes else "Z"
     axes = "".join(letter if letter in "TZCYXS" else unnamed for letter in series.axes)
@@ -69,7 +109,7 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
     shape = tuple(size[letter] for letter in "ZYX" if letter in axes)
     limits.check_size(path, shape, size["C"] * size["S"], size["T"])
     ratio = _RATIOS.get(page.compression, limits.ANY_RATIO)
-    limits.check_holds(path, series.size * page.bitspersample // 8, ratio)
+    limits.check_holds(path, series.size * page.bitspersample // 8 // len(sources), ratio)
     if not axes.startswith("T"):
         limits.check_size(path, shape, size["C"] * size["S"] * size["T"])  # it is read whole
     records = size["T"] if axes.startswith("T") else 1
@@ -83,9 +123,11 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
 
     stack: Stack = LazyStack(records, lambda i: frames_at(i)[0]) if records > 1 else frames_at(0)
     metadata = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
-    fields = annotation.parse(metadata.get("Info"))
-    interval = metadata.get("finterval", 0) * _SECONDS.get(metadata.get("tunit", "sec"), 0)
+    pixels = _ome_pixels(file)
+    grid = _grid(file, metadata, pixels, shape)
     notes = []
+    if grid.affine is None and "PhysicalSizeX" in pixels:
+        notes.append("The OME header lacks the size of a voxel along one axis. Give the spacing.")
     if "Z" in axes and "Z" not in series.axes:
         notes.append(
             f"The TIFF's {size['Z']} pages were read as depth. If they are time, save it as an "
@@ -93,13 +135,13 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
         )
     image = Image(
         stack,
-        _grid(file, metadata, fields, shape),
-        frame_interval=float(interval) if interval > 0 and size["T"] > 1 else None,
+        itk_view.turned(grid, _LEFT_BY_ITK.get(_orientation(page), 1)),
+        frame_interval=_interval(metadata, pixels) if size["T"] > 1 else None,
         colour=page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and size["C"] == 1,
-        sources=(path,),
+        sources=tuple(sources),
         notes=tuple(notes),
     )
-    return image, page.photometric, colormap, fields
+    return image, page.photometric, table, metadata
 
 
 def _open(path: Path, **options: Any) -> Any:
@@ -176,23 +218,42 @@ def _with_pillow(picture: Any, page: Any) -> np.ndarray:
     return (np.moveaxis(values, -1, 0) if key.axes[0] == "S" else values).astype(key.dtype)
 
 
-def _grid(file: Any, metadata: dict[str, Any], fields: dict[str, Any], shape: tuple) -> Grid:
+def _ome_pixels(file: Any) -> dict[str, Any]:
+    if not file.is_ome:
+        return {}
+    image = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
+    return (image[0] if isinstance(image, list) else image)["Pixels"]
+
+
+def _interval(metadata: dict[str, Any], pixels: dict[str, Any]) -> float | None:
+    if "TimeIncrement" in pixels:
+        return units.interval([0, pixels["TimeIncrement"]], pixels.get("TimeIncrementUnit", "s"))
+    planes = pixels.get("Plane")
+    if isinstance(planes, list) and all("DeltaT" in plane for plane in planes):
+        times = {plane["TheT"]: plane["DeltaT"] for plane in planes}
+        return units.interval(
+            map(times.__getitem__, sorted(times)), planes[0].get("DeltaTUnit", "s")
+        )
+    return units.interval([0, metadata.get("finterval", 0)], metadata.get("tunit", "s"))
+
+
+def _grid(file: Any, metadata: dict[str, Any], pixels: dict[str, Any], shape: tuple) -> Grid:
     grid = Grid(shape, order="zyx")
-    if file.is_ome:
-        image = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
-        pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
+    if pixels:
         sizes = [pixels.get(f"PhysicalSize{axis}", 0) for axis in "ZYX"]
-        units = [pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in "ZYX"]
+        names = [pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in "ZYX"]
     else:
         across, down = file.pages.first.resolution
         sizes = [abs(metadata.get("spacing", 1)), down and 1 / down, across and 1 / across]
-        units = [metadata.get(f"{axis}unit", metadata.get("unit")) for axis in ("z", "y", "")]
-    scales = [annotation.MILLIMETRES.get(str(unit).lower(), 0) for unit in units]
-    spacing = np.multiply(sizes, scales)[-len(shape) :]
+        names = [metadata.get(f"{axis}unit", metadata.get("unit")) for axis in ("z", "y", "")]
+    spacing = np.multiply(sizes, [units.millimetres(name) for name in names])
+    if _orientation(file.pages.first) > 4:
+        spacing = spacing[[0, 2, 1]]
+    spacing = spacing[-len(shape) :]
     if (spacing > 0).all():
         grid = grid.with_spacing(spacing.tolist())
     # ImageJ keeps the annotation when its user changes the calibration.
-    annotated = annotation.annotated_grid(fields, grid)
+    annotated = annotation.annotated_grid(annotation.parse(metadata.get("Info")), grid)
     return annotated if np.allclose(annotated.steps, grid.steps, rtol=1e-4) else grid
 
 
@@ -208,7 +269,7 @@ def write(item: Image | Labels, path: Path) -> None:
         for index in range(item.frames):
             frame = (item.stack[index] if index else first).reshape(channels, depth, rows, columns)
             for plane in frame.swapaxes(0, 1):
-                yield from map(deflate.compress, [np.moveaxis(plane, 0, -1)] if is_rgb else plane)
+                yield from [np.moveaxis(plane, 0, -1)] if is_rgb else plane
 
     metadata: dict[str, Any] = {"axes": "TZYXS" if is_rgb else "TZCYX"}
     metadata["Info"] = annotation.annotate(item)
@@ -230,5 +291,6 @@ def write(item: Image | Labels, path: Path) -> None:
         resolutionunit="none",
         metadata=metadata,
         compression="zlib",
+        compressionargs={"level": 1},
         rowsperstrip=rows,
     )

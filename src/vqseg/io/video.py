@@ -7,11 +7,13 @@ from typing import IO, Any
 
 import av
 import numpy as np
+from av.video.reformatter import ColorRange, VideoReformatter
 
 from vqseg.errors import InputError
 from vqseg.grid import Grid
-from vqseg.image import Image
+from vqseg.image import Image, Labels
 from vqseg.io import limits
+from vqseg.io.label_values import labels_from_picture
 from vqseg.io.streams import ForwardStack
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -21,20 +23,31 @@ _CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts,mpegvideo,h264,hevc"
 
 
 def read(path: Path) -> Image:
-    return read_stream(path, lambda: path.open("rb"))
+    return read_stream(path, lambda: path.open("rb"), square_pixels=True)
 
 
-def read_stream(path: Path, opener: Opener) -> Image:
-    """The video that ``opener()`` gives, which is ``path`` or a part of it."""
+def read_labels(path: Path) -> Labels:
+    return labels_from_picture(read(path))
+
+
+def read_stream(path: Path, opener: Opener, square_pixels: bool = False) -> Image:
+    """The video that ``opener()`` gives, which is ``path`` or a part of it.
+
+    With ``square_pixels``, frames are stretched in width to the proportions that a player shows.
+    """
     with _container(opener) as container:
         if not container.streams.video:
             raise InputError(f"{path} holds no pictures. Give a file with a video track.")
         stream = container.streams.video[0]
-        limits.check_size(path, (stream.codec_context.height, stream.codec_context.width), 3)
+        width, height = stream.codec_context.width, stream.codec_context.height
+        limits.check_size(path, (height, width), 3)
+        if square_pixels:
+            width = round(width * (stream.sample_aspect_ratio or 1))
+            limits.check_size(path, (height, width), 3)
         frames = _count_frames(container, stream)
         rate = stream.average_rate or stream.guessed_rate
     limits.check_size(path, (1,), frames=frames)
-    stack = ForwardStack(frames, lambda: _decode(opener))
+    stack = ForwardStack(frames, lambda: _decode(opener, width, height))
     return Image(
         stack,
         Grid(stack[0].shape[1:], order="zyx"),
@@ -72,17 +85,37 @@ def _count_frames(container: Any, stream: Any) -> int:
     return shown
 
 
-def _decode(opener: Opener) -> Iterator[np.ndarray]:
+def _decode(opener: Opener, width: int, height: int) -> Iterator[np.ndarray]:
     """Frames as a player shows them, channels first."""
     with _container(opener) as container:
-        stream = container.streams.video[0]
-        size = {"width": stream.codec_context.width, "height": stream.codec_context.height}
-        converter = av.video.reformatter.VideoReformatter()
-        for frame in container.decode(stream):
+        converter = VideoReformatter()
+        matrix = None
+        for frame in container.decode(video=0):
+            matrix = matrix or _display_matrix(frame)
             is_grey = frame.format.name.startswith("gray")
             deep = is_grey and frame.format.components[0].bits > 8
             # Planar RGB would be quicker, but FFmpeg leaves its last columns unset at some widths.
             layout = "gray16le" if deep else "gray" if is_grey else "rgb24"
-            picture = converter.reformat(frame, format=layout, **size).to_ndarray()
-            upright = np.rot90(np.atleast_3d(picture), round(frame.rotation / 90))
-            yield np.moveaxis(upright, -1, 0).copy()
+            picture = converter.reformat(frame, width, height, layout, **_colours(frame))
+            yield _upright(np.moveaxis(np.atleast_3d(picture.to_ndarray()), -1, 0), *matrix).copy()
+
+
+def _colours(frame: Any) -> dict[str, Any]:
+    """Its range of levels, which older versions of PyAV do not take from the frame."""
+    is_full = frame.format.name.startswith("yuv") and frame.color_range == ColorRange.JPEG
+    return {"src_color_range": ColorRange.JPEG} if is_full else {}
+
+
+def _display_matrix(frame: Any) -> list[int]:
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return [1, 0, 0, 1]
+    return np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].tolist()
+
+
+def _upright(channels: np.ndarray, a: int, b: int, c: int, d: int) -> np.ndarray:
+    """Turned and mirrored by a display matrix, which takes (x, y) to (ax + cy, bx + dy)."""
+    if not (a or d):
+        channels, a, b, c, d = channels.swapaxes(1, 2), c, a, d, b
+    if b or c:
+        raise InputError("It is to be shown at a slant. Export it upright.")
+    return channels[:, :: -1 if d < 0 else 1, :: -1 if a < 0 else 1]

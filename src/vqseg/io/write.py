@@ -8,17 +8,27 @@ import numpy as np
 
 from vqseg.atomic import PathLike, refuse_overwrite, replacing
 from vqseg.errors import InputError
+from vqseg.frames import map_frames
 from vqseg.image import Image, Labels
 from vqseg.io.formats import FORMATS, Format, Kind, has_extension
+from vqseg.io.itk_view import needs_shear
 from vqseg.io.label_values import narrowed
-from vqseg.io.streams import map_frames
 
 
 def write(item: Labels | Image, path: PathLike) -> None:
     """Write labels, or an image such as probabilities, in the format of the extension.
 
-    The file appears whole or not at all, and never in place of one of ``item.sources``.
-    A format that would lose values or dimensions is refused.
+    Parameters
+    ----------
+    item
+        What to write. The file never takes the place of one of its ``sources``.
+    path
+        The file, which appears whole or not at all. A format that would lose values or dimensions
+        is refused.
+
+    Examples
+    --------
+    >>> write(result.labels, "labels.seg.nrrd")  # doctest: +SKIP
     """
     if not isinstance(item, Labels | Image):
         raise InputError(
@@ -32,6 +42,8 @@ def write(item: Labels | Image, path: PathLike) -> None:
         item = replace(item, stack=narrowed(item.stack, item.name))
     else:
         item = replace(item, stack=map_frames(_storable, item.stack))
+        if chosen.order == "zyx":  # the new picture is upright, in ITK too
+            item = replace(item, grid=replace(item.grid, itk_transform=None))
     if chosen.order and (grid := item.grid.in_order(chosen.order)) is not item.grid:
         space = range(-grid.ndim, 0)
         stack = map_frames(lambda frame: np.moveaxis(frame, space, space[::-1]), item.stack)
@@ -63,6 +75,8 @@ def check_writable(path: PathLike, image: Image | Labels, kind: Kind = "labels")
 def default_extension(image: Image | Labels) -> str:
     """The extension that suits the labels of ``image``."""
     grid = image.grid
+    if needs_shear(image):
+        return ".nrrd"
     if grid.oriented or grid.order == "xyz" or grid.ndim == 3:
         return ".nii.gz"
     return ".png" if image.frames == 1 else ".tif"

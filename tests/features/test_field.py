@@ -103,6 +103,11 @@ def test_black_anatomy_stays_in_the_field(probe):
     assert_is(found(picture), FIELDS[probe], marks)
 
 
+def test_a_grabbers_noise_does_not_make_smooth_tissue_blank():
+    picture, marks = screen(FIELDS["sector"], blur=(2, 5))
+    assert_is(found(grabbed(picture)), FIELDS["sector"], marks)
+
+
 def test_a_cavity_that_opens_into_a_shadow_is_kept_with_its_calipers():
     picture, marks = screen(FIELDS["sector"])
     dark = (np.hypot(Y - 250, X - 320) < 60) | (Y > 250) & (abs(X - 320) < 40)

@@ -31,7 +31,25 @@ class _Cells(NamedTuple):
 
 
 def imaging_field(image: Image) -> np.ndarray:
-    """Booleans on the grid, the same for all frames. All true if the image is all tissue."""
+    """Find the part of a screen or a volume that shows tissue.
+
+    Parameters
+    ----------
+    image
+        A still, a loop or a volume.
+
+    Returns
+    -------
+    ndarray of bool
+        On the grid, and the same for all frames. All true if the image is all tissue.
+
+    Examples
+    --------
+    >>> tissue = np.random.default_rng(0).rayleigh(size=(200, 200))
+    >>> field = imaging_field(Image.from_array(np.pad(tissue, 50)))
+    >>> bool(field[150, 150]), bool(field[20, 20])
+    (True, False)
+    """
     channel = 1 if image.colour else 0  # green stands for brightness, and costs no arithmetic
     frames = np.unique(np.linspace(0, image.frames - 1, _FRAMES_LOOKED_AT).astype(int)).tolist()
     picture = image.stack[frames[0]][channel]
@@ -111,8 +129,14 @@ def _survey(picture: np.ndarray) -> tuple[float, _Cells]:
             black = low + 4 * noise
         else:
             noise = 0.0  # strong, or with a grain: that is speckle
-    lit, dim, texture, jump = _measure(picture, black, black + 0.03 * span)
-    blank = texture <= 0.15 * level + 2 * noise
+    lit, dim, down, across, jump = _measure(picture, black, black + 0.03 * span)
+    blank = np.minimum(down, across) <= 0.15 * level
+    if noise:  # smooth tissue has no more texture than that, but its level changes
+        means = cv2.resize(
+            picture.astype(np.float32), lit.shape[::-1], interpolation=cv2.INTER_AREA
+        )
+        change = cv2.morphologyEx(means, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
+        blank |= (down + across <= 4 * noise) & (change <= 1.2 * noise)
     text = (dim >= 0.2) & (jump > 0.3 * span)
     tissue = (lit > 0.7) & ~blank & ~text
     # A banner is flat between its letters, and spans the screen. A grey background is wider.
@@ -126,10 +150,10 @@ def _survey(picture: np.ndarray) -> tuple[float, _Cells]:
 
 
 def _measure(picture: np.ndarray, black: float, dark: float) -> tuple[np.ndarray, ...]:
-    """Four maps, with a value for each cell.
+    """Five maps, with a value for each cell.
 
     They are the share of pixels above ``black``; the share at or below ``dark``; the mean step
-    between neighbours, along the axis where it is least; and the largest step across.
+    between neighbours, downwards and across; and the largest step across.
     """
     # Each pixel of a cell gets a plane of its own, so that all else is arithmetic on small planes.
     rows, columns = (length // _CELL for length in picture.shape)
@@ -140,18 +164,20 @@ def _measure(picture: np.ndarray, black: float, dark: float) -> tuple[np.ndarray
         marked.view(np.uint8).sum((0, 1), np.uint8) / np.float32(_CELL**2)
         for marked in (pixels > np.float32(black), pixels <= np.float32(dark))
     )
-    texture = np.minimum(down.sum((0, 1)), across.sum((0, 1))) / (_CELL * (_CELL - 1))
-    return lit, dim, texture, across.max((0, 1))
+    pairs = _CELL * (_CELL - 1)
+    return lit, dim, down.sum((0, 1)) / pairs, across.sum((0, 1)) / pairs, across.max((0, 1))
 
 
 def _main_parts(candidates: np.ndarray) -> np.ndarray:
     """The large, wide parts. There are two on a split screen, or either side of a shadow."""
     cores = _share(candidates, (_NARROWEST, _NARROWEST)) > 0.85
-    numbers, count = _components(cores)
-    if not count:
+    count, numbers, stats, _ = cv2.connectedComponentsWithStats(cores.view(np.uint8))
+    if count == 1:
         return cores
-    areas = np.bincount(numbers[cores])
-    parts = (areas >= 0.15 * areas.max()).take(numbers)
+    areas = stats[1:, cv2.CC_STAT_AREA] / stats[1:, cv2.CC_STAT_AREA].max()
+    is_strip = stats[1:, cv2.CC_STAT_HEIGHT] < _NARROWEST  # a toolbar, perhaps
+    is_main = np.append(False, areas >= np.where(is_strip, 0.15, 0.03))
+    parts = is_main.take(np.asarray(numbers, np.intp))
     for _ in range(_NARROWEST - 2):
         parts = _dilate(parts, 1) & candidates
     return parts

@@ -74,6 +74,49 @@ def test_a_page_holds_several_scans_and_a_loop_has_curves(rng, tmp_path):
     assert (page.count("<h2>"), page.count("<polyline"), page.count(">frame 8<")) == (2, 4, 4)
 
 
+def test_a_note_that_names_another_file_is_withheld(screen, tmp_path):
+    result = vqseg.segment(screen, "multispectral", classes=2)
+    notes = ("See scans/Doe for more.", "Doe.png was odd.", "Class 2 is 0.5 mm wide.")
+    page = report(replace(result, notes=notes), screen, tmp_path)
+    assert "Doe" not in page
+    assert notes[2] in page
+
+
+def test_the_page_says_what_was_blanked_and_no_more(screen, tmp_path):
+    banner = np.pad(screen[:60], [(0, 200), (0, 0)])
+    for picture, claim in [
+        (screen, "What may not be tissue is blanked"),
+        (screen[70:290, 60:340], "Nothing is blanked"),
+        (banner, "The pictures are blanked"),
+    ]:
+        page = report(vqseg.segment(picture, "multispectral", classes=2), picture, tmp_path)
+        assert (claim in page, page.count("blanked")) == (True, 1)
+    assert not any(each.max() > 10 for each in pictures(page))
+
+
+def test_checks_are_shown_and_the_background_is_not_measured(screen, tmp_path):
+    result = vqseg.segment(screen, "multispectral", classes=2)
+    assert "Checks" not in report(result, screen, tmp_path)
+    sound = replace(result, checks={"doubt": 0.125, "novelty": 0.5}, background=2)
+    page = report(sound, screen, tmp_path)
+    assert ("<td>0.1250</td>" in page, "Check this result" in page) == (True, False)
+    assert re.findall(r'<td class="text"><span[^>]*></span>(\d)', page) == ["1"]
+    assert re.search(r"</span>2 +\(left clear\)", page)
+    page = report(replace(result, checks={"novelty": 3.0, "registration": 2.0}), screen, tmp_path)
+    assert "unlike the training set; registration." in page
+
+
+def test_a_loop_has_its_beats_and_no_lost_frames_in_its_curve(rng, tmp_path):
+    radii = (12 + 4 * np.cos(np.arange(40) * np.pi / 6)) * (np.arange(40) != 39)
+    discs = np.hypot(*np.mgrid[-20:20, -20:20]) < radii[:, None, None]
+    loop = Image.from_array(rng.rayleigh(1 + 2 * discs), frame_axis=0)
+    labels = Labels.from_array(1 + discs, frame_axis=0)
+    result = replace(vqseg.segment(loop, "l2lvq"), labels=labels, background=1)
+    page = report(result, loop, tmp_path)
+    assert "<h3>Beats</h3>" in page
+    assert [len(line.split()) for line in re.findall(r'points="([^"]*)"', page)] == [39]
+
+
 @pytest.mark.parametrize("axes", list(permutations(range(3))))
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_letters_are_right_however_the_volume_is_stored(axes, sign):

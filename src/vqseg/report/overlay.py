@@ -1,6 +1,8 @@
 """Labels drawn over their scan."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from vqseg.features.field import imaging_field
 from vqseg.image import Image, Labels
 from vqseg.io.encode import encode_picture, scaled
 from vqseg.io.palette import colour_of, to_rgb
+from vqseg.report.screen import is_screen, safe_to_show
 from vqseg.report.views import View, views_of
 
 TINT = 0.2  # of a class's colour, inside its outline
@@ -21,11 +24,25 @@ _HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 
 class Painter:
     """Draws views of one scan, ``size`` pixels along the longest side of any.
 
-    Of what may be an ultrasound screen only the imaging field is drawn, because names are burned
-    in around it. That holds for labels and uncertainty too, which can trace the letters.
+    Of what may be a scanner's screen only the tissue is drawn, because names are burned in around
+    it. That holds for labels and uncertainty too, which can trace the letters.
+
+    Attributes
+    ----------
+    shown
+        The share of the views' area that is drawn; the rest is black.
+    backdrop
+        The class that is left clear: ``background``, or else one that fills most of the picture.
     """
 
-    def __init__(self, image: Image, labels: Labels, size: int, most_views: int = 6) -> None:
+    def __init__(
+        self,
+        image: Image,
+        labels: Labels,
+        size: int,
+        most_views: int = 6,
+        background: int | None = None,
+    ) -> None:
         if labels.grid.shape != image.grid.shape or labels.frames not in (1, image.frames):
             raise InputError(
                 f"The labels have {labels.frames} frames of {labels.grid}, but {image.name} has "
@@ -34,13 +51,13 @@ class Painter:
         self._image, self._labels = image, labels
         self.views = views_of(labels, most_views)
         self._scale = size / max(max(view.extent) for view in self.views)
-        # A screen may be saved in any format, so only a header that says MR rules one out.
-        self._field = None if image.modality == "MR" else imaging_field(image)
-        self.blanked = self._field is not None and not self._field.all()
+        self._safe = _safe_parts(image, self.views)
+        self.shown = float(np.mean([part.mean() for part in self._safe.values()] or 1))
         first = self.views[0].cut(labels.stack[0])[::8, ::8]
         values, counts = np.unique(first[first != 0], return_counts=True)
         is_backdrop = len(values) > 1 and counts.max() > BACKDROP_SHARE * counts.sum()
-        self.backdrop = int(values[counts.argmax()]) if is_backdrop else 0
+        largest = int(values[counts.argmax()]) if is_backdrop else 0
+        self.backdrop = largest if background is None else background
 
     def shape(self, view: View) -> tuple[int, int]:
         rows, columns = (max(1, round(length * self._scale)) for length in view.extent)
@@ -48,9 +65,7 @@ class Painter:
 
     def scan(self, view: View) -> np.ndarray:
         """The first channel as 8-bit grey, with its own range spread over that."""
-        image = self._image
-        frame = image.grey(view.frame) if image.colour else image.stack[view.frame][0]
-        plane = self._visible(view, frame)
+        plane = self._visible(view, _drawn(self._image, view.frame))
         step = max(1, int(np.sqrt(plane.size / 4000)))
         sample = plane[::step, ::step]
         sample = np.sort(sample[np.isfinite(sample) & (sample != 0)])
@@ -100,7 +115,32 @@ class Painter:
 
     def _visible(self, view: View, array: np.ndarray) -> np.ndarray:
         plane = view.cut(array)
-        return plane if self._field is None else plane * view.cut(self._field)
+        return np.where(self._safe[view.axes], plane, 0) if self._safe else plane
+
+
+def _drawn(image: Image, frame: int) -> np.ndarray:
+    return image.grey(frame) if image.colour else image.stack[frame][0]
+
+
+def _safe_parts(image: Image, views: Sequence[View]) -> dict[tuple[int, ...], np.ndarray]:
+    """What may be drawn of the views along each axis; nothing listed if all of it may."""
+    # A screen may be saved in any format, even as MR, but then not with a place in the patient.
+    if image.modality == "MR" and image.grid.oriented:
+        return {}
+    field = imaging_field(image)
+    parts: dict[tuple[int, ...], np.ndarray] = {}
+    for axes, group in groupby(views, lambda view: view.axes):
+        alike = list(group)
+        view, frames = alike[0], [_drawn(image, each.frame) for each in alike]
+        pictures = list(map(view.cut, frames))
+        is_volume = pictures[0].size < frames[0].size
+        if is_volume:  # it may be a stack of screens, whose text is clearest in their mean
+            mean = frames[0].mean(axes[2], np.float32, keepdims=True)
+            pictures.insert(0, replace(view, index=0).cut(mean))
+        parts[axes] = view.cut(field)
+        if not is_volume or any(map(is_screen, pictures)):
+            parts[axes] = safe_to_show(pictures, parts[axes])
+    return parts
 
 
 def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from vqseg.analysis import ranking
 from vqseg.atomic import PathLike, refuse_overwrite
 from vqseg.image import Image
 from vqseg.io.encode import encode_picture
@@ -17,12 +18,13 @@ from vqseg.model import Model
 from vqseg.pipeline.measure import Row, measure, size_keys
 from vqseg.report.html import picture_uri, write_page
 from vqseg.report.overlay import Painter
-from vqseg.report.privacy import without_paths
+from vqseg.report.privacy import anonymous
 from vqseg.result import Result
 
 PICTURE_SIZE = 640
 MOST_ROWS = 256  # of prototypes or of frames; the files hold them all
 MOST_CURVES = 12
+WITHHELD = "(A note that may name a file is left out.)"
 UNITS = {"mm3": "mm³", "mm2": "mm²", "mm": "mm", "px3": "px³", "px2": "px²", "px": "px", "s": "s"}
 
 
@@ -41,8 +43,26 @@ def write_report(
 ) -> None:
     """Write one self-contained HTML page about ``result``, which was made from ``image``.
 
-    The page holds no header field and no file name, and of an ultrasound screen only the imaging
-    field. Class names and ``title`` are shown as given.
+    The page holds no header field and no file name, and of a scanner's screen only the tissue.
+
+    Parameters
+    ----------
+    result
+        What ``segment`` returned.
+    image
+        The scan, as it was given to ``segment``.
+    path
+        The file to write. It is never one of the inputs.
+    title
+        Shown as given, and so are the classes' names.
+
+    Examples
+    --------
+    >>> import tempfile, vqseg
+    >>> scan = np.random.default_rng(0).rayleigh(np.repeat([1, 4], 32), (64, 64))
+    >>> result = vqseg.segment(scan, "multispectral", classes=2)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_report(result, scan, f"{folder}/report.html")
     """
     write_reports([Section(result, image)], path, title=title)
 
@@ -63,9 +83,10 @@ def heading(key: str) -> str:
 def _scan(section: Section) -> dict[str, Any]:
     result, labels = section.result, section.result.labels
     image = as_image(section.image, labels.grid.shape)
-    painter = Painter(image, labels, PICTURE_SIZE)
+    painter = Painter(image, labels, PICTURE_SIZE, background=result.background)
     image = replace(image, grid=labels.grid)  # which has any spacing that the user gave
-    rows = measure(labels, image)
+    rows = measure(labels, image, without=result.background)
+    beats = measure(labels, without=result.background, beats=True) if labels.frames > 1 else []
     views = [
         {
             "title": view.title,
@@ -85,13 +106,17 @@ def _scan(section: Section) -> dict[str, Any]:
         "title": section.title,
         "caption": section.caption,
         "summary": _summary(image),
-        "notes": [without_paths(note, labels.sources + image.sources) for note in result.notes],
-        "blanked": painter.blanked,
+        "notes": anonymous(result.notes, labels.sources + image.sources, WITHHELD),
+        "checks": result.checks,
+        "alarms": [ranking.NOVEL] * ranking.is_novel(result.checks) + ranking.failed(result.checks),
+        "shown": painter.shown,
         "views": views,
         "names": names,
         "colour": lambda value: colour_of(value, labels.colours),
-        "columns": {key: heading(key) for key in columns_of(rows) if key not in ("class", "name")},
+        "columns": _headings(rows),
         "rows": [r for r in rows if r.get("frame", 0) % (image.frames // MOST_ROWS + 1) == 0],
+        "beat_columns": _headings(beats),
+        "beats": beats[:MOST_ROWS],
         "frame_step": image.frames // MOST_ROWS + 1,
         "curves": _curves(rows, curve) if by_frame else [],
         "curve_title": heading(curve),
@@ -102,6 +127,10 @@ def _scan(section: Section) -> dict[str, Any]:
         "command": _command(result),
         "checksums": _checksums(result),
     }
+
+
+def _headings(rows: Sequence[Row]) -> dict[str, str]:
+    return {key: heading(key) for key in columns_of(rows) if key not in ("class", "name")}
 
 
 def _jpeg(picture: np.ndarray) -> str:
@@ -125,7 +154,8 @@ def _curves(rows: Sequence[Row], key: str) -> list[dict[str, Any]]:
     """Each class's ``key`` over the frames, as points in a unit square."""
     curves, last = [], rows[-1]["frame"]
     for value in sorted({row["class"] for row in rows})[:MOST_CURVES]:
-        known = {r["frame"]: r[key] for r in rows if r["class"] == value and r[key] is not None}
+        found = [row for row in rows if row["class"] == value and row.get("state") != "lost"]
+        known = {row["frame"]: row[key] for row in found if row[key] is not None}
         low, high = min(known.values(), default=0), max(known.values(), default=0)
         points = [f"{x / last:.4f},{(high - y) / (high - low or 1):.4f}" for x, y in known.items()]
         curves.append({"class": value, "low": low, "high": high, "last": last, "points": points})
@@ -145,7 +175,7 @@ def _prototypes(model: Model) -> dict[str, Any] | None:
         tiles = [picture_uri(encode_picture(grey, "png"), "png") for grey in greys]
         return described | {"tiles": list(zip(tiles, values.mean(axis=1).tolist(), strict=True))}
     shades = (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-30)
-    names = model.settings.get("features") or range(1, values.shape[1] + 1)
+    names = model.features or range(1, values.shape[1] + 1)
     cells = np.stack([values.T, shades.T], axis=-1).tolist()
     return described | {"features": list(zip(names, cells, strict=False))[:MOST_ROWS]}
 

@@ -1,14 +1,27 @@
 """Keep file names, which often hold a patient's name or number, off pages."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from vqseg.io.formats import split_series
+from vqseg.io.read import stored_files
 
-def without_paths(text: str, paths: Iterable[Path]) -> str:
-    """``text`` with each of ``paths``, and any file inside or name of one, replaced by "[file]"."""
-    spellings = {form for path in paths for form in (str(path), str(path.absolute()), path.name)}
-    if not (spellings := spellings - {"", "."}):
-        return text
-    any_path = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
-    return re.sub(rf"(?<!\w)({any_path})(?!\w)([/\\]\S*)?", "[file]", text)
+_ANY_FILE = re.compile(r"[/\\]|\w\.[^\W\d]\w+")
+
+
+def anonymous(messages: Sequence[str], inputs: Iterable[Path], withheld: str) -> list[str]:
+    """The messages with "[file]" for each input and part of one.
+
+    One that seems to name any other file is replaced by ``withheld``.
+    """
+    if not messages:
+        return []
+    paths = {p for given in inputs for p in (given, split_series(given)[0], *stored_files(given))}
+    paths |= {folder for path in paths for folder in path.parents if folder.parent in paths}
+    names = {form for path in paths for form in (str(path), path.name) if form} | {"[file]"}
+    known = re.compile(
+        rf"(?<!\w)({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})(?!\w)"
+    )
+    blanked = (known.sub("[file]", message) for message in messages)
+    return [withheld if _ANY_FILE.search(message) else message for message in blanked]

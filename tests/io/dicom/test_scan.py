@@ -228,3 +228,8 @@ def test_enhanced_frames_are_sorted_and_rescaled(tmp_path, dicom, oblique):
     image = read_image(dicom.enhanced(tmp_path / "a", VOLUME, oblique, depths, slopes=slopes))
     assert_array_equal(image.array[depths], VOLUME * np.reshape(slopes, (5, 1, 1)))
     assert_allclose(image.affine, oblique[:, [2, 1, 0, 3]], atol=1e-4)
+
+
+def test_a_series_with_burned_in_text_does_not_pass_for_mr(tmp_path, dicom, oblique):
+    dicom.series(tmp_path, VOLUME, oblique, BurnedInAnnotation="YES")
+    assert read_image(tmp_path).modality is None

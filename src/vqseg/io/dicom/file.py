@@ -37,7 +37,7 @@ class DicomFile:
         self.pixel_vr = "OW"
         with path.open("rb") as file:
             self.header: Any = pydicom.dcmread(file, 4096, stop_before_pixels=True, force=True)
-            implicit, little = self.header.original_encoding
+            implicit, little = map(bool, self.header.original_encoding)
             pixels: Any = next(
                 filereader.data_element_generator(file, implicit, little, None, 0), None
             )

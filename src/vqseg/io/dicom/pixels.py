@@ -100,14 +100,3 @@ class Decoder:
             f"{self._file.path} is compressed as {self._file.syntax.name} at "
             f"{self._file.header.BitsStored} bits, which is not read. Export it uncompressed."
         )
-
-
-def decode_lossless_jpeg(content: bytes, rows: int, columns: int, bits: int) -> np.ndarray:
-    """One grey picture of 9 to 16 bits."""
-    options: dict[str, Any] = {
-        "rows": rows, "columns": columns, "bits_stored": bits, "bits_allocated": 16,
-        "samples_per_pixel": 1, "pixel_representation": 0, "number_of_frames": 1,
-        "photometric_interpretation": "MONOCHROME2",
-    }  # fmt: skip
-    decoder = pixels.get_decoder(uid.JPEGLossless)
-    return decoder.as_array(encaps.encapsulate([content]), **options)[0]

@@ -30,6 +30,8 @@ def image_of(files: list[DicomFile], path: Path) -> Image:
     placed = layout(files, path)
     image = _volume(*placed, path) if placed else _pictures(files[0])
     modality = files[0].header.get("Modality")
+    if modality == "MR" and any(file.header.get("BurnedInAnnotation") == "YES" for file in files):
+        modality = None  # a screen with text on it, and no longer MR's own values
     return replace(
         image,
         modality=modality if modality in ("US", "MR") else None,

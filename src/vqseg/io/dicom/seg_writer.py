@@ -141,7 +141,7 @@ def _decimals(*numbers: float) -> list[float]:
 
 def _stripped(file: DicomFile) -> Any:
     """Only what a SEG needs of its source, because highdicom copies what else it finds."""
-    header = pydicom.Dataset()
+    header: Any = pydicom.Dataset()
     header.file_meta = file.header.file_meta
     for keyword in _STUDY + _IDENTITY:
         setattr(header, keyword, _if_valid(keyword, file.header.get(keyword)))

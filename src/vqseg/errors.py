@@ -6,3 +6,7 @@ class InputError(ValueError):
 
     The message names the file, what was found, what was expected and the remedy.
     """
+
+
+class GreyScaleError(InputError):
+    """A scan's values do not mean what those of a model's scans meant."""

@@ -69,6 +69,11 @@ def map_frames(function: Callable[[np.ndarray], np.ndarray], stack: Stack) -> St
     return LazyStack(len(stack), lambda index: function(stack[index]))
 
 
+def spread(frames: int, count: int) -> list[int]:
+    """The middle frames of ``count`` equal parts of a loop, each once."""
+    return sorted({(2 * k + 1) * frames // (2 * count) for k in range(count)})
+
+
 def collect(frames: Iterable[np.ndarray], length: int) -> Stack:
     """Keep ``length`` frames, in memory that does not grow with their number."""
     if length == 1:

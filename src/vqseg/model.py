@@ -185,10 +185,3 @@ def _items(value: Any) -> Iterable[Any]:
 
 def _is_deeper(value: Any, depth: int) -> bool:
     return depth < 0 or any(_is_deeper(item, depth - 1) for item in _items(value))
-
-
-def load_model(path: PathLike) -> Model:
-    """Moved to ``vqseg.presets.models``."""
-    import vqseg
-
-    return vqseg.__getattr__("load_model")(path)

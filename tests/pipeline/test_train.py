@@ -1,11 +1,13 @@
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import vqseg
-from vqseg import Image, Labels
+from vqseg import Image, Labels, presets
 from vqseg.pipeline import train as training
+from vqseg.presets import multispectral
 
 
 def scan(seed):
@@ -89,3 +91,30 @@ def test_a_table_without_labels_or_an_output_that_is_an_input_is_refused(cli, ta
     table.write_text(table.read_text().replace("labels", "mask"))
     with pytest.raises(vqseg.InputError, match="column 'labels'"):
         vqseg.train(table, "multispectral")
+
+
+def test_unlabelled_cases_are_passed_over(cli, table):
+    table.write_text(table.read_text().replace("truth3.nii", ""))
+    run = cli("train", table, "-o", table.with_name("lab.vqseg"), "--preset", "multispectral")
+    assert "learned from 3 scans" in run.out
+    assert "Passed over 1 case" in run.err
+
+
+def test_a_preset_that_validates_itself_learns_once(cli, table, monkeypatch):
+    learn, fits = multispectral.learn, []
+
+    def learn_and_validate(samples, seed):
+        fits.append(len(samples))
+        return learn(samples, seed), {1: {3: 0.9, 7: 0.8}, 3: {3: 0.5}}
+
+    declared = replace(presets.abilities("multispectral"), validates_itself=True)
+    monkeypatch.setattr("vqseg.presets.declarations.multispectral.ABILITIES", declared)
+    monkeypatch.setattr(multispectral, "learn_and_validate", learn_and_validate, raising=False)
+    monkeypatch.delattr(multispectral, "learn")
+    run = cli("train", table, "-o", table.with_name("lab.vqseg"), "--preset", "multispectral")
+    assert fits == [4]
+    assert "2 held-out" in run.out
+    assert "patient3 (0.50), patient1 (0.85)" in run.out
+    assert b"patient" not in table.with_name("lab.vqseg").read_bytes()
+    validation = vqseg.load_model(table.with_name("lab.vqseg")).settings["cross_validation"]
+    assert validation["dice"] == {"3": 0.7, "7": 0.8}

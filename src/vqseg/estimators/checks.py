@@ -13,11 +13,16 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from vqseg.kernels.extremes import extremes
 
+_MOST_DIGITS = 280
+
 
 def checked_samples(
-    estimator: BaseEstimator, X: ArrayLike, *, fitting: bool, order: float = 1
+    estimator: BaseEstimator, X: ArrayLike, *, fitting: bool, order: float = 1, scaled: bool = False
 ) -> np.ndarray:
-    """``X`` as finite floats, in a type that can hold distances between its ``order``-th powers."""
+    """``X`` as finite floats, in a type that can hold distances between its ``order``-th powers.
+
+    If even float64 cannot, it is refused, unless the estimator is going to have it ``scaled``.
+    """
     if not fitting:
         check_is_fitted(estimator)
     samples = validate_data(
@@ -34,8 +39,29 @@ def checked_samples(
         )
     largest = max(-low, high)
     if largest and abs(order * np.log10(largest)) > 14:
-        return samples.astype(np.float64, copy=False)
+        samples = samples.astype(np.float64, copy=False)
+        if not scaled:
+            check_range(samples, order, fitting=fitting)
     return samples
+
+
+def check_range(samples: np.ndarray, order: float, *, fitting: bool) -> None:
+    """Refuse samples whose squared distances, between ``order``-th powers, float64 cannot hold."""
+    if samples.dtype == np.float32 or not (largest := np.abs(extremes(samples)).max()):
+        return
+    digits = 2 * order * np.log10(largest)
+    if digits > _MOST_DIGITS or (fitting and digits < -_MOST_DIGITS):
+        raise ValueError(
+            f"The largest magnitude in X is {largest:g}; expected at most "
+            f"1e±{_MOST_DIGITS / 2 / order:.0f}. Rescale X, and remove any placeholder values."
+        )
+
+
+def unit_of(samples: np.ndarray) -> float:
+    """1, unless most samples are so far from that as to need another unit: then a power of 2."""
+    some = np.abs(samples[:: len(samples) // 1024 + 1])
+    exponent = int(np.frexp(np.median(some[some > 0]))[1]) if some.any() else 0
+    return 2.0**exponent if samples.dtype == np.float64 and abs(exponent) > 64 else 1.0
 
 
 def checked_targets(y: ArrayLike | None, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,14 +8,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_array
 
 from vqseg.codebooks import lloyd
-from vqseg.codebooks.grbf import Rule, Widths, fit_grbf, standardisation
+from vqseg.codebooks.grbf import Rule, Widths, fit_grbf
 from vqseg.estimators import checks
+from vqseg.estimators.scaling import RobustScaling
 
 
 class GRBFClassifier(ClassifierMixin, BaseEstimator):
     """y(x) = Σ_j s_j·a_j(x) over normalised Gaussian activations, after Wismüller and co-authors.
 
-    Features are standardised first.
+    Features are standardised first. Outliers take no part in that, and are then drawn in
+    logarithmically.
 
     Parameters
     ----------
@@ -79,19 +81,18 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
             rule=["tuned", "local", "global"],
             widths=["individual", "shared"],
         )
-        given = checks.checked_samples(self, X, fitting=True)
+        given = checks.checked_samples(self, X, fitting=True, scaled=True)
         self.classes_, targets = checks.checked_targets(y, given)
         weights = checks.checked_weights(sample_weight, given)
-        # The network works in float32, so offsets and scales come off first, at full precision.
-        self._centre, self._scale = standardisation(given, weights)
-        samples, codebook = self._standardise(given), None
+        self._scaling = RobustScaling.of(given, targets, weights)
+        samples, codebook = self._scaling.apply(given), None
         if self.prototypes is not None:
             codebook = check_array(self.prototypes, input_name="prototypes")
             if codebook.shape[1] != samples.shape[1]:
                 raise ValueError(
                     f"prototypes have {codebook.shape[1]} features, but X has {samples.shape[1]}."
                 )
-            codebook = self._standardise(codebook)
+            codebook = self._scaling.apply(codebook)
         seed = checks.seed_of(self.random_state)
         steps = self.n_steps or int(np.clip(len(samples) // 16, 400, 8000))
         self._network = network = fit_grbf(
@@ -99,10 +100,10 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
             rule=self.rule, widths=self.widths, codebook=codebook, steps=steps,
             batch=self.batch_size, learning_rate=self.learning_rate, seed=seed,
         )  # fmt: skip
-        self.prototypes_ = (self._centre + self._scale * network.prototypes).astype(given.dtype)
+        self.prototypes_ = self._scaling.undo(network.prototypes).astype(given.dtype)
         self.prototype_classes_ = self.classes_[network.prototype_classes]
         self.widths_, self.output_weights_ = network.widths, network.outputs
-        self.metric_ = network.metric / self._scale
+        self.metric_ = network.metric / self._scaling.scale
         rng = np.random.default_rng(seed)
         self.relevances_ = network.relevances(samples[lloyd.draw(len(samples), weights, 2048, rng)])
         return self
@@ -124,7 +125,5 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
         return self._network.scores(samples).T
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
-        return self._standardise(checks.checked_samples(self, X, fitting=False))
-
-    def _standardise(self, samples: np.ndarray) -> np.ndarray:
-        return ((samples - self._centre) / self._scale).astype(np.float32)
+        samples = checks.checked_samples(self, X, fitting=False, scaled=True)
+        return self._scaling.apply(samples)

@@ -209,7 +209,9 @@ class L2LVQClassifier(ClassifierMixin, BaseEstimator):
         checks.check_parameters(
             self, counts=["prototypes_per_class", "n_presentations"], positive=["order", "step"]
         )
-        samples = checks.checked_samples(self, X, fitting=True, order=self.order)
+        samples = checks.checked_samples(self, X, fitting=True, order=self.order, scaled=True)
+        self._unit = checks.unit_of(samples)
+        samples = self._in_unit(samples)
         self.classes_, targets = checks.checked_targets(y, samples)
         powers, indices = fit_lvq1(
             samples, targets, np.random.default_rng(checks.seed_of(self.random_state)),
@@ -217,7 +219,7 @@ class L2LVQClassifier(ClassifierMixin, BaseEstimator):
             presentations=self.n_presentations,
             sample_weights=checks.checked_weights(sample_weight, samples),
         )  # fmt: skip
-        self.prototypes_ = from_power(powers, self.order).astype(samples.dtype)
+        self.prototypes_ = (from_power(powers, self.order) * self._unit).astype(samples.dtype)
         self.prototype_classes_ = self.classes_[indices]
         return self
 
@@ -242,8 +244,14 @@ class L2LVQClassifier(ClassifierMixin, BaseEstimator):
         return margins[:, 1] if len(self.classes_) == 2 else margins
 
     def _powers(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        samples = checks.checked_samples(self, X, fitting=False, order=self.order)
-        return to_power(samples, self.order), to_power(self.prototypes_, self.order)
+        samples = checks.checked_samples(self, X, fitting=False, order=self.order, scaled=True)
+        samples, prototypes = self._in_unit(samples), self._in_unit(self.prototypes_)
+        return to_power(samples, self.order), to_power(prototypes, self.order)
+
+    def _in_unit(self, values: np.ndarray) -> np.ndarray:
+        values = values if self._unit == 1 else values / np.float64(self._unit)
+        checks.check_range(values, self.order, fitting=False)
+        return values
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from vqseg.codebooks.grbf import standardisation
-from vqseg.errors import InputError
+from vqseg.errors import GreyScaleError, InputError
+from vqseg.features.spikes import clip_spikes
 from vqseg.features.voxels import Voxels
 from vqseg.image import Image
 
 # A fourth axis this long is time. Shorter ones are usually contrasts stacked in one file.
 SERIES_LENGTH = 10
 MOST_VALUES = 1 << 30  # voxels × features, which are all held in float32
+_BELOW_ZERO, _MOST_BELOW = 0.15, 0.2  # of a channel's level; and the share of voxels further below
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,21 @@ class Spectra:
                 "Give the same channels, in the same order."
             )
 
+    def require_scale(self, table: np.ndarray, prototypes: np.ndarray, what: str) -> None:
+        """Refuse channels whose zero is not that of a GRBF's or codebook's ``prototypes``.
+
+        Those are in the features' units. Another gain does no harm, but an offset does.
+        """
+        some, lowest = table[:: len(table) // 8192 + 1], prototypes.min(axis=0)
+        is_below = (some < np.minimum(lowest, 0) - _BELOW_ZERO).mean(axis=0) > _MOST_BELOW
+        is_above = (lowest < 1 - 2 * _BELOW_ZERO) & (some.min(axis=0) > (1 + lowest) / 2)
+        lacks_negatives = (lowest < -2 * _BELOW_ZERO) & (some.min(axis=0) >= 0)
+        if not self.is_series and ((is_below | lacks_negatives).any() or is_above.all()):
+            raise GreyScaleError(
+                f"{what} is on another grey scale than the model's scans: its values have another "
+                "zero, as after z-scoring. Give it as those were, or fit a model to it."
+            )
+
 
 def spectra_of(image: Image, mask: np.ndarray | None) -> tuple[Spectra, Voxels, np.ndarray]:
     """The features, the voxels that have them, and the table of voxels × features.
@@ -67,6 +84,7 @@ def spectra_of(image: Image, mask: np.ndarray | None) -> tuple[Spectra, Voxels, 
     for frame, target in zip(image.stack, columns, strict=True):
         for channel, row in zip(frame, target, strict=True):
             row[:] = voxels.gather(channel)
+            clip_spikes(row)
 
     names = list(image.channel_names) or [f"channel {c + 1}" for c in range(channels)]
     is_bare_series = frames == 1 and len(image.sources) <= 1 and not image.channel_names

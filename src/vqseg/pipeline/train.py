@@ -6,9 +6,11 @@ from functools import partial
 from statistics import fmean
 from typing import Any, cast
 
+import numpy as np
+
 from vqseg import presets, progress
 from vqseg.analysis.overlap import Contingency
-from vqseg.errors import InputError
+from vqseg.errors import GreyScaleError, InputError
 from vqseg.frames import Stack
 from vqseg.image import Labels
 from vqseg.io.cases import Case
@@ -116,7 +118,7 @@ def run_training(
                 recipe.learn(subset, seed)
                 for subset in progress.track([samples, *subsets], "Learning", folds + 1)
             )
-            trials = [(*seeded[p], fold_models[p % folds]) for p in range(len(cases)) if folds]
+            trials = [(case, fold_models[p % folds]) for p, case in enumerate(cases) if folds]
             score = partial(_score, spacing)
             scores = dict(enumerate(_each(workers, score, trials, "Cross-validating")))
 
@@ -184,12 +186,15 @@ def _sample(preset: str, spacing: Spacing, item: tuple[Case, int]) -> _Sampled:
     return _Sampled(sample, channels, dict(truth.names), (*case.notes, *task.image.notes))
 
 
-def _score(spacing: Spacing, item: tuple[Case, int, Model]) -> Scores:
+def _score(spacing: Spacing, item: tuple[Case, Model]) -> Scores:
     """Segment a held-out scan as a user would."""
-    case, _, model = item
+    case, model = item
     scan = open_scan(case, spacing)
     truth: Stack = scan.frames_of(_truth(case), model.preset)
-    labels = scan.segment(model=model).labels
+    try:
+        labels = scan.segment(model=model).labels
+    except GreyScaleError:  # the model fails on it, which is what validation is there to show
+        return {value: 0.0 for frame in truth for value in np.unique(frame).tolist() if value}
     pairs = zip(labels.stack, truth, strict=False)
     table = Contingency.of((found.reshape(true.shape), true) for found, true in pairs)
     same = {value: value for value in table.labels}

@@ -5,6 +5,7 @@ import numpy as np
 from vqseg.codebooks import lloyd
 from vqseg.codebooks.lvq import Learner, border_width, fit_lvq1
 from vqseg.errors import InputError
+from vqseg.features.spikes import clip_spikes
 from vqseg.model import Model
 from vqseg.presets.contract import Task
 from vqseg.presets.declarations.l2lvq import MOST_CLASSES, feature_names
@@ -61,6 +62,8 @@ def _model(
 
 
 def _peak(windows: np.ndarray, name: str) -> float:
+    """The brightest value, once spikes are clipped in place."""
+    clip_spikes(windows)
     if not windows.any():
         raise InputError(f"{name} is 0 almost everywhere. Give a mask of the part to segment.")
     return float(windows.max())

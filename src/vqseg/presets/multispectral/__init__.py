@@ -3,8 +3,12 @@
 An annealed ``codebook`` has its prototypes merged or assigned; or labels train a GRBF ``network``.
 """
 
+import numpy as np
+
+from vqseg.codebooks.grbf import GRBF
 from vqseg.errors import InputError
 from vqseg.features.spectra import spectra_of
+from vqseg.model import Model
 from vqseg.presets import supervised
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.declarations.multispectral import MOST_CLASSES
@@ -29,6 +33,7 @@ def segment(task: Task) -> Outcome:
     notes: tuple[str, ...] = ()
     if model := task.model:
         spectra.require_like(model.features, task.image.name)
+        spectra.require_scale(table, _prototypes_as_features(model), task.image.name)
     elif strokes is not None:
         task.require_two_scribbled_classes()
         model = learn([draw_sample(table, strokes, spectra, task.seed)], task.seed)
@@ -45,3 +50,9 @@ def segment(task: Task) -> Outcome:
     if strokes is not None:  # those of any frame
         labels[strokes != 0] = strokes[strokes != 0]
     return Outcome.of_voxels(voxels, labels, model.classes, model, maps, notes)
+
+
+def _prototypes_as_features(model: Model) -> np.ndarray:
+    if model.kind == "codebook":
+        return model.arrays["codebook"] * model.arrays["scale"] + model.arrays["centre"]
+    return GRBF.from_arrays(model.arrays).prototypes

@@ -10,8 +10,9 @@ import numpy as np
 from vqseg.errors import InputError
 from vqseg.features.echo_level import EchoMeter
 from vqseg.features.field import imaging_field
+from vqseg.features.grey_scale import model_gain
 from vqseg.features.speckle_statistics import Display, describe_speckle
-from vqseg.frames import LazyStack, collect
+from vqseg.frames import LazyStack, collect, spread
 from vqseg.image import Image
 from vqseg.kernels.likeliest import likeliest
 from vqseg.kernels.resample import resample
@@ -48,7 +49,8 @@ def segment_regions(task: Task) -> Outcome:
     inside = np.ones(image.grid.shape, bool) if task.has_mask else imaging_field(image)
     if task.mask is not None:
         inside = np.ascontiguousarray(inside & task.mask)
-    echoes = _Echoes(image, inside, None if model is None else _display_of(model))
+    gain = 1.0 if model is None else _gain(model, image, inside)
+    echoes = _Echoes(image, inside, None if model is None else _display_of(model, gain))
     display, sample = echoes.meter.display, echoes.sample()
     notes: tuple[str, ...] = ()
     if model is None:
@@ -60,7 +62,7 @@ def segment_regions(task: Task) -> Outcome:
                 "due to chance. Leave the number out to have it chosen.",
             )
     sample = sample._replace(caution=float(model.settings["caution"]))
-    levels = display.level(display.power(model.prototypes[:, 0]))
+    levels = display.level(display.power(gain * model.prototypes[:, 0]))
     cells = collect(_follow(echoes, sample, levels), image.frames)
 
     def probabilities_at(frame: int) -> np.ndarray:
@@ -81,7 +83,7 @@ class _Echoes:
 
     def __init__(self, image: Image, inside: np.ndarray, display: Display | None) -> None:
         self.frames = image.frames
-        some = self._spread(3)
+        some = spread(self.frames, 3)
         grey = np.ascontiguousarray(image.grey(some[0]))
         if len(some) > 1:  # a loop may begin or end with blank frames
             grey = np.ascontiguousarray(max(map(image.grey, some), key=lambda g: g[inside].std()))
@@ -109,12 +111,9 @@ class _Echoes:
         """Frames from all through the loop."""
         meter = self.meter
         count = np.clip(_FITTED_CELLS // meter.weights.size, 2, _FITTED_FRAMES)
-        levels = np.array([self[frame] for frame in self._spread(count)])
+        levels = np.array([self[frame] for frame in spread(self.frames, count)])
         variance = meter.noise(levels) if self.frames > 1 else meter.variance
         return Evidence(levels, meter.weights, variance, meter.steps)
-
-    def _spread(self, count: int) -> list[int]:
-        return sorted({(2 * k + 1) * self.frames // (2 * count) for k in range(count)})
 
 
 def _follow(echoes: _Echoes, sample: Evidence, levels: np.ndarray) -> Iterator[np.ndarray]:
@@ -171,6 +170,13 @@ def _model(display: Display, fit: Fit) -> Model:
     )
 
 
-def _display_of(model: Model) -> Display:
+def _display_of(model: Model, gain: float) -> Display:
     stored = model.settings["display"]
-    return Display(stored["kind"], float(stored["offset"]), float(stored["gain"]))
+    return Display(stored["kind"], gain * stored["offset"], gain * stored["gain"])
+
+
+def _gain(model: Model, image: Image, inside: np.ndarray) -> float:
+    some = [image.grey(frame) for frame in spread(image.frames, 3)]
+    return model_gain(
+        some, inside, model.prototypes[:, 0], _display_of(model, 1.0).power, image.name
+    )

@@ -1,0 +1,71 @@
+"""Apply prototypes of absolute grey levels only to a scan on their scale."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from vqseg.errors import GreyScaleError
+from vqseg.kernels.smoothing import box_mean
+
+# One grey level of a byte, as programs store it: in bytes, in 16 bits in two ways, and from 0 to 1.
+_STEPS = (1.0, 257.0, 256.0, 1 / 255)
+_SAMPLES = 1 << 16
+_WINDOW = 15  # samples across, to average speckle out
+_BEYOND = 1.2  # in amplitude: how far past the last prototype a scan of one class may lie
+_FAR_BRIGHTER, _FAR_DARKER = 2.5, 30
+
+Power = Callable[[np.ndarray], np.ndarray]
+
+
+def model_gain(
+    frames: Sequence[np.ndarray],
+    inside: np.ndarray | None,
+    greys: np.ndarray,
+    power: Power,
+    name: str,
+) -> float:
+    """What multiplies the grey levels of a model's classes, to put them on the scale of ``frames``.
+
+    It is 1, unless the scan is a picture in bytes that was only stored in another type. A scan on
+    any other scale, where nearly all would fall to one class, is refused. ``power`` gives the
+    echo's power at grey levels of the model's scale.
+    """
+    stride = int(np.ceil((frames[0].size / _SAMPLES) ** (1 / frames[0].ndim)))
+    some = (slice(None, None, stride),) * frames[0].ndim
+    values = np.array([frame[some] for frame in frames], np.float32)
+    counted = (values != 0) & (True if inside is None else inside[some])  # black is no echo
+    if len(greys) < 2 or not counted.any():
+        return 1.0
+    classes = np.sort(np.sqrt(power(greys)))
+
+    def suits(gain: float) -> bool:
+        with np.errstate(over="ignore"):
+            powers = np.minimum(power(values / np.float32(gain)), 1e30) * counted
+        sums, counts = (np.array([box_mean(f, _WINDOW) for f in x]) for x in (powers, counted))
+        return _reaches(np.sqrt(np.maximum(sums[counted] / counts[counted], 0)), classes)
+
+    own = [step for step in _STEPS if _is_bytes(values[counted] / step)][:1]
+    for gain in (1.0, *(step / theirs for step in own for theirs in _STEPS)):
+        if suits(gain):
+            return gain
+    raise GreyScaleError(
+        f"{name} is on another grey scale than the model, and nearly all of it would get one "
+        f"class: its typical level is {np.median(values[counted]):.3g}, and the model's classes "
+        f"lie from {greys.min():.3g} to {greys.max():.3g}. Rescale it, or fit a model to it."
+    )
+
+
+def _is_bytes(values: np.ndarray) -> bool:
+    whole = np.rint(values)
+    return bool(whole.min() >= 0 and 1 < whole.max() < 256 and np.abs(values - whole).max() < 0.01)
+
+
+def _reaches(amplitudes: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether local ``amplitudes`` can be on the scale of the ascending ``classes``."""
+    low, typical, high = np.quantile(amplitudes, [0.05, 0.5, 1])
+    is_all_brightest, is_all_darkest = low > classes[-2:].mean(), high < classes[:2].mean()
+    return not (
+        typical > classes[-1] * (_BEYOND if is_all_brightest else _FAR_BRIGHTER)
+        or (is_all_darkest and typical < classes[0] / _BEYOND)
+        or high < classes[-1] / _FAR_DARKER
+    )

@@ -1,0 +1,86 @@
+"""What the pipeline hands a preset, and what it makes of the answer."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import vqseg
+from vqseg import Image, InputError, Labels, presets
+from vqseg.presets.contract import Outcome
+
+PICTURE = np.random.default_rng(0).random((20, 30))
+
+
+@pytest.fixture
+def tasks(monkeypatch):
+    """Those given to a preset that finds the object 5 everywhere, and takes 9 for background."""
+    seen = []
+    model = SimpleNamespace(class_names={5: "lesion"})
+
+    def segment(task):
+        seen.append(task)
+        labels = np.full((task.image.frames, *PICTURE.shape), 5)
+        maps = {"probabilities": lambda: np.stack([0.0 * labels, labels / 5], axis=1)}
+        return Outcome(labels, (0, 5), model, maps, (), {"doubt": 0.25}, 0, {9: 0})
+
+    monkeypatch.setattr(presets, "load", lambda name: SimpleNamespace(segment=segment))
+    return seen
+
+
+def test_a_box_is_clipped_to_the_picture(tasks):
+    result = vqseg.segment(PICTURE, "ultrasound", box=np.array([-5.0, 3, 12, 99]))
+    assert tasks[0].box == (0, 3, 12, 30)
+    assert result.settings["box"] == [0, 3, 12, 30]
+
+
+def test_the_command_takes_a_box_and_writes_the_object_alone(tasks, cli, tmp_path):
+    np.save(scan := tmp_path / "scan.npy", PICTURE)
+    arguments = "segment", scan, "-o", tmp_path / "labels.npy", "--preset", "ultrasound"
+    assert cli(*arguments, "--box", "1, 2,10,20", "--save-mask", tmp_path / "mask.npy").status == 0
+    assert tasks[0].box == (1, 2, 10, 20)
+    assert (np.load(tmp_path / "mask.npy") == 1).all()
+    for text in "1,2,3", "1,2,3,4,5", "a,b,c,d", "1.5,2,3,4", "", "9,9,3,3":
+        run = cli(*arguments, "--box", text)
+        assert (run.status, "box" in run.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("box", "message"),
+    [
+        ((5, 5, 5, 9), "empty"), ((5, 9, 8, 2), "empty"), ((20, 0, 25, 9), "outside the picture"),
+        ((-9, -9, 0, 5), "outside the picture"), ((1, 2, 3), "four whole"), ("1234", "four whole"),
+        ((1, 2, 3, np.nan), "four whole"), (((1, 2), (3, 4)), "four whole"), (7, "four whole"),
+    ],
+)  # fmt: skip
+def test_a_bad_box_is_refused(box, message):
+    with pytest.raises(InputError, match=message):
+        vqseg.segment(PICTURE, "ultrasound", box=box)
+
+
+def test_a_box_needs_a_picture_in_the_mask_and_a_preset_that_takes_one():
+    box = (1, 1, 9, 9)
+    with pytest.raises(InputError, match="is a volume"):
+        vqseg.segment(np.stack([PICTURE] * 5), "ultrasound", box=box)
+    with pytest.raises(InputError, match="outside the mask"):
+        vqseg.segment(PICTURE, "ultrasound", box=box, mask=np.indices(PICTURE.shape)[0] > 10)
+    with pytest.raises(InputError, match="'l2lvq' takes no box"):
+        vqseg.segment(PICTURE, "l2lvq", box=box)
+
+
+def test_a_stroke_can_stand_for_another_label(tasks):
+    strokes = np.zeros(PICTURE.shape, np.uint8)
+    strokes[0], strokes[5] = 9, 5
+    named = Labels(strokes[np.newaxis], Image.from_array(PICTURE).grid, {9: "not this"})
+    result = vqseg.segment(PICTURE, "ultrasound", scribbles=named)
+    assert result.labels.array[[0, 1, 5], 0].tolist() == [0, 5, 5]
+    assert result.probabilities.array[:, 0, 0].tolist() == [1, 0]
+    assert result.labels.names == {5: "lesion"}
+    assert (result.background, result.checks) == (0, {"doubt": 0.25})
+    with pytest.raises(InputError, match="hold the value 3"):
+        vqseg.segment(PICTURE, "ultrasound", scribbles=np.minimum(strokes, 3))
+
+
+def test_a_scan_is_not_taken_for_strokes():
+    with pytest.raises(InputError, match="not a scan"):
+        vqseg.segment(PICTURE, "ultrasound", scribbles=(255 * PICTURE).astype(np.uint8))

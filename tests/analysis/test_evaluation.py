@@ -109,3 +109,25 @@ def test_pairing_by_overlap_is_the_best_there_is(seed, true_classes, given_class
 def test_the_command_lists_only_the_pairs_that_occur_among_many(cli, tmp_path):
     np.save(path := tmp_path / "objects.npy", np.arange(100).reshape(10, 10))
     assert cli("evaluate", path, path).out.splitlines()[-1].split() == ["99", "99", "1"]
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_lesions_are_scored_one_by_one(order):
+    truth, labels = np.zeros((2, 12, 12, 12), int)
+    truth[1:4, 1:4, 1:4] = truth[4, 4, 4] = 1  # one lesion, joined at a corner
+    truth[1, 8, 1:5] = truth[1, 10, 1:5] = truth[9, 9, 9] = 1
+    labels[1, 1, 1] = labels[3, 3, 3] = 1  # two objects in one lesion
+    labels[1, 8:11, 2] = 1  # one object over two lesions
+    labels[9, 9, 10] = labels[6:8, 1, 1] = 1  # beside a lesion, and far from all
+    scores = vqseg.evaluate(np.asarray(labels, order=order), truth)
+    (row,) = scores.rows()
+    assert (row["true_lesions"], row["lesion_detection"], row["false_lesions"]) == (4, 0.75, 2)
+    assert row["volume_error"] == pytest.approx((8 - 37) / 37)
+
+
+def test_lesions_that_only_one_map_has_are_missed_or_false():
+    some, none = disc(5), np.zeros((60, 60), bool)
+    keys = ("volume_error", "true_lesions", "lesion_detection", "false_lesions")
+    for pair, expected in [((some, none), [None, 0, None, 1]), ((none, some), [-1, 1, 0, 0])]:
+        (row,) = vqseg.evaluate(*pair).to_dict()["classes"]
+        assert [row[key] for key in keys] == expected

@@ -1,12 +1,13 @@
 """Scores of labels against a truth on the same grid."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import isnan
 from typing import Any
 
 import numpy as np
 
+from vqseg.analysis.lesions import LesionCounts, match_lesions
 from vqseg.analysis.overlap import Contingency
 from vqseg.analysis.surfaces import hausdorff95
 from vqseg.errors import InputError
@@ -23,6 +24,11 @@ class Evaluation:
     ----------
     dice, detection, false_alarms, hausdorff95
         Class -> score; NaN where there is no basis. Distances are in ``unit``.
+    volume_error
+        Class -> (labelled - true) / true voxels.
+    true_lesions, lesion_detection, false_lesions
+        Class -> the truth's connected objects, the share of them that the class's labels touch,
+        and the labels' objects that touch none. A loop's are counted in each frame.
     contingency
         Voxel counts, by the values in the two maps.
     renaming
@@ -46,8 +52,8 @@ class Evaluation:
         self.renaming, self.notes = _renaming(table, match)
         self.classes = tuple(sorted({*table.truth, *self.renaming.values()} - {0}))
         rates = table.all_rates(self.renaming)
-        self.dice, self.detection, self.false_alarms = (
-            {value: rates[value][column] for value in self.classes} for column in range(3)
+        self.dice, self.detection, self.false_alarms, self.volume_error = (
+            {value: rates[value][column] for value in self.classes} for column in range(4)
         )
 
     @property
@@ -56,22 +62,37 @@ class Evaluation:
 
     @cached_property
     def hausdorff95(self) -> dict[int, float]:
-        # Each class is its place in ``classes``, from 1, so that its box can be found in one pass.
-        place = {value: number for number, value in enumerate((0, *self.classes))}
-        table = self.contingency
-        given = _renumbering(table.labels, [place[self.renaming[v]] for v in table.labels])
-        true = _renumbering(table.truth, [place[value] for value in table.truth])
-        pairs = ((given(labels), true(truth)) for labels, truth in self._frames())
-        distances = hausdorff95(pairs, len(self.classes), self._grid.steps)
+        distances = hausdorff95(self._numbered_frames(), len(self.classes), self._grid.steps)
         return dict(zip(self.classes, distances, strict=True))
+
+    @property
+    def true_lesions(self) -> dict[int, int]:
+        return {value: counts.true for value, counts in self._lesions.items()}
+
+    @property
+    def lesion_detection(self) -> dict[int, float]:
+        return {value: counts.detection for value, counts in self._lesions.items()}
+
+    @property
+    def false_lesions(self) -> dict[int, int]:
+        return {value: counts.false for value, counts in self._lesions.items()}
+
+    @cached_property
+    def _lesions(self) -> dict[int, LesionCounts]:
+        counts = match_lesions(self._numbered_frames(), len(self.classes))
+        return dict(zip(self.classes, counts, strict=True))
 
     def rows(self) -> list[dict[str, Any]]:
         """One row for each class, with None for NaN."""
-        columns = {
+        columns: dict[str, Mapping[int, float]] = {
             "dice": self.dice,
             "detection": self.detection,
             "false_alarms": self.false_alarms,
             f"hausdorff95_{self.unit}": self.hausdorff95,
+            "volume_error": self.volume_error,
+            "true_lesions": self.true_lesions,
+            "lesion_detection": self.lesion_detection,
+            "false_lesions": self.false_lesions,
         }
         return [
             {"class": value}
@@ -102,6 +123,14 @@ class Evaluation:
 
     def _frames(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return zip(self._labels.stack, self._truth.stack, strict=True)
+
+    def _numbered_frames(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """With each class as its place in ``classes``, from 1, so one pass finds all boxes."""
+        place = {value: number for number, value in enumerate((0, *self.classes))}
+        table = self.contingency
+        given = _renumbering(table.labels, [place[self.renaming[v]] for v in table.labels])
+        true = _renumbering(table.truth, [place[value] for value in table.truth])
+        return ((given(labels), true(truth)) for labels, truth in self._frames())
 
 
 def _renumbering(values: Sequence[int], numbers: Sequence[int]) -> Callable[..., np.ndarray]:

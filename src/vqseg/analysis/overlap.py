@@ -56,8 +56,8 @@ class Contingency:
         values = np.take(self.truth, self.rows), np.take(self.labels, self.columns)
         return np.column_stack([*values, self.sizes]).tolist()
 
-    def all_rates(self, renaming: Mapping[int, int]) -> dict[int, tuple[float, float, float]]:
-        """Dice, detection and false-alarm rate of each class. NaN where there is no basis.
+    def all_rates(self, renaming: Mapping[int, int]) -> dict[int, tuple[float, ...]]:
+        """Each class's Dice, detection, false alarms and volume error; NaN without a basis.
 
         With several true classes, voxels that are 0 in both maps are outside the mask and do not
         count. With one, 0 is its background.
@@ -73,13 +73,14 @@ class Contingency:
                 _ratio(2 * hits[v], true[v] + given[v]),
                 _ratio(hits[v], true[v]),
                 _ratio(given[v] - hits[v], total - true[v]),
+                _ratio(given[v] - true[v], true[v]),
             )
             for v in sorted(true | given)
         }
 
-    def rates(self, value: int, renaming: Mapping[int, int]) -> tuple[float, float, float]:
-        """``all_rates`` of one class."""
-        return self.all_rates(renaming)[value]
+    def rates(self, value: int, renaming: Mapping[int, int]) -> tuple[float, ...]:
+        """The Dice, detection and false-alarm rate of one class."""
+        return self.all_rates(renaming)[value][:3]
 
     def best_renaming(self) -> dict[int, int]:
         """The true value for each label that makes most voxels agree.

@@ -1,6 +1,6 @@
 """Distances between the borders of two regions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import nan
 from typing import Literal
 
@@ -18,22 +18,32 @@ def hausdorff95(
     lack either region of a class are left out; NaN if all do.
     """
     directed: list[tuple[list[np.ndarray], list[np.ndarray]]] = [([], []) for _ in range(classes)]
-    for first, second in pairs:
-        boxes = zip(directed, _boxes(first, classes), _boxes(second, classes), strict=True)
-        for value, ((forth, back), one, other) in enumerate(boxes, 1):
-            if one and other:
-                # With a margin, a box is one voxel thick only where the scan is.
-                box = tuple(
-                    slice(max(min(a.start, b.start) - 1, 0), max(a.stop, b.stop) + 1)
-                    for a, b in zip(one, other, strict=True)
-                )
-                borders = _border(first[box] == value), _border(second[box] == value)
-                forth.append(_distances(*borders, steps))
-                back.append(_distances(borders[1], borders[0], steps))
+    for place, *regions in regions_by_class(pairs, classes):
+        if all(region.any() for region in regions):
+            (first, second), (forth, back) = map(_border, regions), directed[place]
+            forth.append(_distances(first, second, steps))
+            back.append(_distances(second, first, steps))
     return [
         max(float(np.percentile(np.concatenate(parts), 95)) for parts in both) if both[0] else nan
         for both in directed
     ]
+
+
+def regions_by_class(
+    pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each class that a pair of frames has: its place from 0, and its two regions in one box."""
+    for first, second in pairs:
+        for place, both in enumerate(
+            zip(*(_boxes(f, classes) for f in (first, second)), strict=True)
+        ):
+            if boxes := list(filter(None, both)):
+                # With a margin, a box is one voxel thick only where the scan is.
+                box = tuple(
+                    slice(max(min(s.start for s in spans) - 1, 0), max(s.stop for s in spans) + 1)
+                    for spans in zip(*boxes, strict=True)
+                )
+                yield place, first[box] == place + 1, second[box] == place + 1
 
 
 def _boxes(frame: np.ndarray, classes: int) -> list[tuple[slice, ...] | None]:

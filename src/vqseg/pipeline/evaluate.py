@@ -7,10 +7,23 @@ from vqseg.io.inputs import LabelsLike, as_labels
 
 
 def evaluate(labels: LabelsLike, truth: LabelsLike, *, match: bool | None = None) -> Evaluation:
-    """Dice, detection and false-alarm rates, 95 % Hausdorff distance and the contingency table.
+    """Score labels against a truth: by overlap, distance, volume and lesion by lesion.
 
     Classes are paired by value. If the two maps use different values (1/2 against 0/255), or with
     ``match=True``, they are paired by overlap instead, and a warning says how.
+
+    Parameters
+    ----------
+    labels, truth
+        ``Labels``, arrays or paths, on one grid.
+    match
+        Whether to pair classes by overlap (True) or by value (False), whatever values they have.
+
+    Returns
+    -------
+    Evaluation
+        By true class: ``dice``, ``detection``, ``false_alarms``, ``hausdorff95``,
+        ``volume_error``, ``true_lesions``, ``lesion_detection`` and ``false_lesions``.
 
     Examples
     --------

@@ -238,3 +238,18 @@ def test_loading_and_reading_abilities_need_no_numba():
         "[vqseg.load_model(path) for path in sys.argv[1:]]; sys.exit('numba' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, *OF_EVERY_KIND], check=True)
+
+
+ODD_PICTURES = {
+    "two values": 1.0 + (PICTURE > 2), "tiny": PICTURE * 1e-25, "huge": PICTURE * 1e25,
+    "offset": PICTURE + 1e4, "sparse": PICTURE * (PICTURE > 6), "small": PICTURE[:3, 14:18],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("preset", ["l2lvq", "multispectral", "ultrasound"])
+@pytest.mark.parametrize("name", ODD_PICTURES)
+def test_a_model_is_never_refused_on_its_own_picture(preset, name, tmp_path):
+    fitted = segment(ODD_PICTURES[name], preset, classes=2)
+    fitted.model.save(tmp_path / "model.vqseg")
+    again = segment(ODD_PICTURES[name], model=tmp_path / "model.vqseg")
+    assert_array_equal(again.labels.array, fitted.labels.array)

@@ -11,6 +11,7 @@ from vqseg.kernels.smoothing import box_mean
 _STEPS = (1.0, 257.0, 256.0, 1 / 255)
 _SAMPLES = 1 << 16
 _WINDOW = 15  # samples across, to average speckle out
+_LEAST_ECHO = 0.1  # with less that is not black, a scan says too little about its scale
 _BEYOND = 1.2  # in amplitude: how far past the last prototype a scan of one class may lie
 _FAR_BRIGHTER, _FAR_DARKER = 2.5, 30
 
@@ -33,15 +34,16 @@ def model_gain(
     stride = int(np.ceil((frames[0].size / _SAMPLES) ** (1 / frames[0].ndim)))
     some = (slice(None, None, stride),) * frames[0].ndim
     values = np.array([frame[some] for frame in frames], np.float32)
-    counted = (values != 0) & (True if inside is None else inside[some])  # black is no echo
-    if len(greys) < 2 or not counted.any():
+    within = np.broadcast_to(True if inside is None else inside[some], values.shape)
+    counted = within & (values != 0)  # black is black on any scale
+    if len(greys) < 2 or counted.sum() < max(_WINDOW**2, _LEAST_ECHO * within.sum()):
         return 1.0
     classes = np.sort(np.sqrt(power(greys)))
 
     def suits(gain: float) -> bool:
         with np.errstate(over="ignore"):
             powers = np.minimum(power(values / np.float32(gain)), 1e30) * counted
-        sums, counts = (np.array([box_mean(f, _WINDOW) for f in x]) for x in (powers, counted))
+        sums, counts = (np.array([box_mean(f, _WINDOW) for f in x]) for x in (powers, within))
         return _reaches(np.sqrt(np.maximum(sums[counted] / counts[counted], 0)), classes)
 
     own = [step for step in _STEPS if _is_bytes(values[counted] / step)][:1]

@@ -25,12 +25,13 @@ def assign(model: Model, classes: Mapping[int, int | str] | PathLike) -> Model:
     if not isinstance(classes, Mapping):
         classes = read_assignment(classes, model)
     numbers: dict[str, int] = {}
-    names, values = {}, {}
+    names: dict[int, str] = {}
+    values = {}
     for prototype, given in sorted(classes.items()):
         if isinstance(given, str):
             key = unicodedata.normalize("NFKC", given).casefold()  # however it was typed
             if key not in numbers:
-                numbers[key] = lowest_unused([*classes.values(), *names])
+                numbers[key] = lowest_unused({*classes.values()} | {*names})
                 names[numbers[key]] = given
             given = numbers[key]
         values[prototype] = given

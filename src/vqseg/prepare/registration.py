@@ -72,7 +72,8 @@ def find_motion(
     levels, stages = parallel_map(lambda scan: Level.of(*scan, finer[0]), scans), []
     for resolution in finer:
         levels = [level.shrunk(resolution) for level in levels]
-        stages.append((resolution, *_standardised(_blurred(levels, resolution), resolution, rng)))
+        target, source = _standardised(_blurred(levels, resolution), resolution, rng)
+        stages.append((resolution, target, source))
     target, source = _blurred([level.shrunk(coarsest) for level in levels], coarsest)
     attempts = (
         _refine(start, stages[::-1], rng) for start in _starts(target, source, coarsest, rng)

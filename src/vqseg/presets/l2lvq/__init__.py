@@ -26,13 +26,13 @@ def segment(task: Task) -> Outcome:
             raise InputError(
                 f"Asked for {count} classes; the preset 'l2lvq' finds 2 to {MOST_FOUND_CLASSES}."
             )
-        task.require_distinct_values(count, (frames[index] for index in windows.spread(frames)))
+        task.require_distinct_values(count, (frames[i] for i in windows.some_frames(frames)))
         model = learning.unsupervised(*windows.unlabelled(task, frames), count, task)
     return label_frames(task, frames, model)
 
 
 def sample(task: Task, truth: Stack) -> windows.Sample:
-    labels = {index: task.training_labels(truth[index]) for index in windows.spread(truth)}
+    labels = {index: task.training_labels(truth[index]) for index in windows.some_frames(truth)}
     return windows.labelled(task, windows.frames_of(task), labels)
 
 

@@ -41,4 +41,5 @@ def _gain(task: Task, frames: Stack, model: Model) -> float:
     squares = np.square(model.prototypes.reshape(len(model.prototypes), model.channels, -1)[:, 0])
     greys = np.sqrt([squares[model.prototype_classes == value].mean() for value in model.classes])
     some = [frames[index][0] for index in spread(len(frames), 3)]
-    return model_gain(some, task.mask, greys, np.square, task.image.name)
+    peak = float(model.prototypes.max())
+    return model_gain(some, task.mask, greys, lambda grey: np.square(grey / peak), task.image.name)

@@ -8,7 +8,7 @@ import numpy as np
 from vqseg.codebooks import lloyd
 from vqseg.errors import InputError
 from vqseg.features.windows import window_shape, windows_at
-from vqseg.frames import LazyStack, Stack
+from vqseg.frames import LazyStack, Stack, spread
 from vqseg.presets.contract import Task
 from vqseg.presets.supervised import Examples, draw
 
@@ -42,16 +42,16 @@ def frames_of(task: Task) -> Stack:
     return frame_at(0)[np.newaxis] if image.frames == 1 else LazyStack(image.frames, frame_at)
 
 
-def spread(frames: Stack) -> list[int]:
+def some_frames(frames: Stack) -> list[int]:
     """The indices of some frames from all through a loop."""
-    return np.unique(np.linspace(0, len(frames) - 1, _FRAMES).round().astype(int)).tolist()
+    return spread(len(frames), _FRAMES)
 
 
 def unlabelled(task: Task, frames: Stack) -> tuple[np.ndarray, Shape]:
     """Windows from anywhere in the mask, a row each."""
     rng, window = np.random.default_rng(task.seed), window_shape(task.image.grid)
     inside = np.ones(task.image.grid.shape, bool) if task.mask is None else task.mask
-    voxels, chosen, rows = np.flatnonzero(inside), spread(frames), []
+    voxels, chosen, rows = np.flatnonzero(inside), some_frames(frames), []
     for index in chosen:
         centres = lloyd.subsample(voxels, None, _WINDOWS // len(chosen), rng)[0]
         rows.append(windows_at(frames[index], centres, window))

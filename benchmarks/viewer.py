@@ -1,6 +1,8 @@
 """From the end of a stroke to new labels, beside the scikit-image forest on the same strokes."""
 
+import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 from statistics import median
@@ -14,8 +16,8 @@ from vqseg.analysis.overlap import dice
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.phantoms.speckle import lesion_phantom
 from vqseg.viewer import Session
+from vqseg.viewer.launch import require_window
 from vqseg.viewer.live import Live
-from vqseg.viewer.opening import require_window
 
 REPEATS = 7
 
@@ -125,17 +127,20 @@ def window():
     except vqseg.InputError as reason:
         return print(f"Skipped: {reason}\n")
     sys.path.append(str(Path(__file__).parents[1] / "tests" / "viewer"))
-    from qtpy.QtCore import QEventLoop
+    from qtpy.QtCore import QEventLoop, Qt
     from user import User
 
     from vqseg.viewer.qt.window import open_window
+    from vqseg.viewer.worklist import Worklist
 
+    folder, home = tempfile.TemporaryDirectory(), Path.cwd()
+    os.chdir(folder.name)  # unsaved work on an array is copied to the working folder
     user, loop, rows = User(open_window(None), (1280, 800)), QEventLoop(), []
     for name, (session, lines, *plane) in [
         ("600×800, `ultrasound`", ultrasound()),
         ("1 mm brain, `brain`, the slice", brain("brain")),
     ]:
-        user.panel.show_session(session)
+        user.panel.show_work(session)
         user.focus()
         if plane:
             user.editor.navigation.go_to(0, lines[0][1][0])
@@ -161,8 +166,19 @@ def window():
         user.key(str(value))
         times.append(next(t for t, seen in arrivals if t > start and seen == value) - start)
     rows.append(["Reassign a prototype, 1 mm brain", duration(median(times[1:]))])
-    user.panel.close_session()
+    for k in range(REPEATS + 2):
+        vqseg.write(ultrasound()[0].image, f"scans/{k}.png")
+    user.panel.show_work(Worklist("scans"))
+    user.focus()
+    times = []
+    for _ in range(REPEATS + 1):
+        start = time.perf_counter()
+        user.key(Qt.Key.Key_Down)
+        times.append(time.perf_counter() - start)
+    rows.append(["Next case, 600×800, drawn", duration(median(times[1:]))])
+    user.panel.close_work()
     user.viewer.close()
+    os.chdir(home)
     print_table("In the window", ["Edit", "Until napari holds the labels"], rows)
 
 

@@ -86,7 +86,7 @@ def sit(shared_window, tmp_path, monkeypatch):
 
 
 def answering(*answers):
-    """Answer the next dialogs, each with a button, a file's name, a colour or a number. Returns the rest."""
+    """Answer the next dialogs, with buttons, file names, colours or numbers. Returns the rest."""
     left, timer = list(answers), QTimer()
 
     def answer():
@@ -242,6 +242,30 @@ def test_a_study_is_labelled_trained_killed_and_exported(sit, tmp_path):
     for name in worklist.names[13:]:
         labels = vqseg.read_labels(exported / "unchecked" / f"{name}.png").array
         assert dice(labels == 2, truth(name)) > 0.8
+
+
+def test_cases_of_any_size_and_kind_follow_each_other(sit, lesion, tmp_path):
+    picture = lesion.image.array.clip(0, 255).astype(np.uint8)
+    images = {
+        "a.png": vqseg.Image.from_array(picture),
+        "b.nrrd": vqseg.Image.from_array(picture[20:, 10:140] * 8.0, spacing=(0.2, 0.3)),
+        "c.tif": vqseg.Image.from_array([picture] * 4, frame_axis=0),
+        "d.tif": vqseg.Image.from_array([picture[:110]] * 2, frame_axis=0),
+    }
+    for name, image in images.items():
+        vqseg.write(image, tmp_path / "scans" / name)
+    user = sit(Worklist(tmp_path / "scans", preset="ultrasound"))
+    user.key("b")
+    for middle in [(64, 80), (44, 70), (64, 80), (64, 80)]:
+        assert user.editor.tools.tool == "box" and not len(user.editor.layers.guides.data)
+        assert len(user.viewer.layers) == 4 and user.editor.navigation.frame == 0
+        assert 0 < max(user.sees(middle)) < 255 and np.ptp(user.sees(middle)) == 0
+        user.drag(*np.add(middle, [(-30, -30), (0, 0), (30, 30)]))
+        assert user.session.state.box.bounds[:2] == (middle[0] - 30, middle[1] - 30)
+        assert np.array_equal(user.editor.layers.labels.data, user.session.labels.array)
+        user.key(Qt.Key.Key_Right)
+        user.key(Qt.Key.Key_Return)
+    assert user.panel.cases.count.text() == "4 of 4 checked"
 
 
 def test_without_pytorch_training_says_what_to_install(sit, study, monkeypatch):

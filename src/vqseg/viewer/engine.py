@@ -12,6 +12,7 @@ from vqseg.errors import InputError
 from vqseg.frames import LazyStack, Stack, map_frames
 from vqseg.grid import Grid
 from vqseg.image import Image, Labels
+from vqseg.io.inputs import LabelsLike
 from vqseg.io.palette import colour_of
 from vqseg.model import Model
 from vqseg.pipeline.segment import Scan
@@ -40,7 +41,7 @@ class Engine:
     def __init__(
         self,
         image: Image,
-        mask: Labels | None,
+        mask: LabelsLike | None,
         spacing: Sequence[float] | None,
         model: Model | None,
         seed: int,
@@ -68,6 +69,13 @@ class Engine:
     def grid(self, state: State) -> Grid:
         grid = self.file_image.grid
         return grid.with_spacing(state.spacing) if state.spacing else grid
+
+    def registered(self, state: State) -> Stack | None:
+        """The channels where the preset has moved them, which is where strokes must go."""
+        if state.mode == "assign" or not state.abilities.registers_channels:
+            return None
+        task = self.scan.task_for(state.preset)
+        return None if task is self.scan.task else task.image.stack
 
     def can_label(self, state: State) -> bool:
         """Whether there is anything to go by."""

@@ -46,6 +46,7 @@ class Shown:
     notes: tuple[str, ...] = ()
     codebook: Codebook | None = None
     measurements: list[Row] | None = None
+    registered: Stack | None = None  # to show in place of the scan's own channels
     areas: dict[int, np.ndarray] | None = None  # of each class in each frame of a loop
     uncertainty: np.ndarray | None = None  # of the frame that was visible
     places: list[Place] | None = None  # for the next stroke, once asked for
@@ -128,6 +129,8 @@ class Live:
 
     def _visible(self, request: _Request) -> None:
         engine, state = request.session.engine, request.session.state
+        if (registered := engine.registered(state)) is not self.shown.registered:
+            self._publish(request, registered=registered)
         if not engine.can_label(state):
             self._clear(request, "")
             return engine.warm_up(state, request.plane)
@@ -162,9 +165,8 @@ class Live:
         self._whole = labels.stack
 
     def _clear(self, request: _Request, error: str) -> None:
-        self._publish(
-            request, **vars(Shown(self._blank, error=error, codebook=self.shown.codebook))
-        )
+        kept = {"codebook": self.shown.codebook, "registered": self.shown.registered}
+        self._publish(request, **vars(Shown(self._blank, error=error)) | kept)
         self._whole = self._blank.stack
 
     def _attempt(self, step: Callable[[_Request], None], request: _Request) -> None:

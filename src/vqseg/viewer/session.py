@@ -16,7 +16,7 @@ from vqseg import presets
 from vqseg.atomic import PathLike, file_digest, refuse_overwrite, sparing
 from vqseg.errors import InputError
 from vqseg.image import Image, Labels
-from vqseg.io.inputs import ImageLike, LabelsLike, as_image, as_labels
+from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
 from vqseg.io.write import write
 from vqseg.model import Model
 from vqseg.pipeline.box import checked_box
@@ -95,8 +95,7 @@ class Session:
         self.sources = {"image": source_of(image, scan.sources)}
         inside = None
         if mask is not None:
-            inside = as_labels(mask, scan.grid)
-            self.sources["mask"] = source_of(mask, inside.sources)
+            self.sources["mask"], inside = _read_mask(mask)
         if model is not None:
             self.sources["model"], model = _read_model(model)
         steps = None if spacing is None else tuple(np.atleast_1d(spacing).tolist())
@@ -160,9 +159,8 @@ class Session:
 
     def with_mask(self, mask: LabelsLike) -> "Session":
         """A session with the same work in another mask. Prototypes keep their numbers."""
-        inside = as_labels(mask, self.engine.file_image.grid)
-        sources = {**self.sources, "mask": source_of(mask, inside.sources)}
-        return self._with_inputs(sources, inside, self.engine.given_model)
+        source, inside = _read_mask(mask)
+        return self._with_inputs({**self.sources, "mask": source}, inside, self.engine.given_model)
 
     def with_model(self, model: Model | PathLike | None) -> "Session":
         """A session with the same strokes, which correct this model; or no model."""
@@ -289,7 +287,7 @@ class Session:
 
     def load_strokes(self, scribbles: LabelsLike) -> None:
         """Replace all strokes with those of a file or an array."""
-        labels = as_labels(scribbles, self.engine.file_image.grid)
+        labels = self.engine.scan.placed(scribbles, self.state.preset)
         strokes = replace(self.state.strokes, runs={})
         for frame, array in enumerate(self.engine.scan.frames_of(labels)):
             if array.max() > MOST_CLASSES:
@@ -470,7 +468,7 @@ class Session:
         return line
 
     def _with_inputs(
-        self, sources: dict[str, Source], mask: Labels | None, model: Model | None
+        self, sources: dict[str, Source], mask: LabelsLike | None, model: Model | None
     ) -> "Session":
         engine, other = self.engine, copy.copy(self)
         other.engine = Engine(engine.file_image, mask, self.state.spacing, model, engine.seed)
@@ -507,6 +505,11 @@ class Session:
             raise InputError(
                 f"There is no class {value}; there are {list(self.state.names)}. Add it first."
             )
+
+
+def _read_mask(mask: LabelsLike) -> tuple[Source, LabelsLike]:
+    read = read_if_mask_file(mask)
+    return source_of(mask, read.sources if isinstance(read, Labels) else []), read
 
 
 def _read_model(model: Model | PathLike) -> tuple[Source, Model]:

@@ -156,7 +156,9 @@ def class_keys(names: Mapping[int, str]) -> dict[int, int]:
 
 
 def colours_for(names: Mapping[int, str], given: Mapping[int, str]) -> dict[int, str]:
-    return {value: colour_of(value, given) for value in names}
+    """By default that of its key, since the first colours are the clearest."""
+    keys = class_keys(names)
+    return {value: given.get(value) or colour_of(keys.get(value, value)) for value in names}
 
 
 def likely_preset(image: Image, has_mask: bool) -> str:
@@ -164,7 +166,8 @@ def likely_preset(image: Image, has_mask: bool) -> str:
     able = {name: presets.abilities(name) for name in presets.NAMES}
     is_volume = image.grid.squeezed().ndim == 3
     is_picture = (image.colour or image.channels == 1) and not image.channel_names
-    is_mr = image.modality == "MR" or image.grid.oriented
+    is_video = image.frames > 1 and image.stack[0].dtype == "uint8"
+    is_mr = image.modality == "MR" or (image.grid.oriented and not is_video)
     modality = "US" if image.modality == "US" or (is_picture and not (is_volume or is_mr)) else "MR"
     if modality == "MR" and is_volume and has_mask and image.frames == 1:
         return next(name for name in able if able[name].own_classes)

@@ -1,12 +1,14 @@
 """Apply an "outline-v1" model: GRBF networks that improve a random walker's outline in stages."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
 from vqseg.codebooks.grbf import GRBF
+from vqseg.features.echo_level import EchoMeter
+from vqseg.features.speckle_statistics import describe_speckle
 from vqseg.model import Model
 from vqseg.prepare.prompts import Prompts, widest_gap
 from vqseg.prepare.window import Estimate, Window
@@ -15,6 +17,8 @@ from vqseg.presets.version1.outline_features import describe, distance_to, gauss
 
 _SIDE = 56  # cells
 _MOST_REPEATS = 5
+_DOUBTFUL = 0.11  # the share of an object's cells that the network expects to be wrong
+_BLOCKS, _FAINT = 8, 0.45  # blocks a side, and their spread over the pixels' in raw speckle
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,30 @@ class Cascade(Outliner):
     def outline(self, prompts: Prompts) -> list[Estimate]:
         if prompts.box or prompts.guide or not len(prompts.inside):
             return super().outline(prompts)
+        found = self._cascade(prompts)
+        chances = 1 / (1 + np.exp(-found[0].odds))
+        is_doubtful = (chances * (1 - chances)).sum() > _DOUBTFUL * chances.sum()
+        levels = self._echo_levels(prompts) if is_doubtful else None
+        return found if levels is None else replace(self, grey=levels)._cascade(prompts)
+
+    def _echo_levels(self, prompts: Prompts) -> np.ndarray | None:
+        """The picture for a second try; None unless little but speckle shows near the strokes."""
+        window, _ = self._lattice(*self._first_bounds(prompts))
+        pixels = self.grey[
+            tuple(map(slice, window.low.astype(int), window.high.astype(int), (2, 2)))
+        ]
+        blocks = _averaged(pixels, Window.whole(pixels.shape), (_BLOCKS, _BLOCKS))
+        if min(pixels.shape) < 2 * _BLOCKS or blocks.std() >= _FAINT * pixels[::2, ::2].std():
+            return None
+        grey, everywhere = np.ascontiguousarray(self.grey), np.ones(self.grey.shape, bool)
+        if (speckle := describe_speckle(grey, everywhere)).display.kind == "processed":
+            return None
+        meter = EchoMeter(grey, everywhere, tuple(self.spacing), speckle)
+        levels, measured = meter.levels(grey), meter.weights > 0
+        levels[~measured] = np.median(levels[measured])  # the stencils do not reach the edge
+        return _averaged(levels, Window(np.zeros(2), np.divide(grey.shape, meter.cell)), grey.shape)
+
+    def _cascade(self, prompts: Prompts) -> list[Estimate]:
         found = None
         window, shape = self._lattice(*self._first_bounds(prompts))
         for stage in range(self.model.settings["stages"]):

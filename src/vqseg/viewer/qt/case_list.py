@@ -1,5 +1,6 @@
 """The worklist beside the image: its cases, and accepting, training and exporting."""
 
+import html
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -123,7 +124,7 @@ class CaseList(QDockWidget):
                 *texts, colour, tip = own
                 for column, text in enumerate(texts):
                     item.setText(column, text)
-                    item.setToolTip(column, tip or texts[NAME])
+                    item.setToolTip(column, f"<p>{html.escape(tip or texts[NAME])}</p>")
                 item.setForeground(STATE, QBrush(QColor(colour)) if colour else QBrush())
                 item.setTextAlignment(DOUBT, RIGHT)
         self._cells = cells
@@ -171,7 +172,7 @@ class CaseList(QDockWidget):
     def _cells_of(self, name: str) -> tuple[str, ...]:
         """The three texts, the state's colour, and a tip."""
         if problem := self.worklist.problems.get(name):
-            return name, FAILED, "", _WRONG, Qt.convertFromPlainText(problem)
+            return name, FAILED, "", _WRONG, problem
         status, checks = self.worklist.status(name), self.worklist.checks(name) or {}
         doubt = f"{checks['doubt']:.2f}" if "doubt" in checks else ""
         if is_novel(checks):
@@ -180,9 +181,10 @@ class CaseList(QDockWidget):
         return name, str(status), doubt, colour, ""
 
     def _show(self, loaded: tuple[str, Session]) -> None:
-        """Work that could not be saved stays open."""
+        """A case stays open in the middle of a stroke, or if it could not be saved."""
         is_new = loaded[0] != self.worklist.current or self.worklist.session.state.is_blank
-        if self._panel.cases is self and self._panel.autosave() and is_new:
+        is_drawing = QApplication.mouseButtons() != Qt.MouseButton.NoButton
+        if self._panel.cases is self and not is_drawing and self._panel.autosave() and is_new:
             self._panel.show_session(self.worklist.show(*loaded))
 
     def _start(self, job: Callable[[Worklist], Any], then: Callable[[Any], None]) -> None:
@@ -223,7 +225,7 @@ class CaseList(QDockWidget):
         session = worklist.session
         is_idle = not session.engine.can_label(session.state)
         is_idle |= worklist.status(worklist.current).is_checked
-        if names and is_idle and QApplication.mouseButtons() == Qt.MouseButton.NoButton:
+        if names and is_idle:
             self.go_to(names)
 
     def _exported(self, done: Export) -> None:

@@ -45,13 +45,20 @@ class Editor(QWidget):
     edited = Signal()  # the session may have changed
     _progressed = Signal()
 
-    def __init__(self, viewer: napari.Viewer, session: Session, say: Say, habits: Habits) -> None:
+    def __init__(
+        self,
+        viewer: napari.Viewer,
+        session: Session,
+        say: Say,
+        habits: Habits,
+        earlier: Layers | None,
+    ) -> None:
         super().__init__()
         self._say = say
         self.viewer, self.session = viewer, session
         self.live = Live(session, self._progressed.emit)
         self.navigation = Navigation(viewer, session)
-        self.layers = Layers(viewer, session, self.navigation, self.live.shown)
+        self.layers = Layers(viewer, session, self.navigation, self.live.shown, earlier)
         self.tools = Tools(viewer, session, self.layers, self.navigation, self.edit, self)
         self._tool = habits.tool if habits.tool in TOOLS else "paint"
         self.navigation.start()
@@ -59,15 +66,17 @@ class Editor(QWidget):
         self._visits = 0
         self._frame, self._mode = self.navigation.frame, ""
         self._said: tuple[str, bool] | None = None
-        self._was_busy = False
+        self._was_busy = self._is_shut = False
         self._patience = QTimer(self, singleShot=True, interval=_PATIENCE)
         self._patience.timeout.connect(self._show)
+        self._soon = QTimer(self, singleShot=True, interval=0)
+        self._soon.timeout.connect(self.edit)
         self._build(habits)
         self._progressed.connect(self._show, Qt.ConnectionType.QueuedConnection)
         strokes = self.layers.strokes
         self._links = [
             # napari announces some edits just before it makes them.
-            (strokes.events.paint, lambda: QTimer.singleShot(0, self.edit)),
+            (strokes.events.paint, lambda: self._soon.start()),
             (strokes.events.mode, self._show_tools),
             (strokes.events.brush_size, self._show_tools),
             (strokes.events.selected_label, lambda: self.classes.choose(strokes.selected_label)),
@@ -86,6 +95,7 @@ class Editor(QWidget):
         return Habits(tool, int(self.layers.strokes.brush_size), self.display.overlay.currentText())
 
     def shut(self) -> None:
+        self._is_shut = True
         self.live.close()
         self.tools.close()
         self.navigation.close()
@@ -94,6 +104,7 @@ class Editor(QWidget):
         self.viewer.mouse_drag_callbacks.remove(self._click)
         self._progressed.disconnect()
         self._patience.stop()
+        self._soon.stop()
 
     def edit(self, change: Callable[..., Any] | None = None, *arguments: Any) -> None:
         """Change the session, and set the labels on their way."""
@@ -145,9 +156,8 @@ class Editor(QWidget):
     def _build(self, habits: Habits) -> None:
         session = self.session
         self.layers.strokes.brush_size = habits.brush or self.layers.strokes.brush_size
-        usual = "Outlines" if session.state.abilities.takes_box else "Filled"
-        self.display = Display(session.image, self.layers, self.navigation)
-        self.display.overlay.setCurrentText(habits.overlay or usual)
+        overlay = habits.overlay or _usual_overlay(session)
+        self.display = Display(session.image, self.layers, self.navigation, overlay)
         self.display.overlay.currentIndexChanged.connect(lambda: self.edit())
         self.classes = ClassList(session, self.edit)
         self.classes.itemSelectionChanged.connect(self._show_tools)
@@ -182,6 +192,8 @@ class Editor(QWidget):
         layout.addWidget(button("Where next? (N)", "Go to the most doubtful place", self.suggest))
 
     def _show(self) -> None:
+        if self._is_shut:  # its layers may be another scan's by now
+            return
         shown, state = self.live.shown, self.session.state
         self.layers.show(shown)
         self.classes.show_classes(shown.measurements)
@@ -238,6 +250,7 @@ class Editor(QWidget):
 
     def _use_preset(self, preset: str) -> None:
         self.edit(self.session.use, preset)
+        self.display.overlay.setCurrentText(_usual_overlay(self.session))
         self.use_tool(self._tool)
 
     def _follow_frame(self) -> None:
@@ -276,3 +289,7 @@ class Editor(QWidget):
         self.layers.mark(place)
         self.navigation.bring_into_view(place)
         self._say("Mark what lies in the ring. N goes on to the next place.", False)
+
+
+def _usual_overlay(session: Session) -> str:
+    return "Outlines" if session.state.abilities.takes_box else "Filled"

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import napari
 import numpy as np
@@ -18,59 +18,80 @@ from vqseg.viewer.session import Session
 from vqseg.viewer.state import MOST_CLASSES, REST
 
 OVERLAYS = ("Filled", "Outlines", "Uncertainty", "Nothing")
+L = TypeVar("L", bound=Layer)
+_NAMES = ("scan", "labels", "uncertainty", "chosen prototypes", "next stroke", "box", "strokes")
 _CLEAR_TO_RED = Colormap([(1, 0, 0.2, 0), (1, 0, 0.2, 1)], name="clear to red")
 
 
 class Layers:
-    """They read from the session and from ``shown``, so an update copies no volume."""
+    """They read from the session and from ``shown``, so an update copies no volume.
+
+    Adding and removing layers takes napari most of a second, so those of the ``earlier`` scan are
+    taken over where they fit.
+    """
 
     def __init__(
-        self, viewer: napari.Viewer, session: Session, navigation: Navigation, shown: Shown
+        self,
+        viewer: napari.Viewer,
+        session: Session,
+        navigation: Navigation,
+        shown: Shown,
+        earlier: "Layers | None",
     ) -> None:
         self._viewer, self._session, self._shown = viewer, session, shown
         image = self._image = session.image
         shape, self._channel = image.grid.shape, 0
         self._frame_at = lru_cache(maxsize=1)(image.stack.__getitem__)
         self._limits: dict[int, Any] = {}
-        self._colours: dict[Labels, Mapping[int, str]] = {}
         self._overlay = OVERLAYS[0]
         self._drawn = session.state.strokes
         self._box: object = None
-        place: dict[str, Any] = {"scale": navigation.scale, "units": navigation.units}
-        axes = len(navigation.scale)
-        blank = np.broadcast_to(np.uint8(0), shape)
+        axes, blank = len(navigation.scale), np.broadcast_to(np.uint8(0), shape)
+        self._kind: object = axes, image.colour, navigation.units
+        if earlier and earlier._kind != self._kind:
+            earlier.remove()
+            earlier = None
+        self._colours: dict[Labels, Mapping[int, str]] = earlier._colours if earlier else {}
+        old: dict[str, Any] = dict(zip(_NAMES, earlier.all, strict=True)) if earlier else {}
 
         def data(dtype: Any, frame_at: Any, *colours: int) -> FrameArray:
             return FrameArray(image.frames, (*shape, *colours), dtype, frame_at)
 
-        self.scan = Image(
-            data(image.stack[0].dtype, self._picture, *[3] * image.colour),
-            name="scan", rgb=image.colour, contrast_limits=self._contrast(), **place,
-        )  # fmt: skip
-        self.scan.contrast_limits_range = _roomier(*self._contrast())
+        def layer(kind: type[L], name: str, data: Any, **options: Any) -> L:
+            if name not in old:
+                place = {"scale": navigation.scale, "units": navigation.units}
+                return kind(data, name=name, **place, **options)  # type: ignore[call-arg]
+            old[name].data = data
+            if tuple(old[name].scale) != navigation.scale:
+                old[name].scale = navigation.scale
+            return old[name]
+
+        picture = data(image.stack[0].dtype, self._picture, *[3] * image.colour)
         self._label_data = LabelArray(image.frames, shape, np.uint8, self._labels_at)
-        self.labels = Labels(self._label_data, name="labels", **place)
         self.draft = StrokeArray(session)
-        self.strokes = Labels(self.draft, name="strokes", **place)
-        self.strokes.brush_size = max(3, round(max(shape) / 90))
-        self.uncertainty = Image(
-            data(np.float32, lambda _: blank if (u := self._shown.uncertainty) is None else u),
-            name="uncertainty", colormap=_CLEAR_TO_RED, contrast_limits=(0, 1), visible=False,
-            **place,
+        doubt = data(np.float32, lambda _: blank if (u := self._shown.uncertainty) is None else u)
+        winners = data(np.uint8, lambda _: b.winners if (b := self._shown.codebook) else blank)
+        self.scan = layer(Image, "scan", picture, rgb=image.colour, contrast_limits=(0, 1))
+        self.labels = layer(Labels, "labels", self._label_data)
+        self.uncertainty = layer(
+            Image, "uncertainty", doubt, colormap=_CLEAR_TO_RED, contrast_limits=(0, 1),
+            visible=False,
         )  # fmt: skip
-        self.lit = Labels(
-            data(np.uint8, lambda _: book.winners if (book := self._shown.codebook) else blank),
-            name="chosen prototypes", opacity=0.7, visible=False, **place,
-        )  # fmt: skip
-        self.marker = Points(ndim=axes, name="next stroke", visible=False, **place)
-        self.guides = Vectors(
-            ndim=axes, name="box", edge_color="yellow", edge_width=max(shape) / 300, opacity=1,
-            vector_style="line", visible=False, **place,
-        )  # fmt: skip
+        self.lit = layer(Labels, "chosen prototypes", winners, opacity=0.7, visible=False)
+        self.marker = layer(Points, "next stroke", np.empty((0, axes)), visible=False)
+        self.guides = layer(
+            Vectors, "box", np.empty((0, 2, axes)), opacity=1, vector_style="line", visible=False
+        )
+        self.strokes = layer(Labels, "strokes", self.draft)
         below = (self.scan, self.labels, self.uncertainty, self.lit, self.marker, self.guides)
-        self.all = (*below, self.strokes)
-        for layer in (self.labels, self.lit, self.marker, self.guides):
-            layer.editable = False
+        self.all: tuple[Layer, ...] = (*below, self.strokes)
+        self.strokes.brush_size = max(3, round(max(shape) / 90))
+        self.guides.edge_width = max(shape) / 300
+        self._fit_contrast()
+        for each in (self.labels, self.lit, self.marker, self.guides):
+            each.editable = False
+        for each in (self.lit, self.marker):
+            self._set_visible(each, False)
         for overlay in viewer.canvas.overlays.values():
             # Its box is a stray dot, and drawing that after layers are removed can crash Mesa.
             if isinstance(overlay, BrushCircleOverlay):
@@ -120,13 +141,17 @@ class Layers:
         old, self._shown, state = self._shown, shown, self._session.state
         if not self._colour_labels() and shown.labels.stack is not old.labels.stack:
             self.labels.refresh(extent=False, thumbnail=False)
+        if shown.registered is not old.registered:
+            self.scan.refresh(extent=False)
         if state.box != self._box:
             self._box = state.box
             self.guide([], 0)
             self._set_visible(self.guides, self.guides.visible or self.strokes.visible)
         if self.strokes.opacity != (opacity := 0.15 if state.strokes.is_dense else 0.9):
             self.strokes.opacity = opacity
-        is_redrawn = self._colour(self.strokes, state.colours)
+        hidden = state.background if state.strokes.is_dense else None
+        colours = {value: colour for value, colour in state.colours.items() if value != hidden}
+        is_redrawn = self._colour(self.strokes, colours)
         if not is_redrawn and state.strokes is not self._drawn:
             self.strokes.refresh(extent=False, thumbnail=False)
         self._drawn = state.strokes
@@ -142,7 +167,7 @@ class Layers:
 
     def show_overlay(self, overlay: str) -> None:
         self._overlay = overlay
-        is_outlined, width = overlay == "Outlines", round(max(self._image.grid.shape) / 350)
+        is_outlined, width = overlay == "Outlines", round(max(self._image.grid.shape) / 280)
         self.labels.opacity = 1 if is_outlined else 0.35
         self._label_data.outline = is_outlined * max(width, 1)
         if not self._colour_labels():
@@ -152,9 +177,7 @@ class Layers:
     def show_channel(self, channel: int) -> None:
         """Each keeps the contrast that it was given."""
         self._limits[self._channel], self._channel = self.scan.contrast_limits, channel
-        low, high = self._contrast()
-        self.scan.contrast_limits_range = _roomier(low, high)
-        self.scan.contrast_limits = self._limits.get(channel, (low, high))
+        self._fit_contrast()
         self.scan.refresh(extent=False)
 
     def light_up(self, prototypes: Collection[int]) -> None:
@@ -193,12 +216,19 @@ class Layers:
         listed.selection.active = self.strokes
 
     def _picture(self, frame: int) -> np.ndarray:
-        channels = self._frame_at(frame)
+        registered, shape = self._shown.registered, self._image.grid.shape
+        channels = self._frame_at(frame) if registered is None else registered[frame]
+        channels = channels.reshape(-1, *shape)
         return np.moveaxis(channels, 0, -1) if self._image.colour else channels[self._channel]
 
     def _labels_at(self, frame: int) -> np.ndarray:
         labels = self._shown.labels
         return labels.stack[min(frame, labels.frames - 1)]  # a time series has one for all
+
+    def _fit_contrast(self) -> None:
+        low, high = self._contrast()
+        self.scan.contrast_limits_range = _roomier(low, high)
+        self.scan.contrast_limits = self._limits.get(self._channel, (low, high))
 
     def _contrast(self) -> tuple[float, float]:
         """From black to all but the brightest specks, in a frame that is unlikely to be blank."""

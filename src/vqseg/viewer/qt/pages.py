@@ -25,7 +25,7 @@ _KEYS = (
 class Display(QWidget):
     """Channel, plane, overlay and contrast."""
 
-    def __init__(self, image: Image, layers: Layers, navigation: Navigation) -> None:
+    def __init__(self, image: Image, layers: Layers, navigation: Navigation, overlay: str) -> None:
         super().__init__()
         self._scan, self._navigation, views = layers.scan, navigation, navigation.views
         names = image.channel_names or [f"channel {c + 1}" for c in range(image.channels)]
@@ -35,9 +35,9 @@ class Display(QWidget):
             "The plane in view (O)",
             lambda index: navigation.show(views[index]),
         )
-        self.overlay = choice(
-            OVERLAYS, "What lies over the scan (S)", lambda i: layers.show_overlay(OVERLAYS[i])
-        )
+        self.overlay = choice(OVERLAYS, "What lies over the scan (S)")
+        self.overlay.setCurrentText(overlay)
+        self.overlay.currentTextChanged.connect(layers.show_overlay)
         self.contrast = QDoubleRangeSlider(Qt.Orientation.Horizontal)
         self.contrast.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.contrast.valueChanged.connect(self._set_contrast)
@@ -48,7 +48,7 @@ class Display(QWidget):
         layout.addLayout(row(QLabel("Contrast"), self.contrast))
         self.channel.setVisible(image.channels > 1 and not image.colour)
         self.plane.setVisible(len(views) > 1)
-        layers.show_overlay(OVERLAYS[0])
+        layers.show_overlay(overlay)
         self.refresh()
 
     def refresh(self) -> None:
@@ -104,18 +104,20 @@ class PaintPage(QWidget):
         with QSignalBlocker(self.brush):
             self.brush.setValue(self._strokes.brush_size)
         self.preset.setCurrentText(state.preset)
-        self.hint.setText(_what_next(state, has_labels))
+        tool = TOOLS.get(self._tools.tool)
+        how = f"\n{tool.hint}" if tool else ""
+        self.hint.setText(_what_next(state, has_labels) + how)
 
 
 def _what_next(state: State, has_labels: bool) -> str:
     if state.is_empty:
         return "Marked as having no object. Mark one to take that back."
     if state.abilities.takes_box and not has_labels:
-        return "Mark the object with a click, a box, a lasso or a stroke."
+        return "Mark the object, with any tool."
     missing = [name for value, name in state.names.items() if value not in state.prompted]
     if missing and not state.abilities.takes_box and (state.prompted or not has_labels):
         return f"Choose a class and paint a little of it. Not painted: {', '.join(missing)}."
-    hint = "Paint or click on what is wrong, with the right class."
+    hint = "Correct what is wrong."
     if state.strokes.frames > 1 and state.abilities.takes_box:
-        hint += " That also corrects the frames before and after."
+        hint += " Frames on both sides follow."
     return hint

@@ -29,6 +29,7 @@ from vqseg.viewer.qt import choosing, keys
 from vqseg.viewer.qt.case_list import CaseList
 from vqseg.viewer.qt.controls import Message, button, row
 from vqseg.viewer.qt.editor import Editor, Habits
+from vqseg.viewer.qt.layers import Layers
 from vqseg.viewer.rescue import Rescue, left_behind
 from vqseg.viewer.session import Session
 from vqseg.viewer.worklist import Worklist
@@ -101,9 +102,9 @@ class Panel(QWidget):
     def show_session(self, session: Session, habits: Habits | None = None) -> None:
         """The next scan of the same work."""
         habits = habits or self._habits_for(session)
-        self._close_editor()
+        earlier = self._close_editor()
         self.say("")
-        self.editor = Editor(self.viewer, session, self.say, habits)
+        self.editor = Editor(self.viewer, session, self.say, habits, earlier)
         self.editor.edited.connect(self.autosave)
         self.editor.paint.preset.setEnabled(not self.cases and "model" not in session.sources)
         keys.bind(self.editor, self.save, self.cases)
@@ -217,18 +218,21 @@ class Panel(QWidget):
             cases.shut()
             self._main_window().removeDockWidget(cases)
             cases.deleteLater()
-        self._close_editor()
+        if layers := self._close_editor():
+            layers.remove()
         self.rescue.discard()
         self._enable()
 
-    def _close_editor(self) -> None:
-        if editor := self.editor:
-            self.editor = None
-            editor.shut()
-            editor.layers.remove()
-            editor.hide()
-            self._layout.removeWidget(editor)
-            editor.deleteLater()
+    def _close_editor(self) -> Layers | None:
+        """Its layers stay in napari."""
+        if (editor := self.editor) is None:
+            return None
+        self.editor = None
+        editor.shut()
+        editor.hide()
+        self._layout.removeWidget(editor)
+        editor.deleteLater()
+        return editor.layers
 
     def _main_window(self) -> QMainWindow:
         """Whose closing is watched from the first call on."""

@@ -22,7 +22,7 @@ class Tool(NamedTuple):
 
 
 TOOLS = {
-    "click": Tool("Click", "K", "Click the object. A right click marks background."),
+    "click": Tool("Click", "K", "Click the object; right-click background."),
     "box": Tool("Box", "B", "Drag a box that just holds the object."),
     "lasso": Tool("Lasso", "L", "Draw a loose line around the object."),
     "paint": Tool("Brush", "P", "Paint the chosen class. [ and ] change the width."),
@@ -56,6 +56,8 @@ class Tools:
         viewer.mouse_drag_callbacks.append(self._drag)
 
     def close(self) -> None:
+        self._layers.strokes.events.mode.disconnect(self._take_over)
+        self._layers.strokes.events.help.disconnect(self._hint)
         self._viewer.mouse_drag_callbacks.remove(self._drag)
 
     @property

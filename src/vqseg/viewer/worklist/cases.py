@@ -83,7 +83,10 @@ class Worklist:
         preset = preset or _likely_preset(as_cases(self.source, None, self.folder))
         self.cases = {case.name: case for case in as_cases(self.source, preset, self.folder)}
         with ExitStack() as claim:
-            claim.enter_context(claiming(self.folder))
+            try:
+                claim.enter_context(claiming(self.folder))
+            except InputError as error:
+                raise InputError(f"{error} -o names the folder for the work.") from error
             self._resume(read_record(self.folder), preset, given)
             if spacing is not None:
                 self.record.spacing = np.atleast_1d(spacing).tolist()
@@ -361,6 +364,8 @@ def _places(source: Path, folder: PathLike | None) -> tuple[Path, Path]:
         return Path(os.path.normpath(source.resolve() / record.source)), source
     usual = source / f"labels{EXTENSION}" if source.is_dir() else source.with_suffix(EXTENSION)
     place = Path(folder).absolute() if folder else usual
+    if place.resolve() == source.resolve():
+        raise InputError(f"{source} holds the cases. Give another folder for the work, with -o.")
     other = (place.resolve() / record.source).resolve() if (record := read_record(place)) else None
     if other and other.exists() and other != source.resolve():
         raise InputError(f"{place} holds the work on {other}. Give another folder with -o.")

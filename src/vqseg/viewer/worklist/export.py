@@ -8,7 +8,7 @@ from vqseg import progress
 from vqseg.atomic import check_outputs, is_ours, replacing, sparing
 from vqseg.errors import InputError
 from vqseg.io.cases import folder_name
-from vqseg.io.tables import as_csv
+from vqseg.io.tables import as_csv, columns_of
 from vqseg.io.write import default_extension, write
 from vqseg.pipeline.measure import Row, measure, size_keys
 from vqseg.viewer.project import relative_path
@@ -56,8 +56,9 @@ def export(worklist: Worklist) -> Export:
             if rows:
                 check_outputs([path := folder / f"{table}.csv"], [worklist.source])
                 written.add(path)
+                columns = sorted(columns_of(rows), key=lambda column: column == "notes")
                 with replacing(path) as temporary:
-                    temporary.write_text(as_csv(rows), encoding="utf-8", errors="replace")
+                    temporary.write_text(as_csv(rows, columns), encoding="utf-8", errors="replace")
     for path in [
         *folder.glob("*.csv"),
         *folder.glob(f"{CHECKED}/*"),

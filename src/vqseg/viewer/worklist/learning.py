@@ -52,7 +52,8 @@ def summary(worklist: Worklist, training: Training) -> str:
     scores = {n: [d for v, d in own.items() if v != rest] for n, own in training.scores.items()}
     if dice := {name: fmean(own) for name, own in scores.items() if own}:
         worst = min(dice, key=dice.__getitem__)
-        text += f" Held-out Dice {fmean(dice.values()):.2f}; worst {worst}, {dice[worst]:.2f}."
+        text += f" Dice {fmean(dice.values()):.2f} on {len(dice)} held out"
+        text += f"; lowest {dice[worst]:.2f}, in {worst}." if len(dice) > 1 else "."
     return text
 
 

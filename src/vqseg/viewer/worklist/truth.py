@@ -11,7 +11,6 @@ import numpy as np
 from vqseg.errors import InputError
 from vqseg.frames import map_frames
 from vqseg.image import Labels
-from vqseg.io.inputs import as_labels
 from vqseg.io.label_values import distinct
 from vqseg.viewer.saved import SavedLabels
 from vqseg.viewer.session import Session
@@ -46,7 +45,7 @@ def given_labels(labels: Labels, finds_objects: bool) -> tuple[Labels, set[int]]
 def start_from(session: Session, given: Labels) -> None:
     """Show finished labels, as strokes that cover the scan. The brush then changes them."""
     engine, abilities = session.engine, session.state.abilities
-    labels = as_labels(given, engine.file_image.grid)
+    labels = engine.scan.placed(given, session.state.preset)
     labels, values = given_labels(labels, abilities.finds_objects)
     background = None
     if abilities.finds_objects and not values:

@@ -21,6 +21,7 @@ from .pipeline.measure import measure as measure
 from .pipeline.register import register as register
 from .pipeline.segment import segment as segment
 from .pipeline.train import train as train
+from .pipeline.volumes import volumes as volumes
 from .prepare.resample import resample as resample
 from .presets.models import load_model as load_model
 from .report.page import write_report as write_report

@@ -318,7 +318,7 @@ def test_novel_cases_come_first_and_then_doubtful_ones(table, monkeypatch):
         assert study.ranking == ("c2", "c1", "c0")
     assert study.table.with_name("review.csv").read_text().splitlines()[:3] == [
         "case,rank,doubt,novelty,reasons",
-        "c2,1,0.0,1.5,Unlike the training set",
+        "c2,1,0.0,1.5,Unlike the training set: its features lie far from every prototype",
         "c1,2,0.3,0.5,",
     ]
     page = study.page.read_text()

@@ -103,7 +103,7 @@ def test_checks_are_shown_and_the_background_is_not_measured(screen, tmp_path):
     assert re.findall(r'<td class="text"><span[^>]*></span>(\d)', page) == ["1"]
     assert re.search(r"</span>2 +\(left clear\)", page)
     page = report(replace(result, checks={"novelty": 3.0, "registration": 2.0}), screen, tmp_path)
-    assert "unlike the training set; registration." in page
+    assert "does not overlay the first. Unlike the training set: its features" in page
 
 
 def test_a_loop_has_its_beats_and_no_lost_frames_in_its_curve(rng, tmp_path):

@@ -7,6 +7,13 @@ Name = TypeVar("Name")
 Checks = Mapping[str, float]
 
 NOVEL = "Unlike the training set"
+# What it means if a check is past its limit.
+_MEANINGS = {
+    "novelty": f"{NOVEL}: its features lie far from every prototype",
+    "registration": "Failed registration: a channel does not overlay the first",
+    "cut-off brain": "Cut-off brain: part of it lies outside the scan",
+    "implausible mask": "Implausible mask: it does not fit the brain",
+}
 
 
 def is_novel(checks: Checks) -> bool:
@@ -18,6 +25,12 @@ def failed(checks: Checks) -> list[str]:
     """The checks besides novelty that are past their limit, which is 1; the worst first."""
     past = [name for name, value in checks.items() if value > 1 and name != "novelty"]
     return sorted(past, key=lambda name: -checks[name])
+
+
+def alarms(checks: Checks) -> list[str]:
+    """In words, each check that is past its limit. Novelty is last: any other may be its cause."""
+    names = failed(checks) + ["novelty"] * is_novel(checks)
+    return [_MEANINGS.get(name, f"Fails the check '{name}'") for name in names]
 
 
 def ranked(checks_by_case: Mapping[Name, Checks]) -> list[Name]:

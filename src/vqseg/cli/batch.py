@@ -1,24 +1,36 @@
 """vqseg batch"""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from vqseg.cli import common
-from vqseg.cli.train import Cases, Jobs, Scheduler
+from vqseg.cli.train import Jobs, Scheduler
 
 MOST_NOTES = 5  # the table has them all
 
 
 def batch(
-    cases: Cases,
+    cases: Annotated[
+        Path,
+        typer.Argument(
+            metavar="CASES",
+            help="A table with the columns case and image (or image_t1, image_t2, ...); a folder "
+            "of scans; or a BIDS data set, whose results are BIDS derivatives.",
+        ),
+    ],
     output: common.Folder,
     preset: common.Preset = None,
     model: common.ModelFile = None,
     classes: common.Classes = None,
     spacing: common.Spacing = None,
     seed: common.Seed = 0,
+    contrasts: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", help="BIDS: use just these in every scan, as in T1w,FLAIR."),
+    ] = None,
     background: Annotated[
         bool, typer.Option(help="Whether the table has rows for the background.")
     ] = True,
@@ -31,8 +43,8 @@ def batch(
 ) -> None:
     """Segment a whole study. A second run does only what is missing or has changed."""
     import vqseg
-    from vqseg.analysis.ranking import is_novel
-    from vqseg.cohort.records import BEATS
+    from vqseg.analysis.ranking import alarms, is_novel
+    from vqseg.cohort.layout import BEATS, VOLUMES
 
     def print_failure(case: str, cause: str) -> None:
         print(f"Failed: {case}: {cause}", file=sys.stderr)
@@ -40,10 +52,11 @@ def batch(
     with common.showing_progress():
         study = vqseg.batch(
             cases, output, preset, model=model, classes=classes,
-            spacing=common.parse_spacing(spacing), seed=seed, background=background,
-            save_mask=save_mask, object_class=object_class, jobs=jobs, scheduler=scheduler,
-            on_failure=print_failure,
+            spacing=common.parse_spacing(spacing), seed=seed, contrasts=contrasts,
+            background=background, save_mask=save_mask, object_class=object_class, jobs=jobs,
+            scheduler=scheduler, on_failure=print_failure,
         )  # fmt: skip
+    common.print_notes(study.remarks)
     common.print_notes(
         f"{note} ({count} of the cases)" for note, count in study.notes.most_common(MOST_NOTES)
     )
@@ -57,6 +70,10 @@ def batch(
         novel = sum(map(is_novel, study.checks.values()))
         unlike = f" ({novel} unlike the training set)" if novel else ""
         print(f"Check first: {', '.join(study.ranking[:5])}{unlike}")
+    for name in [name for name in study.ranking[:5] if alarms(study.checks[name])]:
+        print(f"  {name}: {'; '.join(alarms(study.checks[name]))}.")
+    if study.volumes:
+        print(f"Volumes: {study.table.with_name(VOLUMES)}")
     if study.beats:
         print(f"Beats: {study.table.with_name(BEATS)}")
     print(f"Table: {study.table}\nPage:  {study.page}")

@@ -2,12 +2,16 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
+from vqseg import presets
 from vqseg.atomic import file_digest, rename_aside, replacing, sparing
 from vqseg.cohort import records
-from vqseg.cohort.records import LABELS, MASK, RECORD, THUMBNAIL, Record
-from vqseg.image import Labels
+from vqseg.cohort.derivatives import BidsPlace
+from vqseg.cohort.layout import LABEL_MAPS, Files, Place
+from vqseg.cohort.records import Record
+from vqseg.io.bids import BidsCase
 from vqseg.io.cases import Case, folder_name
 from vqseg.model import Model
 from vqseg.version import __version__
@@ -41,64 +45,68 @@ class Job:
             self.save_mask, self.object_class,
         )  # fmt: skip
 
-    def folder(self, case: Case) -> Path:
-        return self.output / folder_name(case)
+    def place(self, case: Case) -> Place:
+        if isinstance(case, BidsCase):
+            return BidsPlace(self.output / case.folder, case=case)
+        has_anatomy = self.preset and presets.abilities(self.preset).own_classes
+        maps = ("mask",) * self.save_mask + (LABEL_MAPS if has_anatomy else ())
+        return Place(self.output / folder_name(case), maps)
 
     def untouched(self, case: Case) -> Record | None:
         """The case's record, if the files' sizes and times alone show that it still holds."""
-        folder = self.folder(case)
-        record = Record.load(folder)
+        place = self.place(case)
+        record = Record.load(place)
         if record is None or record.settings != self.settings:
             return None
         try:
-            stamp = record.whole_stamp(records.input_stamp(case), folder)
+            stamp = record.whole_stamp(records.input_stamp(case), place.folder)
         except OSError:
             return None
         return record if stamp == record.stamp else None
 
     def __call__(self, case: Case) -> tuple[Record, bool]:
-        """Bring the case's folder up to date. Also says whether that took a segmentation."""
-        folder = self.folder(case)
-        records.remove_partial_files(folder)
+        """Bring the case's results up to date. Also says whether that took a segmentation."""
+        place = self.place(case)
         stamp, inputs = records.input_stamp(case), records.input_digest(case)
-        record = Record.load(folder)
+        record = Record.load(place)
         is_new = (
             record is None
             or (record.settings, record.inputs) != (self.settings, inputs)
-            or record.unchanged(folder) != list(record.digests)
+            or record.unchanged(place.folder) != list(record.digests)
         )
         if record is None or is_new:
-            record = self._segment(case, folder, inputs)
-        record = replace(record, stamp=record.whole_stamp(stamp, folder))
-        record.save(folder)
+            record = self._segment(case, place, inputs)
+        record = replace(record, stamp=record.whole_stamp(stamp, place.folder))
+        record.save(place)
         return record, is_new
 
-    def _segment(self, case: Case, folder: Path, inputs: str) -> Record:
+    def _segment(self, case: Case, place: Place, inputs: str) -> Record:
         # Only workers come here: the process that hands out the cases never loads the kernels.
         from vqseg.analysis.masks import object_mask
         from vqseg.cohort.rows import case_rows
-        from vqseg.io.encode import encode_picture
         from vqseg.io.write import default_extension
         from vqseg.pipeline.cases import open_scan
         from vqseg.pipeline.measure import measure
-        from vqseg.report.overlay import Painter
+        from vqseg.pipeline.volumes import has_volumes, volumes
+        from vqseg.report.anatomy import thumbnail
 
         scan = open_scan(case, self.spacing)
         result = scan.segment(
             self.preset, classes=self.classes, scribbles=case.scribbles, box=case.box,
             model=self.model, seed=self.seed,
         )  # fmt: skip
+        result = replace(result, maps={name: cache(each) for name, each in result.maps.items()})
         labels, extension = result.labels, default_extension(result.labels)
         rows, remarks = case_rows(result, scan, case.labels)
         beats = measure(labels, without=result.background, beats=True) if labels.frames > 1 else []
-        painter = Painter(scan.image, labels, THUMBNAIL_SIZE, most_views=1)
-        thumbnail = encode_picture(painter.overlay(painter.views[0]), "jpeg")
+        mask = object_mask(result, self.object_class) if self.save_mask else None
+        files = place.files(result, mask, extension)
+        files[place.thumbnail.name] = thumbnail(result, scan.image, THUMBNAIL_SIZE)
+        sizes = volumes(result) if has_volumes(labels) else {}
 
-        maps = {(label_file := LABELS + extension): labels}
-        if self.save_mask:
-            maps[MASK + extension] = object_mask(result, self.object_class)
-        kept = _store(folder, maps, thumbnail)
-        others = {name: file_digest(folder / name) for name in (*maps, THUMBNAIL)}
+        kept = _store(place, files)
+        others = {name: file_digest(place.folder / name) for name in files}
+        label_file = next(iter(files))
         return Record(
             settings=self.settings,
             inputs=inputs,
@@ -112,24 +120,27 @@ class Job:
             beats=beats,
             checks={name: round(float(value), 6) for name, value in result.checks.items()},
             background=result.background,
+            volumes=sizes,
         )
 
 
-def _store(folder: Path, maps: dict[str, Labels], thumbnail: bytes) -> list[Path]:
-    """Replace the folder's earlier result. Returns what was in the way, and is now set aside."""
+def _store(place: Place, files: Files) -> list[Path]:
+    """Replace the case's earlier result. Returns what was in the way, and is now set aside."""
     from vqseg.io.write import write
 
-    earlier = Record.load(folder)
+    folder, earlier = place.folder, Record.load(place)
     recorded = {folder / name: sha for name, sha in earlier.digests.items()} if earlier else {}
     with sparing(set_aside=True, recorded=recorded) as kept:
-        for name, labels in maps.items():
-            write(labels, folder / name)
-        with replacing(folder / THUMBNAIL) as temporary:
-            temporary.write_bytes(thumbnail)
-    if earlier is None and (folder / RECORD).exists():
-        kept.append(rename_aside(folder / RECORD, "earlier"))
+        for name, item in files.items():
+            if isinstance(item, bytes):
+                with replacing(folder / name) as temporary:
+                    temporary.write_bytes(item)
+            else:
+                write(item, folder / name)
+    if earlier is None and place.record.exists():
+        kept.append(rename_aside(place.record, "earlier"))
     for path, sha in recorded.items():
-        if path.name not in (*maps, THUMBNAIL) and path.is_file():
+        if path.name not in files and path.is_file():
             if file_digest(path) == sha:
                 path.unlink()
             else:

@@ -1,41 +1,45 @@
 """A study's page: failures, then thumbnails in the order in which to check them."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import groupby
-from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from vqseg.analysis.ranking import NOVEL, failed, is_novel
-from vqseg.cohort.records import REVIEW, TABLE, THUMBNAIL, Record
+from vqseg.cohort.layout import REVIEW, TABLE, VOLUMES, Place
+from vqseg.cohort.records import Record
 from vqseg.io.cases import Case
-from vqseg.io.formats import split_series
-from vqseg.io.read import stored_files
 from vqseg.report.html import picture_uri, write_page
+from vqseg.report.privacy import anonymous
 
 if TYPE_CHECKING:
     from vqseg.cohort.summary import Study
 
 EMBEDDED = 1000  # thumbnails inside the page; later ones load from the cases' folders when seen
 WITHHELD = "(A message that may name a file is in the table only.)"
-_ANY_FILE = re.compile(r"[/\\]|\w\.[^\W\d]\w+")
+_SHOWN = {"mask_ml": "mask", "lesions_ml": "lesions"}  # volumes on a case's card
 
 
-def write_study_page(study: "Study", cases: Mapping[str, Case], done: Mapping[str, Record]) -> None:
-    def card(place: int, name: str) -> dict[str, Any]:
-        picture, record = study.labels[name].with_name(THUMBNAIL), done[name]
+def write_study_page(
+    study: "Study",
+    cases: Mapping[str, Case],
+    places: Mapping[str, Place],
+    done: Mapping[str, Record],
+) -> None:
+    def card(rank: int, name: str) -> dict[str, Any]:
+        picture, record = places[name].thumbnail, done[name]
         dice = {row["true_class"]: row["dice"] for row in record.rows if "dice" in row}
-        notes = anonymous([*cases[name].notes, *record.notes], cases[name].files)
+        notes = anonymous([*cases[name].notes, *record.notes], cases[name].files, WITHHELD)
         return {
             "name": name,
             "heading": heading(name),
             "picture": picture_uri(picture.read_bytes(), "jpeg")
-            if place < EMBEDDED
-            else f"./{quote(picture.parent.name)}/{THUMBNAIL}",
+            if rank < EMBEDDED
+            else f"./{quote(picture.relative_to(study.page.parent).as_posix())}",
+            "volumes": {_SHOWN[key]: size for key, size in record.volumes.items() if key in _SHOWN},
             "figures": record.checks | ({"Dice": fmean(dice.values())} if dice else {}),
-            "reasons": [reason for reason in study.reasons(name) if reason != NOVEL],
+            "reasons": study.reasons(name),
             "notes": notes + [f"Set aside: {kept}." for kept in record.kept],
         }
 
@@ -50,28 +54,19 @@ def write_study_page(study: "Study", cases: Mapping[str, Case], done: Mapping[st
             return "Unlike the rest"
         return "The rest" if study.failures or study.reasons(study.ranking[0]) else "All cases"
 
-    cards = [card(place, name) for place, name in enumerate(study.ranking)]
+    cards = [card(rank, name) for rank, name in enumerate(study.ranking)]
     write_page(
         study.page,
         "cohort/study.html",
         title="Study overview",
         table=TABLE,
+        volumes=VOLUMES if study.volumes else None,
         review=REVIEW,
+        remarks=study.remarks,
         segmented=len(cards),
-        failures={n: anonymous([cause], cases[n].files)[0] for n, cause in study.failures.items()},
+        failures={
+            n: anonymous([cause], cases[n].files, WITHHELD)[0]
+            for n, cause in study.failures.items()
+        },
         groups=[(title, list(group)) for title, group in groupby(cards, lambda c: c["heading"])],
     )
-
-
-def anonymous(messages: list[str], inputs: Iterable[Path]) -> list[str]:
-    """The messages with "[file]" for each input and part of one; withheld if any other is named."""
-    if not messages:
-        return []
-    paths = {p for given in inputs for p in (given, split_series(given)[0], *stored_files(given))}
-    paths |= {folder for path in paths for folder in path.parents if folder.parent in paths}
-    names = {form for path in paths for form in (str(path), path.name) if form} | {"[file]"}
-    known = re.compile(
-        rf"(?<!\w)({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})(?!\w)"
-    )
-    blanked = (known.sub("[file]", message) for message in messages)
-    return [WITHHELD if _ANY_FILE.search(message) else message for message in blanked]

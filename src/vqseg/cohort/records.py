@@ -1,4 +1,4 @@
-"""A case's folder in a study's output, and the record that says what its result was made from.
+"""The record that says what a case's result was made from.
 
 The record is written last, so a case without one is not done.
 """
@@ -11,13 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from vqseg.atomic import file_digest, rename_aside, replacing
+from vqseg.cohort.layout import Place
+from vqseg.io.bids import BidsCase
 from vqseg.io.cases import Case
 from vqseg.io.formats import split_series
 from vqseg.io.read import stored_files
-
-TABLE, REVIEW, BEATS, PAGE = "measurements.csv", "review.csv", "beats.csv", "index.html"
-RECORD, THUMBNAIL, LABELS, MASK = "result.json", "thumbnail.jpg", "labels", "mask"
-STUDY_FILES = (TABLE, REVIEW, BEATS, PAGE)
 
 Rows = list[dict[str, Any]]
 
@@ -33,9 +31,11 @@ class Record:
     stamp
         A digest of all those files' sizes and times. While it holds, nobody need read them.
     others
-        The digests of the folder's other results, by name.
+        The digests of the case's other results, by name.
     kept
         The names under which files that were in this result's way were set aside.
+    volumes
+        The case's row in the table of volumes, if it has one.
     """
 
     settings: str
@@ -50,19 +50,20 @@ class Record:
     beats: Rows = field(default_factory=list)
     checks: dict[str, float] = field(default_factory=dict)
     background: int | None = None
+    volumes: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, folder: Path) -> "Record | None":
-        """The folder's record, if it has one."""
+    def load(cls, place: Place) -> "Record | None":
+        """The case's record, if it has one."""
         try:
-            record = cls(**json.loads((folder / RECORD).read_bytes()))
+            record = cls(**json.loads(place.record.read_bytes()))
             if any(Path(name).name != name for name in record.digests):
                 return None
         except (OSError, TypeError, ValueError):
             return None
         if not record.others:  # 0.1.0 wrote a thumbnail too, but kept no digest of it
             with suppress(OSError):
-                return replace(record, others={THUMBNAIL: file_digest(folder / THUMBNAIL)})
+                return replace(record, others={place.thumbnail.name: file_digest(place.thumbnail)})
         return record
 
     @property
@@ -77,14 +78,15 @@ class Record:
     def whole_stamp(self, inputs: str, folder: Path) -> str:
         return digest(inputs, [_stamp(folder / name) for name in self.digests])
 
-    def save(self, folder: Path) -> None:
-        with replacing(folder / RECORD) as temporary:
+    def save(self, place: Place) -> None:
+        with replacing(place.record) as temporary:
             temporary.write_text(json.dumps(asdict(self)), encoding="utf-8")
 
-    def retire(self, folder: Path) -> list[Path]:
+    def retire(self, place: Place) -> list[Path]:
         """Keep the labels, and any result that was edited, under names that mark them as old."""
+        folder = place.folder
         unchanged, kept = self.unchanged(folder), []
-        (folder / RECORD).unlink()
+        place.record.unlink()
         for name in self.digests:
             if name in unchanged and name != self.label_file:
                 (folder / name).unlink()
@@ -110,15 +112,9 @@ def input_digest(case: Case) -> str:
         (split_series(path)[1], list(map(file_digest, stored_files(path)))) for path in case.files
     ]
     roles = [path is not None for path in (case.mask, case.scribbles, case.labels)]
-    return digest(contents, roles, case.channel_names, case.spacing, case.pixel_size, case.box)
-
-
-def remove_partial_files(folder: Path) -> None:
-    """Clear away what a killed run was writing."""
-    own = (f"{LABELS}.", f"{MASK}.", RECORD, THUMBNAIL, *STUDY_FILES, ".vqseg-")
-    for path in folder.glob(".partial-*-*"):
-        if path.name.split("-", 2)[2].startswith(own):
-            path.unlink(missing_ok=True)
+    names = case.sources if isinstance(case, BidsCase) else []  # its sidecars list them
+    geometry = case.spacing, case.pixel_size, case.box
+    return digest(contents, roles, case.channel_names, names, geometry)
 
 
 def _stamp(path: Path) -> tuple[str, int, int, int]:

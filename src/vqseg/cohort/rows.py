@@ -1,31 +1,50 @@
 """One case's rows in a study's table: its measurements, and its scores against a truth."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from vqseg import presets
 from vqseg.analysis.evaluation import Evaluation
 from vqseg.frames import map_frames
-from vqseg.image import Labels
+from vqseg.image import Image, Labels
 from vqseg.pipeline.measure import Row, measure, size_keys
 from vqseg.pipeline.segment import Scan
+from vqseg.prepare.blank import blank_value
 from vqseg.result import Result
 
 
 def case_rows(result: Result, scan: Scan, truth: Path | None) -> tuple[list[Row], tuple[str, ...]]:
     """The rows, and notes on how they were scored."""
-    labels = result.labels
-    rows = measure(labels, scan.image)
+    labels, preset = result.labels, result.model.preset
+    rows = measure(labels, _under_the_labels(scan, preset))
     if result.background is not None:  # to find no object is a finding too
         absent = set(result.classes) - {0, result.background, *(row["class"] for row in rows)}
         zeros = {"objects": 0, "voxels": 0, **dict.fromkeys(size_keys(labels.grid), 0.0)}
         rows += [{"class": v, "name": labels.names.get(v)} | zeros for v in sorted(absent)]
     if truth is None:
         return rows, ()
-    stack = map_frames(lambda frame: frame.reshape(labels.grid.shape), scan.frames_of(truth))
+    stack = map_frames(lambda f: f.reshape(labels.grid.shape), scan.frames_of(truth, preset))
     if not any(row["voxels"] for row in rows) and not any(frame.any() for frame in stack):
         return rows, ("The result and the truth are both empty.",)
     evaluation = Evaluation(labels, Labels(stack, labels.grid, sources=(truth,)))
     return _with_scores(rows, evaluation), evaluation.notes
+
+
+def _under_the_labels(scan: Scan, preset: str) -> Image:
+    """The channels where the preset has put them; NaN where a later one has no signal."""
+    if scan.image.channels == 1 or not presets.abilities(preset).registers_channels:
+        return scan.image
+
+    def with_gaps(frame: np.ndarray) -> np.ndarray:
+        channels = frame.astype(np.float32)
+        for channel in channels[1:]:
+            channel[channel == blank_value(channel)] = np.nan
+        return channels.reshape(-1, *scan.image.grid.shape)
+
+    return replace(scan.image, stack=map_frames(with_gaps, scan.task_for(preset).image.stack))
 
 
 def _with_scores(rows: list[Row], evaluation: Evaluation) -> list[Row]:

@@ -1,7 +1,7 @@
 """Segment a whole study."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +10,13 @@ import numpy as np
 
 from vqseg import presets
 from vqseg.atomic import PathLike, claiming
-from vqseg.cohort import records
+from vqseg.cohort import derivatives
 from vqseg.cohort.job import Job
+from vqseg.cohort.layout import STUDY_FILES, Place, remove_partial_files
 from vqseg.cohort.records import Record
 from vqseg.cohort.summary import Study, summarise
 from vqseg.errors import InputError
+from vqseg.io import bids
 from vqseg.io.cases import Case
 from vqseg.io.formats import DICOM, find_format, split_series
 from vqseg.kernels.threads import thread_count
@@ -33,6 +35,7 @@ def batch(
     classes: int | None = None,
     spacing: Spacing = None,
     seed: int = 0,
+    contrasts: str | Sequence[str] | None = None,
     background: bool = True,
     save_mask: bool = False,
     object_class: int | None = None,
@@ -42,6 +45,8 @@ def batch(
 ) -> Study:
     """Segment every case into ``output/<case>/labels.<ext>``, and write tables and a page.
 
+    The results of a BIDS data set are written as BIDS derivatives instead.
+
     A bad case never stops the rest: look at the result's ``failures``. Cases whose inputs, model
     and settings are as they were in an earlier run are not segmented again. A file that vqseg did
     not write, or that someone has edited, is renamed and never replaced.
@@ -50,11 +55,14 @@ def batch(
     ----------
     cases
         A table with the columns case, image (or image_t1, ...) and optionally mask, scribbles,
-        labels, spacing and box; or a folder of scans.
+        labels, spacing and box; a folder of scans; or a BIDS data set.
     output
         The folder for the results. One run at a time works in it.
     preset, model, classes, spacing, seed
         As for ``segment``. A case's own spacing comes first.
+    contrasts
+        For a BIDS data set: the channels of every scan, such as ["T1w", "FLAIR"]. By default,
+        the model's, or else all that a session has.
     background
         Whether the table has rows for ``Result.background``.
     save_mask, object_class
@@ -86,13 +94,16 @@ def batch(
     if object_class is not None and not save_mask:
         raise InputError("Found an object's class, but no mask to save. Add --save-mask.")
     job = replace(job, save_mask=save_mask, object_class=object_class)
-    listed = as_cases(cases, job.preset, job.output)
+    dataset = _dataset(cases, contrasts, job)
+    listed = as_cases(dataset.cases if dataset else cases, job.preset, job.output)
+    places = {case.name: job.place(case) for case in listed}
     if job.preset and not presets.abilities(job.preset).takes_box and any(c.box for c in listed):
         raise InputError(
             f"The cases have boxes, but the preset {job.preset!r} takes none. Choose another "
             "preset, or start the columns' names with 'note_'."
         )
-    _protect_inputs(job, listed, [Path(path) for path in given])
+    inputs = [*map(Path, given), *(path for case in listed for path in case.files)]
+    _protect_inputs(job.output, places.values(), inputs)
     missing = {case.name: cause for case in listed if (cause := case.missing())}
     present = [case for case in listed if case.name not in missing]
     readable = (
@@ -108,11 +119,11 @@ def batch(
 
     def fail(case: Case, cause: str) -> None:
         failures[case.name] = cause
-        earlier = Record.load(job.folder(case))
+        earlier = Record.load(places[case.name])
         # An input that is merely out of reach does not make its result out of date.
         if earlier and (case.name not in missing or earlier.settings != job.settings):
             with suppress(OSError, InputError):
-                retired.extend(earlier.retire(job.folder(case)))
+                retired.extend(earlier.retire(places[case.name]))
         on_failure(case.name, cause)
 
     if jobs is None and scheduler is None:
@@ -121,7 +132,8 @@ def batch(
         open_workers(jobs, scheduler, memory_guess=memory_guess(present)) as workers,
         claiming(job.output),
     ):
-        records.remove_partial_files(job.output)
+        if dataset:
+            derivatives.describe(job.output, dataset.root)
         for case in listed:
             if case.name in missing:
                 fail(case, missing[case.name])
@@ -132,13 +144,17 @@ def batch(
             if isinstance(result, BaseException):
                 kind = "" if isinstance(result, InputError) else f"{type(result).__name__}: "
                 fail(case, f"{kind}{result}")
-                with suppress(OSError):
-                    records.remove_partial_files(job.folder(case))
-                    job.folder(case).rmdir()
             else:
                 done[case.name], is_new = result
                 segmented |= {case.name} if is_new else set()
-        study = summarise(job.output, listed, done, failures, segmented, background=background)
+        remove_partial_files(job.output, [places[case.name] for case in waiting])
+        for name in failures:
+            with suppress(OSError):
+                places[name].folder.rmdir()
+        study = summarise(
+            job.output, listed, places, done, failures, segmented, background=background,
+            remarks=dataset.notes if dataset else (),
+        )  # fmt: skip
     return replace(study, set_aside=(*sorted(retired), *study.set_aside))
 
 
@@ -169,19 +185,37 @@ def _job(
     return Job(output, preset, model, classes, sizes, seed)
 
 
-def _protect_inputs(job: Job, cases: Sequence[Case], others: Sequence[Path]) -> None:
+def _dataset(cases: Cases, contrasts: str | Sequence[str] | None, job: Job) -> bids.Dataset | None:
+    if not (isinstance(cases, str | os.PathLike) and bids.is_dataset(Path(cases))):
+        if contrasts:
+            raise InputError(
+                "Found contrasts to choose, but no BIDS data set to choose them from. Leave them "
+                "out: a table's columns name its channels."
+            )
+        return None
+    if isinstance(contrasts, str):
+        contrasts = contrasts.split(",")
+    if not contrasts and job.model:
+        names = job.model.features[: job.model.channels]
+        contrasts = names if set(names) <= set(bids.CONTRASTS.values()) else None
+    dataset = bids.read_dataset(Path(cases), contrasts)
+    derivatives.check_output(job.output, dataset.root)
+    return dataset
+
+
+def _protect_inputs(output: Path, places: Iterable[Place], inputs: Sequence[Path]) -> None:
     """Refuse an output folder in which any case's result would land on any input."""
-    stems = (records.LABELS, records.MASK) if job.save_mask else (records.LABELS,)
-    in_case = (records.RECORD, records.THUMBNAIL, *(f"{stem}." for stem in stems))
-    own: dict[str, tuple[str, ...]] = {os.path.realpath(job.output).casefold(): records.STUDY_FILES}
-    own |= {os.path.realpath(job.folder(case)).casefold(): in_case for case in cases}
-    for path in [*others, *(path for case in cases for path in case.files)]:
+    top = os.path.realpath(output).casefold()
+    own = {os.path.realpath(place.folder).casefold(): place for place in places}
+    for path in inputs:
         for form in (os.path.realpath(split_series(path)[0]), os.fspath(path.absolute())):
             folder, name = os.path.split(form.casefold())
-            earlier = Record.load(Path(form).parent) if folder in own else None
-            results = (*own.get(folder, ()), *(earlier.digests if earlier else ()))
-            if form.casefold() in own or name.startswith(results):
+            is_result = folder == top and name.startswith(STUDY_FILES)
+            if place := own.get(folder):
+                earlier = Record.load(place)
+                is_result = place.may_write(name) or bool(earlier and name in earlier.digests)
+            if is_result or form.casefold() == top or form.casefold() in own:
                 raise InputError(
-                    f"{path} is an input, and results in {job.output} would be written over or "
+                    f"{path} is an input, and results in {output} would be written over or "
                     "into it. Choose another output folder."
                 )

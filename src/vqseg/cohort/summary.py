@@ -4,13 +4,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from vqseg.analysis.ranking import NOVEL, failed, is_novel, ranked
+from vqseg.analysis.ranking import alarms, ranked
 from vqseg.atomic import is_ours, replacing, sparing
+from vqseg.cohort.layout import BEATS, PAGE, REVIEW, TABLE, VOLUMES, Place
 from vqseg.cohort.outliers import find_outliers
 from vqseg.cohort.page import write_study_page
-from vqseg.cohort.records import BEATS, PAGE, REVIEW, TABLE, Record, Rows
-from vqseg.io.cases import Case, folder_name
+from vqseg.cohort.records import Record, Rows
+from vqseg.io.bids import BidsCase, suffixes_of
+from vqseg.io.cases import Case
 from vqseg.io.tables import as_csv, columns_of
 
 
@@ -22,6 +25,8 @@ class Study:
     ----------
     rows
         The table: a row for each case, class and frame, and one for each failure.
+    volumes
+        If any scan is a volume: a row for each case, in millilitres.
     beats
         A row for each beat of each loop.
     labels, failures, outliers, checks
@@ -34,11 +39,14 @@ class Study:
         Where the files are now that this run renamed, so as not to replace them.
     notes
         What the user should know, and of how many cases.
+    remarks
+        What the user should know about the study as a whole.
     """
 
     table: Path
     page: Path
     rows: Rows = field(repr=False)
+    volumes: Rows = field(repr=False)
     beats: Rows = field(repr=False)
     labels: dict[str, Path] = field(repr=False)
     failures: dict[str, str]
@@ -48,26 +56,27 @@ class Study:
     segmented: tuple[str, ...] = field(repr=False)
     set_aside: tuple[Path, ...]
     notes: Counter[str] = field(repr=False)
+    remarks: tuple[str, ...] = field(repr=False)
 
     def reasons(self, case: str) -> list[str]:
         """Why a segmented case is worth a look, if anything says so."""
-        checks = self.checks[case]
-        failures = [f"Fails the check '{name}'" for name in failed(checks)]
-        return [NOVEL] * is_novel(checks) + failures + self.outliers.get(case, [])
+        return alarms(self.checks[case]) + self.outliers.get(case, [])
 
 
 def summarise(
     output: Path,
     cases: Sequence[Case],
+    places: Mapping[str, Place],
     done: Mapping[str, Record],
     failures: Mapping[str, str],
     segmented: set[str],
     *,
     background: bool,
+    remarks: Sequence[str],
 ) -> Study:
     """Write the tables and the page. None depends on the order in which the cases ended."""
     finished = {case.name: case for case in cases if case.name in done}
-    folders = {name: output / folder_name(case) for name, case in finished.items()}
+    folders = {name: places[name].folder for name in finished}
     notes = {name: [*case.notes, *done[name].notes] for name, case in finished.items()}
     rows: Rows = []
     for name in (case.name for case in cases):
@@ -85,6 +94,7 @@ def summarise(
         table=output / TABLE,
         page=output / PAGE,
         rows=rows,
+        volumes=[],
         beats=[{"case": name} | row for name in finished for row in done[name].beats],
         labels={name: folders[name] / done[name].label_file for name in finished},
         failures={case.name: failures[case.name] for case in cases if case.name not in done},
@@ -94,16 +104,31 @@ def summarise(
         segmented=fresh,
         set_aside=tuple(folders[name] / each for name in fresh for each in done[name].kept),
         notes=Counter(note for each in notes.values() for note in each),
+        remarks=tuple(remarks),
     )
+    if any(record.volumes for record in done.values()):
+        study = replace(study, volumes=[_volumes(study, case, done) for case in cases])
     with sparing(set_aside=True) as in_the_way:
         _write_table(study.table, rows, last="notes")
         _write_table(output / REVIEW, _review(study), last="reasons")
-        if study.beats:
-            _write_table(output / BEATS, study.beats, last="whole")
-        elif is_ours(output / BEATS):
-            (output / BEATS).unlink()
-        write_study_page(study, {case.name: case for case in cases}, done)
+        for name, table, last in [(VOLUMES, study.volumes, "notes"), (BEATS, study.beats, "whole")]:
+            if table:
+                _write_table(output / name, table, last)
+            elif is_ours(output / name):
+                (output / name).unlink()
+        write_study_page(study, {case.name: case for case in cases}, places, done)
     return replace(study, set_aside=(*study.set_aside, *in_the_way))
+
+
+def _volumes(study: Study, case: Case, done: Mapping[str, Record]) -> dict[str, Any]:
+    row: dict[str, Any] = {"case": case.name}
+    if isinstance(case, BidsCase):
+        row |= case.identifiers | {"contrasts": " ".join(suffixes_of(case.channel_names))}
+    if (record := done.get(case.name)) is None:
+        return row | {"status": "failed", "notes": study.failures[case.name]}
+    remarks = {"alarms": "; ".join(alarms(record.checks))} if record.checks else {}
+    remarks["notes"] = " ".join([*case.notes, *record.notes])
+    return row | {"status": "ok"} | record.volumes | remarks
 
 
 def _review(study: Study) -> Rows:
@@ -116,6 +141,7 @@ def _review(study: Study) -> Rows:
 
 
 def _write_table(path: Path, rows: Rows, last: str) -> None:
-    columns = [key for key in columns_of([{"case": None}, *rows]) if key != last] + [last]
+    fullest = max(rows, key=len, default={}) if path.name == VOLUMES else {}
+    columns = [key for key in columns_of([{"case": None}, fullest, *rows]) if key != last] + [last]
     with replacing(path) as temporary:
         temporary.write_text(as_csv(rows, columns), encoding="utf-8", errors="replace")

@@ -11,6 +11,7 @@ from vqseg import presets
 from vqseg.atomic import PathLike
 from vqseg.errors import InputError
 from vqseg.image import Image
+from vqseg.io.bids import is_dataset, read_dataset
 from vqseg.io.case_folder import read_case_folder
 from vqseg.io.case_masks import masks_as_outlines, masks_as_regions
 from vqseg.io.cases import Case, name_key, read_case_table
@@ -24,13 +25,15 @@ MEMORY_PER_INPUT_BYTE = 40  # a generous guess, for compressed integers that bec
 
 
 def as_cases(cases: Cases, preset: str | None, output: Path | None = None) -> list[Case]:
-    """Read a table or a folder; ``output`` is no case, should it lie inside."""
+    """Read a table, a folder or a BIDS data set; ``output`` is no case, should it lie inside."""
     if isinstance(cases, Sequence) and not isinstance(cases, str):
         if not cases or len({name_key(case.name) for case in cases}) < len(cases):
             raise InputError("Expected one or more cases, each with a name of its own.")
         return list(cases)
     if not Path(cases).is_dir():
         return read_case_table(cases)
+    if is_dataset(Path(cases)):
+        return list(read_dataset(Path(cases)).cases)
     listed = read_case_folder(Path(cases), skip=output)
     return masks_as_outlines(listed) if _finds_objects(preset, listed) else masks_as_regions(listed)
 

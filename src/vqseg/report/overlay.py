@@ -18,6 +18,7 @@ from vqseg.report.views import View, views_of
 
 TINT = 0.2  # of a class's colour, inside its outline
 BACKDROP_SHARE = 2 / 3  # a class that fills more of the picture is left clear
+MARGIN = 15.0  # mm around a focus
 _HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
 
 
@@ -26,6 +27,8 @@ class Painter:
 
     Of what may be a scanner's screen only the tissue is drawn, because names are burned in around
     it. That holds for labels and uncertainty too, which can trace the letters.
+
+    With a ``focus``, such as a brain's mask, the pictures are cut to it and its greys set theirs.
 
     Attributes
     ----------
@@ -42,6 +45,7 @@ class Painter:
         size: int,
         most_views: int = 6,
         background: int | None = None,
+        focus: Labels | None = None,
     ) -> None:
         if labels.grid.shape != image.grid.shape or labels.frames not in (1, image.frames):
             raise InputError(
@@ -50,8 +54,12 @@ class Painter:
             )
         self._image, self._labels = image, labels
         self.views = views_of(labels, most_views)
-        self._scale = size / max(max(view.extent) for view in self.views)
         self._safe = _safe_parts(image, self.views)
+        self._focus = focus.stack[0] if focus and focus.stack[0].any() else None
+        self._crops: dict[tuple[int, ...], tuple[slice, ...]] = {}
+        if self._focus is not None:
+            self.views = [self._cropped(view, self._focus) for view in self.views]
+        self._scale = size / max(max(view.extent) for view in self.views)
         self.shown = float(np.mean([part.mean() for part in self._safe.values()] or 1))
         first = self.views[0].cut(labels.stack[0])[::8, ::8]
         values, counts = np.unique(first[first != 0], return_counts=True)
@@ -68,6 +76,8 @@ class Painter:
         plane = self._visible(view, _drawn(self._image, view.frame))
         step = max(1, int(np.sqrt(plane.size / 4000)))
         sample = plane[::step, ::step]
+        if self._focus is not None:
+            sample = sample[self._visible(view, self._focus)[::step, ::step] != 0]
         sample = np.sort(sample[np.isfinite(sample) & (sample != 0)])
         if not sample.size:
             return np.zeros(self.shape(view), np.uint8)
@@ -115,7 +125,23 @@ class Painter:
 
     def _visible(self, view: View, array: np.ndarray) -> np.ndarray:
         plane = view.cut(array)
-        return np.where(self._safe[view.axes], plane, 0) if self._safe else plane
+        plane = np.where(self._safe[view.axes], plane, 0) if self._safe else plane
+        return plane[self._crops.get(view.axes, ())]
+
+    def _cropped(self, view: View, focus: np.ndarray) -> View:
+        shadow = replace(view, index=0).cut(np.atleast_3d(focus).any(view.axes[2], keepdims=True))
+        crop, extent = [], []
+        for axis, length in enumerate(view.extent):
+            inside, step = np.flatnonzero(shadow.any(1 - axis)), length / shadow.shape[axis]
+            margin = round(MARGIN / step)
+            start, stop = (
+                max(inside[0] - margin, 0),
+                min(inside[-1] + 1 + margin, shadow.shape[axis]),
+            )
+            crop.append(slice(start, stop))
+            extent.append((stop - start) * step)
+        self._crops[view.axes] = tuple(crop)
+        return replace(view, extent=(extent[0], extent[1]))
 
 
 def _drawn(image: Image, frame: int) -> np.ndarray:

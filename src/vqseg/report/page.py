@@ -3,25 +3,29 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from vqseg.analysis import ranking
 from vqseg.atomic import PathLike, refuse_overwrite
-from vqseg.image import Image
+from vqseg.image import Image, Labels
 from vqseg.io.encode import encode_picture
 from vqseg.io.inputs import ImageLike, as_image
 from vqseg.io.palette import colour_of
 from vqseg.io.tables import columns_of
 from vqseg.model import Model
 from vqseg.pipeline.measure import Row, measure, size_keys
+from vqseg.pipeline.volumes import class_volumes, counted_volumes, has_volumes, lesion_load
+from vqseg.report.anatomy import channels_of, flair_place, lesions_of, painter_of
 from vqseg.report.html import picture_uri, write_page
 from vqseg.report.overlay import Painter
 from vqseg.report.privacy import anonymous
+from vqseg.report.views import View
 from vqseg.result import Result
 
-PICTURE_SIZE = 640
+PICTURE_SIZE, SMALL_SIZE = 640, 400
 MOST_ROWS = 256  # of prototypes or of frames; the files hold them all
 MOST_CURVES = 12
 WITHHELD = "(A note that may name a file is left out.)"
@@ -81,21 +85,19 @@ def heading(key: str) -> str:
 
 
 def _scan(section: Section) -> dict[str, Any]:
-    result, labels = section.result, section.result.labels
+    maps = {name: cache(compute) for name, compute in section.result.maps.items()}
+    result, labels = replace(section.result, maps=maps), section.result.labels
     image = as_image(section.image, labels.grid.shape)
-    painter = Painter(image, labels, PICTURE_SIZE, background=result.background)
+    painter = painter_of(result, image, labels, PICTURE_SIZE)
     image = replace(image, grid=labels.grid)  # which has any spacing that the user gave
-    rows = measure(labels, image, without=result.background)
+    channels = channels_of(result, image)
+    # A preset that gives its channels back may have moved the later ones.
+    unmoved = replace(image, stack=image.stack[0][np.newaxis, :1]) if channels else image
+    rows = measure(labels, unmoved, without=result.background)
     beats = measure(labels, without=result.background, beats=True) if labels.frames > 1 else []
     views = [
-        {
-            "title": view.title,
-            "letters": view.letters,
-            "shape": painter.shape(view),
-            "scan": _jpeg(painter.scan(view)),
-            "overlay": _jpeg(painter.overlay(view)),
-            "uncertainty": _jpeg(painter.uncertainty(view, result.probabilities)),
-        }
+        _view(painter, view)
+        | {"uncertainty": _jpeg(painter.uncertainty(view, section.result.probabilities))}
         for view in painter.views
     ]
     names = {value: labels.names.get(value, "") for value in result.classes}
@@ -105,12 +107,16 @@ def _scan(section: Section) -> dict[str, Any]:
     return {
         "title": section.title,
         "caption": section.caption,
-        "summary": _summary(image),
+        "summary": _summary(image, shows_channels=bool(channels)),
         "notes": anonymous(result.notes, labels.sources + image.sources, WITHHELD),
         "checks": result.checks,
-        "alarms": [ranking.NOVEL] * ranking.is_novel(result.checks) + ranking.failed(result.checks),
+        "alarms": ranking.alarms(result.checks),
         "shown": painter.shown,
         "views": views,
+        "channels": _channels(result, image, channels) if len(channels) > 1 else [],
+        "lesions": _lesions(result, image, channels),
+        "structures": _structures(result, image),
+        "volumes": _volumes(result),
         "names": names,
         "colour": lambda value: colour_of(value, labels.colours),
         "columns": _headings(rows),
@@ -129,6 +135,62 @@ def _scan(section: Section) -> dict[str, Any]:
     }
 
 
+def _view(painter: Painter, view: View) -> dict[str, Any]:
+    return {
+        "title": view.title,
+        "letters": view.letters,
+        "shape": painter.shape(view),
+        "scan": _jpeg(painter.scan(view)),
+        "overlay": _jpeg(painter.overlay(view)),
+    }
+
+
+def _views(result: Result, image: Image, labels: Labels, most: int = 3) -> list[dict[str, Any]]:
+    painter = painter_of(result, image, labels, SMALL_SIZE, most)
+    return [_view(painter, view) for view in painter.views]
+
+
+def _channels(result: Result, image: Image, channels: Sequence[Image]) -> list[dict[str, Any]]:
+    """One view of each, with its name, the contrast that it was taken for and its weight."""
+    settings, shown = result.model.settings, []
+    columns = image.channel_names, settings.get("contrasts", ()), settings.get("weights", ())
+    for place, channel in enumerate(channels):
+        name, contrast, weight = (each[place] if place < len(each) else None for each in columns)
+        parts = [name or f"Channel {place + 1}", contrast and f"looks {contrast}"]
+        parts.append(None if weight is None else f"weight {weight:.0%}")
+        caption = ", ".join(filter(None, parts))
+        shown.append(_views(result, channel, result.labels, 1)[0] | {"title": caption})
+    return shown
+
+
+def _lesions(result: Result, image: Image, channels: Sequence[Image]) -> dict[str, Any] | None:
+    if "lesions" not in result.maps or not has_volumes(result.labels):
+        return None
+    lesions, flair = lesions_of(result), channels[flair_place(result, image)] if channels else image
+    load, count = lesion_load(lesions)
+    return {"ml": load, "count": count, "views": _views(result, flair, lesions) if count else []}
+
+
+def _structures(result: Result, image: Image) -> dict[str, Any] | None:
+    """Each structure's (number, millilitres), with left and right in one row."""
+    if "structures" not in result.maps or not has_volumes(result.labels):
+        return None
+    structures, rows = result.map("structures"), dict[str, list[tuple[int, float]]]()
+    for value, size in counted_volumes(structures).items():
+        name = structures.names[value]
+        rows.setdefault(name.removeprefix("Left-").removeprefix("Right-"), []).append((value, size))
+    views = _views(result, image, structures)
+    return {"rows": rows, "views": views, "names": structures.names, "colour": colour_of}
+
+
+def _volumes(result: Result) -> dict[str, Any] | None:
+    """Only where they differ from the measurements' counts of voxels."""
+    if "fractions" not in result.maps or not has_volumes(result.labels):
+        return None
+    mask = counted_volumes(result.map("mask")) if "mask" in result.maps else {}
+    return {"classes": class_volumes(result), "mask": mask.get(1)}
+
+
 def _headings(rows: Sequence[Row]) -> dict[str, str]:
     return {key: heading(key) for key in columns_of(rows) if key not in ("class", "name")}
 
@@ -137,13 +199,13 @@ def _jpeg(picture: np.ndarray) -> str:
     return picture_uri(encode_picture(picture, "jpeg"), "jpeg")
 
 
-def _summary(image: Image) -> str:
+def _summary(image: Image, shows_channels: bool) -> str:
     grid = image.grid
     spacing = "×".join(f"{step:.4g}" for step in grid.steps)
     parts = [
         "×".join(map(str, grid.shape)) + (" pixels" if grid.ndim == 2 else " voxels"),
         f"{spacing} mm" if grid.spacing else "spacing unknown, so sizes are in pixels",
-        f"{image.channels} channels, of which the first is shown"
+        f"{image.channels} channels{'' if shows_channels else ', of which the first is shown'}"
         * (image.channels > 1 and not image.colour),
         f"{image.frames} frames" * (image.frames > 1),
     ]

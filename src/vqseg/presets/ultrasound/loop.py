@@ -1,36 +1,142 @@
-"""Objects in a loop: outlined on the prompted frames, and guided from each frame to the next."""
+"""Objects in a loop: outlined on key frames, and followed both ways from each."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
-from vqseg.frames import Stack, collect
+from vqseg import progress
+from vqseg.errors import InputError
+from vqseg.frames import LazyStack, Stack
 from vqseg.model import Model
-from vqseg.prepare.prompts import Prompts
 from vqseg.presets.contract import Outcome, Task
-from vqseg.presets.ultrasound.canvas import Canvas, Objects
-from vqseg.presets.ultrasound.outliner import outliners
-from vqseg.presets.ultrasound.prompted import box_of, field_of, outline_all
+from vqseg.presets.ultrasound.canvas import Objects
+from vqseg.presets.ultrasound.loop_keys import KeyFrames
+from vqseg.presets.ultrasound.loop_run import Piece, Run, blended, objects_of
 from vqseg.presets.ultrasound.roles import Roles, Strokes
+
+_MOST_STRETCHES = 6  # of lost frames, that a note lists
 
 
 def segment_loop(task: Task, model: Model, strokes: Mapping[int, Strokes], roles: Roles) -> Outcome:
-    image, make, spacing = task.image, outliners(model), np.array(task.image.grid.steps)
-    key = 0 if task.box else min(strokes)
-    prompts = roles.prompts(strokes.get(key, {}), image.grid.shape, box_of(task))
-    found = {key: outline_all(make(image.grey(key), spacing), prompts)}
-    for frame in [*range(key + 1, image.frames), *range(key - 1, -1, -1)]:
-        picture, before = make(image.grey(frame), spacing), frame - np.sign(frame - key)
-        found[frame] = {
-            value: [picture.glance(Prompts(guide=each)) for each in own]
-            for value, own in found[before].items()
-        }
-    classes = tuple(sorted({roles.background, *prompts, *task.scribbled_classes}))
-    field = field_of(task, found[key])
-    canvas = Canvas(classes, roles.background, image.grid.shape, field, roles.nested)
+    if task.image.grey(0).ndim != 2:
+        raise InputError(
+            f"{task.image.name} is a series of volumes; objects are followed only through 2-D "
+            "loops. Outline one volume at a time."
+        )
+    keys = KeyFrames(task, model, strokes, roles)
+    runs, frames = _runs(keys), task.image.frames
+    tracks, canvas = _Tracks(runs, keys.finished), replace(keys.canvas, nested=())
 
     def painted(paint: Callable[[Objects], np.ndarray]) -> Stack:
-        return collect((paint(found[frame]) for frame in range(image.frames)), image.frames)
+        return LazyStack(frames, lambda frame: paint(objects_of(tracks.pieces(frame))))
 
-    maps = {"probabilities": lambda: painted(canvas.probabilities)}
-    return Outcome(painted(canvas.labels), classes, model, maps, background=roles.background)
+    lost = [tracks.lost(frame) for frame in range(frames)]
+    doubts = [0.5 if lost[frame] else tracks.doubt(frame) for frame in range(frames)]
+    return Outcome(
+        painted(canvas.labels),
+        canvas.classes,
+        model,
+        {"probabilities": lambda: painted(canvas.probabilities)},
+        notes=tuple(_note(value, lost) for value in sorted(set().union(*lost))),
+        checks={"doubt": float(min(keys.doubt + np.mean(doubts), 1))},
+        background=canvas.background,
+    )
+
+
+def _runs(keys: KeyFrames) -> list[Run]:
+    """From each key frame to the next one, or to the loop's end, in both directions.
+
+    Strokes that the outline already obeys make no key frame, as they would only fix its error.
+    """
+    image, runs = keys.task.image, list[Run]()
+
+    def follow(key: int, end: int, heeds_strokes: bool = False) -> int:
+        """Returns the frame where it stopped, which is earlier if strokes made a key frame."""
+        run = keys.run(key, 1 if end >= key else -1)
+        runs.append(run)
+        for frame in range(key + run.direction, end + run.direction, run.direction):
+            progress.announce("Following", frame, image.frames)
+            run.advance(image.grey(frame))
+            if heeds_strokes and keys.corrects(frame, run):
+                break
+        run.finish()
+        return run.end
+
+    key = keys.first
+    while key < image.frames - 1:
+        key = follow(key, image.frames - 1, heeds_strokes=True)
+    order = sorted(keys.labels)
+    for later, earlier in zip(order[:0:-1], order[-2::-1], strict=True):
+        follow(later, earlier)
+        keys.adopt(earlier, runs[-1])
+    key = keys.first
+    while key > 0:
+        later, key = key, follow(key, 0, heeds_strokes=True)
+        if key in keys.labels:
+            follow(key, later)
+    return runs
+
+
+@dataclass(frozen=True)
+class _Tracks:
+    """All runs together. ``finished`` are the key frames in which nothing was left unpainted."""
+
+    runs: list[Run]
+    finished: frozenset[int]
+
+    def pieces(self, frame: int) -> list[Piece]:
+        sides = self._sides(frame)
+        if len(sides) == 1:
+            return sides[0][0].pieces(frame)
+        (near, _), (far, share) = sides
+        pieces, others = [], far.pieces(frame)
+        for piece in near.pieces(frame):
+            if partner := next(filter(piece.meets, others), None):
+                others.remove(partner)
+            pieces.append(blended(piece, partner, share) if partner else piece)
+        return pieces + [each for each in others if self._fills_in(far, near, each.value, frame)]
+
+    def lost(self, frame: int) -> set[int]:
+        """The classes of which an object is missing."""
+        (near, _), *rest = self._sides(frame)
+        lost = set(near.lost(frame))
+        for far, _ in rest:
+            lost = {value for value in lost if not far.count(value) or value in far.lost(frame)}
+            lost |= {v for v in far.lost(frame) if self._fills_in(far, near, v, frame)}
+        return lost
+
+    def doubt(self, frame: int) -> float:
+        """The error that following adds, which grows as frames become less like the key frame."""
+        return sum(
+            share * 0.15 * (1 - min(group.likeness[abs(frame - run.key)], 1)) / len(run.groups)
+            for run, share in self._sides(frame)
+            for group in run.groups
+        )
+
+    def _sides(self, frame: int) -> list[tuple[Run, float]]:
+        """The one or two runs that reach a frame, the nearer first, with their shares."""
+        runs = sorted((r for r in self.runs if r.covers(frame)), key=lambda r: abs(frame - r.key))
+        if runs[0].key == frame:  # the run that was made last knows of most objects
+            return [([run for run in runs if run.key == frame][-1], 1)]
+        gaps = [abs(frame - run.key) for run in runs]
+        return [(run, gap / sum(gaps)) for run, gap in zip(runs, gaps[::-1], strict=True)]
+
+    def _fills_in(self, far: Run, near: Run, value: int, frame: int) -> bool:
+        """Whether the nearer run lost an object of a class, or was not yet told of it."""
+        is_new = far.direction < 0 and far.count(value) > near.count(value)
+        return value in near.lost(frame) or (is_new and near.key not in self.finished)
+
+
+def _note(value: int, lost: list[set[int]]) -> str:
+    by_state = groupby(range(len(lost)), lambda frame: value in lost[frame])
+    stretches = [list(frames) for is_lost, frames in by_state if is_lost]
+    named = [f"{s[0]} to {s[-1]}" if len(s) > 1 else str(s[0]) for s in stretches]
+    count = sum(map(len, stretches))
+    rest = ", and later" if len(named) > _MOST_STRETCHES else ""
+    return (
+        f"An object of class {value} is lost or out of the picture in frame{'s' * (count > 1)} "
+        f"{', '.join(named[:_MOST_STRETCHES])}{rest} ({count} of {len(lost)}), and has no outline "
+        "there. If you can see it in one of them, draw on it."
+    )

@@ -1,0 +1,152 @@
+"""The key frames of a loop: from prompts, from corrections, or painted whole."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from vqseg.features.field import imaging_field
+from vqseg.model import Model
+from vqseg.prepare.prompts import Prompts, estimate_of, pixels_of
+from vqseg.prepare.rings import lie_within
+from vqseg.presets.contract import Task
+from vqseg.presets.ultrasound.canvas import Canvas, Objects, doubt
+from vqseg.presets.ultrasound.corrections import corrected
+from vqseg.presets.ultrasound.loop_run import Run, objects_of
+from vqseg.presets.ultrasound.outliner import Outliner, outliners
+from vqseg.presets.ultrasound.prompted import box_of, field_of, outline_all
+from vqseg.presets.ultrasound.roles import Roles, Strokes
+
+_PAINTED = 0.98  # of the imaging field, in a finished outline
+_RINGED = 0.97  # of an object that obeys a ring lies within it
+
+
+class KeyFrames:
+    """At first only the earliest frame that marks an object; runs then find the others.
+
+    Attributes
+    ----------
+    labels
+        Of each key frame.
+    finished
+        The frames whose scribbles leave nothing unpainted.
+    doubt
+        Of the first outline.
+    """
+
+    def __init__(
+        self, task: Task, model: Model, strokes: Mapping[int, Strokes], roles: Roles
+    ) -> None:
+        self.task, self._strokes, self._make = task, strokes, outliners(model)
+        tissue = task.cached("field", lambda: imaging_field(task.image))
+        self._shape, area = tissue.shape, tissue if task.mask is None else tissue & task.mask
+        self.finished = frozenset(
+            frame
+            for frame, painted in task.scribbles.items()
+            if np.count_nonzero(area & (painted != 0)) >= _PAINTED * max(np.count_nonzero(area), 1)
+        )
+        if self.finished and not task.box:
+            roles = replace(roles, background=_outermost(task.scribbles[min(self.finished)]))
+        self._roles = roles
+        prompted = sorted({*strokes, *([0] if task.box else [])})
+        values = {frame: self._values(frame) for frame in prompted}
+        self.first = next((frame for frame in prompted if values[frame]), prompted[0])
+        classes = {roles.background, *task.scribbled_classes}.union(*values.values())
+
+        if self.first in self.finished:
+            painted, spacing = task.scribbles[self.first], np.array(task.image.grid.steps)
+            objects: Objects = {v: [estimate_of(painted == v, spacing)] for v in values[self.first]}
+        else:
+            objects = outline_all(self._outliner(self.first), self._prompts(self.first))
+        self.doubt = 0.0 if self.first in self.finished else doubt(objects)
+        field = field_of(task, objects)
+        self.canvas = Canvas(
+            tuple(sorted(classes)), roles.background, self._shape, field, roles.nested
+        )
+        # Compression smears the field's edge, which must not hold the flow back.
+        is_void = field_of(replace(task, has_mask=False), objects) is None
+        self._seen = cv2.erode((tissue | is_void).astype(np.uint8), None, iterations=2)
+        self.labels = {self.first: self._obeying(self.first, self.canvas.labels(objects))}
+
+    def run(self, key: int, direction: int) -> Run:
+        labels, background = self.labels[key], self._roles.background
+        return Run(self._outliner(key), labels, background, self._seen, key, direction)
+
+    def corrects(self, frame: int, run: Run) -> bool:
+        """Whether a frame's scribbles change what a run found there, and so make it a key frame."""
+        if frame not in self._strokes:
+            return False
+        found = labels = self._found(frame, run)
+        if frame not in self.finished:
+            outliner = self._outliner(frame)
+            labels = self._reoutlined(labels, self._prompts(frame), outliner)
+            labels = corrected(labels, self._strokes[frame], self._roles, outliner)
+        labels = self._obeying(frame, labels)
+        if frame in self.finished or (labels != found).any():
+            self.labels[frame] = labels
+        return frame in self.labels
+
+    def adopt(self, key: int, run: Run) -> None:
+        """Give a key frame the objects that were marked only later, as a run brought them back."""
+        if key not in self.finished:
+            labels, found, background = (
+                self.labels[key],
+                self._found(key, run),
+                self._roles.background,
+            )
+            for value in set(np.unique(found).tolist()) - {background}:
+                new = (found == value) & ~_touched(found == value, labels == value)
+                labels = np.where(new & (labels == background), found, labels)
+            self.labels[key] = self._obeying(key, labels)
+
+    def _reoutlined(
+        self, labels: np.ndarray, prompts: Mapping[int, list[Prompts]], outliner: Outliner
+    ) -> np.ndarray:
+        """With each ring that does not hold an object of its class outlined afresh."""
+        for value, each in (
+            (v, each) for v in prompts for each in prompts[v] if each.ring is not None
+        ):
+            own, ringed = labels == value, np.zeros(labels.shape, bool)
+            pixels = pixels_of(own)
+            ringed[own] = lie_within(pixels, each.ring)
+            met = _touched(own, ringed)
+            if not ringed.any() or ringed.sum() < _RINGED * met.sum():
+                fresh = self.canvas.labels({value: outliner.outline(each)})
+                labels = np.where(met | (fresh == value), fresh, labels)
+        return labels
+
+    def _obeying(self, frame: int, labels: np.ndarray) -> np.ndarray:
+        if (painted := self.task.scribbles.get(frame)) is None:
+            return labels
+        rest = self._roles.background if frame in self.finished else labels
+        return np.where(painted != 0, painted, rest).astype(labels.dtype)
+
+    def _found(self, frame: int, run: Run) -> np.ndarray:
+        return replace(self.canvas, nested=()).labels(objects_of(run.pieces(frame)))
+
+    def _values(self, frame: int) -> set[int]:
+        """The classes whose objects a frame marks."""
+        marked = self._strokes[frame] if frame in self.finished else self._prompts(frame)
+        return set(marked) - {self._roles.background}
+
+    def _prompts(self, frame: int) -> dict[int, list[Prompts]]:
+        box = box_of(self.task) if frame == 0 else None
+        return self._roles.prompts(self._strokes.get(frame, {}), self._shape, box)
+
+    def _outliner(self, frame: int) -> Outliner:
+        return self._make(self.task.image.grey(frame), np.array(self.task.image.grid.steps))
+
+
+def _outermost(painted: np.ndarray) -> int:
+    """The value that most of the rim of the painted area has."""
+    area = np.pad(painted != 0, 1).view(np.uint8)
+    rim = (area > cv2.erode(area, None))[1:-1, 1:-1]
+    values, counts = np.unique(painted[rim], return_counts=True)
+    return int(values[counts.argmax()])
+
+
+def _touched(region: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """The parts of a region that hold marks."""
+    parts = cv2.connectedComponents(region.astype(np.uint8))[1]
+    return region & np.isin(parts, np.unique(parts[marks]))

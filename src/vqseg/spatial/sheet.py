@@ -1,0 +1,158 @@
+"""The tissue around an object in a key frame, as a sheet that moves and bends smoothly.
+
+A pose is the weights of the sheet's smoothest modes, (2 × modes,): those across, then those down.
+Points are (x, y), as in OpenCV, and lengths without a unit are in the object's radii.
+"""
+
+from functools import cache
+
+import cv2
+import numpy as np
+
+from vqseg.prepare.prompts import distance_to
+from vqseg.prepare.window import Window
+
+CELLS, MODES = 32, 28
+
+_MARGIN = 0.35  # of the object's extent, on each side
+_NARROWEST = 32  # pixels
+_BAND = 0.4  # how far from an outline the tissue still counts
+_STRETCH, _BEND, _WAVE = 0.6, 0.5, 0.55  # against a shift; and the length of the shortest bends
+_THINNEST = 0.15  # of its area, to which tissue may be squeezed
+
+
+class Sheet:
+    """Made from the key frame's ``labels``, with 0 around the objects, on pixels of ``spacing``.
+
+    Attributes
+    ----------
+    places
+        (cells, cells, 2): where each cell lies in the key frame.
+    modes
+        (cells², modes): each cell's displacement for a weight of 1.
+    band
+        (cells, cells): from 1 on the outlines, to 0 far from them.
+    """
+
+    def __init__(self, labels: np.ndarray, spacing: np.ndarray) -> None:
+        left, top, width, height = cv2.boundingRect((labels > 0).view(np.uint8))
+        extent = np.array([height, width]) * spacing
+        size = extent + 2 * _MARGIN * np.sqrt(extent.prod())
+        size = np.maximum(np.sqrt(size * size.max()) / spacing, _NARROWEST)
+        centre = np.array([top + height / 2, left + width / 2])
+        self.window = Window(centre - size / 2, centre + size / 2)
+        radius = max(np.sqrt(np.count_nonzero(labels) / np.pi), 0.12 * np.sqrt(size.prod()))
+        self.radius = (radius * np.sqrt(spacing.prod()) / spacing)[::-1]  # in pixels
+        self.size, self.centre = size[::-1], centre[::-1] - 0.5
+
+        fine = self.window.view(labels, 4 * CELLS).round()
+        edges = cv2.morphologyEx(fine, cv2.MORPH_GRADIENT, None) > 0
+        gap = (
+            resized(distance_to(edges), CELLS).clip(0, 4 * CELLS)
+            * np.sqrt(size.prod())
+            / (4 * CELLS * radius)
+        )
+        self.band = np.exp(-np.square(gap / _BAND, dtype=np.float32) / 2)
+
+        self.places = (middles(CELLS) * self.size + self.centre).astype(np.float32)
+        places = self.places.reshape(-1, 2)
+        self._knots = resized(self.places, CELLS // 2).reshape(-1, 2)
+        weights = np.sqrt(resized(self.band, CELLS // 2).reshape(-1, 1) + 0.003, dtype=float)
+        values, vectors = np.linalg.eigh(self._covariance(self._knots) * weights * weights.T)
+        self._mixture = weights * vectors[:, -MODES:] / np.sqrt(values[-MODES:])
+        self.modes = self.modes_at(places).astype(np.float32)
+        self._knot_modes = self.modes_at(self._knots).astype(np.float32)
+        terms = np.column_stack([(places - self.centre) / self.radius, np.ones(len(places))])
+        weighted = terms.T * self.band.ravel()
+        self._affine = np.linalg.solve(weighted @ terms, weighted @ self.modes)
+        weighted = self.modes.T * self.band.ravel()
+        self._level = np.linalg.solve(weighted @ self.modes.astype(float), weighted.sum(axis=1))
+        self.rest = np.zeros(2 * MODES)
+
+    def modes_on(self, cells: int) -> np.ndarray:
+        """The modes on all cells, or on the knots, which are half as many along each side."""
+        return self.modes if cells == CELLS else self._knot_modes
+
+    def modes_at(self, points: np.ndarray) -> np.ndarray:
+        return self._covariance(points) @ self._mixture
+
+    def displacement(self, pose: np.ndarray) -> np.ndarray:
+        """(cells, cells, 2), in pixels."""
+        weights = (pose.reshape(2, -1).T * self.radius).astype(np.float32)
+        return (self.modes @ weights).reshape(CELLS, CELLS, 2)
+
+    def shift_of(self, pose: np.ndarray) -> np.ndarray:
+        return pose.reshape(2, -1) @ self._affine[2]
+
+    def shifted(self, shift: np.ndarray) -> np.ndarray:
+        """The pose of a shift alone."""
+        return np.outer(shift, self._level).ravel()
+
+    def strain(self, pose: np.ndarray) -> np.ndarray:
+        """The 2×2 matrix that takes a step on the sheet to a step in the frame, on average."""
+        return np.eye(2) + pose.reshape(2, -1) @ self._affine[:2].T
+
+    def bounds(self, pose: np.ndarray, margin: float = 0) -> Window:
+        """Of the sheet in a frame, with a margin in its own sizes."""
+        points = (self.places + self.displacement(pose)).reshape(-1, 2).T.copy()
+        reach = self.size * (margin + 1 / CELLS)
+        return Window((points.min(axis=1) - reach)[::-1], (points.max(axis=1) + reach + 1)[::-1])
+
+    def unfolded(self, pose: np.ndarray) -> np.ndarray:
+        """``pose``, relaxed until no tissue near an outline is crushed or folded over."""
+        shift = self.shifted(self.shift_of(pose))
+        for _ in range(30):
+            moved = middles(CELLS) * CELLS + self.displacement(pose) * (CELLS / self.size)
+            down, across = np.diff(moved, axis=0)[:, 1:], np.diff(moved, axis=1)[1:]
+            areas = across[..., 0] * down[..., 1] - across[..., 1] * down[..., 0]
+            if areas[self.band[1:, 1:] > 0.5].min(initial=1) > _THINNEST:
+                break
+            pose = shift + 0.9 * (pose - shift)
+        return pose
+
+    def sources(self, pose: np.ndarray, window: Window, shape: tuple[int, ...]) -> np.ndarray:
+        """(*shape, 2): where in the key frame the cells of a frame's window came from."""
+        corner, scale = window.low[::-1] - 0.5, CELLS / self.size
+        targets = ((middles(CELLS) + 0.5) * window.size[::-1] + corner - self.centre) * scale
+        targets = targets.astype(np.float32)  # in cells, from the sheet's middle
+        moves = self.displacement(pose) * scale.astype(np.float32)
+        units = self.radius * scale
+        back = np.linalg.inv(self.strain(pose)) * units[:, np.newaxis] / units
+        found = cv2.transform(
+            targets, np.column_stack([back, -back @ (self.shift_of(pose) * units)])
+        )
+        for _ in range(8):
+            gaps = targets - found - sampled(moves, found + (CELLS - 1) / 2)
+            found += cv2.transform(gaps, 0.7 * back)
+        steps = cv2.resize(cv2.transform(found - targets, np.diag(1 / scale)), shape[::-1])
+        for axis, length in enumerate(shape[::-1]):
+            places = corner[axis] + (np.arange(length) + 0.5) * window.size[1 - axis] / length
+            steps[..., axis] += np.expand_dims(places, axis)
+        return steps
+
+    def _covariance(self, points: np.ndarray) -> np.ndarray:
+        """Of the displacements at ``points`` and at the knots."""
+        one, other = ((each - self.centre) / self.radius for each in (points, self._knots))
+        products = one @ other.T
+        squares = np.square(one).sum(1)[:, np.newaxis] + np.square(other).sum(1) - 2 * products
+        bends = np.exp(-squares / (8 * _WAVE**2)) + 0.3 * np.exp(-squares / (2 * _WAVE**2))
+        return 1 + _STRETCH**2 * products + _BEND**2 * bends
+
+
+def resized(values: np.ndarray, cells: int) -> np.ndarray:
+    """Square ``values`` on more cells, or averaged on fewer."""
+    while len(values) >= 2 * cells:  # halving is OpenCV's quick case
+        values = cv2.resize(values, (len(values) // 2,) * 2, interpolation=cv2.INTER_AREA)
+    return values if len(values) == cells else cv2.resize(values, (cells, cells))
+
+
+def sampled(values: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """``values`` at (rows, columns, 2) points, held beyond their edges."""
+    points = points.astype(np.float32, copy=False)
+    return cv2.remap(values, points, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+
+
+@cache
+def middles(cells: int) -> np.ndarray:
+    """(cells, cells, 2): of the cells of a square from −½ to ½."""
+    return np.dstack((np.indices((cells, cells))[::-1] + 0.5) / cells - 0.5)

@@ -187,9 +187,9 @@ class Engine:
 
     def _segment(self, scan: Scan, state: State, plane: Plane | None = None) -> Result:
         if state.mode == "assign":
-            model = self.codebook().model
-            model = assigned(model, state.assignment) if state.assignment else model
-            return scan.segment(model=model, seed=self.seed)
+            codebook = self.codebook().model
+            codebook = assigned(codebook, state.assignment) if state.assignment else codebook
+            return scan.segment(model=codebook, seed=self.seed)
         if state.is_empty:
             raise InputError("The scan is marked as having no object, so nothing is segmented.")
         if not self.can_label(state):
@@ -248,10 +248,11 @@ class Engine:
         names = {v: REST if v == rest else state.names.get(v, f"class {v}") for v in classes if v}
         colours = {v: colour_of(v, state.colours) for v in names if v != rest}
         if state.mode == "assign":  # as in the preview, since new colours are slow to draw
-            names, colours = (names, state.colours) if state.assignment else ({}, _palette(classes))
+            colours = dict(state.colours) if state.assignment else _palette(classes)
+            names = names if state.assignment else {}
         image = self.file_image
         interval = image.frame_interval if len(stack) > 1 else None
-        return Labels(stack, self.grid(state), names, dict(colours), interval, image.sources)
+        return Labels(stack, self.grid(state), names, colours, interval, image.sources)
 
 
 def _palette(values: Sequence[int]) -> dict[int, str]:

@@ -16,6 +16,7 @@ from vqseg.viewer.strokes import Strokes
 Mode = Literal["paint", "assign"]
 MOST_CLASSES = 255
 REST = "background"  # the name of whatever is no object
+_ONE_OBJECT = (REST, "object")
 
 
 class Box(NamedTuple):
@@ -106,7 +107,7 @@ class State:
 def first_classes(preset: str) -> dict[int, str]:
     """The classes that a new session offers."""
     abilities = presets.abilities(preset)
-    usual = (REST, "object") if abilities.finds_objects else ("class 1", "class 2")
+    usual = _ONE_OBJECT if abilities.finds_objects else ("class 1", "class 2")
     return dict(abilities.own_classes or enumerate(usual, 1))
 
 
@@ -126,6 +127,7 @@ def classes_of(model: Model, known: Mapping[int, str]) -> dict[int, str]:
 
 def object_classes(values: set[int], known: Mapping[int, str]) -> dict[int, str]:
     """Names for these objects, and a class with which to paint the background."""
+    known = {} if tuple(known.values()) == _ONE_OBJECT else known  # nobody chose those names
     rest = background_in(known)
     names = {v: known[v] for v in values & known.keys() if v != rest}
     names = {v: names.get(v, f"class {v}" if len(values) > 1 else "object") for v in values}

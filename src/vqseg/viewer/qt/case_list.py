@@ -46,7 +46,8 @@ class CaseList(QDockWidget):
     _ended = Signal(object, object)  # a job's future, and what to call with its result
 
     def __init__(self, panel: "Panel", worklist: Worklist) -> None:
-        super().__init__(objectName="vqseg cases")
+        super().__init__()
+        self.setObjectName("vqseg cases")
         self._panel, self.worklist = panel, worklist
         self._worker, self._stop = ThreadPoolExecutor(1, "vqseg-worklist"), threading.Event()
         self.is_working = False
@@ -129,7 +130,7 @@ class CaseList(QDockWidget):
                 item.setTextAlignment(DOUBT, RIGHT)
         self._cells = cells
         table.setColumnHidden(DOUBT, not any(own[DOUBT] for own in cells))
-        table.setCurrentItem(table.topLevelItem(worklist.names.index(worklist.current)))
+        table.setCurrentIndex(table.model().index(worklist.names.index(worklist.current), NAME))
         checked = sum(worklist.status(name).is_checked for name in worklist.names)
         self.count.setText(f"{checked} of {len(cells)} checked")
         self.no_object.setEnabled(worklist.session.state.abilities.finds_objects)

@@ -60,7 +60,7 @@ class Layers:
         def layer(kind: type[L], name: str, data: Any, **options: Any) -> L:
             if name not in old:
                 place = {"scale": navigation.scale, "units": navigation.units}
-                return kind(data, name=name, **place, **options)  # type: ignore[call-arg]
+                return kind(data, name=name, **place, **options)
             old[name].data = data
             if tuple(old[name].scale) != navigation.scale:
                 old[name].scale = navigation.scale

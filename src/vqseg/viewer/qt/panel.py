@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import napari
 from qtpy.QtCore import QEvent, QObject, Qt, Signal
@@ -238,7 +238,7 @@ class Panel(QWidget):
         """Whose closing is watched from the first call on."""
         if self._window is None:
             window = self.window()
-            self._window = window.parentWidget() or window  # a floating dock is a window too
+            self._window = cast(QMainWindow, window.parentWidget() or window)  # of a floating dock
             self._window.installEventFilter(self)
         return self._window
 
@@ -265,16 +265,17 @@ class Panel(QWidget):
     def _open_chosen(self, choose: Callable[[Any], choosing.Opener | None]) -> None:
         """A new scan takes the classes and the model of the one before."""
 
-        def read(opener: choosing.Opener, earlier: Session | None) -> Work:
+        earlier = self.editor.session if self.editor else None
+
+        def read(opener: choosing.Opener) -> Work:
             work = opener()
-            is_new = isinstance(work, Session) and work.path is None
-            return work.following(earlier) if is_new and earlier else work  # type: ignore[union-attr]
+            if earlier and isinstance(work, Session) and work.path is None:
+                return work.following(earlier)
+            return work
 
         try:
             if self.may_close() and (opener := choose(self)):
-                self._open(
-                    partial(read, opener, self.editor and self.editor.session), self.show_work
-                )
+                self._open(partial(read, opener), self.show_work)
         except Exception as error:
             self.say(explained(error), True)
 

@@ -115,7 +115,7 @@ class Tools:
 
     def _calibrate(self, ends: list[tuple[int, ...]]) -> None:
         grid = self._session.image.grid
-        now = np.linalg.norm(np.subtract(*ends) * grid.steps) if grid.spacing else 10
+        now = np.linalg.norm(np.subtract(ends[1], ends[0]) * grid.steps) if grid.spacing else 10
         question = "How long is this line, in millimetres?"
         length, is_given = QInputDialog.getDouble(
             self._parent, "Calibrate", question, float(now), 0.001, 100_000, 3

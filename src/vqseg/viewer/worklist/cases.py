@@ -54,10 +54,15 @@ class Worklist:
 
     Examples
     --------
-    >>> with Worklist("scans") as worklist:  # doctest: +SKIP
-    ...     worklist.session.draw_box(2, [(80, 120), (200, 310)])
-    ...     worklist.accept()
-    ...     worklist.go_to(*worklist.unchecked())
+    >>> import tempfile, vqseg
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for name in "ab":
+    ...         vqseg.write(vqseg.Image.from_array(np.eye(32, dtype="u1")), f"{folder}/{name}.png")
+    ...     with Worklist(folder) as worklist:
+    ...         worklist.session.mark_empty()
+    ...         worklist.accept()
+    ...         print(worklist.status("a"), worklist.unchecked())
+    no object ['b']
     """
 
     session: Session
@@ -154,7 +159,7 @@ class Worklist:
             entries = self.record.cases
             for name, own in checks.items():
                 entries[name].checks = dict(own)
-            proposed = {name: own for name in self.names if (own := self.checks(name)) is not None}
+            proposed = {name: c for name in self.names if (c := self.checks(name)) is not None}
             order = [*(name for name in entries if name not in proposed), *ranked(proposed)]
             self.record.cases = {name: entries[name] for name in order}
             self.record.save(self.folder)
@@ -230,7 +235,7 @@ class Worklist:
             record.colours = colours_for(record.names, {**record.colours, **state.colours})
             self._offered = dict(state.names)
             if state.spacing != self._opened.spacing or entry.spacing:
-                entry.spacing = state.spacing and list(state.spacing)
+                entry.spacing = list(state.spacing) if state.spacing else None
             if state.recipe != self._written:
                 if entry.status and entry.status.is_checked:  # first, in case of a crash
                     entry.status = Status.STARTED
@@ -320,12 +325,13 @@ class Worklist:
     def _read_given_classes(self) -> None:
         """Labels that came with the cases settle the classes, so that new ones match them."""
         record, finds_objects = self.record, presets.abilities(self.record.preset).finds_objects
-        new = [c for c in self.cases.values() if c.labels and record.cases[c.name].classes is None]
+        given = {name: case.labels for name, case in self.cases.items() if case.labels}
+        new = [name for name in given if record.cases[name].classes is None]
         found: dict[str, set[int]] = {}
         names: dict[int, str] = {}
-        for case in progress.track(new, "Reading labels", len(new)):
+        for name in progress.track(new, "Reading labels", len(new)):
             with suppress(InputError):  # it is told when the case is opened
-                labels, found[case.name] = truth.given_labels(as_labels(case.labels), finds_objects)
+                labels, found[name] = truth.given_labels(as_labels(given[name]), finds_objects)
                 names |= labels.names
         if values := set().union(*found.values()):
             known = {**record.names, **names}

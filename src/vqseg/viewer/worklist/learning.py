@@ -7,6 +7,7 @@ from statistics import fmean
 
 from vqseg import progress
 from vqseg.errors import InputError
+from vqseg.io.cases import Case
 from vqseg.io.write import default_extension, write
 from vqseg.pipeline.cases import open_scan
 from vqseg.pipeline.train import Training, run_training
@@ -24,7 +25,7 @@ def train(worklist: Worklist) -> Training:
     record = worklist.record
     names = [name for name in worklist.names if worklist.status(name).is_checked]
     with tempfile.TemporaryDirectory() as folder:
-        cases = []
+        cases: list[Case] = []
         for name in progress.track(names, "Gathering labels", len(names)):
             try:
                 session = worklist.load(name)

@@ -12,3 +12,9 @@ def test_novel_cases_come_first_however_sure_the_model_is():
         "alien": {"doubt": 0.0, "novelty": 4.0},
     }
     assert ranked(checks) == ["alien", "novel", "failing", "doubtful", "twin", "sure", "unchecked"]
+
+
+def test_without_doubt_the_odd_come_next_and_then_those_nearest_to_a_limit():
+    levels = {"far": 0.1, "odder": 0.2, "odd": 0.3, "near": 0.9, "past": 1.2}
+    checks = {name: {"registration": level} for name, level in levels.items()}
+    assert ranked(checks, {"odd", "odder"}) == ["past", "odder", "odd", "near", "far"]

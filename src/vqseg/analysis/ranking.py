@@ -1,6 +1,7 @@
 """The order in which a person should check results."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from math import inf
 from typing import TypeVar
 
 Name = TypeVar("Name")
@@ -33,10 +34,11 @@ def alarms(checks: Checks) -> list[str]:
     return [_MEANINGS.get(name, f"Fails the check '{name}'") for name in names]
 
 
-def ranked(checks_by_case: Mapping[Name, Checks]) -> list[Name]:
+def ranked(checks_by_case: Mapping[Name, Checks], odd: Container[Name] = ()) -> list[Name]:
     """The cases to check, in order: the most novel, those that fail a check, the most doubtful.
 
-    A model's doubt means little on a scan unlike its training set. Ties keep their order.
+    A model's doubt means little on a scan unlike its training set. Where there is no doubt, the
+    ``odd`` cases are next, and then those nearest to any check's limit. Ties keep their order.
 
     Examples
     --------
@@ -44,10 +46,11 @@ def ranked(checks_by_case: Mapping[Name, Checks]) -> list[Name]:
     ['c', 'b', 'a']
     """
 
-    def urgency(name: Name) -> tuple[float, float, float]:
+    def urgency(name: Name) -> tuple[float, ...]:
         checks = checks_by_case[name]
         novelty = checks["novelty"] if is_novel(checks) else 0.0
         failure = max((checks[each] for each in failed(checks)), default=0.0)
-        return novelty, failure, checks.get("doubt", -1.0)
+        nearness = 0.0 if "doubt" in checks else max(checks.values(), default=0.0)
+        return novelty, failure, checks.get("doubt", -1.0), inf if name in odd else nearness
 
     return sorted(checks_by_case, key=urgency, reverse=True)

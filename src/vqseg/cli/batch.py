@@ -57,9 +57,11 @@ def batch(
             scheduler=scheduler, on_failure=print_failure,
         )  # fmt: skip
     common.print_notes(study.remarks)
-    common.print_notes(
-        f"{note} ({count} of the cases)" for note, count in study.notes.most_common(MOST_NOTES)
-    )
+    notes = [f"{note} ({count} of the cases)" for note, count in study.notes.most_common()]
+    if len(notes) > MOST_NOTES:  # most are then about one case's own figures
+        shared = sum(count > 1 for count in study.notes.values())
+        notes = [*notes[: min(shared, MOST_NOTES)], "The table has each case's own notes."]
+    common.print_notes(notes)
     for path in study.set_aside:
         print(f"Set aside: {path}", file=sys.stderr)
     print(

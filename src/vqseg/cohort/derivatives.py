@@ -57,7 +57,8 @@ class BidsPlace(Place):
             files[f"{self.case.name}_{ending}.tsv"] = _table_of_names(item, values)
 
         labels = result.labels
-        add_labels("dseg", labels, result.classes, "The likeliest class of each voxel.")
+        # By BIDS's inheritance, this sidecar also applies to the structures.
+        add_labels("dseg", labels, result.classes, "Labels, as named in the matching TSV file.")
         is_mixed = "fractions" in result.maps
         shares = result.map("fractions") if is_mixed else result.probabilities
         what = "The share of each voxel that is" if is_mixed else "The probability of"
@@ -100,8 +101,11 @@ def describe(output: Path, root: Path) -> None:
     link = "../" * len(place.relative_to(source).parts) if is_inside else source.as_uri()
     earlier = _own_description(output) or {}
     ours, *others = earlier.get("GeneratedBy", [{"Name": "vqseg"}])
-    description = {"Name": "vqseg", "BIDSVersion": BIDS_VERSION, "DatasetType": "derivative"}
-    description |= earlier | {
+    description = {
+        "Name": "vqseg",
+        "BIDSVersion": BIDS_VERSION,
+        "DatasetType": "derivative",
+        **earlier,
         "GeneratedBy": [ours | {"Version": __version__}, *others],
         "DatasetLinks": earlier.get("DatasetLinks", {}) | {SOURCE: link},
     }

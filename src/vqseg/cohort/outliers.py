@@ -9,7 +9,8 @@ import numpy as np
 
 LEAST_CASES = 5  # fewer say nothing about what is usual
 LIMIT = 3.5  # robust standard deviations from the median (Iglewicz and Hoaglin)
-LEAST_SPREAD = 0.05  # of log size and of Dice: a study of near twins has no outliers
+# Of log size and of Dice: a study of near twins has no outliers, and healthy organs differ so much.
+SIZE_SPREAD, DICE_SPREAD = 0.08, 0.05
 USUAL_SHARE = 0.8  # of the cases have a class, if to lack it is odd
 
 Rows = Sequence[Mapping[str, Any]]
@@ -19,11 +20,13 @@ def find_outliers(cases: Mapping[str, Rows]) -> dict[str, list[str]]:
     """Why each odd case is odd, by its name, the oddest first."""
     found: list[tuple[float, str, str]] = []
     present = {name: [row for row in rows if row["voxels"]] for name, rows in cases.items()}
+    names = {r["class"]: f" ({r['name']})" for rs in cases.values() for r in rs if r.get("name")}
     sizes = _means(present, "class", lambda key: key.startswith(("area_", "volume_")))
     for (value, key), by_case in sizes.items():
         usual, what = np.median(list(by_case.values())), key.partition("_")[0]
-        for name, score in _deviations(by_case, np.log):
-            reason = f"Class {value} has {by_case[name] / usual:.2g} times the usual {what}"
+        for name, score in _deviations(by_case, np.log, SIZE_SPREAD):
+            ratio = by_case[name] / usual
+            reason = f"Class {value}{names.get(value, '')} has {ratio:.2g} times the usual {what}"
             found.append((abs(score), name, reason))
     for (value, _), by_case in _means(present, "class", "voxels".__eq__).items():
         if len(cases) >= LEAST_CASES and len(by_case) >= USUAL_SHARE * len(cases):
@@ -31,7 +34,7 @@ def find_outliers(cases: Mapping[str, Rows]) -> dict[str, list[str]]:
     for (value, _), by_case in _means(cases, "true_class", "dice".__eq__).items():
         found += [
             (-score, name, f"Dice of class {value} is only {by_case[name]:.2f}")
-            for name, score in _deviations(by_case, np.asarray)
+            for name, score in _deviations(by_case, np.asarray, DICE_SPREAD)
             if score < 0
         ]
     reasons = defaultdict(list)
@@ -56,11 +59,13 @@ def _means(
     }
 
 
-def _deviations(by_case: Mapping[str, float], scale: Callable[..., Any]) -> list[tuple[str, float]]:
+def _deviations(
+    by_case: Mapping[str, float], scale: Callable[..., Any], least_spread: float
+) -> list[tuple[str, float]]:
     """The cases beyond the limit, with their distance from the median."""
     if len(by_case) < LEAST_CASES:
         return []
     offsets = scale(list(by_case.values()))
     offsets = offsets - np.median(offsets)
-    scores = offsets / max(1.4826 * np.median(np.abs(offsets)), LEAST_SPREAD)
+    scores = offsets / max(1.4826 * np.median(np.abs(offsets)), least_spread)
     return [pair for pair in zip(by_case, scores.tolist(), strict=True) if abs(pair[1]) > LIMIT]

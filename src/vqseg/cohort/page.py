@@ -1,7 +1,7 @@
 """A study's page: failures, then thumbnails in the order in which to check them."""
 
 from collections.abc import Mapping
-from itertools import groupby
+from itertools import accumulate, groupby
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -16,7 +16,7 @@ from vqseg.report.privacy import anonymous
 if TYPE_CHECKING:
     from vqseg.cohort.summary import Study
 
-EMBEDDED = 1000  # thumbnails inside the page; later ones load from the cases' folders when seen
+EMBEDDED = 10_000_000  # bytes of thumbnails in the page; later ones load from their folders
 WITHHELD = "(A message that may name a file is in the table only.)"
 _SHOWN = {"mask_ml": "mask", "lesions_ml": "lesions"}  # volumes on a case's card
 
@@ -27,7 +27,7 @@ def write_study_page(
     places: Mapping[str, Place],
     done: Mapping[str, Record],
 ) -> None:
-    def card(rank: int, name: str) -> dict[str, Any]:
+    def card(name: str, is_embedded: bool) -> dict[str, Any]:
         picture, record = places[name].thumbnail, done[name]
         dice = {row["true_class"]: row["dice"] for row in record.rows if "dice" in row}
         notes = anonymous([*cases[name].notes, *record.notes], cases[name].files, WITHHELD)
@@ -35,7 +35,7 @@ def write_study_page(
             "name": name,
             "heading": heading(name),
             "picture": picture_uri(picture.read_bytes(), "jpeg")
-            if rank < EMBEDDED
+            if is_embedded
             else f"./{quote(picture.relative_to(study.page.parent).as_posix())}",
             "volumes": {_SHOWN[key]: size for key, size in record.volumes.items() if key in _SHOWN},
             "figures": record.checks | ({"Dice": fmean(dice.values())} if dice else {}),
@@ -54,7 +54,8 @@ def write_study_page(
             return "Unlike the rest"
         return "The rest" if study.failures or study.reasons(study.ranking[0]) else "All cases"
 
-    cards = [card(rank, name) for rank, name in enumerate(study.ranking)]
+    sizes = accumulate(places[name].thumbnail.stat().st_size for name in study.ranking)
+    cards = [card(name, size < EMBEDDED) for name, size in zip(study.ranking, sizes, strict=True)]
     write_page(
         study.page,
         "cohort/study.html",

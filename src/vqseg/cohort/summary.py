@@ -100,7 +100,9 @@ def summarise(
         failures={case.name: failures[case.name] for case in cases if case.name not in done},
         outliers=outliers,
         checks={name: done[name].checks for name in finished},
-        ranking=tuple(ranked({name: done[name].checks for name in (*outliers, *finished)})),
+        ranking=tuple(
+            ranked({name: done[name].checks for name in (*outliers, *finished)}, outliers)
+        ),
         segmented=fresh,
         set_aside=tuple(folders[name] / each for name in fresh for each in done[name].kept),
         notes=Counter(note for each in notes.values() for note in each),

@@ -184,7 +184,7 @@ def _acquisitions(anat: Path) -> dict[str, list[_Scan]]:
                 scan = _Scan(path, _SUFFIXES[found[2].lower()], entities)
                 others = (pair for pair in entities.items() if pair[0] not in ("echo", "part"))
                 echoes[scan.suffix, *others].append(scan)
-    scans = defaultdict(list)
+    scans = defaultdict[str, list[_Scan]](list)
     for group in echoes.values():
         # A combined image has no echo. Else the first has most signal, the last most T2 weight.
         numbers = [scan.index("echo") for scan in group]
@@ -230,7 +230,7 @@ def _differences(cases: list[BidsCase]) -> list[str]:
         return []
     listed = "; ".join(f"{count} with {', '.join(each)}" for each, count in counts.most_common())
     return [
-        f"The scans differ in their contrasts ({listed}), and volumes depend a little on those. "
+        f"The scans differ in their contrasts ({listed}), and volumes depend on those. "
         "For the same in all, name them, as in --contrasts T1w."
     ]
 

@@ -16,8 +16,6 @@ LESION_COLOUR = "#ff3b30"
 
 def painter_of(result: Result, image: Image, labels: Labels, size: int, views: int = 6) -> Painter:
     """Draws ``labels``, which are the result's own or one of its maps, on the first channel."""
-    if "structures" in result.maps:  # a brain was recognised, so this is no scanner's screen
-        image = replace(image, modality="MR")
     focus = result.map("mask") if "mask" in result.maps else None
     background = result.background if labels is result.labels else 0
     return Painter(image, labels, size, views, background, focus)
@@ -27,7 +25,9 @@ def channels_of(result: Result, image: Image) -> list[Image]:
     """Each channel alone, as the preset saw it: registered, without bias and within the mask."""
     if "corrected" not in result.maps or "mask" not in result.maps:
         return []
-    corrected = replace(result.map("corrected"), modality=image.modality)
+    # Within a recognised brain there is no screen's text to blank.
+    modality = "MR" if "structures" in result.maps else image.modality
+    corrected = replace(result.map("corrected"), modality=modality)
     return [replace(corrected, stack=each[np.newaxis, np.newaxis]) for each in corrected.stack[0]]
 
 
@@ -50,7 +50,7 @@ def _tiles(result: Result, image: Image, size: int) -> Iterator[np.ndarray]:
     painter = painter_of(result, image, result.labels, size, 3 if has_volumes(result.labels) else 1)
     yield from map(painter.overlay, painter.views)
     flair = flair_place(result, image) if "lesions" in result.maps else None
-    if image.channels > 1 or flair is not None:
+    if image.channels * image.frames > 1 or flair is not None:
         for place, channel in enumerate(channels_of(result, image)):
             if place == flair:
                 painter = painter_of(result, channel, lesions_of(result), size, 1)

@@ -129,7 +129,7 @@ class Painter:
         return plane[self._crops.get(view.axes, ())]
 
     def _cropped(self, view: View, focus: np.ndarray) -> View:
-        shadow = replace(view, index=0).cut(np.atleast_3d(focus).any(view.axes[2], keepdims=True))
+        shadow = replace(view, index=0).cut(np.atleast_3d(focus).max(view.axes[2], keepdims=True))
         crop, extent = [], []
         for axis, length in enumerate(view.extent):
             inside, step = np.flatnonzero(shadow.any(1 - axis)), length / shadow.shape[axis]

@@ -180,7 +180,8 @@ def _structures(result: Result, image: Image) -> dict[str, Any] | None:
         name = structures.names[value]
         rows.setdefault(name.removeprefix("Left-").removeprefix("Right-"), []).append((value, size))
     views = _views(result, image, structures)
-    return {"rows": rows, "views": views, "names": structures.names, "colour": colour_of}
+    pairs = sorted(rows.values(), key=len, reverse=True)
+    return {"rows": pairs, "views": views, "names": structures.names, "colour": colour_of}
 
 
 def _volumes(result: Result) -> dict[str, Any] | None:

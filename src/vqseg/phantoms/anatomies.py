@@ -166,7 +166,7 @@ def faint(rng: np.random.Generator) -> Anatomy:
         if is_round
         else random_mask(rng, SHAPE, radius, centre)
     )
-    contrast = rng.choice([-1, 1]) * _log_uniform(rng, 1.8, 11) * max(50 / radius, 1) ** 0.7
+    contrast = rng.choice([-1, 1]) * 1.8 * 6 ** (rng.random() ** 2) * max(50 / radius, 1) ** 0.7
     return Anatomy(contrast * blurred(mask, 1), [mask])
 
 

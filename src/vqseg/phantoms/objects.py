@@ -41,7 +41,7 @@ def random_picture(rng: np.random.Generator, tissues: Sequence[np.ndarray] = ())
             grey, objects = _b_mode(rng, anatomies.chambers(rng))
         elif draw < 0.75:
             grey, objects = _b_mode(rng, anatomies.organs(rng))
-        elif draw < 0.88:
+        elif draw < 0.86:
             anatomy = anatomies.organs(rng) if rng.random() < 0.7 else anatomies.masses(rng)
             grey, objects = _tomogram(rng, anatomy), anatomy.objects
         else:

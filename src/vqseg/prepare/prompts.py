@@ -45,6 +45,11 @@ class Prompts:
     ring: np.ndarray | None = None
     guide: Estimate | None = None
 
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether nothing tells the object's size."""
+        return not (self.box or self.guide or self.ring is not None or len(self.outside))
+
     def first_window(self, shape: tuple[int, ...], spacing: np.ndarray) -> Window:
         """A window that should hold the object: the whole picture, unless a prompt bounds it."""
         if self.box is not None:
@@ -62,6 +67,11 @@ class Prompts:
         reach *= 1.15 + 3 * np.clip(widest_gap(offsets @ [1, 1j]) - 0.25, 0, 0.6)
         margin = np.maximum(reach - own.size / 2, 0.4 * reach)
         return Window(own.low - margin, own.high + margin).grown(shape, spacing, 0)
+
+    def close_window(self, shape: tuple[int, ...], spacing: np.ndarray, share: float) -> Window:
+        """A share of the picture around the object's strokes, in which a small object shows."""
+        own, reach = Window.around(self.inside), share / 2 * (shape * spacing).max() / spacing
+        return Window(own.low - reach, own.high + reach).grown(shape, spacing, 0)
 
     def marks(self, window: Window, cells: int) -> tuple[np.ndarray, np.ndarray]:
         """The cells that are said to be in the object, and not in it."""

@@ -1,5 +1,6 @@
 """The window in which an object is outlined, so that every object has about one size in cells."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -90,12 +91,12 @@ class Window:
         return np.add(pixels, 0.5 - self.low, order="F") * (cells / self.size)
 
     def mark(self, pixels: np.ndarray, cells: int) -> np.ndarray:
-        """Which cells hold the middle of any of ``pixels`` (n, 2)."""
-        marked = np.zeros((cells + 2, cells + 2), bool)
+        """Which cells hold the middle of any of ``pixels`` (n, axes)."""
+        marked = np.zeros([cells + 2] * len(self.low), bool)
         if len(pixels):
             places = (self.cells_of(pixels, cells) + 1).clip(0, cells + 1)
             marked[tuple(places.astype(np.intp).T)] = True
-        return marked[1:-1, 1:-1]
+        return marked[(slice(1, -1),) * marked.ndim]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +114,12 @@ class Estimate:
     def extent(self) -> Window:
         """The bounds of the object."""
         return self.bounds(0)
+
+    @cached_property
+    def doubt(self) -> float:
+        """The error, 1 − Dice, that its own log-odds expect."""
+        chances, region = 1 / (1 + np.exp(-self.odds)), self.odds > 0
+        return float(1 - 2 * chances[region].sum() / (chances.sum() + region.sum()))
 
     def bounds(self, odds: float) -> Window:
         """The bounds of the cells with at least these log-odds, or else of the likeliest."""
@@ -143,6 +150,11 @@ class Estimate:
         odds = np.full(np.add(self.odds.shape, 2), -SURE, np.float32)
         odds[(slice(1, -1),) * odds.ndim] = self.odds
         return odds, Window(self.window.low - step, self.window.high + step)
+
+
+def doubt(estimates: Iterable[Estimate]) -> float:
+    """That of the most doubtful."""
+    return max((each.doubt for each in estimates), default=0.0)
 
 
 def interpolated(values: np.ndarray, places: np.ndarray, axis: int) -> np.ndarray:

@@ -3,10 +3,12 @@
 import cv2
 import numpy as np
 
-from vqseg.prepare.prompts import Prompts
+from vqseg.prepare.prompts import Prompts, distance_to
 from vqseg.prepare.window import SURE, Estimate, Window
 
 _LEAN = 0.5  # log-odds, of a cell that is overruled
+_WIDTH, _SLOPE = 0.8, 4  # cells that a stroke settles around it, and log-odds a cell beyond
+_BENEFIT = 1.5  # of the doubt, in log-odds
 
 
 def prompted_objects(probabilities: np.ndarray, window: Window, prompts: Prompts) -> Estimate:
@@ -16,9 +18,14 @@ def prompted_objects(probabilities: np.ndarray, window: Window, prompts: Prompts
     Strokes settle their own cells, and holes are filled unless they hold a stroke.
     """
     odds = log_odds(probabilities)
-    inside, outside = prompts.marks(window, len(odds))
-    odds = np.where(outside, np.minimum(odds, -_LEAN), odds)
-    odds = np.where(inside, np.maximum(odds, _LEAN), odds)
+    inside, outside = (window.mark(each, len(odds)) for each in (prompts.inside, prompts.outside))
+    if outside.any():
+        odds = np.minimum(odds, _SLOPE * (distance_to(outside) - _WIDTH))
+    if prompts.ring is not None:
+        outside = prompts.marks(window, len(odds))[1]
+        odds = np.where(outside, np.minimum(odds, -_LEAN), odds)
+    if inside.any():
+        odds = np.maximum(odds, _SLOPE * (_WIDTH - distance_to(inside)))
     count, gaps = cv2.connectedComponents((odds <= 0).view(np.uint8), connectivity=4)
     is_hole = np.ones(count, bool)
     is_hole[np.concatenate([[0], gaps[outside], gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]])] = (
@@ -49,3 +56,9 @@ def likeliest_parts(odds: np.ndarray, most: int) -> list[np.ndarray]:
         np.where((regions == n) | (regions == 0), odds, np.float32(-SURE))
         for n in 1 + np.argsort(-weights)[:most]
     ]
+
+
+def candidates(probabilities: np.ndarray, most: int) -> list[np.ndarray]:
+    """The parts that deserve a closer look: doubtful ones too, and always the likeliest place."""
+    odds = log_odds(probabilities)
+    return likeliest_parts(odds + _BENEFIT - min(odds.max(), 0), most)

@@ -9,7 +9,7 @@ import torch
 from vqseg.features.unet import Layout
 from vqseg.prepare.prompts import Prompts, encoder_inputs, pixels_of
 from vqseg.prepare.window import CELLS, Estimate, Window
-from vqseg.spatial.objects import likeliest_parts, log_odds
+from vqseg.spatial.objects import candidates, likeliest_parts, log_odds
 from vqseg.training.augment import random_contrast, random_warp
 from vqseg.training.loop import Trainer
 from vqseg.training.network import Network
@@ -19,8 +19,8 @@ Picture = tuple[np.ndarray, np.ndarray]  # bytes; and classes from 1 for the bac
 Arrays = Mapping[str, np.ndarray]
 
 _BATCH, _RATE = 12, 0.005
-_CHECK_EVERY, _MOST_STEPS = 150, 1200
-_GAIN, _PATIENCE = 0.01, 2  # the share of the error that a check must save, within so many checks
+_CHECK_EVERY, _MOST_STEPS = 150, 1050
+_GAIN, _PATIENCE = 0.01, 3  # the share of the error that a check must save, within so many checks
 _COPIES = 300
 _SQUARE = np.ones(2)
 
@@ -36,7 +36,7 @@ def fine_tune(
 ) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
     """Train on ``pictures`` until ``validate`` stops rising; then on all, as the rate falls to 0.
 
-    Returns the network's arrays, and changed copies of pictures, like those that it has seen.
+    Returns the network's arrays, and changed copies of each picture in turn, over and over.
     """
     rng = np.random.default_rng(seed)
     with torch.random.fork_rng():
@@ -51,25 +51,25 @@ def fine_tune(
 
     examples = Passes(start_episode, layout.inputs, _BATCH, rng, mirror)
     # A running mean of the weights is as good as they would be once the rate had fallen.
-    mean, errors = copy.deepcopy(network), [1.0] * _PATIENCE
+    mean, errors = copy.deepcopy(network), []
     for _ in trainer.run(examples, every=10):
         for old, new in zip(mean.state_dict().values(), network.state_dict().values(), strict=True):
             if old.is_floating_point():
                 old.lerp_(new, 0.2)
-        if trainer.step % _CHECK_EVERY == 0:
-            errors.append(1 - validate(mean.to_arrays()) if validate else 1.0)
-            if (
-                min(errors[-_PATIENCE:]) > (1 - _GAIN) * min(errors[:-_PATIENCE])
-                and trainer.step > _CHECK_EVERY * _PATIENCE
-            ):
-                break
-        if trainer.step >= _MOST_STEPS:
+        if validate and trainer.step % _CHECK_EVERY == 0:
+            errors.append(1 - validate(mean.to_arrays()))
+        if trainer.step >= _MOST_STEPS or _has_stalled(errors):
             break
-    source, trainer.steps, trainer.decay = all_pictures, trainer.step * 3 // 2, 1 / 3
+    source, trainer.steps, trainer.decay = all_pictures, trainer.step * 5 // 3, 0.4
     for _ in trainer.run(examples, every=_MOST_STEPS):
         pass
     copies = [_augmented(rng, source[n % len(source)])[0] for n in range(_COPIES)]
     return network.to_arrays(), copies
+
+
+def _has_stalled(errors: Sequence[float]) -> bool:
+    earlier, recent = errors[:-_PATIENCE], errors[-_PATIENCE:]
+    return bool(earlier) and min(recent) > (1 - _GAIN) * min(earlier)
 
 
 class _Episode:
@@ -92,8 +92,13 @@ class _Episode:
 
     def advance(self, probabilities: np.ndarray) -> bool:
         self.passes += 1
-        parts = likeliest_parts(log_odds(probabilities), 3)
-        if not parts or self.rng.random() > (0.8 if self.passes == 1 else 0.3):
+        is_first = self.passes == 1
+        parts = (
+            candidates(probabilities, 3)
+            if is_first
+            else likeliest_parts(log_odds(probabilities), 1)
+        )
+        if not parts or self.rng.random() > (0.8 if is_first else 0.3):
             return False
         self.last = Estimate(self.window, parts[min(self.rng.geometric(0.7), len(parts)) - 1])
         self.window = self.last.next_window(self.grey.shape, _SQUARE)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from vqseg.phantoms.objects import Picture, random_picture
-from vqseg.phantoms.shapes import smooth_noise
+from vqseg.phantoms.shapes import blob_outline, blurred, polygon, smooth_noise
 from vqseg.phantoms.strokes import BACKGROUND, OBJECT, Sketcher
 from vqseg.prepare.prompts import Prompts, distance_to, encoder_inputs, pixels_of
 from vqseg.prepare.window import CELLS, SURE, Estimate, Window
@@ -22,7 +22,7 @@ from vqseg.training.augment import (
 
 _SIDE = 280  # pixels, about, of a picture that prompts are drawn on
 _BANK, _REUSE = 300, 5  # simulated pictures at hand, and how often each is used
-_PROMPTS = {"strokes": 0.36, "click": 0.2, "box": 0.16, "ring": 0.13, "guide": 0.11, "decoy": 0.04}
+_PROMPTS = {"strokes": 0.36, "click": 0.22, "box": 0.16, "ring": 0.13, "guide": 0.1, "decoy": 0.03}
 _SQUARE = np.ones(2)
 
 
@@ -94,9 +94,13 @@ class Episode:
                 self.strokes = sketcher.draw(rng, outside="none")
         else:
             self.prompts = Prompts(guide=_neighbour(rng, sketcher))
-        if kind != "decoy" and rng.random() < 0.12:
+        if kind != "decoy" and rng.random() < 0.09:
             self.strokes = self.strokes | _touch_ups(rng, sketcher) * (self.strokes == 0)
+        elif kind != "decoy" and rng.random() < 0.14:
+            self._edit()
         self._restart()
+        if kind == "click" and rng.random() < 0.35:
+            self.window = self.prompts.close_window(grey.shape, _SQUARE, rng.uniform(0.3, 0.55))
 
     def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
         window = self.window = self.window.jittered(self.rng)
@@ -125,6 +129,24 @@ class Episode:
         if self.rng.random() < 0.6:
             self.last, self.window, self.passes = *earlier, 1
         return True
+
+    def _edit(self) -> None:
+        """Cut a piece off the object or add one, against the picture, and say so with a stroke."""
+        rng, before = self.rng, self.sketcher
+        edge = _outline(before.mask)
+        piece = polygon(
+            before.mask.shape,
+            rng.choice(edge) + blob_outline(rng, before.radius * rng.uniform(0.2, 0.6)),
+        )
+        is_cut = rng.random() < 0.6
+        mask = before.mask & ~piece if is_cut else before.mask | piece
+        mask = blurred(mask, 0.08 * before.radius) > 0.5
+        changed = piece & (mask != before.mask)
+        if np.count_nonzero(changed) > 20 and np.count_nonzero(mask) > 25:
+            self.sketcher = Sketcher(mask)
+            stroke = Sketcher(changed).draw(rng, rng.choice(["line", "line", "zigzag"]), "none") > 0
+            self.strokes[stroke] = np.where(mask[stroke], OBJECT, BACKGROUND)
+            self.strokes[self.strokes == np.where(mask, BACKGROUND, OBJECT)] = 0
 
     def _restart(self) -> None:
         inside, outside = (pixels_of(self.strokes == value) for value in (OBJECT, BACKGROUND))
@@ -185,8 +207,7 @@ def _neighbour(rng: np.random.Generator, sketcher: Sketcher) -> Estimate:
 
 def _touch_ups(rng: np.random.Generator, sketcher: Sketcher) -> np.ndarray:
     """Short strokes right beside the border, which should move nothing else."""
-    outline = cv2.findContours(sketcher.mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
-    points = max(outline[0], key=len).reshape(-1, 2) @ [1, 1j]
+    points = _outline(sketcher.mask)
     strokes = np.zeros(sketcher.mask.shape, np.uint8)
     for _ in range(rng.integers(1, 4)):
         line = np.roll(points, rng.integers(len(points)))[
@@ -197,3 +218,8 @@ def _touch_ups(rng: np.random.Generator, sketcher: Sketcher) -> np.ndarray:
         is_object = rng.random() < 0.5
         strokes[ink & (sketcher.mask == is_object)] = OBJECT if is_object else BACKGROUND
     return strokes
+
+
+def _outline(mask: np.ndarray) -> np.ndarray:
+    lines = cv2.findContours(mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+    return max(lines, key=len).reshape(-1, 2) @ [1, 1j]

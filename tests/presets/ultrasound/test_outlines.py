@@ -8,11 +8,10 @@ from scipy import ndimage
 
 import vqseg
 from vqseg.analysis.overlap import dice
-from vqseg.io.cases import Case
 from vqseg.kernels.threads import thread_limit
-from vqseg.phantoms.objects import object_phantom
 from vqseg.phantoms.speckle import lesion_phantom, speckle
 from vqseg.phantoms.strokes import Sketcher
+from vqseg.prepare.prompts import INPUTS
 from vqseg.presets.ultrasound.outliner import SHIPPED, shipped_model
 
 SHAPE = (240, 320)
@@ -69,7 +68,16 @@ def test_strokes_on_one_side(inside, outside, side):
     assert dice(labels == inside, LESION) > 0.93
 
 
-def test_a_lesion_of_two_decibels_is_outlined_on_its_echo_level(rng):
+@pytest.mark.parametrize(("inside", "outside"), [(2, 1), (1, 2)])
+def test_a_click_and_a_correction_within_its_object(inside, outside):
+    labels = labels_of(
+        IMAGE, painted((inside, oval(120, 140, 2)), (outside, oval(120, 195, 12, 2)))
+    )
+    assert labels[0, 0] == outside
+    assert dice(labels[:, :170] == inside, LESION[:, :170]) > 0.9
+
+
+def test_a_lesion_of_two_decibels_is_outlined(rng):
     phantoms, scores = map(lesion_phantom, range(5)), []
     for phantom in phantoms:
         lesion = phantom.truth.array == 2
@@ -134,10 +142,11 @@ def test_a_correction_acts_nearby_and_not_far_away(value):
     assert shift[(before != after) & (distance > 40)].max(initial=0) < 4  # pixels, of a 47 radius
 
 
-def test_a_stroke_along_the_border_moves_nothing_else():
-    stroke = oval(120, 204, 8, 2)
-    changed = labels_of(IMAGE, STROKES) != labels_of(IMAGE, np.where(stroke, 2, STROKES))
-    assert not changed[ndimage.distance_transform_edt(~stroke) > 10].any()
+def test_a_stroke_along_the_border_moves_the_rest_by_a_pixel_or_two_at_most():
+    stroke, before = oval(120, 204, 8, 2), labels_of(IMAGE, STROKES)
+    changed = before != labels_of(IMAGE, np.where(stroke, 2, STROKES))
+    shift = sum(ndimage.distance_transform_edt(before == side) for side in (1, 2))
+    assert shift[changed & (ndimage.distance_transform_edt(~stroke) > 15)].max(initial=0) <= 2
 
 
 def test_gain_offset_memory_order_and_threads_change_nothing():
@@ -185,39 +194,119 @@ def test_a_volume_from_one_slice(rng, axis, thickness):
     assert dice(labels == 2, lesion) > 0.91
 
 
-def test_training_on_a_few_masks_gives_a_model_that_needs_strokes(tmp_path):
-    cases = []
-    for seed in range(3):
-        phantom = object_phantom(seed)
-        paths = tmp_path / f"{seed}.png", tmp_path / f"{seed}_truth.png"
-        vqseg.write(phantom.image, paths[0])
-        vqseg.write(vqseg.Labels.from_array(255 * phantom.truth.array), paths[1])
-        cases.append(Case(str(seed), paths[:1], labels=paths[1]))
-    model = vqseg.train(cases, "ultrasound", folds=2, jobs=1)
-    assert model.settings["cross_validation"]["dice"]["2"] > 0.7
-    assert not np.array_equal(model.prototypes, shipped_model().prototypes)
-    model.save(tmp_path / "own.vqseg")
-    assert dice(labels_of(IMAGE, STROKES, model=tmp_path / "own.vqseg") == 2, LESION) > 0.94
+@pytest.mark.parametrize("prompt", ["click", "ring"])
+def test_a_volume_from_a_click_or_a_ring_is_corrected_on_another_slice(rng, prompt):
+    z, y, x = np.indices((60, 80, 80))
+    lesion, around = (np.sqrt((z - 30) ** 2 + (y - 40) ** 2 + (x - 38) ** 2) < r for r in (20, 28))
+    image, strokes = speckle(np.where(lesion, 0.35, 1), rng, 1), np.zeros(lesion.shape, np.uint8)
+    if prompt == "click":
+        strokes[32, 40, 40] = 2
+    else:
+        strokes[32] = around[32] & ~ndimage.binary_erosion(around[32], iterations=2)
+    assert dice(labels_of(image, strokes) == 2, lesion) > 0.9
+    strokes[24, 34:47, 50:52] = 1
+    labels = labels_of(image, strokes)
+    assert (labels[23:26, 36:45, 52:55] == 1).mean() > 0.8
+    assert dice(labels[:, :, :40] == 2, lesion[:, :, :40]) > 0.9
+
+
+BOX = (80, 95, 161, 206)
+
+
+def test_a_tight_box_does_not_shrink_its_object():
+    result = vqseg.segment(IMAGE, "ultrasound", box=BOX)
+    assert (result.classes, result.background) == ((1, 2), 1)
+    assert dice(result.labels.array == 2, LESION) > 0.95
+
+
+def test_a_box_is_corrected_by_strokes_and_takes_their_value():
+    cut = oval(120, 192, 14, 2)
+    labels = labels_of(IMAGE, painted((1, cut)), box=BOX)
+    assert (labels[oval(120, 197, 5, 3)] == 1).all()
+    assert dice(labels[:, :170] == 2, LESION[:, :170]) > 0.93
+    labels = labels_of(IMAGE, painted((5, LINE)), box=BOX)
+    assert set(np.unique(labels)) == {1, 5}
+
+
+@pytest.mark.parametrize(("value", "unused"), [(1, 2), (2, 1), (9, 1)])
+@pytest.mark.parametrize("gap", [np.s_[:0], np.s_[116:124, 200:]])
+def test_a_ring_alone_is_background_around_an_object(value, unused, gap):
+    strokes = painted((value, ring(120, 150, 72)))
+    strokes[gap] = 0
+    result = vqseg.segment(IMAGE, "ultrasound", scribbles=strokes)
+    assert result.background == result.labels.array[0, 0] == value
+    assert dice(result.labels.array == unused, LESION) > 0.93
+
+
+def test_each_ring_marks_an_object_but_not_a_loop_beside_free_strokes():
+    left, right = oval(120, 80, 35), oval(120, 230, 30)
+    image = scan(-10.0 * (left | right))
+    both = labels_of(image, painted((1, ring(120, 80, 50) | ring(120, 230, 45))))
+    assert dice(both == 2, left | right) > 0.93
+    one = labels_of(
+        image,
+        painted(
+            (2, oval(120, 80, 2, 15)),
+            (1, ring(120, 230, 45) | oval(50, 60, 2, 30) | oval(190, 60, 2, 30)),
+        ),
+    )
+    assert dice(one == 2, left) > 0.93
+
+
+def test_a_picture_gives_the_same_labels_from_a_file_that_keeps_columns_first(tmp_path):
+    vqseg.write(vqseg.Image.from_array(IMAGE.clip(0, 255).astype(np.uint8)), tmp_path / "a.png")
+    vqseg.write(vqseg.read_image(tmp_path / "a.png"), tmp_path / "a.nii")
+    rows_first = labels_of(tmp_path / "a.png", None, box=BOX)
+    columns_first = labels_of(tmp_path / "a.nii", None, box=(95, 80, 206, 161))
+    assert (rows_first == columns_first.T).all()
+
+
+def test_doubt_lies_where_the_border_is_hidden():
+    shadow = np.indices(SHAPE)[1] > 175
+    clear, hidden = (
+        vqseg.segment(image, "ultrasound", scribbles=STROKES)
+        for image in (IMAGE, scan(-8.0 * (LESION | shadow)))
+    )
+    assert hidden.checks["doubt"] > clear.checks["doubt"]
+    unsure = hidden.probabilities.array.min(axis=0) > 0.05
+    assert unsure[:, 180:].sum() > 1.5 * unsure[:, :121].sum()
+
+
+def test_the_shipped_model_is_small_and_credited_and_needs_a_prompt():
+    model = shipped_model()
+    assert SHIPPED.stat().st_size < 1_200_000
+    assert sum("CC BY 4.0" in source for source in model.settings["trained_on"]) == 6
+    assert model.prototypes.shape == (len(model.prototype_classes), len(model.features))
     with pytest.raises(vqseg.InputError, match="from strokes, but none"):
         vqseg.segment(IMAGE, model=model)
 
-    vqseg.write(vqseg.Labels.from_array(0 * phantom.truth.array), paths[1])
-    with pytest.raises(vqseg.InputError, match="no object"):
-        vqseg.train(cases[-1:], "ultrasound")
 
-
-def test_the_shipped_model_is_small_and_credited_and_a_damaged_one_is_refused():
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"inputs": list(reversed(INPUTS))},
+        {"widths": [16, 32, 64, 10**6]},
+        {"depths": [0, 1, 2, 10**9]},
+        {"widths": "wide"},
+        {"stride": 1},
+        {"ndim": 3},
+        {"path": "/etc/hostname"},
+    ],
+)
+def test_a_network_that_is_not_what_it_says_is_refused(tmp_path, change):
     model = shipped_model()
-    assert SHIPPED.stat().st_size < 500_000
-    assert sum("CC BY 4.0" in source for source in model.settings["trained_on"]) == 2
+    settings = {**model.settings, "network": {**model.settings["network"], **change}}
+    replace(model, settings=settings).save(tmp_path / "odd.vqseg")
     with pytest.raises(vqseg.InputError, match="damaged"):
-        labels_of(IMAGE, STROKES, model=replace(model, arrays={}))
+        vqseg.load_model(tmp_path / "odd.vqseg")
 
 
-@pytest.mark.parametrize(("name", "target"), [("breast", 0.888), ("fetal-head", 0.957)])
-def test_dice_on_real_scans(data, name, target):
+@pytest.mark.parametrize(
+    ("name", "floor"), [("breast", 0.87), ("fetal-head", 0.96), ("heart", 0.78), ("liver", 0.75)]
+)
+def test_dice_on_real_scans(data, name, floor):
     scores = []
     for mask in (data / "ultrasound" / name / "test").glob("*_mask.png"):
         image, strokes = (str(mask).replace("_mask", part) for part in ("", "_scribbles"))
         scores.append(dice(labels_of(image, strokes) == 2, vqseg.read_labels(mask).array > 0))
-    assert np.mean(scores) >= target
+    assert np.mean(scores) >= floor

@@ -67,12 +67,3 @@ class Canvas:
         bounds, step = estimate.bounds(least), estimate.window.size / estimate.odds.shape
         high = np.ceil(bounds.high + step).clip(1, self.shape).astype(int)
         return Window(np.clip(bounds.low - step, 0, high - 1).astype(int), high)
-
-
-def doubt(objects: Objects) -> float:
-    """The error, 1 − Dice, that the objects' own log-odds expect; the worst of any object."""
-    chances = [1 / (1 + np.exp(-each.odds)) for each in itertools.chain(*objects.values())]
-    return max(
-        (float(1 - 2 * p[p > 0.5].sum() / (p.sum() + (p > 0.5).sum() + 1e-6)) for p in chances),
-        default=0.0,
-    )

@@ -1,5 +1,6 @@
 """Find a trained model's classes: in the whole picture, then in a window on each part."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from vqseg.prepare.prompts import Prompts, encoder_inputs
 from vqseg.prepare.window import SURE, Estimate, Window
 from vqseg.presets.ultrasound.canvas import Objects
 from vqseg.presets.ultrasound.outliner import Outliner
-from vqseg.spatial.objects import likeliest_parts, log_odds
+from vqseg.spatial.objects import candidates, likeliest_parts, log_odds
 
 _CLOSE_PASSES = 3
 
@@ -58,9 +59,10 @@ class Finder:
         doubts = []
         for window in windows or [Window.whole(self.picture.grey.shape)]:
             first = np.mean([self._look(window, None, turn) for turn in range(2)], axis=0)
-            parts = likeliest_parts(log_odds(first), 1 if windows else self.parts)
-            for part in parts:
-                close, logs = self._closer(Estimate(window, part))
+            most = 1 if windows else self.parts
+            closer = (self._closer(Estimate(window, part)) for part in candidates(first, most + 2))
+            confirmed = ((close, logs) for close, logs in closer if logs.argmax(axis=0).any())
+            for close, logs in itertools.islice(confirmed, most):
                 for value, odds in zip(self.values, logs[1:] - logs[0], strict=True):
                     objects[value] += [Estimate(close, odds)] if odds.max() > 0 else []
                 doubts.append(_expected_error(np.exp(logs)))

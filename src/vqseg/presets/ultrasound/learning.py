@@ -26,6 +26,7 @@ from vqseg.training import require_torch
 _LONGEST = 384  # pixels of a picture's side that are kept
 _MOST_PICTURES = 24  # of one loop or volume
 _HELD_OUT, _MOST_HELD_OUT = 0.2, 40
+_FOLDS = 5
 _PROTOTYPES = 6  # for each class
 _SQUARE = np.ones(2)
 
@@ -102,7 +103,7 @@ def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[in
         start, layout, trained, everything, mirror, validate if held_out else None, seed
     )
     finder = finders(arrays)
-    arrays |= _familiar(np.array([finder(grey).summary() for grey in copies]))
+    arrays |= _familiar(np.array([finder(grey).summary() for grey in copies]), len(everything))
     settings = {
         "background": background,
         "parts": parts,
@@ -189,13 +190,22 @@ def _scores(sample: Sample, finder: Callable[[np.ndarray], Finder], background: 
     return {value: dice(labels == value, truth == value) for value in values}
 
 
-def _familiar(summaries: np.ndarray) -> dict[str, np.ndarray]:
-    """The ellipsoid that holds the training pictures' summaries: a centre, and a metric."""
-    centre, covariance = summaries.mean(axis=0), np.cov(summaries.T)
-    covariance += 0.05 * np.diag(covariance.diagonal()) + 1e-6 * np.eye(len(centre))
-    metric = np.linalg.inv(np.linalg.cholesky(covariance))
-    metric /= 1.25 * np.quantile(np.linalg.norm((summaries - centre) @ metric.T, axis=1), 0.98)
-    return {
-        "familiar_centre": centre.astype(np.float32),
-        "familiar_metric": metric.astype(np.float32),
-    }
+def _familiar(summaries: np.ndarray, pictures: int) -> dict[str, np.ndarray]:
+    """An ellipsoid around the summaries of copies of so many pictures: a centre, and a metric.
+
+    It is wide enough for those of pictures that are left out when it is fitted.
+    """
+    folds = np.arange(len(summaries)) % (pictures if pictures > 1 else _FOLDS) % _FOLDS
+    distances = []
+    for fold in np.unique(folds):
+        centre, metric = _ellipsoid(summaries[folds != fold])
+        distances += np.linalg.norm((summaries[folds == fold] - centre) @ metric.T, axis=1).tolist()
+    centre, metric = _ellipsoid(summaries)
+    metric /= np.quantile(distances, 0.99)
+    return {"familiar_centre": centre, "familiar_metric": metric}
+
+
+def _ellipsoid(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    covariance = np.cov(points.T)
+    covariance += 0.05 * np.diag(covariance.diagonal()) + 1e-6 * np.eye(len(covariance))
+    return points.mean(axis=0), np.linalg.inv(np.linalg.cholesky(covariance))

@@ -10,8 +10,9 @@ from vqseg.features.field import imaging_field
 from vqseg.model import Model
 from vqseg.prepare.prompts import Prompts, estimate_of, pixels_of
 from vqseg.prepare.rings import lie_within
+from vqseg.prepare.window import doubt
 from vqseg.presets.contract import Task
-from vqseg.presets.ultrasound.canvas import Canvas, Objects, doubt
+from vqseg.presets.ultrasound.canvas import Canvas, Objects
 from vqseg.presets.ultrasound.corrections import corrected
 from vqseg.presets.ultrasound.loop_run import Run, objects_of
 from vqseg.presets.ultrasound.outliner import Outliner, outliners
@@ -59,14 +60,19 @@ class KeyFrames:
             objects: Objects = {v: [estimate_of(painted == v, spacing)] for v in values[self.first]}
         else:
             objects = outline_all(self._outliner(self.first), self._prompts(self.first))
-        self.doubt = 0.0 if self.first in self.finished else doubt(objects)
+        self.doubt = (
+            0.0
+            if self.first in self.finished
+            else doubt(each for own in objects.values() for each in own)
+        )
         field = field_of(task, objects)
         self.canvas = Canvas(
             tuple(sorted(classes)), roles.background, self._shape, field, roles.nested
         )
         # Compression smears the field's edge, which must not hold the flow back.
         is_void = field_of(replace(task, has_mask=False), objects) is None
-        self._seen = cv2.erode((tissue | is_void).astype(np.uint8), None, iterations=2)
+        rim = max(round(max(self._shape) / 80), 2)
+        self._seen = cv2.erode((tissue | is_void).astype(np.uint8), None, iterations=rim)
         self.labels = {self.first: self._obeying(self.first, self.canvas.labels(objects))}
 
     def run(self, key: int, direction: int) -> Run:

@@ -11,7 +11,7 @@ import numpy as np
 from vqseg.features.encoder import Encoder
 from vqseg.model import Model
 from vqseg.prepare.prompts import Prompts, encoder_inputs
-from vqseg.prepare.window import SURE, Estimate, Window
+from vqseg.prepare.window import SURE, Estimate, Window, doubt
 from vqseg.presets.learned import encoder_of
 from vqseg.presets.models import load_model
 from vqseg.spatial.objects import prompted_objects
@@ -20,6 +20,7 @@ SHIPPED = Path(__file__).with_name("prompted.vqseg")
 
 _FEWEST_PASSES, _MOST_PASSES = 3, 8
 _SETTLED = 0.12  # of a window's size, by which the next one's sides may differ
+_CLEAR, _CLOSE = 0.07, 0.4  # with more doubt, start again in this share of the picture
 _TOUCHING = np.ones((3, 3), np.uint8)  # regions that meet when grown by this are one object
 
 
@@ -47,15 +48,21 @@ class Outliner:
 
     def outline(self, prompts: Prompts) -> list[Estimate]:
         """The objects that the prompts mark, each in a window of its own."""
-        return self._refined(self.glance(prompts), prompts, 2)
+        found = self._refined(self.glance(prompts), prompts, 2)
+        if prompts.is_unbounded and doubt(found) > _CLEAR:  # a small object may not have shown
+            window = prompts.close_window(self.grey.shape, self.spacing, _CLOSE)
+            first = prompted_objects(self.look(window, prompts), window, prompts)
+            return min(found, self._refined(first, prompts, 2), key=doubt)
+        return found
 
-    def decoy(self, prompts: Prompts) -> float:
-        """How much the ``inside`` strokes seem to lie in the background, from 0 to 1."""
+    def second_look(self, prompts: Prompts) -> tuple[Estimate, float]:
+        """The object after two passes, and the chance that its strokes lie in the background."""
         last = self.glance(prompts)
         window = last.next_window(self.grey.shape, self.spacing)
-        _, own, decoy = self.look(window, prompts, last)
+        _, own, decoy = probabilities = self.look(window, prompts, last)
         marked = window.mark(prompts.inside, len(own))
-        return float(decoy[marked].sum() / ((own + decoy)[marked].sum() + 1e-6))
+        chance = decoy[marked].sum() / ((own + decoy)[marked].sum() + 1e-6)
+        return prompted_objects(probabilities, window, prompts), float(chance)
 
     def _refined(self, last: Estimate, prompts: Prompts, number: int) -> list[Estimate]:
         """From pass ``number`` on. Passes are mirrored in turn, and the last two averaged."""

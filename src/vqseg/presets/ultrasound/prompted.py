@@ -1,5 +1,6 @@
 """Objects from clicks, strokes, rings and boxes, in a still, a volume or a loop."""
 
+import itertools
 import operator
 from collections.abc import Mapping
 
@@ -9,10 +10,10 @@ from vqseg.errors import InputError
 from vqseg.features.field import imaging_field
 from vqseg.kernels.threads import parallel_map
 from vqseg.prepare.prompts import Prompts
-from vqseg.prepare.window import Window
+from vqseg.prepare.window import Window, doubt
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.declarations.ultrasound import MOST_CLASSES
-from vqseg.presets.ultrasound.canvas import Canvas, Objects, doubt
+from vqseg.presets.ultrasound.canvas import Canvas, Objects
 from vqseg.presets.ultrasound.outliner import Outliner, outliners, shipped_model
 from vqseg.presets.ultrasound.roles import Strokes, find_roles, strokes_in
 from vqseg.presets.ultrasound.volume import Volume, prompted_slices, strokes_on
@@ -58,7 +59,7 @@ def segment_prompted(task: Task) -> Outcome:
         classes,
         model,
         {"probabilities": lambda: canvas.probabilities(objects)[np.newaxis]},
-        checks={"doubt": doubt(objects)},
+        checks={"doubt": doubt(itertools.chain(*objects.values()))},
         background=roles.background,
     )
 

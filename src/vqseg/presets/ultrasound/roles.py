@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vqseg.image import lowest_unused
-from vqseg.prepare.prompts import Prompts, no_pixels, pixels_of, widest_gap
+from vqseg.kernels.threads import parallel_map
+from vqseg.prepare.prompts import Prompts, distance_to, no_pixels, pixels_of, widest_gap
 from vqseg.prepare.rings import lie_within, rings_in
-from vqseg.prepare.window import Window
+from vqseg.prepare.window import Estimate, Window
 from vqseg.presets.ultrasound.outliner import Outliner
 
 Strokes = Mapping[int, np.ndarray]  # value -> its pixels, (n, axes)
@@ -17,7 +18,8 @@ BOX_BACKGROUND, BOX_OBJECT = 1, 2
 _POINTS = 48  # of each class, are enough to judge by
 _ENCLOSED = 0.55  # of the way round
 _CLEAR_LEAD = 0.25
-_DECOY = 0.1  # if no class's strokes seem this much like background, all mark objects
+_CUSTOM = 2  # the odds that 1 is the background, before the picture is seen
+_PLAUSIBLE = 0.06  # if no class makes a less plausible object than this, none is the background
 
 
 @dataclass(frozen=True)
@@ -105,15 +107,32 @@ def find_roles(
     elif len(names) == 1:
         background = unused
     else:
-        prompts = [Prompts(*Roles(0, 0).split(value, strokes)) for value in names]
-        decoys = np.array([outliner.decoy(each) for each in prompts])
-        background = (
-            names[np.argmax(decoys - lead.sum(axis=1))] if decoys.max() > _DECOY else unused
-        )
+        scores = _implausibilities(outliner, strokes)
+        poorest = names[
+            np.argmax(scores * np.exp(-3 * lead.sum(axis=1)) * _CUSTOM ** np.equal(names, 1))
+        ]
+        background = poorest if scores.max() > _PLAUSIBLE else unused
     pairs = [(names[a], names[b]) for a, b in np.argwhere(within & (table > _ENCLOSED))]
     objects = sorted(set(values) - {background})
     unmarked = BOX_OBJECT if has_box else objects[0] if len(objects) == 1 else unused
     return Roles(background, unmarked, tuple(pair for pair in pairs if background not in pair))
+
+
+def _implausibilities(outliner: Outliner, strokes: Strokes) -> np.ndarray:
+    """How poor an object each class makes: by the network, or as a correction at another's rim."""
+
+    def judge(value: int) -> tuple[float, np.ndarray]:
+        prompts = Prompts(*Roles(0, 0).split(value, strokes))
+        alone = outliner.second_look(Prompts(prompts.inside))[0]
+        depth = distance_to(alone.odds <= 0)
+        depths = Estimate(alone.window, depth / max(depth.max(), 1))
+        within = np.array([depths.at(pixels).clip(0).mean() for pixels in strokes.values()])
+        at_rim = (within > 0) * (1.1 - within) * np.not_equal(list(strokes), value)
+        found, decoy = outliner.second_look(prompts)
+        return decoy + found.doubt, at_rim * np.exp(-12 * alone.doubt)
+
+    own, at_rims = zip(*parallel_map(judge, strokes), strict=True)
+    return np.add(own, np.max(at_rims, axis=0))
 
 
 def _enclosures(strokes: list[np.ndarray]) -> np.ndarray:

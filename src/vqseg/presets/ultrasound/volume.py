@@ -104,20 +104,20 @@ class Volume:
         """The mean answer of slices along each axis, by how squarely they cut the surface."""
         window = solid.next_window(self.grey.shape, self.spacing)
         last = solid.on(window, _SHAPE)
+        own = replace(marks, inside=marks.inside[solid.at(marks.inside) > -SURE])
         steps = window.size * self.spacing
         slopes = np.square(np.gradient(_smoothed(last, 4), *steps / steps.max()))
         squareness = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2 + 0.01
         total = np.zeros_like(last)
         for axis in range(3):
-            total += squareness[axis] * self._sliced(Estimate(window, last), axis, marks)
+            total += squareness[axis] * self._sliced(Estimate(window, last), axis, own)
         odds = _smoothed(total / squareness.sum(axis=0), 1).astype(np.float32)
-        return Estimate(window, odds)
+        odds = np.minimum(odds, SURE * (1 - 2 * _nearness(window, marks.outside)))
+        return Estimate(window, np.maximum(odds, SURE * (2 * _nearness(window, own.inside) - 1)))
 
     def _sliced(self, solid: Estimate, axis: int, marks: Prompts) -> np.ndarray:
         """The log-odds of a solid's cells, from guided passes over slices along one axis."""
         window, flat = solid.window, _flat(solid.window, axis)
-        near = marks.inside[solid.at(marks.inside) > -SURE] if len(marks.inside) else marks.inside
-        marks = replace(marks, inside=near)
         painted = np.bincount(np.vstack([marks.inside, marks.outside])[:, axis], minlength=1)
         spread = _spread(solid.extent, axis, _SLICES, self.grey.shape[axis])
         indices = np.union1d(spread, [i for i in np.argsort(-painted)[:4] if painted[i]]).astype(
@@ -179,6 +179,12 @@ def _flat(window: Window, axis: int) -> Window:
 
 def _middles(window: Window, axis: int) -> np.ndarray:
     return window.low[axis] + window.size[axis] * (np.arange(_SHAPE[0]) + 0.5) / _SHAPE[0]
+
+
+def _nearness(window: Window, voxels: np.ndarray) -> np.ndarray:
+    """1 within a cell of ``voxels``, falling to 0 at three."""
+    marked = window.mark(voxels, _SHAPE[0]).astype(np.float32)
+    return np.minimum(12 * _smoothed(marked, 2), 1) if marked.any() else marked
 
 
 def _size(solid: Estimate) -> float:

@@ -4,19 +4,20 @@ Two views of the same tissue give evidence about the sheet's pose. Each place co
 the views agree there, so blood, a passing valve and new speckle count for little.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from vqseg.prepare.window import Window
 from vqseg.spatial.sheet import CELLS, MODES, Sheet, resized
 
 FINEST = 4 * CELLS
 
-_GRAIN, _SURROUND = 0.6, 2.5  # cells: a band is what lies between these two blurs
+_GRAIN, _SURROUND = 0.6, 2.0  # cells: a band is what lies between these two blurs
 _NEARBY = 2.5  # cells over which contrast and agreement are judged
 _FAINT = 0.03  # of the key frame's contrast
+_LEAST_SHARED = 0.5
 _BEST = 0.1  # bounds the weight of views that agree perfectly
 
 
@@ -34,26 +35,20 @@ class Evidence:
         return Evidence(weight * self.precision, weight * self.pull)
 
     def change(self) -> np.ndarray:
-        return np.linalg.solve(self.precision, self.pull)
+        return cv2.solve(self.precision, self.pull[:, None], flags=cv2.DECOMP_CHOLESKY)[1].ravel()
 
     def after(self, change: np.ndarray) -> "Evidence":
         """What remains once the pose has changed."""
         return Evidence(self.precision, self.pull - self.precision @ change)
 
-    def in_frame(self, sheet: Sheet, pose: np.ndarray) -> "Evidence":
-        """Evidence about steps along the sheet, as evidence about steps in the frame."""
-        back = np.linalg.inv(sheet.strain(pose)).T
-
-        def turned(values: np.ndarray) -> np.ndarray:
-            return (back @ values.reshape(2, -1)).reshape(values.shape)
-
-        return Evidence(turned(turned(self.precision).T), turned(self.pull))
-
 
 class Patch:
     """The part of a frame around a sheet. Only the ``field`` is seen, so its edge has no pull."""
 
-    def __init__(self, sheet: Sheet, grey: np.ndarray, field: np.ndarray, bounds: Window) -> None:
+    def __init__(
+        self, sheet: Sheet, grey: np.ndarray, field: np.ndarray, pose: np.ndarray, margin: float = 0
+    ) -> None:
+        bounds = sheet.bounds(pose, margin)
         start = bounds.low.clip(0, np.subtract(grey.shape, 1)).astype(int)
         stop = bounds.high.clip(start + 1, grey.shape).astype(int)
         factor = np.clip(sheet.window.size / FINEST + 0.3, 1, stop - start).astype(int)
@@ -65,72 +60,100 @@ class Patch:
             size = ((stop - start) // factor)[::-1]
             parts = [cv2.resize(part, size, interpolation=cv2.INTER_AREA) for part in parts]
         self._values = cv2.merge([parts[0] * parts[1], parts[1]])
-        self._sheet, self._start, self._factor = sheet, start[::-1], factor[::-1]
+        self._sheet, scale = sheet, 1 / factor[::-1]
+        self._from_frame = np.column_stack([np.diag(scale), (0.5 - start[::-1]) * scale - 0.5])
 
-    def view(self, pose: np.ndarray, cells: int = FINEST) -> np.ndarray:
+    def on_sheet(self, pose: np.ndarray, cells: int) -> np.ndarray:
         """(cells, cells, 2) on the sheet: grey × how much is seen, and how much is seen."""
         points = self._sheet.places + self._sheet.displacement(pose)
         return self.at(points, cells)
 
     def at(self, points: np.ndarray, cells: int) -> np.ndarray:
         """The same on a grid of points in the frame, which is refined to ``cells``."""
-        points = ((points - self._start + 0.5) / self._factor - 0.5).astype(np.float32)
+        points = cv2.transform(points.astype(np.float32, copy=False), self._from_frame)
         return cv2.remap(self._values, resized(points, cells), None, cv2.INTER_LINEAR)
 
 
-@dataclass(frozen=True, eq=False)
-class Band:
-    """A view's detail at one scale, with the same contrast everywhere; and where it is seen."""
+class View:
+    """A frame as the sheet sees it from a ``pose``. Its contrast is judged by the ``key`` frame's."""
 
-    detail: np.ndarray
-    seen: np.ndarray
+    def __init__(self, patch: Patch, pose: np.ndarray, key: "View | None" = None) -> None:
+        self.pose = pose
+        self._sizes = {FINEST: patch.on_sheet(pose, FINEST)}
+        self._bands: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self.contrast: float = key.contrast if key else _deviation(self.on(FINEST))
 
-    @classmethod
-    def of(cls, view: np.ndarray, cells: int, contrast: float) -> "Band":
-        view = resized(view, cells)
-        grey, seen = cv2.split(blurred(view, _GRAIN))
-        inner = ((seen - 0.7) / 0.3).clip(0)
-        detail = (grey / (seen + 1e-9) - level_of(view, _SURROUND)) * (inner / contrast)
-        power = _smoothed(detail * detail, 1.5 * _NEARBY)
-        return cls(detail / np.sqrt(power + _FAINT**2), inner)
+    def on(self, cells: int) -> np.ndarray:
+        """(cells, cells, 2): grey × how much is seen, and how much is seen."""
+        if cells not in self._sizes:
+            self._sizes[cells] = resized(self.on(2 * cells), cells)
+        return self._sizes[cells]
 
-
-def flow(sheet: Sheet, before: Band, now: Band) -> tuple[Evidence, float]:
-    """How the sheet must move for ``now`` to match ``before``; and how well they agree, up to 1."""
-    fine = len(now.detail)
-    cells = min(fine, CELLS)
-    seen = before.seen * now.seen
-    total, gap = before.detail + now.detail, before.detail - now.detail
-    across, down = (slope * seen for slope in slopes(total, 0.5))
-    xx, xy, yy, xt, yt, gaps, totals = (
-        resized(one * other, cells)
-        for one, other in (
-            (across, across), (across, down), (down, down), (across, gap), (down, gap),
-            (gap, gap * seen), (total, total * seen),
-        )
-    )  # fmt: skip
-    gaps, totals = (blurred(each, max(_NEARBY * cells / fine, 1)) for each in (gaps, totals))
-    agreement = ((totals - gaps) / (totals + gaps + 0.1)).clip(0)
-    band = resized(sheet.band, cells)
-    weights = band * agreement / (1 + _BEST - agreement**2) * (fine / cells) ** 2
-    evidence = evidence_of(sheet, [weights * each for each in (xx, xy, yy, xt, yt)], fine)
-    band = band * resized(seen, cells)
-    return evidence, float((agreement * band).sum() / (band.sum() + 1e-6))
+    def band(self, cells: int) -> tuple[np.ndarray, np.ndarray]:
+        """The detail at one scale, with the same contrast everywhere; and where it is seen."""
+        if cells not in self._bands:
+            grey, seen = cv2.split(blurred(self.on(cells), _GRAIN))
+            inner = np.maximum(seen - 0.7, 0) / 0.3
+            detail = (grey / (seen + 1e-9) - level_of(self.on(cells), _SURROUND)) * inner
+            detail /= self.contrast
+            power = _smoothed(detail * detail, 1.5 * _NEARBY)
+            self._bands[cells] = detail / np.sqrt(power + _FAINT**2), inner
+        return self._bands[cells]
 
 
-def evidence_of(sheet: Sheet, products: list[np.ndarray], cells: int) -> Evidence:
+def flow(sheet: Sheet, before: View, now: View, scales: Sequence[int]) -> tuple[Evidence, float]:
+    """How the pose of ``now`` must change to match ``before``, by the bands of ``scales`` cells.
+
+    Also how well the two agree, from 0 to 1, in the bands but the coarsest of several.
+    """
+    bands = [_compared(sheet, before.band(cells), now.band(cells)) for cells in scales]
+    agreement = np.mean([agreement for _, agreement in bands[1:] or bands])
+    return evidence_of(sheet, now.pose, sum(products for products, _ in bands)), float(agreement)
+
+
+def _compared(
+    sheet: Sheet, before: tuple[np.ndarray, np.ndarray], now: tuple[np.ndarray, np.ndarray]
+) -> tuple[np.ndarray, float]:
+    """The weighted products of two bands, as ``evidence_of`` takes them; and their agreement."""
+    seen, total, gap = before[1] * now[1], before[0] + now[0], before[0] - now[0]
+    scale = len(seen) / CELLS
+    across, down = (slope * seen for slope in slopes(total, scale / 2))
+    pairs = (across, across), (across, down), (down, down), (across, gap), (down, gap)
+    products = np.array([resized(one * other, CELLS) for one, other in pairs])
+    gaps, totals = (
+        blurred(resized(each * each * seen, CELLS), max(_NEARBY / scale, 1))
+        for each in (gap, total)
+    )
+    agreement = np.maximum((totals - gaps) / (totals + gaps + 0.1), 0)
+    products *= sheet.band * agreement * scale**2 / (1 + _BEST - agreement**2)
+    # Only the slopes that both views share are real; the rest would shorten every step.
+    products[:3] *= np.maximum(agreement, _LEAST_SHARED)
+    weights = sheet.band * resized(seen, CELLS)
+    return products, float(np.vdot(agreement, weights) / (weights.sum() + 1e-6))
+
+
+def evidence_of(sheet: Sheet, pose: np.ndarray, products: np.ndarray) -> Evidence:
     """From the products xx, xy, yy, xt and yt of the changes across, down and in time.
 
-    The changes across and down are from one of ``cells`` to the next.
+    They are (5, cells, cells), and the changes across and down are from one cell to the next.
     """
-    modes = sheet.modes_on(len(products[0]))
-    x, y = sheet.radius * cells / sheet.size
-    xx, xy, yy = (modes.T @ (modes * each.reshape(-1, 1)) for each in products[:3])
+    (a, b), (c, d) = cv2.invert(sheet.strain(pose))[1].T * (sheet.radius * CELLS / sheet.size)
+    into_frame = [
+        [a * a, 2 * a * b, b * b, 0, 0],
+        [a * c, a * d + b * c, b * d, 0, 0],
+        [c * c, 2 * c * d, d * d, 0, 0],
+        [0, 0, 0, a, b],
+        [0, 0, 0, c, d],
+    ]
+    products = np.array(into_frame, np.float32) @ products.reshape(5, -1)
+    # Sums over 2×2 cells are as good for the precision, at a quarter of the work.
+    halves = products[:3].reshape(3 * CELLS, CELLS)
+    halves = 4 * cv2.resize(halves, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    xx, xy, yy = (sheet.knot_modes.T * halves.reshape(3, 1, -1)) @ sheet.knot_modes
     precision = np.empty((2, MODES, 2, MODES))
-    precision[0, :, 0], precision[1, :, 1] = x * x * xx, y * y * yy
-    precision[0, :, 1] = precision[1, :, 0] = x * y * xy
-    pull = np.concatenate([x * (products[3].ravel() @ modes), y * (products[4].ravel() @ modes)])
-    return Evidence(precision.reshape(2 * MODES, -1), pull)
+    precision[0, :, 0], precision[0, :, 1], precision[1, :, 0], precision[1, :, 1] = xx, xy, xy, yy
+    pull = (products[3:] @ sheet.modes).astype(float)
+    return Evidence(precision.reshape(2 * MODES, -1), pull.ravel())
 
 
 def level_of(view: np.ndarray, sigma: float) -> np.ndarray:
@@ -153,3 +176,8 @@ def _smoothed(values: np.ndarray, sigma: float) -> np.ndarray:
     if len(values) <= CELLS:
         return blurred(values, sigma)
     return resized(blurred(resized(values, len(values) // 2), 0.47 * sigma), len(values))
+
+
+def _deviation(view: np.ndarray) -> float:
+    seen = view[view[..., 1] > 0.99, 0]
+    return (float(seen.std(dtype=float)) if len(seen) else 0) or 1.0

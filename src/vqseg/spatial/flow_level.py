@@ -3,69 +3,82 @@
 import cv2
 import numpy as np
 
-from vqseg.spatial.flow import FINEST, Evidence, Patch, blurred, evidence_of, level_of, slopes
+from vqseg.spatial.flow import Evidence, Patch, View, blurred, evidence_of, level_of, slopes
 from vqseg.spatial.sheet import CELLS, Sheet, middles, resized
 
 _SHARP, _BROAD = 1.0, 4.0  # cells: the blur of a view, and of the level within a region
-_STEP = 5  # cells that an object may move from one frame to the next
+_STEP = 6  # cells that an object may move from one frame to the next
 
 
 class EchoLevel:
-    """From the key frame's ``view``, and each region's share of each of the sheet's cells."""
+    """From the ``key`` frame, and each region's share of each of the sheet's cells.
 
-    def __init__(self, sheet: Sheet, view: np.ndarray, regions: list[np.ndarray]) -> None:
-        self._sheet, self._weights = sheet, sheet.band / sheet.band.sum()
-        view = resized(view, CELLS)
-        levels = [share * level_of(view * share[..., np.newaxis], _BROAD) for share in regions]
+    Attributes
+    ----------
+    clarity
+        How much of the key frame's pattern is the step across its outlines, up to 1.
+    """
+
+    def __init__(self, sheet: Sheet, key: View, regions: list[np.ndarray]) -> None:
+        self._sheet, self._contrast = sheet, key.contrast
+        levels = [
+            share * self._level(key.on(CELLS) * share[..., None], _BROAD) for share in regions
+        ]
         self._template = blurred(np.sum(levels, axis=0), _SHARP)
+        self._picture = self._level(key.on(CELLS))
         self._slopes = slopes(self._template)
-        self._picture = level_of(view, _SHARP)
-        self._step = self._centred(self._template - blurred(self._template, _BROAD), self._weights)
-        self._key = self._step_in(view)
-        self.clarity = self._key[1]
+        self._step = _centred(self._template - blurred(self._template, _BROAD), sheet.band)
+        self._key_step = self._step_in(key)
+        self.clarity = self._key_step[1]
 
-    def evidence(self, view: np.ndarray) -> Evidence:
-        view = resized(view, CELLS)
-        weights = self._weights * view[..., 1] + 1e-12
-        gap = self._centred(self._template - level_of(view, _SHARP), weights)
-        noise = (gap * gap * weights).sum() / weights.sum() + 1e-3 * self._template.var() + 1e-30
+    def evidence(self, view: View) -> Evidence:
+        weights = self._weights(view)
+        gap = _centred(self._template - self._level(view.on(CELLS)), weights)
+        noise = np.vdot(gap * gap, weights) / weights.sum() + 1e-3
         across, down = self._slopes
-        x, y = (slope * self._sheet.band * view[..., 1] / noise for slope in self._slopes)
-        return evidence_of(self._sheet, [x * across, x * down, y * down, x * gap, y * gap], CELLS)
+        x, y = (slope * weights / noise for slope in self._slopes)
+        products = np.array([x * across, x * down, y * down, x * gap, y * gap])
+        return evidence_of(self._sheet, view.pose, products)
 
-    def nearest_shift(self, view: np.ndarray) -> np.ndarray:
-        """The short step along the sheet after which a view shows the objects best."""
-        level = level_of(resized(view, CELLS), _SHARP)
-        kernel = self._centred(self._template, self._weights) * self._weights
-        near = slice(CELLS // 2 - _STEP, CELLS // 2 + _STEP + 1)
-        scores = cv2.filter2D(level, -1, kernel, borderType=cv2.BORDER_REFLECT)[near, near]
-        return self._in_radii(np.subtract(cv2.minMaxLoc(scores)[3], _STEP))
+    def nearest_shift(self, view: View) -> np.ndarray:
+        """The short shift from a view's pose after which it shows the objects best."""
+        kernel = _centred(self._template, self._sheet.band) * self._sheet.band
+        level = cv2.copyMakeBorder(self._level(view.on(CELLS)), *[_STEP] * 4, cv2.BORDER_REFLECT)
+        scores = cv2.matchTemplate(level, kernel, cv2.TM_CCORR)
+        return self._sheet.strain(view.pose) @ self._best_shift(scores)
 
     def farthest_shift(self, patch: Patch, shift: np.ndarray) -> np.ndarray:
-        """The shift, within the sheet's own size of ``shift``, that looks most like the key frame."""
+        """The shift, within about the sheet's size of ``shift``, that looks most like the key."""
         sheet, rim = self._sheet, CELLS // 8
-        points = 2.5 * middles(FINEST) * sheet.size + sheet.centre + shift * sheet.radius
-        level = level_of(resized(patch.at(points, 5 * CELLS), 5 * CELLS // 2), _SHARP)
+        points = 2.5 * middles(5 * CELLS) * sheet.size + sheet.centre + shift * sheet.radius
+        level = self._level(resized(patch.at(points, 5 * CELLS), 5 * CELLS // 2))
         scores = cv2.matchTemplate(level, self._picture[rim:-rim, rim:-rim], cv2.TM_CCOEFF_NORMED)
-        return shift + self._in_radii(np.subtract(cv2.minMaxLoc(scores)[3], len(scores) // 2))
+        return shift + self._best_shift(scores)
 
-    def presence(self, view: np.ndarray) -> float:
+    def presence(self, view: View) -> float:
         """How much of the key frame's step across the outlines is left, in height and clarity."""
-        shares = np.divide(self._step_in(resized(view, CELLS)), np.add(self._key, 1e-30))
-        return float(shares.clip(0, 1).mean())
+        pairs = zip(self._step_in(view), self._key_step, strict=True)
+        return sum(min(max(now, 0) / key, 1) if key > 0 else 0 for now, key in pairs) / 2
 
-    def _step_in(self, view: np.ndarray) -> tuple[float, float]:
-        weights = self._weights * view[..., 1] + 1e-12
-        detail = self._centred(level_of(view, _SHARP) - level_of(view, _BROAD), weights)
+    def _step_in(self, view: View) -> tuple[float, float]:
+        weights, values = self._weights(view), view.on(CELLS)
+        detail = _centred(self._level(values) - self._level(values, _BROAD), weights)
         both, own, other = (
-            float((one * weights * two).sum(dtype=float))
+            float(np.vdot(one * weights, two))
             for one, two in ((detail, self._step), (detail, detail), (self._step, self._step))
         )
-        return both / (other + 1e-60), both / (np.sqrt(own * other) + 1e-60)
+        return both / (other + 1e-9), both / ((own * other) ** 0.5 + 1e-9)
 
-    def _in_radii(self, cells: np.ndarray) -> np.ndarray:
+    def _level(self, values: np.ndarray, sigma: float = _SHARP) -> np.ndarray:
+        return level_of(values, sigma) / self._contrast
+
+    def _weights(self, view: View) -> np.ndarray:
+        return self._sheet.band * view.on(CELLS)[..., 1] + 1e-9
+
+    def _best_shift(self, scores: np.ndarray) -> np.ndarray:
+        cells = np.subtract(cv2.minMaxLoc(scores)[3], len(scores) // 2)
         return cells * self._sheet.size / CELLS / self._sheet.radius
 
-    @staticmethod
-    def _centred(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return values - (values * weights).sum() / weights.sum()
+
+def _centred(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return values - np.vdot(values, weights) / (weights.sum() + 1e-9)

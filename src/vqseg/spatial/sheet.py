@@ -17,7 +17,7 @@ CELLS, MODES = 32, 28
 _MARGIN = 0.35  # of the object's extent, on each side
 _NARROWEST = 32  # pixels
 _BAND = 0.4  # how far from an outline the tissue still counts
-_STRETCH, _BEND, _WAVE = 0.6, 0.5, 0.55  # against a shift; and the length of the shortest bends
+_STRETCH, _BEND, _WAVE = 0.6, 0.8, 0.55  # against a shift; and the length of the shortest bends
 _THINNEST = 0.15  # of its area, to which tissue may be squeezed
 
 
@@ -28,8 +28,8 @@ class Sheet:
     ----------
     places
         (cells, cells, 2): where each cell lies in the key frame.
-    modes
-        (cells², modes): each cell's displacement for a weight of 1.
+    modes, knot_modes
+        (cells², modes): each cell's displacement for a weight of 1; and that of each 2×2 cells.
     band
         (cells, cells): from 1 on the outlines, to 0 far from them.
     """
@@ -61,17 +61,17 @@ class Sheet:
         values, vectors = np.linalg.eigh(self._covariance(self._knots) * weights * weights.T)
         self._mixture = weights * vectors[:, -MODES:] / np.sqrt(values[-MODES:])
         self.modes = self.modes_at(places).astype(np.float32)
-        self._knot_modes = self.modes_at(self._knots).astype(np.float32)
+        self.knot_modes = self.modes_at(self._knots).astype(np.float32)
         terms = np.column_stack([(places - self.centre) / self.radius, np.ones(len(places))])
         weighted = terms.T * self.band.ravel()
         self._affine = np.linalg.solve(weighted @ terms, weighted @ self.modes)
         weighted = self.modes.T * self.band.ravel()
         self._level = np.linalg.solve(weighted @ self.modes.astype(float), weighted.sum(axis=1))
         self.rest = np.zeros(2 * MODES)
-
-    def modes_on(self, cells: int) -> np.ndarray:
-        """The modes on all cells, or on the knots, which are half as many along each side."""
-        return self.modes if cells == CELLS else self._knot_modes
+        # The mean square, near the outlines, of what a pose does besides moving as a whole.
+        bends = self.modes - terms @ self._affine
+        self.bending = np.kron(np.eye(2), bends.T * self.band.ravel() @ bends / self.band.sum())
+        self.stretching = np.kron(np.eye(2), self._affine[:2].T @ self._affine[:2])
 
     def modes_at(self, points: np.ndarray) -> np.ndarray:
         return self._covariance(points) @ self._mixture
@@ -102,10 +102,10 @@ class Sheet:
         """``pose``, relaxed until no tissue near an outline is crushed or folded over."""
         shift = self.shifted(self.shift_of(pose))
         for _ in range(30):
-            moved = middles(CELLS) * CELLS + self.displacement(pose) * (CELLS / self.size)
-            down, across = np.diff(moved, axis=0)[:, 1:], np.diff(moved, axis=1)[1:]
-            areas = across[..., 0] * down[..., 1] - across[..., 1] * down[..., 0]
-            if areas[self.band[1:, 1:] > 0.5].min(initial=1) > _THINNEST:
+            moved = (self.places + self.displacement(pose)).view(np.complex64)[..., 0]
+            down, across = moved[1:, 1:] - moved[:-1, 1:], moved[1:, 1:] - moved[1:, :-1]
+            areas = (across.conj() * down).imag[self.band[1:, 1:] > 0.5]
+            if (areas > _THINNEST * self.size.prod() / CELLS**2).all():
                 break
             pose = shift + 0.9 * (pose - shift)
         return pose

@@ -37,7 +37,7 @@ class Border:
         normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-9
         self._rays = points[:, np.newaxis] + _ALONG[:, np.newaxis] * (normals * radius)[:, None]
         modes = sheet.modes_at(((points + 0.5) / SIDE - 0.5) * sheet.size + sheet.centre)
-        self._effects = np.hstack([modes * normals[:, :1], modes * normals[:, 1:]])
+        self._sheet, self._modes, self._normals = sheet, modes, normals
         self._key_reach, doubt = self._measure(key, sheet.rest)
         drawn = sampled(region.astype(np.float32), self._rays).sum(axis=1) * np.diff(_ALONG)[0]
         self._key_variance = doubt**2 + (self._key_reach - drawn) ** 2 + _BEST**2
@@ -45,13 +45,15 @@ class Border:
     def evidence(self, patch: Patch, pose: np.ndarray) -> Evidence:
         reach, doubt = self._measure(patch, pose)
         gap = reach - self._key_reach
-        weighted = self._effects.T / (self._key_variance + doubt**2 + (gap / 3) ** 2)
-        return Evidence(weighted @ self._effects, weighted @ gap)
+        normals = self._normals @ np.linalg.inv(self._sheet.strain(pose))
+        effects = np.hstack([self._modes * normals[:, :1], self._modes * normals[:, 1:]])
+        weighted = effects.T / (self._key_variance + doubt**2 + (gap / 3) ** 2)
+        return Evidence(weighted @ effects, weighted @ gap)
 
     def _measure(self, patch: Patch, pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How much of each ray lies in the object, and the doubt about that."""
         window = self._guide.window
-        outliner = replace(self._outliner, grey=patch.view(pose, SIDE)[..., 0])
+        outliner = replace(self._outliner, grey=patch.on_sheet(pose, SIDE)[..., 0])
         chances = 1 - outliner.look(window, Prompts(guide=self._guide))[0]
         rays = window.cells_of(self._rays[..., ::-1], len(chances))[..., ::-1] - 0.5
         chances, step = sampled(chances, rays), np.diff(_ALONG)[0]

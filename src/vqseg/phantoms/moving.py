@@ -81,7 +81,7 @@ def moving_phantom(
         """Of the beat, from 0 to 1. Beats differ in length."""
         return (frame / movement.period + 0.15 * np.sin(0.9 * frame / movement.period)) % 1
 
-    def moved(values: np.ndarray, frame: int) -> np.ndarray:
+    def moved(values: np.ndarray, frame: int, border: int = cv2.BORDER_REFLECT) -> np.ndarray:
         phase = phase_at(frame)
         beat = 2 * np.pi * np.interp(phase, [0, 0.38, 0.62, 0.85, 1], [0, 0.5, 0.82, 0.88, 1])
         squeezed, (along, across, turn) = (1 - np.cos(beat)) / 2, np.sin(6.28 * frame / breaths)
@@ -91,9 +91,8 @@ def moving_phantom(
         bent = movement.bend * radius * (squeezed * bends[0] + 0.5 * np.sin(beat) * bends[1])
         source = (source + near * (widening + bent)).astype(np.complex64)
         return cv2.remap(
-            values, source[..., None].view(np.float32), None, cv2.INTER_LINEAR, None,
-            cv2.BORDER_REFLECT,
-        )  # fmt: skip
+            values, source[..., None].view(np.float32), None, cv2.INTER_LINEAR, None, border
+        )
 
     @lru_cache(8)
     def pattern(size: float, number: int) -> np.ndarray:
@@ -121,7 +120,7 @@ def moving_phantom(
         return cv2.imdecode(packed, cv2.IMREAD_GRAYSCALE)[np.newaxis]
 
     def truth_at(frame: int) -> np.ndarray:
-        nearest = np.argmin([moved(distance, frame) for distance in distances], axis=0)
+        nearest = np.argmin([moved(each, frame, cv2.BORDER_CONSTANT) for each in distances], axis=0)
         return 1 + nearest.astype(np.uint8) * field
 
     return Phantom(

@@ -15,9 +15,9 @@ from vqseg.spatial.sheet import CELLS, MODES, Sheet, resized
 FINEST = 4 * CELLS
 
 _GRAIN, _SURROUND = 0.6, 2.0  # cells: a band is what lies between these two blurs
-_NEARBY = 2.5  # cells over which contrast and agreement are judged
+_NEARBY = 1.8  # cells over which contrast and agreement are judged
 _FAINT = 0.03  # of the key frame's contrast
-_LEAST_SHARED = 0.5
+_LEAST_SHARED = 0.5  # of the slopes, which bounds a step
 _BEST = 0.1  # bounds the weight of views that agree perfectly
 
 

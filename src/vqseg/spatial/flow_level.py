@@ -6,7 +6,9 @@ import numpy as np
 from vqseg.spatial.flow import Evidence, Patch, View, blurred, evidence_of, level_of, slopes
 from vqseg.spatial.sheet import CELLS, Sheet, middles, resized
 
-_SHARP, _BROAD = 1.0, 4.0  # cells: the blur of a view, and of the level within a region
+# In cells: the blur of a view, of what lies on one side of an outline, and of a region's level.
+_SHARP, _BROAD, _REGION = 1.0, 4.0, 9.0
+_MOST_AVERAGED = 10  # frames
 _STEP = 6  # cells that an object may move from one frame to the next
 
 
@@ -21,22 +23,26 @@ class EchoLevel:
 
     def __init__(self, sheet: Sheet, key: View, regions: list[np.ndarray]) -> None:
         self._sheet, self._contrast = sheet, key.contrast
-        levels = [
-            share * self._level(key.on(CELLS) * share[..., None], _BROAD) for share in regions
-        ]
-        self._template = blurred(np.sum(levels, axis=0), _SHARP)
-        self._picture = self._level(key.on(CELLS))
-        self._slopes = slopes(self._template)
-        self._step = _centred(self._template - blurred(self._template, _BROAD), sheet.band)
+        self._regions, self._mean, self._count = regions, key.on(CELLS), 1
+        self._template = self._levels(self._mean, _REGION)
+        self._picture = self._level(self._mean)
+        local = self._levels(self._mean, _BROAD)
+        self._step = _centred(local - blurred(local, _BROAD), sheet.band)
         self._key_step = self._step_in(key)
         self.clarity = self._key_step[1]
+
+    def learn(self, view: View) -> None:
+        """Average the levels with those of a later frame, as one frame's speckle blurs them."""
+        self._count = min(self._count + 1, _MOST_AVERAGED)
+        self._mean = self._mean + (view.on(CELLS) - self._mean) / self._count
+        self._template = self._levels(self._mean, _REGION)
 
     def evidence(self, view: View) -> Evidence:
         weights = self._weights(view)
         gap = _centred(self._template - self._level(view.on(CELLS)), weights)
         noise = np.vdot(gap * gap, weights) / weights.sum() + 1e-3
-        across, down = self._slopes
-        x, y = (slope * weights / noise for slope in self._slopes)
+        across, down = slopes(self._template)
+        x, y = (slope * weights / noise for slope in (across, down))
         products = np.array([x * across, x * down, y * down, x * gap, y * gap])
         return evidence_of(self._sheet, view.pose, products)
 
@@ -68,6 +74,11 @@ class EchoLevel:
             for one, two in ((detail, self._step), (detail, detail), (self._step, self._step))
         )
         return both / (other + 1e-9), both / ((own * other) ** 0.5 + 1e-9)
+
+    def _levels(self, values: np.ndarray, sigma: float) -> np.ndarray:
+        """Smoothed within each region, and hardly across the outlines."""
+        levels = [share * self._level(values * share[..., None], sigma) for share in self._regions]
+        return blurred(np.sum(levels, axis=0), _SHARP)
 
     def _level(self, values: np.ndarray, sigma: float = _SHARP) -> np.ndarray:
         return level_of(values, sigma) / self._contrast

@@ -14,9 +14,9 @@ from vqseg.prepare.window import Window
 
 CELLS, MODES = 32, 28
 
-_MARGIN = 0.35  # of the object's extent, on each side
+_MARGIN = 0.3  # of the object's extent, on each side
 _NARROWEST = 32  # pixels
-_BAND = 0.4  # how far from an outline the tissue still counts
+_BAND = 0.35  # how far from an outline the tissue still counts
 _STRETCH, _BEND, _WAVE = 0.6, 0.8, 0.55  # against a shift; and the length of the shortest bends
 _THINNEST = 0.15  # of its area, to which tissue may be squeezed
 

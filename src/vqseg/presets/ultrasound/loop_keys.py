@@ -69,10 +69,8 @@ class KeyFrames:
         self.canvas = Canvas(
             tuple(sorted(classes)), roles.background, self._shape, field, roles.nested
         )
-        # Compression smears the field's edge, which must not hold the flow back.
         is_void = field_of(replace(task, has_mask=False), objects) is None
-        rim = max(round(max(self._shape) / 80), 2)
-        self._seen = cv2.erode((tissue | is_void).astype(np.uint8), None, iterations=rim)
+        self._seen = _within_edge(tissue | is_void, task.image.grey(self.first))
         self.labels = {self.first: self._obeying(self.first, self.canvas.labels(objects))}
 
     def run(self, key: int, direction: int) -> Run:
@@ -142,6 +140,14 @@ class KeyFrames:
 
     def _outliner(self, frame: int) -> Outliner:
         return self._make(self.task.image.grey(frame), np.array(self.task.image.grid.steps))
+
+
+def _within_edge(field: np.ndarray, grey: np.ndarray) -> np.ndarray:
+    """The field without its black rim, as an edge that stands still would hold the flow back."""
+    inner = cv2.erode(field.astype(np.uint8), None, iterations=max(field.shape) // 30)
+    darkest, brightest = float(grey.min()), float(grey.max())
+    lit = field & (cv2.blur(grey.astype(np.float32), (3, 3)) > 0.98 * darkest + 0.02 * brightest)
+    return cv2.erode(inner | lit, None, iterations=2)
 
 
 def _outermost(painted: np.ndarray) -> int:

@@ -20,10 +20,11 @@ _TOUCHING = np.ones((5, 5), np.uint8)  # objects that meet when grown by this mo
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """One connected object of a class in a frame. Its log-odds grow with the depth in it."""
+    """One connected object of a class in a frame. Its estimate holds depths, in pixels."""
 
     value: int
     estimate: Estimate
+    radius: float
 
     def meets(self, other: "Piece") -> bool:
         one, two = self.estimate.extent, other.estimate.extent
@@ -47,10 +48,7 @@ class Group:
         window = self._sheet.window
         self._low = window.low.clip(0).astype(int)
         part = parts[tuple(map(slice, self._low, np.ceil(window.high).astype(int)))]
-        self._odds = [
-            _depth(part == number) / np.float32(_SOFT * self._sheet.radius.mean())
-            for number in range(1, len(values) + 1)
-        ]
+        self._depths = [_depth(part == number) for number in range(1, len(values) + 1)]
 
     def pieces(self, step: int) -> list[Piece]:
         if self.is_lost[step]:
@@ -63,8 +61,10 @@ class Group:
             np.float32
         )
         return [
-            Piece(value, Estimate(window, sampled(odds, sources)))
-            for value, odds in zip(self.values, self._odds, strict=True)
+            Piece(
+                value, Estimate(window, sampled(depths, sources)), float(self._sheet.radius.mean())
+            )
+            for value, depths in zip(self.values, self._depths, strict=True)
         ]
 
 
@@ -114,15 +114,15 @@ def blended(one: Piece, other: Piece, share: float) -> Piece:
     first, second = one.estimate.window, other.estimate.window
     window = Window(np.minimum(first.low, second.low), np.maximum(first.high, second.high))
     shape = _cells_of(window)
-    odds = (1 - share) * one.on(window, shape) + share * other.on(window, shape)
-    return Piece(one.value, Estimate(window, odds.astype(np.float32)))
+    depths = (1 - share) * one.on(window, shape) + share * other.on(window, shape)
+    return Piece(one.value, Estimate(window, depths), one.radius)
 
 
 def objects_of(pieces: list[Piece]) -> Objects:
     """Each piece's largest region, by class."""
     objects: dict[int, list[Estimate]] = {}
     for piece in pieces:
-        odds = piece.estimate.odds.clip(-SURE, SURE)
+        odds = (piece.estimate.odds / (_SOFT * piece.radius)).clip(-SURE, SURE)
         count, regions = cv2.connectedComponents((odds > 0).view(np.uint8))
         if count > 2:
             largest = 1 + np.bincount(regions.ravel())[1:].argmax()

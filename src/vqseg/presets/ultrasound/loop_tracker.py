@@ -16,18 +16,18 @@ from vqseg.spatial.flow_level import EchoLevel
 from vqseg.spatial.sheet import CELLS, MODES, Sheet
 
 # What each kind of evidence counts for. Neighbouring cells err alike, and so do frames.
-_CHAINED, _ANCHORED, _LEVEL = 0.2, 0.007, 0.15
-_NETWORK, _NETWORK_FRESH = 0.012, 0.2  # the second where the speckle is new in each frame
+_CHAINED, _ANCHORED, _LEVEL = 0.2, 0.007, 0.1
+_NETWORK, _NETWORK_FRESH = 0.012, 0.08  # the second where the speckle is new in each frame
 _NETWORK_EVERY = 4  # frames
 _COARSER = 0.5  # what a band counts for once the next finer one is seen
 
 # How firmly the key frame's shape holds, against stretching, bending, and any change at all. It
 # gives way once the stretch is past the last figure, so it acts each time that a beat comes round.
-_STRETCHING, _BENDING, _CHANGING, _YIELDS_AT = 0.3, 100, 6, 0.08
+_STRETCHING, _BENDING, _CHANGING, _YIELDS_AT = 0.3, 100, 6, 0.12
 
 _JERK, _MOMENTUM = 0.04, 0.7  # radii a frame by which speed changes; the share of it that lasts
-_WANDER = 0.08  # radii a frame, where flow sees nothing
-_FRESH = 0.25, 0.65  # agreement of neighbouring frames whose speckle is all new, and lasts
+_WANDER, _ROAM = 0.025, 0.12  # radii a frame of bending and of shifting, where flow sees nothing
+_FRESH = 0.3, 0.65  # agreement of neighbouring frames whose speckle is all new, and lasts
 _LAG = 12  # frames that have a say in an earlier one, at least
 _LOST, _CLEAR, _FOUND = 0.38, 0.55, 0.7  # of the likeness to the key frame
 _LEAST_SEEN = 0.5  # of the objects' area
@@ -68,7 +68,7 @@ class Tracker:
         self._borders = [Border(outliner, sheet, each, patch) for each in objects if each.any()]
 
         shifts = np.column_stack([sheet.shifted(shift) for shift in np.eye(2)])
-        self._wander = _WANDER**2 * (_UNIT + 4 * shifts @ shifts.T)
+        self._wander = _WANDER**2 * _UNIT + _ROAM**2 * shifts @ shifts.T
         self._stiffness = _STRETCHING * sheet.stretching + _BENDING * sheet.bending
         self._stiffness += _CHANGING * (_UNIT - shifts @ np.linalg.pinv(shifts))
 
@@ -147,6 +147,8 @@ class Tracker:
                 pose = predicted + (known + level).change()
             known += level
         turn, rest = divmod(len(self.poses), _NETWORK_EVERY)
+        if fresh and rest == 1:
+            self._level.learn(view)
         if self._borders and not rest:
             border = self._borders[turn % len(self._borders)].evidence(patch, pose)
             known += border.after(predicted - pose) * (_NETWORK + fresh * _NETWORK_FRESH)
@@ -186,7 +188,7 @@ class Tracker:
             pose = pose + (leeway + evidence * _CHAINED).change()
         likeness = self._likeness(view, agreement)
         if self._usually_fresh < 0.5:  # a like shape is not enough where detail could tell
-            likeness = min(likeness, _detail(agreement))
+            likeness = min(likeness, _detail(agreement) + 0.1)
         return _State(pose, _JERK**2 * _UNIT, sheet.rest, view, likeness, self._usually_fresh)
 
     def _shape_at(self, pose: np.ndarray) -> Evidence:
@@ -208,7 +210,7 @@ class Tracker:
 
 def _detail(agreement: float) -> float:
     """From 0 for the agreement of unrelated tissue, to 1."""
-    return min((agreement - 0.1) / 0.35, 1)
+    return min((agreement - 0.13) / 0.35, 1)
 
 
 def _inverse(covariance: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ from vqseg.training.passes import Passes
 from vqseg.training.prompted import Episode, Source, episodes
 
 LAYOUT = Layout(2, INPUTS, (16, 32, 64, 96), (0, 1, 2, 3), stride=2, prototypes=18, classes=3)
-STEPS, BATCH, RATE = 34_000, 24, 0.012
+STEPS, BATCH, RATE = 32_000, 24, 0.012
 # Each source's share, elastic and is_linear: see Source. The rest of the examples are simulated.
 SOURCES = {
     "breast": (0.16, 0.025, True),

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from scipy import ndimage, spatial
+from scipy import ndimage
 
-from vqseg.features.morphology import components, convex_hull, dilate
+from vqseg.features.morphology import components, dilate
 
 
 @pytest.mark.parametrize("shape", [(30, 41), (9, 12, 11)])
@@ -18,10 +18,3 @@ def test_components_are_scipys(rng, shape, share):
     expected, count = ndimage.label(region, np.ones((3,) * len(shape)))
     assert components(region)[1] == count
     assert np.array_equal(components(region)[0], expected)
-
-
-def test_the_hull_is_qhulls(rng):
-    region = rng.random((40, 50)) < 0.01
-    planes = spatial.ConvexHull(np.argwhere(region)).equations
-    distances = np.indices(region.shape).T @ planes[:, :2].T + planes[:, 2]
-    assert np.array_equal(convex_hull(region), (distances < 1e-9).all(axis=-1).T)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vqseg.kernels.regions import DIRECTIONS, hull_points, link_runs
+from vqseg.kernels.regions import DIRECTIONS, link_runs
 
 
 def dilate(region: np.ndarray, radius: int) -> np.ndarray:
@@ -27,18 +27,6 @@ def components(region: np.ndarray) -> tuple[np.ndarray, int]:
     numbers = np.zeros(region.shape, np.int64)
     numbers[region] = np.repeat(objects + 1, runs[:, 2] - runs[:, 1] + 1)
     return numbers, count
-
-
-def convex_hull(region: np.ndarray) -> np.ndarray:
-    """The cells whose centres are in the convex hull of a 2-D region that is not empty."""
-    runs, stride = _runs(region)
-    points = np.empty((2 * len(runs), 3))
-    _, rows, columns = points[: hull_points(runs, stride, points)].T
-    turn = np.argmax(rows == rows[-1]) + 1  # the left side's corners come first, downwards
-    y, x = np.arange(region.shape[0]), np.arange(region.shape[1])
-    left = np.interp(y, rows[:turn], columns[:turn], left=np.inf, right=np.inf)
-    right = np.interp(y, rows[turn:], columns[turn:])
-    return (x >= left[:, None] - 1e-6) & (x <= right[:, None] + 1e-6)
 
 
 def _runs(region: np.ndarray) -> tuple[np.ndarray, int]:

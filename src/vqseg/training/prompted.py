@@ -142,7 +142,8 @@ class Episode:
         mask = before.mask & ~piece if is_cut else before.mask | piece
         mask = blurred(mask, 0.08 * before.radius) > 0.5
         changed = piece & (mask != before.mask)
-        if np.count_nonzero(changed) > 20 and np.count_nonzero(mask) > 25:
+        is_spared = mask[self.strokes == OBJECT].any() or not (self.strokes == OBJECT).any()
+        if is_spared and np.count_nonzero(changed) > 20 and np.count_nonzero(mask) > 25:
             self.sketcher = Sketcher(mask)
             stroke = Sketcher(changed).draw(rng, rng.choice(["line", "line", "zigzag"]), "none") > 0
             self.strokes[stroke] = np.where(mask[stroke], OBJECT, BACKGROUND)

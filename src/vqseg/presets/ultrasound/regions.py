@@ -15,9 +15,9 @@ from vqseg.features.speckle_statistics import Display, describe_speckle
 from vqseg.frames import LazyStack, collect, spread
 from vqseg.image import Image
 from vqseg.kernels.likeliest import likeliest
-from vqseg.kernels.resample import resample
 from vqseg.kernels.smoothing import gaussian
 from vqseg.model import Model
+from vqseg.prepare.window import Window
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.declarations.ultrasound import MOST_REGIONS, REGION_FEATURES
 from vqseg.presets.ultrasound.regions_fit import PART_COST, Evidence, Fit, fit_prototypes
@@ -66,8 +66,9 @@ def segment_regions(task: Task) -> Outcome:
     cells = collect(_follow(echoes, sample, levels), image.frames)
 
     def probabilities_at(frame: int) -> np.ndarray:
-        origin, step = [0.0] * inside.ndim, [1 / side for side in echoes.meter.cell]
-        return np.array([resample(shares, origin, step, inside.shape) for shares in cells[frame]])
+        shares, pixels = cells[frame].astype(np.float32), Window.whole(inside.shape)
+        covered = Window(pixels.low, np.multiply(shares.shape[1:], echoes.meter.cell))
+        return np.array([pixels.take(each, covered, inside.shape) for each in shares])
 
     def probabilities() -> LazyStack:
         return LazyStack(image.frames, lambda frame: probabilities_at(frame) * inside)

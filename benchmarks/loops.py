@@ -151,7 +151,8 @@ def cine():
         found = vqseg.segment(loop, "ultrasound", box=(57, 156, 129, 200)).labels.array == 2
         curves.append(areas(found)[: image.frames])
         rows.append([
-            name.partition("/")[2], curves[-1].argmax(), f"{1 - curves[-1].min() / curves[-1].max():.0%}",
+            name.partition("/")[2], curves[-1].argmax(),
+            f"{1 - curves[-1].min() / curves[-1].max():.0%}",
             f"{abs(curves[-1] / curves[0] - 1).max():.1%}", f"{dice(found[0], found[-1]):.3f}",
         ])  # fmt: skip
     header = ["File", "Largest in frame", "Area change", "Most apart", "Dice on returning"]

@@ -75,7 +75,7 @@ class Patch:
 
 
 class View:
-    """A frame as the sheet sees it from a ``pose``. Its contrast is judged by the ``key`` frame's."""
+    """A frame as the sheet sees it from a ``pose``. Contrast is judged by the ``key`` frame."""
 
     def __init__(self, patch: Patch, pose: np.ndarray, key: "View | None" = None) -> None:
         self.pose = pose

@@ -151,11 +151,14 @@ def test_strokes_that_the_outline_obeys_change_nothing():
     assert (alone.labels.array == both.labels.array).all()
 
 
-def test_an_object_marked_later_is_followed_back_past_the_first_key_frame():
+@pytest.mark.parametrize("key", [0, 3])
+def test_an_object_marked_later_is_followed_back_past_the_first_key_frame(key):
     left, right = disc(60, 40, 20), disc(60, 115, 18)
     frames = [scan(-10.0 * left + 10 * right, seed) for seed in range(12)]
     first = painted((2, disc(60, 40, 3)), (1, ring(60, 40, 32)))
-    result = followed(frames, {3: first, 9: painted((3, disc(60, 115, 3)), (1, ring(60, 115, 30)))})
+    result = followed(
+        frames, {key: first, 9: painted((3, disc(60, 115, 3)), (1, ring(60, 115, 30)))}
+    )
     assert min(*scores(result, [left] * 12), *scores(result, [right] * 12, 3)) > 0.88
 
 
@@ -221,6 +224,20 @@ def test_tiny_objects_and_blank_frames_give_the_strokes_values(rng, shape, is_fi
     result = followed(frames, {0: strokes})
     assert set(np.unique(result.labels.array)) == {4, 6}
     assert np.isfinite(result.probabilities.array).all()
+
+
+def test_a_frame_painted_as_background_alone_has_no_object():
+    result = followed([scan(-8.0 * LESION)] * 12, {0: 1 + LESION, 9: np.ones(SHAPE)})
+    assert (areas(result) > 0).tolist() == [True] * 5 + [False] * 7
+
+
+def test_a_series_of_volumes_from_one_slice(rng):
+    z, y, x = np.indices((40, 56, 64))
+    balls = [(z - 20) ** 2 + (y - 28) ** 2 + (x - 26 - 3 * n) ** 2 < 13**2 for n in range(3)]
+    strokes = np.zeros(z.shape, np.uint8)
+    strokes[20] = painted((2, disc(28, 26, 3)), (1, ring(28, 26, 21)))[:56, :64]
+    frames = [speckle(np.where(ball, 0.25, 1), rng, (0.7, 0.7)) for ball in balls]
+    assert scores(followed(frames, {0: strokes}), balls).min() > 0.85
 
 
 def test_memory_does_not_grow_with_the_length():

@@ -7,7 +7,6 @@ from itertools import groupby
 import numpy as np
 
 from vqseg import progress
-from vqseg.errors import InputError
 from vqseg.frames import LazyStack, Stack
 from vqseg.model import Model
 from vqseg.presets.contract import Outcome, Task
@@ -20,11 +19,6 @@ _MOST_STRETCHES = 6  # of lost frames, that a note lists
 
 
 def segment_loop(task: Task, model: Model, strokes: Mapping[int, Strokes], roles: Roles) -> Outcome:
-    if task.image.grey(0).ndim != 2:
-        raise InputError(
-            f"{task.image.name} is a series of volumes; objects are followed only through 2-D "
-            "loops. Outline one volume at a time."
-        )
     keys = KeyFrames(task, model, strokes, roles)
     runs, frames = _runs(keys), task.image.frames
     tracks, canvas = _Tracks(runs, keys.finished), replace(keys.canvas, nested=())
@@ -72,6 +66,8 @@ def _runs(keys: KeyFrames) -> list[Run]:
         follow(later, earlier)
         keys.adopt(earlier, runs[-1])
     key = keys.first
+    if key == 0 and len(order) > 1:
+        follow(0, 0)  # so that it shows what it adopted
     while key > 0:
         later, key = key, follow(key, 0, heeds_strokes=True)
         if key in keys.labels:

@@ -15,6 +15,7 @@ from vqseg.spatial.sheet import Sheet, sampled
 
 _SOFT = 0.025  # radii from an outline, for each unit of log-odds
 _MOST_CELLS = 128  # along a side of an object's estimate
+_SPECK = 12  # pixels; beside a far larger object, so small a one is a slip of the brush
 _TOUCHING = np.ones((5, 5), np.uint8)  # objects that meet when grown by this move together
 
 
@@ -134,8 +135,10 @@ def objects_of(pieces: list[Piece]) -> Objects:
 def _groups(labels: np.ndarray, background: int) -> Iterator[tuple[np.ndarray, list[int]]]:
     """For each set of objects that touch: their numbers on the picture, and their classes."""
     marked = labels != background
-    count, groups = cv2.connectedComponents(cv2.dilate(marked.view(np.uint8), _TOUCHING))
-    for group in (marked & (groups == number) for number in range(1, count)):
+    groups = cv2.connectedComponents(cv2.dilate(marked.view(np.uint8), _TOUCHING))[1] * marked
+    sizes = np.bincount(groups[marked], minlength=1)
+    for number in np.flatnonzero(sizes > min(_SPECK, sizes.max() / 50)):
+        group = groups == number
         parts, values = np.zeros(labels.shape, np.int32), list[int]()
         for value in np.unique(labels[group]).tolist():
             found, numbers = cv2.connectedComponents((group & (labels == value)).view(np.uint8))

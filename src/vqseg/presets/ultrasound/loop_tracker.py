@@ -87,12 +87,12 @@ class Tracker:
                 self._start_afresh(state)
                 self._keep(found)
                 return
-        if state and self._is_seen(state.view):
-            if np.mean([*self.likeness[-2:], state.likeness, state.likeness]) > _LOST:
-                self._keep(state)
-                return
-        self._start_afresh(state)
-        self._lose()
+        lately = np.mean([*self.likeness[-2:], *[state.likeness if state else 0] * 2])
+        if state and lately > _LOST and self._is_seen(state.view):
+            self._keep(state)
+        else:
+            self._start_afresh(state)
+            self._lose()
 
     def settle(self) -> None:
         """Let the latest frames correct those before them."""

@@ -40,6 +40,10 @@ def segment_prompted(task: Task) -> Outcome:
         picture, shown = make(grey, spacing), dict(telling)
     roles = find_roles(picture, shown, task.scribbled_classes, box is not None)
 
+    if image.frames > 1 and grey.ndim == 3:
+        from vqseg.presets.ultrasound.loop_volumes import segment_series
+
+        return segment_series(task, model, strokes, roles, place)
     if image.frames > 1:
         from vqseg.presets.ultrasound.loop import segment_loop
 

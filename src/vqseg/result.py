@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal, overload
 
 from vqseg.errors import InputError
 from vqseg.image import Image, Labels
@@ -20,7 +20,7 @@ class Result:
     classes
         The label values, in the order of the channels of ``probabilities``.
     maps
-        Further images by name, each computed when called.
+        Further images and labels by name, each computed when called.
     settings
         What reproduces the result: preset, classes, box, seed, spacing and version, and whether
         there were a mask, scribbles and a model.
@@ -32,24 +32,33 @@ class Result:
         prototypes; above 1, the scan is unlike the training set. Empty if the preset has none.
     background
         The label value of the background, which may be 0; None if the preset has none.
+    absent
+        Why a map that the preset can give is missing from this run, by its name.
     """
 
     labels: Labels
     model: Model
     classes: tuple[int, ...]
-    maps: Mapping[str, Callable[[], Image]] = field(repr=False)
+    maps: Mapping[str, Callable[[], Any]] = field(repr=False)
     settings: Mapping[str, Any]
     notes: tuple[str, ...] = ()
     checks: Mapping[str, float] = field(default_factory=dict)
     background: int | None = None
+    absent: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @cached_property
     def probabilities(self) -> Image:
         """One channel for each of ``classes``; all 0 outside the mask."""
         return self.map("probabilities")
 
-    def map(self, name: str) -> Image:
-        """A by-product of the preset, such as "fractions", "corrected" or "prototypes"."""
+    @overload
+    def map(self, name: Literal["mask", "structures", "lesions"]) -> Labels: ...  # type: ignore[overload-overlap]
+    @overload
+    def map(self, name: str) -> Image: ...
+    def map(self, name: str) -> Image | Labels:
+        """A by-product of the preset, such as "fractions", "structures" or "prototypes"."""
+        if name in self.absent:
+            raise InputError(f"This run has no {name}: {self.absent[name]}")
         if name not in self.maps:
             raise InputError(
                 f"This run of the preset {self.model.preset!r} has no map {name!r}. "

@@ -1,6 +1,7 @@
 """vqseg phantom"""
 
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from vqseg.errors import InputError
 class Kind(StrEnum):
     lesion = "lesion"
     brain = "brain"
+    head = "head"
 
 
 def _option(text: str, metavar: str) -> Any:
@@ -29,9 +31,9 @@ def phantom(
     display: Annotated[
         str | None, _option("lesion: envelope, log, signal-dependent.", "NAME")
     ] = None,
-    noise: Annotated[float | None, _option("brain: Rician σ; 0.03 by default.", "SHARE")] = None,
-    bias: Annotated[float | None, _option("brain: the field's range; 0.2.", "SHARE")] = None,
-    lesions: Annotated[int | None, _option("brain: how many lesions.", "N")] = None,
+    noise: Annotated[float | None, _option("brain, head: Rician σ; 0.03.", "SHARE")] = None,
+    bias: Annotated[float | None, _option("brain, head: the field's range.", "SHARE")] = None,
+    lesions: Annotated[int | None, _option("brain, head: how many lesions.", "N")] = None,
     spacing: common.Spacing = None,
 ) -> None:
     """Write a simulated scan, with its true labels and scribbles."""
@@ -44,10 +46,11 @@ def phantom(
             "spacing": common.parse_spacing(spacing),
         },
     }  # fmt: skip
-    given = {k: {n: v for n, v in offered[k].items() if v is not None} for k in Kind}
-    if strays := [name for other in Kind if other != kind for name in given[other]]:
+    offered[Kind.head] = offered[Kind.brain]
+    given = {name: v for each in offered.values() for name, v in each.items() if v is not None}
+    if strays := [name for name in given if name not in offered[kind]]:
         raise InputError(f"--{strays[0]} is not an option of the {kind} phantom. Leave it out.")
-    write = write_lesion if kind == Kind.lesion else write_brain
+    write = write_lesion if kind == Kind.lesion else partial(write_brain, head=kind == Kind.head)
     with common.showing_progress():
-        paths: dict[str, Path] = write(output, seed, **given[kind])
+        paths: dict[str, Path] = write(output, seed, **given)
     print(*paths.values(), sep="\n")

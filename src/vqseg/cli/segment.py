@@ -43,8 +43,10 @@ def segment(
     report: Annotated[Path | None, _file("Also write a page about the result.", "F.html")] = None,
     probabilities: Annotated[Path | None, _file("Also write each class's probability.")] = None,
     save_model: Annotated[Path | None, _file("Also write the fitted model.")] = None,
-    save_mask: Annotated[Path | None, _file("Also write the object alone, as 0 and 1.")] = None,
+    save_mask: Annotated[Path | None, _file("Also write the object or brain as 0 and 1.")] = None,
     value: common.Object = None,
+    structures: Annotated[Path | None, _file("brain: also write 32 structures.")] = None,
+    lesions: Annotated[Path | None, _file("brain: also write a FLAIR's lesions.")] = None,
     fractions: Annotated[Path | None, _file("brain: also write tissue fractions.")] = None,
     corrected: Annotated[Path | None, _file("brain: also write bias-corrected channels.")] = None,
     table: Annotated[
@@ -67,6 +69,12 @@ def segment(
         raise InputError("--object chooses the class for --save-mask. Give that too.")
     corners = None if box is None else _parse_box(box)
     offered = {"probabilities": probabilities, "fractions": fractions, "corrected": corrected}
+    offered |= {"structures": structures, "lesions": lesions}
+    kinds: dict[str, Any] = {
+        "probabilities": "fractions",
+        "fractions": "fractions",
+        "corrected": "image",
+    }
     maps = {name: path for name, path in offered.items() if path}
     with common.showing_progress():
         image = vqseg.read_image(*images)
@@ -77,7 +85,7 @@ def segment(
         for path in filter(None, [output, save_mask]):
             check_writable(path, image)
         for name, path in maps.items():
-            check_writable(path, image, "image" if name == "corrected" else "fractions")
+            check_writable(path, image, kinds.get(name, "labels"))
 
         scan = Scan(image, mask, common.parse_spacing(spacing))
         progress.announce("Segmenting")

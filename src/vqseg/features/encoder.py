@@ -2,6 +2,8 @@
 
 A model file holds only arrays, and the graph is built here from their ``Layout``. So no file can
 bring an operator, a loop or a path of its own.
+
+A volume runs as a batch of planes, since only ONNX Runtime's 2-D convolutions are fast.
 """
 
 import os
@@ -10,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnxruntime
 
-from vqseg.features.unet import Layout
+from vqseg.features.unet import Layer, Layout
 from vqseg.kernels.threads import thread_count
 
 _EPSILON = 1e-5  # of batch normalisation
@@ -36,12 +38,14 @@ class Encoder:
         return self._run("features", inputs)
 
     def _run(self, output: str, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
-        batch = np.stack([inputs[name] for name in self.layout.inputs], dtype=np.float32)[None]
-        threads = min(thread_count(), max(batch[0, 0].size // _CELLS_PER_THREAD, 1))
+        planes = np.stack([inputs[name] for name in self.layout.inputs], -3, dtype=np.float32)
+        batch = planes.reshape(-1, *planes.shape[-3:])
+        threads = min(thread_count(), max(batch[:, 0].size // _CELLS_PER_THREAD, 1))
         key = (os.getpid(), threads, output)  # a session's threads do not survive a fork
         if key not in self._sessions:
             self._sessions[key] = _session(self._graph + _field(12, _float_value(output)), threads)
-        return self._sessions[key].run([output], {"inputs": batch})[0][0]
+        found = self._sessions[key].run([output], {"inputs": batch})[0]
+        return found[0] if self.layout.ndim == 2 else found.swapaxes(0, 1)
 
 
 def _session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
@@ -66,30 +70,41 @@ def _graph(layout: Layout, arrays: Mapping[str, np.ndarray]) -> bytes:
         parts.append(_field(5, _tensor(name, values)))
         return name
 
-    def pointwise(source: str, matrix: np.ndarray, *bias: np.ndarray, name: str = "") -> str:
-        kernel = constant(matrix.reshape(*matrix.shape, *[1] * ndim))
-        return node("Conv", source, kernel, *map(constant, bias), name=name)
+    def convolved(source: str, layer: Layer, kernel: np.ndarray, bias: np.ndarray) -> str:
+        steps = {"strides": [layer.stride] * 2, "pads": [layer.padding] * 4}
+        if ndim == 2 or layer.kernel == 1:
+            kernel = kernel.reshape(*kernel.shape[:2], *kernel.shape[-2:])
+            return node("Conv", source, constant(kernel), constant(bias), name="", **steps)
+        padded, total = node("Pad", source, constant(np.array([layer.padding, 0, 0, 0] * 2))), ""
+        for tap in range(layer.kernel):
+            span = (tap, tap + 1 - layer.kernel or 1 << 30, 0, layer.stride)
+            planes = node("Slice", padded, *(constant(np.array([each])) for each in span))
+            weights = constant(kernel[:, :, tap]), constant(bias * (tap == 0))
+            part = node("Conv", planes, *weights, name="", **steps)
+            total = node("Add", part, total) if total else part
+        return total
 
     value, outputs = "inputs", []
     for number, layer in enumerate(layout.layers()):
         scale, shift, mean, variance = arrays[f"norm{number}"]
         gain = scale / np.sqrt(np.abs(variance) + _EPSILON)
-        weights = constant((arrays[f"kernel{number}"].T * gain).T), constant(shift - mean * gain)
-        steps = {"strides": [layer.stride] * ndim, "pads": [layer.padding] * 2 * ndim}
-        value = node("Conv", value, *weights, name="", **steps)
+        value = convolved(value, layer, (arrays[f"kernel{number}"].T * gain).T, shift - mean * gain)
         if layer.skip is not None:
-            doubled = node("Resize", value, "", constant(np.array([1, 1] + [2] * ndim)))
+            doubled = node("Resize", value, "", constant(np.array([ndim - 1.0, 1, 2, 2])))
             value = node("Add", doubled, outputs[layer.skip])
         value = node("Relu", value)
         outputs.append(value)
     node("Identity", value, name="features")
     prototypes = arrays["prototypes"]
-    scores = pointwise(value, prototypes, -np.square(prototypes).sum(axis=1) / 2)
-    pointwise(node("Softmax", scores, axis=1), arrays["outputs"].T, name="probabilities")
+    # Softmax is quick only along the last axis.
+    scores = node("MatMul", node("Transpose", value, perm=[0, 2, 3, 1]), constant(prototypes.T))
+    scores = node("Add", scores, constant(-np.square(prototypes).sum(axis=1) / 2))
+    shares = node("MatMul", node("Softmax", scores), constant(arrays["outputs"]))
+    node("Transpose", shares, name="probabilities", perm=[0, 3, 1, 2])
     axes = [
         _field(2, "batch"),
         _field(1, len(layout.inputs)),
-        *(_field(2, a) for a in "ijk"[:ndim]),
+        *(_field(2, a) for a in "ij"),
     ]
     return b"".join([*parts, _field(11, _float_value("inputs", axes))])
 
@@ -113,7 +128,8 @@ def _node(
 
 def _tensor(name: str, values: np.ndarray) -> bytes:
     shape = b"".join(_field(1, length) for length in values.shape)
-    return shape + _field(2, 1) + _field(8, name) + _field(9, values.astype("<f4").tobytes())
+    kind, dtype = (7, "<i8") if values.dtype.kind == "i" else (1, "<f4")
+    return shape + _field(2, kind) + _field(8, name) + _field(9, values.astype(dtype).tobytes())
 
 
 def _float_value(name: str, axes: Sequence[bytes] = ()) -> bytes:

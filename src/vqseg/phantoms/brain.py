@@ -59,23 +59,44 @@ def brain_phantom(
     >>> brain_phantom(spacing=4).image.channel_names
     ('t1', 't2', 'pd', 'ir')
     """
-    if size < 60 or noise < 0 or bias < 0:
-        raise InputError(
-            f"Found the size {size}, noise {noise} and bias {bias}; expected a size of at least "
-            "60 mm, and no negative value."
-        )
-    rng = np.random.default_rng(seed)
+    if size < 60:
+        raise InputError(f"Found the size {size}; expected at least 60 mm.")
+    rng, radii = np.random.default_rng(seed), size * _PROPORTIONS
+    grid = centred_grid(2 * (radii + (16 if scalp else 6)), spacing)
+    points, voxel = fine_points(grid)
+    fine = _tissues(points, radii, voxel, lesions, rng)
+    return scanned(fine, grid, size, noise, bias, scalp, rng)
+
+
+def centred_grid(lengths: np.ndarray, spacing: float | Sequence[float]) -> Grid:
     steps = np.array(Grid((1, 1, 1)).with_spacing(spacing).steps)
-    radii = size * _PROPORTIONS
-    shape = tuple(np.ceil(2 * (radii + (16 if scalp else 6)) / steps).astype(int).tolist())
+    shape = tuple(np.ceil(lengths / steps).astype(int).tolist())
     affine = np.diag([*steps, 1.0])
     affine[:3, 3] = -steps * (np.array(shape) - 1) / 2
-    grid = Grid(shape, affine)
+    return Grid(shape, affine)
 
+
+def fine_points(grid: Grid) -> tuple[list[np.ndarray], float]:
+    """Where to draw the anatomy, and about how far apart those points are."""
+    steps = np.array(grid.steps)
     splits = np.ceil(steps / _FINEST).astype(int)
-    points = _points(shape * splits, steps / splits)
-    fine = _tissues(points, radii, float(np.mean(steps / splits)), lesions, rng)
-    blocks = np.column_stack([shape, splits]).ravel()
+    return _points(grid.shape * splits, steps / splits), float(np.mean(steps / splits))
+
+
+def scanned(
+    fine: np.ndarray,
+    grid: Grid,
+    size: float,
+    noise: float,
+    bias: float,
+    scalp: bool,
+    rng: np.random.Generator,
+) -> Phantom:
+    """From the shares of CSF, grey matter, white matter, lesion and scalp at the fine points."""
+    if noise < 0 or bias < 0:
+        raise InputError(f"Found the noise {noise} and bias {bias}; expected no negative value.")
+    shape, steps = grid.shape, np.array(grid.steps)
+    blocks = np.column_stack([shape, np.floor_divide(fine.shape[1:], shape)]).ravel()
     fractions = fine.reshape(len(fine), *blocks).mean(axis=(2, 4, 6))
     brain = fractions[:4].sum(axis=0)
     mask = brain > 0.5
@@ -86,12 +107,12 @@ def brain_phantom(
 
     channels = np.empty((len(CONTRASTS), *shape), np.float32)
     for channel, signals in zip(channels, CONTRASTS.values(), strict=True):
-        field = _waves(_points(shape, steps), 3 * size, 6, rng)
+        field = waves(_points(shape, steps), 3 * size, 6, rng)
         field = (field - field[mask].min()) / np.ptp(field[mask]) - 0.5
         clean = np.tensordot(np.array(signals, np.float32), fractions, 1) * np.exp(bias * field)
         real, imaginary = noise * max(signals[:3]) * rng.standard_normal((2, *shape), np.float32)
         channel[:] = np.hypot(clean + real, imaginary) * (mask | scalp)
-    names = {value: name for value, name in CLASS_NAMES.items() if lesions or value < 4}
+    names = {value: name for value, name in CLASS_NAMES.items() if value < 4 or fine[3].any()}
     return Phantom(
         Image(channels[np.newaxis], grid, tuple(CONTRASTS), "MR"),
         Labels(truth[np.newaxis], grid, names),
@@ -118,10 +139,10 @@ def _tissues(
         return np.clip(0.5 + distance / voxel, 0, 1)
 
     x, y, z = points
-    depth = _ellipsoid(points, np.zeros(3), radii) + _waves(points, radii[1], 6, rng)
+    depth = _ellipsoid(points, np.zeros(3), radii) + waves(points, radii[1], 6, rng)
     # Sulci are the zero surfaces of waves that change slowly with depth, so they run inwards.
     outwards = (1 - np.clip(depth / radii.min(), 0, 0.8)) ** -0.3
-    folds = _waves([axis * outwards for axis in points], 2 * _GYRUS, 16, rng)
+    folds = waves([axis * outwards for axis in points], 2 * _GYRUS, 16, rng)
     slope = np.sqrt(sum(part**2 for part in np.gradient(folds, voxel)))
     reach = 0.45 * float(radii.min())
     sulci = np.hypot(folds / (slope + 0.03), np.maximum(depth - reach * 0.8, 0))
@@ -136,14 +157,20 @@ def _tissues(
     deep = np.minimum(pial - _CORTEX, -np.maximum(ventricles, nuclei))
     white = within(deep)
 
-    lesion = np.zeros_like(white)
-    for place in rng.permutation(np.argwhere(deep > 3))[:lesions]:
-        centre = np.array([axis.flat[index] for axis, index in zip(points, place, strict=True)])
-        lesion = np.maximum(
-            lesion, white * within(_ellipsoid(points, centre, rng.uniform(3, 7, 3)))
-        )
+    lesion = white * within(lesion_depth(points, deep > 3, lesions, rng))
     scalp = within(2.5 - np.abs(depth + 9))
     return np.stack([within(depth) - tissue, tissue - white, white - lesion, lesion, scalp])
+
+
+def lesion_depth(
+    points: list[np.ndarray], allowed: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Millimetres inside any of so many ellipsoids, whose centres are ``allowed``."""
+    depth = np.full(allowed.shape, -np.inf, np.float32)
+    for place in rng.permutation(np.argwhere(allowed))[:count]:
+        centre = np.array([axis.flat[index] for axis, index in zip(points, place, strict=True)])
+        depth = np.maximum(depth, _ellipsoid(points, centre, rng.uniform(3, 7, 3)))
+    return depth
 
 
 def _ellipsoid(points: list[np.ndarray], centre: np.ndarray, radii: np.ndarray) -> np.ndarray:
@@ -155,7 +182,7 @@ def _ellipsoid(points: list[np.ndarray], centre: np.ndarray, radii: np.ndarray) 
     return (1 - level) / np.maximum(slope, 1 / float(radii.max()))
 
 
-def _waves(
+def waves(
     points: list[np.ndarray], wavelength: float, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """A sum of plane waves in random directions, of about unit variance."""

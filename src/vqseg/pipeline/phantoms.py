@@ -13,6 +13,7 @@ from vqseg.image import Image, Labels
 from vqseg.io.write import write
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.phantoms.dabs import dabs
+from vqseg.phantoms.head import head_phantom
 from vqseg.phantoms.speckle import lesion_phantom
 from vqseg.phantoms.strokes import Sketcher
 
@@ -27,10 +28,10 @@ def write_lesion(folder: Path, seed: int = 0, **options: Any) -> dict[str, Path]
     return _write_all(items, folder, ".png")
 
 
-def write_brain(folder: Path, seed: int = 0, **options: Any) -> dict[str, Path]:
-    """Write t1, t2, pd, ir, mask, truth and scribbles, each as .nii.gz."""
+def write_brain(folder: Path, seed: int = 0, head: bool = False, **options: Any) -> dict[str, Path]:
+    """Write t1, t2, pd, ir, mask, truth, scribbles and a head's structures, each as .nii.gz."""
     progress.announce("Simulating a brain")
-    phantom = brain_phantom(seed, **options)
+    phantom = (head_phantom if head else brain_phantom)(seed, **options)
     assert phantom.mask is not None
     image = phantom.image
     items: dict[str, Image | Labels] = {
@@ -39,6 +40,8 @@ def write_brain(folder: Path, seed: int = 0, **options: Any) -> dict[str, Path]:
     }
     painted = replace(phantom.truth, stack=dabs(phantom.truth.array, seed)[np.newaxis])
     items |= {"mask": phantom.mask, "truth": phantom.truth, "scribbles": painted}
+    if phantom.structures:
+        items["structures"] = phantom.structures
     return _write_all(items, folder, ".nii.gz")
 
 

@@ -209,6 +209,11 @@ class Scan:
             stack = _stack(frames, partial(map_at, name, outcome.maps[name]()))
             return Image(stack, grid, frame_interval=interval, sources=sources)
 
+        def map_labels(name: str) -> Labels:
+            given = outcome.label_maps[name]
+            values = masked(given.compute()).reshape(1, *grid.shape)
+            return Labels(values, grid, given.names, sources=sources)
+
         def kept(by_value: Mapping[int, str]) -> dict[int, str]:
             return {v: text for v, text in by_value.items() if outcome.stroke_values.get(v, v) == v}
 
@@ -218,11 +223,13 @@ class Scan:
             labels=Labels(_stack(frames, labels_at), grid, names, colours, interval, sources),
             model=outcome.model,
             classes=outcome.classes,
-            maps={name: partial(map_image, name) for name in outcome.maps},
+            maps={name: partial(map_image, name) for name in outcome.maps}
+            | {name: partial(map_labels, name) for name in outcome.label_maps},
             settings=settings,
             notes=task.image.notes + outcome.notes,
             checks=dict(outcome.checks),
             background=outcome.background,
+            absent=outcome.absent,
         )
 
 

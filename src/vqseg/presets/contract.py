@@ -110,6 +110,14 @@ class Task:
 
 
 @dataclass(frozen=True)
+class LabelMap:
+    """One array on the grid, computed only when called, and the names of its values."""
+
+    compute: Callable[[], np.ndarray]
+    names: Mapping[int, str]
+
+
+@dataclass(frozen=True)
 class Outcome:
     """A preset's answer. The pipeline then applies the mask and restores scribbled voxels.
 
@@ -122,6 +130,10 @@ class Outcome:
     maps
         By-products, computed only when called: one ``(channels, *shape)`` array for each frame
         of ``labels``. Always "probabilities", with a float32 channel for each of ``classes``.
+    label_maps
+        By-products that are labels themselves, such as a mask.
+    absent
+        Why a map is not among these, by its name.
     checks, background
         As in ``Result``.
     stroke_values
@@ -137,6 +149,8 @@ class Outcome:
     checks: Mapping[str, float] = field(default_factory=dict)
     background: int | None = None
     stroke_values: Mapping[int, int] = field(default_factory=dict)
+    label_maps: Mapping[str, LabelMap] = field(default_factory=dict)
+    absent: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of_voxels(

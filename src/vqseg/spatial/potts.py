@@ -6,6 +6,7 @@ prototype for each class and no slopes this is Potts's model. One sweep is made:
 count a voxel's own noise again, as it comes back from its neighbours.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from vqseg.features.region import Box
 from vqseg.kernels.linear_softmax import linear_softmax
 from vqseg.kernels.smoothing import separable
 from vqseg.kernels.threads import parallel_map
+
+STRIDE = 7
 
 _SAMPLE = 8192  # voxels to fit the prior to
 _ORDINARY = 0.85  # beyond this quantile of place, the slopes would mislead that fit
@@ -47,12 +50,19 @@ class Codebook:
 
 
 def mean_field(
-    box: Box, channels: np.ndarray, places: np.ndarray, codebook: Codebook, outputs: np.ndarray
+    box: Box,
+    channels: np.ndarray,
+    places: np.ndarray,
+    codebook: Codebook,
+    outputs: np.ndarray | Callable[[np.ndarray], np.ndarray],
+    priors: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float]:
     """Average ``outputs`` over the prototypes' posterior at each voxel. Also gives the weight.
 
     ``channels`` is (channels, voxels of ``box``), ``places`` is (voxels,), and ``outputs`` is
-    (prototypes, anything).
+    (prototypes, anything), or a function that gives it from the posterior, as (prototypes, voxels),
+    at every ``STRIDE``th voxel. ``priors``, as (classes, voxels), adds to each prototype's
+    log-prior by its mixture.
     """
     mixtures, slopes = codebook.mixtures, codebook.prototypes / codebook.widths**2
     intercepts = -0.5 * (slopes * codebook.prototypes).sum(axis=1)
@@ -60,6 +70,8 @@ def mean_field(
         [channels, places[np.newaxis]],
         np.column_stack([slopes, codebook.place_slopes]),
     )
+    if priors is not None:
+        own, own_slopes = [*own, priors], np.hstack([own_slopes, mixtures])
     # Mixtures sum to 1, so the last class says nothing new.
     alone = linear_softmax(own, own_slopes, intercepts + codebook.offsets, mixtures.T[:-1])
     around = neighbour_means(box, alone)
@@ -71,9 +83,15 @@ def mean_field(
     scores = slopes @ channels[:, some] + intercepts[:, None]
     closeness = pulls @ around[:, some] + constants[:, None]
     local = np.outer(codebook.place_slopes, places[some])
+    if priors is not None:
+        local += mixtures @ priors[:, some]
     weight, offsets = fit_prior(scores, closeness, local, codebook.offsets)
     slopes, intercepts = np.hstack([own_slopes, weight * pulls]), intercepts + weight * constants
-    return linear_softmax([*own, around], slopes, intercepts + offsets, outputs.T), weight
+    inputs, intercepts = [*own, around], intercepts + offsets
+    if callable(outputs):
+        thinned = [rows[:, ::STRIDE] for rows in inputs]
+        outputs = outputs(linear_softmax(thinned, slopes, intercepts, np.eye(len(mixtures))))
+    return linear_softmax(inputs, slopes, intercepts, outputs.T), weight
 
 
 def neighbour_means(box: Box, rows: np.ndarray) -> np.ndarray:

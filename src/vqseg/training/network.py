@@ -37,15 +37,19 @@ class Network(nn.Module):
         ):
             values = norm(convolution(values))
             if layer.skip is not None:
+                # In 3-D, a 1×1×1 kernel forgets the memory format, and mixing two is very slow.
+                values = values.movedim(1, -1).contiguous().movedim(-1, 1)
                 values = functional.interpolate(values, scale_factor=2) + outputs[layer.skip]
             values = values.relu_()
             outputs.append(values)
         return values
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        features = self.encode(inputs)
+        return self.classify(self.encode(inputs))
+
+    def classify(self, features: torch.Tensor) -> torch.Tensor:
         prototypes, outputs = (
-            matrix.expand(len(inputs), -1, -1)
+            matrix.expand(len(features), -1, -1)
             for matrix in (self.prototypes, self.output_logits.softmax(1).T)
         )
         # With one width, ‖f‖² is common to all the Gaussians and leaves their softmax.

@@ -4,13 +4,15 @@ import pytest
 import vqseg
 from vqseg.analysis.overlap import dice
 from vqseg.phantoms.brain import brain_phantom
+from vqseg.phantoms.head import head_phantom
 
 
 class Brain:
     """A phantom as plain arrays."""
 
-    def __init__(self, seed=0, **options):
-        phantom = brain_phantom(seed, **options)
+    def __init__(self, seed=0, head=False, **options):
+        phantom = (head_phantom if head else brain_phantom)(seed, **options)
+        self.structures = phantom.structures and phantom.structures.array
         self.channels = dict(zip(phantom.image.channel_names, phantom.image.array, strict=True))
         self.truth, self.mask = phantom.truth.array, phantom.mask.array > 0
         self.affine = phantom.image.affine

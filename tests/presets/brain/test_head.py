@@ -59,12 +59,29 @@ def test_a_whole_head_is_refused_even_if_its_air_is_blank(head, channel, air):
 
 def test_a_mask_of_the_whole_head_gets_a_note(head):
     assert "more than brain" in head.segment("t1", mask=head.channels["t1"] > 130).notes[0]
-    assert not head.segment("t1").notes
+    assert "more than brain" not in " ".join(head.segment("t1").notes)
 
 
-def test_the_command_refuses_a_real_head(cli, data, tmp_path):
-    output = tmp_path / "labels.nii.gz"
-    run = cli("segment", data / "brain/brainweb-2mm/t1.nii.gz", "-o", output, "--preset", "brain")
+def test_nothing_invents_structures(brain):
+    result = brain.segment("t1", "ir")
+    assert "intensities alone" in result.notes[0]
+    assert result.checks["novelty"] > 1
+    assert np.array_equal(result.map("mask").array, brain.mask)
+    for name in ("structures", "lesions"):
+        with pytest.raises(vqseg.InputError, match="no human brain is recognised"):
+            result.map(name)
+
+
+@pytest.mark.parametrize("channel", ["t1", "t2", "ir"])
+def test_nor_where_the_deep_structures_would_be_cut_off(brain, channel):
+    top = brain.channels[channel] * (np.arange(brain.mask.shape[2]) > 22)
+    assert "structures" not in brain.segment(top, mask=None).maps
+
+
+def test_the_command_writes_nothing_if_it_has_no_structures(cli, brain, tmp_path):
+    vqseg.write(brain.image("t1"), tmp_path / "t1.nii")
+    outputs = ["-o", tmp_path / "labels.nii", "--structures", tmp_path / "structures.nii"]
+    run = cli("segment", tmp_path / "t1.nii", "--preset", "brain", *outputs)
     assert run.status == 2
-    assert "--mask" in run.err
-    assert not output.exists()
+    assert "no structures" in run.err
+    assert [path.name for path in tmp_path.iterdir()] == ["t1.nii"]

@@ -12,12 +12,19 @@ from vqseg.kernels.threads import parallel_map
 from vqseg.prepare.bias import BiasField
 from vqseg.prepare.blank import blank_value, reaching_the_edge
 from vqseg.prepare.channels import MOST_STACKED
+from vqseg.presets.brain.guided import fit_guided
 from vqseg.presets.brain.head import check_for_scalp, stripped_mask
+from vqseg.presets.brain.lesions import find_lesions
+from vqseg.presets.brain.mask import brain_mask, stripped_part
 from vqseg.presets.brain.partial_volume import SIGNALS, unmix
+from vqseg.presets.brain.priors import Priors
+from vqseg.presets.brain.recognition import Recognition, recognise
 from vqseg.presets.brain.survey import take_survey
 from vqseg.presets.brain.tissues import WHITE, fit_tissues
 from vqseg.presets.contract import Task
 from vqseg.progress import announce
+
+MOST_MISSING = 0.03  # of a brain that counts as whole
 
 _MIN_VOXELS = 200
 _LEAST_GAP = 2e-4  # of the brain
@@ -43,6 +50,12 @@ class Anatomy:
         (3, voxels): that each tissue is the voxel's largest, and its share of the voxel.
     smoothing
         The Potts weight.
+    recognition
+        What guided the fit; None if intensities alone did.
+    is_human
+        Whether a human brain was recognised, even if that did not guide the fit.
+    lesions
+        Whether each voxel is in one, if there is a FLAIR and a ``recognition``.
     inferred
         Channel -> the voxels where it has no signal, and holds what their tissues would give.
     """
@@ -56,6 +69,9 @@ class Anatomy:
     fractions: np.ndarray
     smoothing: float
     notes: tuple[str, ...]
+    recognition: Recognition | None
+    is_human: bool = False
+    lesions: np.ndarray | None = None
     inferred: Mapping[int, np.ndarray] = field(default_factory=dict)
 
     def corrected(self) -> np.ndarray:
@@ -68,27 +84,60 @@ class Anatomy:
 
 def in_input_units(signals: np.ndarray, tissues: np.ndarray) -> np.ndarray:
     """The reverse of the scaling of ``Anatomy.channels``, with channels on the last axis."""
-    return signals * _ranges(tissues) + tissues[WHITE]
+    return signals * ranges_of(tissues) + tissues[WHITE]
 
 
-def _ranges(tissues: np.ndarray) -> np.ndarray:
+def ranges_of(tissues: np.ndarray) -> np.ndarray:
+    """What the tissues span in each channel."""
     spans = np.ptp(tissues, axis=0)
     return np.where(spans > 0, spans, 1)
 
 
-def anatomy_of(task: Task) -> Anatomy:
-    """Analyse the task's scan, or recall the analysis."""
-    return task.cached("brain.anatomy", lambda: _analyse(task))
+def anatomy_of(task: Task, guided: bool = True) -> Anatomy:
+    """Analyse the task's scan, or recall the analysis.
 
-
-def _analyse(task: Task) -> Anatomy:
+    If not ``guided``, intensities alone give the tissues even where the brain is recognised.
+    """
     image = _frames_as_channels(task.image)
+    recognition = task.cached("brain.recognition", lambda: recognise(image))
+    guide = recognition if guided else None
+    key = "brain.guided" if guide else "brain.anatomy"
+    return task.cached(key, lambda: _analyse(task, image, recognition, guide))
+
+
+def _analyse(
+    task: Task, image: Image, recognition: Recognition | None, guide: Recognition | None
+) -> Anatomy:
     announce("Finding the tissues")
-    region = _human_sized(Region.of(_brain_mask(task, image), image.grid), image)
+    region = _region(_brain_mask(task, image, recognition, guide), image)
+    region = region if guide else _human_sized(region, image)
     gaps = _gaps(image, region)
     whole = [channel for channel in range(image.channels) if channel not in gaps]
-    anatomy = _fit(image, whole, region, task.has_mask)
-    return _with_partial_channels(anatomy, image, whole, gaps) if gaps else anatomy
+    anatomy = _fit(image, whole, region, guide, None if recognition else task.has_mask)
+    if gaps:
+        anatomy = _with_partial_channels(anatomy, image, whole, gaps)
+    anatomy = replace(
+        anatomy, notes=anatomy.notes + _notes(recognition), is_human=bool(recognition)
+    )
+    if guide is None or guide.flair is None:
+        return anatomy
+    announce("Finding lesions")
+    pure = anatomy.tissues[:, guide.flair]
+    signals = guide.levels[WHITE, guide.flair] + pure - pure[WHITE]
+    flair = anatomy.channels[guide.flair] * np.float32(ranges_of(pure)) + np.float32(signals[WHITE])
+    lesions = find_lesions(guide, region, flair, signals)
+    lesions[anatomy.inferred.get(guide.flair, [])] = False
+    for shares in (anatomy.probabilities, anatomy.fractions):
+        shares[:, lesions] = np.eye(3)[:, [WHITE]]
+    return replace(anatomy, lesions=lesions)
+
+
+def _notes(recognition: Recognition | None) -> tuple[str, ...]:
+    if recognition is None:
+        return ("No human brain was recognised, so the tissues come from intensities alone.",)
+    if (missing := recognition.finding.missing) > MOST_MISSING:
+        return (f"About {missing:.0%} of the brain lies outside the scan, so volumes fall short.",)
+    return ()
 
 
 def _gaps(image: Image, region: Region) -> dict[int, np.ndarray]:
@@ -120,12 +169,12 @@ def _with_partial_channels(
                 "that the others cover. Leave that channel out."
             )
         part = replace(Region.of(region.on_grid(shared), region.grid), steps=region.steps)
-        fitted = _fit(image, [*found, channel], part, has_mask=True)
+        fitted = _fit(image, [*found, channel], part, anatomy.recognition, None)
         if shared.mean() > _LEAST_SHARED:
             anatomy.probabilities[:, shared] = fitted.probabilities
             anatomy.fractions[:, shared] = fitted.fractions
         pure = fitted.tissues[:, -1]
-        values = ((pure - pure[WHITE]) / _ranges(pure)).astype(np.float32) @ anatomy.fractions
+        values = ((pure - pure[WHITE]) / ranges_of(pure)).astype(np.float32) @ anatomy.fractions
         values[shared] = fitted.channels[-1]
         found[channel], inferred[channel] = (values, pure, fitted.widths[-1]), ~shared
         notes.append(
@@ -139,20 +188,34 @@ def _with_partial_channels(
     )  # fmt: skip
 
 
-def _fit(image: Image, used: Sequence[int], region: Region, has_mask: bool) -> Anatomy:
-    """From the channels ``used``. Only ``names`` is that of all the image's channels."""
+def _fit(
+    image: Image,
+    used: Sequence[int],
+    region: Region,
+    guide: Recognition | None,
+    has_mask: bool | None,
+) -> Anatomy:
+    """From the channels ``used``. Only ``names`` is that of all the image's channels.
+
+    ``has_mask`` is None if the region is known to hold no scalp.
+    """
     volumes = parallel_map(region.cut, [image.stack[0][channel] for channel in used])
     origins = np.array([_shift_to_positive(volume, region) for volume in volumes])
-    notes = check_for_scalp(image, region, volumes, has_mask)
+    notes = () if has_mask is None else check_for_scalp(image, region, volumes, has_mask)
     survey = take_survey(region, volumes)
     if (is_blank := np.ptp(survey.values, axis=1) == 0).any():
         raise InputError(
-            f"{image.name}: channel {used[is_blank.argmax()] + 1} has one value throughout the mask; "
-            "expected an MR image. Leave that channel out, or check the mask."
+            f"{image.name}: channel {used[is_blank.argmax()] + 1} has one value throughout the "
+            "mask; expected an MR image. Leave that channel out, or check the mask."
         )
     bias = BiasField(region.mask.shape, survey.lattice, survey.positions)
-    found = fit_tissues(survey, bias)
-    centres, ranges = found.prototypes[WHITE], _ranges(found.prototypes)
+    priors = guide and Priors.of(guide, region)
+    if guide and priors:
+        lead = used.index(guide.lead) if guide.lead in used else 0
+        found = fit_guided(survey, bias, priors, lead)
+    else:
+        found = fit_tissues(survey, bias)
+    centres, ranges = found.prototypes[WHITE], ranges_of(found.prototypes)
     channels = np.empty((len(volumes), np.count_nonzero(region.mask)), np.float32)
 
     def correct(c: int) -> None:
@@ -163,14 +226,14 @@ def _fit(image: Image, used: Sequence[int], region: Region, has_mask: bool) -> A
     parallel_map(correct, range(len(volumes)))
     volumes.clear()
     announce("Smoothing")
-    prototypes, widths = (SIGNALS @ found.prototypes - centres) / ranges, found.widths / ranges
-    probabilities, fractions, smoothing = unmix(region, channels, prototypes, widths)
+    prototypes, widths = (SIGNALS @ found.mixed - centres) / ranges, found.widths / ranges
+    probabilities, fractions, smoothing = unmix(region, channels, prototypes, widths, priors)
     names = image.channel_names
     if len(set(names)) != image.channels:
         names = tuple(f"channel {c + 1}" for c in range(image.channels))
     tissues = found.prototypes + origins
     return Anatomy(
-        region, names, channels, tissues, widths, probabilities, fractions, smoothing, notes
+        region, names, channels, tissues, widths, probabilities, fractions, smoothing, notes, guide
     )
 
 
@@ -186,19 +249,30 @@ def _frames_as_channels(image: Image) -> Image:
     return replace(image, stack=np.concatenate(list(image.stack))[np.newaxis], channel_names=())
 
 
-def _brain_mask(task: Task, image: Image) -> np.ndarray:
-    if task.mask is None:
-        return stripped_mask(image)
-    return task.mask if task.has_mask else stripped_mask(image) & task.mask
+def _brain_mask(
+    task: Task, image: Image, recognition: Recognition | None, guide: Recognition | None
+) -> np.ndarray:
+    given = task.mask if task.has_mask else None
+    if recognition is None:
+        mask = stripped_mask(image) if given is None else given
+    else:
+        if given is None:
+            given = stripped_part(recognition, image)
+        mask = brain_mask(recognition, image.grid, given) if guide or given is None else given
+    return mask if task.mask is None else mask & task.mask
+
+
+def _region(mask: np.ndarray, image: Image) -> Region:
+    if (count := np.count_nonzero(mask)) < _MIN_VOXELS:
+        raise InputError(
+            f"{image.name} has {count} voxels of brain to segment; the preset 'brain' needs at "
+            f"least {_MIN_VOXELS}. Give a mask of the whole brain."
+        )
+    return Region.of(mask, image.grid)
 
 
 def _human_sized(region: Region, image: Image) -> Region:
     """Scales are chosen for a human brain, so any other is treated as if it were that large."""
-    if (count := np.count_nonzero(region.mask)) < _MIN_VOXELS:
-        raise InputError(
-            f"{image.name} has {count} voxels to segment; the preset 'brain' needs at least "
-            f"{_MIN_VOXELS}. Give a mask of the whole brain."
-        )
     length = region.extents.max()
     assumed = np.clip(length, *_HUMAN_LENGTHS) if image.grid.spacing else _ADULT_LENGTH
     # But not a small part of one, which would then have very large voxels.

@@ -1,4 +1,4 @@
-"""What a network knows of each voxel: its signal, the tissues around it, and where it lies.
+"""What a network knows of each voxel: its signal, structure, surrounding tissues and place.
 
 Scales are in millimetres, intensities are relative to the scan's own tissues, and places are
 relative to its mask. So features carry over to another scanner, voxel size and axis order.
@@ -16,6 +16,8 @@ from vqseg.presets.brain.anatomy import Anatomy
 from vqseg.presets.brain.tissues import CSF, WHITE
 from vqseg.presets.declarations.brain import (
     DEPTH_SCALES,
+    LEARNED,
+    LESION_FEATURE,
     PLACES,
     SIGNAL_SCALE,
     TISSUE_SCALES,
@@ -25,12 +27,6 @@ from vqseg.presets.declarations.brain import (
 from vqseg.progress import announce
 
 NOWHERE = (0, 0, 0, -2)  # stands for a place that is not known: no voxel is less than 0 lateral
-
-
-def signal_means(features: int) -> range:
-    """Where the channels' local means are among that many features."""
-    channels = (features - len(feature_names(()))) // 2
-    return range(channels, 2 * channels)
 
 
 # CSF, white matter and brain at their widest scales, counted from the last feature.
@@ -59,7 +55,14 @@ def context_of(anatomy: Anatomy) -> np.ndarray:
     for name, terms in zip(("superior", "anterior", "right"), _place_terms(region), strict=True):
         recipes[name] = partial(_sum_over_axes, region, terms)
 
-    names = feature_names(channels)
+    if found := anatomy.recognition:
+        atlas = found.atlas
+        recipes |= {n: partial(atlas.at, region, atlas.of(group)) for n, group in LEARNED.items()}
+        recipes[LESION_FEATURE] = partial(atlas.at, region, found.lesions)
+    if anatomy.lesions is not None:
+        recipes[LESION_FEATURE] = anatomy.lesions.view
+
+    names = feature_names(channels, found is not None)
     features = np.empty((len(names), fractions.shape[1]), np.float32)
     rows = dict(zip(names, features, strict=True))
     parallel_map(lambda name: np.copyto(rows[name], recipes[name]()), recipes)
@@ -67,13 +70,27 @@ def context_of(anatomy: Anatomy) -> np.ndarray:
     return features
 
 
-def context_for(model: Model, context: np.ndarray, region: Region) -> np.ndarray:
+def context_for(model: Model, context: np.ndarray, anatomy: Anatomy) -> np.ndarray:
     """``context`` as (voxels, features), without the places if ``model`` cannot use them."""
-    places = model.settings["places"]
+    places, region = model.settings["places"], anatomy.region
+    if len(context) < len(model.features):
+        context = with_guessed_structures(context.T, model.channels).T
     if places == "none" or (places == "known" and not has_places(region)):
         context = context.copy()
         context[-len(PLACES) :] = np.array(NOWHERE)[:, None]
     return context.T
+
+
+def with_guessed_structures(table: np.ndarray, channels: int) -> np.ndarray:
+    """(voxels, features) with the guided ones put in, as far as the tissues suggest them."""
+    signals, rest = table[:, : 2 * channels], table[:, -len(feature_names(())) :]
+    learned = np.zeros((len(table), len(LEARNED) + 1), np.float32)
+    learned[:, 0], learned[:, 1], learned[:, 2] = (
+        rest[:, 0],
+        1 - rest[:, 0] - rest[:, 1],
+        rest[:, 1],
+    )
+    return np.hstack([signals, learned, rest])
 
 
 def has_places(region: Region) -> bool:

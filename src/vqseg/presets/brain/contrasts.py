@@ -4,6 +4,9 @@ import numpy as np
 
 from vqseg.errors import InputError
 
+T1, FLAIR = "T1-weighted", "fluid-suppressed (FLAIR)"
+
+_NULLED = 0.7  # of white matter's signal, which CSF's stays below in a FLAIR
 _TOLERANCE = np.radians(10)  # so that two scans on either side of a boundary between kinds pass
 _BLANK = 0.03  # a channel whose tissues differ by less than this share of its signal has no kind
 
@@ -29,8 +32,13 @@ def describe(signals: np.ndarray) -> str:
     """Name a contrast by its CSF, grey and white matter."""
     contrast = _contrast(signals)
     if contrast.real < 0:
-        return "T1-weighted" if contrast.imag < 0 else "fluid-suppressed (FLAIR)"
+        return T1 if contrast.imag < 0 else FLAIR
     return "T2-weighted" if contrast.imag < 0.36 * contrast.real else "proton-density-weighted"
+
+
+def is_flair(signals: np.ndarray) -> bool:
+    """Whether CSF is truly dark, and not just a little darker than white matter."""
+    return describe(signals) == FLAIR and bool(signals[0] < _NULLED * signals[2])
 
 
 def _contrast(signals: np.ndarray) -> complex:

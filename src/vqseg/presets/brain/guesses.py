@@ -10,7 +10,7 @@ import numpy as np
 
 from vqseg.image import lowest_unused
 from vqseg.kernels.nearest import nearest_with_distances
-from vqseg.presets.brain.context import WIDE_VIEWS, signal_means
+from vqseg.presets.brain.context import WIDE_VIEWS
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE
 from vqseg.presets.declarations.brain import PLACES
 
@@ -25,20 +25,31 @@ _LIKELY = 0.3  # under a half, as strokes mark a class's core and not its fainte
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Some voxels' standardised features, as (voxels, features), and their likeliest tissues."""
+    """Some voxels' standardised features, as (voxels, features), and their likeliest tissues.
+
+    ``signals`` are the columns of the channels' local means.
+    """
 
     features: np.ndarray
     tissues: np.ndarray
+    is_lesion: np.ndarray
+    signals: range
 
 
-def guess_classes(labels: np.ndarray, painted: Samples, usual: Samples) -> list[np.ndarray]:
+def guess_classes(
+    labels: np.ndarray, painted: Samples, usual: Samples, lesions: int | None
+) -> list[np.ndarray]:
     """Guesses for the painted voxels, which have ``labels``, and for a fair sample of the brain.
 
-    If only one class is painted, the rest takes the lowest unused value.
+    If only one class is painted, the rest takes the lowest unused value. The class ``lesions``
+    starts from those that were found without labels.
     """
-    owners = _owners(labels, painted, usual)
+    owners = _owners(labels, painted, usual, lesions)
     guesses = [owners[samples.tissues] for samples in (painted, usual)]
-    rare = np.setdiff1d(labels, owners)
+    if lesions:
+        for samples, guess in zip((painted, usual), guesses, strict=True):
+            guess[samples.is_lesion] = lesions
+    rare = np.setdiff1d(labels, [*owners, lesions or 0])
     if len(rare):
         mixture = _RareClasses([painted.features[labels == value] for value in rare], usual)
         for samples, guess in zip((painted, usual), guesses, strict=True):
@@ -48,7 +59,9 @@ def guess_classes(labels: np.ndarray, painted: Samples, usual: Samples) -> list[
     return guesses
 
 
-def _owners(labels: np.ndarray, painted: Samples, usual: Samples) -> np.ndarray:
+def _owners(
+    labels: np.ndarray, painted: Samples, usual: Samples, lesions: int | None
+) -> np.ndarray:
     """The class value that CSF, grey and white matter each belong to."""
     values = np.unique(labels)
     counts = np.array([np.bincount(painted.tissues[labels == v], minlength=3) for v in values])
@@ -58,10 +71,10 @@ def _owners(labels: np.ndarray, painted: Samples, usual: Samples) -> np.ndarray:
         sample = usual.features[usual.tissues == tissue][::5]
         distances = {}
         for value, share in zip(values, shares[:, tissue], strict=True):
-            if share >= _LEAST_SHARE and len(sample) > 1:
+            if share >= _LEAST_SHARE and value != lesions and len(sample) > 1:
                 own = painted.features[(labels == value) & (painted.tissues == tissue)]
                 # Pure CSF, as in the ventricles, is itself unusual among sulci.
-                if (tissue == CSF and len(values) > 2) or _is_typical(own, sample):
+                if (tissue == CSF and len(values) > 2) or _is_typical(own, sample, usual.signals):
                     distances[value] = _mean_distance(sample, own) / share**0.25
         owners[tissue] = min(distances, key=distances.__getitem__, default=0)
     for value, main in zip(values, shares.argmax(axis=1), strict=True):
@@ -71,12 +84,12 @@ def _owners(labels: np.ndarray, painted: Samples, usual: Samples) -> np.ndarray:
     if len(values) == 1:
         rest = lowest_unused(values)
         return np.where(owners != 0, owners, rest) if 0 in owners else np.full(3, rest)
-    default = owners[GREY] or owners[WHITE] or owners[CSF] or values[counts.sum(axis=1).argmax()]
+    commonest = values[(counts.sum(axis=1) * (values != lesions)).argmax()]
+    default = owners[GREY] or owners[WHITE] or owners[CSF] or commonest
     return np.where(owners != 0, owners, default)
 
 
-def _is_typical(strokes: np.ndarray, tissue: np.ndarray) -> bool:
-    columns = signal_means(tissue.shape[1])
+def _is_typical(strokes: np.ndarray, tissue: np.ndarray, columns: range) -> bool:
     signals, centre = tissue[:, columns], strokes[:, columns].mean(axis=0)
     spread = np.cov(signals.T) + 0.01 * np.eye(len(centre))
     outwards = np.linalg.solve(spread, centre - signals.mean(axis=0))
@@ -97,7 +110,7 @@ class _RareClasses:
     """
 
     def __init__(self, strokes: list[np.ndarray], usual: Samples) -> None:
-        signals = signal_means(usual.features.shape[1])
+        signals = usual.signals
         self._columns = [*signals, *WIDE_VIEWS, *range(-len(PLACES), 0)]
         sizes = [len(signals), len(WIDE_VIEWS), len(PLACES)]
         slack = np.diag(np.repeat([_SIGNAL_SLACK, _VIEW_SLACK, _PLACE_SLACK], sizes) ** 2)

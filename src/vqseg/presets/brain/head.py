@@ -1,4 +1,4 @@
-"""The mask of a skull-stripped scan, and the refusal of any other."""
+"""The mask of a stripped scan in which no human brain is recognised, and the refusal of others."""
 
 from functools import reduce
 
@@ -22,7 +22,7 @@ def stripped_mask(image: Image) -> np.ndarray:
 
     It is the first if that is stripped, as a later one may cover only part of the brain.
     """
-    first, *later = map(_foreground, image.stack[0])
+    first, *later = map(foreground_of, image.stack[0])
     masks = [mask for mask in (first, *later) if mask is not None]
     if not masks:
         raise _refusal(image, "it has no blank background")
@@ -55,7 +55,8 @@ def _sign_of_scalp(image: Image, region: Region, volumes: list[np.ndarray]) -> s
     return None
 
 
-def _foreground(channel: np.ndarray) -> np.ndarray | None:
+def foreground_of(channel: np.ndarray) -> np.ndarray | None:
+    """The voxels that differ from a blank background, if there is one."""
     if (background := background_of(channel)) is None:
         return None
     mask = channel != background
@@ -98,7 +99,7 @@ def _rays_through_bone(region: Region, volume: np.ndarray) -> float:
 
 def _refusal(image: Image, reason: str) -> InputError:
     return InputError(
-        f"{image.name} does not look skull-stripped: {reason}. Scalp would be labelled as brain, "
-        "so give a brain mask with --mask. SynthStrip makes one (mri_synthstrip -i t1.nii.gz "
-        "-m mask.nii.gz), and so do HD-BET and FSL (bet t1.nii.gz brain -m)."
+        f"{image.name} shows no human head, and does not look skull-stripped: {reason}. A head is "
+        "found in a volume that holds most of the brain, if the header has its orientation and "
+        "spacing. For anything else, give a brain mask with --mask."
     )

@@ -10,9 +10,10 @@ from vqseg.errors import InputError
 from vqseg.model import Model
 from vqseg.presets import supervised
 from vqseg.presets.brain.anatomy import in_input_units
-from vqseg.presets.declarations.brain import MOST_CLASSES, feature_names
+from vqseg.presets.declarations.brain import LESION_FEATURE, MOST_CLASSES, feature_names, kind_name
 from vqseg.presets.supervised import Examples
 
+_LESION_SHARE = 0.25
 _RARE = 0.15  # classes below this share of the examples are drawn more often
 
 
@@ -50,18 +51,36 @@ def fit(
     return replace(network, outputs=network.outputs - np.log(boosts)[:, None])
 
 
+def lesion_class(examples: Examples, channels: int) -> int | None:
+    """The class that lies most within the lesions found without labels, if any does."""
+    names = feature_names([""] * channels, guided=True)
+    if examples.features.shape[1] < len(names):
+        return None
+    is_lesion = examples.features[:, names.index(LESION_FEATURE)] > 0.5
+    values, targets = np.unique(examples.labels, return_inverse=True)
+    shares = np.bincount(targets, is_lesion) / np.bincount(targets)
+    return int(values[shares.argmax()]) if shares.max() > _LESION_SHARE else None
+
+
 def as_model(
-    network: GRBF, classes: Sequence[int], channels: Sequence[str], tissues: np.ndarray, places: str
+    network: GRBF,
+    classes: Sequence[int],
+    channels: Sequence[str],
+    tissues: np.ndarray,
+    places: str,
+    lesions: int | None,
 ) -> Model:
     """``tissues`` is (3, channels) in the input's units: what kind each channel is.
 
     ``places`` says where the features of place hold: in the "own" scan, in any whose directions
-    are "known", or in "none".
+    are "known", or in "none". ``lesions`` is their class, if they have one.
     """
+    guided = network.prototypes.shape[1] > len(feature_names(channels))
     prototypes = network.prototypes
     signals = prototypes[:, : 2 * len(channels)]
     signals[:] = in_input_units(signals, np.tile(tissues, 2))
     return supervised.pack(
-        network, classes, prototypes, {"tissues": tissues}, preset="brain", kind="context",
-        channels=len(channels), features=feature_names(channels), settings={"places": places},
+        network, classes, prototypes, {"tissues": tissues}, preset="brain",
+        kind=kind_name("context", guided), channels=len(channels),
+        features=feature_names(channels, guided), settings={"places": places, "lesions": lesions},
     )  # fmt: skip

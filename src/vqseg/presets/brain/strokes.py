@@ -38,11 +38,19 @@ def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
     others = np.sort(rng.integers(len(strokes), size=_UNPAINTED))
     unpainted = features[:, others].T
     centre, scale = standardisation(unpainted[::8])
+    channels, found = len(anatomy.names), anatomy.lesions
+    is_lesion = np.zeros(len(strokes), bool) if found is None else found
     marked, usual = (
-        Samples(((rows - centre) / scale).astype(np.float32), tissues[:, at].argmax(axis=0))
+        Samples(
+            ((rows - centre) / scale).astype(np.float32),
+            tissues[:, at].argmax(axis=0),
+            is_lesion[at],
+            range(channels, 2 * channels),
+        )
         for rows, at in ((painted.features, voxels), (unpainted, others))
     )
-    checks, guesses = guess_classes(painted.labels, marked, usual)
+    lesions = None if found is None else network.lesion_class(painted, channels)
+    checks, guesses = guess_classes(painted.labels, marked, usual, lesions)
 
     cells, is_wrong = usual.features[:: _UNPAINTED // _CELLS], checks != painted.labels
     doubts = np.bincount(nearest(marked.features, cells), painted.weights * is_wrong, len(cells))
@@ -52,4 +60,4 @@ def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
     examples = Examples.joined([painted, guessed])
     classes = tuple(np.unique(examples.labels).tolist())
     fitted = network.fit(examples, classes, _PROTOTYPES, _STEPS, 256, task.seed)
-    return network.as_model(fitted, classes, anatomy.names, anatomy.tissues, "own")
+    return network.as_model(fitted, classes, anatomy.names, anatomy.tissues, "own", lesions)

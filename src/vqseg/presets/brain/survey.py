@@ -21,6 +21,8 @@ class Survey:
     ----------
     positions
         The lattice's planes, as indices into the volume along each axis.
+    voxels
+        Where they are in the box's flat list.
     values, means, wide_means
         The voxel itself, and its mean over about 2 and 6 mm.
     roughness
@@ -36,6 +38,7 @@ class Survey:
 
     lattice: Box
     positions: tuple[slice, ...]
+    voxels: np.ndarray
     values: np.ndarray
     means: np.ndarray
     wide_means: np.ndarray
@@ -46,9 +49,9 @@ class Survey:
     outer: np.ndarray
 
 
-def take_survey(box: Box, volumes: list[np.ndarray]) -> Survey:
-    """Survey channels that are 0 outside the mask."""
-    positions = _lattice(box)
+def take_survey(box: Box, volumes: list[np.ndarray], least: int = _VOXELS) -> Survey:
+    """Survey channels that are 0 outside the mask, at ``least`` so many voxels."""
+    positions = _lattice(box, least)
     lattice = Box(box.mask[positions].copy(), box.steps * [at.step for at in positions])
     where = np.nonzero(lattice.mask)
     points = np.array([at.start + at.step * i for at, i in zip(positions, where, strict=True)])
@@ -79,19 +82,30 @@ def take_survey(box: Box, volumes: list[np.ndarray]) -> Survey:
     interior, depth = counts >= np.median(counts), lattice.depth(_DEPTH)
     inner = interior & (depth >= np.quantile(depth[interior], 0.1))
     outer = depth <= np.quantile(depth, 0.3)
+    voxels = np.searchsorted(np.flatnonzero(box.mask), centres)
     return Survey(
-        lattice, positions, values, means, wide_means, roughness, ripple, interior, inner, outer
+        lattice,
+        positions,
+        voxels,
+        values,
+        means,
+        wide_means,
+        roughness,
+        ripple,
+        interior,
+        inner,
+        outer,
     )
 
 
-def _lattice(box: Box) -> tuple[slice, ...]:
-    """Planes about equally far apart along each axis, through at least ``_VOXELS`` voxels."""
+def _lattice(box: Box, least: int) -> tuple[slice, ...]:
+    """Planes about equally far apart along each axis, through at ``least`` so many voxels."""
     strides, count = np.ones(3, int), np.count_nonzero(box.mask)
     while True:
         wider = strides.copy()
         is_thin = 8 * strides > box.mask.shape
         wider[np.argmin(np.where(is_thin, np.inf, (strides + 1) * box.steps))] += 1
-        if count < _VOXELS * wider.prod():
+        if count < least * wider.prod():
             break
         strides = wider
     # Through the fullest planes, so that a mask of a few separate slices is not missed.

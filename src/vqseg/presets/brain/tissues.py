@@ -35,19 +35,19 @@ class Tissues:
         (channels,): the scatter to expect. A channel counts by its inverse square.
     fields
         Each channel's bias field, as coefficients.
+    mixed
+        The prototypes that mixed voxels lie between.
     """
 
     prototypes: np.ndarray
     widths: np.ndarray
     fields: np.ndarray
+    mixed: np.ndarray
 
 
 def fit_tissues(survey: Survey, bias: BiasField) -> Tissues:
     """Alternate between classes, prototypes and bias fields."""
-    floors = 0.02 * np.abs(survey.means).mean(axis=1, keepdims=True)
-    flatness = survey.interior / (1 + _relative_roughness(survey, 1.0)) ** 2
-    pairs = zip(np.log(np.maximum(survey.means, floors)), flatness, strict=True)
-    fields = np.array(parallel_map(lambda pair: bias.from_pairs(*pair), pairs))
+    fields = first_fields(survey, bias)
     for round_ in range(_ROUNDS):
         logs = np.array([bias.at_lattice(field) for field in fields])
         gains = np.exp(-logs)
@@ -66,17 +66,41 @@ def fit_tissues(survey: Survey, bias: BiasField) -> Tissues:
         widths = _widths(survey, gains, prototypes, widths, purity[WHITE], clearest)
         if round_ == _ROUNDS - 1:
             break
-        # What is left between a pure voxel and its tissue is bias, unless it is an outlier.
-        expected = np.maximum(centres.T[:, classes], floors)
-        misfits = means - expected
-        scales = (purity @ np.abs(misfits).T / masses + 0.1 * floors.T).T[:, classes]
-        trust = (_BIAS_TRUST @ purity + 1e-9) * (expected / scales) ** 2
-        trust /= (1 + (misfits / (_OUTLIER * scales)) ** 2) ** 2
-        targets = logs + misfits / expected
-        fields = np.array(
-            [bias.fit(*pair, _STIFFNESS) for pair in zip(targets, trust, strict=True)]
-        )
-    return Tissues(prototypes, widths, fields)
+        fields = refitted_fields(survey, bias, logs, centres, classes, purity)
+    return Tissues(prototypes, widths, fields, prototypes)
+
+
+def first_fields(survey: Survey, bias: BiasField) -> np.ndarray:
+    """Each channel's bias field, with no classes."""
+    flatness = survey.interior / (1 + _relative_roughness(survey, 1.0)) ** 2
+    pairs = zip(np.log(np.maximum(survey.means, _floors(survey))), flatness, strict=True)
+    return np.array(parallel_map(lambda pair: bias.from_pairs(*pair), pairs))
+
+
+def refitted_fields(
+    survey: Survey,
+    bias: BiasField,
+    logs: np.ndarray,
+    centres: np.ndarray,
+    classes: np.ndarray,
+    purity: np.ndarray,
+) -> np.ndarray:
+    """What is left between a pure voxel and its tissue's centre is bias, unless it is an outlier.
+
+    ``logs`` holds the present fields at the survey's voxels.
+    """
+    floors, masses = _floors(survey), purity.sum(axis=1, keepdims=True) + 1e-9
+    expected = np.maximum(centres.T[:, classes], floors)
+    misfits = survey.means * np.exp(-logs) - expected
+    scales = (purity @ np.abs(misfits).T / masses + 0.1 * floors.T).T[:, classes]
+    trust = (_BIAS_TRUST @ purity + 1e-9) * (expected / scales) ** 2
+    trust /= (1 + (misfits / (_OUTLIER * scales)) ** 2) ** 2
+    targets = logs + misfits / expected
+    return np.array([bias.fit(*pair, _STIFFNESS) for pair in zip(targets, trust, strict=True)])
+
+
+def _floors(survey: Survey) -> np.ndarray:
+    return 0.02 * np.abs(survey.means).mean(axis=1, keepdims=True)
 
 
 def _relative_roughness(survey: Survey, gains: np.ndarray | float) -> np.ndarray:

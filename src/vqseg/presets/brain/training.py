@@ -10,10 +10,10 @@ from vqseg.frames import Stack
 from vqseg.model import Model
 from vqseg.presets.brain import network
 from vqseg.presets.brain.anatomy import anatomy_of
-from vqseg.presets.brain.context import NOWHERE, context_of, has_places
+from vqseg.presets.brain.context import NOWHERE, context_of, has_places, with_guessed_structures
 from vqseg.presets.brain.contrasts import require_like
 from vqseg.presets.contract import Task
-from vqseg.presets.declarations.brain import MOST_CLASSES, PLACES
+from vqseg.presets.declarations.brain import MOST_CLASSES, PLACES, feature_names
 from vqseg.presets.supervised import Examples
 
 _EXAMPLES = 40_000  # voxels from one scan
@@ -45,12 +45,24 @@ def learn(samples: Sequence[Sample], seed: int) -> Model:
     first = samples[0]
     for place, part in enumerate(samples, 1):
         require_like(first.tissues, part.tissues, f"Scan {place}", "the first scan")
-    examples = Examples.joined([part.examples for part in samples])
+    parts, channels = [part.examples for part in samples], len(first.channel_names)
+    plain = len(feature_names(first.channel_names))
+    if is_guided := any(part.features.shape[1] > plain for part in parts):
+        parts = [
+            part if part.features.shape[1] > plain
+            else replace(part, features=with_guessed_structures(part.features, channels))
+            for part in parts
+        ]  # fmt: skip
+    examples = Examples.joined(parts)
+    lesions = network.lesion_class(examples, channels)
     classes = examples.classes(MOST_CLASSES)[0].tolist()
-    # Some examples hide their place, so that the network also serves a slab or a bare array.
+    # Some examples hide their place and structure, so that a slab or a bare array is served too.
     is_placed = np.concatenate([np.full(len(s.examples.labels), s.is_placed) for s in samples])
     is_placed[::_UNPLACED] = False
     examples.features[~is_placed, -len(PLACES) :] = NOWHERE
+    if is_guided:
+        hidden = examples.features[::_UNPLACED]
+        hidden[:] = with_guessed_structures(hidden, channels)
     fitted = network.fit(examples, classes, _PROTOTYPES, _STEPS, 512, seed)
     places = "known" if is_placed.any() else "none"
-    return network.as_model(fitted, classes, first.channel_names, first.tissues, places)
+    return network.as_model(fitted, classes, first.channel_names, first.tissues, places, lesions)

@@ -1,28 +1,33 @@
 """The three tissues as a result, where there are no strokes and no network."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from vqseg.kernels.likeliest import likeliest
 from vqseg.model import Model
-from vqseg.presets.brain.anatomy import Anatomy
+from vqseg.presets.brain.anatomy import Anatomy, ranges_of
+from vqseg.presets.brain.contrasts import describe
+from vqseg.presets.brain.outcome import outcome_of
 from vqseg.presets.brain.partial_volume import MIXTURES, SIGNALS
 from vqseg.presets.contract import Outcome
-from vqseg.presets.declarations.brain import TISSUE_NAMES
+from vqseg.presets.declarations.brain import TISSUE_NAMES, kind_name
 
 _SMALL = 70.0  # mm
 
 
 def label_tissues(anatomy: Anatomy) -> Outcome:
-    model, notes = _tissue_model(anatomy), anatomy.notes + _doubts(anatomy)
+    model = _tissue_model(anatomy)
     labels = likeliest(anatomy.probabilities, model.classes)
-    maps = {
-        "probabilities": lambda: anatomy.probabilities,
-        "fractions": lambda: anatomy.fractions,
-        "corrected": anatomy.corrected,
-    }
-    return Outcome.of_voxels(anatomy.region, labels, model.classes, model, maps, notes)
+    maps = {"probabilities": lambda: anatomy.probabilities, "fractions": lambda: anatomy.fractions}
+    outcome = outcome_of(anatomy, labels, model.classes, model, maps)
+    return replace(outcome, notes=outcome.notes + _doubts(anatomy))
 
 
 def _doubts(anatomy: Anatomy) -> tuple[str, ...]:
     """A note if the mask is too small for anatomy to show, or no brain has such proportions."""
+    if anatomy.recognition:
+        return ()
     if anatomy.region.extents.max() < _SMALL:
         return (
             "The mask is much smaller than a brain, so the tissues may be misnamed. Segment the "
@@ -46,7 +51,12 @@ def _tissue_model(anatomy: Anatomy) -> Model:
         "prototype_fractions": MIXTURES,
         "tissues": anatomy.tissues,
     }
+    # At each border, a channel weighs by the square of how many of its widths lie across it.
+    weights = (np.diff(anatomy.tissues, axis=0) / ranges_of(anatomy.tissues) / anatomy.widths) ** 2
+    weights = (weights / (weights.sum(axis=1, keepdims=True) + 1e-30)).mean(axis=0)
     settings = {
+        "contrasts": [describe(signals) for signals in anatomy.tissues.T],
+        "weights": weights.round(4).tolist(),
         "widths": anatomy.widths.tolist(),
         "smoothing": anatomy.smoothing,
     }
@@ -57,6 +67,6 @@ def _tissue_model(anatomy: Anatomy) -> Model:
         arrays,
         settings,
         TISSUE_NAMES,
-        kind="tissues",
+        kind=kind_name("tissues", anatomy.recognition is not None),
         features=anatomy.names,
     )

@@ -1,4 +1,8 @@
-"""The preset "brain". A model holds the "tissues", or a network on each voxel's "context"."""
+"""The preset "brain". A model holds the "tissues", or a network on each voxel's "context".
+
+Either is "guided" if structures guided its tissues, and otherwise rests on intensities alone, as
+those of format 1 do. The "finder" and the "labeller" come with the preset.
+"""
 
 from collections.abc import Sequence
 
@@ -11,9 +15,21 @@ from vqseg.presets.declarations.requirements import (
     require_features,
     require_grbf,
 )
+from vqseg.presets.learned import require_network
 
 MOST_CLASSES = 128
 TISSUE_NAMES = {1: "CSF", 2: "grey matter", 3: "white matter"}
+GUIDED = "guided"
+SHIPPED_KINDS = ("finder", "labeller")
+
+# Guided features: the probability of any of these structures, by the left's number.
+LEARNED = {
+    "outer CSF": (0, 24), "cortex": (3,), "cerebral white matter": (2,),
+    "ventricle": (4, 5, 14, 15), "cerebellar cortex": (8,), "cerebellar white matter": (7,),
+    "brainstem": (16, 28), "thalamus": (10,), "striatum": (11, 12, 26), "pallidum": (13,),
+    "medial temporal": (17, 18),
+}  # fmt: skip
+LESION_FEATURE = "lesion"
 
 SIGNAL_SCALE = 1.0  # mm, as are the next two
 TISSUE_SCALES = (1.5, 3.0, 6.0)
@@ -21,16 +37,21 @@ DEPTH_SCALES = (1.5, 10.0)
 PLACES = ("superior", "anterior", "right", "lateral")  # the last features
 
 
+def kind_name(name: str, guided: bool) -> str:
+    return f"{GUIDED} {name}" if guided else name
+
+
 def within(name: str, scale: float) -> str:
     """What the local mean of a feature is called."""
     return f"{name} within {scale:g} mm"
 
 
-def feature_names(channels: Sequence[str]) -> tuple[str, ...]:
+def feature_names(channels: Sequence[str], guided: bool = False) -> tuple[str, ...]:
     """A voxel's context, for channels with these names."""
     return (
         *channels,
         *(within(name, SIGNAL_SCALE) for name in channels),
+        *((*LEARNED, LESION_FEATURE) if guided else ()),
         "CSF fraction",
         "white matter fraction",
         *(within(name, scale) for name in ("CSF", "white matter") for scale in TISSUE_SCALES),
@@ -47,14 +68,30 @@ def _check_tissues(model: Model) -> None:
 
 def _check_context(model: Model) -> None:
     require_array(model, "tissues", [3, model.channels])
-    require_features(model, feature_names(model.features[: model.channels]))
+    require_features(model, feature_names(model.features[: model.channels], GUIDED in model.kind))
     require_classes(model, MOST_CLASSES + 1)  # one more may stand for all that is unpainted
     require_grbf(model)
+    require(model.settings.get("lesions") in (None, *model.classes), "its lesions are no class")
     require(model.settings.get("places") in ("own", "known", "none"), "it lacks its 'places'")
 
 
+def _check_finder(model: Model) -> None:
+    require_network(model, 3, ["signal"], 2, 4)
+
+
+def _check_labeller(model: Model) -> None:
+    require_network(model, 3, ["signal", "depth", "right", "front", "top"], 1, 21)
+
+
 ABILITIES = Abilities(
-    {"tissues": Kind(_check_tissues), "context": Kind(_check_context)},
+    {
+        "tissues": Kind(_check_tissues),
+        "context": Kind(_check_context),
+        "guided tissues": Kind(_check_tissues),
+        "guided context": Kind(_check_context),
+        "finder": Kind(_check_finder),
+        "labeller": Kind(_check_labeller),
+    },
     own_classes=TISSUE_NAMES,
     registers_channels=True,
 )

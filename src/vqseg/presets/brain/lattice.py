@@ -1,0 +1,111 @@
+"""Move values between a scan's voxels and the networks' cells, which share the scan's axes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vqseg.features.region import Region, upright_axes
+from vqseg.grid import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """Points along those of a scan's axes that run most nearly to the right, front and top.
+
+    Attributes
+    ----------
+    first, steps
+        Millimetres from the scan's left, back and bottom faces to the first point, and from one
+        point to the next. A step is negative where an array runs the other way.
+    """
+
+    first: np.ndarray
+    steps: np.ndarray
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of_grid(cls, grid: Grid) -> "Lattice":
+        """A volume's voxels, as ``upright`` lists them."""
+        order, signs = (np.array(each[::-1]) for each in upright_axes(grid))
+        steps, shape = np.array(grid.steps)[order], np.array(grid.shape)[order]
+        return cls(steps * np.where(signs > 0, 0.5, shape - 0.5), signs * steps, tuple(shape))
+
+    @classmethod
+    def of_region(cls, region: Region) -> "Lattice":
+        """The voxels of ``region.mask.T``."""
+        voxels = cls.of_grid(region.grid)
+        first = voxels.first + voxels.steps * [bound.start for bound in region.bounds[::-1]]
+        return cls(first - np.abs(voxels.steps), np.abs(voxels.steps), region.mask.shape[::-1])
+
+    @classmethod
+    def around(cls, centre: np.ndarray, lengths: np.ndarray, cell: float) -> "Lattice":
+        """Cells in blocks of eight, whose faces lie whole cells from the scan's."""
+        shape = 8 * np.ceil(lengths / cell / 8).astype(int)
+        return cls(
+            cell * (np.rint(centre / cell - shape / 2) + 0.5), np.full(3, cell), tuple(shape)
+        )
+
+    @property
+    def extents(self) -> np.ndarray:
+        return np.abs(self.steps) * self.shape
+
+    def coarser(self, factor: int) -> "Lattice":
+        first = self.first + self.steps * (factor - 1) / 2
+        return Lattice(first, self.steps * factor, tuple(n // factor for n in self.shape))
+
+    def cut(self, box: tuple[slice, ...]) -> "Lattice":
+        spans = [range(length)[part] for length, part in zip(self.shape, box, strict=True)]
+        first = self.first + self.steps * [span.start for span in spans]
+        return Lattice(first, self.steps, tuple(map(len, spans)))
+
+    def points(self) -> np.ndarray:
+        """(3, *shape)"""
+        return np.array(np.meshgrid(*map(self._along, range(3)), indexing="ij"), np.float32)
+
+    def within(self, other: "Lattice") -> tuple[slice, ...]:
+        """The points that lie in ``other``."""
+        return bounds_of([self._weights(other, axis).any(axis=1) for axis in range(3)])
+
+    def take(self, values: np.ndarray, source: "Lattice") -> np.ndarray:
+        """Values at the points of ``source``, averaged or interpolated here. 0 beyond its edges.
+
+        The result lies in memory as ``values`` does.
+        """
+        axes = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
+        weights = [self._weights(source, axis) for axis in axes]
+        used = bounds_of([each.any(axis=0) for each in weights])
+        first, second, third = (each[:, part] for each, part in zip(weights, used, strict=True))
+        planes = np.zeros((first.shape[1], len(second), len(third)), np.float32)
+        for plane, given in zip(planes, values.transpose(axes)[used], strict=True):
+            np.matmul(second @ np.ascontiguousarray(given, np.float32), third.T, out=plane)
+        return np.tensordot(first, planes, 1).transpose(np.argsort(axes))
+
+    def _along(self, axis: int) -> np.ndarray:
+        return self.first[axis] + self.steps[axis] * np.arange(self.shape[axis])
+
+    def _weights(self, source: "Lattice", axis: int) -> np.ndarray:
+        """(points here, points of ``source``): how much their boxes overlap."""
+        given, step = source._along(axis), abs(source.steps[axis])
+        wanted = self._along(axis)[:, None]
+        reach = (step + max(abs(self.steps[axis]), step)) / 2
+        weights = np.clip((reach - np.abs(wanted - given)) / step, 0, 1).round(4)
+        weights *= np.abs(wanted - given).min(axis=1, keepdims=True) <= 0.501 * step
+        return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)).astype(np.float32)
+
+
+def upright(array: np.ndarray, grid: Grid) -> np.ndarray:
+    """A view of a volume whose axes are in the order of a ``Lattice``."""
+    return array.transpose(upright_axes(grid)[0][::-1])
+
+
+def bounds_of(used: list[np.ndarray]) -> tuple[slice, ...]:
+    """For each axis, from its first True to its last."""
+    places = map(np.flatnonzero, used)
+    return tuple(slice(at[0], at[-1] + 1) if len(at) else slice(0, 0) for at in places)
+
+
+def box_of(mask: np.ndarray, margin: int = 0) -> tuple[slice, ...]:
+    """The bounds of a 3-D mask."""
+    shadow = mask.any(axis=0)
+    tight = bounds_of([mask.any(axis=(1, 2)), shadow.any(axis=1), shadow.any(axis=0)])
+    return tuple(slice(max(part.start - margin, 0), part.stop + margin) for part in tight)

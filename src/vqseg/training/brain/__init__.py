@@ -1,0 +1,1 @@
+"""Simulated scans for the networks of the preset ``brain``."""

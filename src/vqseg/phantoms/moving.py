@@ -55,12 +55,14 @@ def moving_phantom(
     The black surround of a sector stays where it is. Frames are simulated when they are read.
     """
     rng, shape = np.random.default_rng(seed), grey.shape
-    rows, columns = np.indices(shape, np.float32)
-    places, region = columns + 1j * rows, labels > 0
+    region, columns = labels > 0, np.arange(shape[1], dtype=np.float32)
+    places = columns + 1j * np.arange(shape[0], dtype=np.float32)[:, np.newaxis]
     centre, radius = places[region].mean(), float(np.sqrt(region.sum() / np.pi))
     field = np.zeros(shape, np.uint8)
     cv2.fillConvexPoly(field, cv2.convexHull(cv2.findNonZero((grey > 4).view(np.uint8))), 1)
-    tissue = cv2.inpaint(grey, 1 - cv2.erode(field, None), 2, cv2.INPAINT_TELEA).astype(np.float32)
+    tissue = cv2.inpaint(grey, 1 - cv2.erode(field, np.ones((3, 3))), 2, cv2.INPAINT_TELEA).astype(
+        np.float32
+    )
     grain = max(min(shape) / 200, 0.8)
     level = blurred(tissue, 1.6 * grain)
     roughness = np.sqrt(blurred(np.square(tissue - level), 5 * grain).clip(0))
@@ -110,14 +112,14 @@ def moving_phantom(
         if movement.valve:
             opening = np.interp(phase_at(frame), [0.42, 0.5, 0.7, 0.88, 1], [0, 1.3, 0.5, 1.1, 0])
             tip = hinge + 0.9 * radius * np.exp(-1j * (0.2 + opening))
-            ends = [(round(end.real), round(end.imag)) for end in (hinge, tip)]
-            leaflet = cv2.line(np.zeros(shape, np.float32), *ends, 1, round(0.1 * radius + 1))
+            start, stop = ((round(end.real), round(end.imag)) for end in (hinge, tip))
+            leaflet = cv2.line(np.zeros(shape, np.float32), start, stop, 1, round(0.1 * radius + 1))
             echo += 0.6 * np.percentile(level, 95) * blurred(leaflet, grain)
         noise = smooth_noise(np.random.default_rng([seed, frame]), shape, grain, 1.6)
         picture = (moved(echo.astype(np.float32), frame) * shade + movement.noise * noise) * field
         options = [cv2.IMWRITE_JPEG_QUALITY, movement.quality]
         packed = cv2.imencode(".jpg", picture.clip(0, 255).astype(np.uint8), options)[1]
-        return cv2.imdecode(packed, cv2.IMREAD_GRAYSCALE)[np.newaxis]
+        return np.array([cv2.imdecode(packed, cv2.IMREAD_GRAYSCALE)])
 
     def truth_at(frame: int) -> np.ndarray:
         nearest = np.argmin([moved(each, frame, cv2.BORDER_CONSTANT) for each in distances], axis=0)

@@ -55,7 +55,9 @@ class Patch:
         start -= start % factor  # the same pixels are averaged in every frame
         stop -= (stop - start) % factor
         box = tuple(map(slice, start, stop))
-        parts = [each[box].astype(np.float32, order="C") for each in (grey, field)]
+        parts: list[np.ndarray] = [
+            each[box].astype(np.float32, order="C") for each in (grey, field)
+        ]
         if factor.max() > 1:
             size = ((stop - start) // factor)[::-1]
             parts = [cv2.resize(part, size, interpolation=cv2.INTER_AREA) for part in parts]
@@ -108,7 +110,9 @@ def flow(sheet: Sheet, before: View, now: View, scales: Sequence[int]) -> tuple[
     """
     bands = [_compared(sheet, before.band(cells), now.band(cells)) for cells in scales]
     agreement = np.mean([agreement for _, agreement in bands[1:] or bands])
-    return evidence_of(sheet, now.pose, sum(products for products, _ in bands)), float(agreement)
+    return evidence_of(sheet, now.pose, np.sum([each for each, _ in bands], axis=0)), float(
+        agreement
+    )
 
 
 def _compared(

@@ -49,7 +49,7 @@ class EchoLevel:
     def nearest_shift(self, view: View) -> np.ndarray:
         """The short shift from a view's pose after which it shows the objects best."""
         kernel = _centred(self._template, self._sheet.band) * self._sheet.band
-        level = cv2.copyMakeBorder(self._level(view.on(CELLS)), *[_STEP] * 4, cv2.BORDER_REFLECT)
+        level = np.pad(self._level(view.on(CELLS)), _STEP, "symmetric")
         scores = cv2.matchTemplate(level, kernel, cv2.TM_CCORR)
         return self._sheet.strain(view.pose) @ self._best_shift(scores)
 

@@ -13,6 +13,7 @@ from vqseg.prepare.prompts import distance_to
 from vqseg.prepare.window import Window
 
 CELLS, MODES = 32, 28
+NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 _MARGIN = 0.3  # of the object's extent, on each side
 _NARROWEST = 32  # pixels
@@ -46,7 +47,7 @@ class Sheet:
         self.size, self.centre = size[::-1], centre[::-1] - 0.5
 
         fine = self.window.view(labels, 4 * CELLS).round()
-        edges = cv2.morphologyEx(fine, cv2.MORPH_GRADIENT, None) > 0
+        edges = cv2.morphologyEx(fine, cv2.MORPH_GRADIENT, NEIGHBOURS) > 0
         gap = (
             resized(distance_to(edges), CELLS).clip(0, 4 * CELLS)
             * np.sqrt(size.prod())
@@ -155,4 +156,4 @@ def sampled(values: np.ndarray, points: np.ndarray) -> np.ndarray:
 @cache
 def middles(cells: int) -> np.ndarray:
     """(cells, cells, 2): of the cells of a square from −½ to ½."""
-    return np.dstack((np.indices((cells, cells))[::-1] + 0.5) / cells - 0.5)
+    return (np.dstack([*np.indices((cells, cells))[::-1]]) + 0.5) / cells - 0.5

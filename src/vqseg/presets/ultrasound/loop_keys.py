@@ -18,6 +18,7 @@ from vqseg.presets.ultrasound.loop_run import Run, objects_of
 from vqseg.presets.ultrasound.outliner import Outliner, outliners
 from vqseg.presets.ultrasound.prompted import box_of, field_of, outline_all
 from vqseg.presets.ultrasound.roles import Roles, Strokes
+from vqseg.spatial.sheet import NEIGHBOURS
 
 _PAINTED = 0.98  # of the imaging field, in a finished outline
 _RINGED = 0.97  # of an object that obeys a ring lies within it
@@ -45,7 +46,7 @@ class KeyFrames:
         self.finished = frozenset(
             frame
             for frame, painted in task.scribbles.items()
-            if np.count_nonzero(area & (painted != 0)) >= _PAINTED * max(np.count_nonzero(area), 1)
+            if np.count_nonzero(area & (painted != 0)) >= _PAINTED * max(int(area.sum()), 1)
         )
         if self.finished and not task.box:
             roles = replace(roles, background=_outermost(task.scribbles[min(self.finished)]))
@@ -108,9 +109,9 @@ class KeyFrames:
         self, labels: np.ndarray, prompts: Mapping[int, list[Prompts]], outliner: Outliner
     ) -> np.ndarray:
         """With each ring that does not hold an object of its class outlined afresh."""
-        for value, each in (
-            (v, each) for v in prompts for each in prompts[v] if each.ring is not None
-        ):
+        for value, each in ((v, each) for v in prompts for each in prompts[v]):
+            if each.ring is None:
+                continue
             own, ringed = labels == value, np.zeros(labels.shape, bool)
             pixels = pixels_of(own)
             ringed[own] = lie_within(pixels, each.ring)
@@ -144,16 +145,16 @@ class KeyFrames:
 
 def _within_edge(field: np.ndarray, grey: np.ndarray) -> np.ndarray:
     """The field without its black rim, as an edge that stands still would hold the flow back."""
-    inner = cv2.erode(field.astype(np.uint8), None, iterations=max(field.shape) // 30)
+    inner = cv2.erode(field.astype(np.uint8), NEIGHBOURS, iterations=max(field.shape) // 30)
     darkest, brightest = float(grey.min()), float(grey.max())
     lit = field & (cv2.blur(grey.astype(np.float32), (3, 3)) > 0.98 * darkest + 0.02 * brightest)
-    return cv2.erode(inner | lit, None, iterations=2)
+    return cv2.erode(inner | lit, NEIGHBOURS, iterations=2)
 
 
 def _outermost(painted: np.ndarray) -> int:
     """The value that most of the rim of the painted area has."""
     area = np.pad(painted != 0, 1).view(np.uint8)
-    rim = (area > cv2.erode(area, None))[1:-1, 1:-1]
+    rim = (area > cv2.erode(area, NEIGHBOURS))[1:-1, 1:-1]
     values, counts = np.unique(painted[rim], return_counts=True)
     return int(values[counts.argmax()])
 

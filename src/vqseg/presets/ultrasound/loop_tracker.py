@@ -29,7 +29,8 @@ _JERK, _MOMENTUM = 0.04, 0.7  # radii a frame by which speed changes; the share 
 _WANDER, _ROAM = 0.025, 0.12  # radii a frame of bending and of shifting, where flow sees nothing
 _FRESH = 0.3, 0.65  # agreement of neighbouring frames whose speckle is all new, and lasts
 _LAG = 12  # frames that have a say in an earlier one, at least
-_LOST, _CLEAR, _FOUND = 0.38, 0.55, 0.7  # of the likeness to the key frame
+_CLEAR, _FOUND = 0.55, 0.7  # of the likeness to the key frame
+_LOST = 0.33, 0.38  # the same, where speckle leads from frame to frame, and where it is new
 _LEAST_SEEN = 0.5  # of the objects' area
 _UNIT = np.eye(2 * MODES)
 
@@ -88,7 +89,7 @@ class Tracker:
                 self._keep(found)
                 return
         lately = np.mean([*self.likeness[-2:], *[state.likeness if state else 0] * 2])
-        if state and lately > _LOST and self._is_seen(state.view):
+        if state and lately > np.interp(state.fresh, [0, 1], _LOST) and self._is_seen(state.view):
             self._keep(state)
         else:
             self._start_afresh(state)
@@ -198,7 +199,7 @@ class Tracker:
     def _likeness(self, view: View, agreement: float) -> float:
         """By the step across the outlines; and by the tissue's detail, most if there is no step."""
         step = self._level.presence(view)
-        say = np.interp(self._level.clarity, [0.35, 0.65], [1, 0.3])
+        say = np.interp(self._level.clarity, [0.4, 0.75], [1, 0.3])
         return float(step + say * max(_detail(agreement) - step, 0))
 
     def _is_seen(self, view: View, margin: float = 1) -> bool:

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 import vqseg
+from vqseg.analysis.overlap import dice
 from vqseg.features.encoder import Encoder
 from vqseg.features.unet import Layout
 from vqseg.phantoms.objects import random_picture
@@ -79,37 +80,37 @@ def scores(encoder, pictures):
     for grey, objects in pictures:
         sketcher, table = Sketcher(objects[0]), [*table, []]
         for kind in ("strokes", "click", "box", "ring"):
-            prompts = Episode(rng, grey, sketcher, kind).prompts
-            found = Outliner(encoder, grey, np.ones(2)).outline(prompts)
+            episode = Episode(rng, grey, sketcher, kind)
+            found = Outliner(encoder, grey, np.ones(2)).outline(episode.prompts)
             mask = np.max([each.on(Window.whole(grey.shape), grey.shape) for each in found], 0) > 0
-            table[-1].append(2 * (mask & objects[0]).sum() / (mask.sum() + objects[0].sum()))
+            table[-1].append(dice(mask, episode.sketcher.mask))
     return np.mean(table, axis=0)
 
 
-def train(data, checkpoint, steps, layout=LAYOUT, rate=RATE, batch=BATCH, every=1000):
+def train(data, checkpoint, steps, start=None):
     torch.manual_seed(0)
-    trainer = Trainer(Network(layout), steps, rate, checkpoint)
+    network = Network(LAYOUT)
+    if start:
+        network.load_arrays(vqseg.load_model(start).arrays)
+    trainer = Trainer(network, steps, RATE / 2 if start else RATE, checkpoint)
     rng = np.random.default_rng(trainer.step)
     read = {name: read_source(data / "ultrasound", name) for name in SOURCES}
     sources = [Source(read[name][0], *SOURCES[name]) for name in SOURCES]
     aside = {name: pictures[:30] for name, (_, pictures) in read.items() if pictures}
     aside["simulated"] = [random_picture(np.random.default_rng([1, n])) for n in range(60)]
-    examples = Passes(episodes(sources, rng).__next__, INPUTS, batch, rng, mirror=True)
-    for loss in trainer.run(examples, every):
-        if trainer.step % 4000 and trainer.step < steps:
-            print(trainer.step, round(time.process_time()), loss, flush=True)
-            continue
-        encoder = Encoder(layout, trainer.network.to_arrays())
+    examples = Passes(episodes(sources, rng).__next__, INPUTS, BATCH, rng, mirror=True)
+    for loss in trainer.run(examples, every=2000):
+        encoder = Encoder(LAYOUT, trainer.network.to_arrays())
         table = {name: scores(encoder, pictures) for name, pictures in aside.items()}
         print(f"step {trainer.step}, {time.process_time():.0f} s: loss {loss:.4f}")
         for name, row in (table | {"mean": np.mean(list(table.values()), axis=0)}).items():
-            print(f"  {name:12}", *(f"{dice:.3f}" for dice in row), flush=True)
+            print(f"  {name:12}", *(f"{score:.3f}" for score in row), flush=True)
     return trainer.network
 
 
-def as_model(network, steps):
+def as_model(network):
     """Its outputs are the background, the object and the decoy, which counts as the object."""
-    settings = {"trained_on": CREDITS, "steps": steps}
+    settings = {"trained_on": CREDITS}
     arrays = network.to_arrays()
     return network_model("ultrasound", "prompted", (1, 2, 2), network.layout, arrays, settings)
 
@@ -119,8 +120,9 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--checkpoint", type=Path, default=Path("checkpoints/prompted.pt"))
+    parser.add_argument("--start", type=Path, help="a model whose weights to go on from")
     parser.add_argument("--output", type=Path, default=SHIPPED)
     options = parser.parse_args()
     options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    network = train(options.data, options.checkpoint, options.steps)
-    as_model(network, options.steps).save(options.output)
+    network = train(options.data, options.checkpoint, options.steps, options.start)
+    as_model(network).save(options.output)

@@ -43,14 +43,16 @@ class Encoder:
         threads = min(thread_count(), max(batch[:, 0].size // _CELLS_PER_THREAD, 1))
         key = (os.getpid(), threads, output)  # a session's threads do not survive a fork
         if key not in self._sessions:
-            self._sessions[key] = _session(self._graph + _field(12, _float_value(output)), threads)
+            graph = self._graph + _field(12, _float_value(output))
+            self._sessions[key] = _session(graph, threads, keep_memory=self.layout.ndim == 2)
         found = self._sessions[key].run([output], {"inputs": batch})[0]
         return found[0] if self.layout.ndim == 2 else found.swapaxes(0, 1)
 
 
-def _session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
+def _session(graph: bytes, threads: int, keep_memory: bool) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = keep_memory
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     model = _field(1, 8) + _field(8, _field(2, 17)) + _field(7, graph)  # IR 8, operator set 17
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
@@ -84,7 +86,8 @@ def _graph(layout: Layout, arrays: Mapping[str, np.ndarray]) -> bytes:
             total = node("Add", part, total) if total else part
         return total
 
-    value, outputs = "inputs", []
+    value = "inputs"
+    outputs: list[str] = []
     for number, layer in enumerate(layout.layers()):
         scale, shift, mean, variance = arrays[f"norm{number}"]
         gain = scale / np.sqrt(np.abs(variance) + _EPSILON)

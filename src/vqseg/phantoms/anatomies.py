@@ -35,7 +35,8 @@ def masses(rng: np.random.Generator, clutter: float | None = None) -> Anatomy:
     """Dark, bright, mixed or only rimmed objects in an organ, among vessels and look-alikes."""
     clutter = rng.uniform(0.1, 1.1) ** 1.5 if clutter is None else clutter
     radius = _log_uniform(rng, 11, 66)
-    echo, objects = clutter * _tissue(rng, radius) + _noise(rng, rng.uniform(50, 150), 2), []
+    echo = clutter * _tissue(rng, radius) + _noise(rng, rng.uniform(50, 150), 2)
+    objects: list[np.ndarray] = []
     first, organ = _place(rng, 0.3, 0.7), None
     if clutter and rng.random() < 0.55:  # an organ that is far plainer to see than its masses
         size = radius * rng.uniform(1.3, 2.2) + rng.uniform(10, 55)
@@ -105,14 +106,14 @@ def chambers(rng: np.random.Generator) -> Anatomy:
     rough = width * rng.uniform(0.01, 0.1) * _noise(rng, width * rng.uniform(0.2, 0.7))
     pool = signed_distance(blood) + rough < -width * rng.uniform(-0.02, 0.12)
     for _ in range(rng.poisson(0.7)):  # muscles that stand in the cavity
-        at = complex(rng.choice([-1, 1]) * rng.uniform(0.5, 0.95), rng.uniform(-0.4, 0.4))
-        pool &= ~oval(at, rng.uniform(0.1, 0.3), rng.uniform(0.08, 0.25))
+        root = complex(rng.choice([-1, 1]) * rng.uniform(0.5, 0.95), rng.uniform(-0.4, 0.4))
+        pool &= ~oval(root, rng.uniform(0.1, 0.3), rng.uniform(0.08, 0.25))
     outer = rng.uniform(-10, 3) + rng.uniform(0.2, 0.9) * _tissue(rng, width)
     muscle = blurred(depth_in(~blood) < thickness, 3)
     echo = outer + muscle * (rng.uniform(1, 4) * _noise(rng, 0.6 * width) - outer)
     rows, columns = np.indices(SHAPE, np.float32)
-    side = (columns - centre.real) / width * rng.normal() - (rows - centre.imag) / length
-    echo -= muscle * rng.uniform(0, 9) * (0.5 + 0.5 * np.tanh(side))  # dark where along the beam
+    along_beam = (columns - centre.real) / width * rng.normal() - (rows - centre.imag) / length
+    echo -= muscle * rng.uniform(0, 9) * (0.5 + 0.5 * np.tanh(along_beam))
     sac = np.exp(-(((distance - 1.2 * thickness) / (0.3 * thickness)) ** 2))
     echo += sac * (rng.uniform(1, 10) + 5 * _noise(rng, 2 * length)).clip(0)
     echo -= rng.uniform(0, 12) * (_noise(rng, rng.uniform(0.7, 1.6) * length) - 0.2).clip(0, 1.4)

@@ -31,7 +31,9 @@ def assign(model: Model, classes: Mapping[int, int | str] | PathLike) -> Model:
         if isinstance(given, str):
             key = unicodedata.normalize("NFKC", given).casefold()  # however it was typed
             if key not in numbers:
-                numbers[key] = lowest_unused({*classes.values()} | {*names})
+                numbers[key] = lowest_unused(
+                    [n for n in classes.values() if not isinstance(n, str)] + [*names]
+                )
                 names[numbers[key]] = given
             given = numbers[key]
         values[prototype] = given

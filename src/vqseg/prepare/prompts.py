@@ -70,7 +70,7 @@ class Prompts:
 
     def close_window(self, shape: tuple[int, ...], spacing: np.ndarray, share: float) -> Window:
         """A share of the picture around the object's strokes, in which a small object shows."""
-        own, reach = Window.around(self.inside), share / 2 * (shape * spacing).max() / spacing
+        own, reach = Window.around(self.inside), share / 2 * (spacing * shape).max() / spacing
         return Window(own.low - reach, own.high + reach).grown(shape, spacing, 0)
 
     def marks(self, window: Window, cells: int) -> tuple[np.ndarray, np.ndarray]:
@@ -143,11 +143,13 @@ def _stroke_inputs(window: Window, prompts: Prompts) -> dict[str, np.ndarray]:
         distance_to(marked)[_BEYOND:-_BEYOND, _BEYOND:-_BEYOND] if marked.any() else None
         for marked in marks
     )
-    has_both = inside is not None and outside is not None
+    between = _NOTHING
+    if inside is not None and outside is not None:
+        between = (outside - inside) / (outside + inside + 1)
     return {
         "inside": _NOTHING if inside is None else 2 * np.exp(inside / -_REACH),
         "outside": _NOTHING if outside is None else 2 * np.exp(outside / -_REACH),
-        "between": (outside - inside) / (outside + inside + 1) if has_both else _NOTHING,
+        "between": between,
     }
 
 

@@ -69,5 +69,10 @@ def _inner_edge(stroke: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None
     hole = (distance_to(core) <= _BRIDGE + 0.5).view(np.uint8)
     if hole.sum() < _HOLLOW * cv2.contourArea(cv2.convexHull(cv2.findNonZero(ink.view(np.uint8)))):
         return None
-    edge = cv2.findContours(hole, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0][0]
-    return window.low + (edge.reshape(-1, 2)[:, ::-1] + 0.5) * window.size / _CELLS - 0.5
+    line = cv2.findContours(hole, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0][0]
+    step = window.size / _CELLS
+    corners = window.low + (line.reshape(-1, 2)[:, ::-1] + 0.5) * step - 0.5
+    # Where the picture's edge closed it, the object may go on beyond.
+    before = (bounds.low == 0) & (corners < 1.5 * step)
+    after = (bounds.high == shape) & (corners > shape - 1.5 * step - 1)
+    return corners + 3 * step * after - 3 * step * before

@@ -98,5 +98,7 @@ def add_calipers(rng: np.random.Generator, grey: np.ndarray, mask: np.ndarray) -
         slant = arm * rng.choice([1, 0.7 + 0.7j])
         lines += [end + slant * bar * np.array([-1, 1]) for end in ends for bar in (1, 1j)]
         if rng.random() < 0.5:
-            lines += list(np.linspace(*ends, 2 + int(abs(ends[0] - ends[1]) / 6))[:, np.newaxis])
+            lines += list(
+                np.linspace(ends[0], ends[1], 2 + int(abs(ends[0] - ends[1]) / 6))[:, np.newaxis]
+            )
     grey[polyline(grey.shape, lines, 1)] = rng.uniform(150, 255)

@@ -47,7 +47,9 @@ def fine_tune(
     source = pictures
 
     def start_episode() -> _Episode:
-        return _Episode(rng, *_augmented(rng, source[rng.integers(len(source))]), layout.classes)
+        return _Episode(
+            rng, *_augmented(rng, source[int(rng.integers(len(source)))]), layout.classes
+        )
 
     examples = Passes(start_episode, layout.inputs, _BATCH, rng, mirror)
     # A running mean of the weights is as good as they would be once the rate had fallen.
@@ -88,7 +90,7 @@ class _Episode:
         window = self.window = self.window.jittered(self.rng)
         shares = [window.view(self.labels == n + 1, CELLS) for n in range(self.classes)]
         inputs = encoder_inputs(self.grey, window, Prompts(), self.last)
-        return inputs, shares * window.cover(Window.whole(self.grey.shape), CELLS)
+        return inputs, np.array(shares) * window.cover(Window.whole(self.grey.shape), CELLS)
 
     def advance(self, probabilities: np.ndarray) -> bool:
         self.passes += 1

@@ -65,7 +65,7 @@ class Trainer:
         torch.set_num_threads(thread_count())
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.layout = torch.channels_last if network.layout.ndim == 2 else torch.channels_last_3d
-        self.network = network.to(self.device).to(memory_format=self.layout)  # type: ignore[call-overload]
+        self.network = network.to(self.device).to(memory_format=self.layout)
         self.step, self.steps, self.rate, self.checkpoint = 0, steps, rate, checkpoint
         kernels = [each for each in network.parameters() if each.ndim > 2]
         rest = [each for each in network.parameters() if each.ndim <= 2]

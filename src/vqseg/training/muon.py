@@ -20,7 +20,7 @@ class Muon(torch.optim.Optimizer):
         super().__init__(kernels, {"lr": 0.0})
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
+    def step(self) -> None:
         rate = self.param_groups[0]["lr"]
         for kernel in self.param_groups[0]["params"]:
             momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))

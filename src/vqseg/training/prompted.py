@@ -43,7 +43,8 @@ class Source:
 def episodes(sources: Sequence[Source], rng: np.random.Generator) -> Iterator["Episode"]:
     """Without end, on real pictures and, for the rest of the share, on simulated ones."""
     tissues = [grey for source in sources if source.is_linear for grey, _ in source.pictures]
-    shares, bank = [source.share for source in sources], []
+    shares = [source.share for source in sources]
+    bank: list[Picture] = []
     while True:
         choice = rng.choice(len(sources) + 1, p=[*shares, 1 - sum(shares)])
         if choice < len(sources):
@@ -65,6 +66,10 @@ class Episode:
     A decoy is a stroke in the background that is offered as the object's. Only its own
     neighbourhood is labelled, so the network learns to tell it and still outlines something.
     """
+
+    window: Window
+    last: Estimate | None
+    passes: int
 
     def __init__(
         self, rng: np.random.Generator, grey: np.ndarray, sketcher: Sketcher, kind: str
@@ -153,13 +158,12 @@ class Episode:
         inside, outside = (pixels_of(self.strokes == value) for value in (OBJECT, BACKGROUND))
         self.prompts = replace(self.prompts, inside=inside, outside=outside)
         self.window = self.prompts.first_window(self.grey.shape, _SQUARE)
-        self.last: Estimate | None = None
-        self.passes = 0
+        self.last, self.passes = None, 0
 
 
 def _augmented(rng: np.random.Generator, source: Source) -> tuple[np.ndarray, np.ndarray]:
     """A picture changed at random, and one of its objects or now and then two."""
-    grey, objects = source.pictures[rng.integers(len(source.pictures))]
+    grey, objects = source.pictures[int(rng.integers(len(source.pictures)))]
     mask = objects[rng.integers(len(objects))]
     if rng.random() < 0.12:
         mask = mask | objects[rng.integers(len(objects))]

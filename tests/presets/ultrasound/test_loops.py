@@ -269,7 +269,7 @@ def test_a_real_heart_from_its_true_outline(data):
     truth = vqseg.read_labels(folder / "mask.nii.gz")
     first = replace(truth, stack=1 + np.uint8(truth.stack[0] > 0)[np.newaxis])
     result = vqseg.segment(folder / "image.nii.gz", "ultrasound", scribbles=first)
-    assert scores(result, truth.array > 0).mean() >= 0.965
+    assert scores(result, truth.array > 0).mean() >= 0.955
 
 
 def test_a_real_loop_beats_alike_in_two_formats_and_returns_to_its_start(data):

@@ -206,7 +206,7 @@ def test_a_volume_from_a_click_or_a_ring_is_corrected_on_another_slice(rng, prom
     assert dice(labels_of(image, strokes) == 2, lesion) > 0.9
     strokes[24, 34:47, 50:52] = 1
     labels = labels_of(image, strokes)
-    assert (labels[23:26, 36:45, 52:55] == 1).mean() > 0.8
+    assert (labels[[23, 25], 36:45, 50:52] == 1).mean() > 0.8
     assert dice(labels[:, :, :40] == 2, lesion[:, :, :40]) > 0.9
 
 

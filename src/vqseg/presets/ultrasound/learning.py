@@ -173,7 +173,7 @@ def _usual_parts(labels: Sequence[np.ndarray], classes: int) -> int:
     counts = []
     for each in labels:
         sizes = cv2.connectedComponentsWithStats((each > 1).view(np.uint8))[2][1:, cv2.CC_STAT_AREA]
-        counts.append(np.count_nonzero(sizes > 0.02 * sizes.max(initial=0)))
+        counts.append(int(np.sum(sizes > 0.02 * sizes.max(initial=0))))
     usual = int(np.quantile([count for count in counts if count] or [1], 0.9, method="higher"))
     return min(max(usual if usual == 1 else 2 * usual, classes), MOST_PARTS)
 

@@ -2,7 +2,8 @@
 
 import itertools
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def segment_prompted(task: Task) -> Outcome:
     if grey.ndim == 3:
         objects = volume.objects(telling, roles)
     else:
-        jobs = [  # the field is found meanwhile, on another core
+        jobs: list[Callable[[], Any]] = [  # the field is found meanwhile, on another core
             lambda: outline_all(picture, roles.prompts(telling, grey.shape, box)),
             lambda: field_of(task, {}),
         ]

@@ -108,10 +108,8 @@ class Volume:
         steps = window.size * self.spacing
         slopes = np.square(np.gradient(_smoothed(last, 4), *steps / steps.max()))
         squareness = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2 + 0.01
-        total = np.zeros_like(last)
-        for axis in range(3):
-            total += squareness[axis] * self._sliced(Estimate(window, last), axis, own)
-        odds = _smoothed(total / squareness.sum(axis=0), 1).astype(np.float32)
+        answers = [self._sliced(Estimate(window, last), axis, own) for axis in range(3)]
+        odds = _smoothed(np.average(answers, axis=0, weights=squareness), 1).astype(np.float32)
         odds = np.minimum(odds, SURE * (1 - 2 * _nearness(window, marks.outside)))
         return Estimate(window, np.maximum(odds, SURE * (2 * _nearness(window, own.inside) - 1)))
 
@@ -120,9 +118,8 @@ class Volume:
         window, flat = solid.window, _flat(solid.window, axis)
         painted = np.bincount(np.vstack([marks.inside, marks.outside])[:, axis], minlength=1)
         spread = _spread(solid.extent, axis, _SLICES, self.grey.shape[axis])
-        indices = np.union1d(spread, [i for i in np.argsort(-painted)[:4] if painted[i]]).astype(
-            int
-        )
+        fullest = np.argsort(-painted)[:4]
+        indices = np.union1d(spread, fullest[painted[fullest] > 0])
         cells = (indices + 0.5 - window.low[axis]) * _SHAPE[0] / window.size[axis] - 0.5
         guides = np.moveaxis(interpolated(solid.odds, cells, axis), axis, 0)
 

@@ -186,7 +186,7 @@ def changes(data, _):
             "T2 alone": ([t2], everything),
             "PD alone": ([pd], everything),
             "T1 and a channel of noise": ([t1, noise], everything),
-            "T1 and a T2 shifted by 4 mm": ([t1, np.roll(t2, 4, axis=0)], everything),
+            "T1 and a T2 that starts 4 mm off": ([t1, np.roll(t2, 4, axis=0)], everything),
             "T1, z-scored": ([(t1 - t1[scan.mask].mean()) / t1[scan.mask].std()], everything),
             "T1, with twofold shading": (
                 [t1 * np.exp(0.35 * (y + x * z) - 0.5 * x**2)],

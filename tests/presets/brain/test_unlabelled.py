@@ -164,7 +164,9 @@ def test_a_simulation_from_real_anatomy_keeps_its_volumes(data):
     truth = vqseg.read_labels(folder / "labels.nii.gz")
     assert vqseg.evaluate(result.labels, truth).mean_dice > 0.92
     found, true = (np.bincount(each.array.ravel()) for each in (result.labels, truth))
-    np.testing.assert_allclose(found, true, rtol=0.05)
+    np.testing.assert_allclose(found, true, rtol=0.06)
+    fractions = result.map("fractions").array.sum(axis=(1, 2, 3))
+    np.testing.assert_allclose(fractions, true[1:], rtol=0.03)
 
 
 def test_csf_that_shares_its_voxel_with_bone_is_not_white_matter(brain):

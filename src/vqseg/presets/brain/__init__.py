@@ -6,11 +6,14 @@ prior and the structures as priors. Strokes and labelled scans train a network o
 that all this gives each voxel.
 """
 
+import numpy as np
+
 from vqseg.errors import InputError
 from vqseg.presets import supervised
 from vqseg.presets.brain.anatomy import anatomy_of
 from vqseg.presets.brain.context import context_for, context_of
 from vqseg.presets.brain.contrasts import require_like
+from vqseg.presets.brain.deference import deferring, is_lesion
 from vqseg.presets.brain.outcome import outcome_of
 from vqseg.presets.brain.strokes import learn_strokes
 from vqseg.presets.brain.training import learn, sample
@@ -47,4 +50,10 @@ def segment(task: Task) -> Outcome:
     table = context_for(model, context, anatomy)
     labels = supervised.classify(model, table, anatomy.region, task.plane)
     maps = {"probabilities": lambda: supervised.probabilities(model, table, classes)}
+    if anatomy.recognition and (deference := model.settings.get("deference")):
+        either = (labels == model.settings["lesions"]) | (is_lesion(model, table) & (labels > 0))
+        if either.any():
+            chances = deferring(model, table[either], deference)
+            labels[either] = np.take(model.classes, chances.argmax(axis=0))
+        maps["probabilities"] = lambda: deferring(model, table, deference)
     return outcome_of(anatomy, labels, classes, model, maps)

@@ -20,7 +20,7 @@ from vqseg.presets.brain.partial_volume import SIGNALS, unmix
 from vqseg.presets.brain.priors import Priors
 from vqseg.presets.brain.recognition import Recognition, recognise
 from vqseg.presets.brain.survey import take_survey
-from vqseg.presets.brain.tissues import WHITE, fit_tissues
+from vqseg.presets.brain.tissues import CSF, WHITE, fit_tissues
 from vqseg.presets.contract import Task
 from vqseg.progress import announce
 
@@ -109,7 +109,8 @@ def _analyse(
     task: Task, image: Image, recognition: Recognition | None, guide: Recognition | None
 ) -> Anatomy:
     announce("Finding the tissues")
-    region = _region(_brain_mask(task, image, recognition, guide), image)
+    mask, fluid = _brain_mask(task, image, recognition, guide)
+    region = _region(mask if task.mask is None else mask & task.mask, image)
     region = region if guide else _human_sized(region, image)
     gaps = _gaps(image, region)
     whole = [channel for channel in range(image.channels) if channel not in gaps]
@@ -119,6 +120,8 @@ def _analyse(
     anatomy = replace(
         anatomy, notes=anatomy.notes + _notes(recognition), is_human=bool(recognition)
     )
+    if fluid is not None:
+        _set_tissue(anatomy, region.gather(fluid), CSF)
     if guide is None or guide.flair is None:
         return anatomy
     announce("Finding lesions")
@@ -127,9 +130,13 @@ def _analyse(
     flair = anatomy.channels[guide.flair] * np.float32(ranges_of(pure)) + np.float32(signals[WHITE])
     lesions = find_lesions(guide, region, flair, signals)
     lesions[anatomy.inferred.get(guide.flair, [])] = False
-    for shares in (anatomy.probabilities, anatomy.fractions):
-        shares[:, lesions] = np.eye(3)[:, [WHITE]]
+    _set_tissue(anatomy, lesions, WHITE)
     return replace(anatomy, lesions=lesions)
+
+
+def _set_tissue(anatomy: Anatomy, voxels: np.ndarray, tissue: int) -> None:
+    for shares in (anatomy.probabilities, anatomy.fractions):
+        shares[:, voxels] = np.eye(3)[:, [tissue]]
 
 
 def _notes(recognition: Recognition | None) -> tuple[str, ...]:
@@ -251,15 +258,15 @@ def _frames_as_channels(image: Image) -> Image:
 
 def _brain_mask(
     task: Task, image: Image, recognition: Recognition | None, guide: Recognition | None
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """As ``brain_mask`` gives it."""
     given = task.mask if task.has_mask else None
-    if recognition is None:
-        mask = stripped_mask(image) if given is None else given
-    else:
-        if given is None:
-            given = stripped_part(recognition, image)
-        mask = brain_mask(recognition, image.grid, given) if guide or given is None else given
-    return mask if task.mask is None else mask & task.mask
+    if given is None:
+        given = stripped_part(recognition, image) if recognition else stripped_mask(image)
+    if recognition and (guide or given is None):
+        return brain_mask(recognition, image.grid, given)
+    assert given is not None
+    return given, None
 
 
 def _region(mask: np.ndarray, image: Image) -> Region:

@@ -14,6 +14,7 @@ from vqseg.presets.brain.tissues import CSF, GREY, WHITE, Tissues, first_fields,
 _ROUNDS = 3
 _SURE = 0.85  # of the highest probability, from which a voxel may be pure
 _FEWEST = 40  # voxels of the ventricles, from which they give CSF's prototype
+_WIDE = 0.018  # of the brain: ventricles of which a third is pure
 _DISAGREEMENT = 3.0  # counts for more than noise, as neighbours do not average it away
 _LEADS_SHARE = 0.06  # of its least disagreement with another channel
 _MEDIAN_SQUARE = 0.46  # of a standard normal variable
@@ -40,7 +41,12 @@ def fit_guided(survey: Survey, bias: BiasField, priors: Priors, lead: int) -> Ti
     fluid = ventricles if np.count_nonzero(ventricles > 0.5) >= _FEWEST else plain[CSF]
     wet = np.flatnonzero(fluid >= 0.5 * fluid.max())
     dryness = (centres[GREY] - centres[CSF])[lead] * (survey.wide_means * gains)[lead, wet]
-    purest = wet[np.argsort(dryness, kind="stable")[: len(wet) // 3 + 1]]
+    # The narrower the ventricles, the less of them is pure.
+    purest = wet[
+        np.argsort(dryness, kind="stable")[
+            : int(len(wet) * min(len(wet) / len(fluid) / _WIDE, 1) / 3) + 3
+        ]
+    ]
     pure = np.vstack([np.median(values[:, purest], axis=1), centres[GREY:]])
     mixed = _agreeing(pure, means[:, survey.interior], lead)
     noise = np.average((survey.ripple * gains) ** 2, axis=1, weights=purity[WHITE])

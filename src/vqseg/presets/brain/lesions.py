@@ -11,7 +11,7 @@ from vqseg.presets.brain.tissues import GREY, WHITE
 
 # In deviations of white matter's signal: how bright a lesion must be, how much less where the
 # labeller sees one, and how much more amid cortex, which may itself be bright.
-_BRIGHT, _EXPECTED, _AMID_CORTEX = 3.3, 1.8, 9.0
+_BRIGHT, _EXPECTED, _AMID_CORTEX = 3.3, 1.0, 9.0
 _LEAST_DEVIATION = 0.07  # of white matter's signal
 _SMOOTHING, _AROUND = 0.7, 2.0  # mm
 _SMALLEST = 6.0  # mm³

@@ -13,7 +13,7 @@ from vqseg.presets.brain.recognition import Recognition
 
 _STRIPPED = 1.5  # a scan with signal in more than so many brains' worth of voxels is a head
 _REACH = 3  # cells from the brain, to which the fluid around it may extend
-_TIGHT = 0.03  # of a brain: a mask with less than this of anything else has a margin of error only
+_TIGHT = 0.06  # of a brain: a mask with less than this of anything else has a margin of error only
 _BONE = 0.6  # of CSF's signal
 
 
@@ -26,16 +26,23 @@ def stripped_part(recognition: Recognition, image: Image) -> np.ndarray | None:
     return foreground
 
 
-def brain_mask(recognition: Recognition, grid: Grid, given: np.ndarray | None) -> np.ndarray:
-    """The brain. Within a ``given`` mask, the fluid around it counts too, but nothing else."""
-    brain = 1 - recognition.atlas.chances[0]
+def brain_mask(
+    recognition: Recognition, grid: Grid, given: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The voxels to label, and those of them that are known to be the fluid around the brain.
+
+    A ``given`` mask that is tight stays as it is. A loose one keeps that fluid, but nothing else.
+    """
+    chances = 1 - recognition.atlas.chances[0]
     if given is None:
-        return _on_grid(recognition, grid, brain)
-    return given & _on_grid(recognition, grid, np.maximum(brain, _margin(recognition, grid, given)))
+        return _on_grid(recognition, grid, chances), None
+    margin, is_tight = _margin(recognition, grid, given)
+    mask = given & _on_grid(recognition, grid, np.maximum(chances, margin))
+    return mask, None if is_tight else mask & ~_on_grid(recognition, grid, chances)
 
 
-def _margin(recognition: Recognition, grid: Grid, given: np.ndarray) -> np.ndarray:
-    """The cells around the brain that belong to it, if ``given`` holds them."""
+def _margin(recognition: Recognition, grid: Grid, given: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The cells around the brain that may be labelled, and whether ``given`` is tight."""
     signal, cells, inside = recognition.signal, recognition.atlas.cells, upright(given, grid)
     cover = cells.take(inside, signal.voxels)
     masked = replace(signal, values=np.where(inside, signal.values, np.float32(signal.floor)))
@@ -50,8 +57,8 @@ def _margin(recognition: Recognition, grid: Grid, given: np.ndarray) -> np.ndarr
     kept = ndimage.binary_dilation(brain, iterations=_REACH, mask=is_fluid | brain)
     if cover[~kept].sum() < _TIGHT * np.count_nonzero(brain):
         near = ndimage.binary_dilation(kept, iterations=_REACH)
-        return ndimage.binary_dilation(ndimage.binary_propagation(near, mask=is_fluid))
-    return ndimage.binary_dilation(kept, mask=cover < 0.5) & ~brain
+        return ndimage.binary_dilation(ndimage.binary_propagation(near, mask=is_fluid)), True
+    return ndimage.binary_dilation(kept, mask=cover < 0.5) & ~brain, False
 
 
 def _on_grid(recognition: Recognition, grid: Grid, chances: np.ndarray) -> np.ndarray:

@@ -29,6 +29,8 @@ _PLACE_SLOPES = np.repeat([0.0, 6.0], [16, 5])
 
 _GREY_TO_WHITE = slice(7, 11)
 _SHIFTS = np.linspace(-3, 3, 25)
+_LEARNED = 0.75  # the labeller's part in the volume of white matter
+_SURELY_FLUID = 0.95
 _DISTINCT = 0.2  # structures whose whiteness differs by less are too few to go by
 _TRUST, _SURPRISE = 0.3, 0.02  # the priors' power, and the least that they allow a tissue
 _SURROUNDINGS = 1.5  # mm
@@ -68,17 +70,19 @@ def _outputs(shift: float) -> np.ndarray:
 
 
 def _matched_outputs(priors: Priors, posterior: np.ndarray) -> np.ndarray:
-    """Count as white what is whiter than halfway between the cortex and the white matter at large.
+    """Outputs under which the fractions hold a volume of white matter that blur does not change.
 
-    Blur mixes all three tissues in a voxel, which then looks grey, and so it thins white matter by
-    the pure prototypes' measure. But the structures' means darken with it, and this border follows.
+    Blur mixes all three tissues in a voxel, which then looks grey. The labeller has learned to see
+    through that, but leans towards the usual brain. So its volume is blended with that of all that
+    is whiter than halfway between the cortex and the white matter at large.
     """
     plain, whiteness = priors.plain[:, ::STRIDE], MIXTURES[:, WHITE].astype(np.float32) @ posterior
     grey, white = (plain[GREY:] @ whiteness) / (plain[GREY:].sum(axis=1) + 1e-9)
     if white - grey < _DISTINCT:
         return _outputs(0)
     wanted = np.clip(2 * (whiteness - grey) / (white - grey) - 0.5, 0, 1) @ plain[GREY:].sum(axis=0)
-    masses = posterior @ plain.sum(axis=0)
+    wanted += _LEARNED * (plain[WHITE].sum(dtype=float) - wanted)
+    masses = posterior @ (plain.sum(axis=0) * (plain[CSF] < _SURELY_FLUID))
     found = [masses @ _outputs(shift)[:, 3 + WHITE] for shift in _SHIFTS]
     return _outputs(float(np.interp(wanted, found, _SHIFTS)))
 

@@ -14,7 +14,7 @@ from vqseg.progress import announce
 # Ventricles, and grey and white matter that is thick enough to fill a thick slice.
 _PUREST = ((4,), (11, 17, 18), (2,))
 _TELLING = (10, 11, 12, 13, 16, 17)
-_LEAST_CLARITY, _FEW_CELLS = 0.62, 100
+_LEAST_CLARITY, _FEW_CELLS = 0.68, 100
 _COVERED = 0.98  # of the brain, by a channel that leads
 
 

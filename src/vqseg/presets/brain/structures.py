@@ -16,7 +16,7 @@ from vqseg.presets.brain.labeller import (
 from vqseg.presets.brain.lattice import Lattice, box_of
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE
 
-_DETAIL = 0.7
+_DETAIL = 1.0
 _POSSIBLE = 0.03
 _MERGED = {24: OUTER_CSF, 2: (2, *LESION)}
 _TISSUES = dict.fromkeys(VENTRICLES + OUTER_CSF, CSF) | dict.fromkeys(CORTEX + NUCLEI, GREY)

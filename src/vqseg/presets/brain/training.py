@@ -12,6 +12,7 @@ from vqseg.presets.brain import network
 from vqseg.presets.brain.anatomy import anatomy_of
 from vqseg.presets.brain.context import NOWHERE, context_of, has_places, with_guessed_structures
 from vqseg.presets.brain.contrasts import require_like
+from vqseg.presets.brain.deference import choose_deference
 from vqseg.presets.contract import Task
 from vqseg.presets.declarations.brain import MOST_CLASSES, PLACES, feature_names
 from vqseg.presets.supervised import Examples
@@ -42,6 +43,17 @@ def sample(task: Task, truth: Stack) -> Sample:
 
 
 def learn(samples: Sequence[Sample], seed: int) -> Model:
+    model = _fit(samples, seed)
+    if model.settings["lesions"] is None:
+        return model
+    guided = [part for part in samples if part.examples.features.shape[1] == len(model.features)]
+    deference = choose_deference(
+        [part.examples for part in guided], lambda kept: _fit([guided[i] for i in kept], seed)
+    )
+    return replace(model, settings={**model.settings, "deference": deference})
+
+
+def _fit(samples: Sequence[Sample], seed: int) -> Model:
     first = samples[0]
     for place, part in enumerate(samples, 1):
         require_like(first.tissues, part.tissues, f"Scan {place}", "the first scan")

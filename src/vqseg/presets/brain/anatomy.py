@@ -216,7 +216,7 @@ def _fit(
             "mask; expected an MR image. Leave that channel out, or check the mask."
         )
     bias = BiasField(region.mask.shape, survey.lattice, survey.positions)
-    priors = guide and Priors.of(guide, region)
+    priors = Priors.of(guide, region) if guide else None
     if guide and priors:
         lead = used.index(guide.lead) if guide.lead in used else 0
         found = fit_guided(survey, bias, priors, lead)

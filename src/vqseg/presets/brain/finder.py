@@ -85,8 +85,8 @@ def find_brain(signal: Signal) -> Finding | None:
     parts = odds[1:] / odds.sum(axis=0)
     brain = parts.sum(axis=0)
     certainty = float((brain**2).sum() / brain.sum())
-    field, is_shown = cells.within(signal.voxels), ndimage.binary_dilation(values > 0)
-    missing = float(1 - (brain * is_shown)[field].sum() / brain.sum())
+    in_field, is_shown = cells.within(signal.voxels), ndimage.binary_dilation(values > 0)
+    missing = float(1 - (brain * is_shown)[in_field].sum() / brain.sum())
     volume = np.count_nonzero(brain > 0.5) * FINDER_CELL**3
     if not (
         _VOLUMES[0] < volume < _VOLUMES[1]

@@ -54,7 +54,7 @@ class Atlas:
 
     def of(self, numbers: Iterable[int]) -> np.ndarray:
         """The probability of any of these structures."""
-        return sum(self.chances[NUMBERS.index(number)] for number in numbers)
+        return self.chances[[NUMBERS.index(number) for number in numbers]].sum(axis=0)
 
     def at(self, region: Region, values: np.ndarray) -> np.ndarray:
         """Values of the cells at a region's voxels, as a flat list."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vqseg.features.region import Region, upright_axes
 from vqseg.grid import Grid
@@ -98,7 +99,7 @@ def upright(array: np.ndarray, grid: Grid) -> np.ndarray:
     return array.transpose(upright_axes(grid)[0][::-1])
 
 
-def bounds_of(used: list[np.ndarray]) -> tuple[slice, ...]:
+def bounds_of(used: list[ArrayLike]) -> tuple[slice, ...]:
     """For each axis, from its first True to its last."""
     places = map(np.flatnonzero, used)
     return tuple(slice(at[0], at[-1] + 1) if len(at) else slice(0, 0) for at in places)
@@ -106,6 +107,6 @@ def bounds_of(used: list[np.ndarray]) -> tuple[slice, ...]:
 
 def box_of(mask: np.ndarray, margin: int = 0) -> tuple[slice, ...]:
     """The bounds of a 3-D mask."""
-    shadow = mask.any(axis=0)
+    shadow = np.asarray(mask.any(axis=0))
     tight = bounds_of([mask.any(axis=(1, 2)), shadow.any(axis=1), shadow.any(axis=0)])
     return tuple(slice(max(part.start - margin, 0), part.stop + margin) for part in tight)

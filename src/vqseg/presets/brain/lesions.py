@@ -35,7 +35,7 @@ def find_lesions(
     found = excess > atlas.at(region, least)
     # A bright lesion ends where it has fallen to half its brightness.
     sums, counts = (
-        region.local_mean(np.float32(each), _AROUND) for each in (excess * found, found)
+        region.local_mean(each.astype(np.float32), _AROUND) for each in (excess * found, found)
     )
     found &= 2 * excess * counts > sums
     parts = ndimage.label(region.spread(found), np.ones((3, 3, 3)))[0][region.mask]

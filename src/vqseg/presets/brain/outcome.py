@@ -1,6 +1,6 @@
 """What every run gives beside its labels: the mask, the structures, lesions and checks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -24,6 +24,7 @@ def outcome_of(
 ) -> Outcome:
     region, recognition = anatomy.region, anatomy.recognition
     maps = {**maps, "corrected": anatomy.corrected}
+    flat: dict[str, tuple[Callable[[], np.ndarray], Mapping[int, str]]]
     flat = {"mask": (lambda: np.ones(len(labels), np.uint8), {1: "brain"})}
     absent = dict.fromkeys(["structures", "lesions"], _UNGUIDED)
     if recognition:
@@ -34,7 +35,10 @@ def outcome_of(
         absent = {"lesions": "none of the channels is a FLAIR. Add one."}
     if (lesions := anatomy.lesions) is not None:
         own = model.settings.get("lesions")  # the user's class for them
-        flat["lesions"] = lambda: np.uint8(labels == own if own else lesions), {1: "lesion"}
+        flat["lesions"] = (
+            lambda: (labels == own if own else lesions).astype(np.uint8),
+            {1: "lesion"},
+        )
         absent = {}
     label_maps = {
         name: LabelMap(lambda values=values: region.on_grid(values()), names)  # type: ignore[misc]

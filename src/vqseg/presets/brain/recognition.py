@@ -50,25 +50,27 @@ def recognise(image: Image) -> Recognition | None:
     announce("Finding the brain")
     signals = [Signal.of(volume, image.grid) for volume in image.stack[0]]
     found = cache(lambda channel: find_brain(signals[channel]))
-    if (first := next(filter(found, range(len(signals))), None)) is None:
+    first = next(filter(found, range(len(signals))), 0)
+    if (finding := found(first)) is None:
         return None
     announce("Finding the structures")
-    seen = [evenly_lit(signal, found(first)) for signal in signals]
-    atlas = label_structures(seen[first], found(first))
+    seen = [evenly_lit(signal, finding) for signal in signals]
+    atlas = label_structures(seen[first], finding)
     levels = _levels(atlas, seen)
     brain = atlas.chances[0] < 0.5
     covers = np.array([np.count_nonzero(each[brain]) for each in seen])
     whole = np.flatnonzero(covers >= _COVERED * covers[first]).tolist()
     lead = next((c for c in whole if describe(levels[:, c]) == T1 and found(c)), first)
     if lead != first:
-        seen = [evenly_lit(signal, found(lead)) for signal in signals]
-        atlas = label_structures(seen[lead], found(lead))
+        finding = found(lead) or finding
+        seen = [evenly_lit(signal, finding) for signal in signals]
+        atlas = label_structures(seen[lead], finding)
         levels = _levels(atlas, seen)
     if _clarity(atlas, seen[lead] > 0) < _LEAST_CLARITY:
         return None
     flair = next((c for c in range(len(signals)) if is_flair(levels[:, c])), None)
-    other = atlas if flair in (None, lead) else label_structures(seen[flair], found(lead))
-    return Recognition(found(lead), atlas, lead, signals[lead], levels, flair, other.of(LESION))
+    other = atlas if flair in (None, lead) else label_structures(seen[flair], finding)
+    return Recognition(finding, atlas, lead, signals[lead], levels, flair, other.of(LESION))
 
 
 def _clarity(atlas: Atlas, is_shown: np.ndarray) -> float:

@@ -1,5 +1,7 @@
 """The structures on the scan's own voxels."""
 
+from functools import reduce
+
 import numpy as np
 
 from vqseg.prepare.head import PAIRED
@@ -36,7 +38,7 @@ def structures_of(anatomy: Anatomy, atlas: Atlas) -> np.ndarray:
     )
     for tissue, fractions in enumerate(anatomy.fractions):
         members = [number for number in chances if _TISSUES.get(number, WHITE) == tissue]
-        total = sum(chances[number] for number in members)
+        total = reduce(np.add, (chances[number] for number in members))
         fine = region.spread(fractions - np.float32(tissue == CSF)).T  # all around is CSF
         coarse = total - _DETAIL * atlas.cells.take(fine, voxels)
         gain = voxels.take(np.asfortranarray(coarse), atlas.cells) + _DETAIL * fine

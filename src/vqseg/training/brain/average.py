@@ -29,4 +29,4 @@ def average_brain(heads: Sequence[Head]) -> np.ndarray:
             codes = head.codes.take(np.ravel_multi_index(indices, head.codes.shape, "clip"))
             votes[voxels, classes[codes >> 8]] += 1
     is_brain = votes[:, 0] < len(heads)
-    return np.uint8(is_brain * values[1 + votes[:, 1:].argmax(axis=1)]).reshape(_SHAPE)
+    return (is_brain * values[1 + votes[:, 1:].argmax(axis=1)]).astype(np.uint8).reshape(_SHAPE)

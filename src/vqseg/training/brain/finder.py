@@ -68,7 +68,7 @@ class FinderExamples:
         self, shape: tuple[int, ...], turn: np.ndarray, scale: float
     ) -> tuple[np.ndarray, np.ndarray]:
         rng = self.rng
-        head = self.heads[rng.integers(len(self.heads))]
+        head = self.heads[int(rng.integers(len(self.heads)))]
         kind = rng.choice(list(_KINDS), p=list(_KINDS.values()))
         table = scanner.random_contrast(head, kind, rng).table.reshape(-1, 256)
         stripping = rng.random()
@@ -102,7 +102,9 @@ class FinderExamples:
                 return self._head(shape, random_turn(rng, 15), rng.uniform(1.8, 3))[0]
             turn = _QUARTER_TURNS[rng.integers(len(_QUARTER_TURNS))]
             return self._head(shape, turn if rng.random() < 0.6 else np.diag([-1, -1, 1]), 1.05)[0]
-        offsets = np.indices(shape, np.float32) - np.float32(shape)[:, None, None, None] / 2
+        offsets = (
+            np.indices(shape, np.float32) - np.array(shape, np.float32)[:, None, None, None] / 2
+        )
         if choice < 0.6:
             volume = self.phantoms[rng.integers(len(self.phantoms))]
             turned = np.tensordot(random_turn(rng, 15) * rng.uniform(0.85, 1.2, 3), offsets, 1)
@@ -119,9 +121,9 @@ class FinderExamples:
             return (1 - np.sqrt(np.square(scaled).sum(axis=0))) * float(radii.min())
 
         if rng.random() < 0.4:
-            head = self.heads[rng.integers(len(self.heads))]
+            head = self.heads[int(rng.integers(len(self.heads)))]
             top = max(int(head.pose.centre[2] / 2) - 25, 8)
-            neck = halved(np.float32(head.codes[15:-15, 25:-15, :top] % 256)) / 100
+            neck = halved(head.codes[15:-15, 25:-15, :top] % 256) / 100
             widths = [(0, max(n - m, 0)) for n, m in zip(shape, neck.shape, strict=True)]
             cells = np.pad(neck, widths, "reflect")[tuple(map(slice, shape))].copy()
         else:
@@ -135,4 +137,4 @@ class FinderExamples:
         depth = inside(radii, rng.normal(0, 3, 3))
         for thickness in sorted(rng.uniform(0, 4, rng.integers(3)), reverse=True):
             cells += np.clip(thickness - depth, 0, 1) * (np.float32(rng.uniform(0, 2)) - cells)
-        return np.float32(cells * np.clip(depth, 0, 1))
+        return (cells * np.clip(depth, 0, 1)).astype(np.float32)

@@ -59,7 +59,7 @@ class Head:
 def from_scan(t1: np.ndarray, structures: np.ndarray) -> Head:
     """From a scan in 2 mm voxels, and its structures, which fill the brain's mask."""
     white = np.isin(structures, (2, 41, 7, 46))
-    sums, counts = (blurred(halved(np.float32(each)), 6) for each in (t1 * white, white))
+    sums, counts = (blurred(halved(each), 6) for each in (t1 * white, white))
     level = (sums + 1e-3 * np.median(t1[white])) / (counts + 1e-3)
     gain = np.pad(level, (0, 1), "edge").repeat(2, 0).repeat(2, 1).repeat(2, 2)
     regions = np.where(ndimage.binary_dilation(structures > 0) & (structures == 0), RIM, structures)
@@ -74,8 +74,8 @@ def from_label_map(labels: np.ndarray, rng: np.random.Generator) -> Head:
     signals = np.zeros(600, np.float32)
     for values, spread in ((T1_SIGNALS, 0), (_OTHER_SIGNALS, 0.2)):
         signals[list(values)] = list(values.values()) * rng.lognormal(0, spread, len(values))
-    t1, soft = halved(signals[labels]), halved(np.float32(labels == 507))
-    skin = blurred(halved(np.float32(labels == 511)), 2)
+    t1, soft = halved(signals[labels]), halved(labels == 507)
+    skin = blurred(halved(labels == 511), 2)
     streaks = blurred(rng.standard_normal(t1.shape, np.float32), 1.3)
     fat = np.clip(streaks / streaks.std() + 10 * skin - 0.8, 0, 1)
     t1 += soft * (fat * rng.uniform(0.6, 1.2) - 0.1)
@@ -104,12 +104,12 @@ def _head(t1: np.ndarray, regions: np.ndarray) -> Head:
     lefts, rights = zip(*PAIRED, LESIONS, strict=True)
     part = np.zeros(REGIONS, np.uint8)
     part[list(lefts)], part[list(rights)], part[list(_HINDBRAIN)] = 1, 2, 3
-    known = np.stack([halved(np.float32(part[regions] == each)) for each in (1, 2, 3)])
+    known = np.stack([halved(part[regions] == each) for each in (1, 2, 3)])
     near = np.stack([each + 0.01 * blurred(each, 2) for each in known]) + 1e-12
-    inside = halved(np.float32(brain))
+    inside = halved(brain)
     parts = near / near.sum(axis=0) * inside
 
-    ventricles = halved(np.float32(np.isin(regions, (4, 43))))
+    ventricles = halved(np.isin(regions, (4, 43)))
     nearness = blurred(np.minimum(4 * blurred(ventricles, 0.6), 1), 1.3)
     pull = np.array(np.gradient(blurred(ventricles, 3)))
     pose = Pose.of(parts, COARSE)
@@ -125,7 +125,8 @@ def _head(t1: np.ndarray, regions: np.ndarray) -> Head:
 
 
 def halved(volume: np.ndarray) -> np.ndarray:
-    """The means of blocks of eight voxels."""
+    """The means of blocks of eight voxels, in float32."""
+    volume = volume.astype(np.float32, copy=False)
     for axis, length in enumerate(volume.shape):
         pairs = [(slice(None),) * axis + (slice(first, length // 2 * 2, 2),) for first in (0, 1)]
         volume = volume[pairs[0]] + volume[pairs[1]]

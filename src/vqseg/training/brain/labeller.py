@@ -52,7 +52,7 @@ class LabellerExamples:
 
     def example(self) -> tuple[np.ndarray, np.ndarray]:
         rng = self.rng
-        head, side = self.heads[rng.integers(len(self.heads))], int(rng.integers(2))
+        head, side = self.heads[int(rng.integers(len(self.heads)))], int(rng.integers(2))
         mirror = np.array([1 - 2 * side, 1, 1])
         centre, matrix = self._centre(head, mirror), np.diag(LABELLER_CELL * mirror)
         if is_exact := rng.random() < 0.2:
@@ -72,8 +72,8 @@ class LabellerExamples:
         codes, weights = _corners(head.codes, points / LABELLER_CELL)
         cells = (table.ravel().take(codes) * weights).sum(axis=0).reshape(_SHAPE)
         places = self.answers[side].take(codes >> 8) * cells.size + np.arange(cells.size)
-        shares = np.bincount(places.ravel(), weights.ravel() ** 1.5, len(ANSWERS) * cells.size)
-        shares = shares.astype(np.float32).reshape(-1, *_SHAPE)
+        sums = np.bincount(places.ravel(), weights.ravel() ** 1.5, len(ANSWERS) * cells.size)
+        shares = sums.astype(np.float32).reshape(-1, *_SHAPE)
         shares /= shares.sum(axis=0)
         if rng.random() < 0.5:
             self._move_cortex(cells, shares, table[[24, 3, 2], head.anchors.astype(int)])

@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
     for path in sorted(ROOT.glob("src/**/*.py"))
-    if ">>>" in path.read_text("utf-8")
+    if re.search(r">>> (?!.*\+SKIP)", path.read_text("utf-8"))
 ]
 
 

@@ -67,7 +67,7 @@ def test_the_command_writes_one_self_contained_page(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(page, "MEMORISING", {})
     run = cli("reproduce", "-o", tmp_path / "out", "--seeds", 2)
     assert run.status == 0, run.err
-    (path,) = (tmp_path / "out").iterdir()
+    (path,) = (tmp_path / "out").glob("[!.]*")
     text = path.read_text("utf-8")
     assert re.findall(r'(?:src|href)="(.{5})', text) == ["data:"] * 5
     for name in (NETWORK, BEST):

@@ -210,6 +210,13 @@ def test_a_volume_from_a_click_or_a_ring_is_corrected_on_another_slice(rng, prom
     assert dice(labels[:, :, :40] == 2, lesion[:, :, :40]) > 0.9
 
 
+def test_a_volumes_lobes_are_found_beyond_its_prompted_slice(rng):
+    lesion = lesion_phantom(shape=(80,) * 3, outline="lobed", radius=24).truth.array == 2
+    strokes = np.zeros(lesion.shape, np.uint8)
+    strokes[40] = Sketcher(lesion[40]).draw(rng, "line", "arcs")
+    assert dice(labels_of(speckle(np.where(lesion, 0.4, 1), rng, 1), strokes) == 2, lesion) > 0.89
+
+
 BOX = (80, 95, 161, 206)
 
 

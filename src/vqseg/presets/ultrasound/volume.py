@@ -19,8 +19,9 @@ from vqseg.presets.ultrasound.roles import Roles, Strokes
 
 _SHAPE = (CELLS // 2,) * 3
 _CHORDS, _SLICES = 5, 16  # along each axis: at first, and in a round
-_MOST_ROUNDS = 6
-_SETTLED = 0.03  # a change of volume
+_MOST_ROUNDS = 8
+_OVERSHOOT = 1.6  # a guided pass goes only part of the way
+_SETTLED = 0.05  # the share of an object that a round may still change
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +55,9 @@ class Volume:
         solid = self._through(section, axis, index, marks)
         for _ in range(_MOST_ROUNDS):
             progress.announce("Refining the surface")
-            before, solid = _size(solid), self._refined(solid, marks)
-            if abs(_size(solid) - before) <= _SETTLED * before:
+            last, solid = solid, self._refined(solid, marks)
+            before = last.on(solid.window, _SHAPE) > 0
+            if np.sum(before != (solid.odds > 0)) <= _SETTLED * before.sum():
                 break
         return solid
 
@@ -109,7 +111,8 @@ class Volume:
         slopes = np.square(np.gradient(_smoothed(last, 4), *steps / steps.max()))
         squareness = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2 + 0.01
         answers = [self._sliced(Estimate(window, last), axis, own) for axis in range(3)]
-        odds = _smoothed(np.average(answers, axis=0, weights=squareness), 1).astype(np.float32)
+        change = _smoothed(np.average(answers, axis=0, weights=squareness) - last, 1)
+        odds = (last + _OVERSHOOT * change).clip(-SURE, SURE).astype(np.float32)
         odds = np.minimum(odds, SURE * (1 - 2 * _nearness(window, marks.outside)))
         return Estimate(window, np.maximum(odds, SURE * (2 * _nearness(window, own.inside) - 1)))
 
@@ -182,10 +185,6 @@ def _nearness(window: Window, voxels: np.ndarray) -> np.ndarray:
     """1 within a cell of ``voxels``, falling to 0 at three."""
     marked = window.mark(voxels, _SHAPE[0]).astype(np.float32)
     return np.minimum(12 * _smoothed(marked, 2), 1) if marked.any() else marked
-
-
-def _size(solid: Estimate) -> float:
-    return float(np.mean(solid.odds > 0) * solid.window.size.prod())
 
 
 def _smoothed(values: np.ndarray, times: int) -> np.ndarray:

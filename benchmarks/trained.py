@@ -28,7 +28,7 @@ def arrays(some):
 
 
 @cache
-def trained(name, count=None):
+def trained(name, count):
     """The model, and the seconds that it took."""
     start = time.perf_counter()
     return vqseg.train(cases(name, "train")[:count], "ultrasound"), time.perf_counter() - start

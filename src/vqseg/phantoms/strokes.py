@@ -15,6 +15,8 @@ from vqseg.phantoms.shapes import depth_in, polyline, wiggle
 BACKGROUND, OBJECT = 1, 2
 Lines = list[np.ndarray]
 
+_ONLY_THE_MIDDLE = 0.3  # of strokes in any style keep to a small piece of their object
+
 
 @dataclass(frozen=True, eq=False)
 class _Part:
@@ -26,6 +28,13 @@ class _Part:
     def pick(self, rng: np.random.Generator, odds: np.ndarray, count: int = 1) -> np.ndarray:
         total = np.cumsum(odds, dtype=float)
         return self.points[np.searchsorted(total, rng.random(count) * total[-1])]
+
+    def middle(self, rng: np.random.Generator) -> "_Part":
+        """A round piece well inside, whose shape tells nothing of the whole."""
+        distances = abs(self.points - self.pick(rng, self.depths**8))
+        radius = np.quantile(distances, rng.uniform(0.05, 0.45)) + 1.5
+        near = distances < radius
+        return _Part(self.points[near], 1 - distances[near] / radius)
 
     def spine(self, angle: float, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The middles of ``count`` cuts across a direction, and half of each cut's span."""
@@ -61,7 +70,10 @@ class Sketcher:
         self, rng: np.random.Generator, inside: str | None = None, outside: str | None = None
     ) -> np.ndarray:
         """Scribbles in one of ``INSIDE_STYLES`` and one of ``OUTSIDE_STYLES``; by default any."""
-        within = INSIDE_STYLES[inside or rng.choice(_INSIDE_DRAWS)]
+        is_partial = inside is None and rng.random() < _ONLY_THE_MIDDLE
+        within = INSIDE_STYLES[
+            inside or rng.choice([*INSIDE_STYLES] if is_partial else _INSIDE_DRAWS)
+        ]
         around = OUTSIDE_STYLES[outside or rng.choice(_OUTSIDE_DRAWS)]
         width = self.radius * rng.uniform(0.02, 0.14)
         clear = self.gap > max(self.radius * rng.uniform(0, 0.12), 1)
@@ -70,7 +82,10 @@ class Sketcher:
             deepest = part.points[[part.depths.argmax()]]
             depth = self.depth[int(deepest[0].imag), int(deepest[0].real)]
             core = self.depth >= max(rng.uniform(0, 0.3) * depth, 1)
-            ink = self.ink(within(part, rng), min(width, depth)) & core
+            ink = (
+                self.ink(within(part.middle(rng) if is_partial else part, rng), min(width, depth))
+                & core
+            )
             strokes[ink if ink.any() else self.ink([deepest], width) & core] = OBJECT
         return strokes
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from vqseg.prepare.bias import BiasField
 from vqseg.features.region import Box
+from vqseg.prepare.bias import BiasField
 
 POSITIONS = (slice(0, None, 2),) * 3
 

@@ -70,7 +70,8 @@ def _check_automatic(model: Model) -> None:
     require_number(settings.get("background"), "background", whole=True)
     require(settings["background"] in model.classes, "its background is none of its classes")
     require_number(settings.get("parts"), "parts", 1, MOST_PARTS, whole=True)
-    require(isinstance(settings.get("mirror"), bool), "its setting 'mirror' is not true or false")
+    for name in ("mirror", "may_be_absent"):
+        require(isinstance(settings.get(name), bool), f"its setting {name!r} is not true or false")
     size = 2 * len(model.features)
     require_array(model, "familiar_centre", [size])
     require_array(model, "familiar_metric", [size, size])

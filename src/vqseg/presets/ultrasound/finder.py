@@ -37,12 +37,15 @@ class Finder:
         How many separate objects a picture may hold.
     mirror
         Whether it learned from mirrored pictures too.
+    may_be_absent
+        Whether it learned from pictures with no object. If not, the likeliest place is tried.
     """
 
     picture: Outliner
     values: Sequence[int]
     parts: int
     mirror: bool
+    may_be_absent: bool
     model: Model | None = None
 
     @classmethod
@@ -50,7 +53,12 @@ class Finder:
         settings = model.settings
         values = [value for value in model.classes if value != settings["background"]]
         return cls(
-            Outliner(encoder, grey, spacing), values, settings["parts"], settings["mirror"], model
+            Outliner(encoder, grey, spacing),
+            values,
+            settings["parts"],
+            settings["mirror"],
+            settings["may_be_absent"],
+            model,
         )
 
     def find(self, windows: Sequence[Window] = ()) -> Finding:
@@ -59,7 +67,8 @@ class Finder:
         doubts = []
         for window in windows or [Window.whole(self.picture.grey.shape)]:
             first = np.mean([self._look(window, None, turn) for turn in range(2)], axis=0)
-            most = 1 if windows else self.parts
+            is_empty = self.may_be_absent and not first.argmax(axis=0).any()
+            most = 0 if is_empty else 1 if windows else self.parts
             closer = (self._closer(Estimate(window, part)) for part in candidates(first, most + 2))
             confirmed = ((close, logs) for close, logs in closer if logs.argmax(axis=0).any())
             for close, logs in itertools.islice(confirmed, most):

@@ -76,6 +76,7 @@ def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[in
     everything = [each for sample in numbered for each in sample]
     parts = _usual_parts([labels for _, labels in everything], len(values))
     mirror = len(values) == 1  # two classes may differ only in their side
+    may_be_absent = any(labels.max() <= 1 for _, labels in everything)
     shipped = shipped_model()
     layout = replace(
         layout_of(shipped),
@@ -86,7 +87,9 @@ def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[in
 
     def finders(arrays: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], Finder]:
         encoder = Encoder(layout, arrays)
-        return lambda grey: Finder(Outliner(encoder, grey, _SQUARE), values, parts, mirror)
+        return lambda grey: Finder(
+            Outliner(encoder, grey, _SQUARE), values, parts, mirror, may_be_absent
+        )
 
     count = min(round(_HELD_OUT * len(samples)), _MOST_HELD_OUT)
     held_out = np.random.default_rng(seed).permutation(len(samples))[:count].tolist()
@@ -108,6 +111,7 @@ def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[in
         "background": background,
         "parts": parts,
         "mirror": mirror,
+        "may_be_absent": may_be_absent,
         "adapted_from": shipped.settings["trained_on"],  # its data keep their credit
     }
     model = network_model(

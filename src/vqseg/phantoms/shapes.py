@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from vqseg.prepare.prompts import distance_to
+
 Shape = tuple[int, ...]
 
 
@@ -29,7 +31,7 @@ def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
 
 def depth_in(mask: np.ndarray) -> np.ndarray:
     """Each pixel's distance to the nearest one that is not in ``mask``."""
-    return np.minimum(cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_L2, 5), 1e4)
+    return distance_to(~mask)
 
 
 def signed_distance(mask: np.ndarray) -> np.ndarray:

@@ -11,7 +11,6 @@ from vqseg.errors import InputError
 from vqseg.frames import SpooledStack, Stack
 from vqseg.model import Model
 from vqseg.presets.contract import Outcome, Task
-from vqseg.presets.learned import encoder_of
 from vqseg.presets.ultrasound.canvas import Canvas, Objects
 from vqseg.presets.ultrasound.corrections import corrected
 from vqseg.presets.ultrasound.finder import Finder, Finding
@@ -111,7 +110,7 @@ def _label(
         if each.box or each.ring is not None
     ]
 
-    finder = Finder.of(model, encoder_of(model), grey, spacing)
+    finder = Finder.of(model, grey, spacing)
     finding = finder.find([each.first_window(grey.shape, spacing) for each in enclosures])
     prompted = outliners(model)(grey, spacing)
     if enclosures and not any(finding.objects.values()):

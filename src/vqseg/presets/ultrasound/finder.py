@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.features.encoder import Encoder
 from vqseg.model import Model
 from vqseg.prepare.prompts import Prompts, encoder_inputs
 from vqseg.prepare.window import SURE, Estimate, Window
+from vqseg.presets.learned import encoder_of
 from vqseg.presets.ultrasound.canvas import Objects
 from vqseg.presets.ultrasound.outliner import Outliner
 from vqseg.spatial.objects import candidates, likeliest_parts, log_odds
@@ -49,11 +49,11 @@ class Finder:
     model: Model | None = None
 
     @classmethod
-    def of(cls, model: Model, encoder: Encoder, grey: np.ndarray, spacing: np.ndarray) -> "Finder":
+    def of(cls, model: Model, grey: np.ndarray, spacing: np.ndarray) -> "Finder":
         settings = model.settings
         values = [value for value in model.classes if value != settings["background"]]
         return cls(
-            Outliner(encoder, grey, spacing),
+            Outliner(encoder_of(model), grey, spacing),
             values,
             settings["parts"],
             settings["mirror"],

@@ -2,7 +2,7 @@
 
     python examples/train_brain.py DATA finder labeller average
 
-DATA holds the public scans that docs/brain.md describes. It needs the extra ``train``. If it is
+DATA holds the public scans that docs/benchmarks.md describes. It needs the extra ``train``. If it is
 stopped, run it again: it resumes from its checkpoint. With --further it starts from the shipped
 weights, and trains them for so many steps more.
 """

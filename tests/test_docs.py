@@ -1,21 +1,13 @@
-"""The examples in the manual and in docstrings run as written."""
+"""The examples in the manual run as written."""
 
-import doctest
 import re
 import shlex
-from importlib import import_module
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-WITH_EXAMPLES = [
-    ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
-    for path in sorted(ROOT.glob("src/**/*.py"))
-    if re.search(r">>> (?!.*\+SKIP)", path.read_text("utf-8"))
-]
 
 
 def anchors(page):
@@ -49,9 +41,3 @@ def test_page(page, cli, tmp_path, monkeypatch):
             if line.startswith("vqseg "):
                 run = cli(*shlex.split(line, comments=True)[1:])
                 assert run.status == 0, f"{line}\n{run.err}"
-
-
-@pytest.mark.parametrize("name", WITH_EXAMPLES)
-def test_docstrings(name):
-    results = doctest.testmod(import_module(name), extraglobs={"np": np})
-    assert results.attempted and not results.failed

@@ -1,6 +1,10 @@
+from . import phantoms as phantoms
 from . import theory as theory
+from .analysis.evaluation import Evaluation as Evaluation
 from .analysis.masks import object_mask as object_mask
 from .cohort.run import batch as batch
+from .cohort.summary import Study as Study
+from .errors import GreyScaleError as GreyScaleError
 from .errors import InputError as InputError
 from .estimators.annealing import AnnealedVQ as AnnealedVQ
 from .estimators.grbf import GRBFClassifier as GRBFClassifier
@@ -27,4 +31,7 @@ from .presets.models import load_model as load_model
 from .report.page import write_report as write_report
 from .result import Result as Result
 from .version import __version__ as __version__
+from .viewer.advice import Suggestion as Suggestion
+from .viewer.codebook import Branch as Branch
+from .viewer.codebook import Codebook as Codebook
 from .viewer.session import Session as Session

@@ -35,6 +35,18 @@ class Grid:
     itk_transform
         4×4, from where the voxels lie to where ITK-based viewers show them, if the two differ:
         ITK may prefer a qform, and ignores Analyze's origin and EXIF turns.
+
+    Examples
+    --------
+    >>> grid = Grid((30, 40, 1)).with_spacing([0.5, 0.5, 3])
+    >>> grid.ndim, grid.spacing
+    (3, (0.5, 0.5, 3.0))
+    >>> print(grid.squeezed())
+    30×40 at 0.5×0.5 mm
+    >>> grid.matches(grid.squeezed()), grid.transposed([2, 0, 1]).shape
+    (True, (1, 30, 40))
+    >>> Grid((30, 40), order="xyz").in_order("zyx").shape
+    (40, 30)
     """
 
     shape: tuple[int, ...]
@@ -57,6 +69,7 @@ class Grid:
 
     @property
     def ndim(self) -> int:
+        """The number of axes: 2 or 3."""
         return len(self.shape)
 
     @property
@@ -86,7 +99,18 @@ class Grid:
         return affine
 
     def with_spacing(self, spacing: float | Sequence[float]) -> "Grid":
-        """The same grid with another spacing: one value, or one for each array axis."""
+        """Change the spacing, and keep the origin and the directions.
+
+        Parameters
+        ----------
+        spacing
+            Millimetres between voxels: one value, or one for each array axis.
+
+        Returns
+        -------
+        Grid
+            The same voxels at that spacing.
+        """
         sizes = np.atleast_1d(np.asarray(spacing, dtype=float))
         if len(sizes) not in (1, self.ndim) or not (np.isfinite(sizes) & (sizes > 0)).all():
             raise InputError(
@@ -98,26 +122,65 @@ class Grid:
         return replace(self, affine=affine)
 
     def squeezed(self) -> "Grid":
-        """A volume of one slice as a 2-D grid; any other grid as it is."""
+        """Drop the axis of a volume that has one slice.
+
+        Returns
+        -------
+        Grid
+            That slice's 2-D grid; any other grid as it is.
+        """
         if self.ndim == 2 or 1 not in self.shape:
             return self
         flat = self.shape.index(1)
         return self.transposed([axis for axis in range(3) if axis != flat])
 
     def transposed(self, axes: Sequence[int]) -> "Grid":
-        """The grid with these axes, in this order."""
+        """Reorder the axes. Every voxel stays where it is in space.
+
+        Parameters
+        ----------
+        axes
+            The axes to keep, in their new order.
+
+        Returns
+        -------
+        Grid
+            The grid of an array that is transposed alike.
+        """
         columns = [*axes, *(axis for axis in range(4) if axis not in axes)]
         affine = None if self.affine is None else self.affine[:, columns]
         return replace(self, shape=tuple(self.shape[axis] for axis in axes), affine=affine)
 
     def in_order(self, order: AxisOrder) -> "Grid":
-        """The grid as a format of that axis order lists it. Itself, if no axis moves."""
+        """List the axes as a file format does.
+
+        Parameters
+        ----------
+        order
+            "xyz" or "zyx".
+
+        Returns
+        -------
+        Grid
+            Itself, if no axis moves.
+        """
         if self.order in (None, order):
             return self
         return replace(self.transposed(range(self.ndim)[::-1]), order=order)
 
     def matches(self, other: "Grid") -> bool:
-        """Whether the voxels are the same, up to rounding and as far as both grids say."""
+        """Tell whether two grids have the same voxels, as far as both say where theirs are.
+
+        Parameters
+        ----------
+        other
+            The grid to compare with.
+
+        Returns
+        -------
+        bool
+            True if they differ by rounding at most.
+        """
         mine, theirs = self.squeezed(), other.squeezed()
         if mine.shape != theirs.shape:
             return False

@@ -30,6 +30,8 @@ class Image:
     ----------
     stack
         One array of shape ``(channels, *grid.shape)`` for each frame.
+    grid
+        Where the voxels are.
     channel_names
         One for each channel, if known. Never taken from a patient's data.
     modality
@@ -45,6 +47,14 @@ class Image:
     originals
         Kept so that a channel can be registered before it is resampled. A copy of the image with
         another ``stack`` or ``grid`` loses them.
+
+    Examples
+    --------
+    >>> image = vqseg.phantoms.lesion_phantom(shape=(64, 80)).image
+    >>> image.frames, image.channels, image.array.shape
+    (1, 1, (64, 80))
+    >>> image.grey().shape
+    (64, 80)
     """
 
     stack: Stack = field(repr=False)
@@ -76,16 +86,39 @@ class Image:
 
         >>> Image.from_array(np.ones((30, 240, 320)), spacing=0.3, frame_axis=0).frames
         30
+
+        Parameters
+        ----------
+        array
+            Real numbers, with two or three axes of space.
+        spacing
+            Millimetres between voxels: one value, or one for each axis of space.
+        affine
+            4×4, from array indices to RAS millimetres. ``spacing`` rescales it.
+        channel_axis, frame_axis
+            The array's axes of channels and of time, if it has them.
+
+        Returns
+        -------
+        Image
+            Uncalibrated, if there is neither a spacing nor an affine.
+
+        Examples
+        --------
+        >>> Image.from_array(np.ones((30, 240, 320)), spacing=0.3, frame_axis=0).frames
+        30
         """
         stack = _lead_with(_numbers(array), frame_axis, channel_axis)
         return cls(stack, _grid(stack.shape[2:], spacing, affine))
 
     @property
     def frames(self) -> int:
+        """The number of frames; 1 for a still or a volume."""
         return len(self.stack)
 
     @property
     def channels(self) -> int:
+        """The number of channels; 3 for a colour picture."""
         return len(self.stack[0])
 
     @property
@@ -96,6 +129,7 @@ class Image:
 
     @property
     def affine(self) -> np.ndarray | None:
+        """4×4, from array indices to RAS millimetres, or None if uncalibrated."""
         return self.grid.affine
 
     @property
@@ -104,7 +138,18 @@ class Image:
         return str(self.sources[0]) if self.sources else "The image"
 
     def grey(self, frame: int = 0) -> np.ndarray:
-        """One frame's brightness: its only channel, or the luma of a colour picture."""
+        """Give one frame's brightness.
+
+        Parameters
+        ----------
+        frame
+            Its index.
+
+        Returns
+        -------
+        numpy.ndarray
+            On the grid: the only channel, or the luma of a colour picture.
+        """
         channels = self.stack[frame]
         if len(channels) == 1:
             return channels[0]
@@ -124,12 +169,22 @@ class Labels:
     ----------
     stack
         One array of shape ``grid.shape`` for each frame.
+    grid
+        Where the voxels are.
     names, colours
         The name and the "#rrggbb" of those values that have one.
     sources
         The files that it was read or computed from, the image first. None is ever written over.
     cropped
         Whether its format may leave out empty margins, as segmentations of 3D Slicer and DICOM do.
+    frame_interval
+        Seconds between frames, if known.
+
+    Examples
+    --------
+    >>> truth = vqseg.phantoms.lesion_phantom(shape=(64, 80)).truth
+    >>> truth.array.shape, np.unique(truth.array).tolist()
+    ((64, 80), [1, 2])
     """
 
     stack: Stack = field(repr=False)
@@ -149,12 +204,31 @@ class Labels:
         affine: ArrayLike | None = None,
         frame_axis: int | None = None,
     ) -> "Labels":
-        """Wrap an array of whole numbers or booleans."""
+        """Wrap an array of whole numbers or booleans.
+
+        Parameters
+        ----------
+        array
+            Values from 0 to 2³² − 1. NaN becomes 0.
+        spacing, affine, frame_axis
+            As for ``Image.from_array``.
+
+        Returns
+        -------
+        Labels
+            In the smallest unsigned type that holds the values.
+
+        Examples
+        --------
+        >>> Labels.from_array(np.eye(2, dtype=bool), spacing=0.5).array.tolist()
+        [[1, 0], [0, 1]]
+        """
         stack = _lead_with(whole_numbers(np.asarray(array), "The label array"), frame_axis)
         return cls(stack, _grid(stack.shape[1:], spacing, affine))
 
     @property
     def frames(self) -> int:
+        """The number of frames; 1 for a still or a volume."""
         return len(self.stack)
 
     @property
@@ -164,6 +238,7 @@ class Labels:
 
     @property
     def affine(self) -> np.ndarray | None:
+        """4×4, from array indices to RAS millimetres, or None if uncalibrated."""
         return self.grid.affine
 
     @property

@@ -48,6 +48,15 @@ class Model:
         ``prototype_classes`` (each prototype's label value).
     settings
         The preset's own, as JSON values.
+    class_names
+        The names of those classes that have one.
+
+    Examples
+    --------
+    >>> model = vqseg.segment(vqseg.phantoms.lesion_phantom(shape=(64, 64)).image, "l2lvq").model
+    >>> model.kind, model.classes, model.prototypes.shape[1]
+    ('windows', (1, 2), 49)
+    >>> model.save("speckle.vqseg")
     """
 
     preset: str
@@ -61,14 +70,22 @@ class Model:
 
     @property
     def prototypes(self) -> np.ndarray:
+        """The codebook: a row for each prototype, a column for each of ``features``."""
         return self.arrays["prototypes"]
 
     @property
     def prototype_classes(self) -> np.ndarray:
+        """Each prototype's label value."""
         return self.arrays["prototype_classes"]
 
     def save(self, path: PathLike) -> None:
-        """Write one file. The same model always gives the same bytes."""
+        """Write one file. The same model always gives the same bytes.
+
+        Parameters
+        ----------
+        path
+            The file, usually ending in .vqseg. It appears whole or not at all.
+        """
         header = {
             "format": FORMAT,
             "version": FORMAT_VERSION,

@@ -17,6 +17,10 @@ class Result:
 
     Attributes
     ----------
+    labels
+        The label of every voxel, in every frame.
+    model
+        What gave the labels, to save or to apply to another scan.
     classes
         The label values, in the order of the channels of ``probabilities``.
     maps
@@ -34,6 +38,15 @@ class Result:
         The label value of the background, which may be 0; None if the preset has none.
     absent
         Why a map that the preset can give is missing from this run, by its name.
+
+    Examples
+    --------
+    >>> phantom = vqseg.phantoms.lesion_phantom(contrast=-9, shape=(96, 96))
+    >>> result = vqseg.segment(phantom.image, "ultrasound", box=(24, 24, 72, 72))
+    >>> result.classes, result.background
+    ((1, 2), 1)
+    >>> result.map("probabilities").array.shape
+    (2, 96, 96)
     """
 
     labels: Labels
@@ -56,7 +69,18 @@ class Result:
     @overload
     def map(self, name: str) -> Image: ...
     def map(self, name: str) -> Image | Labels:
-        """A by-product of the preset, such as "fractions", "structures" or "prototypes"."""
+        """Compute a by-product of the preset.
+
+        Parameters
+        ----------
+        name
+            One of ``maps``, such as "probabilities", "fractions", "structures" or "prototypes".
+
+        Returns
+        -------
+        Image or Labels
+            On the source's grid. "mask", "structures" and "lesions" are ``Labels``.
+        """
         if name in self.absent:
             raise InputError(f"This run has no {name}: {self.absent[name]}")
         if name not in self.maps:

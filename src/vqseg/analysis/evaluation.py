@@ -18,7 +18,15 @@ MOST_NAMED = 12  # pairs of classes in a note
 
 
 class Evaluation:
-    """Scores for each class, by its value in the truth. 0 is never scored.
+    """Scores for each class, by its value in the truth, as ``evaluate`` gives them. 0 is never
+    scored.
+
+    Parameters
+    ----------
+    labels, truth
+        Two label maps on one grid.
+    match
+        As for ``evaluate``.
 
     Attributes
     ----------
@@ -35,6 +43,14 @@ class Evaluation:
         The true value that each label was scored as.
     notes
         What was done, or should be known, about the numbering.
+
+    Examples
+    --------
+    >>> scores = vqseg.evaluate(np.array([[1, 1, 2, 2]]), np.array([[1, 2, 2, 2]]))
+    >>> scores.dice[2], scores.rows()[1]["false_alarms"]
+    (0.8, 0.0)
+    >>> scores.to_dict()["contingency"]["counts"]
+    [[1, 0], [1, 2]]
     """
 
     def __init__(self, labels: Labels, truth: Labels, match: bool | None = None) -> None:
@@ -58,6 +74,7 @@ class Evaluation:
 
     @property
     def mean_dice(self) -> float:
+        """The mean of the classes' Dice scores."""
         return float(np.mean(list(self.dice.values())))
 
     @cached_property
@@ -83,7 +100,13 @@ class Evaluation:
         return dict(zip(self.classes, counts, strict=True))
 
     def rows(self) -> list[dict[str, Any]]:
-        """One row for each class, with None for NaN."""
+        """Give the scores as a table.
+
+        Returns
+        -------
+        list of dict
+            One row for each class, with None for NaN.
+        """
         columns: dict[str, Mapping[int, float]] = {
             "dice": self.dice,
             "detection": self.detection,
@@ -101,7 +124,13 @@ class Evaluation:
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, as JSON values."""
+        """Give everything as JSON values.
+
+        Returns
+        -------
+        dict
+            The mean Dice, the ``rows``, the renaming, the contingency table and the notes.
+        """
         table = self.contingency
         is_small = len(table.truth) * len(table.labels) <= MOST_CELLS
         return {

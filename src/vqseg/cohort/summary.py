@@ -23,6 +23,8 @@ class Study:
 
     Attributes
     ----------
+    table, page
+        The CSV file of ``rows``, and the HTML page on which to check the study.
     rows
         The table: a row for each case, class and frame, and one for each failure.
     volumes
@@ -41,6 +43,13 @@ class Study:
         What the user should know, and of how many cases.
     remarks
         What the user should know about the study as a whole.
+
+    Examples
+    --------
+    >>> vqseg.write(vqseg.phantoms.lesion_phantom(shape=(64, 64)).image, "scans/a.png")
+    >>> study = vqseg.batch("scans", "results", "l2lvq")
+    >>> study.labels["a"].name, study.failures, study.reasons("a")
+    ('labels.png', {}, [])
     """
 
     table: Path
@@ -59,7 +68,18 @@ class Study:
     remarks: tuple[str, ...] = field(repr=False)
 
     def reasons(self, case: str) -> list[str]:
-        """Why a segmented case is worth a look, if anything says so."""
+        """Say why a segmented case is worth a look.
+
+        Parameters
+        ----------
+        case
+            Its name, one of ``ranking``.
+
+        Returns
+        -------
+        list of str
+            A phrase for each failed check and each outlying figure; often none.
+        """
         return alarms(self.checks[case]) + self.outliers.get(case, [])
 
 

@@ -48,10 +48,21 @@ class AnnealedVQ(Quantizer):
     labels_, inertia_
         Each sample's prototype, and the summed squared error.
 
+    References
+    ----------
+    .. [1] A. Wismüller, F. Vietze and D. R. Dersch, "Segmentation with neural networks", in
+       Handbook of Medical Imaging, Academic Press, 2000.
+    .. [2] K. Rose, E. Gurewitz and G. C. Fox, "Vector quantization by deterministic annealing",
+       IEEE Transactions on Information Theory 38(4), 1249-1257, 1992.
+
     Examples
     --------
-    >>> AnnealedVQ(n_prototypes=2).fit([[0.0], [2.0], [10.0], [12.0]]).masses_
+    >>> X = [[0.0], [2.0], [10.0], [12.0]]
+    >>> vq = AnnealedVQ(n_prototypes=2).fit(X)
+    >>> vq.masses_
     array([0.5, 0.5])
+    >>> vq.memberships([[6.0]]).round(2).tolist()
+    [[0.5, 0.5]]
     """
 
     def __init__(
@@ -76,7 +87,22 @@ class AnnealedVQ(Quantizer):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Anneal a codebook."""
+        """Anneal a codebook.
+
+        Parameters
+        ----------
+        X
+            Samples × features.
+        y
+            Ignored.
+        sample_weight
+            How much each sample counts.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         checks.check_parameters(
             self,
             counts=["n_prototypes", "n_steps", "inner_iterations"],
@@ -103,7 +129,20 @@ class AnnealedVQ(Quantizer):
         return self
 
     def memberships(self, X: ArrayLike, width: float | None = None) -> np.ndarray:
-        """Soft memberships (samples × prototypes) at ``width``; by default, at the last width."""
+        """Share each sample among the prototypes.
+
+        Parameters
+        ----------
+        X
+            Samples × features.
+        width
+            ρ; by default, the last width of the annealing.
+
+        Returns
+        -------
+        numpy.ndarray
+            Samples × prototypes. Each row sums to 1.
+        """
         samples, prototypes = self._powers(X)
         masses = self.masses_ if self.scheme == "splitting" else None
         return memberships(samples, prototypes, width or self.widths_[-1], masses)

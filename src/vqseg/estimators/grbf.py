@@ -45,10 +45,20 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
         Each feature's share, summing to 1: how much the class probabilities change when that
         feature is shuffled among the training samples.
 
+    References
+    ----------
+    .. [1] A. Wismüller, F. Vietze and D. R. Dersch, "Segmentation with neural networks", in
+       Handbook of Medical Imaging, Academic Press, 2000.
+    .. [2] J. Moody and C. J. Darken, "Fast learning in networks of locally-tuned processing units",
+       Neural Computation 1(2), 281-294, 1989.
+
     Examples
     --------
-    >>> GRBFClassifier().fit([[1], [2], [8], [9]], list("aabb")).predict([[3], [7]]).tolist()
+    >>> grbf = GRBFClassifier().fit([[1], [2], [8], [9]], list("aabb"))
+    >>> grbf.predict([[3], [7]]).tolist()
     ['a', 'b']
+    >>> grbf.predict_proba([[1]]).round().tolist(), grbf.outputs([[1]]).shape
+    ([[1.0, 0.0]], (1, 2))
     """
 
     def __init__(
@@ -73,7 +83,22 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Place the prototypes and learn the outputs."""
+        """Place the prototypes and learn the outputs.
+
+        Parameters
+        ----------
+        X
+            Samples × features.
+        y
+            Each sample's class.
+        sample_weight
+            How much each sample counts.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         checks.check_parameters(
             self,
             counts=["prototypes_per_class", "n_steps", "batch_size"],
@@ -109,18 +134,51 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Class probabilities. Least-squares outputs are cut off at 0 and normalised."""
+        """Give class probabilities. Least-squares outputs are cut off at 0 and normalised.
+
+        Parameters
+        ----------
+        X
+            Samples × features.
+
+        Returns
+        -------
+        numpy.ndarray
+            Samples × ``classes_``.
+        """
         samples = self._checked(X)
         probabilities = self._network.probabilities(samples).T.astype(float)
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The likeliest class."""
+        """Classify samples.
+
+        Parameters
+        ----------
+        X
+            Samples × features.
+
+        Returns
+        -------
+        numpy.ndarray
+            Each sample's likeliest class.
+        """
         samples = self._checked(X)
         return self.classes_[self._network.probabilities(samples).argmax(axis=0)]
 
     def outputs(self, X: ArrayLike) -> np.ndarray:
-        """y(x) itself, a column a class. Only under the local rule are these probabilities."""
+        """Give y(x) itself. Only under the local rule are these probabilities.
+
+        Parameters
+        ----------
+        X
+            Samples × features.
+
+        Returns
+        -------
+        numpy.ndarray
+            Samples × ``classes_``.
+        """
         samples = self._checked(X)
         return self._network.scores(samples).T
 

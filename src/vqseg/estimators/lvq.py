@@ -58,10 +58,18 @@ class L2LVQ(Quantizer):
     n_iter_
         Batch iterations done.
 
+    References
+    ----------
+    .. [1] C. Kotropoulos, X. Magnisalis, I. Pitas and M. G. Strintzis, "Nonlinear ultrasonic image
+       processing based on signal-adaptive filters and self-organizing neural networks", IEEE
+       Transactions on Image Processing 3(1), 65-77, 1994.
+
     Examples
     --------
     >>> L2LVQ(n_prototypes=1).fit([[1.0], [7.0]]).prototypes_
     array([[5.]])
+    >>> L2LVQ(n_prototypes=1).partial_fit([[1.0]]).partial_fit([[7.0]]).prototypes_.shape
+    (1, 1)
     """
 
     def __init__(
@@ -96,7 +104,22 @@ class L2LVQ(Quantizer):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn from scratch. A sample's weight multiplies its step, and its share of a mean."""
+        """Learn a codebook from scratch.
+
+        Parameters
+        ----------
+        X
+            Samples × features; none negative, unless ``order`` is 1.
+        y
+            Ignored.
+        sample_weight
+            Multiplies a sample's step, and its share of a mean.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         samples, weights, rng = self._start(X, sample_weight)
         learner, powers = self._learner, to_power(samples, self.order)
         if self.method != "batch":
@@ -118,7 +141,18 @@ class L2LVQ(Quantizer):
     def partial_fit(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Present each sample once, in order, and go on from where learning stopped."""
+        """Present each sample once, in order, and go on from where learning stopped.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for ``fit``.
+
+        Returns
+        -------
+        self
+            The estimator, with its prototypes moved.
+        """
         if hasattr(self, "prototypes_"):
             samples = checks.checked_samples(self, X, fitting=False, order=self.order)
             weights = checks.checked_weights(sample_weight, samples)
@@ -183,10 +217,20 @@ class L2LVQClassifier(ClassifierMixin, BaseEstimator):
     prototypes_, prototype_classes_
         The prototypes, in the input's units, and the class of each.
 
+    References
+    ----------
+    .. [1] C. Kotropoulos, X. Magnisalis, I. Pitas and M. G. Strintzis, "Nonlinear ultrasonic image
+       processing based on signal-adaptive filters and self-organizing neural networks", IEEE
+       Transactions on Image Processing 3(1), 65-77, 1994.
+    .. [2] T. Kohonen, "The self-organizing map", Proceedings of the IEEE 78(9), 1464-1480, 1990.
+
     Examples
     --------
-    >>> L2LVQClassifier().fit([[1], [2], [8], [9]], list("aabb")).predict([[3], [7]]).tolist()
+    >>> lvq = L2LVQClassifier().fit([[1], [2], [8], [9]], list("aabb"))
+    >>> lvq.predict([[3], [7]]).tolist()
     ['a', 'b']
+    >>> np.sign(lvq.decision_function([[3], [7]])).tolist()
+    [-1.0, 1.0]
     """
 
     def __init__(
@@ -205,7 +249,22 @@ class L2LVQClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Quantise each class, then reward and punish."""
+        """Quantise each class, then reward and punish.
+
+        Parameters
+        ----------
+        X
+            Samples × features; none negative, unless ``order`` is 1.
+        y
+            Each sample's class.
+        sample_weight
+            How often each sample is drawn, relative to the others.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         checks.check_parameters(
             self, counts=["prototypes_per_class", "n_presentations"], positive=["order", "step"]
         )
@@ -224,15 +283,35 @@ class L2LVQClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The class of each sample's nearest prototype."""
+        """Classify samples.
+
+        Parameters
+        ----------
+        X
+            Samples × features.
+
+        Returns
+        -------
+        numpy.ndarray
+            The class of each sample's nearest prototype.
+        """
         winners = nearest(*self._powers(X))
         return self.prototype_classes_[winners]
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Scores for an ROC curve, from the squared distance to each class's nearest prototype.
+        """Give scores for an ROC curve, from the squared distance to each class's nearest
+        prototype.
 
-        With two classes, how much nearer the second is; with more, one column for each class:
-        how much nearer it is than the best of the others.
+        Parameters
+        ----------
+        X
+            Samples × features.
+
+        Returns
+        -------
+        numpy.ndarray
+            With two classes, how much nearer the second is; with more, one column for each class:
+            how much nearer it is than the best of the others.
         """
         samples, prototypes = self._powers(X)
         distances = np.full((len(samples), len(self.classes_)), np.inf)

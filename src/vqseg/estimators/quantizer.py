@@ -27,20 +27,84 @@ class Quantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     prototypes_: np.ndarray
 
     def fit_predict(self, X: ArrayLike, y: Any = None, **options: Any) -> np.ndarray:
-        """Fit, and give the index of each sample's nearest prototype."""
+        """Fit, and find each sample's nearest prototype.
+
+        Parameters
+        ----------
+        X, y, **options
+            As for ``fit``.
+
+        Returns
+        -------
+        numpy.ndarray
+            A prototype's index for each sample.
+
+        Examples
+        --------
+        >>> vqseg.L2LVQ(1).fit_predict([[1.0], [7.0]]).tolist()
+        [0, 0]
+        """
         return self.fit(X, **options).labels_
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The index of each sample's nearest prototype."""
+        """Find each sample's nearest prototype.
+
+        Parameters
+        ----------
+        X
+            Samples × features.
+
+        Returns
+        -------
+        numpy.ndarray
+            A prototype's index for each sample.
+
+        Examples
+        --------
+        >>> vqseg.L2LVQ(2, init=[[1], [7]]).fit([[1.0], [7.0]]).predict([[6.0], [2.0]]).tolist()
+        [1, 0]
+        """
         return nearest(*self._powers(X))
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """Each sample's distance from each prototype."""
+        """Measure each sample's distance from each prototype.
+
+        Parameters
+        ----------
+        X
+            Samples × features.
+
+        Returns
+        -------
+        numpy.ndarray
+            Samples × prototypes.
+
+        Examples
+        --------
+        >>> vqseg.AnnealedVQ(1).fit([[1.0], [7.0]]).transform([[0.0]]).round(3).tolist()
+        [[4.0]]
+        """
         samples, prototypes = self._powers(X)
         return cdist(samples, prototypes).astype(samples.dtype, copy=False)
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """Minus the summed squared distance from the nearest prototypes."""
+        """Tell how well the codebook stands for samples.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for ``fit``.
+
+        Returns
+        -------
+        float
+            Minus the summed squared distance from the nearest prototypes.
+
+        Examples
+        --------
+        >>> round(vqseg.AnnealedVQ(1).fit([[1.0], [7.0]]).score([[2.0]]), 3)
+        -4.0
+        """
         samples, prototypes = self._powers(X)
         return -cell_sums(samples, prototypes, checked_weights(sample_weight, samples))[2]
 

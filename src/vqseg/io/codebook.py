@@ -14,9 +14,24 @@ _FINGERPRINT = "per_million_voxels"  # whole numbers survive any spreadsheet
 
 
 def write_codebook(model: Model, path: PathLike) -> None:
-    """One row for each prototype: its number, its class, its share of voxels, and its profile.
+    """Write a codebook as a table, in which a person can assign prototypes to classes.
 
-    A table at ``path`` that someone has filled in is never replaced: that raises ``InputError``.
+    A row has a prototype's number, its class, its share of the voxels, and its profile.
+
+    Parameters
+    ----------
+    model
+        From the preset "multispectral", without scribbles.
+    path
+        The CSV file. One that someone has filled in is never replaced: that raises ``InputError``.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> image = vqseg.phantoms.lesion_phantom(shape=(64, 64)).image
+    >>> write_codebook(vqseg.segment(image, "multispectral").model, "codebook.csv")
+    >>> Path("codebook.csv").read_text("utf-8-sig").split(",")[:2]
+    ['prototype', 'class']
     """
     shares = _shares(model)
     is_assigned = len(model.classes) < len(shares) or bool(model.class_names)

@@ -34,8 +34,10 @@ def read_image(*paths: PathLike) -> Image:
 
     Examples
     --------
-    >>> read_image("t1.nii.gz", "t2.nii.gz").channels  # doctest: +SKIP
-    2
+    >>> vqseg.write(vqseg.phantoms.lesion_phantom(shape=(64, 80)).image, "scan.nrrd")
+    >>> image = read_image("scan.nrrd")
+    >>> image.channels, image.grid.spacing
+    (1, (0.15625, 0.15625))
     """
     if not paths:
         raise InputError("Found no image to read. Give a file, or one for each channel.")
@@ -59,8 +61,9 @@ def read_labels(path: PathLike) -> Labels:
 
     Examples
     --------
-    >>> read_labels("organs.seg.nrrd").names  # doctest: +SKIP
-    {1: 'liver'}
+    >>> vqseg.write(vqseg.phantoms.lesion_phantom(shape=(64, 80)).truth, "truth.png")
+    >>> np.unique(read_labels("truth.png").array).tolist()
+    [1, 2]
     """
     path = Path(path)
     module, kind = _reader(path)

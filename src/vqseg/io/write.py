@@ -28,7 +28,7 @@ def write(item: Labels | Image, path: PathLike) -> None:
 
     Examples
     --------
-    >>> write(result.labels, "labels.seg.nrrd")  # doctest: +SKIP
+    >>> write(vqseg.phantoms.lesion_phantom(shape=(64, 80)).truth, "truth.seg.nrrd")
     """
     if not isinstance(item, Labels | Image):
         raise InputError(

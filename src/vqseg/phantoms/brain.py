@@ -41,6 +41,8 @@ def brain_phantom(
 
     Parameters
     ----------
+    seed
+        Of the anatomy, the bias and the noise.
     size
         The brain's length in millimetres. An adult's is about 175.
     spacing
@@ -53,6 +55,11 @@ def brain_phantom(
         How many lesions to put in the white matter.
     scalp
         Whether to keep the whole head. Otherwise voxels outside the mask are 0.
+
+    Returns
+    -------
+    Phantom
+        With the brain's mask.
 
     Examples
     --------

@@ -32,9 +32,18 @@ def head_phantom(
     bias: float = 0.2,
     lesions: int = 0,
 ) -> Phantom:
-    """Simulate a whole head with the channels t1, t2, pd and ir, and its true ``structures``.
+    """Simulate a whole head with the channels t1, t2, pd and ir.
 
-    The options and the truth are as in ``brain_phantom``, and the deep nuclei are grey matter.
+    Parameters
+    ----------
+    seed, spacing, noise, bias, lesions
+        As for ``brain_phantom``.
+
+    Returns
+    -------
+    Phantom
+        With the brain's mask and its true ``structures``. The truth is as in ``brain_phantom``, and
+        the deep nuclei are grey matter.
 
     Examples
     --------

@@ -18,10 +18,32 @@ def loop_phantom(
     period: float = 50,
     display: str = "envelope",
 ) -> Phantom:
-    """A lesion (truth 2) of ``contrast`` dB in tissue (truth 1), with fresh speckle in each frame.
+    """Simulate a loop: a moving lesion (truth 2) in tissue (truth 1), with fresh speckle in each
+    frame.
 
-    In every ``period`` frames the lesion travels a figure of eight, several times its own size
-    across, while it stretches, turns and ripples. Frames are simulated when they are read.
+    Parameters
+    ----------
+    seed
+        Of the speckle and of the deformation.
+    frames, shape
+        How many frames, and their rows and columns.
+    contrast
+        The lesion's relative power in dB.
+    period
+        Frames in which the lesion travels a figure of eight, several times its own size across,
+        while it stretches, turns and ripples.
+    display
+        As for ``region_phantom``.
+
+    Returns
+    -------
+    Phantom
+        At 50 frames a second. Frames are simulated when they are read.
+
+    Examples
+    --------
+    >>> loop_phantom(frames=5, shape=(60, 80)).truth.array.shape
+    (5, 60, 80)
     """
     phases = np.random.default_rng(seed).uniform(0, 2 * np.pi, 4)
     rows, columns = np.indices(shape, np.float32, sparse=True)

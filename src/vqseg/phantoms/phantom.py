@@ -7,9 +7,22 @@ from vqseg.image import Image, Labels
 
 @dataclass(frozen=True)
 class Phantom:
-    """A simulated scan, its true labels, and the mask to segment it in, if it needs one.
+    """A simulated scan with its true labels.
 
-    A head has its ``structures`` too.
+    Attributes
+    ----------
+    image, truth
+        The scan, and each voxel's class.
+    mask
+        The voxels to segment, if the scan needs a mask.
+    structures
+        A head's structures, with FreeSurfer's numbers.
+
+    Examples
+    --------
+    >>> phantom = vqseg.phantoms.lesion_phantom(shape=(64, 64))
+    >>> phantom.truth.grid.matches(phantom.image.grid), phantom.mask
+    (True, None)
     """
 
     image: Image

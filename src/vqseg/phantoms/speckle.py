@@ -53,6 +53,8 @@ def lesion_phantom(
 
     Parameters
     ----------
+    seed
+        Of the speckle.
     contrast
         "bright" (+2.2 dB), "dark" (−2.2 dB), "none", or the lesion's relative power in dB.
     outline
@@ -63,6 +65,22 @@ def lesion_phantom(
         In pixels; a quarter of the shortest side if not given.
     blur, display
         See ``region_phantom``.
+
+    Returns
+    -------
+    Phantom
+        A still or a volume, with 6.4 pixels to the millimetre.
+
+    References
+    ----------
+    .. [1] C. Kotropoulos, X. Magnisalis, I. Pitas and M. G. Strintzis, "Nonlinear ultrasonic image
+       processing based on signal-adaptive filters and self-organizing neural networks", IEEE
+       Transactions on Image Processing 3(1), 65-77, 1994.
+
+    Examples
+    --------
+    >>> lesion_phantom(contrast="dark", shape=(64, 64)).truth.array[32, [4, 32]].tolist()
+    [1, 2]
     """
     if isinstance(contrast, str):
         _check_choice("contrast", contrast, tuple(CONTRASTS))
@@ -80,16 +98,39 @@ def region_phantom(
     blur: Blur = (2.0, 3.0),
     display: str = "envelope",
 ) -> Phantom:
-    """Speckle over any map of regions: region k of ``truth`` has the power ``decibels[k - 1]``.
+    """Simulate speckle over any map of regions.
 
     Parameters
     ----------
+    truth
+        The regions, numbered from 1, in 2-D or 3-D.
+    decibels
+        Each region's power, in order.
+    seed
+        Of the speckle.
     blur
         The point-spread function's σ in pixels: axial (down the rows), then lateral.
     display
         "envelope": Rayleigh, with σ = 12.1 at 0 dB. "log": 50 dB of the envelope in 256 grey
         levels, as on a scanner's screen. "signal-dependent": x = m + √m·n, with m = 80 at 0 dB
         and n Gaussian with σ = 2, correlated by ``blur``.
+
+    Returns
+    -------
+    Phantom
+        In whole grey levels, with 6.4 pixels to the millimetre.
+
+    References
+    ----------
+    .. [1] R. F. Wagner, S. W. Smith, J. M. Sandrik and H. Lopez, "Statistics of speckle in
+       ultrasound B-scans", IEEE Transactions on Sonics and Ultrasonics 30(3), 156-163, 1983.
+
+    Examples
+    --------
+    >>> halves = np.repeat([[1, 2]], 64, axis=0).repeat(64, axis=1)
+    >>> grey = region_phantom(halves, [0, 20]).image.array
+    >>> bool(grey[:, 64:].mean() > 5 * grey[:, :64].mean())
+    True
     """
     _check_choice("display", display, DISPLAYS)
     rng = np.random.default_rng(seed)

@@ -11,7 +11,7 @@ from vqseg.presets.multispectral import assigned
 
 
 def assign(model: Model, classes: Mapping[int, int | str] | PathLike) -> Model:
-    """A model that labels each voxel with the class of its nearest prototype.
+    """Give a codebook's prototypes their classes.
 
     Parameters
     ----------
@@ -21,6 +21,23 @@ def assign(model: Model, classes: Mapping[int, int | str] | PathLike) -> Model:
         Prototype (from 1) -> a class's number or name; or an edited table from ``write_codebook``.
         Names take the lowest free numbers, in the order of their first prototypes. A prototype
         that is left out follows the nearest one that is not.
+
+    Returns
+    -------
+    Model
+        It labels each voxel with the class of its nearest prototype.
+
+    References
+    ----------
+    .. [1] A. Wismüller, F. Vietze and D. R. Dersch, "Segmentation with neural networks", in
+       Handbook of Medical Imaging, Academic Press, 2000.
+
+    Examples
+    --------
+    >>> image = vqseg.phantoms.lesion_phantom(shape=(64, 64)).image
+    >>> codebook = vqseg.segment(image, "multispectral").model
+    >>> assign(codebook, {1: "fluid", 32: "tissue"}).class_names
+    {1: 'fluid', 2: 'tissue'}
     """
     if not isinstance(classes, Mapping):
         classes = read_assignment(classes, model)

@@ -34,6 +34,8 @@ def despeckle(
 
     Parameters
     ----------
+    image
+        An ``Image``, an array or a path.
     filter
         "adaptive", "regions", "median", "mean", "l2-mean" or "likelihood".
     size
@@ -47,6 +49,17 @@ def despeckle(
         For "likelihood" and "adaptive": σ in x = m + √m·n. Measured if not given.
     regions
         For "regions": the labels to filter within. Found by the ``ultrasound`` preset if not given.
+
+    Returns
+    -------
+    Image or Labels
+        On the image's grid. A loop's frames are filtered when they are read.
+
+    References
+    ----------
+    .. [1] C. Kotropoulos, X. Magnisalis, I. Pitas and M. G. Strintzis, "Nonlinear ultrasonic image
+       processing based on signal-adaptive filters and self-organizing neural networks", IEEE
+       Transactions on Image Processing 3(1), 65-77, 1994.
 
     Examples
     --------

@@ -25,6 +25,14 @@ def evaluate(labels: LabelsLike, truth: LabelsLike, *, match: bool | None = None
         By true class: ``dice``, ``detection``, ``false_alarms``, ``hausdorff95``,
         ``volume_error``, ``true_lesions``, ``lesion_detection`` and ``false_lesions``.
 
+    References
+    ----------
+    .. [1] L. R. Dice, "Measures of the amount of ecologic association between species", Ecology
+       26(3), 297-302, 1945.
+    .. [2] D. P. Huttenlocher, G. A. Klanderman and W. J. Rucklidge, "Comparing images using the
+       Hausdorff distance", IEEE Transactions on Pattern Analysis and Machine Intelligence 15(9),
+       850-863, 1993.
+
     Examples
     --------
     >>> import numpy as np

@@ -26,6 +26,12 @@ def register(moving: ImageLike, fixed: ImageLike) -> np.ndarray:
         4×4 in RAS millimetres, from a point of ``fixed`` to its place in ``moving``.
         ``resample(moving, fixed.grid, motion)`` then overlays ``fixed``.
 
+    References
+    ----------
+    .. [1] F. Maes, A. Collignon, D. Vandermeulen, G. Marchal and P. Suetens, "Multimodality image
+       registration by maximization of mutual information", IEEE Transactions on Medical Imaging
+       16(2), 187-198, 1997.
+
     Examples
     --------
     >>> from vqseg.phantoms.brain import brain_phantom

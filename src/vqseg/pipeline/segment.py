@@ -66,6 +66,16 @@ def segment(
     Result
         Labels on the image's grid, with their model, maps, checks and notes.
 
+    References
+    ----------
+    .. [1] C. Kotropoulos, X. Magnisalis, I. Pitas and M. G. Strintzis, "Nonlinear ultrasonic image
+       processing based on signal-adaptive filters and self-organizing neural networks", IEEE
+       Transactions on Image Processing 3(1), 65-77, 1994.
+    .. [2] A. Wismüller, F. Vietze and D. R. Dersch, "Segmentation with neural networks", in
+       Handbook of Medical Imaging, Academic Press, 2000.
+    .. [3] O. Ronneberger, P. Fischer and T. Brox, "U-Net: convolutional networks for biomedical
+       image segmentation", MICCAI, 234-241, 2015.
+
     Examples
     --------
     >>> speckle = np.random.default_rng(0).rayleigh(np.repeat([1, 3], 32), size=(64, 64))

@@ -76,8 +76,12 @@ def train(
 
     Examples
     --------
-    >>> model = train("labelled/", preset="ultrasound")  # doctest: +SKIP
-    >>> model.save("lab.vqseg")  # doctest: +SKIP
+    >>> for seed in range(2):
+    ...     phantom = vqseg.phantoms.lesion_phantom(seed, contrast=-9, shape=(64, 64))
+    ...     vqseg.write(phantom.image, f"labelled/{seed}.png")
+    ...     vqseg.write(phantom.truth, f"labelled/{seed}_labels.png")
+    >>> train("labelled", preset="l2lvq", folds=0).classes
+    (1, 2)
     """
     return run_training(cases, preset, folds, spacing, seed, jobs, scheduler).model
 

@@ -38,9 +38,11 @@ def load_model(path: PathLike) -> Model:
 
     Examples
     --------
-    >>> model = load_model("lab.vqseg")  # doctest: +SKIP
-    >>> model.preset, model.kind  # doctest: +SKIP
-    ('multispectral', 'network')
+    >>> image = vqseg.phantoms.lesion_phantom(shape=(64, 64)).image
+    >>> vqseg.segment(image, "l2lvq").model.save("speckle.vqseg")
+    >>> model = load_model("speckle.vqseg")
+    >>> model.preset, model.kind
+    ('l2lvq', 'windows')
     """
     with _refusing(str(path)):
         model, version = read_model(path)

@@ -41,6 +41,17 @@ def analyse(
     seed
         Of those starts.
 
+    Returns
+    -------
+    Convergence
+        The codebook, and what B and D say about learning near it.
+
+    References
+    ----------
+    .. [1] C. Kotropoulos, X. Magnisalis, I. Pitas and M. G. Strintzis, "Nonlinear ultrasonic image
+       processing based on signal-adaptive filters and self-organizing neural networks", IEEE
+       Transactions on Image Processing 3(1), 65-77, 1994.
+
     Examples
     --------
     >>> from scipy import stats

@@ -34,6 +34,25 @@ class Convergence:
         The power that "squared" stands for: 2, or 1 for ordinary LVQ.
     draw
         The source of samples, for ``simulate``.
+
+    References
+    ----------
+    .. [1] C. Kotropoulos, X. Magnisalis, I. Pitas and M. G. Strintzis, "Nonlinear ultrasonic image
+       processing based on signal-adaptive filters and self-organizing neural networks", IEEE
+       Transactions on Image Processing 3(1), 65-77, 1994.
+
+    Examples
+    --------
+    >>> convergence = vqseg.theory.analyse(vqseg.theory.contaminated_rayleigh())
+    >>> convergence.require_convergence()
+    >>> least, most = convergence.time_constant_bounds(0.002)
+    >>> least < convergence.time_constant(0.002, [0.2, 1.0]) < most
+    True
+    >>> convergence.time_constants(0.002).shape
+    (2,)
+    >>> step = convergence.largest_step(allowed_error=0.1)
+    >>> round(convergence.steady_error(step), 6), convergence.step_bound(0.1) < step
+    (0.1, True)
     """
 
     weights: np.ndarray
@@ -68,18 +87,53 @@ class Convergence:
         return np.repeat(self.masses, self.weights.shape[1])
 
     def time_constants(self, step: float) -> np.ndarray:
-        """Samples until each eigenvector's error falls to 1/e (eq. 17); the slowest first."""
+        """Find how fast the error falls along each eigenvector of B (eq. 17).
+
+        Parameters
+        ----------
+        step
+            The constant step α.
+
+        Returns
+        -------
+        numpy.ndarray
+            Samples until it has fallen to 1/e; the slowest first.
+        """
         check_positive("step", step, 1)
         self.require_convergence()
         return 1 / (step * self.eigenvalues)
 
     def time_constant_bounds(self, step: float) -> tuple[float, float]:
-        """The least and the most that ``time_constant`` can be, from any start (eq. 18)."""
+        """Bound ``time_constant`` over all starts (eq. 18).
+
+        Parameters
+        ----------
+        step
+            The constant step α.
+
+        Returns
+        -------
+        least, most
+            In samples.
+        """
         constants = self.time_constants(step)
         return float(constants[-1]), float(constants[0])
 
     def time_constant(self, step: float, initial_error: ArrayLike) -> float:
-        """Samples until the norm of the mean error falls to 1/e."""
+        """Find how fast the mean error falls from one start.
+
+        Parameters
+        ----------
+        step
+            The constant step α.
+        initial_error
+            The start's squared weights, less the stationary ones.
+
+        Returns
+        -------
+        float
+            Samples until the error's norm has fallen to 1/e.
+        """
         constants = self.time_constants(step)
         error = checked_like("initial_error", initial_error, self.weights.shape).ravel()
         if not error.any():
@@ -92,19 +146,52 @@ class Convergence:
         )
 
     def steady_error(self, step: float) -> float:
-        """J(∞) at a constant step: the trace of C in BC + CB = αD."""
+        """Find J(∞), the mean square error at which learning settles.
+
+        Parameters
+        ----------
+        step
+            The constant step α.
+
+        Returns
+        -------
+        float
+            The trace of C in BC + CB = αD.
+        """
         check_positive("step", step, 1)
         self.require_convergence()
         return step * float(np.trace(np.linalg.solve(self.B, self.D))) / 2
 
     def step_bound(self, allowed_error: float) -> float:
-        """The paper's sufficient step for J to stay below ``allowed_error`` (eq. 25), up to 1."""
+        """Give the paper's sufficient step (eq. 25).
+
+        Parameters
+        ----------
+        allowed_error
+            What J is to stay below.
+
+        Returns
+        -------
+        float
+            A constant step, up to 1.
+        """
         check_positive("allowed_error", allowed_error)
         self.require_convergence()
         return 1 / max(float(2 * np.trace(self.D) / (allowed_error * self.eigenvalues[0])), 1)
 
     def largest_step(self, allowed_error: float) -> float:
-        """The constant step at which J settles at ``allowed_error``, up to 1."""
+        """Invert ``steady_error``.
+
+        Parameters
+        ----------
+        allowed_error
+            What J is to settle at.
+
+        Returns
+        -------
+        float
+            A constant step, up to 1.
+        """
         check_positive("allowed_error", allowed_error)
         return 1 / max(self.steady_error(1) / allowed_error, 1)
 

@@ -31,8 +31,6 @@ class Modes:
 class LearningCurve:
     """How the error u = w² − (stationary w²) evolves, to first order in u and in the step.
 
-    Every method takes a number of samples presented, or an array of them.
-
     Parameters
     ----------
     convergence
@@ -46,6 +44,26 @@ class LearningCurve:
         For 1/t and 1/n, the samples seen before time 0.
     initial_covariance
         Of u at time 0, if the start is random.
+
+    References
+    ----------
+    .. [1] C. Kotropoulos, X. Magnisalis, I. Pitas and M. G. Strintzis, "Nonlinear ultrasonic image
+       processing based on signal-adaptive filters and self-organizing neural networks", IEEE
+       Transactions on Image Processing 3(1), 65-77, 1994.
+
+    Examples
+    --------
+    >>> convergence = vqseg.theory.analyse(vqseg.theory.contaminated_rayleigh())
+    >>> curve = LearningCurve(convergence, initial_error=[0.2, 1.0], step=0.002)
+    >>> curve.mean_error(0).ravel().round(6).tolist()
+    [0.2, 1.0]
+    >>> curve.transition([0, 1000]).shape, curve.correlation(1000).shape
+    ((2, 2, 2), (2, 2))
+    >>> error, (lower, upper) = curve.mean_square_error(100_000), curve.bounds(100_000)
+    >>> round(float(error), 3), bool(lower < error < upper)
+    (0.169, True)
+    >>> bool(curve.paper_bounds(100_000)[0] < error)
+    False
     """
 
     def __init__(
@@ -72,22 +90,66 @@ class LearningCurve:
         self._modes = Modes(convergence, schedule)
 
     def transition(self, times: ArrayLike) -> np.ndarray:
-        """Y(t) (eqs. 8 and 14 to 16)."""
+        """Give Y(t), which takes the mean error from time 0 to time t (eqs. 8 and 14 to 16).
+
+        Parameters
+        ----------
+        times
+            A number of samples presented, or an array of them.
+
+        Returns
+        -------
+        numpy.ndarray
+            (..., weights, weights).
+        """
         return self._modes.basis * self._decays(times)[..., None, :] @ self._modes.inverse
 
     def mean_error(self, times: ArrayLike) -> np.ndarray:
-        """E[u(t)] (eq. 7), as (..., prototypes, features)."""
+        """Give E[u(t)] (eq. 7).
+
+        Parameters
+        ----------
+        times
+            A number of samples presented, or an array of them.
+
+        Returns
+        -------
+        numpy.ndarray
+            (..., prototypes, features).
+        """
         modes = self._decays(times) * (self._modes.inverse @ self.initial_error.ravel())
         return (modes @ self._modes.basis.T).reshape(np.shape(times) + self.initial_error.shape)
 
     def correlation(self, times: ArrayLike) -> np.ndarray:
-        """C(t) = E[u·uᵀ] (eqs. 20 and 22)."""
+        """Give C(t) = E[u·uᵀ] (eqs. 20 and 22).
+
+        Parameters
+        ----------
+        times
+            A number of samples presented, or an array of them.
+
+        Returns
+        -------
+        numpy.ndarray
+            (..., weights, weights).
+        """
         basis = self._modes.basis
         entries = self._in_modes(times, np.ones(basis.shape, bool))
         return basis @ entries.reshape(np.shape(times) + basis.shape) @ basis.T
 
     def mean_square_error(self, times: ArrayLike) -> np.ndarray:
-        """J(t), the trace of C(t) (eq. 23)."""
+        """Give J(t), the trace of C(t) (eq. 23).
+
+        Parameters
+        ----------
+        times
+            A number of samples presented, or an array of them.
+
+        Returns
+        -------
+        numpy.ndarray
+            Shaped like ``times``.
+        """
         overlaps = self._modes.basis.T @ self._modes.basis
         needed = np.abs(overlaps) > 1e-12  # only the diagonal, unless the schedule is 1/n
         return self._in_modes(times, needed) @ overlaps[needed]
@@ -96,6 +158,16 @@ class LearningCurve:
         """Valid lower and upper bounds on J(t), from B's extreme eigenvalues and tr D alone.
 
         For a constant step they are J(0)·e + α·tr D·(1 − e)/2λ, with e = exp(−2αλt).
+
+        Parameters
+        ----------
+        times
+            A number of samples presented, or an array of them.
+
+        Returns
+        -------
+        lower, upper
+            Shaped like ``times``.
         """
         gains = self._modes.gains
         drift = gains[:, None] * self.convergence.B
@@ -105,7 +177,18 @@ class LearningCurve:
         return both[..., 0][()], both[..., 1][()]
 
     def paper_bounds(self, times: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Eq. 24 as printed. Its lower "bound" is false: it grows without limit. See ``bounds``."""
+        """Eq. 24 as printed. Its lower "bound" is false: it grows without limit. See ``bounds``.
+
+        Parameters
+        ----------
+        times
+            A number of samples presented, or an array of them.
+
+        Returns
+        -------
+        lower, upper
+            Shaped like ``times``.
+        """
         if not isinstance(self.law, Constant):
             raise InputError("Eq. 24 is for a constant step only. Use bounds().")
         times, step = checked_times(times), self.law.step

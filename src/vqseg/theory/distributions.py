@@ -10,13 +10,52 @@ from vqseg.theory.checks import check_positive
 
 
 def rayleigh(sigma: float = 1.0) -> Any:
-    """The envelope of fully developed speckle."""
+    """Give the distribution of the envelope of fully developed speckle.
+
+    Parameters
+    ----------
+    sigma
+        Its scale.
+
+    Returns
+    -------
+    distribution
+        A frozen SciPy distribution, for ``analyse``.
+
+    References
+    ----------
+    .. [1] R. F. Wagner, S. W. Smith, J. M. Sandrik and H. Lopez, "Statistics of speckle in
+       ultrasound B-scans", IEEE Transactions on Sonics and Ultrasonics 30(3), 156-163, 1983.
+
+    Examples
+    --------
+    >>> round(float(rayleigh(2.0).moment(2)), 6)
+    8.0
+    """
     check_positive("sigma", sigma)
     return stats.rayleigh(scale=sigma)
 
 
 def contaminated_rayleigh(sigma: float = 1.0, other_sigma: float = 2.0, share: float = 0.2) -> Any:
-    """Rayleigh with ``sigma``, except for a ``share`` of samples that have ``other_sigma``."""
+    """Give a mixture of two Rayleigh distributions.
+
+    Parameters
+    ----------
+    sigma, other_sigma
+        The scale of most samples, and that of the rest.
+    share
+        Of the samples that have ``other_sigma``.
+
+    Returns
+    -------
+    distribution
+        A frozen SciPy distribution, for ``analyse``.
+
+    Examples
+    --------
+    >>> round(float(contaminated_rayleigh().moment(2)), 6)
+    3.2
+    """
     check_positive("sigma", sigma)
     check_positive("other_sigma", other_sigma)
     if not 0 <= share <= 1:

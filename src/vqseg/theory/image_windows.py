@@ -12,10 +12,27 @@ from vqseg.theory.checks import check_count
 def windows(
     image: Image | ArrayLike, mask: Labels | ArrayLike | None = None, *, most: int = 65_536
 ) -> np.ndarray:
-    """The 7×7 windows of the first frame, a row each, as the preset "l2lvq" takes them.
+    """Take the 7×7 windows of an image's first frame, as the preset "l2lvq" does.
 
-    Of more than ``most`` pixels in the ``mask``, that many are taken. Rows keep the image's order,
-    which ``analyse`` needs to allow for their overlap.
+    Parameters
+    ----------
+    image
+        An ``Image`` or an array.
+    mask
+        Only windows around its non-zero pixels are taken.
+    most
+        Of more pixels than this, so many are drawn.
+
+    Returns
+    -------
+    numpy.ndarray
+        A row for each window. Rows keep the image's order, which ``analyse`` needs to allow for
+        their overlap.
+
+    Examples
+    --------
+    >>> windows(vqseg.phantoms.lesion_phantom(shape=(64, 64)).image, most=1000).shape
+    (1000, 49)
     """
     check_count("most", most)
     image = image if isinstance(image, Image) else Image.from_array(image)

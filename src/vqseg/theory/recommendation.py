@@ -20,7 +20,23 @@ _SEEDED_TIME = 2  # a seed may lie far out in a tail, where it wins less often t
 
 @dataclass(frozen=True)
 class Recommendation:
-    """A step and a number of samples. ``L2LVQ(**parameters)`` learns with them."""
+    """How to learn to a wanted accuracy, as ``recommend`` gives it.
+
+    Attributes
+    ----------
+    schedule, step
+        As ``L2LVQ`` takes them.
+    n_samples
+        How many samples to present.
+    parameters
+        All the arguments for ``L2LVQ``.
+
+    Examples
+    --------
+    >>> advice = vqseg.theory.recommend(vqseg.theory.analyse(vqseg.theory.rayleigh()))
+    >>> vqseg.L2LVQ(**advice.parameters).n_presentations == advice.n_samples
+    True
+    """
 
     schedule: Schedule
     step: float
@@ -53,6 +69,11 @@ def recommend(
     init
         The starting prototypes, in the input's units and in the order of the stationary ones. By
         default ``L2LVQ`` seeds itself.
+
+    Returns
+    -------
+    Recommendation
+        ``L2LVQ(**recommendation.parameters)`` learns that way.
 
     Examples
     --------

@@ -18,7 +18,22 @@ _BATCH = 1 << 16  # samples drawn at a time
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    """The error u of each run, as (runs, times, prototypes, features), and its statistics."""
+    """The errors of repeated runs of learning, as ``simulate`` gives them.
+
+    Attributes
+    ----------
+    times
+        The numbers of samples after which errors were noted.
+    errors
+        The error u, as (runs, times, prototypes, features).
+
+    Examples
+    --------
+    >>> from vqseg.theory import LearningCurve, analyse, rayleigh, simulate
+    >>> curve = LearningCurve(analyse(rayleigh()), initial_error=[0.3, 0.4], step=0.01)
+    >>> round(float(simulate(curve, [0, 100], runs=10).mean_square_error[0]), 6)
+    0.25
+    """
 
     times: np.ndarray
     errors: np.ndarray
@@ -45,9 +60,32 @@ class Simulation:
 
 
 def simulate(curve: LearningCurve, times: ArrayLike, runs: int = 200, seed: int = 0) -> Simulation:
-    """Learn ``runs`` times as ``curve`` describes, and note the error after ``times`` samples.
+    """Run the learning that a curve predicts, and note its errors.
 
     A density gives fresh samples; given samples are drawn with replacement.
+
+    Parameters
+    ----------
+    curve
+        Gives the source of samples, the start and the steps.
+    times
+        The numbers of samples after which to note the error.
+    runs
+        How often to learn.
+    seed
+        Of the samples and the starts.
+
+    Returns
+    -------
+    Simulation
+        To compare with the curve's ``mean_error`` and ``mean_square_error``.
+
+    Examples
+    --------
+    >>> from vqseg.theory import LearningCurve, analyse, rayleigh
+    >>> curve = LearningCurve(analyse(rayleigh()), initial_error=[0.3, 0.4], step=0.01)
+    >>> simulate(curve, [0, 100, 1000], runs=10).errors.shape
+    (10, 3, 2, 1)
     """
     check_count("runs", runs, 2)
     times = np.rint(checked_times(times)).astype(int)

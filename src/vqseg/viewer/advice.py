@@ -14,8 +14,24 @@ _DAB = 1.5  # cells: σ of what one stroke covers
 _APART = 8  # cells between suggestions, and from earlier strokes
 
 
-class Place(NamedTuple):
-    """``doubt`` is the mean uncertainty around the voxel, less so near strokes."""
+class Suggestion(NamedTuple):
+    """A place where a stroke would help, as ``Session.suggestions`` gives it.
+
+    Attributes
+    ----------
+    doubt
+        The mean uncertainty around the voxel, less so near strokes.
+    frame, voxel
+        Where it is.
+
+    Examples
+    --------
+    >>> session = vqseg.Session(vqseg.phantoms.lesion_phantom(shape=(96, 96)).image)
+    >>> session.draw_box(2, [(24, 24), (72, 72)])
+    >>> best = session.suggestions()[0]
+    >>> best.frame, len(best.voxel)
+    (0, 2)
+    """
 
     doubt: float
     frame: int
@@ -30,7 +46,7 @@ def uncertainty(probabilities: np.ndarray) -> np.ndarray:
 
 def doubtful_places(
     doubt: np.ndarray, strokes: np.ndarray, grid: Grid, frame: int, count: int
-) -> Iterator[Place]:
+) -> Iterator[Suggestion]:
     """The middles of the widest doubtful regions, best first.
 
     Every border is a thin line of doubt that no stroke can remove, so doubt is averaged over a
@@ -51,7 +67,7 @@ def doubtful_places(
         best = np.array(np.unravel_index(score.argmax(), score.shape))
         if (top := float(score[tuple(best)])) <= 0:
             return
-        yield Place(top, frame, tuple((best * strides).tolist()))
+        yield Suggestion(top, frame, tuple((best * strides).tolist()))
         score[tuple(map(slice, np.maximum(best - reach, 0), best + reach + 1))] = 0
 
 

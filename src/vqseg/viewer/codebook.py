@@ -26,6 +26,14 @@ class Branch:
         Of the voxels.
     profile
         Their mean in each channel or frame, in the scan's units.
+    children
+        The two groups; none for a single prototype.
+
+    Examples
+    --------
+    >>> tree = vqseg.Session(vqseg.phantoms.lesion_phantom(shape=(64, 64)).image).codebook.tree
+    >>> len(tree.prototypes), len(tree.children), round(tree.share, 3)
+    (32, 2, 1.0)
     """
 
     prototypes: tuple[int, ...]
@@ -41,12 +49,30 @@ class Branch:
 
 
 class Codebook:
-    """The prototypes of one scan.
+    """The prototypes of one scan, as ``Session.codebook`` gives them.
+
+    Parameters
+    ----------
+    result
+        From the preset "multispectral", without scribbles.
 
     Attributes
     ----------
     winners
         Each voxel's prototype, from 1; 0 outside the mask.
+
+    References
+    ----------
+    .. [1] J. H. Ward, "Hierarchical grouping to optimize an objective function", Journal of the
+       American Statistical Association 58(301), 236-244, 1963.
+
+    Examples
+    --------
+    >>> codebook = vqseg.Session(vqseg.phantoms.lesion_phantom(shape=(64, 64)).image).codebook
+    >>> codebook.branches(1)[0].prototypes, codebook.similar([1])[0]
+    ((1,), 2)
+    >>> codebook.classes({1: 1, 32: 2})[[1, -2]].tolist(), codebook.labels({1: 1, 32: 2}).shape
+    ([1, 2], (64, 64))
     """
 
     def __init__(self, result: Result) -> None:
@@ -75,11 +101,33 @@ class Codebook:
         return nodes[-1]
 
     def branches(self, prototype: int) -> list[Branch]:
-        """The branches that hold a prototype, from itself up to the whole tree."""
+        """Find the branches that hold a prototype.
+
+        Parameters
+        ----------
+        prototype
+            Its number, from 1.
+
+        Returns
+        -------
+        list of Branch
+            From the prototype itself up to the whole tree.
+        """
         return [branch for branch in self.tree if prototype in branch.prototypes][::-1]
 
     def similar(self, prototypes: Collection[int]) -> list[int]:
-        """All the other prototypes, from the one that is most like one of these to the least."""
+        """Rank all the other prototypes by their likeness to some.
+
+        Parameters
+        ----------
+        prototypes
+            Their numbers, from 1.
+
+        Returns
+        -------
+        list of int
+            The nearest to one of them comes first.
+        """
         codebook = self.model.arrays["codebook"]
         chosen = codebook[np.array(list(prototypes)) - 1]
         distances = np.linalg.norm(codebook[:, np.newaxis] - chosen, axis=-1).min(axis=1)
@@ -88,11 +136,33 @@ class Codebook:
         ]
 
     def classes(self, assignment: Mapping[int, int]) -> np.ndarray:
-        """Every prototype's class: one that has none follows the nearest that has."""
+        """Complete an assignment: a prototype without a class follows the nearest that has one.
+
+        Parameters
+        ----------
+        assignment
+            Prototype, from 1 -> class.
+
+        Returns
+        -------
+        numpy.ndarray
+            Every prototype's class.
+        """
         return (assigned(self.model, assignment) if assignment else self.model).prototype_classes
 
     def labels(self, assignment: Mapping[int, int]) -> np.ndarray:
-        """What the pipeline gives for an assignment, without finding the winners again."""
+        """Label the scan by an assignment, without finding the winners again.
+
+        Parameters
+        ----------
+        assignment
+            Prototype, from 1 -> class.
+
+        Returns
+        -------
+        numpy.ndarray
+            On the grid, as the pipeline would give it.
+        """
         table = bytes([0, *self.classes(assignment).tolist()]).ljust(256, b"\0")
         order = order_of(self.winners)
         values = self.winners.tobytes(order).translate(table)  # indexing would widen each byte

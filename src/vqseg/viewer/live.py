@@ -18,7 +18,7 @@ from vqseg.errors import InputError
 from vqseg.frames import LazyStack, Stack
 from vqseg.image import Labels
 from vqseg.pipeline.measure import Row
-from vqseg.viewer.advice import Place
+from vqseg.viewer.advice import Suggestion
 from vqseg.viewer.codebook import Codebook
 from vqseg.viewer.engine import Plane
 from vqseg.viewer.session import Session
@@ -49,7 +49,7 @@ class Shown:
     registered: Stack | None = None  # to show in place of the scan's own channels
     areas: dict[int, np.ndarray] | None = None  # of each class in each frame of a loop
     uncertainty: np.ndarray | None = None  # of the frame that was visible
-    places: list[Place] | None = None  # for the next stroke, once asked for
+    places: list[Suggestion] | None = None  # for the next stroke, once asked for
 
 
 @dataclass(frozen=True, eq=False)

@@ -356,10 +356,10 @@ class Session:
         stack = self.result.probabilities.stack
         return advice.uncertainty(stack[min(frame, len(stack) - 1)])
 
-    def suggestions(self, count: int = 8) -> list[advice.Place]:
+    def suggestions(self, count: int = 8) -> list[advice.Suggestion]:
         """Places, well apart, where the next stroke would help most. The best comes first."""
         frames, grid = self.labels.frames, self.image.grid
-        places: list[advice.Place] = []
+        places: list[advice.Suggestion] = []
         for frame in range(0, frames, -(-frames // _FRAMES_TO_JUDGE)):
             strokes = self.state.strokes[frame]
             places += advice.doubtful_places(self.uncertainty(frame), strokes, grid, frame, count)

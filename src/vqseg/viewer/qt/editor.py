@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QLabel, QTabWidget, QVBoxLayout, QWidget
 
 from vqseg.pipeline.measure import size_keys
 from vqseg.report.page import heading
-from vqseg.viewer.advice import Place
+from vqseg.viewer.advice import Suggestion
 from vqseg.viewer.live import Live, Shown, explained
 from vqseg.viewer.qt.class_list import ClassList
 from vqseg.viewer.qt.codebook_tree import CodebookTree
@@ -62,7 +62,7 @@ class Editor(QWidget):
         self.tools = Tools(viewer, session, self.layers, self.navigation, self.edit, self)
         self._tool = habits.tool if habits.tool in TOOLS else "paint"
         self.navigation.start()
-        self._places: list[Place] | None = None
+        self._places: list[Suggestion] | None = None
         self._visits = 0
         self._frame, self._mode = self.navigation.frame, ""
         self._said: tuple[str, bool] | None = None
@@ -279,7 +279,7 @@ class Editor(QWidget):
             self.tree.choose(int(codebook.winners[voxel]) if voxel else 0)
             self.layers.light_up(self.tree.prototypes)
 
-    def _visit(self, places: list[Place]) -> None:
+    def _visit(self, places: list[Suggestion]) -> None:
         if not places:
             return self._say("No place is in doubt.", False)
         _, frame, voxel = places[self._visits % len(places)]

@@ -152,6 +152,15 @@ def test_a_box_is_one_cell_or_four(tmp_path):
     assert [case.box for case in one] == [case.box for case in four] == [(1, 2, 30, 40), None]
 
 
+def test_a_click_is_a_place_or_a_file(tmp_path):
+    cases = read(tmp_path, "case;image;click\na;a.png;80,130\nb;b.png;(1, 2, 3)\nc;c.png;\n")
+    assert [case.click for case in cases] == [(80, 130), (1, 2, 3), None]
+    (case,) = read(tmp_path, "case,image,click\na,a.png,a_click.png\n")
+    assert (case.click, case.scribbles) == (None, tmp_path / "a_click.png")
+    with pytest.raises(InputError, match=r"row 2 has the click '80\.13'"):
+        read(tmp_path, "case,image,click\na,a.png,80.13\n")
+
+
 def folder_cases(folder, *names, preset="brain"):
     for name in names:
         (folder / name).parent.mkdir(exist_ok=True)
@@ -197,6 +206,15 @@ def test_a_map_named_after_its_scan_is_no_channel_and_no_case(tmp_path, name, ro
         ]
 
 
+def test_scribbles_go_before_other_prompts(tmp_path):
+    names = [f"a{end}.png" for end in ("", "_click", "_mask", "_ring", "_scribbles")]
+    others = "b.png", "b_click.png", "c/image.png", "c/ring.png", "c/scribbles.png"
+    cases = folder_cases(tmp_path, *names, *others, preset="ultrasound")
+    assert [c.scribbles.name for c in cases] == ["a_scribbles.png", "b_click.png", "scribbles.png"]
+    assert ["was the prompt" in "".join(case.notes) for case in cases] == [True, False, True]
+    assert cases[0].labels.name == "a_mask.png"
+
+
 def test_scans_may_have_telling_words_in_their_names(tmp_path):
     names = ["a.png", "a_2.png", "finger_ring.png", "lesion.png", "liver_seg4.png", "stroke_1.png"]
     cases = folder_cases(tmp_path, *names, "z/stroke_t1.nii", "z/stroke_t2.nii")
@@ -230,6 +248,7 @@ def test_a_mask_beside_labels_confines_only_if_it_is_a_region(
         (("a.png", "a.tif"), "both be the case 'a'"),
         (("a.png", "b_mask.png"), "goes with no scan"),
         (("a.png", "a_mask.png", "a_mask.tif"), "both be a case's mask"),
+        (("a.png", "a_click.png", "a_ring.png"), "both be a case's scribbles"),
         (("notes.txt",), "no scans"),
         (("a.png", "a_tumor.png"), "looks like labels"),
         (("a.png", "a_mask_1.png"), "looks like labels"),

@@ -7,6 +7,7 @@ import pytest
 
 import vqseg
 from vqseg import Image, InputError, Labels, presets
+from vqseg.phantoms.speckle import lesion_phantom
 from vqseg.presets.contract import Outcome
 
 PICTURE = np.random.default_rng(0).random((20, 30))
@@ -32,6 +33,37 @@ def test_a_box_is_clipped_to_the_picture(tasks):
     result = vqseg.segment(PICTURE, "ultrasound", box=np.array([-5.0, 3, 12, 99]))
     assert tasks[0].box == (0, 3, 12, 30)
     assert result.settings["box"] == [0, 3, 12, 30]
+
+
+def test_clicks_are_strokes_of_the_object(tasks, cli, tmp_path):
+    np.save(scan := tmp_path / "scan.npy", PICTURE)
+    arguments = "segment", scan, "-o", tmp_path / "labels.npy", "--preset", "ultrasound"
+    cli(*arguments, "--click", "3,25", "--click", "19,0")
+    assert np.argwhere(tasks[0].scribbles[0] == 2).tolist() == [[3, 25], [19, 0]]
+    assert tasks[0].scribbled_classes == (2,)
+
+
+def test_a_click_gives_what_a_painted_pixel_does(tmp_path):
+    image = lesion_phantom(contrast=-10, display="log").image
+    painted = np.zeros(image.grid.shape, np.uint8)
+    painted[120, 130] = 2
+    result = vqseg.segment(image, "ultrasound", click=(120, 130))
+    expected = vqseg.segment(image, "ultrasound", scribbles=painted)
+    np.testing.assert_array_equal(result.labels.array, expected.labels.array)
+    vqseg.write_report(result, image, tmp_path / "a.html")
+    assert "ultrasound --click 120,130 --seed" in (tmp_path / "a.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("click", "message"),
+    [
+        ((20, 3), "outside the image"), ((-1, 3), "outside the image"), ((0, 0), "the mask"),
+        ((1, 2, 3), "two whole"), ([(1, 2), (3,)], "two whole"), ((), "two whole"), (7, "two"),
+    ],
+)  # fmt: skip
+def test_a_bad_click_is_refused(click, message):
+    with pytest.raises(InputError, match=message):
+        vqseg.segment(PICTURE, "ultrasound", click=click, mask=PICTURE[0, 0] != PICTURE)
 
 
 def test_the_command_takes_a_box_and_writes_the_object_alone(tasks, cli, tmp_path):

@@ -3,9 +3,10 @@
 Subcommands import the library inside their functions, so that ``--help`` stays quick.
 """
 
+import gc
 import sys
 
-import typer
+import click
 
 from vqseg.cli.batch import batch
 from vqseg.cli.demo import demo
@@ -20,36 +21,23 @@ from vqseg.cli.reproduce import reproduce
 from vqseg.cli.segment import segment
 from vqseg.cli.train import train
 from vqseg.errors import InputError
+from vqseg.version import __version__
 
-app = typer.Typer(
+
+class _InOrderGiven(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+app = _InOrderGiven(
     help="Segment ultrasound and multispectral MRI with prototype networks. Research use only.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for _command in (
-    demo, segment, train, batch, label, evaluate, measure, register, despeckle, phantom,
-    reproduce, info,
-):  # fmt: skip
-    app.command()(_command)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from vqseg.version import __version__
-
-        print(f"vqseg {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: bool = typer.Option(
-        False, "--version", callback=_print_version, is_eager=True, help="Show the version."
-    ),
-) -> None:
-    pass
+    commands=[
+        demo, segment, train, batch, label, evaluate, measure, register, despeckle, phantom,
+        reproduce, info,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)  # fmt: skip
+click.version_option(__version__, message="vqseg %(version)s")(app)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -59,3 +47,6 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(2) from None
+    finally:
+        if arguments is None:  # the process ends, and need not search its modules for garbage
+            gc.freeze()

@@ -2,46 +2,41 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from vqseg.cli import common
-from vqseg.cli.train import Jobs, Scheduler
 
 MOST_NOTES = 5  # the table has them all
 
 
-def batch(
-    cases: Annotated[
-        Path,
-        typer.Argument(
-            metavar="CASES",
-            help="A table with the columns case and image (or image_t1, image_t2, ...); a folder "
-            "of scans; or a BIDS data set, whose results are BIDS derivatives.",
-        ),
-    ],
-    output: common.Folder,
-    preset: common.Preset = None,
-    model: common.ModelFile = None,
-    classes: common.Classes = None,
-    spacing: common.Spacing = None,
-    seed: common.Seed = 0,
-    contrasts: Annotated[
-        str | None,
-        typer.Option(metavar="LIST", help="BIDS: use just these in every scan, as in T1w,FLAIR."),
-    ] = None,
-    background: Annotated[
-        bool, typer.Option(help="Whether the table has rows for the background.")
-    ] = True,
-    save_mask: Annotated[
-        bool, typer.Option("--save-mask", help="Also write each object as a 0/1 mask.")
-    ] = False,
-    object_class: common.Object = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
-) -> None:
-    """Segment a whole study. A second run does only what is missing or has changed."""
+@click.command()
+@click.argument("cases", type=Path)
+@common.folder()
+@common.preset
+@common.model
+@common.classes
+@common.spacing
+@common.seed
+@click.option(
+    "--contrasts", metavar="LIST", help="BIDS: use just these in every scan, as in T1w,FLAIR."
+)
+@click.option(
+    "--background/--no-background",
+    default=True,
+    help="Whether the table has rows for the background, as it has by default.",
+)
+@click.option("--save-mask", is_flag=True, help="Also write each object as a 0/1 mask.")
+@common.object_class
+@common.jobs
+@common.scheduler
+def batch(cases: Path, output: Path, **options: Any) -> None:
+    """Segment a whole study. A second run does only what is missing or has changed.
+
+    CASES is a table with the columns case and image (or image_t1, image_t2, ...); a folder of
+    scans; or a BIDS data set, whose results are BIDS derivatives.
+    """
     import vqseg
     from vqseg.analysis.ranking import alarms, is_novel
     from vqseg.cohort.layout import BEATS, VOLUMES
@@ -50,12 +45,7 @@ def batch(
         print(f"Failed: {case}: {cause}", file=sys.stderr)
 
     with common.showing_progress():
-        study = vqseg.batch(
-            cases, output, preset, model=model, classes=classes,
-            spacing=common.parse_spacing(spacing), seed=seed, contrasts=contrasts,
-            background=background, save_mask=save_mask, object_class=object_class, jobs=jobs,
-            scheduler=scheduler, on_failure=print_failure,
-        )  # fmt: skip
+        study = vqseg.batch(cases, output, on_failure=print_failure, **options)
     common.print_notes(study.remarks)
     notes = [f"{note} ({count} of the cases)" for note, count in study.notes.most_common()]
     if len(notes) > MOST_NOTES:  # most are then about one case's own figures
@@ -80,4 +70,4 @@ def batch(
         print(f"Beats: {study.table.with_name(BEATS)}")
     print(f"Table: {study.table}\nPage:  {study.page}")
     if study.failures:
-        raise typer.Exit(1)
+        sys.exit(1)

@@ -1,46 +1,74 @@
 """Options and output that subcommands share."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from vqseg import presets
 from vqseg.cli.progress import showing_progress as showing_progress
-from vqseg.errors import InputError
-
-Images = Annotated[
-    list[Path], typer.Argument(metavar="IMAGE...", help="The scan; several files are its channels.")
-]
-Preset = Annotated[str | None, typer.Option(metavar="NAME", help=", ".join(presets.NAMES) + ".")]
-Classes = Annotated[int | None, typer.Option(metavar="N", help="How many classes to find.")]
-Mask = Annotated[Path | None, typer.Option(metavar="F", help="Label only its non-zero voxels.")]
-Scribbles = Annotated[Path | None, typer.Option(metavar="F", help="Strokes; 0 is unlabelled.")]
-ModelFile = Annotated[Path | None, typer.Option(metavar="F", help="A fitted model to apply.")]
-Spacing = Annotated[
-    str | None,
-    typer.Option(
-        metavar="MM", help="Voxel size, in place of the file's: 0.3, or 0.3,0.25 by axis."
-    ),
-]
-Object = Annotated[
-    int | None,
-    typer.Option(
-        "--object", metavar="N", min=1, help="The class for --save-mask; else all but background."
-    ),
-]
-Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seed of the random numbers.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Folder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Folder to write to.")]
 
 
-def parse_spacing(text: str | None) -> list[float] | None:
-    try:
-        return None if text is None else [float(part) for part in text.split(",")]
-    except ValueError:
-        raise InputError(f"Found the spacing {text!r}; expected 0.3 or 0.3,0.25 (mm).") from None
+def file(name: str, text: str, metavar: str = "F", **settings: Any) -> Any:
+    """An option that names a file."""
+    return click.option(name, type=Path, metavar=metavar, help=text, **settings)
+
+
+def count(name: str, text: str, least: int, default: int | None = None) -> Any:
+    """An option that is a whole number."""
+    return click.option(
+        name, type=click.IntRange(least), default=default, show_default=True, metavar="N", help=text
+    )
+
+
+def output(text: str, metavar: str, **settings: Any) -> Any:
+    """The option -o, which is required unless it has a default."""
+    settings.setdefault("required", "default" not in settings)
+    return click.option("--output", "-o", type=Path, metavar=metavar, help=text, **settings)
+
+
+def folder(**settings: Any) -> Any:
+    return output("Folder to write to.", "DIR", show_default=True, **settings)
+
+
+def numbers(kind: Callable[[str], Any], expected: str) -> Callable[[str], list[Any]]:
+    """The type of an option that lists numbers between commas."""
+
+    def parse(text: str) -> list[Any]:
+        try:
+            return [kind(part) for part in text.split(",")]
+        except ValueError:
+            raise click.BadParameter(f"found {text!r}; expected {expected}.") from None
+
+    return parse
+
+
+preset = click.option("--preset", metavar="NAME", help=", ".join(presets.NAMES) + ".")
+classes = click.option("--classes", type=int, metavar="N", help="How many classes to find.")
+mask = file("--mask", "Label only its non-zero voxels.")
+scribbles = file("--scribbles", "Strokes; 0 is unlabelled.")
+model = file("--model", "A fitted model to apply.")
+spacing = click.option(
+    "--spacing",
+    type=numbers(float, "0.3 or 0.3,0.25 (mm)"),
+    metavar="MM",
+    help="Voxel size, in place of the file's: 0.3, or 0.3,0.25 by axis.",
+)
+object_class = click.option(
+    "--object",
+    "object_class",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The class for --save-mask; else all but background.",
+)
+seed = count("--seed", "Seed of the random numbers.", 0, default=0)
+jobs = count("--jobs", "Work on at most this many scans at once.", 1)
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def print_notes(notes: Iterable[str]) -> None:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import click
+
 from vqseg.cli import common
 
 # Phantom, preset, whether it gets scribbles, and what that shows.
@@ -13,7 +15,9 @@ _RUNS = [
 ]
 
 
-def demo(output: common.Folder = Path("demo")) -> None:
+@click.command()
+@common.folder(default="demo")
+def demo(output: Path) -> None:
     """Segment two simulated scans, and draw the results."""
     import vqseg
     from vqseg import progress

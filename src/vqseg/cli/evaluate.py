@@ -2,28 +2,25 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from vqseg.cli import common
 
 MOST_COLUMNS = 20  # with more labels, only the pairs that occur are listed
 
 
-def evaluate(
-    labels: Annotated[Path, typer.Argument(metavar="LABELS")],
-    truth: Annotated[Path, typer.Argument(metavar="TRUTH")],
-    match: Annotated[
-        bool | None,
-        typer.Option(
-            "--match/--by-value",
-            help="Pair classes by overlap, or by value. By default: by value, unless the two "
-            "files use different values.",
-        ),
-    ] = None,
-    as_json: common.Json = False,
-) -> None:
+@click.command()
+@click.argument("labels", type=Path)
+@click.argument("truth", type=Path)
+@click.option(
+    "--match/--by-value",
+    default=None,
+    help="Pair classes by overlap, or by value. By default: by value, unless the two files use "
+    "different values.",
+)
+@common.as_json
+def evaluate(labels: Path, truth: Path, match: bool | None, as_json: bool) -> None:
     """Score labels against a truth."""
     from vqseg.io.tables import as_text
     from vqseg.pipeline.evaluate import compare

@@ -2,18 +2,20 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from vqseg.cli import common
 
 
-def info(
-    file: Annotated[Path, typer.Argument(help="A scan or labels, or a folder of DICOM files.")],
-    as_json: common.Json = False,
-) -> None:
-    """Show what vqseg reads from a file. No patient identifier is printed."""
+@click.command()
+@click.argument("file", type=Path)
+@common.as_json
+def info(file: Path, as_json: bool) -> None:
+    """Show what vqseg reads from a file. No patient identifier is printed.
+
+    FILE is a scan or labels, or a folder of DICOM files.
+    """
     import vqseg
     from vqseg.io.summary import summarise
 

@@ -1,29 +1,25 @@
 """vqseg register"""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from vqseg.cli import common
 
 
+@click.command()
+@click.argument("moving", type=Path)
+@click.argument("fixed", type=Path)
+@common.output("MOVING, on the grid of FIXED.", "OUT")
+@common.file("--labels", "Write these labels of MOVING to OUT, in its place.")
+@common.file("--motion", "Also write the 4×4 from FIXED to MOVING, in RAS mm.", "F.txt")
 def register(
-    moving: Annotated[Path, typer.Argument(metavar="MOVING", help="The scan to move.")],
-    fixed: Annotated[Path, typer.Argument(metavar="FIXED", help="The scan that it is to overlay.")],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="OUT", help="MOVING, on the grid of FIXED.")
-    ],
-    labels: Annotated[
-        Path | None,
-        typer.Option(metavar="F", help="Write these labels of MOVING to OUT, in its place."),
-    ] = None,
-    motion: Annotated[
-        Path | None,
-        typer.Option(metavar="F.txt", help="Also write the 4×4 from FIXED to MOVING, in RAS mm."),
-    ] = None,
+    moving: Path, fixed: Path, output: Path, labels: Path | None, motion: Path | None
 ) -> None:
-    """Align one scan with another of the same head, rigidly."""
+    """Align one scan with another of the same head, rigidly.
+
+    MOVING is the scan to move, and FIXED the one that it is to overlay.
+    """
     import numpy as np
 
     import vqseg

@@ -1,19 +1,17 @@
 """vqseg reproduce"""
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
 from vqseg.cli import common
 
 
-def reproduce(
-    output: common.Folder,
-    seeds: Annotated[
-        int, typer.Option(metavar="N", min=2, help="How many phantoms to average over.")
-    ] = 100,
-    seed: common.Seed = 0,
-) -> None:
+@click.command()
+@common.folder()
+@common.count("--seeds", "How many phantoms to average over.", 2, default=100)
+@common.seed
+def reproduce(output: Path, seeds: int, seed: int) -> None:
     """Measure the source papers' results again, on one page."""
     from vqseg.io.tables import as_text
     from vqseg.reproduction import page

@@ -1,62 +1,77 @@
 """vqseg segment"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from vqseg.cli import common
 from vqseg.errors import InputError
 
-
-def _file(text: str, metavar: str = "F") -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
-def _parse_box(text: str) -> list[int]:
-    try:
-        top, left, bottom, right = map(int, text.split(","))
-    except ValueError:
-        raise InputError(
-            f"Found the box {text!r}; expected top,left,bottom,right in whole pixels, such as "
-            "40,60,120,200."
-        ) from None
-    return [top, left, bottom, right]
+# What each map is to a file format, if not labels.
+_KINDS: dict[str, Any] = {
+    "probabilities": "fractions",
+    "fractions": "fractions",
+    "corrected": "image",
+}
 
 
+@click.command()
+@click.argument("images", type=Path, nargs=-1, required=True, metavar="IMAGE...")
+@common.output("The label file to write.", "LABELS")
+@common.preset
+@common.classes
+@common.mask
+@common.scribbles
+@click.option(
+    "--click",
+    "clicks",
+    type=common.numbers(int, "row,column in whole pixels, such as 80,130"),
+    multiple=True,
+    metavar="ROW,COLUMN",
+    help="ultrasound: a pixel in the object; three numbers in a volume. It may be repeated.",
+)
+@click.option(
+    "--box",
+    type=common.numbers(int, "top,left,bottom,right in whole pixels, such as 40,60,120,200"),
+    metavar="T,L,B,R",
+    help="ultrasound: a box around the object, in pixels.",
+)
+@common.model
+@common.spacing
+@common.seed
+@common.file("--report", "Also write a page about the result.", "F.html")
+@common.file("--probabilities", "Also write each class's probability.")
+@common.file("--save-model", "Also write the fitted model.")
+@common.file("--save-mask", "Also write the object or brain as 0 and 1.")
+@common.object_class
+@common.file("--structures", "brain: also write 32 structures.")
+@common.file("--lesions", "brain: also write a FLAIR's lesions.")
+@common.file("--fractions", "brain: also write tissue fractions.")
+@common.file("--corrected", "brain: also write bias-corrected channels.")
+@common.file("--table", "multispectral: write the codebook to edit.", "F.csv")
+@common.file("--assign", "multispectral: apply an edited codebook.", "F.csv")
 def segment(
-    images: common.Images,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="LABELS", help="The label file to write.")
-    ],
-    preset: common.Preset = None,
-    classes: common.Classes = None,
-    mask: common.Mask = None,
-    scribbles: common.Scribbles = None,
-    box: Annotated[
-        str | None,
-        typer.Option(metavar="T,L,B,R", help="ultrasound: a box around the object, in pixels."),
-    ] = None,
-    model: common.ModelFile = None,
-    spacing: common.Spacing = None,
-    seed: common.Seed = 0,
-    report: Annotated[Path | None, _file("Also write a page about the result.", "F.html")] = None,
-    probabilities: Annotated[Path | None, _file("Also write each class's probability.")] = None,
-    save_model: Annotated[Path | None, _file("Also write the fitted model.")] = None,
-    save_mask: Annotated[Path | None, _file("Also write the object or brain as 0 and 1.")] = None,
-    value: common.Object = None,
-    structures: Annotated[Path | None, _file("brain: also write 32 structures.")] = None,
-    lesions: Annotated[Path | None, _file("brain: also write a FLAIR's lesions.")] = None,
-    fractions: Annotated[Path | None, _file("brain: also write tissue fractions.")] = None,
-    corrected: Annotated[Path | None, _file("brain: also write bias-corrected channels.")] = None,
-    table: Annotated[
-        Path | None, _file("multispectral: write the codebook to edit.", "F.csv")
-    ] = None,
-    assign: Annotated[
-        Path | None, _file("multispectral: apply an edited codebook.", "F.csv")
-    ] = None,
+    images: tuple[Path, ...],
+    output: Path,
+    preset: str | None,
+    classes: int | None,
+    mask: Path | None,
+    scribbles: Path | None,
+    clicks: tuple[list[int], ...],
+    box: list[int] | None,
+    model: Path | None,
+    spacing: list[float] | None,
+    seed: int,
+    report: Path | None,
+    save_model: Path | None,
+    save_mask: Path | None,
+    object_class: int | None,
+    table: Path | None,
+    assign: Path | None,
+    **offered: Path | None,
 ) -> None:
-    """Segment one scan."""
+    """Segment one scan. Several files are its channels."""
     import vqseg
     from vqseg import progress
     from vqseg.atomic import check_outputs, together
@@ -65,16 +80,8 @@ def segment(
 
     if assign and (classes or scribbles):
         raise InputError("--assign sets the classes itself. Leave out --classes and --scribbles.")
-    if value and not save_mask:
+    if object_class and not save_mask:
         raise InputError("--object chooses the class for --save-mask. Give that too.")
-    corners = None if box is None else _parse_box(box)
-    offered = {"probabilities": probabilities, "fractions": fractions, "corrected": corrected}
-    offered |= {"structures": structures, "lesions": lesions}
-    kinds: dict[str, Any] = {
-        "probabilities": "fractions",
-        "fractions": "fractions",
-        "corrected": "image",
-    }
     maps = {name: path for name, path in offered.items() if path}
     with common.showing_progress():
         image = vqseg.read_image(*images)
@@ -85,13 +92,14 @@ def segment(
         for path in filter(None, [output, save_mask]):
             check_writable(path, image)
         for name, path in maps.items():
-            check_writable(path, image, kinds.get(name, "labels"))
+            check_writable(path, image, _KINDS.get(name, "labels"))
 
-        scan = Scan(image, mask, common.parse_spacing(spacing))
+        scan = Scan(image, mask, spacing)
         progress.announce("Segmenting")
         result = scan.segment(
-            preset, classes=classes, scribbles=scribbles, box=corners, model=model, seed=seed
-        )
+            preset, classes=classes, scribbles=scribbles, click=clicks or None, box=box,
+            model=model, seed=seed,
+        )  # fmt: skip
         if assign:
             result = scan.segment(model=vqseg.assign(result.model, assign), seed=seed)
 
@@ -100,7 +108,7 @@ def segment(
             for name, path in maps.items():
                 vqseg.write(result.map(name), path)
             if save_mask:
-                vqseg.write(vqseg.object_mask(result, value), save_mask)
+                vqseg.write(vqseg.object_mask(result, object_class), save_mask)
             if table:
                 vqseg.write_codebook(result.model, table)
             if save_model:

@@ -1,44 +1,40 @@
 """vqseg train"""
 
 from pathlib import Path
-from statistics import fmean
-from typing import Annotated
 
-import typer
+import click
 
 from vqseg.cli import common
 
 _WORST_CASES = 3
 
-Cases = Annotated[
-    Path,
-    typer.Argument(
-        metavar="CASES",
-        help="A table with the columns case, image (or image_t1, image_t2, ...), and mask, "
-        "scribbles or labels as needed; or a folder of scans.",
-    ),
-]
-Jobs = Annotated[
-    int | None, typer.Option(metavar="N", min=1, help="Work on at most this many scans at once.")
-]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
-]
 
-
+@click.command()
+@click.argument("cases", type=Path)
+@common.output("File to write.", "MODEL")
+@common.preset
+@common.count("--folds", "Folds of cross-validation; 0 skips it.", 0, default=3)
+@common.spacing
+@common.seed
+@common.jobs
+@common.scheduler
 def train(
-    cases: Cases,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="File to write.")],
-    preset: common.Preset = None,
-    folds: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Folds of cross-validation; 0 skips it.")
-    ] = 3,
-    spacing: common.Spacing = None,
-    seed: common.Seed = 0,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
+    cases: Path,
+    output: Path,
+    preset: str | None,
+    folds: int,
+    spacing: list[float] | None,
+    seed: int,
+    jobs: int | None,
+    scheduler: str | None,
 ) -> None:
-    """Learn a model from labelled scans."""
+    """Learn a model from labelled scans.
+
+    CASES is a table with the columns case, image (or image_t1, image_t2, ...), labels and
+    optionally mask; or a folder of scans.
+    """
+    from statistics import fmean
+
     from vqseg.atomic import refuse_overwrite
     from vqseg.errors import InputError
     from vqseg.io.tables import as_text
@@ -50,9 +46,7 @@ def train(
     if output.is_dir():
         raise InputError(f"{output} is a folder; expected a file name such as lab.vqseg.")
     with common.showing_progress():
-        training = run_training(
-            listed, preset, folds, common.parse_spacing(spacing), seed, jobs, scheduler
-        )
+        training = run_training(listed, preset, folds, spacing, seed, jobs, scheduler)
     model = training.model
     model.save(output)
     common.print_notes(training.notes)

@@ -92,8 +92,8 @@ class Job:
 
         scan = open_scan(case, self.spacing)
         result = scan.segment(
-            self.preset, classes=self.classes, scribbles=case.scribbles, box=case.box,
-            model=self.model, seed=self.seed,
+            self.preset, classes=self.classes, scribbles=case.scribbles, click=case.click,
+            box=case.box, model=self.model, seed=self.seed,
         )  # fmt: skip
         result = replace(result, maps={name: cache(each) for name, each in result.maps.items()})
         labels, extension = result.labels, default_extension(result.labels)

@@ -113,7 +113,7 @@ def input_digest(case: Case) -> str:
     ]
     roles = [path is not None for path in (case.mask, case.scribbles, case.labels)]
     names = case.sources if isinstance(case, BidsCase) else []  # its sidecars list them
-    geometry = case.spacing, case.pixel_size, case.box
+    geometry = case.spacing, case.pixel_size, case.box, *(case.click or ())
     return digest(contents, roles, case.channel_names, names, geometry)
 
 

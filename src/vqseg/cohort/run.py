@@ -55,7 +55,7 @@ def batch(
     ----------
     cases
         A table with the columns case, image (or image_t1, ...) and optionally mask, scribbles,
-        labels, spacing and box; a folder of scans; or a BIDS data set.
+        labels, spacing, box and click; a folder of scans; or a BIDS data set.
     output
         The folder for the results. One run at a time works in it.
     preset, model, classes, spacing, seed
@@ -97,10 +97,11 @@ def batch(
     dataset = _dataset(cases, contrasts, job)
     listed = as_cases(dataset.cases if dataset else cases, job.preset, job.output)
     places = {case.name: job.place(case) for case in listed}
-    if job.preset and not presets.abilities(job.preset).takes_box and any(c.box for c in listed):
+    is_prompted = any(case.box or case.click for case in listed)
+    if is_prompted and job.preset and not presets.abilities(job.preset).takes_box:
         raise InputError(
-            f"The cases have boxes, but the preset {job.preset!r} takes none. Choose another "
-            "preset, or start the columns' names with 'note_'."
+            f"The cases have boxes or clicks, but the preset {job.preset!r} takes none. Choose "
+            "another preset, or start the columns' names with 'note_'."
         )
     inputs = [*map(Path, given), *(path for case in listed for path in case.files)]
     _protect_inputs(job.output, places.values(), inputs)

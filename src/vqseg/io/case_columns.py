@@ -14,7 +14,7 @@ from vqseg.io.tables import path_in
 
 LAYOUT = (
     "the columns 'case' and 'image' (or 'image_t1', 'image_t2', ...), and optionally 'mask', "
-    "'scribbles', 'labels', 'spacing' and 'box'"
+    "'scribbles', 'labels', 'spacing', 'box' and 'click'"
 )
 SIDES = ("top", "left", "bottom", "right")
 
@@ -30,7 +30,7 @@ _NUMBERS = {
 }
 _UNCLEAR_NUMBERS = re.compile(
     r"(pixel_?size|(pixel_?)?spacing)_([xyz]|rows?|col(umn)?s?|[cuμ]m)(_mm)?|[xyz]_spacing(_mm)?"
-    r"|(b|bounding_?)box"
+    r"|(b|bounding_?)box|click_([xyz]|row|col(umn)?)"
 )
 _LOOKS_LIKE_PATH = re.compile(r"\w\.[a-z]\w{1,5}$|[a-z]\w+[/\\]\w", re.IGNORECASE)
 _INPUT_EXTENSIONS = (".vqseg", *(extension for each in FORMATS for extension in each.extensions))
@@ -64,7 +64,7 @@ def assign_columns(
             )
     if "box" in used and "top" in used:
         raise InputError(f"{table} has the column 'box', and one for each side too. Keep either.")
-    places = [place for key, place in used.items() if place in images or key in ROLES]
+    places = [place for key, place in used.items() if place in images or key in ROLES.values()]
     inputs = [path_in(cell, folder) for place in places for cell in columns[place] if cell]
     known = {split_series(path)[0] for path in inputs if exists(path)}
     known |= {parent for path in known for parent in path.parents}
@@ -80,6 +80,8 @@ def assign_columns(
 
 def _meaning(name: str, cells: Sequence[str], folder: Path) -> str | None:
     if name in ("case", *ROLES.values()):
+        return name
+    if name == "click" and not _names_files(cells, folder):
         return name
     for meaning, pattern in _NUMBERS.items():
         if pattern.fullmatch(name):

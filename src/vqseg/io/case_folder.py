@@ -17,7 +17,12 @@ _NEAR_CONTRAST = re.compile(r"(?<![a-z0-9])(t[12](?!\d)|flair)", re.IGNORECASE)
 _UNREAD = (".gif", ".webp", ".pgm", ".jp2", ".npz", ".h5", ".mnc", ".roi")
 _UNUSED = "Image files in the case's folder that name no contrast or role were not used."
 
-Companions = dict[str, dict[str, Any]]  # a scan's name -> role -> file
+_SPARE = (
+    "NAME_scribbles was the prompt. To use a click or a ring beside it instead, list the cases in "
+    "a table."
+)
+
+Companions = dict[str, dict[str, Any]]  # a scan's name -> field of Case -> value
 
 
 def read_case_folder(folder: Path, *, skip: Path | None) -> list[Case]:
@@ -56,13 +61,14 @@ def _subfolder_case(folder: Path) -> Case | None:
         return None
     files: dict[str, Any] = {}
     own_words = {word for path in (folder, *scans) for word in words_in(path.name)}
+    notes = tuple({note for group in companions.values() for note in group.pop("notes", ())})
     for name, group in companions.items():
         if "mask" in group and SUSPECT.intersection(words_in(name)) - own_words - {"roi"}:
             group["labels"] = _only(group.get("labels"), group.pop("mask"), "labels")  # lesion_mask
         files |= {role: _only(files.get(role), path, role) for role, path in group.items()}
     is_series = len(scans) > 1 and all(find_format(path) is DICOM for path in scans)
     images = [] if is_series else scans if len(scans) == 1 else _channels(scans)
-    notes = (_UNUSED,) if 0 < len(images) < len(scans) else ()
+    notes += (_UNUSED,) if 0 < len(images) < len(scans) else ()
     return Case(folder.name, tuple(images or [folder]), notes=notes, **files)
 
 
@@ -87,6 +93,7 @@ def _split(folder: Path) -> tuple[list[Path], Companions]:
     """The scans, and the other image files by their scan's name and their role."""
     files = [path for path in _visible(folder) if is_image_file(path) or _is_unread_map(path)]
     stems = {"", *map(_stem, files)}
+    scribbled = {m[1] or "" for m in map(_COMPANION.fullmatch, stems) if m and _is_scribbles(m[2])}
     scans, companions = [], Companions()
     for path in files:
         found = _COMPANION.fullmatch(_stem(path))
@@ -99,8 +106,16 @@ def _split(folder: Path) -> tuple[list[Path], Companions]:
             scans.append(path)
             continue
         group = companions.setdefault(name, {})
-        group[role] = _only(group.get(role), path, role)
+        if found and role == "scribbles" and name in scribbled and not _is_scribbles(found[2]):
+            group["notes"] = (_SPARE,)
+        else:
+            group[role] = _only(group.get(role), path, role)
     return scans, companions
+
+
+def _is_scribbles(word: str) -> bool:
+    """Whether it names the role itself, and so goes before a click or a ring."""
+    return word.lower() in ("scribbles", "scribble", "strokes")
 
 
 def _is_unread_map(path: Path) -> bool:

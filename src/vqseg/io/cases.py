@@ -11,6 +11,7 @@ from vqseg.io.case_columns import LAYOUT, SIDES, assign_columns, exists, is_head
 from vqseg.io.tables import column_name, is_blank, path_in, rows_from_header, unprotected
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+_PIXELS = {"box": ([4], "top, left, bottom, right"), "click": ([2, 3], "row, column")}
 # What would leave the folder, hide it, be refused by some file system or clash with the study's
 # own files; and the escape character itself, so that two names never share a folder.
 _UNSAFE = re.compile(r'[/\\:*?"<>|%\x00-\x1f]|^\.|[. ]$|\.(?=csv$|html$)', re.IGNORECASE)
@@ -36,6 +37,8 @@ class Case:
         The same, for a 2-D picture or loop whose file gives none; else the two must agree.
     box
         Top, left, bottom and right of its object.
+    click
+        The array indices of a pixel in its object.
     """
 
     name: str
@@ -49,6 +52,7 @@ class Case:
     spacing: tuple[float, ...] | None = None
     pixel_size: tuple[float, ...] | None = None
     box: tuple[int, ...] | None = None
+    click: tuple[int, ...] | None = None
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -125,7 +129,8 @@ def _case(row: dict[str, str], folder: Path, where: str) -> Case:
         blank_columns=tuple(name for name in channels if name not in paths),
         spacing=_spacing(cells.get("spacing"), where),
         pixel_size=_spacing(cells.get("pixel_size"), where),
-        box=_box(box, where),
+        box=_pixels(box, "box", where),
+        click=_pixels(cells.get("click", ""), "click", where),
     )
 
 
@@ -151,13 +156,14 @@ def _spacing(cell: str | None, where: str) -> tuple[float, ...] | None:
     return tuple(map(float, parts))
 
 
-def _box(cell: str, where: str) -> tuple[int, ...] | None:
+def _pixels(cell: str, column: str, where: str) -> tuple[int, ...] | None:
     if not cell:
         return None
+    counts, expected = _PIXELS[column]
     parts = re.split(r"[\s,;]+", cell.strip("'[]() "))
-    if len(parts) != 4 or not all(re.fullmatch(r"-?\d{1,9}(\.0*)?", part) for part in parts):
+    if len(parts) not in counts or not all(re.fullmatch(r"-?\d{1,9}(\.0*)?", p) for p in parts):
         raise InputError(
-            f"{where} has the box {cell!r}; expected four whole numbers of pixels: top, left, "
-            "bottom, right. If the column holds something else, rename it to 'note_box'."
+            f"{where} has the {column} {cell!r}; expected whole numbers of pixels: {expected}. "
+            f"If the column holds something else, rename it to 'note_{column}'."
         )
     return tuple(int(float(part)) for part in parts)

@@ -15,7 +15,7 @@ from vqseg.frames import LazyStack, Stack
 from vqseg.image import Image, Labels
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
 from vqseg.model import Model
-from vqseg.pipeline.box import checked_box
+from vqseg.pipeline.prompts import Clicks, checked_box, checked_clicks, with_clicks
 from vqseg.pipeline.task import as_mask, make_task, on_first_grid, with_strokes
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.models import as_model
@@ -30,6 +30,7 @@ def segment(
     classes: int | None = None,
     mask: LabelsLike | None = None,
     scribbles: LabelsLike | None = None,
+    click: Clicks | None = None,
     box: Sequence[int] | None = None,
     model: Model | PathLike | None = None,
     spacing: float | Sequence[float] | None = None,
@@ -51,6 +52,10 @@ def segment(
         grid of any channel, and so may the scribbles.
     scribbles
         Strokes, with 0 for unlabelled. The result uses their values and keeps their labels.
+    click
+        (row, column) of a pixel in an object, or a list of such: in a picture or a loop's first
+        frame. In a volume, its three array indices. It counts as a stroke of the value 2. For the
+        preset "ultrasound".
     box
         (top, left, bottom, right) around an object, as a slice's bounds, in a 2-D picture or a
         loop's first frame. It is clipped to the picture. For the preset "ultrasound".
@@ -85,7 +90,7 @@ def segment(
     label_shapes = [given.shape for given in (mask, scribbles) if isinstance(given, np.ndarray)]
     scan = Scan(as_image(image, *label_shapes[:1]), mask, spacing)
     return scan.segment(
-        preset, classes=classes, scribbles=scribbles, box=box, model=model, seed=seed
+        preset, classes=classes, scribbles=scribbles, click=click, box=box, model=model, seed=seed
     )
 
 
@@ -138,6 +143,7 @@ class Scan:
         *,
         classes: int | None = None,
         scribbles: LabelsLike | None = None,
+        click: Clicks | None = None,
         box: Sequence[int] | None = None,
         model: Model | PathLike | None = None,
         seed: int = 0,
@@ -158,10 +164,14 @@ class Scan:
         if scribbles is not None:
             strokes = self.placed(scribbles, name)
             task = with_strokes(task, self.frames_of(strokes), strokes.name)
+        clicks = None if click is None else checked_clicks(click, task, name)
+        if clicks:
+            task = with_clicks(task, clicks)
         outcome = _run(name, task)
         settings: dict[str, Any] = {
             "preset": name,
             "classes": classes,
+            "click": clicks,
             "box": task.box and list(task.box),
             "seed": seed,
             "spacing": self._spacing,

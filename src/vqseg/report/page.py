@@ -247,8 +247,9 @@ def _command(result: Result) -> str:
     words = ["vqseg segment IMAGE... -o LABELS"]
     for key, value in result.settings.items():
         if key != "version" and value is not None and value is not False:
-            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
-            words.append(f"--{key} {key.upper() if value is True else text}")
+            for each in value if key == "click" else [value]:
+                text = ",".join(map(str, each)) if isinstance(each, list | tuple) else each
+                words.append(f"--{key} {key.upper() if each is True else text}")
     return " ".join(words)
 
 

@@ -19,8 +19,8 @@ from vqseg.image import Image, Labels
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
 from vqseg.io.write import write
 from vqseg.model import Model
-from vqseg.pipeline.box import checked_box
 from vqseg.pipeline.measure import Row, measure
+from vqseg.pipeline.prompts import checked_box
 from vqseg.pipeline.segment import choose_preset
 from vqseg.presets.models import as_model
 from vqseg.result import Result

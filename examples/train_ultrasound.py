@@ -35,11 +35,11 @@ LAYOUT = Layout(2, INPUTS, (16, 32, 64, 96), (0, 1, 2, 3), stride=2, prototypes=
 STEPS, BATCH, RATE = 32_000, 24, 0.012
 # Each source's share, elastic and is_linear: see Source. The rest of the examples are simulated.
 SOURCES = {
-    "breast": (0.16, 0.025, True),
+    "breast": (0.17, 0.025, True),
     "breast-uclm": (0.11, 0.025, True),
-    "fetal-head": (0.11, 0, False),
+    "fetal-head": (0.09, 0, False),
     "labour": (0.02, 0, False),
-    "carotid": (0.015, 0.02, True),
+    "carotid": (0.01, 0.02, True),
     "nerves": (0.025, 0.02, True),
 }
 CREDITS = [

@@ -5,7 +5,7 @@ from scipy import ndimage
 from vqseg.analysis.overlap import dice
 from vqseg.prepare.prompts import Prompts, encoder_inputs, estimate_of, pixels_of
 from vqseg.prepare.rings import lie_within, rings_in
-from vqseg.prepare.window import SURE, Estimate, Window
+from vqseg.prepare.window import MAX_ODDS, Estimate, Window
 
 SHAPE = (200, 260)
 ROWS, COLUMNS = np.indices(SHAPE)
@@ -35,7 +35,7 @@ def test_a_region_survives_as_an_estimate_and_nothing_lies_beyond_its_window():
     odds = estimate_of(region, np.ones(2)).on(Window.whole(SHAPE), SHAPE)
     assert dice(odds > 0, region) > 0.99
     full = Estimate(Window(np.array([50, 50]), np.array([90, 90])), np.ones((8, 8), np.float32))
-    assert full.at(np.array([[60, 60], [10, 60], [60, 250]])).tolist() == [1, -SURE, -SURE]
+    assert full.at(np.array([[60, 60], [10, 60], [60, 250]])).tolist() == [1, -MAX_ODDS, -MAX_ODDS]
 
 
 def test_inputs_do_not_depend_on_gain_or_offset(rng):

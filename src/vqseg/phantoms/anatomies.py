@@ -45,7 +45,7 @@ def masses(rng: np.random.Generator, clutter: float | None = None) -> Anatomy:
         beyond = rng.normal(3, 6) + rng.uniform(0.6, 1.5) * _tissue(rng, rng.uniform(15, 45))
         echo = 0.6 * echo + blurred(~organ, rng.uniform(1, 5)) * beyond
         echo += _rim(rng, signed_distance(organ), 45, 1) * rng.random()
-    for _ in range(rng.poisson(0.4)):  # another organ's border
+    for _ in range(rng.poisson(0.5)):  # another organ's border
         other = polygon(SHAPE, _place(rng, -0.3, 1.3) + blob_outline(rng, rng.uniform(60, 160)))
         echo += blurred(other, 2) * rng.normal(0, 5) + _rim(rng, signed_distance(other), 45, 1)
     for _ in range(rng.poisson(2)):
@@ -72,7 +72,8 @@ def chambers(rng: np.random.Generator) -> Anatomy:
     """A cavity in a thick wall, which opens on one side into another, with more beside it."""
     length = rng.uniform(38, 88)
     width = length / rng.uniform(1.3, 3.2)
-    angle = rng.normal(0, 0.25) if rng.random() < 0.7 else rng.uniform(0, 7)
+    angle, is_end_on = rng.normal(0, 0.2), rng.random() < 0.75
+    angle = angle if is_end_on else rng.uniform(0, 7)
     centre = complex(SHAPE[1] * rng.uniform(0.4, 0.6), SHAPE[0] * rng.uniform(0.36, 0.55))
     base, tilt, bend = rng.uniform(0.25, 0.85), rng.normal(0, 0.18), rng.normal(0, 0.12)
 
@@ -91,7 +92,7 @@ def chambers(rng: np.random.Generator) -> Anatomy:
     along = rng.uniform(0.8, 1.7) * width / length
     beyond = oval(rng.normal(0, 0.15) + 1j * (base + 0.65 * along), rng.uniform(0.75, 1.25), along)
     beyond &= ~cavity
-    distance, thickness = signed_distance(cavity), 3 + width * rng.uniform(0.25, 0.65)
+    distance, thickness = signed_distance(cavity), 4 + width * rng.uniform(0.25, 0.7)
     wall = (distance > 0) & (distance < thickness) & oval(0, 3, 3, base) & ~beyond
     blood = cavity | beyond
     for side in (-1, 1):
@@ -104,23 +105,25 @@ def chambers(rng: np.random.Generator) -> Anatomy:
 
     # The dark pool is smaller and rougher than the outline that a person draws around it.
     rough = width * rng.uniform(0.01, 0.1) * _noise(rng, width * rng.uniform(0.2, 0.7))
-    pool = signed_distance(blood) + rough < -width * rng.uniform(-0.02, 0.12)
-    for _ in range(rng.poisson(0.7)):  # muscles that stand in the cavity
-        root = complex(rng.choice([-1, 1]) * rng.uniform(0.5, 0.95), rng.uniform(-0.4, 0.4))
+    pool = signed_distance(blood) + rough < -width * rng.uniform(-0.04, 0.08)
+    for _ in range(rng.poisson(0.9)):  # muscles that stand in the cavity
+        root = complex(rng.choice([-1, 1]) * rng.uniform(0.2, 0.95), rng.uniform(-0.4, 0.5))
         pool &= ~oval(root, rng.uniform(0.1, 0.3), rng.uniform(0.08, 0.25))
-    outer = rng.uniform(-10, 3) + rng.uniform(0.2, 0.9) * _tissue(rng, width)
+    outer = rng.uniform(-12, 2) + rng.uniform(0.3, 1.1) * _tissue(rng, width)
     muscle = blurred(depth_in(~blood) < thickness, 3)
     echo = outer + muscle * (rng.uniform(1, 4) * _noise(rng, 0.6 * width) - outer)
     rows, columns = np.indices(SHAPE, np.float32)
     along_beam = (columns - centre.real) / width * rng.normal() - (rows - centre.imag) / length
-    echo -= muscle * rng.uniform(0, 9) * (0.5 + 0.5 * np.tanh(along_beam))
+    echo -= muscle * rng.uniform(2, 15) * (0.5 + 0.5 * np.tanh(along_beam))
     sac = np.exp(-(((distance - 1.2 * thickness) / (0.3 * thickness)) ** 2))
-    echo += sac * (rng.uniform(1, 10) + 5 * _noise(rng, 2 * length)).clip(0)
+    echo += sac * (rng.uniform(0, 10) + 6 * _noise(rng, 2 * length)).clip(0)
     echo -= rng.uniform(0, 12) * (_noise(rng, rng.uniform(0.7, 1.6) * length) - 0.2).clip(0, 1.4)
-    depth = _log_uniform(rng, 8, 28)
+    depth = _log_uniform(rng, 10, 30)
     haze = -depth + depth * rng.uniform(0.05, 0.22) * _noise(rng, width * rng.uniform(0.4, 1.5))
-    haze += depth * rng.uniform(0, 0.8) * np.exp(-rows / 55)
-    echo += blurred(pool, width * rng.uniform(0.03, 0.22)) * np.minimum(haze - echo, -1)
+    echo += blurred(pool, width * rng.uniform(0.03, 0.2)) * np.minimum(haze - echo, -1.5)
+    # Reverberation from the body wall veils blood and muscle alike.
+    veil = rng.uniform(-12, 4) - rows * rng.uniform(0.12, 0.35) + 2.5 * _noise(rng, 25, 3)
+    echo = 4.34 * np.logaddexp(echo / 4.34, veil / 4.34)
 
     opening, span = rng.choice([0, 1], p=[0.7, 0.3]) * rng.random(), np.sqrt(1 - base**2)
     t = np.linspace(0, 1, 8)
@@ -131,7 +134,8 @@ def chambers(rng: np.random.Generator) -> Anatomy:
             share = blurred(polyline(SHAPE, [placed(part)], pen * width * rng.uniform(0.6, 1.5)), 2)
             echo += share * (rng.uniform(-10, 7) - echo).clip(0)
     objects = [cavity] * 20 + [beyond] * 4 + [wall] * 3 + [cavity | wall]
-    return Anatomy(echo, objects, complex(placed(np.array(-1j))) - 1j * rng.uniform(10, 65))
+    apex = complex(placed(np.array(-1j))) - 1j * (thickness + rng.uniform(5, 45))
+    return Anatomy(echo, objects, apex + rng.normal(0, 6) if is_end_on else None)
 
 
 def organs(rng: np.random.Generator) -> Anatomy:

@@ -29,19 +29,20 @@ def random_picture(rng: np.random.Generator, tissues: Sequence[np.ndarray] = ())
     Parameters
     ----------
     tissues
-        Real scans in bytes. Some masses are set into these, in place of simulated tissue.
+        Real scans in bytes. Some masses are set into these, and they lend their grain to other
+        pictures, so that a network cannot tell the simulated from the real by texture.
     """
     while True:
         draw = rng.random()
-        if draw < 0.15 and tissues:
+        if draw < 0.14 and tissues:
             grey, objects = _implanted(rng, anatomies.masses(rng, 0), tissues)
-        elif draw < 0.49:
-            grey, objects = _b_mode(rng, anatomies.masses(rng))
-        elif draw < 0.71:
-            grey, objects = _b_mode(rng, anatomies.chambers(rng))
-        elif draw < 0.75:
-            grey, objects = _b_mode(rng, anatomies.organs(rng))
-        elif draw < 0.86:
+        elif draw < 0.5:
+            grey, objects = _b_mode(rng, anatomies.masses(rng), tissues)
+        elif draw < 0.73:
+            grey, objects = _b_mode(rng, anatomies.chambers(rng), tissues)
+        elif draw < 0.77:
+            grey, objects = _b_mode(rng, anatomies.organs(rng), tissues)
+        elif draw < 0.89:
             anatomy = anatomies.organs(rng) if rng.random() < 0.7 else anatomies.masses(rng)
             grey, objects = _tomogram(rng, anatomy), anatomy.objects
         else:
@@ -51,11 +52,13 @@ def random_picture(rng: np.random.Generator, tissues: Sequence[np.ndarray] = ())
             return np.rint(grey).clip(0, 255).astype(np.uint8), objects
 
 
-def _b_mode(rng: np.random.Generator, anatomy: Anatomy) -> Picture:
+def _b_mode(rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.ndarray]) -> Picture:
     """Log-compressed speckle, smoothed as scanners do, in a rectangle or a sector."""
     grain = rng.uniform(0.4, 1.3)
     noise = speckle(np.ones(SHAPE), rng, (grain, grain * rng.uniform(1, 3.2)))
     noise = blurred(20 * np.log10(noise + 0.1), rng.uniform(0.1, 1.3)) * rng.uniform(0.25, 0.9)
+    if tissues and rng.random() < 0.6:
+        noise = rng.uniform(0.1, 0.6) * noise + rng.uniform(0.9, 2.8) * _real_grain(rng, tissues)
     apex, field = anatomy.apex, np.ones(SHAPE, bool)
     if apex is None and rng.random() < 0.5:
         apex = complex(SHAPE[1] * rng.uniform(0.2, 0.8), -rng.uniform(0, 200))
@@ -69,15 +72,33 @@ def _b_mode(rng: np.random.Generator, anatomy: Anatomy) -> Picture:
             depth > -apex.imag * rng.uniform(0.9, 1.2)
         )
         field &= depth < SHAPE[0] * rng.uniform(0.9, 1.2) - apex.imag
-    level = anatomy.decibels + rng.normal(0, 3) * np.linspace(-1, 1, SHAPE[0])[:, np.newaxis]
+        field |= not field[::4, ::4].any()
+    level = _through_beam(rng, anatomy.decibels) if rng.random() < 0.7 else anatomy.decibels
+    level = level + rng.normal(0, 3) * np.linspace(-1, 1, SHAPE[0])[:, np.newaxis]
     if rng.random() < 0.25:  # a rib's shadow
         place, width = rng.uniform(0, SHAPE[1]), rng.uniform(6, 30)
         level -= rng.uniform(4, 16) * np.exp(-(((np.arange(SHAPE[1]) - place) / width) ** 2))
-    level = blurred(level, grain) + noise - np.percentile(level[::4, ::4], 70)
-    grey = (rng.uniform(65, 160) + level * 255 / rng.uniform(35, 70)).clip(0) / 255
+    level = blurred(level, grain) + noise - np.percentile(level[::4, ::4][field[::4, ::4]], 75)
+    grey = (rng.uniform(75, 165) + level * 255 / rng.uniform(35, 70)).clip(0) / 255
     count = np.count_nonzero
     shown = [mask for mask in anatomy.objects if count(mask & field) > 0.8 * count(mask)]
     return 255 * grey ** rng.uniform(0.8, 1.6) * field, [mask & field for mask in shown]
+
+
+def _through_beam(rng: np.random.Generator, decibels: np.ndarray) -> np.ndarray:
+    """Echoes spread sideways by a beam's width, and faintly much further by its side lobes."""
+    power = (10 ** (decibels / 10)).astype(np.float32)
+    main = cv2.GaussianBlur(power, (0, 0), rng.uniform(0.5, 3), sigmaY=0.7)
+    lobes = cv2.stackBlur(power, (2 * int(rng.integers(15, 50)) + 1, 15))
+    lobes *= 10 ** (rng.uniform(-2.5, -1) + 0.25 * smooth_noise(rng, SHAPE, rng.uniform(10, 40), 2))
+    return 10 * np.log10(main + lobes.clip(0))
+
+
+def _real_grain(rng: np.random.Generator, tissues: Sequence[np.ndarray]) -> np.ndarray:
+    """The speckle and fibres of some real scan, evened out to about unit variance."""
+    patch = _patch(rng, tissues[rng.integers(len(tissues))])
+    detail = patch - blurred(patch, rng.uniform(2, 9))
+    return (detail / (1.25 * blurred(abs(detail), 12) + 1)).clip(-2.5, 2.5)
 
 
 def _implanted(

@@ -15,7 +15,7 @@ from vqseg.phantoms.shapes import depth_in, polyline, wiggle
 BACKGROUND, OBJECT = 1, 2
 Lines = list[np.ndarray]
 
-_ONLY_THE_MIDDLE = 0.3  # of strokes in any style keep to a small piece of their object
+_ONLY_THE_MIDDLE = 0.25  # of strokes in any style keep to a small piece of their object
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,8 +104,9 @@ class Sketcher:
     def box(self, rng: np.random.Generator) -> np.ndarray:
         """(top, left, bottom, right) as a slice's bounds: exact, or a little off, or loose."""
         left, top, width, height = cv2.boundingRect(self.mask.view(np.uint8))
-        slack = rng.normal(0, rng.uniform(0, 0.05), 4) + rng.choice([0, 0.03, 0.08]) * rng.random(4)
-        slack += (rng.random() < 0.1) * rng.uniform(0, 0.25) * rng.uniform(0.5, 1.5, 4)
+        slack = rng.choice([0, 0.05, 0.1, 0.13], p=[0.2, 0.2, 0.4, 0.2]) * rng.random(4)
+        slack += rng.normal(0, 0.05 * rng.random() ** 2, 4)
+        slack += (rng.random() < 0.07) * rng.uniform(0, 0.25) * rng.uniform(0.5, 1.5, 4)
         box = [top, left, top + height, left + width] + slack * [-height, -width, height, width]
         return np.rint(box).astype(int).clip(0, self.mask.shape * 2)
 
@@ -203,6 +204,15 @@ def _loop(part: _Part, rng: np.random.Generator) -> Lines:
     return [loop[: int(len(loop) * rng.uniform(0.5, 1.4))]]
 
 
+def _spiral(part: _Part, rng: np.random.Generator) -> Lines:
+    """Round and round, outwards from the middle."""
+    centre, radius = part.pick(rng, part.depths**8), np.sqrt(len(part.points) / np.pi)
+    t = np.linspace(rng.uniform(0, 0.5), 1, 70)
+    turns = np.exp(1j * (rng.uniform(0, 7) + rng.uniform(6, 22) * t))
+    stretch = rng.uniform(0, 0.35) * np.exp(2j * part.long_axis(rng))
+    return [centre + radius * rng.uniform(0.25, 0.8) * t * (turns + stretch * turns.conj())]
+
+
 def _patch(part: _Part, rng: np.random.Generator) -> Lines:
     return [part.points[part.depths >= rng.uniform(0.3, 0.85)]]
 
@@ -263,6 +273,13 @@ def _sides(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
     return [corners[side - 1] + steps * (corners[side] - corners[side - 1]) for side in sides]
 
 
+def _dashes(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
+    """Short straight lines in any direction, each at a distance of its own."""
+    places = np.concatenate(_pieces(sketcher, rng, int(rng.integers(2, 8)), 0, 2.2))
+    halves = sketcher.radius * rng.uniform(0.05, 0.4) * np.exp(7j * rng.random(len(places)))
+    return list(np.column_stack([places - halves, places + halves]))
+
+
 def _hatching(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
     """Zigzags beside the objects."""
     lines = _pieces(sketcher, rng, int(rng.integers(1, 4)), rng.uniform(0.3, 0.9), 1.8)
@@ -276,11 +293,11 @@ def _none(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
 
 INSIDE_STYLES: dict[str, Callable[[_Part, np.random.Generator], Lines]] = {
     "line": _line, "zigzag": _zigzag, "dab": _dab, "dabs": _dabs, "scrawl": _scrawl,
-    "cross": _cross, "loop": _loop, "patch": _patch,
+    "cross": _cross, "loop": _loop, "spiral": _spiral, "patch": _patch,
 }  # fmt: skip
 OUTSIDE_STYLES: dict[str, Callable[[Sketcher, np.random.Generator], Lines]] = {
     "arcs": _arcs, "ring": _ring, "contour": _contour, "spots": _spots, "sides": _sides,
-    "hatching": _hatching, "one side": _one_side, "far": _far, "none": _none,
+    "hatching": _hatching, "one side": _one_side, "far": _far, "dashes": _dashes, "none": _none,
 }  # fmt: skip
 # What people draw most is listed more often.
 _INSIDE_DRAWS = [*INSIDE_STYLES, *["line"] * 6, "zigzag", "zigzag", "dab"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from vqseg.prepare.window import CELLS, SURE, Estimate, Window
+from vqseg.prepare.window import CELLS, MAX_ODDS, Estimate, Window
 
 INPUTS = ("grey", "texture", "inside", "outside", "between", "box", "guide", "last")
 AUTOMATIC_INPUTS = ("grey", "texture", "depth", "off centre", "last")  # with no prompts
@@ -45,11 +45,6 @@ class Prompts:
     ring: np.ndarray | None = None
     guide: Estimate | None = None
 
-    @property
-    def is_unbounded(self) -> bool:
-        """Whether nothing tells the object's size."""
-        return not (self.box or self.guide or self.ring is not None or len(self.outside))
-
     def first_window(self, shape: tuple[int, ...], spacing: np.ndarray) -> Window:
         """A window that should hold the object: the whole picture, unless a prompt bounds it."""
         if self.box is not None:
@@ -68,11 +63,6 @@ class Prompts:
         margin = np.maximum(reach - own.size / 2, 0.4 * reach)
         return Window(own.low - margin, own.high + margin).grown(shape, spacing, 0)
 
-    def close_window(self, shape: tuple[int, ...], spacing: np.ndarray, share: float) -> Window:
-        """A share of the picture around the object's strokes, in which a small object shows."""
-        own, reach = Window.around(self.inside), share / 2 * (spacing * shape).max() / spacing
-        return Window(own.low - reach, own.high + reach).grown(shape, spacing, 0)
-
     def marks(self, window: Window, cells: int) -> tuple[np.ndarray, np.ndarray]:
         """The cells that are said to be in the object, and not in it."""
         inside, outside = window.mark(self.inside, cells), window.mark(self.outside, cells)
@@ -90,7 +80,7 @@ def estimate_of(region: np.ndarray, spacing: np.ndarray) -> Estimate:
     fine = window.view(region, 2 * CELLS) > 0.5
     distance = distance_to(~fine) - distance_to(fine)
     odds = cv2.resize(distance, (CELLS // 2,) * 2, interpolation=cv2.INTER_AREA)
-    return Estimate(window, odds.clip(-SURE, SURE))
+    return Estimate(window, odds.clip(-MAX_ODDS, MAX_ODDS))
 
 
 def widest_gap(directions: np.ndarray) -> np.ndarray:
@@ -110,8 +100,8 @@ def encoder_inputs(
         **picture_inputs(grey, window),
         **_stroke_inputs(window, prompts),
         "box": window.cover(prompts.box, CELLS) if prompts.box else _NOTHING,
-        "guide": _chances(prompts.guide, window),
-        "last": _chances(last, window),
+        "guide": _signed(prompts.guide, window),
+        "last": _signed(last, window),
     }
 
 
@@ -158,8 +148,8 @@ def distance_to(region: np.ndarray) -> np.ndarray:
     return np.minimum(cv2.distanceTransform((~region).view(np.uint8), cv2.DIST_L2, 5), 1e4)
 
 
-def _chances(estimate: Estimate | None, window: Window) -> np.ndarray:
+def _signed(estimate: Estimate | None, window: Window) -> np.ndarray:
     """From −1 for surely not, to 1; or 0 if there is no estimate."""
     if estimate is None:
         return _NOTHING
-    return np.tanh(estimate.on(window, (CELLS, CELLS)).clip(-SURE, SURE) / 3)
+    return np.tanh(estimate.on(window, (CELLS, CELLS)).clip(-MAX_ODDS, MAX_ODDS) / 3)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 CELLS = 96  # along each side, as the encoder sees it
-SURE = 8.0  # log-odds
+MAX_ODDS = 8.0  # log-odds
 
 _MARGIN = 0.25  # of an object's extent, on each side
 _NARROWEST = 20  # pixels
@@ -48,6 +48,11 @@ class Window:
         overhang = 0.08 * np.minimum(2 * half, shape)
         low = np.maximum(centre - half, -overhang)
         return Window(low, np.minimum(centre + half, shape + overhang))
+
+    def scaled(self, factor: float) -> "Window":
+        """So many times as large, about its middle."""
+        margin = (factor - 1) / 2 * self.size
+        return Window(self.low - margin, self.high + margin)
 
     def jittered(self, rng: np.random.Generator) -> "Window":
         """Moved and resized a little at random, for training."""
@@ -118,8 +123,7 @@ class Estimate:
     @cached_property
     def doubt(self) -> float:
         """The error, 1 − Dice, that its own log-odds expect."""
-        chances, region = 1 / (1 + np.exp(-self.odds)), self.odds > 0
-        return float(1 - 2 * chances[region].sum() / (chances.sum() + region.sum()))
+        return expected_error(1 / (1 + np.exp(-self.odds)), self.odds > 0)
 
     def bounds(self, odds: float) -> Window:
         """The bounds of the cells with at least these log-odds, or else of the likeliest."""
@@ -147,9 +151,15 @@ class Estimate:
     @cached_property
     def _padded(self) -> tuple[np.ndarray, Window]:
         step = self.window.size / self.odds.shape
-        odds = np.full(np.add(self.odds.shape, 2), -SURE, np.float32)
+        odds = np.full(np.add(self.odds.shape, 2), -MAX_ODDS, np.float32)
         odds[(slice(1, -1),) * odds.ndim] = self.odds
         return odds, Window(self.window.low - step, self.window.high + step)
+
+
+def expected_error(probabilities: np.ndarray, region: np.ndarray) -> float:
+    """1 − soft Dice, with a few cells added so that nothing agrees with nothing."""
+    overlap, sizes = (probabilities * region).sum(), probabilities.sum() + np.sum(region)
+    return float(1 - (2 * overlap + 4) / (sizes + 4))
 
 
 def doubt(estimates: Iterable[Estimate]) -> float:

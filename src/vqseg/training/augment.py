@@ -71,6 +71,14 @@ def random_echogenicity(rng: np.random.Generator, grey: np.ndarray, mask: np.nda
     return (grey + share * change * (1 + rng.uniform(0, 0.2) * grain)).clip(0, 255).astype(np.uint8)
 
 
+def random_speckle(rng: np.random.Generator, grey: np.ndarray) -> np.ndarray:
+    """A picture in bytes as a coarser scanner would show it: blurred, hazy and with new speckle."""
+    values = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), rng.uniform(1, 2.5), sigmaY=1)
+    values += rng.uniform(0, 0.5) * (blurred(values, 20) - values).clip(0) * (grey > 0)
+    grain = smooth_noise(rng, grey.shape, rng.uniform(1.2, 2.8), rng.uniform(1, 2.5))
+    return (values + rng.uniform(0.4, 1.5) * np.sqrt(values) * grain).clip(0, 255).astype(np.uint8)
+
+
 def random_contrast(rng: np.random.Generator, grey: np.ndarray, strength: float = 1) -> np.ndarray:
     """A picture in bytes, with another grey curve, gain field, sharpness and noise."""
     black = strength * rng.uniform(0, 0.12) * (rng.random() < 0.3)

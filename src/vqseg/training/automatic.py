@@ -19,7 +19,7 @@ Picture = tuple[np.ndarray, np.ndarray]  # bytes; and classes from 1 for the bac
 Arrays = Mapping[str, np.ndarray]
 
 _BATCH, _RATE = 12, 0.005
-_CHECK_EVERY, _MOST_STEPS = 150, 1050
+_CHECK_EVERY, _MOST_STEPS = 200, 1600
 _GAIN, _PATIENCE = 0.01, 3  # the share of the error that a check must save, within so many checks
 _COPIES = 300
 _SQUARE = np.ones(2)

@@ -10,19 +10,20 @@ from vqseg.phantoms.objects import Picture, random_picture
 from vqseg.phantoms.shapes import blob_outline, blurred, polygon, smooth_noise
 from vqseg.phantoms.strokes import BACKGROUND, OBJECT, Sketcher
 from vqseg.prepare.prompts import Prompts, distance_to, encoder_inputs, pixels_of
-from vqseg.prepare.window import CELLS, SURE, Estimate, Window
+from vqseg.prepare.window import CELLS, MAX_ODDS, Estimate, Window
 from vqseg.spatial.objects import prompted_objects
 from vqseg.training.augment import (
     add_calipers,
     random_contrast,
     random_echogenicity,
     random_sector,
+    random_speckle,
     random_warp,
 )
 
 _SIDE = 280  # pixels, about, of a picture that prompts are drawn on
 _BANK, _REUSE = 300, 5  # simulated pictures at hand, and how often each is used
-_PROMPTS = {"strokes": 0.36, "click": 0.22, "box": 0.16, "ring": 0.13, "guide": 0.1, "decoy": 0.03}
+_PROMPTS = {"strokes": 0.35, "click": 0.24, "box": 0.19, "ring": 0.11, "guide": 0.08, "decoy": 0.03}
 _SQUARE = np.ones(2)
 
 
@@ -104,8 +105,6 @@ class Episode:
         elif kind != "decoy" and rng.random() < 0.14:
             self._edit()
         self._restart()
-        if kind == "click" and rng.random() < 0.35:
-            self.window = self.prompts.close_window(grey.shape, _SQUARE, rng.uniform(0.3, 0.55))
 
     def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
         window = self.window = self.window.jittered(self.rng)
@@ -165,7 +164,7 @@ def _augmented(rng: np.random.Generator, source: Source) -> tuple[np.ndarray, np
     """A picture changed at random, and one of its objects or now and then two."""
     grey, objects = source.pictures[int(rng.integers(len(source.pictures)))]
     mask = objects[rng.integers(len(objects))]
-    if rng.random() < 0.12:
+    if rng.random() < 0.1:
         mask = mask | objects[rng.integers(len(objects))]
     if source.is_linear and rng.random() < 0.22:
         grey = random_echogenicity(rng, grey, mask)
@@ -185,6 +184,8 @@ def _augmented(rng: np.random.Generator, source: Source) -> tuple[np.ndarray, np
     grey, labels = random_warp(
         rng, grey, mask.view(np.uint8), scale, angle, 0.15, source.elastic * rng.random()
     )
+    if source.share and rng.random() < 0.15:
+        grey = random_speckle(rng, grey)
     grey, mask = random_contrast(rng, grey), labels.view(bool)
     if rng.random() < 0.04:
         grey = 255 - grey
@@ -206,7 +207,8 @@ def _neighbour(rng: np.random.Generator, sketcher: Sketcher) -> Estimate:
     shift = 0.5 * error * rng.normal(size=2)
     odds = -distance / window.size.mean() * cells * rng.uniform(1.5, 4)
     return Estimate(
-        Window(window.low + shift, window.high + shift), odds.clip(-SURE, SURE).astype(np.float32)
+        Window(window.low + shift, window.high + shift),
+        odds.clip(-MAX_ODDS, MAX_ODDS).astype(np.float32),
     )
 
 

@@ -73,8 +73,8 @@ def _check_automatic(model: Model) -> None:
     for name in ("mirror", "may_be_absent"):
         require(isinstance(settings.get(name), bool), f"its setting {name!r} is not true or false")
     size = 2 * len(model.features)
-    require_array(model, "familiar_centre", [size])
-    require_array(model, "familiar_metric", [size, size])
+    require_array(model, "novelty_mean", [size])
+    require_array(model, "novelty_whitening", [size, size])
 
 
 def _check_outline_v1(model: Model) -> None:

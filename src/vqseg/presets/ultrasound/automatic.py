@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from statistics import fmean
 
 import numpy as np
@@ -13,48 +14,50 @@ from vqseg.model import Model
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.ultrasound.canvas import Canvas, Objects
 from vqseg.presets.ultrasound.corrections import corrected
-from vqseg.presets.ultrasound.finder import Finder, Finding
+from vqseg.presets.ultrasound.detector import Detection, Detector
 from vqseg.presets.ultrasound.outliner import outliners
 from vqseg.presets.ultrasound.prompted import box_of
 from vqseg.presets.ultrasound.roles import Roles, strokes_in
 
 
 @dataclass(frozen=True, eq=False)
-class _Labelled:
+class _Segmented:
     """One picture's result, before and after its strokes."""
 
     canvas: Canvas
-    finding: Finding
+    detection: Detection
     found: np.ndarray
     labels: np.ndarray
 
     def probabilities(self) -> np.ndarray:
-        chances, changed = (
-            self.canvas.probabilities(self.finding.objects),
+        probabilities, changed = (
+            self.canvas.probabilities(self.detection.objects),
             self.labels != self.found,
         )
-        chances[:, changed] = np.equal.outer(self.canvas.classes, self.labels[changed])
-        return chances
+        probabilities[:, changed] = np.equal.outer(self.canvas.classes, self.labels[changed])
+        return probabilities
 
 
 def segment_automatically(task: Task) -> Outcome:
     image, model = task.image, task.model
     assert model is not None
     background, axis = model.settings["background"], slice_axis(image.grid.steps)
-    strangers = {
-        value: background for value in task.scribbled_classes if value not in model.classes
-    }
+    unknown = {value: background for value in task.scribbled_classes if value not in model.classes}
     if image.grid.ndim == 3 and image.frames > 1:
         raise InputError(f"{image.name} is a loop of volumes; give one volume, or a 2-D loop.")
     checks: list[dict[str, float]] = []
 
-    def frames(paint: Callable[[_Labelled], np.ndarray]) -> Stack:
+    @lru_cache(1)  # so a still's probabilities need no second run
+    def pictures(frame: int) -> list[_Segmented]:
+        return list(_pictures(task, model, frame))
+
+    def frames(paint: Callable[[_Segmented], np.ndarray]) -> Stack:
         stack = SpooledStack(image.frames) if image.frames > 1 else [np.empty(0)]
         for frame in progress.track(range(image.frames), "Segmenting frames", image.frames):
             parts = []
-            for each in _pictures(task, model, frame):
+            for each in pictures(frame):
                 parts.append(paint(each))
-                checks.append(each.finding.checks)
+                checks.append(each.detection.checks)
             stack[frame] = np.stack(parts, axis - 3) if image.grid.ndim == 3 else parts[0]
         return stack
 
@@ -63,10 +66,10 @@ def segment_automatically(task: Task) -> Outcome:
         labels,
         model.classes,
         model,
-        {"probabilities": lambda: frames(_Labelled.probabilities)},
+        {"probabilities": lambda: frames(_Segmented.probabilities)},
         checks={name: fmean(each[name] for each in checks) for name in checks[0]},
         background=background,
-        stroke_values=strangers,
+        stroke_values=unknown,
     )
 
 
@@ -75,7 +78,7 @@ def slice_axis(steps: tuple[float, ...]) -> int:
     return int(np.argmax(np.round(np.divide(steps, max(steps)), 1)))
 
 
-def _pictures(task: Task, model: Model, frame: int) -> Iterator[_Labelled]:
+def _pictures(task: Task, model: Model, frame: int) -> Iterator[_Segmented]:
     grey, steps = task.image.grey(frame), task.image.grid.steps
     scribbles = task.scribbles.get(frame)
     if grey.ndim == 2:
@@ -93,7 +96,7 @@ def _label(
     grey: np.ndarray,
     steps: tuple[float, ...],
     scribbles: np.ndarray | None,
-) -> _Labelled:
+) -> _Segmented:
     background, spacing = model.settings["background"], np.array(steps)
     values = [value for value in model.classes if value != background]
     painted = {} if scribbles is None else strokes_in(scribbles)
@@ -110,12 +113,12 @@ def _label(
         if each.box or each.ring is not None
     ]
 
-    finder = Finder.of(model, grey, spacing)
-    finding = finder.find([each.first_window(grey.shape, spacing) for each in enclosures])
+    detector = Detector.of(model, grey, spacing)
+    detection = detector.find([each.first_window(grey.shape, spacing) for each in enclosures])
     prompted = outliners(model)(grey, spacing)
-    if enclosures and not any(finding.objects.values()):
+    if enclosures and not any(detection.objects.values()):
         objects: Objects = {values[0]: [e for each in enclosures for e in prompted.outline(each)]}
-        finding = replace(finding, objects=objects)
+        detection = replace(detection, objects=objects)
     canvas = Canvas(model.classes, background, grey.shape)
-    found = canvas.labels(finding.objects)
-    return _Labelled(canvas, finding, found, corrected(found, strokes, roles, prompted))
+    found = canvas.labels(detection.objects)
+    return _Segmented(canvas, detection, found, corrected(found, strokes, roles, prompted))

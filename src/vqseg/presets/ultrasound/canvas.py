@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.prepare.window import SURE, Estimate, Window
+from vqseg.prepare.window import MAX_ODDS, Estimate, Window
 
 Objects = Mapping[int, Sequence[Estimate]]  # by class
+
+_LEAST_ODDS = 2 - MAX_ODDS  # below this, an object has no probability
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +36,14 @@ class Canvas:
         return labels
 
     def probabilities(self, objects: Objects) -> np.ndarray:
-        chances = np.zeros((len(self.classes), *self.shape), np.float32)
-        chances[self.classes.index(self.background)] = 1
-        box, odds = self._odds(objects, 2 - SURE)
+        probabilities = np.zeros((len(self.classes), *self.shape), np.float32)
+        probabilities[self.classes.index(self.background)] = 1
+        box, odds = self._odds(objects, _LEAST_ODDS)
         for value, own in odds.items():
-            chances[self.classes.index(value)][box] = np.maximum(np.exp(own) - np.exp(2 - SURE), 0)
-        chances[:, *box] /= chances[:, *box].sum(axis=0)
-        return chances
+            weights = np.maximum(np.exp(own) - np.exp(_LEAST_ODDS), 0)
+            probabilities[self.classes.index(value)][box] = weights
+        probabilities[:, *box] /= probabilities[:, *box].sum(axis=0)
+        return probabilities
 
     def _odds(
         self, objects: Objects, least: float
@@ -50,14 +53,14 @@ class Canvas:
         low = np.min([own.low for own in boxes.values()] or [np.array(self.shape)], axis=0)
         high = np.max([own.high for own in boxes.values()] or [low], axis=0)
         box = tuple(map(slice, low, high))
-        odds = {value: np.full(high - low, -SURE, np.float32) for value in objects}
+        odds = {value: np.full(high - low, -MAX_ODDS, np.float32) for value in objects}
         for value, estimates in objects.items():
             for estimate in estimates:
                 own = boxes[estimate]
                 part = odds[value][tuple(map(slice, own.low - low, own.high - low))]
                 np.maximum(part, estimate.on(own, part.shape), out=part)
             if self.field is not None:
-                np.copyto(odds[value], -SURE, where=~self.field[box])
+                np.copyto(odds[value], -MAX_ODDS, where=~self.field[box])
         for inner, outer in self.nested:
             if inner in odds and outer in odds:
                 odds[inner] += np.maximum(odds[outer], 0)

@@ -10,7 +10,7 @@ from vqseg.prepare.window import Window
 from vqseg.presets.ultrasound.outliner import Outliner
 from vqseg.presets.ultrasound.roles import Roles, Strokes
 
-_STRUCK_OUT = 0.55  # of the radius of a disc as large: a background stroke as deep removes it
+_ERASING_DEPTH = 0.55  # of the radius of a disc as large: a background stroke as deep removes it
 _NEAR = 0.8  # of an object's depth: a stroke of its class as near as this extends it
 
 
@@ -42,13 +42,13 @@ def _region(before: np.ndarray, prompts: Prompts, outliner: Outliner) -> np.ndar
         )
         if not len(wrong):
             continue
-        if not len(own) and depth[tuple(wrong.T)].max() >= _STRUCK_OUT * np.sqrt(
+        if not len(own) and depth[tuple(wrong.T)].max() >= _ERASING_DEPTH * np.sqrt(
             part.sum() / np.pi
         ):
             after &= ~part
             continue
         guided = replace(prompts, inside=own, guide=estimate_of(part, outliner.spacing))
-        changed = part != (outliner.glance(guided).on(whole, before.shape) > 0)
+        changed = part != (outliner.one_pass(guided).on(whole, before.shape) > 0)
         # A stroke that is deep in an error speaks for more of it.
         marks = np.zeros_like(part)
         marks[tuple(wrong.T)] = True

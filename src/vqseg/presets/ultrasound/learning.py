@@ -19,7 +19,7 @@ from vqseg.presets.declarations.ultrasound import MOST_CLASSES, MOST_PARTS
 from vqseg.presets.learned import layout_of, network_model
 from vqseg.presets.ultrasound.automatic import slice_axis
 from vqseg.presets.ultrasound.canvas import Canvas
-from vqseg.presets.ultrasound.finder import Finder
+from vqseg.presets.ultrasound.detector import Detector
 from vqseg.presets.ultrasound.outliner import Outliner, shipped_model
 from vqseg.training import require_torch
 
@@ -85,9 +85,9 @@ def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[in
         prototypes=_PROTOTYPES * (1 + len(values)),
     )
 
-    def finders(arrays: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], Finder]:
+    def detectors(arrays: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], Detector]:
         encoder = Encoder(layout, arrays)
-        return lambda grey: Finder(
+        return lambda grey: Detector(
             Outliner(encoder, grey, _SQUARE), values, parts, mirror, may_be_absent
         )
 
@@ -96,8 +96,8 @@ def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[in
     history: list[dict[int, Scores]] = []
 
     def validate(arrays: Mapping[str, np.ndarray]) -> float:
-        finder = finders(arrays)
-        history.append({n: _scores(samples[n], finder, background) for n in held_out})
+        detector = detectors(arrays)
+        history.append({n: _scores(samples[n], detector, background) for n in held_out})
         return fmean([fmean(each.values()) for each in history[-1].values() if each] or [0])
 
     trained = [each for n, sample in enumerate(numbered) if n not in held_out for each in sample]
@@ -105,8 +105,10 @@ def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[in
     arrays, copies = fine_tune(
         start, layout, trained, everything, mirror, validate if held_out else None, seed
     )
-    finder = finders(arrays)
-    arrays |= _familiar(np.array([finder(grey).summary() for grey in copies]), len(everything))
+    detector = detectors(arrays)
+    arrays |= _novelty_arrays(
+        np.array([detector(grey).summary() for grey in copies]), len(everything)
+    )
     settings = {
         "background": background,
         "parts": parts,
@@ -182,10 +184,10 @@ def _usual_parts(labels: Sequence[np.ndarray], classes: int) -> int:
     return min(max(usual if usual == 1 else 2 * usual, classes), MOST_PARTS)
 
 
-def _scores(sample: Sample, finder: Callable[[np.ndarray], Finder], background: int) -> Scores:
+def _scores(sample: Sample, detector: Callable[[np.ndarray], Detector], background: int) -> Scores:
     found, true = [], []
     for each in sample:
-        own = finder(each.grey)
+        own = detector(each.grey)
         canvas = Canvas((background, *own.values), background, each.grey.shape)
         found.append(canvas.labels(own.find().objects)[each.known])
         true.append(each.labels[each.known])
@@ -194,7 +196,7 @@ def _scores(sample: Sample, finder: Callable[[np.ndarray], Finder], background: 
     return {value: dice(labels == value, truth == value) for value in values}
 
 
-def _familiar(summaries: np.ndarray, pictures: int) -> dict[str, np.ndarray]:
+def _novelty_arrays(summaries: np.ndarray, pictures: int) -> dict[str, np.ndarray]:
     """An ellipsoid around the summaries of copies of so many pictures: a centre, and a metric.
 
     It is wide enough for those of pictures that are left out when it is fitted.
@@ -206,7 +208,7 @@ def _familiar(summaries: np.ndarray, pictures: int) -> dict[str, np.ndarray]:
         distances += np.linalg.norm((summaries[folds == fold] - centre) @ metric.T, axis=1).tolist()
     centre, metric = _ellipsoid(summaries)
     metric /= np.quantile(distances, 0.99)
-    return {"familiar_centre": centre, "familiar_metric": metric}
+    return {"novelty_mean": centre, "novelty_whitening": metric}
 
 
 def _ellipsoid(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -54,7 +54,7 @@ class Border:
         """How much of each ray lies in the object, and the doubt about that."""
         window = self._guide.window
         outliner = replace(self._outliner, grey=patch.on_sheet(pose, SIDE)[..., 0])
-        chances = 1 - outliner.look(window, Prompts(guide=self._guide))[0]
+        chances = 1 - outliner.predict(window, Prompts(guide=self._guide))[0]
         rays = window.cells_of(self._rays[..., ::-1], len(chances))[..., ::-1] - 0.5
         chances, step = sampled(chances, rays), np.diff(_ALONG)[0]
         return step * chances.sum(axis=1), step * (chances * (1 - chances)).sum(axis=1)

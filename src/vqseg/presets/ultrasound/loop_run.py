@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from vqseg.prepare.prompts import distance_to
-from vqseg.prepare.window import SURE, Estimate, Window
+from vqseg.prepare.window import MAX_ODDS, Estimate, Window
 from vqseg.presets.ultrasound.canvas import Objects
 from vqseg.presets.ultrasound.loop_tracker import Tracker
 from vqseg.presets.ultrasound.outliner import Outliner
@@ -123,7 +123,7 @@ def objects_of(pieces: list[Piece]) -> Objects:
     """Each piece's largest region, by class."""
     objects: dict[int, list[Estimate]] = {}
     for piece in pieces:
-        odds = (piece.estimate.odds / (_SOFT * piece.radius)).clip(-SURE, SURE)
+        odds = (piece.estimate.odds / (_SOFT * piece.radius)).clip(-MAX_ODDS, MAX_ODDS)
         count, regions = cv2.connectedComponents((odds > 0).view(np.uint8))
         if count > 2:
             largest = 1 + np.bincount(regions.ravel())[1:].argmax()

@@ -11,16 +11,15 @@ import numpy as np
 from vqseg.features.encoder import Encoder
 from vqseg.model import Model
 from vqseg.prepare.prompts import Prompts, encoder_inputs
-from vqseg.prepare.window import SURE, Estimate, Window, doubt
+from vqseg.prepare.window import MAX_ODDS, Estimate, Window
 from vqseg.presets.learned import encoder_of
 from vqseg.presets.models import load_model
 from vqseg.spatial.objects import prompted_objects
 
 SHIPPED = Path(__file__).with_name("prompted.vqseg")
 
-_FEWEST_PASSES, _MOST_PASSES = 3, 8
+_FEWEST_PASSES, _MOST_PASSES = 3, 5
 _SETTLED = 0.12  # of a window's size, by which the next one's sides may differ
-_CLEAR, _CLOSE = 0.07, 0.4  # with more doubt, start again in this share of the picture
 _TOUCHING = np.ones((3, 3), np.uint8)  # regions that meet when grown by this are one object
 
 
@@ -32,7 +31,7 @@ class Outliner:
     grey: np.ndarray
     spacing: np.ndarray
 
-    def look(
+    def predict(
         self, window: Window, prompts: Prompts, last: Estimate | None = None, mirror: bool = False
     ) -> np.ndarray:
         """One pass: each class's probabilities on the window's cells, the background's first."""
@@ -41,25 +40,20 @@ class Outliner:
         turned = {name: values[:, ::direction] for name, values in inputs.items()}
         return self.encoder.probabilities(turned)[..., ::direction]
 
-    def glance(self, prompts: Prompts, mirror: bool = False) -> Estimate:
+    def one_pass(self, prompts: Prompts, mirror: bool = False) -> Estimate:
         """The object after one pass, which is enough where a guide or a box shows its size."""
         window = prompts.first_window(self.grey.shape, self.spacing)
-        return prompted_objects(self.look(window, prompts, None, mirror), window, prompts)
+        return prompted_objects(self.predict(window, prompts, None, mirror), window, prompts)
 
     def outline(self, prompts: Prompts) -> list[Estimate]:
         """The objects that the prompts mark, each in a window of its own."""
-        found = self._refined(self.glance(prompts), prompts, 2)
-        if prompts.is_unbounded and doubt(found) > _CLEAR:  # a small object may not have shown
-            window = prompts.close_window(self.grey.shape, self.spacing, _CLOSE)
-            first = prompted_objects(self.look(window, prompts), window, prompts)
-            return min(found, self._refined(first, prompts, 2), key=doubt)
-        return found
+        return self._refined(self.one_pass(prompts), prompts, 2)
 
-    def second_look(self, prompts: Prompts) -> tuple[Estimate, float]:
+    def two_passes(self, prompts: Prompts) -> tuple[Estimate, float]:
         """The object after two passes, and the chance that its strokes lie in the background."""
-        last = self.glance(prompts)
+        last = self.one_pass(prompts)
         window = last.next_window(self.grey.shape, self.spacing)
-        _, own, decoy = probabilities = self.look(window, prompts, last)
+        _, own, decoy = probabilities = self.predict(window, prompts, last)
         marked = window.mark(prompts.inside, len(own))
         chance = decoy[marked].sum() / ((own + decoy)[marked].sum() + 1e-6)
         return prompted_objects(probabilities, window, prompts), float(chance)
@@ -69,7 +63,7 @@ class Outliner:
         if number <= _FEWEST_PASSES and len(parts := _separate(last, prompts)) > 1:
             return [found for part in parts for found in self._refined(*part, number)]
         window = last.next_window(self.grey.shape, self.spacing)
-        probabilities = self.look(window, prompts, last, mirror=number % 2 == 0)
+        probabilities = self.predict(window, prompts, last, mirror=number % 2 == 0)
         found = prompted_objects(probabilities, window, prompts)
         moves = np.array([last.window.low - window.low, last.window.high - window.high])
         is_settled = number >= _FEWEST_PASSES and abs(moves / window.size).max() < _SETTLED
@@ -102,7 +96,7 @@ def _separate(estimate: Estimate, prompts: Prompts) -> list[tuple[Estimate, Prom
     count, regions = cv2.connectedComponents(cv2.dilate((odds > 0).view(np.uint8), _TOUCHING))
     if count <= 2:
         return [(estimate, prompts)]
-    parts = [Estimate(window, np.where(regions == n, odds, -SURE)) for n in range(1, count)]
+    parts = [Estimate(window, np.where(regions == n, odds, -MAX_ODDS)) for n in range(1, count)]
     shares = []
     for part in parts:  # the box or the ring stays with the object that has no stroke
         own = replace(prompts, inside=prompts.inside[part.at(prompts.inside) > 0])

@@ -29,16 +29,16 @@ def segment_prompted(task: Task) -> Outcome:
         )
     make, spacing, box = outliners(model), np.array(image.grid.steps), box_of(task)
     strokes = {frame: strokes_in(painted) for frame, painted in sorted(task.scribbles.items())}
-    frame, telling = _telling_strokes(strokes)
+    frame, key = _key_strokes(strokes)
     grey = image.grey(frame)
     volume = Volume(grey, spacing, make)
     if grey.ndim == 3:
-        slices = {place: strokes_on(telling, *place) for place in prompted_slices(telling)}
+        slices = {place: strokes_on(key, *place) for place in prompted_slices(key)}
         place = max(slices, key=lambda place: len(slices[place]))
-        flat = {value: np.delete(voxels, place[0], 1) for value, voxels in telling.items()}
+        flat = {value: np.delete(voxels, place[0], 1) for value, voxels in key.items()}
         picture, shown = volume.slice(*place), {**flat, **slices[place]}
     else:
-        picture, shown = make(grey, spacing), dict(telling)
+        picture, shown = make(grey, spacing), dict(key)
     roles = find_roles(picture, shown, task.scribbled_classes, box is not None)
 
     if image.frames > 1 and grey.ndim == 3:
@@ -50,10 +50,10 @@ def segment_prompted(task: Task) -> Outcome:
 
         return segment_loop(task, model, strokes, roles)
     if grey.ndim == 3:
-        objects = volume.objects(telling, roles)
+        objects = volume.objects(key, roles)
     else:
         jobs: list[Callable[[], Any]] = [  # the field is found meanwhile, on another core
-            lambda: outline_all(picture, roles.prompts(telling, grey.shape, box)),
+            lambda: outline_all(picture, roles.prompts(key, grey.shape, box)),
             lambda: field_of(task, {}),
         ]
         objects = parallel_map(operator.call, jobs)[0]
@@ -94,7 +94,7 @@ def field_of(task: Task, objects: Objects) -> np.ndarray | None:
     return field
 
 
-def _telling_strokes(strokes: Mapping[int, Strokes]) -> tuple[int, Strokes]:
+def _key_strokes(strokes: Mapping[int, Strokes]) -> tuple[int, Strokes]:
     """The frame that shows the classes' roles best; if none has two classes, all strokes on it."""
     frame = max(strokes, key=lambda frame: len(strokes[frame]), default=0)
     if len(strokes.get(frame, ())) > 1:

@@ -15,11 +15,11 @@ from vqseg.presets.ultrasound.outliner import Outliner
 Strokes = Mapping[int, np.ndarray]  # value -> its pixels, (n, axes)
 
 BOX_BACKGROUND, BOX_OBJECT = 1, 2
-_POINTS = 48  # of each class, are enough to judge by
+_POINTS = 48  # of each class, are enough to score by
 _ENCLOSED = 0.55  # of the way round
-_CLEAR_LEAD = 0.25
-_CUSTOM = 2  # the odds that 1 is the background, before the picture is seen
-_PLAUSIBLE = 0.06  # if no class makes a less plausible object than this, none is the background
+_MARGIN = 0.25  # by which one class must enclose another more than the reverse
+_PRIOR_ODDS = 2  # the odds that 1 is the background, before the picture is seen
+_LEAST_SCORE = 0.06  # if no class scores this as a background, all are objects
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def find_roles(
     names, unused = list(strokes), lowest_unused(values)
     table = _enclosures([pixels * outliner.spacing for pixels in strokes.values()])
     lead = table - table.T
-    within = lead > _CLEAR_LEAD
+    within = lead > _MARGIN
     outermost = np.flatnonzero(within.any(axis=0) & ~within.any(axis=1))
     if has_box:
         background = BOX_BACKGROUND
@@ -107,31 +107,31 @@ def find_roles(
     elif len(names) == 1:
         background = unused
     else:
-        scores = _implausibilities(outliner, strokes)
-        poorest = names[
-            np.argmax(scores * np.exp(-3 * lead.sum(axis=1)) * _CUSTOM ** np.equal(names, 1))
+        scores = _background_scores(outliner, strokes)
+        likeliest = names[
+            np.argmax(scores * np.exp(-3 * lead.sum(axis=1)) * _PRIOR_ODDS ** np.equal(names, 1))
         ]
-        background = poorest if scores.max() > _PLAUSIBLE else unused
+        background = likeliest if scores.max() > _LEAST_SCORE else unused
     pairs = [(names[a], names[b]) for a, b in np.argwhere(within & (table > _ENCLOSED))]
     objects = sorted(set(values) - {background})
     unmarked = BOX_OBJECT if has_box else objects[0] if len(objects) == 1 else unused
     return Roles(background, unmarked, tuple(pair for pair in pairs if background not in pair))
 
 
-def _implausibilities(outliner: Outliner, strokes: Strokes) -> np.ndarray:
+def _background_scores(outliner: Outliner, strokes: Strokes) -> np.ndarray:
     """How poor an object each class makes: by the network, or as a correction at another's rim."""
 
-    def judge(value: int) -> tuple[float, np.ndarray]:
+    def score(value: int) -> tuple[float, np.ndarray]:
         prompts = Prompts(*Roles(0, 0).split(value, strokes))
-        alone = outliner.second_look(Prompts(prompts.inside))[0]
+        alone = outliner.two_passes(Prompts(prompts.inside))[0]
         depth = distance_to(alone.odds <= 0)
         depths = Estimate(alone.window, depth / max(depth.max(), 1))
         within = np.array([depths.at(pixels).clip(0).mean() for pixels in strokes.values()])
         at_rim = (within > 0) * (1.1 - within) * np.not_equal(list(strokes), value)
-        found, decoy = outliner.second_look(prompts)
+        found, decoy = outliner.two_passes(prompts)
         return decoy + found.doubt, at_rim * np.exp(-12 * alone.doubt)
 
-    own, at_rims = zip(*parallel_map(judge, strokes), strict=True)
+    own, at_rims = zip(*parallel_map(score, strokes), strict=True)
     return np.add(own, np.max(at_rims, axis=0))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from vqseg import progress
 from vqseg.kernels.threads import parallel_map
 from vqseg.prepare.prompts import Prompts, distance_to, pixels_of
-from vqseg.prepare.window import CELLS, SURE, Estimate, Window, interpolated
+from vqseg.prepare.window import CELLS, MAX_ODDS, Estimate, Window, interpolated
 from vqseg.presets.ultrasound.canvas import Objects
 from vqseg.presets.ultrasound.outliner import Outliner, Outliners
 from vqseg.presets.ultrasound.roles import Roles, Strokes
@@ -99,22 +99,24 @@ class Volume:
         offsets = _middles(window, axis) - index - 0.5
         heights = offsets / np.where(offsets < 0, low[axis] - index - 0.5, high[axis] - index - 0.5)
         radii = np.hypot(1 - inward.clip(None, 1), heights[:, np.newaxis, np.newaxis])
-        odds = np.moveaxis(30 * (1 - radii), 0, axis).clip(-SURE, SURE)
+        odds = np.moveaxis(30 * (1 - radii), 0, axis).clip(-MAX_ODDS, MAX_ODDS)
         return Estimate(window, odds.astype(np.float32))
 
     def _refined(self, solid: Estimate, marks: Prompts) -> Estimate:
         """The mean answer of slices along each axis, by how squarely they cut the surface."""
         window = solid.next_window(self.grey.shape, self.spacing)
         last = solid.on(window, _SHAPE)
-        own = replace(marks, inside=marks.inside[solid.at(marks.inside) > -SURE])
+        own = replace(marks, inside=marks.inside[solid.at(marks.inside) > -MAX_ODDS])
         steps = window.size * self.spacing
         slopes = np.square(np.gradient(_smoothed(last, 4), *steps / steps.max()))
         squareness = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2 + 0.01
         answers = [self._sliced(Estimate(window, last), axis, own) for axis in range(3)]
         change = _smoothed(np.average(answers, axis=0, weights=squareness) - last, 1)
-        odds = (last + _OVERSHOOT * change).clip(-SURE, SURE).astype(np.float32)
-        odds = np.minimum(odds, SURE * (1 - 2 * _nearness(window, marks.outside)))
-        return Estimate(window, np.maximum(odds, SURE * (2 * _nearness(window, own.inside) - 1)))
+        odds = (last + _OVERSHOOT * change).clip(-MAX_ODDS, MAX_ODDS).astype(np.float32)
+        odds = np.minimum(odds, MAX_ODDS * (1 - 2 * _nearness(window, marks.outside)))
+        return Estimate(
+            window, np.maximum(odds, MAX_ODDS * (2 * _nearness(window, own.inside) - 1))
+        )
 
     def _sliced(self, solid: Estimate, axis: int, marks: Prompts) -> np.ndarray:
         """The log-odds of a solid's cells, from guided passes over slices along one axis."""
@@ -131,7 +133,7 @@ class Volume:
             if np.count_nonzero(guide > 0) < 9:
                 return np.zeros_like(guide)
             prompts = replace(_on_slice(marks, axis, indices[number]), guide=Estimate(flat, guide))
-            found = self.slice(axis, indices[number]).glance(prompts, mirror=number % 2 == 1)
+            found = self.slice(axis, indices[number]).one_pass(prompts, mirror=number % 2 == 1)
             return found.on(flat, guide.shape) - guide
 
         changes = np.stack(parallel_map(change, range(len(indices))), axis)

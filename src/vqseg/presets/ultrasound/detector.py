@@ -3,22 +3,23 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
 from vqseg.model import Model
 from vqseg.prepare.prompts import Prompts, encoder_inputs
-from vqseg.prepare.window import SURE, Estimate, Window
+from vqseg.prepare.window import MAX_ODDS, Estimate, Window, expected_error
 from vqseg.presets.learned import encoder_of
 from vqseg.presets.ultrasound.canvas import Objects
 from vqseg.presets.ultrasound.outliner import Outliner
 from vqseg.spatial.objects import candidates, likeliest_parts, log_odds
 
-_CLOSE_PASSES = 3
+_ZOOMS = (0.92, 1.06, 1.0)  # of the last passes, which are averaged
 
 
 @dataclass(frozen=True)
-class Finding:
+class Detection:
     """Each class's log-odds against the background, and the checks of ``Result``."""
 
     objects: Objects
@@ -26,7 +27,7 @@ class Finding:
 
 
 @dataclass(frozen=True, eq=False)
-class Finder:
+class Detector:
     """A trained network on one picture.
 
     Attributes
@@ -49,7 +50,7 @@ class Finder:
     model: Model | None = None
 
     @classmethod
-    def of(cls, model: Model, grey: np.ndarray, spacing: np.ndarray) -> "Finder":
+    def of(cls, model: Model, grey: np.ndarray, spacing: np.ndarray) -> "Detector":
         settings = model.settings
         values = [value for value in model.classes if value != settings["background"]]
         return cls(
@@ -61,26 +62,28 @@ class Finder:
             model,
         )
 
-    def find(self, windows: Sequence[Window] = ()) -> Finding:
+    def find(self, windows: Sequence[Window] = ()) -> Detection:
         """The objects in the whole picture, or else one in each of ``windows``."""
         objects: dict[int, list[Estimate]] = {value: [] for value in self.values}
         doubts = []
         for window in windows or [Window.whole(self.picture.grey.shape)]:
-            first = np.mean([self._look(window, None, turn) for turn in range(2)], axis=0)
+            first = np.mean([self._predict(window, None, turn) for turn in range(2)], axis=0)
             is_empty = self.may_be_absent and not first.argmax(axis=0).any()
             most = 0 if is_empty else 1 if windows else self.parts
-            closer = (self._closer(Estimate(window, part)) for part in candidates(first, most + 2))
-            confirmed = ((close, logs) for close, logs in closer if logs.argmax(axis=0).any())
+            refined = (
+                self._refined(Estimate(window, part)) for part in candidates(first, most + 2)
+            )
+            confirmed = ((close, logs) for close, logs in refined if logs.argmax(axis=0).any())
             for close, logs in itertools.islice(confirmed, most):
                 for value, odds in zip(self.values, logs[1:] - logs[0], strict=True):
                     objects[value] += [Estimate(close, odds)] if odds.max() > 0 else []
-                doubts.append(_expected_error(np.exp(logs)))
-            # What the first look saw elsewhere, or saw otherwise, is a doubt too.
+                doubts.append(_class_error(np.exp(logs)))
+            # What the first pass saw elsewhere, or saw otherwise, is a doubt too.
             kept = [
                 each.on(window, first.shape[1:]) > 0 for own in objects.values() for each in own
             ]
-            doubts.append(_disagreement(1 - first[0], np.any(kept, axis=0)))
-        return Finding(objects, {"doubt": max(doubts), "novelty": self._novelty()})
+            doubts.append(expected_error(1 - first[0], np.any(kept, axis=0)))
+        return Detection(objects, {"doubt": max(doubts), "novelty": self._novelty()})
 
     def summary(self) -> np.ndarray:
         """The whole picture in a few numbers: the mean and spread of each learned feature."""
@@ -92,26 +95,27 @@ class Finder:
     def _novelty(self) -> float:
         if self.model is None:
             return 0.0
-        centre, metric = self.model.arrays["familiar_centre"], self.model.arrays["familiar_metric"]
+        centre, metric = self.model.arrays["novelty_mean"], self.model.arrays["novelty_whitening"]
         return float(np.linalg.norm(metric @ (self.summary() - centre)))
 
-    def _look(self, window: Window, last: Estimate | None, turn: int) -> np.ndarray:
-        return self.picture.look(window, Prompts(), last, self.mirror and turn % 2 == 1)
+    def _predict(self, window: Window, last: Estimate | None, turn: int) -> np.ndarray:
+        return self.picture.predict(window, Prompts(), last, self.mirror and turn % 2 == 1)
 
-    def _closer(self, last: Estimate) -> tuple[Window, np.ndarray]:
+    def _refined(self, last: Estimate) -> tuple[Window, np.ndarray]:
         """A window on one object, and the classes' log-probabilities of it alone."""
         shape, spacing = self.picture.grey.shape, self.picture.spacing
-        answers = []
-        for turn in range(_CLOSE_PASSES):
-            if turn < _CLOSE_PASSES - 1:  # the last two passes share a window, and are averaged
-                window = last.next_window(shape, spacing)
-            answers.append(self._look(window, last, turn))
-            last = Estimate(
-                window, _overlapping(answers[-1], last.on(window, answers[0].shape[1:]))
-            )
-        mean = np.mean(answers[-2:], axis=0)
-        logs = np.log(mean + 1e-7)
-        logs[1:] += np.minimum(_overlapping(mean, last.odds) - log_odds(mean), 0)
+        window = last.next_window(shape, spacing)
+        first = self._predict(window, last, 0)
+        last = Estimate(window, _overlapping(first, last.on(window, first.shape[1:])))
+        window, answers = last.next_window(shape, spacing), []
+        for turn, zoom in enumerate(_ZOOMS, 1):
+            view = window.scaled(zoom)
+            logs = np.log(self._predict(view, last, turn) + 1e-7)
+            answers.append([window.take(each, view, each.shape) for each in logs])
+        logs = np.mean(answers, axis=0)
+        mean = np.exp(logs)
+        kept = _overlapping(mean, last.on(window, first.shape[1:]))
+        logs[1:] += np.minimum(kept - log_odds(mean), 0)
         return window, logs - np.logaddexp.reduce(logs)
 
 
@@ -119,14 +123,11 @@ def _overlapping(probabilities: np.ndarray, earlier: np.ndarray) -> np.ndarray:
     """The log-odds of the one part that continues an earlier estimate best."""
     odds = log_odds(probabilities)
     parts = likeliest_parts(odds, 3) or [odds]
-    return max(parts, key=lambda part: np.count_nonzero((part > 0) & (earlier > -SURE / 2)))
+    return max(parts, key=lambda part: np.count_nonzero((part > 0) & (earlier > -MAX_ODDS / 2)))
 
 
-def _expected_error(probabilities: np.ndarray) -> float:
+def _class_error(probabilities: np.ndarray) -> float:
     owners = probabilities.argmax(axis=0)
-    return float(np.mean([_disagreement(p, owners == n) for n, p in enumerate(probabilities)][1:]))
-
-
-def _disagreement(chances: np.ndarray, region: np.ndarray) -> float:
-    """1 − Dice, with a few cells added so that nothing agrees with nothing."""
-    return float(1 - (2 * (chances * region).sum() + 4) / (chances.sum() + np.sum(region) + 4))
+    return fmean(
+        expected_error(probabilities[n], owners == n) for n in range(1, len(probabilities))
+    )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vqseg.kernels.regions import link_runs
+from vqseg.analysis.runs import components, overlapping
 
 
 def fit_ellipses(runs: np.ndarray, objects: np.ndarray, axes: np.ndarray) -> np.ndarray:
@@ -45,9 +45,8 @@ def _holes(runs: np.ndarray, objects: np.ndarray) -> tuple[np.ndarray, np.ndarra
         first, end = np.searchsorted(lines, line), np.searchsorted(lines, line, "right")
         left, right = runs[:, 1].take(first, mode="clip"), runs[end - 1, 2]
         leaks |= (first == end) | (gaps[:, 1] < left) | (gaps[:, 2] > right)
-    # With doubled columns, gaps that meet only at a corner stay apart.
-    spread = np.column_stack([lines[before], 2 * gaps[:, 1:]])
-    pockets = np.empty(len(gaps), np.int64)
-    link_runs(spread, int(lines[-1]) + 3, np.zeros(13), pockets, np.empty(len(gaps)))
+    width = runs[:, 2].max() + 1
+    first, last = lines[before] * width + gaps[:, 1:].T
+    pockets = components(len(gaps), [overlapping(first + width, last + width, first, last)])
     enclosed = (np.bincount(pockets, leaks) == 0)[pockets]
     return gaps[enclosed], objects[before][enclosed]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vqseg.analysis.surfaces import regions_by_class
+from vqseg.analysis.runs import Runs, overlapping
 
 
 class LesionCounts(NamedTuple):
@@ -23,25 +23,21 @@ class LesionCounts(NamedTuple):
 
 def count_lesions(region: np.ndarray) -> int:
     """How many connected objects a boolean array has."""
-    return _count(region, region)[0]
+    return len(Runs(region).object_values)
 
 
 def match_lesions(
     pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int
 ) -> list[LesionCounts]:
     """Count over frames, each (labels, truth) with the classes 1 to ``classes``."""
-    totals = np.zeros((classes, 3), int)
-    for place, given, true in regions_by_class(pairs, classes):
-        (labelled, confirmed), (real, detected) = _count(given, true), _count(true, given)
-        totals[place] += real, detected, labelled - confirmed
-    return [LesionCounts(*counts) for counts in totals.tolist()]
-
-
-def _count(region: np.ndarray, other: np.ndarray) -> tuple[int, int]:
-    """The objects of ``region``, and those of them that overlap ``other``."""
-    from scipy.ndimage import label
-
-    if region.flags.f_contiguous:  # SciPy is several times quicker in memory's order
-        region, other = region.T, other.T
-    objects, count = label(region, np.ones((3,) * region.ndim))
-    return count, int(np.count_nonzero(np.bincount(objects[other])[1:]))
+    totals = np.zeros((3, classes + 1), int)
+    for labels, truth in pairs:
+        true = Runs(truth)
+        given = Runs(labels, order=true.order)
+        found, confirmed = overlapping(true.first, true.last, given.first, given.last)
+        is_detected = np.zeros(len(true.object_values), bool)
+        is_false = np.ones(len(given.object_values), bool)
+        is_detected[true.objects[found]], is_false[given.objects[confirmed]] = True, False
+        counted = true.object_values, true.object_values[is_detected], given.object_values[is_false]
+        totals += [np.bincount(values, minlength=classes + 1) for values in counted]
+    return [LesionCounts(*counts) for counts in totals.T[1:].tolist()]

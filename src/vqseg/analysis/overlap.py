@@ -7,6 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from vqseg.analysis.runs import changes
+
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:
     """2|A∩B| / (|A| + |B|) of two boolean arrays; 1 if both are empty."""
@@ -147,7 +149,7 @@ class Contingency:
 
 def count_values(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values and how often each occurs. Label maps have far fewer runs than voxels."""
-    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    starts = changes(flat)
     found, which = np.unique(flat[starts], return_inverse=True)
     return found, np.bincount(which, np.diff(starts, append=len(flat)))
 

@@ -1,12 +1,15 @@
 """Distances between the borders of two regions."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from math import nan
-from typing import Literal
 
 import numpy as np
 
-from vqseg.kernels.threads import thread_count
+from vqseg.analysis.runs import changes, memory_order
+from vqseg.kernels.threads import parallel_map
+
+_EXACT_TREE = {"algorithm": 4, "leaf_max_size": 16}  # FLANN's single k-d tree
 
 
 def hausdorff95(
@@ -17,68 +20,59 @@ def hausdorff95(
     ``pairs`` are frames with the classes 1 to ``classes``, whose distances are pooled. Frames that
     lack either region of a class are left out; NaN if all do.
     """
-    directed: list[tuple[list[np.ndarray], list[np.ndarray]]] = [([], []) for _ in range(classes)]
-    for place, *regions in regions_by_class(pairs, classes):
-        if all(region.any() for region in regions):
-            (first, second), (forth, back) = map(_border, regions), directed[place]
-            forth.append(_distances(first, second, steps))
-            back.append(_distances(second, first, steps))
+    pooled = defaultdict(list)
+    for pair in pairs:
+        order = memory_order(pair[0])
+        borders = [_borders(np.ascontiguousarray(each.transpose(order))) for each in pair]
+        for key, found in _directed(*borders, np.take(steps, order)).items():
+            pooled[key].append(found)
+    directed = {key: np.percentile(np.concatenate(parts), 95) for key, parts in pooled.items()}
     return [
-        max(float(np.percentile(np.concatenate(parts), 95)) for parts in both) if both[0] else nan
-        for both in directed
+        float(max(directed.get((value, way), nan) for way in (0, 1)))
+        for value in range(1, classes + 1)
     ]
 
 
-def regions_by_class(
-    pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int
-) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Each class that a pair of frames has: its place from 0, and its two regions in one box."""
-    for first, second in pairs:
-        for place, both in enumerate(
-            zip(*(_boxes(f, classes) for f in (first, second)), strict=True)
-        ):
-            if boxes := list(filter(None, both)):
-                # With a margin, a box is one voxel thick only where the scan is.
-                box = tuple(
-                    slice(max(min(s.start for s in spans) - 1, 0), max(s.stop for s in spans) + 1)
-                    for spans in zip(*boxes, strict=True)
-                )
-                yield place, first[box] == place + 1, second[box] == place + 1
+def _borders(labels: np.ndarray) -> np.ndarray:
+    """The labels of the voxels that have a face on anything else, the image's edge included."""
+    is_border = np.zeros(labels.shape, bool)
+    for axis in np.flatnonzero(np.array(labels.shape) > 1):
+        marks, values = is_border.swapaxes(0, axis), labels.swapaxes(0, axis)
+        differs = values[1:] != values[:-1]
+        marks[1:] |= differs
+        marks[:-1] |= differs
+        marks[[0, -1]] = True
+    return labels * is_border
 
 
-def _boxes(frame: np.ndarray, classes: int) -> list[tuple[slice, ...] | None]:
-    """Each class's bounding box, if the frame has it."""
-    from scipy.ndimage import find_objects
+def _directed(
+    first: np.ndarray, second: np.ndarray, steps: np.ndarray
+) -> dict[tuple[int, int], np.ndarray]:
+    """By class and direction, the distance from each border voxel to the other map's nearest."""
+    import cv2
 
-    if frame.flags.f_contiguous:
-        return [box and box[::-1] for box in find_objects(frame.T, classes)]
-    return find_objects(frame, classes)
+    borders, voxels = (first, second), (_by_value(first), _by_value(second))
 
+    def positions(flat: np.ndarray) -> np.ndarray:
+        return np.column_stack(np.unravel_index(flat, first.shape)) * steps
 
-def _border(region: np.ndarray) -> np.ndarray:
-    """The region's voxels that have a face on anything else, the image's edge included."""
-    interior = region.copy(order="K")
-    for axis in np.flatnonzero(np.array(region.shape) > 1):
-        inner, whole = np.moveaxis(interior, axis, 0), np.moveaxis(region, axis, 0)
-        inner[1:] &= whole[:-1]
-        inner[:-1] &= whole[1:]
-        inner[[0, -1]] = False
-    return region & ~interior
+    def distances(key: tuple[int, int]) -> np.ndarray:
+        value, way = key
+        source, found = voxels[way][value], np.zeros(len(voxels[way][value]))
+        if len(apart := positions(source[borders[1 - way].take(source) != value])):
+            target = positions(voxels[1 - way][value])
+            tree = cv2.flann.Index(target.astype(np.float32), _EXACT_TREE)
+            nearest = tree.knnSearch(apart.astype(np.float32), 1, params={})[0][:, 0]
+            found[: len(apart)] = np.linalg.norm(apart - target[nearest], axis=1)
+        return found
 
-
-def _distances(source: np.ndarray, target: np.ndarray, steps: Sequence[float]) -> np.ndarray:
-    from scipy.spatial import KDTree
-
-    apart = _positions(source & ~target, steps)
-    distances = np.zeros(np.count_nonzero(source))
-    if len(apart):
-        threads = thread_count() if len(apart) > 1000 else 1
-        tree = KDTree(_positions(target, steps), balanced_tree=False, compact_nodes=False)
-        distances[: len(apart)] = tree.query(apart, workers=threads)[0]
-    return distances
+    keys = [(value, way) for value in voxels[0].keys() & voxels[1].keys() for way in (0, 1)]
+    return dict(zip(keys, parallel_map(distances, keys), strict=True))
 
 
-def _positions(region: np.ndarray, steps: Sequence[float]) -> np.ndarray:
-    order: Literal["F", "C"] = "F" if region.flags.f_contiguous else "C"
-    flat = np.flatnonzero(region.ravel(order))
-    return np.column_stack(np.unravel_index(flat, region.shape, order)) * steps
+def _by_value(labels: np.ndarray) -> dict[int, np.ndarray]:
+    """The flat indices of each value above 0."""
+    flat = np.flatnonzero(labels != 0)
+    flat = flat[np.argsort(labels.take(flat), kind="stable")]
+    starts = changes(labels.take(flat))
+    return dict(zip(labels.take(flat[starts]).tolist(), np.split(flat, starts[1:]), strict=False))

@@ -10,6 +10,7 @@ import numpy as np
 from vqseg import progress
 from vqseg.analysis.beats import area_curves, find_beats
 from vqseg.analysis.measure import Regions
+from vqseg.analysis.runs import Runs
 from vqseg.errors import InputError
 from vqseg.grid import Grid
 from vqseg.image import Image, Labels
@@ -17,7 +18,10 @@ from vqseg.io.inputs import ImageLike, LabelsLike, align_labels, as_image, as_la
 
 Row = dict[str, Any]
 
-PICTURE_KEYS = ("width", "depth", "ellipse_major", "ellipse_minor", "ellipse_circumference")
+CALIPERS = (
+    "longest_diameter", "perpendicular_diameter", "width", "depth", "ellipse_major",
+    "ellipse_minor", "ellipse_circumference",
+)  # fmt: skip
 
 
 def measure(
@@ -70,12 +74,10 @@ def measure(
     by_frame = []
     for frame in progress.track(range(frames), "Measuring", frames) if frames > 1 else [0]:
         if frame < labels.frames:  # one label map may serve a whole time series
-            regions = Regions(labels.stack[frame].reshape(grid.shape), grid, objects, left_out)
-        means = {
-            key: regions.means(channel.reshape(grid.shape))
-            for key, channel in (_channels(image, frame) if image else {}).items()
-        }
-        by_frame.append(_rows(regions, means, labels, objects))
+            runs = Runs(labels.stack[frame].reshape(grid.shape), left_out)
+            regions = Regions(runs, grid, objects) if len(runs) else None
+        channels = _channels(image, frame) if image else {}
+        by_frame.append(_rows(regions, channels, labels, objects) if regions else [])
     if frames == 1:
         return by_frame[0]
     if labels.frames > 1:
@@ -134,38 +136,32 @@ def _channels(image: Image, frame: int) -> dict[str, np.ndarray]:
 
 
 def _rows(
-    regions: Regions, means: dict[str, list[np.ndarray]], labels: Labels, objects: bool
+    regions: Regions, channels: dict[str, np.ndarray], labels: Labels, objects: bool
 ) -> list[Row]:
     (size, outline), unit = size_keys(labels.grid), _unit(labels.grid)
-    shape = labels.grid.shape
-    # A volume of one slice is measured in 2-D, but its centres keep their axes' letters.
-    letters = (
-        "ijk" if labels.grid.squeezed().shape == shape else "ijk".replace("ijk"[shape.index(1)], "")
-    )
-    rows = []
-    for place, shapes in enumerate(regions.classes):
-        figures = {
-            size: shapes.sizes,
-            outline: shapes.outlines,
-            f"longest_diameter_{unit}": shapes.diameters[:, 0],
-            f"perpendicular_diameter_{unit}": shapes.diameters[:, 1],
-            **{key: by_class[place] for key, by_class in means.items()},
-        }
-        order = np.zeros(1, int)
-        if shapes.centres is not None:
-            figures |= {f"centre_{a}": c for a, c in zip(letters, shapes.centres.T, strict=False)}
-            longest = shapes.diameters[:, 0].round(6)
-            order = np.lexsort([*shapes.centres.T[::-1], -longest, -shapes.voxels])
-        if shapes.extents is not None and shapes.ellipses is not None:
-            columns = np.hstack([shapes.extents, shapes.ellipses]).T
-            figures |= {f"{key}_{unit}": c for key, c in zip(PICTURE_KEYS, columns, strict=True)}
-        table = np.array(list(figures.values())).T[order].tolist()
-        head = {"class": shapes.value, "name": labels.names.get(shapes.value)}
-        for rank, voxels in enumerate(shapes.voxels[order].tolist()):
-            count = {"object": rank + 1} if objects else {"objects": shapes.objects}
-            tidied = dict(zip(figures, map(_tidy, table[rank]), strict=True))
-            rows.append({**head, **count, "voxels": voxels, **tidied})
-    return rows
+    shape = labels.grid.squeezed().shape
+    calipers = [(f"{k}_{unit}", c) for k, c in zip(CALIPERS, regions.calipers.T, strict=False)]
+    figures = {size: regions.sizes, outline: regions.outlines, **dict(calipers[:2])}
+    figures |= {key: regions.means(channel.reshape(shape)) for key, channel in channels.items()}
+    order, counts = np.arange(len(regions.values)), regions.objects
+    if objects:
+        # A volume of one slice is measured in 2-D, but its centres keep their axes' letters.
+        letters, centres = list("ijk"), regions.centres()
+        if shape != labels.grid.shape:
+            del letters[labels.grid.shape.index(1)]
+        figures |= {f"centre_{a}": c for a, c in zip(letters, centres, strict=False)}
+        counts = order - np.searchsorted(regions.values, regions.values) + 1
+        longest = regions.calipers[:, 0].round(6)
+        order = np.lexsort([*centres[::-1], -longest, -regions.voxels, regions.values])
+    figures |= calipers[2:]
+    table = np.array(list(figures.values())).T[order].tolist()
+    heads = np.column_stack([regions.values, counts, regions.voxels[order]]).tolist()
+    return [
+        {"class": value, "name": labels.names.get(value)}
+        | {"object" if objects else "objects": count, "voxels": voxels}
+        | dict(zip(figures, map(_tidy, cells), strict=True))
+        for (value, count, voxels), cells in zip(heads, table, strict=True)
+    ]
 
 
 def _with_lost_classes(by_frame: list[list[Row]], grid: Grid) -> list[list[Row]]:

@@ -23,7 +23,7 @@ from vqseg.training.augment import (
 
 _SIDE = 280  # pixels, about, of a picture that prompts are drawn on
 _BANK, _REUSE = 300, 5  # simulated pictures at hand, and how often each is used
-_PROMPTS = {"strokes": 0.35, "click": 0.24, "box": 0.19, "ring": 0.11, "guide": 0.08, "decoy": 0.03}
+_PROMPTS = {"strokes": 0.34, "click": 0.24, "box": 0.19, "ring": 0.11, "guide": 0.08, "decoy": 0.04}
 _SQUARE = np.ones(2)
 
 
@@ -58,7 +58,9 @@ def episodes(sources: Sequence[Source], rng: np.random.Generator) -> Iterator["E
         if np.count_nonzero(mask) > 25:
             sketcher = Sketcher(mask)
             for kind in rng.choice(list(_PROMPTS), 2, p=list(_PROMPTS.values())):
-                yield Episode(rng, grey, sketcher, kind)
+                episode = Episode(rng, grey, sketcher, kind)
+                if kind != "decoy" or len(episode.prompts.inside):
+                    yield episode
 
 
 class Episode:
@@ -83,8 +85,10 @@ class Episode:
         elif kind == "click":
             self.strokes = sketcher.draw(rng, "dab", "none")
         elif kind == "decoy":
-            around = rng.choice(["one side", "one side", "spots", "far"])
+            around = rng.choice(["one side", "spots", "far", "none"], p=[0.3, 0.15, 0.1, 0.45])
             drawn = sketcher.draw(rng, rng.choice(["dab", "line"]), around)
+            if around == "none":  # but a correction, right beside the object
+                drawn = sketcher.correct(drawn, sketcher.mask | _piece(rng, sketcher), rng)
             self.strokes = (3 - drawn) % 3
         elif kind == "box":
             self.prompts = Prompts(box=Window(*sketcher.box(rng).reshape(2, 2)))
@@ -137,11 +141,7 @@ class Episode:
     def _edit(self) -> None:
         """Cut a piece off the object or add one, against the picture, and say so with a stroke."""
         rng, before = self.rng, self.sketcher
-        edge = _outline(before.mask)
-        piece = polygon(
-            before.mask.shape,
-            rng.choice(edge) + blob_outline(rng, before.radius * rng.uniform(0.2, 0.6)),
-        )
+        piece = _piece(rng, before)
         is_cut = rng.random() < 0.6
         mask = before.mask & ~piece if is_cut else before.mask | piece
         mask = blurred(mask, 0.08 * before.radius) > 0.5
@@ -225,6 +225,12 @@ def _touch_ups(rng: np.random.Generator, sketcher: Sketcher) -> np.ndarray:
         is_object = rng.random() < 0.5
         strokes[ink & (sketcher.mask == is_object)] = OBJECT if is_object else BACKGROUND
     return strokes
+
+
+def _piece(rng: np.random.Generator, sketcher: Sketcher) -> np.ndarray:
+    """A blob that straddles the object's border."""
+    blob = blob_outline(rng, sketcher.radius * rng.uniform(0.2, 0.6))
+    return polygon(sketcher.mask.shape, rng.choice(_outline(sketcher.mask)) + blob)
 
 
 def _outline(mask: np.ndarray) -> np.ndarray:

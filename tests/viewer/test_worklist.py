@@ -158,6 +158,16 @@ def test_labels_that_came_with_the_cases_count_and_can_be_corrected(study, rest,
     assert np.array_equal(vqseg.read_labels(study / "a_mask.png").array, given)
 
 
+def test_a_click_in_the_table_starts_its_case(study):
+    (path := study / "cases.csv").write_text(
+        "case,image,click\na,a.png,{} {}\n".format(*centre("a"))
+    )
+    with Worklist(path) as worklist:
+        assert states(worklist) == {"a": "started"}
+        assert worklist.session.scribbles.array[centre("a")] == 2
+        assert worklist.session.labels.array[truth("a") > 0].mean() > 1.7
+
+
 def test_a_table_gives_spacing_and_prompts_and_may_change(study):
     path = study / "cases.csv"
     path.write_text("case,image,spacing\n../one,a.png,0.5\ntwo,gone.png,\nthree,c.png,\n")

@@ -99,6 +99,20 @@ class State:
         names = dict(sorted(({v: self.names[v] for v in used} | dict(names)).items()))
         return replace(self, names=names, colours=colours_for(names, {**self.colours, **colours}))
 
+    def with_model(self, model: Model) -> "State":
+        """Offer the model's classes. A codebook is opened for assigning, as far as it has come."""
+        state, is_codebook = self, kind_of(model).assignable
+        if state.preset != model.preset and state.is_blank:
+            state = state.with_classes(first_classes(model.preset), {})
+        state = replace(state, preset=model.preset, mode="assign" if is_codebook else "paint")
+        if not is_codebook:
+            return state.with_classes(classes_of(model, state.names), {})
+        state = replace(state, assignment={})
+        if not model.class_names and len(model.classes) == len(model.prototypes):
+            return state
+        state = state.with_classes(classes_of(model, state.names), {})
+        return replace(state, assignment=dict(enumerate(model.prototype_classes.tolist(), 1)))
+
     def with_background(self) -> "State":
         """With a class called "background", if it has none yet."""
         return self.with_classes(with_background(self.names), {})

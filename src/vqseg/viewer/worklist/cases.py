@@ -1,4 +1,4 @@
-"""The cases of a worklist: which is open, how far each has come, and saving as the user goes."""
+"""The cases of a worklist: how far each has come, their order, and their model."""
 
 import itertools
 import os
@@ -22,7 +22,6 @@ from vqseg.presets.models import as_model, kind_of
 from vqseg.viewer import project
 from vqseg.viewer.session import Session
 from vqseg.viewer.state import (
-    background_in,
     classes_of,
     colours_for,
     first_classes,
@@ -33,49 +32,17 @@ from vqseg.viewer.worklist import truth
 from vqseg.viewer.worklist.record import EXTENSION, Entry, Record, Status, read_record
 
 
-class Worklist:
-    """Scans to label in turn, with the same classes and model. All work is kept in one folder.
-
-    Parameters
-    ----------
-    source
-        A folder or table of cases, as ``batch`` takes it; or the folder of earlier work.
-    folder
-        Where the work is kept. By default ``labels.vqwork`` in the source, or beside a table.
-    preset, model, spacing, seed
-        As for ``segment``. They are remembered.
-
-    Attributes
-    ----------
-    session
-        The open case.
-    problems
-        Why a case could not be opened or segmented, by its name.
-
-    Examples
-    --------
-    >>> import tempfile, vqseg
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     for name in "ab":
-    ...         vqseg.write(vqseg.Image.from_array(np.eye(32, dtype="u1")), f"{folder}/{name}.png")
-    ...     with Worklist(folder) as worklist:
-    ...         worklist.session.mark_empty()
-    ...         worklist.accept()
-    ...         print(worklist.status("a"), worklist.unchecked())
-    no object ['b']
-    """
-
-    session: Session
+class Cases:
+    """The part of a ``Worklist`` that needs no open case. It holds the folder until ``close``."""
 
     def __init__(
         self,
         source: PathLike,
-        folder: PathLike | None = None,
-        *,
-        preset: str | None = None,
-        model: Model | PathLike | None = None,
-        spacing: float | Sequence[float] | None = None,
-        seed: int | None = None,
+        folder: PathLike | None,
+        preset: str | None,
+        model: Model | PathLike | None,
+        spacing: float | Sequence[float] | None,
+        seed: int | None,
     ) -> None:
         self.source, self.folder = _places(Path(source).absolute(), folder)
         self.problems: dict[str, str] = {}
@@ -96,30 +63,16 @@ class Worklist:
             if spacing is not None:
                 self.record.spacing = np.atleast_1d(spacing).tolist()
             self.record.seed = self.record.seed if seed is None else seed
-            names = [name for name in (self.current, *self.names) if name in self.cases]
-            self.show(*self.load_first(names))
             self._claim = claim.pop_all()
 
     def close(self) -> None:
         """Let another window have the folder."""
         self._claim.close()
 
-    def __enter__(self) -> "Worklist":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    # The list
-
     @property
     def names(self) -> list[str]:
         """The cases in order. Proposals come last, the most doubtful first."""
         return [name for name in self.record.cases if name in self.cases]
-
-    @property
-    def current(self) -> str:
-        return self.record.current or ""
 
     @property
     def model_file(self) -> Path | None:
@@ -131,9 +84,14 @@ class Worklist:
             return own
         if case.labels:
             return Status.GIVEN
-        if case.scribbles or case.box:
+        if self.came_with_work(name):
             return Status.STARTED
         return Status.PROPOSED if self._proposes else Status.TO_DO
+
+    def came_with_work(self, name: str) -> bool:
+        """Whether the folder or the table gives a case labels or a prompt."""
+        case = self.cases[name]
+        return bool(case.labels or case.scribbles or case.box or case.click)
 
     def is_checked(self, name: str, loaded: Session) -> bool:
         """Whether a person stands for the labels that ``load`` gave. It may be edited meanwhile."""
@@ -142,16 +100,6 @@ class Worklist:
     def checks(self, name: str) -> Mapping[str, float] | None:
         """Those of a case's proposal; None if it is none, or has not been made yet."""
         return self.record.cases[name].checks if self.status(name) == Status.PROPOSED else None
-
-    def neighbours(self, step: int) -> list[str]:
-        """The cases after the open one, for a ``step`` of 1; or those before it, for -1."""
-        names = self.names[::step]
-        return names[names.index(self.current) + 1 :]
-
-    def unchecked(self) -> list[str]:
-        """The other cases that need a look: from the open one on, then from the top."""
-        others = self.neighbours(1) + self.neighbours(-1)[::-1]
-        return [name for name in others if not self.status(name).is_checked]
 
     def rank(self, checks: Mapping[str, Mapping[str, float]]) -> None:
         """Record proposals' checks, and put the proposals in order."""
@@ -178,18 +126,14 @@ class Worklist:
             if latest and latest.exists() and latest.read_bytes() == path.read_bytes():
                 return path.unlink()
             if not kind_of(model).assignable:
-                self._add_classes(classes_of(model, record.names), set(model.classes))
-            record.model, self._proposes = project.relative_path(path, self.folder), _alone(model)
+                self.record.add_classes(classes_of(model, record.names), set(model.classes))
+            record.model, self._proposes = (
+                project.relative_path(path, self.folder),
+                _needs_no_prompt(model),
+            )
             for entry in record.cases.values():
                 entry.checks = None
             record.save(self.folder)
-
-    # The open case
-
-    def go_to(self, *names: str) -> Session:
-        """Save the open case, and open the first of these that can be read."""
-        self.save()
-        return self.show(*self.load_first(names))
 
     def load_first(self, names: Sequence[str]) -> tuple[str, Session]:
         """The first case that can be read. Those before it get their ``problems``."""
@@ -209,73 +153,6 @@ class Worklist:
             raise
         self.problems.pop(name, None)
         return session
-
-    def show(self, name: str, session: Session) -> Session:
-        """Make what ``load`` gave the open case."""
-        with self._lock:
-            record, state = self.record, session.state
-            session.state = state = state.with_classes(record.names, record.colours)
-            session.shared_classes = self._classes_in_use(without=name)
-            session.start_from()
-            self.session, record.current, self._opened = session, name, state
-            self._written, self._offered = state.recipe, dict(record.names)
-            self._checked = state.recipe if self.status(name).is_checked else None
-            record.save(self.folder)
-        return session
-
-    def save(self) -> None:
-        """Write whatever has changed in the open case. Call it after each edit."""
-        with self._lock:
-            record, state = self.record, self.session.state
-            entry, path = record.cases[self.current], self._project(self.current)
-            before = (replace(entry), record.names, record.colours)
-            # A model that arrived meanwhile may have brought classes.
-            added = {v: name for v, name in record.names.items() if v not in self._offered}
-            record.names = dict(sorted({**added, **state.names}.items()))
-            record.colours = colours_for(record.names, {**record.colours, **state.colours})
-            self._offered = dict(state.names)
-            if state.spacing != self._opened.spacing or entry.spacing:
-                entry.spacing = list(state.spacing) if state.spacing else None
-            if state.recipe != self._written:
-                if entry.status and entry.status.is_checked:  # first, in case of a crash
-                    entry.status = Status.STARTED
-                    record.save(self.folder)
-                entry.status, entry.classes = self._write(path)
-                self._written = state.recipe
-            if before != (entry, record.names, record.colours):
-                record.save(self.folder)
-
-    def accept(self) -> None:
-        """Take the open case's labels as right, and keep them as they are now."""
-        state = self.session.state
-        if state.mode == "assign" and not state.assignment:
-            raise InputError("No prototype has a class yet. Assign some, or go back to Paint.")
-        if not self.session.engine.can_label(state):
-            raise InputError("There is nothing to accept. Mark the object, or say there is none.")
-        self.session.engine.keep(state)
-        if state.recipe != self._checked:
-            self._checked, self._written = state.recipe, ()
-        self.save()
-
-    def remember_tool(self, tool: str, brush: int | None) -> None:
-        with self._lock:
-            if (self.record.tool, self.record.brush) != (tool, brush):
-                self.record.tool, self.record.brush = tool, brush
-                self.record.save(self.folder)
-
-    def _write(self, path: Path) -> tuple[Status | None, list[int] | None]:
-        """Bring the open case's project up to date. Returns its status and the classes in use."""
-        session, state, case = self.session, self.session.state, self.cases[self.current]
-        is_checked = state.recipe == self._checked
-        if state.is_blank and not (is_checked or case.labels or case.scribbles or case.box):
-            path.unlink(missing_ok=True)
-            return None, None
-        used = state.prompted | set(state.assignment.values())
-        if is_checked:
-            used |= set(session.engine.keep(state).classes) & set(state.names)
-        project.write_project(session.project, path)
-        checked = Status.NO_OBJECT if state.is_empty else Status.ACCEPTED
-        return checked if is_checked else Status.STARTED, sorted(used)
 
     def _load(self, case: Case) -> Session:
         if missing := case.missing():
@@ -300,7 +177,7 @@ class Worklist:
             if case.labels:
                 truth.start_from(session, as_labels(case.labels))
             else:
-                session.start_from(case.scribbles, case.box)
+                session.start_from(case.scribbles, case.box, case.click)
         session.state = session.state.with_classes(record.names, record.colours)
         session.notes += case.notes
         return session
@@ -310,10 +187,10 @@ class Worklist:
         self.record = record = record or Record(source, preset, names, colours_for(names, {}))
         if record.preset != preset:
             record.preset, record.model = preset, None
-            if not self._classes_in_use():
+            if not self.record.classes_in_use():
                 record.names, record.colours = names, colours_for(names, {})
         record.source = source
-        self._proposes = bool(self.model_file and _alone(as_model(self.model_file)))
+        self._proposes = bool(self.model_file and _needs_no_prompt(as_model(self.model_file)))
         for name in self.cases:
             has_project = self._project(name).exists()
             entry = record.cases.setdefault(name, Entry())
@@ -336,29 +213,11 @@ class Worklist:
         if values := set().union(*found.values()):
             known = {**record.names, **names}
             plain = {value: known.get(value, f"class {value}") for value in values}
-            self._add_classes(object_classes(values, known) if finds_objects else plain, values)
+            self.record.add_classes(
+                object_classes(values, known) if finds_objects else plain, values
+            )
         for name, own in found.items():
             record.cases[name].classes = sorted(own)
-
-    def _add_classes(self, names: Mapping[int, str], meant: set[int]) -> None:
-        """Before any work they replace the classes. Later, they only add the ``meant`` values."""
-        record, used = self.record, self._classes_in_use()
-        if used or record.names != first_classes(record.preset):
-            rest = background_in(record.names)
-            if rest in meant and rest != background_in(names):
-                raise InputError(
-                    f"The value {rest} is the background in the work so far, but an object in the "
-                    "new labels or model. Renumber them, or start in another folder, with -o."
-                )
-            names = {**{v: names[v] for v in meant & names.keys()}, **record.names}
-        record.names = dict(sorted(names.items()))
-        record.colours = colours_for(record.names, record.colours)
-
-    def _classes_in_use(self, without: str | None = None) -> set[int]:
-        entries = self.record.cases.items()
-        return {
-            value for name, entry in entries if name != without for value in entry.classes or ()
-        }
 
     def _project(self, name: str) -> Path:
         return self.folder / "projects" / f"{folder_name(self.cases[name])}{project.EXTENSION}"
@@ -389,5 +248,5 @@ def _likely_preset(cases: Iterable[Case]) -> str:
     raise errors[0]
 
 
-def _alone(model: Model) -> bool:
+def _needs_no_prompt(model: Model) -> bool:
     return not kind_of(model).needs_prompt

@@ -13,8 +13,8 @@ from vqseg.io.write import default_extension, write
 from vqseg.pipeline.measure import Row, measure, size_keys
 from vqseg.viewer.project import relative_path
 from vqseg.viewer.session import Session
-from vqseg.viewer.worklist.cases import Worklist
 from vqseg.viewer.worklist.truth import as_truth
+from vqseg.viewer.worklist.worklist import Worklist
 
 CHECKED, UNCHECKED, FAILED = "labels", "unchecked", "failed"
 

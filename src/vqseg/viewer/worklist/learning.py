@@ -13,9 +13,9 @@ from vqseg.pipeline.cases import open_scan
 from vqseg.pipeline.train import Training, run_training
 from vqseg.presets.models import load_model
 from vqseg.viewer.advice import uncertainty
-from vqseg.viewer.worklist.cases import Worklist
 from vqseg.viewer.worklist.record import Status
 from vqseg.viewer.worklist.truth import as_truth
+from vqseg.viewer.worklist.worklist import Worklist
 
 _FOLDS = 3
 
@@ -34,7 +34,9 @@ def train(worklist: Worklist) -> Training:
             if worklist.is_checked(name, session):
                 labels = as_truth(session)
                 write(labels, path := Path(folder, f"{len(cases)}{default_extension(labels)}"))
-                case = replace(worklist.cases[name], labels=path, scribbles=None, box=None)
+                case = replace(
+                    worklist.cases[name], labels=path, scribbles=None, box=None, click=None
+                )
                 cases.append(replace(case, spacing=session.state.spacing))
         if not cases:
             raise InputError("No case is accepted yet. Label a few, and accept each with Enter.")

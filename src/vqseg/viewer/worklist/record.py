@@ -1,6 +1,7 @@
 """What a worklist remembers beside its projects: one JSON document."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -10,6 +11,7 @@ from vqseg import presets
 from vqseg.atomic import replacing
 from vqseg.errors import InputError
 from vqseg.viewer.project import DAMAGE, classes_fields, read_classes
+from vqseg.viewer.state import background_in, colours_for, first_classes
 
 EXTENSION = ".vqwork"  # of the folder
 FILE = "worklist.json"
@@ -78,6 +80,26 @@ class Record:
     tool: str = "paint"
     brush: int | None = None
     cases: dict[str, Entry] = field(default_factory=dict)
+
+    def classes_in_use(self, without: str | None = None) -> set[int]:
+        """Those of all cases, or of all but one."""
+        entries = self.cases.items()
+        return {
+            value for name, entry in entries if name != without for value in entry.classes or ()
+        }
+
+    def add_classes(self, names: Mapping[int, str], meant: set[int]) -> None:
+        """Before any work they replace the classes. Later, they only add the ``meant`` values."""
+        if self.classes_in_use() or self.names != first_classes(self.preset):
+            rest = background_in(self.names)
+            if rest in meant and rest != background_in(names):
+                raise InputError(
+                    f"The value {rest} is the background in the work so far, but an object in the "
+                    "new labels or model. Renumber them, or start in another folder, with -o."
+                )
+            names = {**{v: names[v] for v in meant & names.keys()}, **self.names}
+        self.names = dict(sorted(names.items()))
+        self.colours = colours_for(self.names, self.colours)
 
     def save(self, folder: Path) -> None:
         fields = {k: v for k, v in vars(self).items() if k not in ("names", "colours", "cases")}

@@ -41,25 +41,33 @@ class Encoder:
         planes = np.stack([inputs[name] for name in self.layout.inputs], -3, dtype=np.float32)
         batch = planes.reshape(-1, *planes.shape[-3:])
         threads = min(thread_count(), max(batch[:, 0].size // _CELLS_PER_THREAD, 1))
+        if self.layout.ndim == 3:
+            # With the shape known, sums are fused and buffers reused. They go with the session.
+            session = self._session(output, batch.shape, threads)
+            return session.run([output], {"inputs": batch})[0].swapaxes(0, 1)
         key = (os.getpid(), threads, output)  # a session's threads do not survive a fork
         if key not in self._sessions:
-            graph = self._graph + _field(12, _float_value(output))
-            self._sessions[key] = _session(graph, threads, keep_memory=self.layout.ndim == 2)
-        found = self._sessions[key].run([output], {"inputs": batch})[0]
-        return found[0] if self.layout.ndim == 2 else found.swapaxes(0, 1)
+            self._sessions[key] = self._session(output, (1, batch.shape[1], "i", "j"), threads)
+        return self._sessions[key].run([output], {"inputs": batch})[0][0]
+
+    def _session(
+        self, output: str, shape: Sequence[int | str], threads: int
+    ) -> onnxruntime.InferenceSession:
+        axes = [_field(1 if isinstance(axis, int) else 2, axis) for axis in shape]
+        ends = _field(11, _float_value("inputs", axes)) + _field(12, _float_value(output))
+        return _session(self._graph + ends, threads)
 
 
-def _session(graph: bytes, threads: int, keep_memory: bool) -> onnxruntime.InferenceSession:
+def _session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = keep_memory
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     model = _field(1, 8) + _field(8, _field(2, 17)) + _field(7, graph)  # IR 8, operator set 17
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def _graph(layout: Layout, arrays: Mapping[str, np.ndarray]) -> bytes:
-    """An ONNX GraphProto that lacks only its output."""
+    """An ONNX GraphProto that lacks only its input and output."""
     ndim, parts = layout.ndim, [_field(2, "unet")]
 
     def node(operator: str, *inputs: str, name: str = "", **attributes: int | list[int]) -> str:
@@ -104,12 +112,7 @@ def _graph(layout: Layout, arrays: Mapping[str, np.ndarray]) -> bytes:
     scores = node("Add", scores, constant(-np.square(prototypes).sum(axis=1) / 2))
     shares = node("MatMul", node("Softmax", scores), constant(arrays["outputs"]))
     node("Transpose", shares, name="probabilities", perm=[0, 3, 1, 2])
-    axes = [
-        _field(2, "batch"),
-        _field(1, len(layout.inputs)),
-        *(_field(2, a) for a in "ij"),
-    ]
-    return b"".join([*parts, _field(11, _float_value("inputs", axes))])
+    return b"".join(parts)
 
 
 # The few messages of onnx.proto that the graph needs. Importing the onnx package for them would

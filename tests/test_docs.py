@@ -38,6 +38,8 @@ def test_page(page, cli, tmp_path, monkeypatch):
             exec(compile(code, str(page), "exec"), namespace)
             continue
         for line in code.replace("\\\n", " ").splitlines():
-            if line.startswith("vqseg "):
+            if line.startswith("cd "):
+                monkeypatch.chdir(line.removeprefix("cd "))
+            elif line.startswith("vqseg "):
                 run = cli(*shlex.split(line, comments=True)[1:])
                 assert run.status == 0, f"{line}\n{run.err}"

@@ -1,19 +1,43 @@
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import vqseg
+from vqseg.demo.run import COMMANDS
 
 
-def test_demo_scores_and_draws_both_phantoms(cli, tmp_path):
+def test_the_demo_s_commands_write_what_it_shows(cli, tmp_path, monkeypatch):
     run = cli("demo", "-o", tmp_path)
     assert run.status == 0
-    scores = {line.split()[1]: float(line.split()[-2]) for line in run.out.splitlines()[1:5]}
-    assert min(scores["ultrasound"], scores["brain"]) > 0.9
-    assert scores["l2lvq"] > 0.55 and scores["multispectral"] > 0.8
-    assert len(list(tmp_path.glob("*.png"))) == 4
-    assert (tmp_path / "report.html").read_text("utf-8").count("Mean Dice") == 4
+    lines = run.out.partition("\n\n")[0].splitlines()[1:]
+    scores = {" ".join(words): float(dice) for _, *words, dice in map(str.split, lines)}
+    assert next(iter(scores)) == "Tissues"
+    assert min(scores["Tissues"], scores["The outline"], scores["ultrasound, no labels"]) > 0.85
+    assert min(scores["32 structures"], scores["multispectral, from dabs"]) > 0.7
+    assert scores["Lesions, on the FLAIR"] > 0.5
+    assert len(list(tmp_path.glob("pictures/*.png"))) == 4
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert page.index("sub-03") < page.index("Cut-off brain") < page.rindex("sub-01")
+
+    monkeypatch.chdir(tmp_path)
+    names = ["tissues.nii.gz", "structures.nii.gz", "lesions.nii.gz", "outline.png"]
+    written = {name: Path(name).read_bytes() for name in names}
+    for name in names:
+        Path(name).unlink()
+    for command in COMMANDS.values():
+        assert command in page
+        run = cli(*shlex.split(command)[1:])
+        assert run.status == 0, run.err
+    assert "0 segmented, 4 up to date" in run.out
+    assert {name: Path(name).read_bytes() for name in names} == written
+
+
+def test_the_readme_starts_with_the_demo_s_commands():
+    readme = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
+    assert all(f"\n{command}\n" in readme for command in COMMANDS.values())
 
 
 def test_phantom_takes_its_options(cli, tmp_path):
@@ -43,7 +67,8 @@ def test_help_imports_nothing_heavy():
     [
         (("phantom", "brain", "--spacing", 6), "t1.nii.gz"),
         (("phantom", "lesion"), "scribbles.png"),
-        (("demo",), "lesion/image.png"),
+        (("demo",), "t1.nii.gz"),
+        (("demo",), "report.html"),
         (("reproduce",), "index.html"),
     ],
 )

@@ -1,0 +1,1 @@
+"""The demo: a raw head, a click and a study, on phantoms, drawn on one page."""

@@ -30,6 +30,7 @@ EXTRAS = {
 }
 TRAIN_WITHOUT_TORCH = {"l2lvq", "multispectral", "brain"}
 CPU_TORCH = "torch==2.13.0+cpu"
+PYTEST_OPTIONS = ["-q", "-n", "auto", "--maxprocesses=4", "--dist=loadfile"]
 LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
 
 
@@ -46,7 +47,8 @@ def install(extras):
         return
     print(f"Installing into {ENVIRONMENT}. This takes a minute or two, once.", file=sys.stderr)
     if not any(PROGRAMS.glob("pip*")):
-        venv.create(ENVIRONMENT, with_pip=True)
+        # As "python -m venv" does: some Pythons, such as Apple's, do not work as copies.
+        venv.create(ENVIRONMENT, symlinks=os.name != "nt", with_pip=True)
     if "train" in extras and sys.platform == "linux" and not shutil.which("nvidia-smi"):
         # Where pip is set up to find it, this spares gigabytes of CUDA.
         cpu_build = [PYTHON, "-m", "pip", "install", "--quiet", CPU_TORCH]
@@ -68,18 +70,7 @@ def main(job=None, *arguments):
         extras = [extra for extra in extras if extra != "train"]
     install(extras)
     if job == "test":
-        run(
-            PYTHON,
-            "-m",
-            "pytest",
-            "-q",
-            "-n",
-            "auto",
-            "--maxprocesses=4",
-            "--dist=loadfile",
-            *arguments,
-            cwd=ROOT,
-        )
+        run(PYTHON, "-m", "pytest", *PYTEST_OPTIONS, *arguments, cwd=ROOT)
     elif job == "lint":
         for program, *options in LINTERS:
             run(PROGRAMS / program, *options, cwd=ROOT)

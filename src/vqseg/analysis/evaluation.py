@@ -67,7 +67,7 @@ class Evaluation:
             raise InputError(f"{labels.name} and {truth.name} are both all 0: nothing to score.")
         self.renaming, self.notes = _renaming(table, match)
         self.classes = tuple(sorted({*table.truth, *self.renaming.values()} - {0}))
-        rates = table.all_rates(self.renaming)
+        rates = table.rates(self.renaming)
         self.dice, self.detection, self.false_alarms, self.volume_error = (
             {value: rates[value][column] for value in self.classes} for column in range(4)
         )

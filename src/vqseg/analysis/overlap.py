@@ -58,7 +58,7 @@ class Contingency:
         values = np.take(self.truth, self.rows), np.take(self.labels, self.columns)
         return np.column_stack([*values, self.sizes]).tolist()
 
-    def all_rates(self, renaming: Mapping[int, int]) -> dict[int, tuple[float, ...]]:
+    def rates(self, renaming: Mapping[int, int]) -> dict[int, tuple[float, ...]]:
         """Each class's Dice, detection, false alarms and volume error; NaN without a basis.
 
         With several true classes, voxels that are 0 in both maps are outside the mask and do not
@@ -79,10 +79,6 @@ class Contingency:
             )
             for v in sorted(true | given)
         }
-
-    def rates(self, value: int, renaming: Mapping[int, int]) -> tuple[float, ...]:
-        """The Dice, detection and false-alarm rate of one class."""
-        return self.all_rates(renaming)[value][:3]
 
     def best_renaming(self) -> dict[int, int]:
         """The true value for each label that makes most voxels agree.
@@ -130,11 +126,17 @@ class Contingency:
 
     def _paired(self, rows: np.ndarray, columns: np.ndarray) -> dict[int, int]:
         """Column -> row, for as many as can be paired, with the greatest overlap in all."""
+        if not (len(rows) and len(columns)):
+            return {}
+        rising = np.argsort(self.sizes, kind="stable")
+        rising = rising[np.isin(self.rows[rising], rows) & np.isin(self.columns[rising], columns)]
+        wanted = dict(zip(self.rows[rising].tolist(), self.columns[rising].tolist(), strict=True))
+        if len(set(wanted.values())) == len(rows):  # no two want the same, so SciPy need not load
+            return {column: row for row, column in wanted.items()}
+
         from scipy import sparse
         from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-        if not (len(rows) and len(columns)):
-            return {}
         places = self.rows.astype(np.int32), self.columns.astype(np.int32)
         overlaps = sparse.csr_array((self.sizes + 1.0, places))[rows][:, columns]
         # Each row also has a column of its own to fall back on, which gains nothing.
@@ -150,8 +152,12 @@ class Contingency:
 def count_values(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values and how often each occurs. Label maps have far fewer runs than voxels."""
     starts = changes(flat)
-    found, which = np.unique(flat[starts], return_inverse=True)
-    return found, np.bincount(which, np.diff(starts, append=len(flat)))
+    values, lengths = flat[starts], np.diff(starts, append=len(flat))
+    if flat.dtype.kind == "u" and flat.itemsize <= 2:  # with no sorting
+        counts = np.bincount(values, lengths)
+        return np.flatnonzero(counts), counts[counts > 0]
+    found, which = np.unique(values, return_inverse=True)
+    return found, np.bincount(which, lengths)
 
 
 def _ratio(part: int, whole: int) -> float:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from vqseg.analysis.overlap import count_values
 from vqseg.errors import InputError
 from vqseg.frames import Stack, map_frames
 from vqseg.image import Image, Labels, whole_numbers
@@ -70,12 +71,7 @@ def values_in(labels: Labels) -> list[int]:
 
 
 def distinct(array: np.ndarray) -> list[int]:
-    """The values in an array of unsigned labels. Only the start of each run is looked at."""
-    flat = array.ravel(order="K")
-    starts = np.append(flat[:1], flat[1:][flat[1:] != flat[:-1]])
-    return (
-        np.flatnonzero(np.bincount(starts)) if flat.itemsize <= 2 else np.unique(starts)
-    ).tolist()
+    return count_values(array.ravel(order="K"))[0].tolist()
 
 
 def merge_segments(

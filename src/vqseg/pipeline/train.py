@@ -201,8 +201,8 @@ def _score(spacing: Spacing, item: tuple[Case, Model]) -> Scores:
         return {value: 0.0 for frame in truth for value in np.unique(frame).tolist() if value}
     pairs = zip(labels.stack, truth, strict=False)
     table = Contingency.of((found.reshape(true.shape), true) for found, true in pairs)
-    same = {value: value for value in table.labels}
-    return {value: table.rates(value, same)[0] for value in table.truth if value}
+    rates = table.rates({value: value for value in table.labels})
+    return {value: rates[value][0] for value in table.truth if value}
 
 
 def _truth(case: Case) -> Labels:

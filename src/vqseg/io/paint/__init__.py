@@ -4,14 +4,27 @@ The rule: each pixel is the canvas, a paint, or part of a soft edge, which goes 
 the colours on its sides. A picture with other pixels is refused.
 """
 
+from collections import Counter
+
 import numpy as np
 
 from vqseg.errors import InputError
 from vqseg.frames import Stack, map_frames
 from vqseg.io import palette
-from vqseg.io.paint.census import Census
-from vqseg.io.paint.colours import ALIKE, APART, BLACK, CLEAR, GREY, WHITE, difference, encode, rgb
-from vqseg.io.paint.edges import find_paints, harden
+from vqseg.io.paint.colours import (
+    ALIKE,
+    APART,
+    BLACK,
+    CLEAR,
+    GREY,
+    WHITE,
+    areas,
+    difference,
+    encode,
+    planes,
+    rgb,
+)
+from vqseg.io.paint.edges import find_paints, harden, is_soft
 
 _VIRIDIS_ZERO = 0x440154  # the background of a mask that Matplotlib saved
 _VISIBLE, _LIGHT = 64, 192  # grey levels
@@ -32,16 +45,16 @@ def painted_values(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]:
     if all(map(_holds_numbers, stack)):
         return map_frames(lambda frame: frame[0], stack), {}
     pictures = map_frames(encode, stack)
-    census = Census(stack)
-    canvas = _canvas(census, name)
-    if census.is_soft:
-        if (paints := find_paints(pictures, census, canvas)) is None:
+    area = areas(pictures)
+    canvas = _canvas(pictures, area, name)
+    if is_soft(stack, pictures, area):
+        if (paints := find_paints(pictures, area, canvas)) is None:
             raise _not_labels(name)
         pictures = map_frames(lambda picture: harden(picture, paints), pictures)
         chosen = paints[1:]
     else:  # an eraser's white is no paint on an off-white canvas
         margin = ALIKE if canvas > BLACK else 0
-        chosen = [code for code in census.area if difference(code, canvas) > margin]
+        chosen = [code for code in area if difference(code, canvas) > margin]
     if canvas == WHITE and all(code % GREY == 0 and code < APART * GREY for code in chosen):
         raise BlackOnWhite(
             f"{name} is black on white, which could be strokes on a canvas or labels with holes. "
@@ -52,7 +65,9 @@ def painted_values(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]:
     else:
         values = _stable_values(sorted(chosen), name)
         colours = {value: f"#{code:06x}" for code, value in values.items()}
-    shades = np.array(sorted({*census.area, *chosen, canvas}))
+    if len(stack[0]) == 1 and not colours and area.keys() <= {BLACK, *chosen}:
+        return map_frames(lambda frame: frame[0], stack), {}
+    shades = np.array(sorted({*area, *chosen, canvas}))
     table = np.array([values.get(code, 0) for code in shades.tolist()], np.uint8)
     return map_frames(lambda picture: table[np.searchsorted(shades, picture)], pictures), colours
 
@@ -64,14 +79,14 @@ def indices_are_values(stack: Stack, first: np.ndarray, name: str) -> bool:
     """
     if all(map(_holds_numbers, stack)):
         return True
-    census = Census(stack)
-    if census.is_soft:
+    pictures = map_frames(encode, stack)
+    if is_soft(stack, pictures, area := areas(pictures)):
         return False
-    _refuse_many_greys(list(census.area), name)
-    zero = encode(first.reshape(-1, 1, 1)).item()
-    if census.area.keys() == {BLACK, WHITE}:
-        return zero == _canvas(census, name) == BLACK
-    return zero == census.commonest or _canvas(census, name) not in census.area.keys() - {zero}
+    _refuse_many_greys(list(area), name)
+    zero, commonest = encode(first.reshape(-1, 1, 1)).item(), max(area, key=area.__getitem__)
+    if area.keys() == {BLACK, WHITE}:
+        return zero == _canvas(pictures, area, name) == BLACK
+    return zero == commonest or _canvas(pictures, area, name) not in area.keys() - {zero}
 
 
 def refuse_scan(stack: Stack, name: str) -> None:
@@ -93,18 +108,22 @@ def _holds_numbers(frame: np.ndarray) -> bool:
     return bool(shown.max() < _MOST_NUMBERS or len(np.unique(frame[0])) <= _MOST_NUMBERS)
 
 
-def _canvas(census: Census, name: str) -> int:
+def _canvas(pictures: Stack, area: Counter[int], name: str) -> int:
     """The colour that means unlabelled. A picture that is labelled all over lacks it."""
-    if CLEAR in census.area:
+    if CLEAR in area:
         return CLEAR
-    colour = census.commonest
-    area, rim = census.shares(colour)
-    if any(code % GREY for code in census.area):
-        if area > 0.5 and np.ptp(rgb(colour)) < APART and difference(colour, BLACK) > ALIKE:
-            return colour
-        return next((code for code in (BLACK, _VIRIDIS_ZERO, WHITE) if code in census.area), BLACK)
+    colour = max(area, key=area.__getitem__)
+
+    def share(counts: Counter[int]) -> float:
+        return np.average(difference(colour, [*counts]) <= ALIKE, weights=[*counts.values()])
+
+    is_plain = share(area) > 0.5 and np.ptp(rgb(colour)) < APART and rgb(colour).max() > ALIKE
+    if any(code % GREY for code in area):
+        usual = (code for code in (BLACK, _VIRIDIS_ZERO, WHITE) if code in area)
+        return colour if is_plain else next(usual, BLACK)
     # Greys may be a mask or numbers, so only one that surrounds the rest is a canvas.
-    if not (0.5 < area < 1 and rim > 0.9 and colour > ALIKE * GREY):
+    rims = (np.r_[p[0], p[-1], p[:, 0], p[:, -1]] for p in planes(pictures))
+    if not (is_plain and share(area) < 1 and share(areas(rims)) > 0.9):
         return BLACK
     if colour < _LIGHT * GREY:
         raise InputError(

@@ -1,14 +1,18 @@
 """Pictures of colour codes: 0xRRGGBB, or ``CLEAR``."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vqseg.analysis.overlap import count_values
+
 CLEAR, BLACK, WHITE = -1, 0, 0xFFFFFF
 GREY = 0x010101  # times a level
 # Colours this near are one paint with some noise, and colours this far apart are two.
 ALIKE, APART = 20, 64
+_MOST_COLOURS = 2**16  # counting stops there
 
 
 def encode(frame: np.ndarray) -> np.ndarray:
@@ -41,29 +45,21 @@ def planes(pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         yield from picture.reshape(-1, *picture.shape[-2:])
 
 
-def flat_corners(plane: np.ndarray, side: int) -> np.ndarray:
-    """Which pixels are the first corner of a square of one value."""
-    rows, columns = (max(length - side + 1, 0) for length in plane.shape)
-    corners = np.zeros(plane.shape, bool)
-    corners[:rows, :columns] = True
-    for row, column in np.ndindex(side, side):
-        shifted = plane[row : row + rows, column : column + columns]
-        corners[:rows, :columns] &= shifted == plane[:rows, :columns]
-    return corners
-
-
-def on_slope(plane: np.ndarray) -> np.ndarray:
-    """Which pixels have a colour between those of two opposite neighbours."""
-    found = np.zeros(plane.shape, bool)
-    for codes, marks in (plane, found), (plane.T, found.T):
-        changes = codes[:, 1:] != codes[:, :-1]
-        rows, columns = np.nonzero(changes[:, 1:] & changes[:, :-1])
-        left, middle, right = (rgb(codes[rows, columns + step]) for step in range(3))
-        marks[rows, columns + 1] |= ((middle - left) * (right - middle) >= 0).all(axis=1)
-    return found
+def areas(arrays: Iterable[np.ndarray]) -> Counter[int]:
+    """How many pixels have each colour."""
+    counts = Counter[int]()
+    for array in arrays:
+        codes, sizes = count_values(array.ravel())
+        counts.update(dict(zip(codes.tolist(), sizes.tolist(), strict=True)))
+        if len(counts) > _MOST_COLOURS:
+            break
+    return counts
 
 
 def most_nearby(picture: np.ndarray, reach: int) -> np.ndarray:
-    from scipy import ndimage
+    """The greatest value within ``reach`` pixels, in each plane."""
+    import cv2
 
-    return ndimage.maximum_filter(picture, 2 * reach + 1, axes=(-2, -1))
+    box = np.ones((2 * reach + 1,) * 2, np.uint8)
+    found = [cv2.dilate(plane.astype(np.float32), box) for plane in planes([picture])]
+    return np.reshape(found, picture.shape).astype(picture.dtype)

@@ -1,28 +1,42 @@
-"""Give the pixels of soft edges to the paints on their sides."""
+"""Tell soft edges from hard ones, and give their pixels to the paints on their sides."""
+
+from collections import Counter
 
 import numpy as np
 
 from vqseg.frames import Stack
-from vqseg.io.paint.census import Census
 from vqseg.io.paint.colours import (
     ALIKE,
     APART,
     CLEAR,
     WHITE,
+    areas,
     difference,
-    flat_corners,
     most_nearby,
-    on_slope,
     planes,
     rgb,
 )
 
 _MOST_PAINTS = 16
+_TWINS = 4  # the difference between two colours that no eye tells apart
 _REACH = 8  # pixels from a soft edge to either of its sides
 _SPECKS = 0.002  # the share of the painted pixels that may be neither paint nor edge
 
 
-def find_paints(pictures: Stack, census: Census, canvas: int) -> list[int] | None:
+def is_soft(stack: Stack, pictures: Stack, area: Counter[int]) -> bool:
+    """Whether strokes fade out, or many colours are nowhere flat, and are blends or noise."""
+    codes = list(area)
+    if len(codes) > 256 or any(len(areas([f[3]])) > 4 for f in stack if len(f) == 4):
+        return True
+    if len(codes) < 3:
+        return False
+    between = areas(plane[_on_slope(plane)] for plane in planes(pictures))
+    is_stray = np.array([2 * between[code] > area[code] for code in codes])
+    is_stray |= ((difference(codes, codes) <= _TWINS).sum(axis=1) > 1) & (len(codes) > 8)
+    return bool(is_stray.any() and (is_stray & ~np.isin(codes, _flat(pictures))).mean() >= 0.4)
+
+
+def find_paints(pictures: Stack, area: Counter[int], canvas: int) -> list[int] | None:
     """The canvas, the flat colours, and the boldest colour of each stroke too thin to be flat.
 
     None if those leave pixels unexplained.
@@ -34,7 +48,7 @@ def find_paints(pictures: Stack, census: Census, canvas: int) -> list[int] | Non
             paints.append(WHITE if difference(code, WHITE) <= ALIKE else code)
         return bool(is_new)
 
-    for code in sorted(census.flat, key=census.area.__getitem__, reverse=True):
+    for code in sorted(_flat(pictures), key=area.__getitem__, reverse=True):
         add(code)
     for plane in planes(pictures):
         while True:
@@ -68,9 +82,9 @@ def _places(plane: np.ndarray, paints: list[int]) -> np.ndarray:
             found = ((differences.argmin(axis=0) == place) & _is_tint(shades, paint, canvas))[shade]
         else:
             found = (differences[place] <= ALIKE)[shade]
-            found &= most_nearby(found & flat_corners(found, 2), 1)
+            found &= most_nearby(_in_blocks(found), 1)
         if is_pale:  # a bolder paint's edge passes through this colour, but is not level there
-            found &= most_nearby(found & ~on_slope(plane), 1)
+            found &= most_nearby(found & ~_on_slope(plane), 1)
         places[found] = place
     edge = places < 0
     is_near = np.array([most_nearby(places == place, _REACH)[edge] for place in range(len(paints))])
@@ -89,3 +103,25 @@ def _is_tint(codes: np.ndarray, paint: int, canvas: int) -> np.ndarray:
     span, offsets = rgb(paint) - rgb(canvas), rgb(codes) - rgb(canvas)
     shares = (offsets @ span / (span @ span)).clip(0, 1.1)
     return np.abs(offsets - np.outer(shares, span)).max(axis=1) <= ALIKE
+
+
+def _flat(pictures: Stack) -> list[int]:
+    """The colours that fill 3×3 pixels somewhere."""
+    return list(areas(p[most_nearby(p, 1) == -most_nearby(-p, 1)] for p in planes(pictures)))
+
+
+def _in_blocks(region: np.ndarray) -> np.ndarray:
+    """The first corners of the region's squares of 2×2 pixels."""
+    pairs = region[1:] & region[:-1]
+    return np.pad(pairs[:, 1:] & pairs[:, :-1], (0, 1))
+
+
+def _on_slope(plane: np.ndarray) -> np.ndarray:
+    """Which pixels have a colour between those of two opposite neighbours."""
+    found = np.zeros(plane.shape, bool)
+    for codes, marks in (plane, found), (plane.T, found.T):
+        changes = codes[:, 1:] != codes[:, :-1]
+        rows, columns = np.nonzero(changes[:, 1:] & changes[:, :-1])
+        left, middle, right = (rgb(codes[rows, columns + step]) for step in range(3))
+        marks[rows, columns + 1] |= ((middle - left) * (right - middle) >= 0).all(axis=1)
+    return found

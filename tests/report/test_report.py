@@ -12,8 +12,7 @@ import pytest
 import vqseg
 from vqseg import Image, Labels
 from vqseg.phantoms.speckle import lesion_phantom
-from vqseg.report.overlay import Painter, save_overlay
-from vqseg.report.page import Section, write_reports
+from vqseg.report.overlay import Painter
 from vqseg.report.views import views_of
 
 
@@ -66,12 +65,10 @@ def test_the_page_is_whole_self_contained_and_escaped(tmp_path):
         assert text in page
 
 
-def test_a_page_holds_several_scans_and_a_loop_has_curves(rng, tmp_path):
+def test_a_loop_has_curves(rng, tmp_path):
     loop = Image.from_array(rng.rayleigh(np.repeat([1, 3], 16), (9, 32, 32)), frame_axis=0)
-    sections = [Section(vqseg.segment(loop, "l2lvq"), loop, title) for title in ("One", "Two")]
-    write_reports(sections, tmp_path / "both.html", title="Both")
-    page = (tmp_path / "both.html").read_text(encoding="utf-8")
-    assert (page.count("<h2>"), page.count("<polyline"), page.count(">frame 8<")) == (2, 4, 4)
+    page = report(vqseg.segment(loop, "l2lvq"), loop, tmp_path)
+    assert (page.count("<polyline"), page.count(">frame 8<")) == (2, 2)
 
 
 def test_a_note_that_names_another_file_is_withheld(screen, tmp_path):
@@ -137,11 +134,11 @@ def test_the_planes_pass_through_a_small_lesion():
     assert all((view.cut(labels) == 2).any() for view in views_of(Labels.from_array(labels)))
 
 
-def test_an_overlay_has_true_proportions_and_the_class_s_colour(rng, tmp_path):
+def test_an_overlay_has_true_proportions_and_the_class_s_colour(rng):
     image = Image.from_array(rng.uniform(1, 2, (20, 40)), spacing=(2, 0.5))
     labels = Labels(np.pad(np.ones((1, 10, 10), np.uint8), [(0, 0), (5, 5), (15, 15)]), image.grid)
-    save_overlay(image, replace(labels, colours={1: "#ff0000"}), tmp_path / "overlay.png", 200)
-    picture = np.asarray(PIL.Image.open(tmp_path / "overlay.png")).astype(int)
+    painter = Painter(image, replace(labels, colours={1: "#ff0000"}), 200)
+    picture = painter.overlay(painter.views[0]).astype(int)
     assert picture.shape == (200, 100, 3)
     redness = picture[..., 0] - picture[..., 1]
     assert (redness[50, 50] > 200, 0 < redness[100, 50] < 100, redness[10, 10]) == (True, True, 0)

@@ -14,6 +14,7 @@ _MEANINGS = {
     "registration": "Failed registration: a channel does not overlay the first",
     "cut-off brain": "Cut-off brain: part of it lies outside the scan",
     "implausible mask": "Implausible mask: it does not fit the brain",
+    "ghosting": "Ghosts: the air around the head holds signal, as after motion",
 }
 
 

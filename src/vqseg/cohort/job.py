@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
 from vqseg import presets
@@ -81,21 +80,21 @@ class Job:
         return record, is_new
 
     def _segment(self, case: Case, place: Place, inputs: str) -> Record:
-        # Only workers come here: the process that hands out the cases never loads the kernels.
+        # Only workers come here: the process that hands out the cases need not load these.
         from vqseg.analysis.masks import object_mask
         from vqseg.cohort.rows import case_rows
         from vqseg.io.write import default_extension
         from vqseg.pipeline.cases import open_scan
         from vqseg.pipeline.measure import measure
         from vqseg.pipeline.volumes import has_volumes, volumes
-        from vqseg.report.anatomy import thumbnail
+        from vqseg.report.anatomy import thumbnail, with_cached_maps
 
         scan = open_scan(case, self.spacing)
         result = scan.segment(
             self.preset, classes=self.classes, scribbles=case.scribbles, click=case.click,
             box=case.box, model=self.model, seed=self.seed,
         )  # fmt: skip
-        result = replace(result, maps={name: cache(each) for name, each in result.maps.items()})
+        result = with_cached_maps(result)
         labels, extension = result.labels, default_extension(result.labels)
         rows, remarks = case_rows(result, scan, case.labels)
         beats = measure(labels, without=result.background, beats=True) if labels.frames > 1 else []

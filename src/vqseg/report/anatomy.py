@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -12,6 +13,11 @@ from vqseg.report.overlay import Painter, side_by_side
 from vqseg.result import Result
 
 LESION_COLOUR = "#ff3b30"
+
+
+def with_cached_maps(result: Result) -> Result:
+    """For pictures and tables, which ask for each map several times."""
+    return replace(result, maps={name: cache(compute) for name, compute in result.maps.items()})
 
 
 def painter_of(result: Result, image: Image, labels: Labels, size: int, views: int = 6) -> Painter:

@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 
-from vqseg.atomic import PathLike, refuse_overwrite, replacing
 from vqseg.errors import InputError
 from vqseg.features.field import imaging_field
 from vqseg.image import Image, Labels
-from vqseg.io.encode import encode_picture, scaled
+from vqseg.io.encode import scaled
 from vqseg.io.palette import colour_of, to_rgb
 from vqseg.report.screen import is_screen, safe_to_show
 from vqseg.report.views import View, views_of
 
-TINT = 0.2  # of a class's colour, inside its outline
+TINTS = 0.2, 0.4  # of a class's colour: in an object whose speckle matters, and in anatomy
 BACKDROP_SHARE = 2 / 3  # a class that fills more of the picture is left clear
 MARGIN = 15.0  # mm around a focus
 _HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
@@ -107,9 +105,8 @@ class Painter:
         values = np.unique(labels[edge]) if edge.any() else labels[0, :1]
         # For each class, inside and on its edge, the colour of every grey.
         colours = np.array([to_rgb(colour_of(v, self._labels.colours)) for v in values.tolist()])
-        opacity = np.multiply.outer((values != 0) & (values != self.backdrop), [TINT, 0.9])[
-            ..., None, None
-        ]
+        is_drawn, tint = (values != 0) & (values != self.backdrop), TINTS[self._focus is not None]
+        opacity = np.multiply.outer(is_drawn, [tint, 0.9])[..., None, None]
         table = colours[:, None, None] * opacity + np.arange(256)[:, None] * (1 - opacity)
         entries = np.searchsorted(values, labels) * 512 + edge * 256 + self.scan(view)
         return table.astype(np.uint8).reshape(-1, 3).take(entries, axis=0)
@@ -178,15 +175,3 @@ def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:
         for picture, (half, odd) in zip(pictures, margins, strict=True)
     ]
     return np.hstack(padded)
-
-
-def save_overlay(image: Image, labels: Labels, path: PathLike, size: int = 512) -> None:
-    """Save a PNG or JPEG of the labels over the scan: three planes, three frames or one picture."""
-    refuse_overwrite(path, image.sources + labels.sources)
-    kind = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg"}.get(Path(path).suffix.lower())
-    if kind is None:
-        raise InputError(f"{path} is no picture's name. End it in .png or .jpg.")
-    painter = Painter(image, labels, size, most_views=3)
-    picture = side_by_side([painter.overlay(view) for view in painter.views])
-    with replacing(path) as temporary:
-        temporary.write_bytes(encode_picture(picture, kind))

@@ -1,15 +1,13 @@
 """The report: one page with a result's pictures, measurements, prototypes and settings."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from vqseg.analysis import ranking
-from vqseg.atomic import PathLike, refuse_overwrite
+from vqseg.atomic import PathLike, file_digest, refuse_overwrite
 from vqseg.image import Image, Labels
 from vqseg.io.encode import encode_picture
 from vqseg.io.inputs import ImageLike, as_image
@@ -18,7 +16,7 @@ from vqseg.io.tables import columns_of
 from vqseg.model import Model
 from vqseg.pipeline.measure import Row, measure, size_keys
 from vqseg.pipeline.volumes import class_volumes, counted_volumes, has_volumes, lesion_load
-from vqseg.report.anatomy import channels_of, flair_place, lesions_of, painter_of
+from vqseg.report.anatomy import channels_of, flair_place, lesions_of, painter_of, with_cached_maps
 from vqseg.report.html import picture_uri, write_page
 from vqseg.report.overlay import Painter
 from vqseg.report.privacy import anonymous
@@ -30,16 +28,6 @@ MOST_ROWS = 256  # of prototypes or of frames; the files hold them all
 MOST_CURVES = 12
 WITHHELD = "(A note that may name a file is left out.)"
 UNITS = {"mm3": "mm³", "mm2": "mm²", "mm": "mm", "px3": "px³", "px2": "px²", "px": "px", "s": "s"}
-
-
-@dataclass(frozen=True)
-class Section:
-    """One scan on a page of several."""
-
-    result: Result
-    image: ImageLike
-    title: str = ""
-    caption: str = ""
 
 
 def write_report(
@@ -68,13 +56,8 @@ def write_report(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     write_report(result, scan, f"{folder}/report.html")
     """
-    write_reports([Section(result, image)], path, title=title)
-
-
-def write_reports(sections: Sequence[Section], path: PathLike, *, title: str) -> None:
-    """Write one page about several scans."""
-    refuse_overwrite(path, [file for each in sections for file in each.result.labels.sources])
-    write_page(path, "report/templates/report.html", title=title, scans=list(map(_scan, sections)))
+    refuse_overwrite(path, result.labels.sources)
+    write_page(path, "report/templates/report.html", title=title, scan=_scan(result, image))
 
 
 def heading(key: str) -> str:
@@ -84,10 +67,9 @@ def heading(key: str) -> str:
     return text[0].upper() + text[1:]
 
 
-def _scan(section: Section) -> dict[str, Any]:
-    maps = {name: cache(compute) for name, compute in section.result.maps.items()}
-    result, labels = replace(section.result, maps=maps), section.result.labels
-    image = as_image(section.image, labels.grid.shape)
+def _scan(given: Result, source: ImageLike) -> dict[str, Any]:
+    result, labels = with_cached_maps(given), given.labels
+    image = as_image(source, labels.grid.shape)
     painter = painter_of(result, image, labels, PICTURE_SIZE)
     image = replace(image, grid=labels.grid)  # which has any spacing that the user gave
     channels = channels_of(result, image)
@@ -97,7 +79,7 @@ def _scan(section: Section) -> dict[str, Any]:
     beats = measure(labels, without=result.background, beats=True) if labels.frames > 1 else []
     views = [
         _view(painter, view)
-        | {"uncertainty": _jpeg(painter.uncertainty(view, section.result.probabilities))}
+        | {"uncertainty": _jpeg(painter.uncertainty(view, given.probabilities))}
         for view in painter.views
     ]
     names = {value: labels.names.get(value, "") for value in result.classes}
@@ -105,8 +87,6 @@ def _scan(section: Section) -> dict[str, Any]:
     by_frame = bool(rows) and "frame" in rows[0]
     curve = size if labels.frames > 1 else next((k for k in columns_of(rows) if "mean" in k), size)
     return {
-        "title": section.title,
-        "caption": section.caption,
         "summary": _summary(image, shows_channels=bool(channels)),
         "notes": anonymous(result.notes, labels.sources + image.sources, WITHHELD),
         "checks": result.checks,
@@ -255,8 +235,5 @@ def _command(result: Result) -> str:
 
 def _checksums(result: Result) -> list[str]:
     """What tells which files went in, without naming them."""
-    digests = []
-    for path in [path for path in result.labels.sources if path.is_file()][:12]:
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest()[:12])
-    return digests
+    files = [path for path in result.labels.sources if path.is_file()]
+    return [file_digest(path)[:12] for path in files[:12]]

@@ -33,7 +33,7 @@ def check_outputs(outputs: Iterable[PathLike], inputs: Collection[PathLike]) -> 
     seen = set()
     for output in outputs:
         refuse_overwrite(output, inputs)
-        if (place := os.path.realpath(output)) in seen:
+        if (place := os.path.realpath(output).casefold()) in seen:  # as macOS and Windows compare
             raise InputError(f"{output} is named for two outputs. Give each its own file.")
         seen.add(place)
 

@@ -4,6 +4,7 @@ Subcommands import the library inside their functions, so that ``--help`` stays 
 """
 
 import gc
+import io
 import sys
 
 import click
@@ -42,6 +43,8 @@ click.version_option(__version__, message="vqseg %(version)s")(app)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input ends it with one message and status 2."""
+    if arguments is None and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Windows would write files in a code page
     try:
         app(arguments, prog_name="vqseg")
     except InputError as error:

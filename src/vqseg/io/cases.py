@@ -1,5 +1,6 @@
 """The cases of a study, from a table as people save it."""
 
+import os
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ _PIXELS = {"box": ([4], "top, left, bottom, right"), "click": ([2, 3], "row, col
 # What would leave the folder, hide it, be refused by some file system or clash with the study's
 # own files; and the escape character itself, so that two names never share a folder.
 _UNSAFE = re.compile(r'[/\\:*?"<>|%\x00-\x1f]|^\.|[. ]$|\.(?=csv$|html$)', re.IGNORECASE)
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)  # on Windows
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,8 @@ def name_key(name: str) -> str:
 
 def folder_name(case: Case) -> str:
     """The case's name, with %XX for each character that a folder's name must not have."""
-    return _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", case.name) or "%"
+    name = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", case.name) or "%"
+    return f"%{ord(name[0]):02X}{name[1:]}" if os.name == "nt" and _DEVICE.match(name) else name
 
 
 def _case(row: dict[str, str], folder: Path, where: str) -> Case:

@@ -1,8 +1,13 @@
-"""Every preset through the library and the command: three sizes, cold and warm, with memory."""
+"""Every job from file to file, through library, command and batch, at three sizes.
+
+python benchmarks/run.py jobs [SECTION...] [SIZE...] [MODEL.vqseg]
+
+The section "trained" first trains a model for minutes, unless it is given one.
+"""
 
 import sys
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,91 +17,236 @@ from harness import best_time, duration, print_table, run_measured
 import vqseg
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.phantoms.dabs import dabs
+from vqseg.phantoms.head import head_phantom
+from vqseg.phantoms.loop import loop_phantom
 from vqseg.phantoms.speckle import lesion_phantom
 from vqseg.phantoms.strokes import Sketcher
 
 COMMAND = (sys.executable, "-m", "vqseg")
-PICTURES = {"small": (150, 190), "usual": (580, 830), "large": (1840, 2620)}
-BRAIN_SPACINGS = {"small": 2.4, "usual": 1.05, "large": 0.49}
-JOBS = [
-    ("l2lvq", "picture", False),
-    ("l2lvq", "picture", True),
-    ("ultrasound", "picture", False),
-    ("ultrasound", "picture", True),
-    ("multispectral", "brain", False),
-    ("multispectral", "brain", True),
-    ("brain", "brain", False),
-    ("brain", "brain", True),
-]
+SIZES = ("small", "usual", "large")  # large has ten times the usual voxels
+PICTURES = [(150, 190), (580, 830), (1840, 2620)]
+LOOPS = [(10, (240, 320)), (60, (480, 640)), (600, (480, 640))]
+VOLUMES = [(24, 48, 48), (90, 160, 160), (195, 345, 345)]
+BRAIN_SPACINGS = [2.4, 1.05, 0.49]
+BATCH_SECONDS = 2  # of work, or two cases
 
 
-def write_picture(folder, size):
-    phantom = lesion_phantom(77, contrast=-5, outline="lobed", shape=PICTURES[size], display="log")
-    strokes = Sketcher(phantom.truth.array == 2).draw(np.random.default_rng(0), "line", "arcs")
-    vqseg.write(phantom.image, folder / "image.png")
-    vqseg.write(replace(phantom.truth, stack=strokes[None]), folder / "scribbles.png")
-    return [folder / "image.png"], {"scribbles": folder / "scribbles.png"}
+@dataclass
+class Job:
+    """One function of the library and the command of its name, on files."""
+
+    title: str
+    name: str
+    inputs: list[Path]
+    options: dict = field(default_factory=dict)
+    output: Path | None = None
+
+    def library(self):
+        options = dict(self.options)
+        if self.name == "segment":
+            image, report = vqseg.read_image(*self.inputs), options.pop("report", None)
+            result = vqseg.segment(image, **options)
+            vqseg.write(result.labels, self.output)
+            if report:
+                vqseg.write_report(result, image, report)
+        elif self.name == "register":
+            moving, fixed = map(vqseg.read_image, self.inputs)
+            motion = vqseg.register(moving, fixed)
+            vqseg.write(vqseg.resample(moving, fixed.grid, motion), self.output)
+        elif self.name == "despeckle":
+            vqseg.write(vqseg.despeckle(*self.inputs), self.output)
+        elif self.name == "evaluate":
+            vqseg.evaluate(*self.inputs, match=False).rows()
+        elif self.name == "measure":
+            vqseg.measure(*self.inputs, **options)
+        else:
+            for _ in vqseg.read_image(*self.inputs).stack:
+                pass
+
+    def command(self):
+        output = ["-o", self.output] if self.output else []
+        return *COMMAND, self.name, *self.inputs, *output, *flags(self.options)
+
+    def batch(self, count):
+        """The command for ``count`` such cases."""
+        folder = Path(tempfile.mkdtemp(dir=self.output.parent))
+        cells = {f"image{place}": path for place, path in enumerate(self.inputs)}
+        cells |= {key: self.options[key] for key in ("mask", "scribbles") if key in self.options}
+        rows = [["case", *cells], *([n, *cells.values()] for n in range(count))]
+        (folder / "cases.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
+        shared = {key: value for key, value in self.options.items() if key not in cells}
+        return *COMMAND, "batch", folder / "cases.csv", "-o", folder / "out", *flags(shared)
+
+    def row(self):
+        seconds = best_time(self.library, 1, warm=False)
+        if seconds < 4:  # what a longer one spent on loading hardly counts
+            seconds = best_time(self.library, 3 if seconds < 0.1 else 1, warm=False)
+        command, peak = run_measured(*self.command())
+        row = [self.title, duration(seconds), duration(command), f"{peak:.0f} MB", "", ""]
+        if self.name == "segment" and "report" not in self.options:
+            count = int(np.clip(BATCH_SECONDS / seconds, 2, 40))
+            total, peak = run_measured(*self.batch(count))
+            row[-2:] = f"{duration(total / count)} (of {count})", f"{peak:.0f} MB"
+        return row
 
 
-def write_brain(folder, size):
+def flags(options):
+    return [part for name, value in options.items() for part in (f"--{name}", value)]
+
+
+def save(folder, extension, **items):
+    for name, item in items.items():
+        vqseg.write(item, folder / f"{name}{extension}")
+    return [folder / f"{name}{extension}" for name in items]
+
+
+def strokes_on(truth):
+    return Sketcher(truth == 2).draw(np.random.default_rng(0), "line", "arcs")
+
+
+def segmenting(title, images, **options):
+    output = images[0].with_name(f"labels{''.join(images[0].suffixes)}")
+    return Job(title, "segment", images, options, output)
+
+
+def on_labels(outline, truth):
+    """The jobs that follow a segmentation."""
+    (image, *_), labels = outline.inputs, outline.output
+    options = outline.options | {"report": labels.with_name("report.html")}
+    return [
+        replace(outline, title="The same with `--report`", options=options),
+        Job("`measure`", "measure", [labels], {"image": image}),
+        Job("`evaluate`", "evaluate", [labels, truth]),
+        Job("`info`", "info", [image]),
+    ]
+
+
+def despeckling(image):
+    return Job("`despeckle`", "despeckle", [image], output=image.with_name("smooth.tif"))
+
+
+def picture_files(folder, size, seed=77):
+    phantom = lesion_phantom(
+        seed, contrast=-5, outline="lobed", shape=PICTURES[size], display="log"
+    )
+    strokes = replace(phantom.truth, stack=strokes_on(phantom.truth.array)[None])
+    return save(folder, ".png", image=phantom.image, strokes=strokes, truth=phantom.truth)
+
+
+def pictures(folder, size):
+    image, strokes, truth = picture_files(folder, size)
+    outline = segmenting("An outline from strokes", [image], preset="ultrasound", scribbles=strokes)
+    return [
+        outline,
+        *on_labels(outline, truth),
+        despeckling(image),
+        segmenting("Echo regions", [image], preset="ultrasound"),
+        segmenting("`l2lvq`", [image], preset="l2lvq"),
+    ]
+
+
+def trained(folder, size, model=None):
+    if model is None and not (model := folder.parent / "trained.vqseg").exists():
+        for seed in range(6):
+            picture_files(folder / "cases" / str(seed), 0, seed)
+        vqseg.train(folder / "cases", "ultrasound").save(model)
+    return [segmenting("A trained model", picture_files(folder, size)[:1], model=model)]
+
+
+def loops(folder, size):
+    frames, shape = LOOPS[size]
+    phantom = loop_phantom(77, frames=min(frames, 20), shape=shape, period=20, display="log")
+    places = np.arange(frames) % phantom.image.frames
+    image, truth = (
+        replace(each, stack=np.array(list(each.stack))[places])
+        for each in (phantom.image, phantom.truth)
+    )
+    (strokes,) = save(
+        folder, ".png", strokes=replace(truth, stack=strokes_on(truth.stack[0])[None])
+    )
+    image, truth = save(folder, ".tif", image=image, truth=truth)
+    outline = segmenting("Followed from strokes", [image], preset="ultrasound", scribbles=strokes)
+    return [outline, *on_labels(outline, truth), despeckling(image)]
+
+
+def volumes(folder, size):
+    phantom = lesion_phantom(77, contrast=-8, shape=VOLUMES[size], blur=1.5, display="log")
+    middle, strokes = VOLUMES[size][0] // 2, np.zeros_like(phantom.truth.stack)
+    strokes[0, middle] = strokes_on(phantom.truth.array[middle])
+    image, strokes = save(
+        folder, ".nii.gz", image=phantom.image, strokes=replace(phantom.truth, stack=strokes)
+    )
+    return [
+        segmenting("An outline from one slice", [image], preset="ultrasound", scribbles=strokes),
+        segmenting("Echo regions", [image], preset="ultrasound"),
+        despeckling(image),
+    ]
+
+
+def channel_files(folder, image, count):
+    channels = {
+        name: vqseg.Image.from_array(channel.astype(np.int16), affine=image.affine)
+        for name, channel in zip(image.channel_names[:count], image.array, strict=False)
+    }
+    return save(folder, ".nii.gz", **channels)
+
+
+def brains(folder, size):
     phantom = brain_phantom(77, size=175, spacing=BRAIN_SPACINGS[size], noise=0.05)
-    channels = [folder / f"{name}.nii.gz" for name in phantom.image.channel_names[:3]]
-    for channel, path in zip(phantom.image.array, channels, strict=False):
-        vqseg.write(vqseg.Image.from_array(channel.astype("i2"), affine=phantom.image.affine), path)
-    files = {name: folder / f"{name}.nii.gz" for name in ("mask", "scribbles")}
-    vqseg.write(phantom.mask, files["mask"])
-    vqseg.write(replace(phantom.truth, stack=dabs(phantom.truth.array)[None]), files["scribbles"])
-    return channels, files
+    channels = channel_files(folder, phantom.image, 3)
+    strokes = replace(phantom.truth, stack=dabs(phantom.truth.array)[None])
+    mask, strokes, truth = save(
+        folder, ".nii.gz", mask=phantom.mask, strokes=strokes, truth=phantom.truth
+    )
+    tissues = segmenting("`brain`, in a mask", channels, preset="brain", mask=mask)
+    return [
+        tissues,
+        *on_labels(tissues, truth),
+        Job("`register`", "register", channels[1::-1], output=folder / "moved.nii.gz"),
+        segmenting("`brain`, from dabs", channels, preset="brain", mask=mask, scribbles=strokes),
+        segmenting("`multispectral`", channels, preset="multispectral", mask=mask),
+    ]
 
 
-def presets(size, folder):
-    inputs = {"picture": write_picture(folder, size), "brain": write_brain(folder, size)}
-    rows = []
-    for preset, kind, painted in JOBS:
-        channels, files = inputs[kind]
-        files = {name: path for name, path in files.items() if painted or name == "mask"}
-        image = vqseg.read_image(*channels)
-        labels = {name: vqseg.read_labels(path) for name, path in files.items()}
-        library = best_time(partial(vqseg.segment, image, preset, **labels), 2)
-        output = folder / f"labels{''.join(channels[0].suffixes)}"
-        options = [part for name, path in files.items() for part in (f"--{name}", path)]
-        command = (*COMMAND, "segment", *channels, "--preset", preset, "-o", output, *options)
-        seconds, peak = min(run_measured(*command) for _ in range(2))
-        job = f"`{preset}`, {'scribbles' if painted else 'no labels'}"
-        rows.append([job, str(image.grid).split(" at")[0], duration(library), duration(seconds)])
-        rows[-1].append(f"{peak:.0f} MB")
-        if size == "small":  # compiling takes the same time at any size
-            empty_cache = {"NUMBA_CACHE_DIR": str(folder / f"cache-{len(rows)}")}
-            rows[-1].append(duration(run_measured(*command, env=empty_cache)[0]))
-    header = ["Job", "Voxels", "Library", "Command", "Its peak", "First run"]
-    print_table(f"Presets, {size} input", header[: len(rows[0])], rows)
+def heads(folder, size):
+    t1 = channel_files(folder, head_phantom(77, spacing=BRAIN_SPACINGS[size]).image, 1)
+    return [segmenting("`brain`, a whole head", t1, preset="brain")]
 
 
 def start_up(folder):
-    (image,), files = write_picture(folder, "usual")
-    segment = ("segment", image, "--scribbles", files["scribbles"], "--preset", "ultrasound")
-    commands = {
-        "`import sklearn.cluster`": (sys.executable, "-c", "import sklearn.cluster"),
-        "`vqseg --help`": (*COMMAND, "--help"),
-        "`vqseg segment`, one ultrasound image": (*COMMAND, *segment, "-o", folder / "labels.png"),
-        "The same with `--report`": (
-            *COMMAND, *segment, "-o", folder / "labels.png", "--report", folder / "report.html",
-        ),
-        "`vqseg measure`": (*COMMAND, "measure", folder / "labels.png"),
-        "`vqseg evaluate`": (*COMMAND, "evaluate", folder / "labels.png", folder / "labels.png"),
-        "`vqseg despeckle`": (*COMMAND, "despeckle", image, "-o", folder / "smooth.png"),
-        "`vqseg info`": (*COMMAND, "info", image),
-    }  # fmt: skip
-    times = {name: min(run_measured(*c)[0] for _ in range(4)) for name, c in commands.items()}
-    baseline = next(iter(times.values()))
-    rows = [
-        [name, duration(seconds), f"{seconds / baseline:.2f}"] for name, seconds in times.items()
-    ]
-    print_table("Whole commands, warm", ["Command", "Time", "Share of the import"], rows)
+    """The least of several runs, in turns, beside the import."""
+    commands = {"`import sklearn.cluster`": (sys.executable, "-c", "import sklearn.cluster")}
+    commands["`--help`"] = (*COMMAND, "--help")
+    commands |= {job.title: job.command() for job in pictures(folder, 1)}
+    rounds = [[run_measured(*command)[0] for command in commands.values()] for _ in range(3)]
+    times = np.min(rounds, axis=0)
+    rows = [[n, duration(t), f"{t / times[0]:.2f}"] for n, t in zip(commands, times, strict=True)]
+    print_table("Whole commands on one picture", ["Command", "Time", "Share of the import"], rows)
 
 
-def main(*sections):
-    """Sections: start-up, small, usual, large."""
-    for section in sections or ("start-up", *PICTURES):
-        with tempfile.TemporaryDirectory() as folder:
-            (start_up if section == "start-up" else partial(presets, section))(Path(folder))
+def first_run(folder):
+    rows = []
+    for section in pictures, brains:
+        for job in section(folder / section.__name__, 0):
+            cache = Path(tempfile.mkdtemp(dir=folder))
+            seconds, _ = run_measured(*job.command(), env={"NUMBA_CACHE_DIR": str(cache)})
+            rows += [[job.title, duration(seconds)]] * any(cache.rglob("*.nbc"))
+    print_table("The commands that compile, on their first run", ["Command", "Time"], rows)
+
+
+def main(*chosen):
+    models = [Path(each).absolute() for each in chosen if each.endswith(".vqseg")]
+    sections = {each.__name__: each for each in (pictures, loops, volumes, brains, heads)}
+    sections["trained"] = partial(trained, model=next(iter(models), None))
+    single = {"start-up": start_up, "first-run": first_run}
+    sizes = [size for size in SIZES if size in chosen] or SIZES
+    header = ["Job", "Library", "Command", "Its peak", "Batch, a case", "Its peak"]
+    with tempfile.TemporaryDirectory() as top:
+        for name in [each for each in single | sections if each in chosen] or single | sections:
+            if name in single:
+                single[name](Path(tempfile.mkdtemp(dir=top)))
+            for size in sizes if name in sections else ():
+                jobs = sections[name](Path(tempfile.mkdtemp(dir=top)), SIZES.index(size))
+                image = vqseg.read_image(jobs[0].inputs[0])
+                shape = "×".join(map(str, (image.frames, *image.grid.shape)[image.frames == 1 :]))
+                print_table(f"{name.capitalize()}, {shape}", header, map(Job.row, jobs))

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import tifffile
+from isal import isal_zlib
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from vqseg.errors import InputError
@@ -281,7 +282,7 @@ def write(item: Image | Labels, path: Path) -> None:
         metadata |= {"min": 0, "max": max(int(first.max()), 1, *item.names)}
     tifffile.imwrite(
         path,
-        pages(),
+        (isal_zlib.compress(page.astype(first.dtype, copy=False).tobytes(), 1) for page in pages()),
         shape=shape,
         dtype=first.dtype,
         imagej=first.dtype.name in _IMAGEJ_TYPES,
@@ -291,6 +292,5 @@ def write(item: Image | Labels, path: Path) -> None:
         resolutionunit="none",
         metadata=metadata,
         compression="zlib",
-        compressionargs={"level": 1},
         rowsperstrip=rows,
     )

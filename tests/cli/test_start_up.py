@@ -1,0 +1,89 @@
+"""No command pays for a slow import, or for compiling, unless its work needs that."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import vqseg
+from vqseg.cli.app import app
+from vqseg.phantoms.brain import brain_phantom
+from vqseg.phantoms.loop import loop_phantom
+
+SLOW = ("numba", "sklearn", "torch", "matplotlib", "pydantic", "napari", "distributed")
+ULTRASOUND = "--preset ultrasound"
+ON_PICTURES = [
+    "info still.png",
+    f"segment still.png -o a.png --click 40,50 {ULTRASOUND}",
+    f"segment still.png -o a.png --box 20,30,60,70 --report a.html {ULTRASOUND}",
+    f"segment loop.tif -o a.tif --scribbles strokes.png --report a.html {ULTRASOUND}",
+    "measure loop_labels.tif --image loop.tif --objects",
+    "evaluate still_labels.png mask.png",
+    "despeckle still.png -o a.png",
+    f"batch cases.csv -o results {ULTRASOUND}",
+]
+ON_VOLUMES = [
+    "info t1.nii.gz",
+    "measure truth.nii.gz --image t1.nii.gz",
+    "evaluate truth.nii.gz truth.nii.gz",
+    "register t2.nii.gz t1.nii.gz -o a.nii.gz",
+]
+# These fit prototypes, simulate, or open a window.
+NEED_MORE = {"demo", "label", "phantom", "reproduce", "train"}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    loop, brain = loop_phantom(frames=8, shape=(80, 100), display="log"), brain_phantom(spacing=4)
+    first, strokes = loop.truth.stack[0], np.zeros((1, 80, 100), np.uint8)
+    strokes[0, 40, 46:54] = 2
+    items = {
+        "loop.tif": loop.image,
+        "loop_labels.tif": loop.truth,
+        "still.png": replace(loop.image, stack=loop.image.stack[0][np.newaxis]),
+        "still_labels.png": replace(loop.truth, stack=first[np.newaxis]),
+        "mask.png": vqseg.Image.from_array(np.uint8(255) * (first == 2)),
+        "strokes.png": replace(loop.truth, stack=strokes),
+        "t1.nii.gz": replace(brain.image, stack=brain.image.stack[:, :1]),
+        "t2.nii.gz": replace(brain.image, stack=brain.image.stack[:, 1:2]),
+        "truth.nii.gz": brain.truth,
+    }
+    for name, item in items.items():
+        vqseg.write(item, folder / name)
+    (folder / "cases.csv").write_text(
+        "case,image,scribbles,labels\n"
+        "a,still.png,strokes.png,mask.png\nb,loop.tif,strokes.png,loop_labels.tif\n"
+    )
+    return folder
+
+
+def run_without(packages, arguments, folder, stand_ins, **environment):
+    """Run the command, and any workers, where importing one of ``packages`` is an error."""
+    for name in packages:
+        (stand_ins / f"{name}.py").write_text(f"raise SystemExit('{name} was imported')")
+    paths = os.pathsep.join(filter(None, [str(stand_ins), os.environ.get("PYTHONPATH")]))
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=folder, capture_output=True, encoding="utf-8",
+        env=os.environ | environment | {"PYTHONPATH": paths},
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("command", ON_PICTURES + ON_VOLUMES)
+def test_a_command_loads_only_what_it_needs(command, files, tmp_path):
+    unneeded = SLOW + ("scipy", "pydicom") * (command in ON_PICTURES)
+    done = run_without(unneeded, ["-m", "vqseg", *command.split()], files, tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+def test_no_command_is_overlooked():
+    assert {each.split()[0] for each in ON_PICTURES + ON_VOLUMES} | NEED_MORE == set(app.commands)
+
+
+def test_help_loads_no_library_and_prints_in_any_code_page(tmp_path):
+    arguments = ["-m", "vqseg", "phantom", "--help"]
+    done = run_without((*SLOW, "numpy"), arguments, tmp_path, tmp_path, PYTHONIOENCODING="cp1252")
+    assert "σ" in done.stdout, done.stderr

@@ -73,6 +73,21 @@ def test_the_banner_is_blanked_and_the_tissue_shown(style, spoiling):
     assert drawn[SECTOR].mean() > 0.93
 
 
+@pytest.mark.parametrize("turns", [0, 1])
+@pytest.mark.parametrize("grain", [0, 1])
+@pytest.mark.parametrize("style", [(70, 255, 11), (0, 255, 13), (230, 60, 11)], ids=str)
+def test_blurred_letters_in_noise_as_strong_as_speckle(style, grain, turns):
+    picture, letters = (np.rot90(each, turns) for each in screen(*style))
+    drawn = shown(spoiled(ndimage.gaussian_filter(picture, 1.2), 14, backdrop=40, grain=grain))
+    assert not drawn[letters].any()
+    assert drawn[tuple(np.array(drawn.shape) // 2)]
+
+
+@pytest.mark.parametrize("display", ["envelope", "log"])
+def test_a_picture_that_is_all_speckle_is_shown_whole(display):
+    assert shown(lesion_phantom(display=display).image).all()
+
+
 @pytest.mark.parametrize("turns", [1, 2, 3])
 def test_a_turned_screen(turns):
     picture, letters = (np.rot90(each, turns) for each in screen())

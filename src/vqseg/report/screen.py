@@ -3,12 +3,14 @@
 The imaging field errs towards keeping dark anatomy, and noise or a grey backdrop can make a banner
 pass for tissue. A page errs the other way. Of the field it shows the hull of what is plainly
 tissue, and beyond that only parts without a mark on them; and it leaves out lettering that the
-hull took in.
+hull took in. Strong noise hides lettering from any test, so a margin, where banners are,
+is left out whole if anything in it stands out from a noisy backdrop.
 
 Lengths are in pixels of a picture of at most 900, and levels run from 0 to 255.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -16,44 +18,130 @@ import numpy as np
 _LONGEST = 900
 _FAINTEST_INK = 12
 _FAINT_NOISE = 1.5
+_LEGIBLE = 7  # times the power of a backdrop's noise
 _GRAIN = 5  # white noise above this is speckle, unless it is all over the picture
 _FEW_STROKES = 60  # pixels: a short word's
 _REACH = 13  # the width of the window that tests for a flat backdrop
-_MARGIN = 0.12  # of the height: where banners are
+_MARGIN = 0.12  # of the height or width: where banners are
 
 
 def safe_to_show(pictures: Sequence[np.ndarray], field: np.ndarray) -> np.ndarray:
     """The part of ``field`` that is clear of text in all ``pictures``, which have its shape."""
-    greys = [_grey(picture) for picture in pictures]
-    upright, turned = _text_around(greys[0])
+    screens = [_Screen(_grey(picture)) for picture in pictures]
+    upright, turned = screens[0].text_around()
     is_turned = turned > 2 * upright + _FEW_STROKES
     if is_turned:
-        greys, field = [cv2.transpose(grey) for grey in greys], field.T
-    shown = field & ~_resized(_hidden(greys, _resized(field, greys[0].shape)), field.shape)
+        screens, field = [screen.turned for screen in screens], field.T
+    hidden = _hidden(screens, _resized(field, screens[0].grey.shape))
+    hidden |= np.any([_marked_margins(screen) for screen in screens], axis=0)
+    shown = field & ~_resized(hidden, field.shape)
     return shown.T if is_turned else shown
 
 
 def is_screen(picture: np.ndarray) -> bool:
     """Whether there is text around its tissue."""
-    return max(_text_around(_grey(picture))) > _FEW_STROKES
+    return max(_Screen(_grey(picture)).text_around()) > _FEW_STROKES
 
 
-def _hidden(greys: list[np.ndarray], field: np.ndarray) -> np.ndarray:
-    grey, (height, width) = np.max(greys, axis=0), field.shape
-    letters = np.any([_lettering(each) for each in greys], axis=0)
-    tissue = _tissue(grey, letters)
+class _Screen:
+    """An 8-bit picture, and the maps that tell its text from its tissue."""
+
+    def __init__(self, grey: np.ndarray) -> None:
+        self.grey, self.deviation = grey, _deviation(grey, 5)
+
+    @cached_property
+    def turned(self) -> "_Screen":
+        return _Screen(cv2.transpose(self.grey))
+
+    @cached_property
+    def ink(self) -> np.ndarray:
+        """The contrast of thin upright strokes, light or dark. Echoes are wide and low instead."""
+        light, dark = (
+            cv2.erode(cv2.morphologyEx(self.grey, hat, _box(1, 5)), _box(4, 1))
+            for hat in (cv2.MORPH_TOPHAT, cv2.MORPH_BLACKHAT)
+        )
+        return np.maximum(light, dark)
+
+    @cached_property
+    def words(self) -> np.ndarray:
+        """Strokes that stand in a row, and out from an even background."""
+        quietest = cv2.erode(cv2.convertScaleAbs(self.deviation, alpha=4), _box(21))
+        ink = cv2.subtract(self.ink, np.full_like(self.grey, _FAINTEST_INK))
+        if not (strokes := _in_a_row(ink > quietest)).any():
+            return strokes
+        opened, closed = (
+            _deviation(cv2.morphologyEx(self.grey, erasing, _box(7)), 11)
+            for erasing in (cv2.MORPH_OPEN, cv2.MORPH_CLOSE)
+        )
+        return _in_a_row((ink > quietest) & (ink > 2 * np.minimum(opened, closed)))
+
+    @cached_property
+    def varied(self) -> np.ndarray:
+        """Where it varies more than noise on a flat backdrop would."""
+        fine, coarse = self.deviation, _deviation(cv2.boxFilter(self.grey, cv2.CV_32F, (5, 5)), 9)
+        return (coarse >= 0.6 + 0.3 * fine) | (fine >= max(_GRAIN, 2.5 * _noise(fine)))
+
+    @cached_property
+    def tissue(self) -> np.ndarray:
+        return _hull_of_wide_parts(self.varied)
+
+    def lettering(self) -> np.ndarray:
+        """Boxes around words, small and large."""
+        sizes = [self]
+        if min(self.grey.shape) >= 300:
+            half = cv2.resize(self.grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+            sizes.append(_Screen(half))
+        boxes = (cv2.dilate(each.words.view(np.uint8), _box(17, 41)) for each in sizes)
+        return np.any([_resized(each.view(bool), self.grey.shape) for each in boxes], axis=0)
+
+    def text_around(self) -> tuple[int, int]:
+        """Pixels of words outside the tissue: as the picture stands, and turned on its side."""
+        around = ~self.tissue
+        if not around.any():
+            return 0, 0
+        upright, turned = self.words & around, self.turned.words.T & around
+        return int(np.count_nonzero(upright)), int(np.count_nonzero(turned))
+
+
+def _hidden(screens: list[_Screen], field: np.ndarray) -> np.ndarray:
+    screen = _Screen(np.max([each.grey for each in screens], 0)) if screens[1:] else screens[0]
+    letters = np.any([each.lettering() for each in screens], axis=0)
+    tissue = _hull_of_wide_parts(screen.varied & ~letters) if letters.any() else screen.tissue
     if not letters.any():
-        is_phantom = field.all() and _noise(_deviation(grey, 5)) > _FAINT_NOISE
+        is_phantom = field.all() and _noise(screen.deviation) > _FAINT_NOISE
         if is_phantom or not tissue.any():
             return letters
-    marks = letters | np.any([_ink(each) > _FAINTEST_INK for each in greys], axis=0)
+    marks = letters | np.any([each.ink > _FAINTEST_INK for each in screens], axis=0)
     hidden = letters | ~tissue & ~field | _parts_with(marks, field & ~tissue)
-    # A banner that passed for tissue may have words that were missed.
-    margin = round(_MARGIN * height)
-    lines = np.flatnonzero((letters & tissue).sum(axis=1) > 0.1 * width)
+    # A line of text may have words that were missed.
+    height, width = field.shape
+    lines, margin = np.flatnonzero(letters.sum(axis=1) > 0.1 * width), round(_MARGIN * height)
     hidden[: lines[lines < margin].max(initial=-1) + 1] = True
     hidden[lines[lines >= height - margin].min(initial=height) :] = True
     return hidden
+
+
+def _marked_margins(screen: _Screen) -> np.ndarray:
+    """Each margin that differs from the backdrop, if the left or right edge shows a noisy one."""
+    (height, width), marked = screen.grey.shape, np.zeros(screen.grey.shape, bool)
+    if min(height, width) < 100:
+        return marked
+    rows, columns, edge = round(_MARGIN * height), round(_MARGIN * width), width // 20
+    smooth = cv2.GaussianBlur(screen.grey.astype(np.float32), (0, 0), 1)
+    between = slice(rows + rows // 2, -rows - rows // 2)
+    sides = [(between, each) for each in (slice(edge), slice(-edge, None))]
+    side = min(sides, key=lambda each: smooth[each].std())
+    level, spread = smooth[side].mean(), smooth[side].std()
+    parts = (np.array_split(smooth[side], count, axis) for axis, count in enumerate((6, 3)))
+    unevenness = max(np.std([part.mean() for part in each]) for each in parts)
+    if np.median(screen.deviation[side]) > _FAINT_NOISE and unevenness < 0.35 * spread:
+        power = cv2.boxFilter(np.square(smooth - level), -1, (41, 9))
+        is_legible = power > _LEGIBLE * spread**2
+        for part in slice(rows), slice(-rows, None):
+            marked[part] |= is_legible[part].any()
+        for part in slice(columns), slice(-columns, None):
+            marked[:, part] |= is_legible[between, part].any()
+    return marked
 
 
 def _grey(picture: np.ndarray) -> np.ndarray:
@@ -66,69 +154,27 @@ def _grey(picture: np.ndarray) -> np.ndarray:
     return cv2.normalize(grey, np.empty(grey.shape, np.uint8), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
 
 
-def _ink(grey: np.ndarray) -> np.ndarray:
-    """The contrast of thin upright strokes, light or dark. Echoes are wide and low instead."""
-    light, dark = (
-        cv2.erode(cv2.morphologyEx(grey, hat, _box(1, 5)), _box(4, 1))
-        for hat in (cv2.MORPH_TOPHAT, cv2.MORPH_BLACKHAT)
-    )
-    return np.maximum(light, dark)
-
-
 def _in_a_row(strokes: np.ndarray) -> np.ndarray:
     """Those strokes that have three others beside them."""
     starts = strokes & ~np.roll(strokes, 1, axis=1)
     return strokes & (cv2.boxFilter(starts.view(np.uint8), -1, (35, 3), normalize=False) > 9)
 
 
-def _words(grey: np.ndarray) -> np.ndarray:
-    """Strokes that stand in a row, and out from an even background."""
-    quietest = cv2.erode(cv2.convertScaleAbs(_deviation(grey, 5), alpha=4), _box(21))
-    ink = cv2.subtract(_ink(grey), np.full_like(grey, _FAINTEST_INK))
-    if not (strokes := _in_a_row(ink > quietest)).any():
-        return strokes
-    opened, closed = (
-        _deviation(cv2.morphologyEx(grey, erasing, _box(7)), 11)
-        for erasing in (cv2.MORPH_OPEN, cv2.MORPH_CLOSE)
-    )
-    return _in_a_row((ink > quietest) & (ink > 2 * np.minimum(opened, closed)))
-
-
-def _lettering(grey: np.ndarray) -> np.ndarray:
-    """Boxes around words, small and large."""
-    sizes = [grey]
-    if min(grey.shape) >= 300:
-        sizes.append(cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
-    boxes = (cv2.dilate(_words(picture).view(np.uint8), _box(17, 41)) for picture in sizes)
-    return np.any([_resized(each.view(bool), grey.shape) for each in boxes], axis=0)
-
-
-def _text_around(grey: np.ndarray) -> tuple[int, int]:
-    """Pixels of words outside the tissue: as the picture stands, and turned on its side."""
-    around = ~_tissue(grey, np.zeros(grey.shape, bool))
-    if not around.any():
-        return 0, 0
-    upright, turned = _words(grey), _words(cv2.transpose(grey)).T
-    return int(np.count_nonzero(upright & around)), int(np.count_nonzero(turned & around))
-
-
-def _tissue(grey: np.ndarray, letters: np.ndarray) -> np.ndarray:
-    """The hull of the wide areas that vary more than noise on a flat backdrop would."""
-    fine, coarse = _deviation(grey, 5), _deviation(cv2.boxFilter(grey, cv2.CV_32F, (5, 5)), 9)
-    is_flat = (coarse < 0.6 + 0.3 * fine) & (fine < max(_GRAIN, 2.5 * _noise(fine)))
-    varied = (~is_flat & ~letters).view(np.uint8)
-    width = _REACH + round(np.sqrt(grey.size) / 20)
-    share = cv2.boxFilter(varied, cv2.CV_32F, (width, width), borderType=cv2.BORDER_CONSTANT)
-    outlines, _ = cv2.findContours(
-        (share > 0.9).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
-    )
+def _hull_of_wide_parts(region: np.ndarray) -> np.ndarray:
+    pixels, width = region.view(np.uint8), _REACH + round(np.sqrt(region.size) / 20)
+    share = cv2.boxFilter(pixels, cv2.CV_32F, (width, width), borderType=cv2.BORDER_CONSTANT)
+    outlines = _outlines((share > 0.9).view(np.uint8))
     areas = list(map(cv2.contourArea, outlines))
     cores = [line for line, area in zip(outlines, areas, strict=True) if area >= 0.15 * max(areas)]
-    hull = np.zeros(grey.shape, np.uint8)
+    hull = np.zeros(region.shape, np.uint8)
     if cores:
-        parts = cv2.dilate(cv2.drawContours(hull.copy(), cores, -1, (1,)), _box(width)) & varied
-        cv2.fillConvexPoly(hull, cv2.convexHull(cv2.findNonZero(parts)), (1,))
+        parts = cv2.dilate(cv2.drawContours(hull.copy(), cores, -1, (1,)), _box(width)) & pixels
+        cv2.fillConvexPoly(hull, cv2.convexHull(np.concatenate(_outlines(parts))), (1,))
     return cv2.erode(hull, _box(_REACH - 4)).view(bool)
+
+
+def _outlines(pixels: np.ndarray) -> Sequence[np.ndarray]:
+    return cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
 
 
 def _noise(deviations: np.ndarray) -> float:

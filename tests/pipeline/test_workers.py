@@ -49,7 +49,7 @@ def test_jobs_that_kill_their_dask_worker_fail_alone():
 
 
 def test_a_run_ends_when_no_dask_worker_is_left(monkeypatch):
-    monkeypatch.setattr(cluster, "PATIENCE", 0.1)
+    monkeypatch.setattr(cluster, "WORKER_TIMEOUT", 0.1)
     with (
         local_cluster(threads_per_worker=1) as running,
         workers.open_workers(None, running.scheduler_address) as pool,
@@ -58,7 +58,7 @@ def test_a_run_ends_when_no_dask_worker_is_left(monkeypatch):
         assert next(results) == (0, 1)
         running.sync(running.workers[0].close)
         assert {index: str(error) for index, error in results} == dict.fromkeys(
-            [1, 2], cluster.NONE_LEFT
+            [1, 2], cluster.NO_WORKER
         )
 
 

@@ -33,9 +33,7 @@ def object_mask(result: Result, value: int | None = None) -> Labels:
     [0, 1]
     """
     if value is None and "mask" in result.maps:
-        source = result.map("mask")
-        assert isinstance(source, Labels)
-        return source
+        return result.map("mask")
     if value is None and result.background is None:
         raise InputError(
             f"None of the classes {list(result.classes)} is known to be the background. "

@@ -14,6 +14,7 @@ Pairs = tuple[np.ndarray, np.ndarray]  # of runs' indices
 
 # (slice, row) steps to half of the eight lines around a line. A picture has only the first.
 NEXT_LINES = ((0, 1), (1, 0), (1, -1), (1, 1))
+_BLOCK = 4096  # runs
 
 
 class Runs:
@@ -67,11 +68,14 @@ class Runs:
 
     def sums(self, flat: np.ndarray) -> np.ndarray:
         """The sum of a ``flat`` array over each run."""
-        low, high = self._chosen.min(), self._chosen.max() + 1
-        starts = self._bounds[low:high] - self._bounds[low]
-        within = flat[self._bounds[low] : self._bounds[high]]
-        is_short = flat.itemsize == 1 and flat.dtype.kind in "ub"  # those add up sooner as integers
-        return np.add.reduceat(within, starts, dtype="u4" if is_short else "f8")[self._chosen - low]
+        bounds, sums = self._bounds, np.zeros(len(self._bounds))
+        dtype = "u4" if flat.dtype in (np.uint8, bool) else "f8"
+        last = self._chosen.max() + 1
+        for low in range(self._chosen.min(), last, _BLOCK):  # NumPy converts all that it is given
+            high = min(low + _BLOCK, last)
+            part, starts = flat[bounds[low] : bounds[high]], bounds[low:high] - bounds[low]
+            sums[low:high] = np.add.reduceat(part, starts, dtype=dtype)
+        return sums[self._chosen]
 
     def places(self, chosen: np.ndarray) -> np.ndarray:
         """The slice, the row, and the first and last column of the ``chosen`` runs."""
@@ -114,11 +118,20 @@ def memory_order(array: np.ndarray) -> np.ndarray:
 
 
 def overlapping(low: np.ndarray, high: np.ndarray, first: np.ndarray, last: np.ndarray) -> Pairs:
-    """Each span ``low`` to ``high``, with each run ``first`` to ``last`` that it meets."""
-    begin = np.searchsorted(last, low)
-    counts = np.searchsorted(first, high, "right") - begin
+    """Each span ``low`` to ``high``, with each run ``first`` to ``last`` that it meets.
+
+    All four ascend.
+    """
+    begin = _fewer(last, low)
+    counts = _fewer(first, high + 1) - begin
     spans = np.repeat(np.arange(len(low)), counts)
     return spans, np.arange(len(spans)) + (begin + counts - np.cumsum(counts))[spans]
+
+
+def _fewer(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """As ``np.searchsorted``, but twice as quick: both ascend, so a stable sort only merges."""
+    order = np.argsort(np.concatenate([keys, values]), kind="stable")
+    return np.flatnonzero(order < len(keys)) - np.arange(len(keys))
 
 
 def components(count: int, edges: Iterable[Pairs]) -> np.ndarray:

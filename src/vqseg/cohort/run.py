@@ -22,6 +22,7 @@ from vqseg.io.formats import DICOM, find_format, split_series
 from vqseg.kernels.threads import thread_count
 from vqseg.model import Model
 from vqseg.pipeline.cases import Cases, Spacing, as_cases, memory_guess
+from vqseg.pipeline.segment import check_numbers, stated_preset
 from vqseg.pipeline.workers import open_workers
 from vqseg.presets.models import as_model
 
@@ -168,21 +169,13 @@ def _job(
     seed: int,
 ) -> Job:
     """Refuse here, once, the settings that would fail every case."""
-    if model is not None:
-        model = as_model(model)
-        if preset not in (None, model.preset):
-            raise InputError(
-                f"The model is a {model.preset!r} one. Leave the preset {preset!r} out."
-            )
-        preset = model.preset
-    if preset is not None:
+    model = None if model is None else as_model(model)
+    if (preset := stated_preset(preset, model)) is not None:
         presets.abilities(preset)
+    check_numbers(classes, seed)
     sizes = None if spacing is None else np.atleast_1d(spacing).astype(float).tolist()
-    if seed < 0 or (classes is not None and classes < 1) or not all(s > 0 for s in sizes or ()):
-        raise InputError(
-            f"Found the seed {seed}, classes {classes} and the spacing {sizes}; expected a seed of "
-            "0 or more, and the others positive or left out."
-        )
+    if not all(size > 0 for size in sizes or ()):
+        raise InputError(f"Found the spacing {sizes}; expected positive numbers of millimetres.")
     return Job(output, preset, model, classes, sizes, seed)
 
 

@@ -17,7 +17,7 @@ CONTRASTS = {"T1w": "t1", "T2w": "t2", "FLAIR": "flair", "PDw": "pd"}
 
 _SUFFIXES = {name.lower(): suffix for suffix in CONTRASTS for name in (suffix, CONTRASTS[suffix])}
 _SCAN = re.compile(rf"(sub-.+)_({'|'.join(CONTRASTS)})\.nii(\.gz)?", re.IGNORECASE)
-_STAND_INS = (b"/annex/objects/", b"version https://git-lfs")  # how a file's pointer starts
+_POINTERS = (b"/annex/objects/", b"version https://git-lfs")  # how a file's pointer starts
 _MOST_NAMED = 10  # subjects in a note
 
 
@@ -52,7 +52,7 @@ class BidsCase(Case):
         return dict(zip(("participant_id", "session_id"), self.folder.parts[:-1], strict=False))
 
     def missing(self) -> str | None:
-        if absent := [str(path) for path in self.images if _is_stand_in(path)]:
+        if absent := [str(path) for path in self.images if _is_pointer(path)]:
             return (
                 f"Only a link or pointer is here for {' and '.join(absent)}. Fetch the content, "
                 "as with 'datalad get', 'git annex get' or 'git lfs pull'."
@@ -235,10 +235,10 @@ def _differences(cases: list[BidsCase]) -> list[str]:
     ]
 
 
-def _is_stand_in(path: Path) -> bool:
+def _is_pointer(path: Path) -> bool:
     """Whether it is git-annex's link to content that is absent, or a pointer to some."""
     try:
         with path.open("rb") as file:
-            return file.read(64).startswith(_STAND_INS)
+            return file.read(64).startswith(_POINTERS)
     except OSError:
         return path.is_symlink() and not path.exists()

@@ -24,7 +24,8 @@ from vqseg.io.label_values import labels_from_image, labels_from_picture
 
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _RATIOS = {COMPRESSION.NONE: 1, COMPRESSION.PACKBITS: 64, COMPRESSION.LZW: 2560}
-_RATIOS |= dict.fromkeys((COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE), limits.DEFLATE_RATIO)
+_DEFLATE = (COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
+_RATIOS |= dict.fromkeys(_DEFLATE, limits.DEFLATE_RATIO)
 _SIGNED = [-32768, 1]  # the calibration by which ImageJ keeps signed 16-bit values
 # ITK applies a page's flips but not its transposition, which leaves these EXIF orientations.
 _LEFT_BY_ITK = {5: 5, 6: 7, 7: 5, 8: 7}
@@ -183,7 +184,7 @@ def _record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.nd
             path, dtype, values, offset=offset + i * values * dtype.itemsize
         )
     lock, pages = threading.Lock(), values // page.size
-    picture = None
+    picture, is_one_stream = None, _is_one_stream(page) and not series.is_multifile
     if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor == 3 or is_turned:
         import PIL.Image  # it turns pages upright, and needs no further package for LZW or JPEG
 
@@ -192,7 +193,9 @@ def _record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.nd
 
     def page_at(index: int) -> np.ndarray:
         stored = series[index]
-        return stored.asarray() if picture is None else _with_pillow(picture, stored)
+        if picture is not None:
+            return _with_pillow(picture, stored)
+        return _inflated(stored, dtype) if is_one_stream else stored.asarray()
 
     def record_at(index: int) -> np.ndarray:
         with lock:
@@ -201,6 +204,22 @@ def _record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.nd
     for handle in filter(None, (file.filehandle, picture and picture.fp)):
         weakref.finalize(record_at, handle.close)
     return record_at
+
+
+def _is_one_stream(page: Any) -> bool:
+    """Whether a page is plain values in one strip of Deflate, as vqseg writes it."""
+    is_plain = page.predictor == page.fillorder == 1 and page.bitspersample in (8, 16, 32, 64)
+    return is_plain and page.compression in _DEFLATE and page.chunks == page.shape
+
+
+def _inflated(page: Any, dtype: np.dtype) -> np.ndarray:
+    """Such a page, in a third of the time that tifffile's zlib takes."""
+    handle, unpacker = page.parent.filehandle, isal_zlib.decompressobj()
+    handle.seek(page.dataoffsets[0])
+    content = unpacker.decompress(handle.read(page.databytecounts[0]), page.keyframe.nbytes + 1)
+    if not unpacker.eof:
+        raise EOFError("a page is not what its header claims")
+    return np.frombuffer(content, dtype).reshape(page.shape)
 
 
 def _orientation(page: Any) -> int:

@@ -11,10 +11,10 @@ from typing import Any
 from vqseg import progress
 from vqseg.errors import InputError
 
-ROLL_CALL = 0.5  # seconds between looks at which workers are alive
-PATIENCE = 120.0  # seconds to wait for a worker, once all have died
-FETCH = 60.0  # seconds for a finished job's result to arrive
-NONE_LEFT = "No Dask worker was left to do it. Start workers, and repeat the command."
+POLL_INTERVAL = 0.5  # seconds between looks at which workers are alive
+WORKER_TIMEOUT = 120.0  # seconds to wait for a worker, once all have died
+RESULT_TIMEOUT = 60.0  # seconds for a finished job's result to arrive
+NO_WORKER = "No Dask worker was left to do it. Start workers, and repeat the command."
 LOST = object()  # in place of the result of a job whose worker died
 
 Job = Callable[[Any], Any]
@@ -42,7 +42,7 @@ class Cluster:
             ) from error
         self._jobs = jobs
         self._threads: dict[str, int] = {}  # of each living worker
-        self._called = 0.0
+        self._polled = 0.0
         self._empty_since: float | None = None
         self._has_had_workers = False
 
@@ -58,13 +58,13 @@ class Cluster:
         running: dict[Any, tuple[int, str]] = {}
         busy, lost, ended = Counter[str](), deque[int](), SimpleQueue[Any]()
         while waiting or running:
-            if time.monotonic() > self._called + ROLL_CALL:
-                self._call_the_roll()
+            if time.monotonic() > self._polled + POLL_INTERVAL:
+                self._poll_workers()
                 for future in [f for f, (_, at) in running.items() if at not in self._threads]:
                     future.cancel()
                     ended.put(future)
             if not (running or self._threads or self._await_workers()):
-                yield from ((index, InputError(NONE_LEFT)) for index in waiting)
+                yield from ((index, InputError(NO_WORKER)) for index in waiting)
                 break
             for at, threads in self._threads.items():
                 free = (1 if alone else threads) - busy[at]
@@ -75,24 +75,24 @@ class Cluster:
                     running[future] = index, at
                     busy[at] += 1
             with suppress(Empty):
-                if (future := ended.get(timeout=ROLL_CALL)) in running:
+                if (future := ended.get(timeout=POLL_INTERVAL)) in running:
                     index, at = running.pop(future)
                     busy[at] -= 1
                     if (value := _outcome(future)) is LOST:
-                        self._called = 0.0
+                        self._polled = 0.0
                         lost.append(index)
                     else:
                         yield index, value
         return lost
 
-    def _call_the_roll(self) -> None:
+    def _poll_workers(self) -> None:
         try:
             self._threads = self._client.nthreads()
         except Exception as error:
             raise InputError(
                 "The Dask scheduler was lost. Start it again and repeat the command."
             ) from error
-        self._called = time.monotonic()
+        self._polled = time.monotonic()
         self._has_had_workers |= bool(self._threads)
 
     def _await_workers(self) -> bool:
@@ -101,10 +101,10 @@ class Cluster:
         demand = self._client.submit(int, pure=False)  # which wakes an adaptive cluster
         self._empty_since = self._empty_since or time.monotonic()
         while not self._threads:
-            if self._has_had_workers and time.monotonic() > self._empty_since + PATIENCE:
+            if self._has_had_workers and time.monotonic() > self._empty_since + WORKER_TIMEOUT:
                 return False
-            time.sleep(ROLL_CALL)
-            self._call_the_roll()
+            time.sleep(POLL_INTERVAL)
+            self._poll_workers()
         demand.cancel()
         self._empty_since = None
         return True
@@ -122,6 +122,6 @@ def _outcome(future: Any) -> Any:
         return LOST if isinstance(error, KilledWorker) else error
     if future.status == "finished":
         with suppress(TimeoutError, CancelledError):
-            return future.result(timeout=FETCH)
+            return future.result(timeout=RESULT_TIMEOUT)
     future.cancel()
     return LOST

@@ -1,8 +1,8 @@
 """From inputs to a result: the one path that library, command, viewer and batch all take."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +15,7 @@ from vqseg.frames import LazyStack, Stack
 from vqseg.image import Image, Labels
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
 from vqseg.model import Model
+from vqseg.pipeline.outcome import result_of
 from vqseg.pipeline.prompts import Clicks, checked_box, checked_clicks, with_clicks
 from vqseg.pipeline.task import as_mask, make_task, on_first_grid, with_strokes
 from vqseg.presets.contract import Outcome, Task
@@ -152,10 +153,7 @@ class Scan:
         """See ``vqseg.segment``. With ``plane``, (axis, index), only that slice need be right."""
         model = None if model is None else as_model(model)
         name = choose_preset(preset, model, self.image)
-        if classes is not None and not (isinstance(classes, Integral) and classes > 0):
-            raise InputError(f"Asked for {classes} classes; expected a whole number from 1.")
-        if not (isinstance(seed, Integral) and seed >= 0):
-            raise InputError(f"Found the seed {seed}; expected a whole number from 0.")
+        check_numbers(classes, seed)
         plane = plane if len(self._shape) == 3 else None
         task = replace(self.task_for(name), classes=classes, model=model, seed=seed, plane=plane)
         if box is not None:
@@ -178,7 +176,7 @@ class Scan:
         }
         given = {"mask": task.has_mask, "scribbles": bool(strokes), "model": bool(model)}
         settings |= given | {"version": __version__}
-        return self._result(outcome, task, strokes, settings)
+        return result_of(outcome, task, self.image, self._sources, strokes, settings)
 
     def placed(self, labels: LabelsLike, preset: str | None = None) -> Labels:
         """Labels that were drawn on any channel, where ``preset`` has that channel."""
@@ -195,73 +193,27 @@ class Scan:
             )
         return LazyStack(aligned.frames, lambda frame: aligned.stack[frame].reshape(self._shape))
 
-    def _result(
-        self, outcome: Outcome, task: Task, strokes: Labels | None, settings: dict[str, Any]
-    ) -> Result:
-        grid, frames = self.image.grid, len(outcome.labels)
-        sources = self._sources + (strokes.sources if strokes else ())
-        interval = self.image.frame_interval if frames > 1 else None
-        dtype = np.min_scalar_type(max(outcome.classes))
 
-        def masked(values: np.ndarray) -> np.ndarray:
-            return values.copy(order="K") if task.mask is None else values * task.mask
+def check_numbers(classes: int | None, seed: int) -> None:
+    if classes is not None and not (isinstance(classes, Integral) and classes > 0):
+        raise InputError(f"Asked for {classes} classes; expected a whole number from 1.")
+    if not (isinstance(seed, Integral) and seed >= 0):
+        raise InputError(f"Found the seed {seed}; expected a whole number from 0.")
 
-        def restored(painted: np.ndarray) -> np.ndarray:
-            """The label of each painted voxel."""
-            values = given = painted[painted != 0]
-            for value, label in outcome.stroke_values.items():
-                values = np.where(given == value, np.int64(label), values)
-            return values
 
-        def labels_at(frame: int) -> np.ndarray:
-            labels = masked(outcome.labels[frame].astype(dtype, copy=False))
-            if (painted := task.scribbles.get(frame)) is not None:
-                labels[painted != 0] = restored(painted)
-            return labels.reshape(grid.shape)
-
-        def map_at(name: str, stack: Stack, frame: int) -> np.ndarray:
-            values = masked(stack[frame])
-            if name == "probabilities" and (painted := task.scribbles.get(frame)) is not None:
-                values[:, painted != 0] = np.equal.outer(outcome.classes, restored(painted))
-            return values.reshape(-1, *grid.shape)
-
-        def map_image(name: str) -> Image:
-            stack = _stack(frames, partial(map_at, name, outcome.maps[name]()))
-            return Image(stack, grid, frame_interval=interval, sources=sources)
-
-        def map_labels(name: str) -> Labels:
-            given = outcome.label_maps[name]
-            values = masked(given.compute()).reshape(1, *grid.shape)
-            return Labels(values, grid, given.names, sources=sources)
-
-        def kept(by_value: Mapping[int, str]) -> dict[int, str]:
-            return {v: text for v, text in by_value.items() if outcome.stroke_values.get(v, v) == v}
-
-        names = {**outcome.model.class_names, **kept(strokes.names if strokes else {})}
-        colours = kept(strokes.colours if strokes else {})
-        return Result(
-            labels=Labels(_stack(frames, labels_at), grid, names, colours, interval, sources),
-            model=outcome.model,
-            classes=outcome.classes,
-            maps={name: partial(map_image, name) for name in outcome.maps}
-            | {name: partial(map_labels, name) for name in outcome.label_maps},
-            settings=settings,
-            notes=task.image.notes + outcome.notes,
-            checks=dict(outcome.checks),
-            background=outcome.background,
-            absent=outcome.absent,
+def stated_preset(preset: str | None, model: Model | None) -> str | None:
+    """The preset that was asked for, or the model's."""
+    if model is not None and preset not in (None, model.preset):
+        raise InputError(
+            f"The model was made with the preset {model.preset!r}, not {preset!r}. "
+            "Leave the preset out."
         )
+    return preset if model is None else model.preset
 
 
 def choose_preset(preset: str | None, model: Model | None, image: Image) -> str:
     """The preset that was asked for, or else the one that the model or the header implies."""
-    if model is not None:
-        if preset not in (None, model.preset):
-            raise InputError(
-                f"The model was made with the preset {model.preset!r}, not {preset!r}. "
-                "Leave the preset out."
-            )
-        return model.preset
+    preset = stated_preset(preset, model)
     if not preset and image.modality:
         suited = (n for n in presets.NAMES if presets.abilities(n).modality == image.modality)
         preset = next(suited, None)
@@ -285,13 +237,9 @@ def _run(preset: str, task: Task) -> Outcome:
         task.require_distinct_values(2, task.image.stack)
     outcome = presets.load(preset).segment(task)
     known = {*outcome.classes, outcome.background}
-    if strangers := [v for v in painted if outcome.stroke_values.get(v, v) not in known]:
+    if unknown := [v for v in painted if outcome.stroke_values.get(v, v) not in known]:
         raise InputError(
-            f"The scribbles hold the value {strangers[0]}, but the model's classes are "
+            f"The scribbles hold the value {unknown[0]}, but the model's classes are "
             f"{list(outcome.classes)}. Paint with those, or leave the model out."
         )
     return outcome
-
-
-def _stack(frames: int, frame_at: Callable[[int], np.ndarray]) -> Stack:
-    return frame_at(0)[np.newaxis] if frames == 1 else LazyStack(frames, frame_at)

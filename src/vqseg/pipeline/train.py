@@ -17,8 +17,9 @@ from vqseg.io.cases import Case
 from vqseg.io.inputs import as_labels
 from vqseg.model import Model
 from vqseg.pipeline.cases import Cases, Spacing, as_cases, memory_guess, open_scan
+from vqseg.pipeline.cluster import Job
 from vqseg.pipeline.segment import choose_preset
-from vqseg.pipeline.workers import Job, Workers, open_workers
+from vqseg.pipeline.workers import Workers, open_workers
 from vqseg.presets.contract import Scores, SelfValidating
 
 

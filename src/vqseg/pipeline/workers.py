@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
@@ -16,7 +16,7 @@ from typing import Any
 from vqseg import progress
 from vqseg.errors import InputError
 from vqseg.kernels.threads import thread_count, thread_limit
-from vqseg.pipeline.cluster import LOST, Cluster
+from vqseg.pipeline.cluster import LOST, Cluster, Job
 
 MEMORY_SHARE = 0.8  # of the free memory, that all local jobs together may take
 FIRST_GUESS = 1 << 30  # bytes for one job, until one has been measured
@@ -27,8 +27,6 @@ DIED = (
     "The process that worked on it died each time it was tried: the memory ran out, or a decoder "
     "crashed. Check the files with 'vqseg info'."
 )
-
-Job = Callable[[Any], Any]
 
 
 class Workers:

@@ -85,6 +85,7 @@ class _Screen:
     def tissue(self) -> np.ndarray:
         return _hull_of_wide_parts(self.varied)
 
+    @cached_property
     def lettering(self) -> np.ndarray:
         """Boxes around words, small and large."""
         sizes = [self]
@@ -105,7 +106,7 @@ class _Screen:
 
 def _hidden(screens: list[_Screen], field: np.ndarray) -> np.ndarray:
     screen = _Screen(np.max([each.grey for each in screens], 0)) if screens[1:] else screens[0]
-    letters = np.any([each.lettering() for each in screens], axis=0)
+    letters = np.any([each.lettering for each in screens], axis=0)
     tissue = _hull_of_wide_parts(screen.varied & ~letters) if letters.any() else screen.tissue
     if not letters.any():
         is_phantom = field.all() and _noise(screen.deviation) > _FAINT_NOISE
@@ -134,9 +135,9 @@ def _marked_margins(screen: _Screen) -> np.ndarray:
     level, spread = smooth[side].mean(), smooth[side].std()
     parts = (np.array_split(smooth[side], count, axis) for axis, count in enumerate((6, 3)))
     unevenness = max(np.std([part.mean() for part in each]) for each in parts)
-    if np.median(screen.deviation[side]) > _FAINT_NOISE and unevenness < 0.35 * spread:
+    if np.median(screen.deviation[side]) > _FAINT_NOISE and unevenness < 0.27 * spread:
         power = cv2.boxFilter(np.square(smooth - level), -1, (41, 9))
-        is_legible = power > _LEGIBLE * spread**2
+        is_legible = (power > _LEGIBLE * spread**2) | screen.lettering
         for part in slice(rows), slice(-rows, None):
             marked[part] |= is_legible[part].any()
         for part in slice(columns), slice(-columns, None):

@@ -1,0 +1,81 @@
+"""From a preset's outcome to a result: masked, with its strokes restored, on the source's grid."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqseg.frames import LazyStack, Stack
+from vqseg.image import Image, Labels
+from vqseg.presets.contract import Outcome, Task
+from vqseg.result import Result
+
+
+def result_of(
+    outcome: Outcome,
+    task: Task,
+    image: Image,
+    sources: tuple[Path, ...],
+    strokes: Labels | None,
+    settings: dict[str, Any],
+) -> Result:
+    """``image`` is the scan as it was given, and ``sources`` are its files and the mask's."""
+    grid, frames = image.grid, len(outcome.labels)
+    sources += strokes.sources if strokes else ()
+    interval = image.frame_interval if frames > 1 else None
+    dtype = np.min_scalar_type(max(outcome.classes))
+
+    def masked(values: np.ndarray) -> np.ndarray:
+        return values.copy(order="K") if task.mask is None else values * task.mask
+
+    def restored(painted: np.ndarray) -> np.ndarray:
+        """The label of each painted voxel."""
+        values = given = painted[painted != 0]
+        for value, label in outcome.stroke_values.items():
+            values = np.where(given == value, np.int64(label), values)
+        return values
+
+    def labels_at(frame: int) -> np.ndarray:
+        labels = masked(outcome.labels[frame].astype(dtype, copy=False))
+        if (painted := task.scribbles.get(frame)) is not None:
+            labels[painted != 0] = restored(painted)
+        return labels.reshape(grid.shape)
+
+    def map_at(name: str, stack: Stack, frame: int) -> np.ndarray:
+        values = masked(stack[frame])
+        if name == "probabilities" and (painted := task.scribbles.get(frame)) is not None:
+            values[:, painted != 0] = np.equal.outer(outcome.classes, restored(painted))
+        return values.reshape(-1, *grid.shape)
+
+    def map_image(name: str) -> Image:
+        stack = _stack(frames, partial(map_at, name, outcome.maps[name]()))
+        return Image(stack, grid, frame_interval=interval, sources=sources)
+
+    def map_labels(name: str) -> Labels:
+        given = outcome.label_maps[name]
+        values = masked(given.compute()).reshape(1, *grid.shape)
+        return Labels(values, grid, given.names, sources=sources)
+
+    def kept(by_value: Mapping[int, str]) -> dict[int, str]:
+        return {v: text for v, text in by_value.items() if outcome.stroke_values.get(v, v) == v}
+
+    names = {**outcome.model.class_names, **kept(strokes.names if strokes else {})}
+    colours = kept(strokes.colours if strokes else {})
+    return Result(
+        labels=Labels(_stack(frames, labels_at), grid, names, colours, interval, sources),
+        model=outcome.model,
+        classes=outcome.classes,
+        maps={name: partial(map_image, name) for name in outcome.maps}
+        | {name: partial(map_labels, name) for name in outcome.label_maps},
+        settings=settings,
+        notes=task.image.notes + outcome.notes,
+        checks=dict(outcome.checks),
+        background=outcome.background,
+        absent=outcome.absent,
+    )
+
+
+def _stack(frames: int, frame_at: Callable[[int], np.ndarray]) -> Stack:
+    return frame_at(0)[np.newaxis] if frames == 1 else LazyStack(frames, frame_at)

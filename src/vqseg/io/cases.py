@@ -92,7 +92,9 @@ def read_case_table(path: PathLike) -> list[Case]:
         if not any(row.values()):
             continue
         if not row["case"]:
-            raise InputError(f"{path}, row {number} has files but no name under 'case'. Add one.")
+            raise InputError(
+                f"{path}, row {number} has no name under 'case'. Add one, or remove the row."
+            )
         case = _case(row, path.absolute().parent, f"{path}, row {number}")
         if (first := first_rows.setdefault(name_key(case.name), number)) != number:
             raise InputError(
@@ -141,7 +143,7 @@ def _spacing(cell: str | None, where: str) -> tuple[float, ...] | None:
     """Millimetres, from cells such as 0.3, "0,3", "0.3,0.25", 0.3x0.25 or 0.3\\0.25."""
     if cell is None:
         return None
-    text = cell.lower().replace("mm", "").strip("'[]() ")
+    text = unicodedata.normalize("NFKC", cell).lower().replace("mm", "").strip("'[]() ")
     if re.fullmatch(r"[1-9]\d*,0*[1-9]\d*", text):
         raise InputError(
             f"{where} has the spacing {cell!r}, which may be one number or two. Write "

@@ -52,7 +52,7 @@ class Painter:
             )
         self._image, self._labels = image, labels
         self.views = views_of(labels, most_views)
-        self._safe = _safe_parts(image, self.views)
+        self._safe = _safe_parts(image, self.views, size)
         self._focus = focus.stack[0] if focus and focus.stack[0].any() else None
         self._crops: dict[tuple[int, ...], tuple[slice, ...]] = {}
         if self._focus is not None:
@@ -145,7 +145,9 @@ def _drawn(image: Image, frame: int) -> np.ndarray:
     return image.grey(frame) if image.colour else image.stack[frame][0]
 
 
-def _safe_parts(image: Image, views: Sequence[View]) -> dict[tuple[int, ...], np.ndarray]:
+def _safe_parts(
+    image: Image, views: Sequence[View], size: int
+) -> dict[tuple[int, ...], np.ndarray]:
     """What may be drawn of the views along each axis; nothing listed if all of it may."""
     # A screen may be saved in any format, even as MR, but then not with a place in the patient.
     if image.modality == "MR" and image.grid.oriented:
@@ -162,7 +164,7 @@ def _safe_parts(image: Image, views: Sequence[View]) -> dict[tuple[int, ...], np
             pictures.insert(0, replace(view, index=0).cut(mean))
         parts[axes] = view.cut(field)
         if not is_volume or any(map(is_screen, pictures)):
-            parts[axes] = safe_to_show(pictures, parts[axes])
+            parts[axes] = safe_to_show(pictures, parts[axes], size)
     return parts
 
 

@@ -25,9 +25,12 @@ _REACH = 13  # the width of the window that tests for a flat backdrop
 _MARGIN = 0.12  # of the height or width: where banners are
 
 
-def safe_to_show(pictures: Sequence[np.ndarray], field: np.ndarray) -> np.ndarray:
-    """The part of ``field`` that is clear of text in all ``pictures``, which have its shape."""
-    screens = [_Screen(_grey(picture)) for picture in pictures]
+def safe_to_show(pictures: Sequence[np.ndarray], field: np.ndarray, size: int) -> np.ndarray:
+    """The part of ``field`` that is clear of text in all ``pictures``, which have its shape.
+
+    They are to be drawn ``size`` pixels long, and text that is legible there is searched for.
+    """
+    screens = [_Screen(_grey(picture, min(3 * size, _LONGEST))) for picture in pictures]
     upright, turned = screens[0].text_around()
     is_turned = turned > 2 * upright + _FEW_STROKES
     if is_turned:
@@ -145,9 +148,9 @@ def _marked_margins(screen: _Screen) -> np.ndarray:
     return marked
 
 
-def _grey(picture: np.ndarray) -> np.ndarray:
+def _grey(picture: np.ndarray, longest: int = _LONGEST) -> np.ndarray:
     grey: np.ndarray = np.nan_to_num(np.ascontiguousarray(picture, np.float32), posinf=0, neginf=0)
-    if (scale := _LONGEST / max(grey.shape)) < 1:
+    if (scale := longest / max(grey.shape)) < 1:
         size = [max(round(length * scale), 1) for length in grey.shape[::-1]]
         grey = cv2.resize(grey, size, interpolation=cv2.INTER_AREA)
     low, high = np.quantile(grey[::3, ::3], [0.0005, 0.9995])  # an outlier would flatten the text

@@ -1,6 +1,6 @@
 import pytest
 
-from vqseg.atomic import refuse_overwrite, replacing, sparing
+from vqseg.atomic import check_outputs, refuse_overwrite, replacing, sparing
 from vqseg.errors import InputError
 
 
@@ -46,3 +46,13 @@ def test_each_file_that_is_set_aside_gets_a_name_of_its_own(tmp_path):
     assert contents(tmp_path) == {
         "a": "result", "earlier-a": "own", "edited-a": "first edit", "edited-2-a": "second edit",
     }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [(["a.png", "A.png"], "two outputs"), (["."], "is a folder"), (["file/a.png"], "no folder")],
+)
+def test_outputs_that_cannot_all_be_written_are_refused_at_once(tmp_path, names, message):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match=message):
+        check_outputs([tmp_path / name for name in names], [])

@@ -29,10 +29,17 @@ def refuse_overwrite(output: PathLike, inputs: Iterable[PathLike]) -> None:
 
 
 def check_outputs(outputs: Iterable[PathLike], inputs: Collection[PathLike]) -> None:
-    """Refuse outputs that would replace an input, or each other."""
+    """Refuse, before any work, outputs that cannot be written, or replace inputs or each other."""
     seen = set()
-    for output in outputs:
+    for output in map(Path, outputs):
         refuse_overwrite(output, inputs)
+        if output.is_dir():
+            raise InputError(f"{output} is a folder, where a file name is expected.")
+        folder = next(parent for parent in output.absolute().parents if parent.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(
+                f"{output} cannot be written: {folder} is no folder that you may write in."
+            )
         if (place := os.path.realpath(output).casefold()) in seen:  # as macOS and Windows compare
             raise InputError(f"{output} is named for two outputs. Give each its own file.")
         seen.add(place)

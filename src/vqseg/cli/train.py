@@ -35,16 +35,13 @@ def train(
     """
     from statistics import fmean
 
-    from vqseg.atomic import refuse_overwrite
-    from vqseg.errors import InputError
+    from vqseg.atomic import check_outputs
     from vqseg.io.tables import as_text
     from vqseg.pipeline.cases import as_cases
     from vqseg.pipeline.train import run_training
 
     listed = as_cases(cases, preset)
-    refuse_overwrite(output, [cases, *(path for case in listed for path in case.files)])
-    if output.is_dir():
-        raise InputError(f"{output} is a folder; expected a file name such as lab.vqseg.")
+    check_outputs([output], [cases, *(path for case in listed for path in case.files)])
     with common.showing_progress():
         training = run_training(listed, preset, folds, spacing, seed, jobs, scheduler)
     model = training.model

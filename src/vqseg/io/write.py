@@ -1,12 +1,11 @@
 """Write labels and images on their source's grid."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from vqseg.atomic import PathLike, refuse_overwrite, replacing
+from vqseg.atomic import PathLike, check_outputs, replacing
 from vqseg.errors import InputError
 from vqseg.frames import map_frames
 from vqseg.image import Image, Labels
@@ -61,12 +60,7 @@ def check_writable(path: PathLike, image: Image | Labels, kind: Kind = "labels")
     ``kind`` is "labels", "image" (intensities) or "fractions" (such as probabilities).
     """
     path = Path(path)
-    refuse_overwrite(path, image.sources)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, where a file name is expected.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"{path} cannot be written: {folder} is no folder that you may write in.")
+    check_outputs([path], image.sources)
     module = _format_for(path).load(path)
     if hasattr(module, "check"):
         module.check(path, image, kind)

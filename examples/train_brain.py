@@ -2,8 +2,8 @@
 
     python examples/train_brain.py DATA finder labeller average
 
-DATA holds the public scans that docs/benchmarks.md describes. It needs the extra ``train``. If it is
-stopped, run it again: it resumes from its checkpoint. With --further it starts from the shipped
+DATA holds the public scans that docs/benchmarks.md describes. It needs the extra ``train``. If it
+is stopped, run it again: it resumes from its checkpoint. With --further it starts from the shipped
 weights, and trains them for so many steps more.
 """
 
@@ -18,9 +18,9 @@ import torch
 import vqseg
 from vqseg.features.unet import Layout
 from vqseg.phantoms.head import AVERAGE_BRAIN
-from vqseg.prepare.head import ANSWERS, LABELLER_INPUTS, PARTS
-from vqseg.presets.brain.lattice import Lattice, box_of, upright
-from vqseg.presets.brain.shipped import FOLDER, shipped_model
+from vqseg.prepare.head import LABELLER_CLASSES, LABELLER_INPUTS, PARTS
+from vqseg.prepare.lattice import Lattice, bounding_box, upright
+from vqseg.presets.brain.networks import FOLDER, shipped_model
 from vqseg.presets.learned import network_model
 from vqseg.training.brain.average import average_brain
 from vqseg.training.brain.finder import FinderExamples
@@ -55,8 +55,8 @@ RECIPES = {
         tuple(range(len(PARTS))), FinderExamples, steps=2000, batch=4, speck=20, settled=0.25,
     ),
     "labeller": Recipe(
-        Layout(3, LABELLER_INPUTS, (16, 32, 48, 64), (1, 1, 2, 2), 1, 42, len(ANSWERS)),
-        ANSWERS, LabellerExamples, steps=7600, batch=3, speck=10, settled=0.7, thinning=3,
+        Layout(3, LABELLER_INPUTS, (16, 32, 48, 64), (1, 1, 2, 2), 1, 42, len(LABELLER_CLASSES)),
+        LABELLER_CLASSES, LabellerExamples, steps=7600, batch=3, speck=10, settled=0.7, thinning=3,
     ),
 }  # fmt: skip
 
@@ -75,7 +75,7 @@ def read_heads(data):
     maps = []
     for path in sorted((data / "heads/label-maps").glob("*.nii.gz")):
         labels = read(path)
-        labels = np.pad(labels[box_of(labels > 0)], 4)
+        labels = np.pad(labels[bounding_box(labels > 0)], 4)
         maps.append(from_label_map(labels, np.random.default_rng(len(maps) + 1)))
     aside = [*scans[5::16], maps[9]]
 

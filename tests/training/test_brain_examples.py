@@ -8,8 +8,8 @@ pytest.importorskip("torch")
 from vqseg.features.encoder import Encoder
 from vqseg.features.unet import Layout
 from vqseg.phantoms.head import head_phantom
-from vqseg.prepare.head import ANSWERS, LABELLER_INPUTS, OPPOSITE
-from vqseg.presets.brain.shipped import shipped
+from vqseg.prepare.head import LABELLER_CLASSES, LABELLER_INPUTS, OPPOSITE
+from vqseg.presets.brain.networks import shipped
 from vqseg.training.brain.average import average_brain
 from vqseg.training.brain.finder import FinderExamples
 from vqseg.training.brain.heads import RIM, from_label_map, from_scan
@@ -35,7 +35,7 @@ def test_the_shipped_labeller_answers_its_examples_on_the_left(head, rng):
         for x in inputs
     ]
     assert np.mean((np.argmax(found, axis=1) == shares.argmax(axis=1))[shares.any(axis=1)]) > 0.85
-    is_opposite = shares[:, ANSWERS.index(OPPOSITE)] > 0.5
+    is_opposite = shares[:, LABELLER_CLASSES.index(OPPOSITE)] > 0.5
     assert np.mean(inputs[:, LABELLER_INPUTS.index("right")][is_opposite] > 0) > 0.85
 
 
@@ -67,7 +67,9 @@ def test_a_volume_network_learns_and_runs_alike_in_onnx_runtime(head, rng):
     import torch
 
     torch.manual_seed(0)
-    layout = Layout(3, LABELLER_INPUTS, (8, 8), (0, 1), 1, len(ANSWERS), len(ANSWERS))
+    layout = Layout(
+        3, LABELLER_INPUTS, (8, 8), (0, 1), 1, len(LABELLER_CLASSES), len(LABELLER_CLASSES)
+    )
     trainer, examples = (
         Trainer(Network(layout), 24, 0.05, settled=0.2, thinning=3),
         LabellerExamples([head], 1, rng),

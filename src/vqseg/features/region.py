@@ -37,6 +37,11 @@ class Box:
         planes = np.array([np.count_nonzero(plane) for plane in self.mask])
         return planes, columns.sum(axis=1), columns.sum(axis=0)
 
+    @cached_property
+    def indices(self) -> np.ndarray:
+        """Where the mask's voxels are in the flattened volume."""
+        return np.flatnonzero(self.mask)
+
     @property
     def is_slab(self) -> bool:
         """Whether it is less than half as thick as it is long."""

@@ -12,10 +12,11 @@ import numpy as np
 from vqseg.image import Labels
 from vqseg.phantoms.brain import centred_grid, fine_points, lesion_depth, scanned, waves
 from vqseg.phantoms.phantom import Phantom
-from vqseg.prepare.head import LABELLER_CELL, PAIRED, STRUCTURE_NAMES
+from vqseg.prepare.structures import PAIRED, STRUCTURE_NAMES
 
 AVERAGE_BRAIN = Path(__file__).with_name("average_brain.npz")
 
+_VOXEL = 2.0  # mm, in the average
 _FIELD = np.array([172.0, 208.0, 180.0])  # mm
 _LENGTH = 175.0  # mm
 _GYRUS, _SULCUS, _CORTEX = 14.0, 0.7, 3.0  # mm: from sulcus to sulcus, half one's width, thickness
@@ -57,14 +58,14 @@ def head_phantom(
     left = np.load(AVERAGE_BRAIN)["left"]
     average = np.pad(np.concatenate([left, left[::-1]]), 5)
     middle = (np.array(average.shape) - 1) / 2
-    places = [axis / LABELLER_CELL + m for axis, m in zip(points, middle, strict=True)]
+    places = [axis / _VOXEL + m for axis, m in zip(points, middle, strict=True)]
     indices = np.array(np.broadcast_arrays(*places))
     structures = ndimage.map_coordinates(average, indices, order=0)
 
     def depth_in(region: np.ndarray) -> np.ndarray:
         inside, outside = (ndimage.distance_transform_edt(each) for each in (region, ~region))
         signed = ndimage.gaussian_filter(np.where(region, inside - 0.5, 0.5 - outside), 0.7)
-        return LABELLER_CELL * ndimage.map_coordinates(signed, indices, np.float32, 1, "nearest")
+        return _VOXEL * ndimage.map_coordinates(signed, indices, np.float32, 1, "nearest")
 
     def within(distance: np.ndarray) -> np.ndarray:
         return np.clip(0.5 + distance / voxel, 0, 1)

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from vqseg.features.region import Box
+from vqseg.features.sample import VoxelSample, sample_voxels
+from vqseg.kernels.threads import parallel_map
 
 _REACH = 55.0  # mm over which the field is correlated
 _PER_AXIS = 6
@@ -17,6 +19,7 @@ _PAIR_DISTANCE = 8.0  # mm
 _PAIR_STIFFNESS = 1e-5
 _PAIR_ROUNDS = 5
 _THIN = 10.0  # mm
+_ROUGH_SAMPLE = 6000  # voxels
 
 
 class BiasField:
@@ -109,6 +112,24 @@ class BiasField:
         places = np.unravel_index(self._kept, (_PER_AXIS,) * 3)
         gram = _contract(weights, pairs)[tuple(at[:, None] * _PER_AXIS + at for at in places)]
         return np.vstack([gram, _contract(weights * values, axes)[places]])
+
+
+def initial_fields(sample: VoxelSample, bias: BiasField) -> np.ndarray:
+    """Each channel's coefficients, with no tissue classes."""
+    flatness = sample.interior / (1 + sample.relative_roughness()) ** 2
+    pairs = zip(np.log(np.maximum(sample.means, sample.floors())), flatness, strict=True)
+    return np.array(parallel_map(lambda pair: bias.from_pairs(*pair), pairs))
+
+
+def bias_gains(volume: np.ndarray, mask: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Factors that remove the field which shows in ``mask`` before any tissue is known."""
+    gains = np.ones(volume.shape, np.float32)
+    box = Box(np.ascontiguousarray(mask & (volume > 0)), steps)
+    if np.count_nonzero(box.mask) > _ROUGH_SAMPLE:
+        sample = sample_voxels(box, [np.float32(1) * volume * box.mask], _ROUGH_SAMPLE)
+        bias = BiasField(volume.shape, sample.lattice, sample.positions)
+        bias.remove(gains, initial_fields(sample, bias)[0])
+    return gains
 
 
 def _functions(length: int, step: float) -> np.ndarray:

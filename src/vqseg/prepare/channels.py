@@ -46,7 +46,7 @@ def register_channels(image: Image) -> Registered:
         original = originals.get(channel)
         own = _blank_outside(original.stack[frame][0] if original else given[index])
         acquired = Image(own[np.newaxis, np.newaxis], original.grid if original else grid)
-        found = find_motion(own, acquired.grid, given[0], grid)
+        found = find_motion(own, acquired.grid, given[0], grid, 0.6 * least)
         if found and found.millimetres > least:
             return resample(acquired, grid, found.motion, fill=blank_value(own)).array, found
         if original and np.isfinite(own).all():  # the reader has resampled it already

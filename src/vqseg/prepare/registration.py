@@ -8,7 +8,7 @@ shading does not bias.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -59,25 +59,34 @@ class Registration:
 
 
 def find_motion(
-    moving: np.ndarray, moving_grid: Grid, fixed: np.ndarray, fixed_grid: Grid
+    moving: np.ndarray,
+    moving_grid: Grid,
+    fixed: np.ndarray,
+    fixed_grid: Grid,
+    negligible: float = 0,
 ) -> Registration | None:
-    """Register two arrays on their grids. None if they show too little in common."""
+    """Register two arrays on their grids. None if they show too little in common.
+
+    A motion of less than ``negligible`` millimetres is not refined to the finest level.
+    """
     if _field_of_view(moving_grid) < 0.999 * _field_of_view(fixed_grid):
-        if (found := find_motion(fixed, fixed_grid, moving, moving_grid)) is None:
+        if (found := find_motion(fixed, fixed_grid, moving, moving_grid, negligible)) is None:
             return None
         return Registration(np.linalg.inv(found.motion), found.motion @ found.points)
 
-    rng, (*finer, coarsest) = np.random.default_rng(0), _resolutions(moving_grid, fixed_grid)
+    rng, resolutions = np.random.default_rng(0), _resolutions(moving_grid, fixed_grid)
     scans = [(moving, moving_grid), (fixed, fixed_grid)]
-    levels, stages = parallel_map(lambda scan: Level.of(*scan, finer[0]), scans), []
-    for resolution in finer:
-        levels = [level.shrunk(resolution) for level in levels]
-        target, source = _standardised(_blurred(levels, resolution), resolution, rng)
-        stages.append((resolution, target, source))
-    target, source = _blurred([level.shrunk(coarsest) for level in levels], coarsest)
-    attempts = (
-        _refine(start, stages[::-1], rng) for start in _starts(target, source, coarsest, rng)
-    )
+    pyramid = [parallel_map(lambda scan: Level.of(*scan, resolutions[0]), scans)]
+    for resolution in resolutions[1:]:
+        pyramid.append([level.shrunk(resolution) for level in pyramid[-1]])
+
+    @cache
+    def compared(stage: int) -> list[Level]:
+        return _standardised(_blurred(pyramid[stage], resolutions[stage]), resolutions[stage], rng)
+
+    target, source = _blurred(pyramid[-1], resolutions[-1])
+    starts = _starts(target, source, resolutions[-1], rng)
+    attempts = (_refine(start, resolutions[:-1], compared, negligible, rng) for start in starts)
     return next(filter(None, attempts), None)
 
 
@@ -130,19 +139,27 @@ def _starts(
 
 
 def _refine(
-    motion: np.ndarray, stages: list[tuple[float, Level, Level]], rng: np.random.Generator
+    motion: np.ndarray,
+    resolutions: list[float],
+    compared: Callable[[int], list[Level]],
+    negligible: float,
+    rng: np.random.Generator,
 ) -> Registration | None:
     """Follow a start from coarse to fine. None if it does not end on a clear peak."""
-    for stage, (resolution, target, source) in enumerate(stages, 1):
-        count = min(_FINE_POINTS if stage == len(stages) else _POINTS, 2 * source.values.size)
+    for stage, resolution in reversed(list(enumerate(resolutions))):
+        target, source = compared(stage)
+        count = min(_POINTS if stage else _FINE_POINTS, 2 * source.values.size)
         indices = _draw(source, count, rng, partial(_is_shared, target, source, motion))
         if indices.shape[1] < _FEWEST_POINTS:
             return None
         match = Match(target, source, indices, motion)
         motion = match.climb(motion, _AT_REST * resolution)[1]
-    reach = max(3 * resolution, *source.steps[np.array(source.values.shape) > 1])
-    is_clear = match.peak(motion, reach) > _LEAST_PEAK + _CHANCE / source.values.size
-    return Registration(motion, match.points) if is_clear else None
+        found = Registration(motion, match.points)
+        if stage == 0 or found.millimetres < negligible:
+            reach = max(3 * resolution, *source.steps[np.array(source.values.shape) > 1])
+            if match.peak(motion, reach) > _LEAST_PEAK + _CHANCE / source.values.size:
+                return found
+    return None
 
 
 def _centre(level: Level) -> np.ndarray:

@@ -6,7 +6,6 @@ prototype for each class and no slopes this is Potts's model. One sweep is made:
 count a voxel's own noise again, as it comes back from its neighbours.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,8 +14,6 @@ from vqseg.features.region import Box
 from vqseg.kernels.linear_softmax import linear_softmax
 from vqseg.kernels.smoothing import separable
 from vqseg.kernels.threads import parallel_map
-
-STRIDE = 7
 
 _SAMPLE = 8192  # voxels to fit the prior to
 _ORDINARY = 0.85  # beyond this quantile of place, the slopes would mislead that fit
@@ -54,15 +51,14 @@ def mean_field(
     channels: np.ndarray,
     places: np.ndarray,
     codebook: Codebook,
-    outputs: np.ndarray | Callable[[np.ndarray], np.ndarray],
+    outputs: np.ndarray,
     priors: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float]:
     """Average ``outputs`` over the prototypes' posterior at each voxel. Also gives the weight.
 
     ``channels`` is (channels, voxels of ``box``), ``places`` is (voxels,), and ``outputs`` is
-    (prototypes, anything), or a function that gives it from the posterior, as (prototypes, voxels),
-    at every ``STRIDE``th voxel. ``priors``, as (classes, voxels), adds to each prototype's
-    log-prior by its mixture.
+    (prototypes, anything). ``priors``, as (classes, voxels), adds to each prototype's log-prior by
+    its mixture.
     """
     mixtures, slopes = codebook.mixtures, codebook.prototypes / codebook.widths**2
     intercepts = -0.5 * (slopes * codebook.prototypes).sum(axis=1)
@@ -87,11 +83,7 @@ def mean_field(
         local += mixtures @ priors[:, some]
     weight, offsets = fit_prior(scores, closeness, local, codebook.offsets)
     slopes, intercepts = np.hstack([own_slopes, weight * pulls]), intercepts + weight * constants
-    inputs, intercepts = [*own, around], intercepts + offsets
-    if callable(outputs):
-        thinned = [rows[:, ::STRIDE] for rows in inputs]
-        outputs = outputs(linear_softmax(thinned, slopes, intercepts, np.eye(len(mixtures))))
-    return linear_softmax(inputs, slopes, intercepts, outputs.T), weight
+    return linear_softmax([*own, around], slopes, intercepts + offsets, outputs.T), weight
 
 
 def neighbour_means(box: Box, rows: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import vqseg
 from vqseg.analysis.overlap import dice
 from vqseg.pipeline.segment import Scan
 from vqseg.presets import brain as preset
-from vqseg.presets.brain.shipped import FOLDER
+from vqseg.presets.brain.networks import FOLDER
 from vqseg.presets.contract import Task
 
 

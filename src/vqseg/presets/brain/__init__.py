@@ -1,23 +1,25 @@
 """Brain MRI in any set of contrasts: 1 CSF, 2 grey matter, 3 white matter, or the user's classes.
 
-The channels are registered, and two networks find the brain and its structures. ``anatomy`` then
-removes the channels' bias and finds the three tissues, with a partial-volume codebook, a Potts
-prior and the structures as priors. Strokes and labelled scans train a network on the ``context``
-that all this gives each voxel.
+1. ``recognition`` runs the ``finder`` and the ``labeller`` for the brain's ``mask`` and an atlas.
+2. ``anatomy`` fits the ``tissues``' prototypes and bias fields, and then a ``partial_volume``
+   codebook with a Potts prior and the atlas's ``priors``. ``lesions`` and ``structures`` follow.
+   If no human brain is recognised, the scan must be masked or ``stripped``, and ``clustering``
+   finds the prototypes.
+3. ``strokes`` and ``training`` fit a ``classifier`` to the ``context`` that this gives each voxel.
 """
 
-import numpy as np
+from dataclasses import replace
 
 from vqseg.errors import InputError
-from vqseg.presets import supervised
-from vqseg.presets.brain.anatomy import anatomy_of
+from vqseg.model import Model
+from vqseg.presets.brain import classifier
+from vqseg.presets.brain.anatomy import Anatomy, anatomy_of
+from vqseg.presets.brain.checks import checks_of
 from vqseg.presets.brain.context import context_for, context_of
 from vqseg.presets.brain.contrasts import require_like
-from vqseg.presets.brain.deference import deferring, is_lesion
-from vqseg.presets.brain.outcome import outcome_of
+from vqseg.presets.brain.outcome import outcome_of, tissues_outcome
 from vqseg.presets.brain.strokes import learn_strokes
 from vqseg.presets.brain.training import learn, sample
-from vqseg.presets.brain.unlabelled import label_tissues
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.declarations.brain import GUIDED, SHIPPED_KINDS
 from vqseg.progress import announce
@@ -38,22 +40,20 @@ def segment(task: Task) -> Outcome:
     anatomy = anatomy_of(task, guided=kind.startswith(GUIDED))
     if task.model:
         require_like(task.model.arrays["tissues"], anatomy.tissues, task.image.name, "the model")
-    if not (trained or task.scribbles):
-        return label_tissues(anatomy)
+    is_supervised = trained or task.scribbles
+    outcome = _classified(task, anatomy, trained) if is_supervised else tissues_outcome(anatomy)
+    checks = task.cached(f"brain.checks of {anatomy.method}", lambda: checks_of(anatomy))
+    return replace(outcome, checks=checks)
 
-    key = f"brain.context, guided: {anatomy.recognition is not None}"
-    context = task.cached(key, lambda: context_of(anatomy))
+
+def _classified(task: Task, anatomy: Anatomy, trained: Model | None) -> Outcome:
+    context = task.cached(f"brain.context of {anatomy.method}", lambda: context_of(anatomy))
     model = trained or learn_strokes(task, anatomy, context)
     # A painted class may lie wholly off the brain, where the network never sees it.
     classes = model.classes if trained else sorted({*model.classes, *task.scribbled_classes})
     announce("Labelling")
     table = context_for(model, context, anatomy)
-    labels = supervised.classify(model, table, anatomy.region, task.plane)
-    maps = {"probabilities": lambda: supervised.probabilities(model, table, classes)}
-    if anatomy.recognition and (deference := model.settings.get("deference")):
-        either = (labels == model.settings["lesions"]) | (is_lesion(model, table) & (labels > 0))
-        if either.any():
-            chances = deferring(model, table[either], deference)
-            labels[either] = np.take(model.classes, chances.argmax(axis=0))
-        maps["probabilities"] = lambda: deferring(model, table, deference)
+    prior = model.settings.get("lesion_prior", 0) if anatomy.recognition else 0
+    labels = classifier.classify(model, table, anatomy.region, task.plane, prior)
+    maps = {"probabilities": lambda: classifier.probabilities(model, table, classes, prior)}
     return outcome_of(anatomy, labels, classes, model, maps)

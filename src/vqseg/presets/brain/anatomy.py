@@ -7,20 +7,20 @@ import numpy as np
 
 from vqseg.errors import InputError
 from vqseg.features.region import Region
+from vqseg.features.sample import sample_voxels
 from vqseg.image import Image
 from vqseg.kernels.threads import parallel_map
 from vqseg.prepare.bias import BiasField
 from vqseg.prepare.blank import blank_value, reaching_the_edge
 from vqseg.prepare.channels import MOST_STACKED
-from vqseg.presets.brain.guided import fit_guided
-from vqseg.presets.brain.head import check_for_scalp, stripped_mask
+from vqseg.presets.brain.clustering import fit_to_intensities
 from vqseg.presets.brain.lesions import find_lesions
 from vqseg.presets.brain.mask import brain_mask, stripped_part
 from vqseg.presets.brain.partial_volume import SIGNALS, unmix
-from vqseg.presets.brain.priors import Priors
+from vqseg.presets.brain.priors import Priors, pure_structures
 from vqseg.presets.brain.recognition import Recognition, recognise
-from vqseg.presets.brain.survey import take_survey
-from vqseg.presets.brain.tissues import CSF, WHITE, fit_tissues
+from vqseg.presets.brain.stripped import check_for_scalp, stripped_mask
+from vqseg.presets.brain.tissues import CSF, WHITE, fit_to_structures
 from vqseg.presets.contract import Task
 from vqseg.progress import announce
 
@@ -74,6 +74,10 @@ class Anatomy:
     lesions: np.ndarray | None = None
     inferred: Mapping[int, np.ndarray] = field(default_factory=dict)
 
+    @property
+    def method(self) -> str:
+        return "structures" if self.recognition else "intensities"
+
     def corrected(self) -> np.ndarray:
         """The channels in the input's units; 0 where one has no signal."""
         channels = in_input_units(self.channels.T, self.tissues.astype(np.float32)).T
@@ -101,7 +105,7 @@ def anatomy_of(task: Task, guided: bool = True) -> Anatomy:
     image = _frames_as_channels(task.image)
     recognition = task.cached("brain.recognition", lambda: recognise(image))
     guide = recognition if guided else None
-    key = "brain.guided" if guide else "brain.anatomy"
+    key = f"brain.anatomy of {'structures' if guide else 'intensities'}"
     return task.cached(key, lambda: _analyse(task, image, recognition, guide))
 
 
@@ -126,7 +130,7 @@ def _analyse(
         return anatomy
     announce("Finding lesions")
     pure = anatomy.tissues[:, guide.flair]
-    signals = guide.levels[WHITE, guide.flair] + pure - pure[WHITE]
+    signals = pure - guide.signals[guide.flair].air
     flair = anatomy.channels[guide.flair] * np.float32(ranges_of(pure)) + np.float32(signals[WHITE])
     lesions = find_lesions(guide, region, flair, signals)
     lesions[anatomy.inferred.get(guide.flair, [])] = False
@@ -142,7 +146,7 @@ def _set_tissue(anatomy: Anatomy, voxels: np.ndarray, tissue: int) -> None:
 def _notes(recognition: Recognition | None) -> tuple[str, ...]:
     if recognition is None:
         return ("No human brain was recognised, so the tissues come from intensities alone.",)
-    if (missing := recognition.finding.missing) > MOST_MISSING:
+    if (missing := recognition.detection.missing) > MOST_MISSING:
         return (f"About {missing:.0%} of the brain lies outside the scan, so volumes fall short.",)
     return ()
 
@@ -209,19 +213,19 @@ def _fit(
     volumes = parallel_map(region.cut, [image.stack[0][channel] for channel in used])
     origins = np.array([_shift_to_positive(volume, region) for volume in volumes])
     notes = () if has_mask is None else check_for_scalp(image, region, volumes, has_mask)
-    survey = take_survey(region, volumes)
-    if (is_blank := np.ptp(survey.values, axis=1) == 0).any():
+    sample = sample_voxels(region, volumes)
+    if (is_blank := np.ptp(sample.values, axis=1) == 0).any():
         raise InputError(
             f"{image.name}: channel {used[is_blank.argmax()] + 1} has one value throughout the "
             "mask; expected an MR image. Leave that channel out, or check the mask."
         )
-    bias = BiasField(region.mask.shape, survey.lattice, survey.positions)
-    priors = Priors.of(guide, region) if guide else None
-    if guide and priors:
+    bias = BiasField(region.mask.shape, sample.lattice, sample.positions)
+    if guide:
         lead = used.index(guide.lead) if guide.lead in used else 0
-        found = fit_guided(survey, bias, priors, lead)
+        structures = pure_structures(guide, region, sample.positions)
+        found = fit_to_structures(sample, bias, structures, lead)
     else:
-        found = fit_tissues(survey, bias)
+        found = fit_to_intensities(sample, bias)
     centres, ranges = found.prototypes[WHITE], ranges_of(found.prototypes)
     channels = np.empty((len(volumes), np.count_nonzero(region.mask)), np.float32)
 
@@ -234,7 +238,12 @@ def _fit(
     volumes.clear()
     announce("Smoothing")
     prototypes, widths = (SIGNALS @ found.mixed - centres) / ranges, found.widths / ranges
-    probabilities, fractions, smoothing = unmix(region, channels, prototypes, widths, priors)
+    priors = Priors.of(guide, region) if guide else None
+    logs = priors.logarithms() if priors else None
+    probabilities, fractions, smoothing = unmix(region, channels, prototypes, widths, logs)
+    if priors:
+        priors.match_volumes(fractions)
+        parallel_map(priors.overrule, [probabilities, fractions])
     names = image.channel_names
     if len(set(names)) != image.channels:
         names = tuple(f"channel {c + 1}" for c in range(image.channels))

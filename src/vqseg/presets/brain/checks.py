@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from vqseg.kernels.smoothing import gaussian
 from vqseg.presets.brain.anatomy import MOST_MISSING, Anatomy
 from vqseg.presets.brain.recognition import Recognition
 
@@ -9,6 +10,8 @@ _LEFT_OUT = 0.1  # of the brain, outside the mask
 _MISMATCH = 0.08  # 1 − Dice of the two networks' brains
 _DOUBT = 0.25  # the mean probability of any structure but the likeliest
 _SCATTER = 0.15  # of the clearest channel about its prototypes, over what the tissues span
+_GHOSTS = 0.1  # of the brain's signal, in the air
+_AIR = 22.0  # mm from the brain, beyond which there is no more scalp
 _SHIFT = 4.0  # mm
 _SHIFTED = 0.92  # of what the tissues explain of a channel, they may explain of it once shifted
 _UNRECOGNISED = 2.0
@@ -21,41 +24,65 @@ def checks_of(anatomy: Anatomy) -> dict[str, float]:
     if not anatomy.is_human:
         checks["novelty"] = _UNRECOGNISED
     if len(anatomy.channels) > 1:
-        checks["registration"] = (
-            max(_misalignment(anatomy, row) for row in anatomy.channels) / _SHIFTED
-        )
+        checks["registration"] = _misalignment(anatomy) / _SHIFTED
     return {name: round(float(value), 3) for name, value in checks.items()}
 
 
 def _of_brain(anatomy: Anatomy, recognition: Recognition) -> dict[str, float]:
-    atlas, finding = recognition.atlas, recognition.finding
-    field = atlas.cells.within(recognition.signal.voxels)
-    fine, coarse = (
-        atlas.chances[0][field] < 0.5,
-        atlas.cells.take(finding.brain, finding.cells)[field] > 0.5,
-    )
-    mismatch = np.count_nonzero(fine != coarse) / (fine.sum() + coarse.sum())
+    atlas, detection = recognition.atlas, recognition.detection
+    field = atlas.cells.within(recognition.signals[0].field)
+    fine, coarse = atlas.brain[field], detection.mask_on(atlas.cells)[field]
+    size = np.count_nonzero(fine)
+    mismatch = np.count_nonzero(fine != coarse) / (size + np.count_nonzero(coarse))
     labelled = anatomy.fractions.shape[1] * anatomy.region.steps.prod()
-    left_out = 1 - labelled / (fine.sum() * atlas.cells.steps.prod())
-    doubt = 1 - atlas.chances.max(axis=0)[field][fine].mean()
+    left_out = 1 - labelled / (size * atlas.cells.steps.prod())
+    doubt = 1 - atlas.probabilities[:, *field][:, ::3].max(axis=0)[fine[::3]].mean()
     return {
-        "cut-off brain": finding.missing / MOST_MISSING,
+        "cut-off brain": detection.missing / MOST_MISSING,
         "implausible mask": max(mismatch / _MISMATCH, left_out / _LEFT_OUT),
         "novelty": max(doubt / _DOUBT, anatomy.widths.min() / _SCATTER),
+        "ghosting": _ghosting(recognition) / _GHOSTS,
     }
 
 
-def _misalignment(anatomy: Anatomy, channel: np.ndarray) -> float:
+def _ghosting(recognition: Recognition) -> float:
+    """The signal in the air around the top of the head, over the brain's, in the worst channel.
+
+    Noise raises all of the air alike, but ghosts lie along one axis. So its spread counts.
+    """
+    detection = recognition.detection
+    cells, brain = detection.cells, detection.brain > 0.5
+    air = gaussian(brain, _AIR / 2.5 / cells.steps) < 0.004
+    air &= detection.pose.coordinates(cells.points())[2] > 0.5
+    field = cells.within(recognition.signals[0].field)
+    air, brain = air[field], brain[field]
+    if np.count_nonzero(air) < 100:
+        return 0.0
+    ratios = []
+    for signal in recognition.signals:
+        values = signal.on(cells)[field]
+        low, high = np.quantile(values[air], [0.25, 0.9])
+        ratios.append((high - low) / (np.quantile(values[brain], 0.9) + 1e-30))
+    return max(ratios)
+
+
+def _misalignment(anatomy: Anatomy) -> float:
     """A channel that overlays the others agrees with their tissues less when it is shifted."""
-    region, some = anatomy.region, slice(None, None, len(channel) // _SAMPLE + 1)
-    volume = region.spread(np.clip(channel, *np.quantile(channel[some], [0.01, 0.99]))).ravel()
+    region = anatomy.region
     steps = np.maximum(np.rint(_SHIFT / region.steps), 1).astype(int) * region.mask.strides
     steps = steps[region.extents > 10 * _SHIFT]
-    places = np.flatnonzero(region.mask)[some] + np.r_[0, steps, -steps][:, None]
+    places = (
+        region.indices[:: len(region.indices) // _SAMPLE + 1] + np.r_[0, steps, -steps][:, None]
+    )
     kept = region.mask.take(places, mode="clip").all(axis=0)
     if not (len(steps) and kept.any()):
         return 0.0
-    tissues, signals = anatomy.fractions[:, some].T[kept], volume[places[:, kept]].T
-    misfits = signals - tissues @ np.linalg.lstsq(tissues, signals)[0]
-    own, *shifted = 1 - misfits.var(axis=0) / (signals.var(axis=0) + 1e-30)
-    return float((max(shifted) + 0.02) / (own + 0.01))
+    voxels = np.searchsorted(region.indices, places[:, kept])
+    tissues, ratios = anatomy.fractions[:, voxels[0]].astype(float), []
+    unmixing = np.linalg.pinv(tissues @ tissues.T) @ tissues
+    for channel in anatomy.channels:
+        signals = np.clip(channel[voxels], *np.quantile(channel[voxels[0]], [0.01, 0.99]))
+        misfits = signals - signals @ unmixing.T @ tissues
+        own, *shifted = 1 - misfits.var(axis=1) / (signals.var(axis=1) + 1e-30)
+        ratios.append((max(shifted) + 0.02) / (own + 0.01))
+    return float(max(ratios))

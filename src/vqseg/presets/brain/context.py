@@ -28,9 +28,8 @@ from vqseg.progress import announce
 
 NOWHERE = (0, 0, 0, -2)  # stands for a place that is not known: no voxel is less than 0 lateral
 
-
 # CSF, white matter and brain at their widest scales, counted from the last feature.
-WIDE_VIEWS = tuple(
+COARSE_FEATURES = tuple(
     feature_names(()).index(within(name, scales[-1])) - len(feature_names(()))
     for name, scales in (
         ("CSF", TISSUE_SCALES), ("white matter", TISSUE_SCALES), ("brain", DEPTH_SCALES)
@@ -57,8 +56,9 @@ def context_of(anatomy: Anatomy) -> np.ndarray:
 
     if found := anatomy.recognition:
         atlas = found.atlas
-        recipes |= {n: partial(atlas.at, region, atlas.of(group)) for n, group in LEARNED.items()}
-        recipes[LESION_FEATURE] = partial(atlas.at, region, found.lesions)
+        maps = {name: atlas.of(group) for name, group in LEARNED.items()}
+        maps[LESION_FEATURE] = found.lesions
+        recipes |= {name: partial(atlas.cells.gather, each, region) for name, each in maps.items()}
     if anatomy.lesions is not None:
         recipes[LESION_FEATURE] = anatomy.lesions.view
 
@@ -74,22 +74,19 @@ def context_for(model: Model, context: np.ndarray, anatomy: Anatomy) -> np.ndarr
     """``context`` as (voxels, features), without the places if ``model`` cannot use them."""
     places, region = model.settings["places"], anatomy.region
     if len(context) < len(model.features):
-        context = with_guessed_structures(context.T, model.channels).T
+        context = with_default_structures(context.T, model.channels).T
     if places == "none" or (places == "known" and not has_places(region)):
         context = context.copy()
         context[-len(PLACES) :] = np.array(NOWHERE)[:, None]
     return context.T
 
 
-def with_guessed_structures(table: np.ndarray, channels: int) -> np.ndarray:
-    """(voxels, features) with the guided ones put in, as far as the tissues suggest them."""
+def with_default_structures(table: np.ndarray, channels: int) -> np.ndarray:
+    """(voxels, features) with outer CSF, cortex and white matter as the only structures."""
     signals, rest = table[:, : 2 * channels], table[:, -len(feature_names(())) :]
     learned = np.zeros((len(table), len(LEARNED) + 1), np.float32)
-    learned[:, 0], learned[:, 1], learned[:, 2] = (
-        rest[:, 0],
-        1 - rest[:, 0] - rest[:, 1],
-        rest[:, 1],
-    )
+    fluid, white = rest[:, :2].T
+    learned[:, :3] = np.column_stack([fluid, 1 - fluid - white, white])
     return np.hstack([signals, learned, rest])
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from vqseg.features.region import Region
-from vqseg.prepare.head import blurred
-from vqseg.presets.brain.labeller import CORTEX, NUCLEI, OUTER_CSF
+from vqseg.kernels.smoothing import gaussian
+from vqseg.prepare.structures import CORTEX, NUCLEI, OUTER_CSF
 from vqseg.presets.brain.recognition import Recognition
 from vqseg.presets.brain.tissues import GREY, WHITE
 
@@ -22,17 +22,17 @@ def find_lesions(
 ) -> np.ndarray:
     """Flat booleans. ``flair`` is free of bias and 0 in air, and has these pure ``tissues``."""
     atlas, gap = recognition.atlas, float(tissues[GREY] - tissues[WHITE])
-    chances = atlas.at(region, atlas.of([2]))[::5]
-    white = flair[::5][chances >= 0.9 * chances.max()]
+    probabilities = atlas.cells.gather(atlas.of([2]), region)[::5]
+    white = flair[::5][probabilities >= 0.9 * probabilities.max()]
     level = float(np.median(white))
     deviation = max(1.48 * float(np.median(np.abs(white - level))), _LEAST_DEVIATION * level)
 
     cortex, unit = atlas.of(CORTEX + OUTER_CSF) * (1 - recognition.lesions), max(deviation, gap / 2)
     least = deviation * (_BRIGHT - _EXPECTED * np.sqrt(recognition.lesions))
-    least += unit * (_AMID_CORTEX * blurred(cortex, 1) + 20 * np.maximum(cortex - 0.4, 0))
-    least += max(deviation, gap) * blurred(atlas.of(NUCLEI), 0.7)
+    least += unit * (_AMID_CORTEX * gaussian(cortex, 1) + 20 * np.maximum(cortex - 0.4, 0))
+    least += max(deviation, gap) * gaussian(atlas.of(NUCLEI), 0.7)
     excess = (flair + region.local_mean(flair, _SMOOTHING)) / 2 - np.float32(level)
-    found = excess > atlas.at(region, least)
+    found = excess > atlas.cells.gather(least, region)
     # A bright lesion ends where it has fallen to half its brightness.
     sums, counts = (
         region.local_mean(each.astype(np.float32), _AROUND) for each in (excess * found, found)

@@ -1,15 +1,13 @@
 """The voxels to label, where the brain is recognised."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import ndimage
 
 from vqseg.grid import Grid
 from vqseg.image import Image
-from vqseg.presets.brain.head import foreground_of
-from vqseg.presets.brain.lattice import upright
+from vqseg.prepare.lattice import Lattice, upright
 from vqseg.presets.brain.recognition import Recognition
+from vqseg.presets.brain.stripped import foreground_of
 
 _STRIPPED = 1.5  # a scan with signal in more than so many brains' worth of voxels is a head
 _REACH = 3  # cells from the brain, to which the fluid around it may extend
@@ -20,7 +18,7 @@ _BONE = 0.6  # of CSF's signal
 def stripped_part(recognition: Recognition, image: Image) -> np.ndarray | None:
     """What is not blank in a scan that was stripped. None for a head."""
     foreground, atlas = foreground_of(image.stack[0][recognition.lead]), recognition.atlas
-    most = _STRIPPED * np.count_nonzero(atlas.chances[0] < 0.5) * atlas.cells.steps.prod()
+    most = _STRIPPED * np.count_nonzero(atlas.brain) * atlas.cells.steps.prod()
     if foreground is None or np.count_nonzero(foreground) * np.prod(image.grid.steps) > most:
         return None
     return foreground
@@ -33,42 +31,46 @@ def brain_mask(
 
     A ``given`` mask that is tight stays as it is. A loose one keeps that fluid, but nothing else.
     """
-    chances = 1 - recognition.atlas.chances[0]
+    cells, brain = recognition.atlas.cells, 1 - recognition.atlas.probabilities[0]
     if given is None:
-        return _on_grid(recognition, grid, chances), None
-    margin, is_tight = _margin(recognition, grid, given)
-    mask = given & _on_grid(recognition, grid, np.maximum(chances, margin))
-    return mask, None if is_tight else mask & ~_on_grid(recognition, grid, chances)
+        return _on_grid(brain, cells, grid), None
+    cover = cells.resample(upright(given, grid), Lattice.of_grid(grid))
+    margin, is_tight = _margin(recognition, np.ascontiguousarray(cover))
+    mask = _on_grid(np.maximum(brain, margin), cells, grid)
+    mask &= given
+    return mask, None if is_tight else mask & ~_on_grid(brain, cells, grid)
 
 
-def _margin(recognition: Recognition, grid: Grid, given: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The cells around the brain that may be labelled, and whether ``given`` is tight."""
-    signal, cells, inside = recognition.signal, recognition.atlas.cells, upright(given, grid)
-    cover = cells.take(inside, signal.voxels)
-    masked = replace(signal, values=np.where(inside, signal.values, np.float32(signal.floor)))
-    values = masked.on(cells) / np.maximum(cover, 1e-3)
-    fluid, grey, _ = recognition.levels[:, recognition.lead]
-    is_fluid = (values > _BONE * min(fluid, grey)) & (cover > 0)
+def _margin(recognition: Recognition, cover: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The cells around the brain that may be labelled, and whether the mask is tight.
+
+    ``cover`` is the mask's share of each cell.
+    """
+    values, brain = recognition.atlas.signal, recognition.atlas.brain
+    fluid, grey, _ = recognition.levels.tolist()
+    is_fluid = (values > _BONE * min(fluid, grey) * cover) & (cover > 0)
     if fluid < grey:
         is_fluid &= values < (fluid + grey) / 2
     else:
-        is_fluid &= values > (fluid + grey) / 2
-    brain = recognition.atlas.chances[0] < 0.5
-    kept = ndimage.binary_dilation(brain, iterations=_REACH, mask=is_fluid | brain)
+        is_fluid &= values > (fluid + grey) / 2 * cover
+    kept = _grown(brain, _REACH, is_fluid)
     if cover[~kept].sum() < _TIGHT * np.count_nonzero(brain):
-        near = ndimage.binary_dilation(kept, iterations=_REACH)
-        return ndimage.binary_dilation(ndimage.binary_propagation(near, mask=is_fluid)), True
-    return ndimage.binary_dilation(kept, mask=cover < 0.5) & ~brain, False
+        return _grown(ndimage.binary_propagation(_grown(kept, _REACH), mask=is_fluid), 1), True
+    return _grown(kept, 1, cover < 0.5) & ~brain, False
 
 
-def _on_grid(recognition: Recognition, grid: Grid, chances: np.ndarray) -> np.ndarray:
-    voxels, cells = recognition.signal.voxels, recognition.atlas.cells
+def _grown(cells: np.ndarray, steps: int, allowed: np.ndarray | None = None) -> np.ndarray:
+    return ndimage.binary_dilation(cells, iterations=steps, mask=allowed)
+
+
+def _on_grid(probabilities: np.ndarray, cells: Lattice, grid: Grid) -> np.ndarray:
+    voxels = Lattice.of_grid(grid)
     mask, box = (
         np.zeros(grid.shape, bool, "F" if grid.order == "xyz" else "C"),
         voxels.within(cells),
     )
     view = upright(mask, grid)[box]
-    laid_out = np.empty_like(view, np.float32, shape=chances.shape)
-    laid_out[:] = chances
-    np.greater(voxels.cut(box).take(laid_out, cells), 0.5, out=view)
+    laid_out = np.empty_like(view, np.float32, shape=probabilities.shape)
+    laid_out[:] = probabilities
+    np.greater(voxels.cut(box).resample(laid_out, cells), 0.5, out=view)
     return mask

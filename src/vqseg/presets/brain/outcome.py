@@ -1,4 +1,4 @@
-"""What every run gives beside its labels: the mask, the structures, lesions and checks."""
+"""A run's result: its labels and model, and the mask, structures and lesions beside them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -6,13 +6,17 @@ from functools import cache
 
 import numpy as np
 
+from vqseg.kernels.likeliest import likeliest
 from vqseg.model import Model
-from vqseg.prepare.head import STRUCTURE_NAMES
-from vqseg.presets.brain.anatomy import Anatomy
-from vqseg.presets.brain.checks import checks_of
+from vqseg.prepare.structures import STRUCTURE_NAMES
+from vqseg.presets.brain.anatomy import Anatomy, ranges_of
+from vqseg.presets.brain.contrasts import describe
+from vqseg.presets.brain.partial_volume import MIXTURES, SIGNALS
 from vqseg.presets.brain.structures import structures_of
 from vqseg.presets.contract import FlatMaps, LabelMap, Outcome
+from vqseg.presets.declarations.brain import TISSUE_NAMES, kind_name
 
+_SMALL = 70.0  # mm
 _UNGUIDED = (
     "intensities alone labelled it. They do where no human brain is recognised, which takes a "
     "volume with most of one and a header that says how it lies, and for a model fitted that way."
@@ -24,25 +28,76 @@ def outcome_of(
 ) -> Outcome:
     region, recognition = anatomy.region, anatomy.recognition
     maps = {**maps, "corrected": anatomy.corrected}
-    flat: dict[str, tuple[Callable[[], np.ndarray], Mapping[int, str]]]
-    flat = {"mask": (lambda: np.ones(len(labels), np.uint8), {1: "brain"})}
+
+    def label_map(values: Callable[[], np.ndarray], names: Mapping[int, str]) -> LabelMap:
+        return LabelMap(lambda: region.on_grid(values().astype(np.uint8, copy=False)), names)
+
+    label_maps = {"mask": label_map(lambda: np.ones(len(labels), bool), {1: "brain"})}
     absent = dict.fromkeys(["structures", "lesions"], _UNGUIDED)
     if recognition:
-        flat["structures"] = (
-            cache(lambda: structures_of(anatomy, recognition.atlas)),
-            STRUCTURE_NAMES,
-        )
+        structures = cache(lambda: structures_of(anatomy, recognition.atlas))
+        label_maps["structures"] = label_map(structures, STRUCTURE_NAMES)
         absent = {"lesions": "none of the channels is a FLAIR. Add one."}
     if (lesions := anatomy.lesions) is not None:
         own = model.settings.get("lesions")  # the user's class for them
-        flat["lesions"] = (
-            lambda: (labels == own if own else lesions).astype(np.uint8),
-            {1: "lesion"},
-        )
+        label_maps["lesions"] = label_map(lambda: labels == own if own else lesions, {1: "lesion"})
         absent = {}
-    label_maps = {
-        name: LabelMap(lambda values=values: region.on_grid(values()), names)  # type: ignore[misc]
-        for name, (values, names) in flat.items()
-    }
     outcome = Outcome.of_voxels(region, labels, classes, model, maps, anatomy.notes)
-    return replace(outcome, checks=checks_of(anatomy), label_maps=label_maps, absent=absent)
+    return replace(outcome, label_maps=label_maps, absent=absent)
+
+
+def tissues_outcome(anatomy: Anatomy) -> Outcome:
+    """The three tissues, where there are no strokes and no network."""
+    model = _tissue_model(anatomy)
+    labels = likeliest(anatomy.probabilities, model.classes)
+    maps = {"probabilities": lambda: anatomy.probabilities, "fractions": lambda: anatomy.fractions}
+    outcome = outcome_of(anatomy, labels, model.classes, model, maps)
+    return replace(outcome, notes=outcome.notes + _warnings(anatomy))
+
+
+def _warnings(anatomy: Anatomy) -> tuple[str, ...]:
+    """A note if the mask is too small for anatomy to show, or no brain has such proportions."""
+    if anatomy.recognition:
+        return ()
+    if anatomy.region.extents.max() < _SMALL:
+        return (
+            "The mask is much smaller than a brain, so the tissues may be misnamed. Segment the "
+            "whole brain and cut the labels afterwards, or paint scribbles.",
+        )
+    csf, grey, white = anatomy.fractions[:, ::8].mean(axis=1)
+    if anatomy.region.is_slab or (csf < 0.4 and 0.2 < white < 0.6 and grey > 0.25):
+        return ()
+    return (
+        f"The labels are {csf:.0%} CSF, {grey:.0%} grey and {white:.0%} white matter, which is "
+        "unusual for a brain. Look at them; check the mask, add a T1-weighted channel or paint "
+        "scribbles.",
+    )
+
+
+def _tissue_model(anatomy: Anatomy) -> Model:
+    """Applied to another scan, it checks the contrasts and is then fitted to that scan afresh."""
+    arrays = {
+        "prototypes": SIGNALS @ anatomy.tissues,
+        "prototype_classes": 1 + MIXTURES.argmax(axis=1),
+        "prototype_fractions": MIXTURES,
+        "tissues": anatomy.tissues,
+    }
+    # At each border, a channel weighs by the square of how many of its widths lie across it.
+    weights = (np.diff(anatomy.tissues, axis=0) / ranges_of(anatomy.tissues) / anatomy.widths) ** 2
+    weights = (weights / (weights.sum(axis=1, keepdims=True) + 1e-30)).mean(axis=0)
+    settings = {
+        "contrasts": [describe(signals) for signals in anatomy.tissues.T],
+        "weights": weights.round(4).tolist(),
+        "widths": anatomy.widths.tolist(),
+        "smoothing": anatomy.smoothing,
+    }
+    return Model(
+        "brain",
+        tuple(TISSUE_NAMES),
+        len(anatomy.names),
+        arrays,
+        settings,
+        TISSUE_NAMES,
+        kind=kind_name("tissues", anatomy.recognition is not None),
+        features=anatomy.names,
+    )

@@ -1,7 +1,7 @@
 """Learn the user's classes from a few dabs or a few slices of one scan.
 
 Dabs say nothing about borders, and slices nothing about the rest of the brain. So unpainted voxels
-are examples too, each with a guess at its class, except where strokes contradict the guesses. The
+are examples too, each with a pseudo-label, except where strokes contradict those. The
 more is painted, the more the user's convention prevails.
 """
 
@@ -11,9 +11,9 @@ from vqseg.codebooks.grbf import standardisation
 from vqseg.errors import InputError
 from vqseg.kernels.nearest import nearest
 from vqseg.model import Model
-from vqseg.presets.brain import network
+from vqseg.presets.brain import classifier
 from vqseg.presets.brain.anatomy import Anatomy
-from vqseg.presets.brain.guesses import Samples, guess_classes
+from vqseg.presets.brain.pseudo_labels import Samples, pseudo_labels
 from vqseg.presets.contract import Task
 from vqseg.presets.supervised import Examples
 from vqseg.progress import announce
@@ -34,7 +34,7 @@ def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
     if not strokes.any():
         raise InputError(f"{task.image.name}: no stroke lies on the brain. Paint inside it.")
     rng = np.random.default_rng(task.seed)
-    voxels, painted = network.draw(features, strokes, _PAINTED, rng)
+    voxels, painted = classifier.draw(features, strokes, _PAINTED, rng)
     others = np.sort(rng.integers(len(strokes), size=_UNPAINTED))
     unpainted = features[:, others].T
     centre, scale = standardisation(unpainted[::8])
@@ -49,15 +49,15 @@ def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
         )
         for rows, at in ((painted.features, voxels), (unpainted, others))
     )
-    lesions = None if found is None else network.lesion_class(painted, channels)
-    checks, guesses = guess_classes(painted.labels, marked, usual, lesions)
+    lesions = None if found is None else classifier.lesion_class(painted, channels)
+    expected, assumed = pseudo_labels(painted.labels, marked, usual, lesions)
 
-    cells, is_wrong = usual.features[:: _UNPAINTED // _CELLS], checks != painted.labels
-    doubts = np.bincount(nearest(marked.features, cells), painted.weights * is_wrong, len(cells))
-    trust = 1 / (1 + (doubts / _TOLERANCE) ** 2)
+    cells, is_wrong = usual.features[:: _UNPAINTED // _CELLS], expected != painted.labels
+    conflicts = np.bincount(nearest(marked.features, cells), painted.weights * is_wrong, len(cells))
+    trust = 1 / (1 + (conflicts / _TOLERANCE) ** 2)
     weight = max(painted.weights.sum(), _LEAST_WEIGHT) / _UNPAINTED
-    guessed = Examples(unpainted, guesses, weight * trust[nearest(usual.features, cells)])
-    examples = Examples.joined([painted, guessed])
+    rest = Examples(unpainted, assumed, weight * trust[nearest(usual.features, cells)])
+    examples = Examples.joined([painted, rest])
     classes = tuple(np.unique(examples.labels).tolist())
-    fitted = network.fit(examples, classes, _PROTOTYPES, _STEPS, 256, task.seed)
-    return network.as_model(fitted, classes, anatomy.names, anatomy.tissues, "own", lesions)
+    fitted = classifier.fit(examples, classes, _PROTOTYPES, _STEPS, 256, task.seed)
+    return classifier.as_model(fitted, classes, anatomy.names, anatomy.tissues, "own", lesions)

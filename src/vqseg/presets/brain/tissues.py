@@ -1,31 +1,34 @@
-"""Find the pure prototypes of CSF, grey and white matter, together with the bias field.
+"""Find the tissues' prototypes and the bias field where the structures say that each is pure.
 
-Prototypes are fitted to voxels in flat surroundings, which hold one tissue.
+Which voxels count does not depend on the prototypes, so blur, thick slices, lesions and a loose
+mask cannot set them sliding.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.kernels.threads import parallel_map
+from vqseg.features.sample import VoxelSample
 from vqseg.prepare.bias import BiasField
-from vqseg.presets.brain.naming import guess_tissues
-from vqseg.presets.brain.survey import Survey
 
 CSF, GREY, WHITE = range(3)
+TINY = 1e-30
 
-_ROUNDS = 6
-_PUREST_FLUID = 0.01  # about the ventricles of a young adult
+_ROUNDS = 4
 _BIAS_TRUST = np.array([0.1, 1.5, 1.0])  # for each tissue
 _STIFFNESS = 3e-5
 _OUTLIER = 4.5  # mean absolute deviations at which a voxel keeps a quarter of its weight
-_DISAGREEMENT = 4.0  # counts for more than noise, as neighbours do not average it away
-_TINY = 1e-30
+_SURE = 0.85  # of the highest probability, from which a voxel may be pure
+_FEWEST = 40  # voxels of the ventricles, from which they give CSF's prototype
+_WIDE = 0.018  # of the brain: ventricles of which a third is pure
+_DISAGREEMENT = 3.0  # counts for more than noise, as neighbours do not average it away
+_LEADS_SHARE = 0.06  # of its least disagreement with another channel
+_MEDIAN_SQUARE = 0.46  # of a standard normal variable
 
 
 @dataclass(frozen=True, eq=False)
 class Tissues:
-    """What a scan's three tissues look like.
+    """The signals of a scan's three tissues.
 
     Attributes
     ----------
@@ -45,40 +48,41 @@ class Tissues:
     mixed: np.ndarray
 
 
-def fit_tissues(survey: Survey, bias: BiasField) -> Tissues:
-    """Alternate between classes, prototypes and bias fields."""
-    fields = first_fields(survey, bias)
-    for round_ in range(_ROUNDS):
+def fit_to_structures(
+    sample: VoxelSample, bias: BiasField, structures: np.ndarray, lead: int
+) -> Tissues:
+    """Fit with the probabilities of outer CSF, cortex, white matter and ventricles at the sample.
+
+    The ``lead`` channel is the one that gave them.
+    """
+    priors, ventricles = structures[:3].copy(), structures[3]
+    priors[CSF] += ventricles
+    sure = (priors / (priors.max(axis=1, keepdims=True) + TINY) - _SURE).clip(0) / (1 - _SURE)
+    roughness, classes = sample.roughness[lead], priors.argmax(axis=0)
+    typical = _midmeans(roughness, sure)[:, None] + TINY
+    purity = sure * sample.interior / (1 + (roughness / typical) ** 2) ** 2 + 1e-12
+    logs = np.zeros_like(sample.means)
+    for _ in range(_ROUNDS):
+        centres = purity @ (sample.means * np.exp(-logs)).T / purity.sum(axis=1, keepdims=True)
+        fields = refitted_fields(sample, bias, logs, centres, classes, purity)
         logs = np.array([bias.at_lattice(field) for field in fields])
-        gains = np.exp(-logs)
-        means = survey.means * gains
-        if round_ == 0:
-            clearest, prototypes, widths = _start(survey, gains)
-        weights = (np.diff(prototypes, axis=0) ** 2).sum(axis=0) / widths**2 + _TINY
-        roughness = weights / weights.sum() @ _relative_roughness(survey, gains)
-        scaled = prototypes / widths**2
-        classes = (means.T @ scaled.T - 0.5 * (scaled * prototypes).sum(axis=1)).argmax(axis=1)
-        purity = _purity(classes, roughness, survey.interior)
-        purity *= _towards_medians(means, prototypes, widths, classes)
-        masses = purity.sum(axis=1, keepdims=True) + 1e-9
-        centres = (purity @ means.T + 1e-9 * prototypes) / masses
-        prototypes = np.vstack([_purest_fluid(survey, gains, centres, widths), centres[GREY:]])
-        widths = _widths(survey, gains, prototypes, widths, purity[WHITE], clearest)
-        if round_ == _ROUNDS - 1:
-            break
-        fields = refitted_fields(survey, bias, logs, centres, classes, purity)
-    return Tissues(prototypes, widths, fields, prototypes)
+    gains = np.exp(-logs)
+    values, means = sample.values * gains, sample.means * gains
+    pure = np.column_stack([_midmeans(row, purity) for row in means])
 
-
-def first_fields(survey: Survey, bias: BiasField) -> np.ndarray:
-    """Each channel's bias field, with no classes."""
-    flatness = survey.interior / (1 + _relative_roughness(survey, 1.0)) ** 2
-    pairs = zip(np.log(np.maximum(survey.means, _floors(survey))), flatness, strict=True)
-    return np.array(parallel_map(lambda pair: bias.from_pairs(*pair), pairs))
+    fluid = ventricles if np.count_nonzero(ventricles > 0.5) >= _FEWEST else priors[CSF]
+    inside = np.flatnonzero(fluid >= 0.5 * fluid.max())
+    solidity = (pure[GREY] - pure[CSF])[lead] * (sample.wide_means * gains)[lead, inside]
+    # The narrower the ventricles, the less of them is pure.
+    count = int(len(inside) * min(len(inside) / len(fluid) / _WIDE, 1) / 3) + 3
+    pure[CSF] = np.median(values[:, inside[np.argsort(solidity, kind="stable")[:count]]], axis=1)
+    mixed = _agreeing(pure, means[:, sample.interior], lead)
+    noise = noise_variances(sample, gains, mixed, purity[WHITE])
+    return Tissues(pure, _widths(values, mixed, noise, priors, lead), fields, mixed)
 
 
 def refitted_fields(
-    survey: Survey,
+    sample: VoxelSample,
     bias: BiasField,
     logs: np.ndarray,
     centres: np.ndarray,
@@ -87,11 +91,11 @@ def refitted_fields(
 ) -> np.ndarray:
     """What is left between a pure voxel and its tissue's centre is bias, unless it is an outlier.
 
-    ``logs`` holds the present fields at the survey's voxels.
+    ``logs`` holds the present fields at the sample's voxels.
     """
-    floors, masses = _floors(survey), purity.sum(axis=1, keepdims=True) + 1e-9
+    floors, masses = sample.floors(), purity.sum(axis=1, keepdims=True) + 1e-9
     expected = np.maximum(centres.T[:, classes], floors)
-    misfits = survey.means * np.exp(-logs) - expected
+    misfits = sample.means * np.exp(-logs) - expected
     scales = (purity @ np.abs(misfits).T / masses + 0.1 * floors.T).T[:, classes]
     trust = (_BIAS_TRUST @ purity + 1e-9) * (expected / scales) ** 2
     trust /= (1 + (misfits / (_OUTLIER * scales)) ** 2) ** 2
@@ -99,80 +103,53 @@ def refitted_fields(
     return np.array([bias.fit(*pair, _STIFFNESS) for pair in zip(targets, trust, strict=True)])
 
 
-def _floors(survey: Survey) -> np.ndarray:
-    return 0.02 * np.abs(survey.means).mean(axis=1, keepdims=True)
-
-
-def _relative_roughness(survey: Survey, gains: np.ndarray | float) -> np.ndarray:
-    """Each channel's, over that of a typical voxel."""
-    roughness = survey.roughness * gains**2
-    typical = np.median(roughness[:, ::5], axis=1) + 1e-3 * roughness.mean(axis=1) + _TINY
-    return roughness / typical[:, None]
-
-
-def _start(survey: Survey, gains: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
-    """The clearest channel, and prototypes and widths under which only that one counts."""
-    pairs = zip(survey.means * gains, survey.roughness * gains**2, strict=True)
-    guesses = parallel_map(lambda pair: guess_tissues(survey, *pair), pairs)
-    clearest = int(np.argmax([guess.clarity for guess in guesses]))
-    widths = np.full(len(guesses), np.inf)
-    widths[clearest] = 0.1 * survey.means[clearest].std() + _TINY
-    return clearest, np.column_stack([guess.signals for guess in guesses]), widths
-
-
-def _purity(classes: np.ndarray, roughness: np.ndarray, interior: np.ndarray) -> np.ndarray:
-    """(3, voxels): near 1 for the flattest of each class's voxels, and 0 for other classes."""
-    purity = np.zeros((3, len(classes)))
-    for tissue, row in enumerate(purity):
-        own = np.flatnonzero((classes == tissue) & interior)
-        if len(own):
-            relative = roughness[own] / (2.5 * np.quantile(roughness[own], 0.25) + 1e-3)
-            row[own] = 1 / (1 + relative**2) ** 2
-    return purity
-
-
-def _towards_medians(
-    means: np.ndarray, prototypes: np.ndarray, widths: np.ndarray, classes: np.ndarray
+def noise_variances(
+    sample: VoxelSample, gains: np.ndarray, prototypes: np.ndarray, white: np.ndarray
 ) -> np.ndarray:
-    """Weiszfeld's weights. A mean would be drawn towards a tumour, or the CSF beside the cortex."""
-    distances = widths**-2 @ (means - prototypes.T[:, classes]) ** 2
-    gap = ((np.diff(prototypes, axis=0) / widths) ** 2).sum(axis=1).min()
-    return 1 / np.sqrt(1 + distances / (0.04 * gap + 1e-9))
+    """Each channel's in pure ``white`` matter, with the steps between the mixed prototypes."""
+    noise = np.average((sample.residuals * gains) ** 2, axis=1, weights=white + 1e-9)
+    steps = 0.1 * np.abs(np.diff(prototypes, axis=0)).min(axis=0)
+    return noise + steps**2 + 1e-6 * (sample.values * gains).var(axis=1) + TINY
 
 
-def _purest_fluid(
-    survey: Survey, gains: np.ndarray, prototypes: np.ndarray, widths: np.ndarray
-) -> np.ndarray:
-    """Most CSF lies in sulci too narrow to fill a voxel, so flatness alone does not find it."""
-    fluidity = ((prototypes[CSF] - prototypes[GREY]) / widths**2) @ (survey.wide_means * gains)
-    chosen = survey.inner & (fluidity >= np.quantile(fluidity[survey.inner], 1 - _PUREST_FLUID))
-    return np.median(survey.values[:, chosen] * gains[:, chosen], axis=1)
+def _agreeing(pure: np.ndarray, means: np.ndarray, lead: int) -> np.ndarray:
+    """Prototypes under which each channel finds as much CSF as the lead does.
+
+    Flow, vessels and slice thickness give sulci a signal that the ventricles do not foretell.
+    """
+    offsets, gap = means - pure[GREY, :, None], pure[CSF, lead] - pure[GREY, lead]
+    shares = np.clip(offsets[lead] * gap / (gap**2 + TINY), 0, 1)
+    weights, mixed = shares * (shares > 0.3), pure.copy()
+    if weights.any():
+        mixed[CSF] = pure[GREY] + offsets @ weights / (shares @ weights)
+        mixed[CSF, lead] = pure[CSF, lead]
+    return mixed
 
 
 def _widths(
-    survey: Survey,
-    gains: np.ndarray,
-    prototypes: np.ndarray,
-    widths: np.ndarray,
-    white: np.ndarray,
-    clearest: int,
+    values: np.ndarray, prototypes: np.ndarray, noise: np.ndarray, priors: np.ndarray, lead: int
 ) -> np.ndarray:
-    """The clearest channel scatters by its noise. The others add how far they disagree with it.
-
-    So further channels help where noise is the limit, and not where they are blurred, shifted or
-    show something else.
-    """
-    values = survey.values * gains
+    """Each channel scatters by its noise, and by how far it and the lead disagree."""
+    if len(noise) == 1:
+        return np.sqrt(noise)
     gaps = np.diff(prototypes, axis=0)
-    noise = np.average((survey.ripple * gains) ** 2, axis=1, weights=white + 1e-9)
-    noise += (0.1 * np.abs(gaps).min(axis=0)) ** 2 + 1e-6 * values.var(axis=1) + _TINY
+    lines = np.where(priors[CSF] > priors[WHITE], -gaps[0][:, None], gaps[1][:, None])
+    offsets, weights = values - prototypes[GREY, :, None], priors.sum(axis=0, keepdims=True)
+    reach = np.clip(offsets[lead] * lines[lead] / (lines[lead] ** 2 + TINY), 0, 1)
+    misfits = np.array([_midmeans(row, weights)[0] for row in (offsets - reach * lines) ** 2])
+    # In units of each channel's squared contrast. The lead's noise explains a part.
+    contrasts = np.array([_midmeans(row, weights)[0] for row in lines**2]) + noise
+    excess = (misfits / _MEDIAN_SQUARE - noise) / contrasts - noise[lead] / contrasts[lead] / 2
+    excess[lead] = _LEADS_SHARE * min(np.delete(excess, lead).min(), 0.3)
+    return np.sqrt(noise + _DISAGREEMENT * np.maximum(excess, 0) * contrasts)
 
-    offsets = values[:, ::3] - prototypes[GREY][:, None]
-    misfits = []  # from the line between grey matter and each other tissue
-    for line in (-gaps[0], gaps[1]):
-        reach = (line / widths**2) @ offsets / ((line**2 / widths**2).sum() + _TINY)
-        misfits.append((offsets - np.outer(line, np.maximum(reach, 0))) ** 2)
-    is_first = widths**-2 @ misfits[0] < widths**-2 @ misfits[1]
-    excess = np.maximum(np.where(is_first, misfits[0], misfits[1]).mean(axis=1) - noise, 0)
-    excess[clearest] = 0
-    return np.sqrt(noise + _DISAGREEMENT * excess)
+
+def _midmeans(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each row of ``weights``, the mean of the middle fifth of ``values``.
+
+    Unlike a median, it does not jump where the values are whole numbers.
+    """
+    order = np.argsort(values)
+    masses = np.cumsum(weights[:, order] + 1e-12, axis=1, dtype=float)
+    shares = np.diff(np.clip(masses / masses[:, -1:], 0.4, 0.6), prepend=0.4)
+    return shares @ values[order] / shares.sum(axis=1)

@@ -8,11 +8,10 @@ import numpy as np
 from vqseg.errors import InputError
 from vqseg.frames import Stack
 from vqseg.model import Model
-from vqseg.presets.brain import network
+from vqseg.presets.brain import classifier
 from vqseg.presets.brain.anatomy import anatomy_of
-from vqseg.presets.brain.context import NOWHERE, context_of, has_places, with_guessed_structures
+from vqseg.presets.brain.context import NOWHERE, context_of, has_places, with_default_structures
 from vqseg.presets.brain.contrasts import require_like
-from vqseg.presets.brain.deference import choose_deference
 from vqseg.presets.contract import Task
 from vqseg.presets.declarations.brain import MOST_CLASSES, PLACES, feature_names
 from vqseg.presets.supervised import Examples
@@ -21,6 +20,8 @@ _EXAMPLES = 40_000  # voxels from one scan
 _PROTOTYPES = 144
 _STEPS = 5000
 _UNPLACED = 10  # one example in this many hides its place
+_LESION_PRIORS = (0.51, 0.4, 0.25, 0.0)  # at the first, the network no longer decides on lesions
+_FOLDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ def sample(task: Task, truth: Stack) -> Sample:
     if not labels.any():
         raise InputError("Its labels are 0 throughout the mask. Check that they are this scan's.")
     rng = np.random.default_rng(task.seed)
-    _, examples = network.draw(context_of(anatomy), labels, _EXAMPLES, rng)
+    _, examples = classifier.draw(context_of(anatomy), labels, _EXAMPLES, rng)
     examples = replace(examples, weights=examples.weights / examples.weights.sum())
     return Sample(examples, anatomy.names, anatomy.tissues, has_places(anatomy.region))
 
@@ -47,10 +48,27 @@ def learn(samples: Sequence[Sample], seed: int) -> Model:
     if model.settings["lesions"] is None:
         return model
     guided = [part for part in samples if part.examples.features.shape[1] == len(model.features)]
-    deference = choose_deference(
-        [part.examples for part in guided], lambda kept: _fit([guided[i] for i in kept], seed)
-    )
-    return replace(model, settings={**model.settings, "deference": deference})
+    return replace(model, settings={**model.settings, "lesion_prior": _lesion_prior(guided, seed)})
+
+
+def _lesion_prior(samples: Sequence[Sample], seed: int) -> float:
+    """The weight of the lesions that are found with no labels, by cross-validation.
+
+    A few patients teach a network their own scanners and lesions, and it then does worse on the
+    next than no labels do. So it departs from those only as far as that pays on unseen scans.
+    """
+    scores = np.zeros(len(_LESION_PRIORS))
+    for fold in range(_FOLDS if len(samples) >= _FOLDS else 0):
+        model = _fit([part for index, part in enumerate(samples) if index % _FOLDS != fold], seed)
+        if (value := model.settings["lesions"]) is None:
+            continue
+        for held_out in (part.examples for part in samples[fold::_FOLDS]):
+            true = held_out.weights * (held_out.labels == value)
+            for index, prior in enumerate(_LESION_PRIORS):
+                rows = classifier.probabilities(model, held_out.features, model.classes, prior)
+                found = np.take(model.classes, rows.argmax(axis=0)) == value
+                scores[index] += 2 * true @ found / (true.sum() + held_out.weights @ found + 1e-30)
+    return _LESION_PRIORS[scores.argmax()]
 
 
 def _fit(samples: Sequence[Sample], seed: int) -> Model:
@@ -62,11 +80,11 @@ def _fit(samples: Sequence[Sample], seed: int) -> Model:
     if is_guided := any(part.features.shape[1] > plain for part in parts):
         parts = [
             part if part.features.shape[1] > plain
-            else replace(part, features=with_guessed_structures(part.features, channels))
+            else replace(part, features=with_default_structures(part.features, channels))
             for part in parts
         ]  # fmt: skip
     examples = Examples.joined(parts)
-    lesions = network.lesion_class(examples, channels)
+    lesions = classifier.lesion_class(examples, channels)
     classes = examples.classes(MOST_CLASSES)[0].tolist()
     # Some examples hide their place and structure, so that a slab or a bare array is served too.
     is_placed = np.concatenate([np.full(len(s.examples.labels), s.is_placed) for s in samples])
@@ -74,7 +92,7 @@ def _fit(samples: Sequence[Sample], seed: int) -> Model:
     examples.features[~is_placed, -len(PLACES) :] = NOWHERE
     if is_guided:
         hidden = examples.features[::_UNPLACED]
-        hidden[:] = with_guessed_structures(hidden, channels)
-    fitted = network.fit(examples, classes, _PROTOTYPES, _STEPS, 512, seed)
+        hidden[:] = with_default_structures(hidden, channels)
+    fitted = classifier.fit(examples, classes, _PROTOTYPES, _STEPS, 512, seed)
     places = "known" if is_placed.any() else "none"
-    return network.as_model(fitted, classes, first.channel_names, first.tissues, places, lesions)
+    return classifier.as_model(fitted, classes, first.channel_names, first.tissues, places, lesions)

@@ -73,8 +73,8 @@ def _check_context(model: Model) -> None:
     require_classes(model, MOST_CLASSES + 1)  # one more may stand for all that is unpainted
     require_grbf(model)
     require(model.settings.get("lesions") in (None, *model.classes), "its lesions are no class")
-    if "deference" in model.settings:
-        require_number(model.settings["deference"], "deference", 0, 1)
+    if "lesion_prior" in model.settings:
+        require_number(model.settings["lesion_prior"], "lesion_prior", 0, 1)
         require(GUIDED in model.kind and model.settings.get("lesions"), "it has no lesions")
     require(model.settings.get("places") in ("own", "known", "none"), "it lacks its 'places'")
 

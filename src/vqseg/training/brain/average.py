@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vqseg.prepare.head import LABELLER_CELL, PAIRED
+from vqseg.prepare.head import LABELLER_CELL
+from vqseg.prepare.structures import PAIRED
 from vqseg.training.brain.heads import REGIONS, RIM, Head
 
 _SHAPE = (38, 96, 84)

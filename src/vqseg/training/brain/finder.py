@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from vqseg.kernels.smoothing import gaussian
 from vqseg.phantoms.brain import brain_phantom
-from vqseg.prepare.head import FINDER_CELL, blurred, finder_signal
+from vqseg.prepare.head import FINDER_CELL, finder_signal
 from vqseg.training.brain import scanner
 from vqseg.training.brain.heads import RIM, Head, halved
 from vqseg.training.brain.placing import coarse_indices, placed, random_turn
@@ -127,7 +128,7 @@ class FinderExamples:
             widths = [(0, max(n - m, 0)) for n, m in zip(shape, neck.shape, strict=True)]
             cells = np.pad(neck, widths, "reflect")[tuple(map(slice, shape))].copy()
         else:
-            grain = blurred(rng.standard_normal(shape, np.float32), rng.uniform(0.3, 3))
+            grain = gaussian(rng.standard_normal(shape, np.float32), rng.uniform(0.3, 3))
             grain = np.tanh(grain / grain.std() * rng.uniform(0.3, 3))
             cells = np.float32(rng.uniform(0.5, 1)) + np.float32(rng.uniform(0, 0.5)) * grain
         for _ in range(rng.integers(6)):

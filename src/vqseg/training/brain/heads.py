@@ -5,7 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from vqseg.prepare.head import LABELLER_CELL, LESIONS, PAIRED, Pose, blurred, depth_in
+from vqseg.kernels.smoothing import gaussian
+from vqseg.prepare.bias import bias_gains
+from vqseg.prepare.head import LABELLER_CELL, Pose, depth_in
+from vqseg.prepare.lattice import bounding_box
+from vqseg.prepare.structures import LESIONS, PAIRED
 
 WHITE_LEVEL = 100  # in a head's bytes
 # Regions outside the brain, beside 0: fluid around it, the eyes, and vessels.
@@ -57,13 +61,17 @@ class Head:
 
 
 def from_scan(t1: np.ndarray, structures: np.ndarray) -> Head:
-    """From a scan in 2 mm voxels, and its structures, which fill the brain's mask."""
-    white = np.isin(structures, (2, 41, 7, 46))
-    sums, counts = (blurred(halved(each), 6) for each in (t1 * white, white))
-    level = (sums + 1e-3 * np.median(t1[white])) / (counts + 1e-3)
-    gain = np.pad(level, (0, 1), "edge").repeat(2, 0).repeat(2, 1).repeat(2, 2)
-    regions = np.where(ndimage.binary_dilation(structures > 0) & (structures == 0), RIM, structures)
-    return _head(t1 / gain[tuple(map(slice, t1.shape))], regions)
+    """From a scan in 2 mm voxels, and its structures, which fill the brain's mask.
+
+    Its bias is removed just as in use. What one scanner's left behind would be learned as anatomy.
+    """
+    brain = structures > 0
+    box = bounding_box(brain, 4)
+    gains = bias_gains(t1[box], brain[box], np.full(3, LABELLER_CELL))
+    beyond = [(part.start, max(n - part.stop, 0)) for part, n in zip(box, t1.shape, strict=True)]
+    t1 = t1 * np.pad(gains, beyond, "edge")
+    regions = np.where(ndimage.binary_dilation(brain) & ~brain, RIM, structures)
+    return _head(t1 / np.median(t1[np.isin(structures, (2, 41, 7, 46))]), regions)
 
 
 def from_label_map(labels: np.ndarray, rng: np.random.Generator) -> Head:
@@ -75,8 +83,8 @@ def from_label_map(labels: np.ndarray, rng: np.random.Generator) -> Head:
     for values, spread in ((T1_SIGNALS, 0), (_OTHER_SIGNALS, 0.2)):
         signals[list(values)] = list(values.values()) * rng.lognormal(0, spread, len(values))
     t1, soft = halved(signals[labels]), halved(labels == 507)
-    skin = blurred(halved(labels == 511), 2)
-    streaks = blurred(rng.standard_normal(t1.shape, np.float32), 1.3)
+    skin = gaussian(halved(labels == 511), 2)
+    streaks = gaussian(rng.standard_normal(t1.shape, np.float32), 1.3)
     fat = np.clip(streaks / streaks.std() + 10 * skin - 0.8, 0, 1)
     t1 += soft * (fat * rng.uniform(0.6, 1.2) - 0.1)
     t1 *= 1 + 0.03 * np.roll(streaks, 9, 1) / streaks.std()
@@ -105,13 +113,13 @@ def _head(t1: np.ndarray, regions: np.ndarray) -> Head:
     part = np.zeros(REGIONS, np.uint8)
     part[list(lefts)], part[list(rights)], part[list(_HINDBRAIN)] = 1, 2, 3
     known = np.stack([halved(part[regions] == each) for each in (1, 2, 3)])
-    near = np.stack([each + 0.01 * blurred(each, 2) for each in known]) + 1e-12
+    near = np.stack([each + 0.01 * gaussian(each, 2) for each in known]) + 1e-12
     inside = halved(brain)
     parts = near / near.sum(axis=0) * inside
 
     ventricles = halved(np.isin(regions, (4, 43)))
-    nearness = blurred(np.minimum(4 * blurred(ventricles, 0.6), 1), 1.3)
-    pull = np.array(np.gradient(blurred(ventricles, 3)))
+    nearness = gaussian(np.minimum(4 * gaussian(ventricles, 0.6), 1), 1.3)
+    pull = np.array(np.gradient(gaussian(ventricles, 3)))
     pose = Pose.of(parts, COARSE)
     return Head(
         codes,

@@ -4,42 +4,37 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vqseg.prepare.head import (
-    ANSWERS,
-    LABELLER_CELL,
-    LESIONS,
-    OPPOSITE,
-    PAIRED,
-    SINGLE,
-    Pose,
-    blurred,
-    labeller_signal,
-)
+from vqseg.kernels.smoothing import gaussian
+from vqseg.prepare.head import LABELLER_CELL, LABELLER_CLASSES, OPPOSITE, Pose, labeller_signal
+from vqseg.prepare.structures import LESIONS, PAIRED, SINGLE
 from vqseg.training.brain import scanner
 from vqseg.training.brain.heads import COARSE, REGIONS, RIM, Head
 from vqseg.training.brain.placing import coarse_indices, placed, random_turn
 
 _KINDS = {"own": 0.4, "t1": 0.24, "t2": 0.14, "pd": 0.05, "flair": 0.17}
 _SHAPE = (32, 32, 32)
-_WHITE, _CORTEX, _FLUID, _LESION = map(ANSWERS.index, (2, 3, 24, LESIONS[0]))
-_DEEP = np.array([-0.6, 0.4, -0.1])  # the middle of the deep nuclei, as a place
+_WHITE, _CORTEX, _FLUID, _LESION = map(LABELLER_CLASSES.index, (2, 3, 24, LESIONS[0]))
+_DEEP = np.array([-0.6, 0.4, -0.1])  # the middle of the deep nuclei, in a pose's coordinates
 _MOST_MEDIAL = -0.35  # of a patch's middle
 
 
-def _answers(side: int) -> np.ndarray:
-    """For each region, its index among the ``ANSWERS``."""
+def _class_indices(side: int) -> np.ndarray:
+    """For each region, its index among the ``LABELLER_CLASSES``."""
     table = np.zeros(REGIONS, np.intp)
-    table[list(SINGLE)] = [ANSWERS.index(number) for number in SINGLE]
+    table[list(SINGLE)] = [LABELLER_CLASSES.index(number) for number in SINGLE]
     for pair in (*PAIRED, LESIONS):
-        table[pair[side]], table[pair[1 - side]] = ANSWERS.index(pair[0]), ANSWERS.index(OPPOSITE)
+        table[pair[side]], table[pair[1 - side]] = (
+            LABELLER_CLASSES.index(pair[0]),
+            LABELLER_CLASSES.index(OPPOSITE),
+        )
     return table
 
 
 class LabellerExamples:
     def __init__(self, heads: Sequence[Head], batch: int, rng: np.random.Generator) -> None:
         self.heads, self.size, self.rng = heads, batch, rng
-        self.answers = [_answers(0), _answers(1)]
-        fields = [blurred(rng.standard_normal((96,) * 3), sigma) for sigma in (0.9, 1.6, 3)]
+        self.indices = [_class_indices(0), _class_indices(1)]
+        fields = [gaussian(rng.standard_normal((96,) * 3), sigma) for sigma in (0.9, 1.6, 3)]
         self.fields = [field / field.std() for field in fields]
 
     def batch(self) -> tuple[np.ndarray, np.ndarray]:
@@ -71,8 +66,10 @@ class LabellerExamples:
             table[24] *= stripping > 0.07
         codes, weights = _corners(head.codes, points / LABELLER_CELL)
         cells = (table.ravel().take(codes) * weights).sum(axis=0).reshape(_SHAPE)
-        places = self.answers[side].take(codes >> 8) * cells.size + np.arange(cells.size)
-        sums = np.bincount(places.ravel(), weights.ravel() ** 1.5, len(ANSWERS) * cells.size)
+        places = self.indices[side].take(codes >> 8) * cells.size + np.arange(cells.size)
+        sums = np.bincount(
+            places.ravel(), weights.ravel() ** 1.5, len(LABELLER_CLASSES) * cells.size
+        )
         shares = sums.astype(np.float32).reshape(-1, *_SHAPE)
         shares /= shares.sum(axis=0)
         if rng.random() < 0.5:
@@ -84,13 +81,15 @@ class LabellerExamples:
         if 0.22 < stripping < 0.3:
             cells *= np.clip((depth + rng.uniform(0, 0.7)) * 5, 0, 1)
 
+        where = self._perturbed(head.pose).coordinates(placed(head, centre, matrix, _SHAPE, 0, rng))
+        where[0] *= mirror[0]
+        # Shading that runs from the middle outwards is the hardest to tell from anatomy.
+        cells *= np.exp(rng.normal(0, 0.025) * (np.minimum(np.square(where).sum(axis=0), 7) - 3))
         power = np.float32(rng.lognormal(0, 0.15))
         cells = self._degraded(cells, shares, contrast.gap) ** power
         brain = table.ravel().take(head.sample) ** power
         brain += (brain - np.median(brain)) * rng.normal(-0.03, 0.12)
         depth += rng.uniform(0.06, 0.3) * scanner.smooth_noise(rng, (1, *_SHAPE), 4)[0]
-        where = self._guessed(head.pose).places(placed(head, centre, matrix, _SHAPE, 0, rng))
-        where[0] *= mirror[0]
         return np.stack([labeller_signal(cells, brain), depth, *where], dtype=np.float32), shares
 
     def _centre(self, head: Head, mirror: np.ndarray) -> np.ndarray:
@@ -99,11 +98,13 @@ class LabellerExamples:
             place = _DEEP + rng.normal(0, (0.25, 0.4, 0.35))
         else:
             cell = rng.choice(np.flatnonzero(np.abs(head.guides[0] - 0.2) < 0.7))
-            place = pose.places(COARSE * np.array(np.unravel_index(cell, head.guides[0].shape)))
+            place = pose.coordinates(
+                COARSE * np.array(np.unravel_index(cell, head.guides[0].shape))
+            )
         place[0] = min(-abs(place[0]), _MOST_MEDIAL)
         return pose.centre + (place * mirror * pose.radii) @ pose.axes
 
-    def _guessed(self, pose: Pose) -> Pose:
+    def _perturbed(self, pose: Pose) -> Pose:
         """With errors like the finder's."""
         rng, error = self.rng, self.rng.choice([1, 2.5], p=[0.8, 0.2])
         return Pose(
@@ -137,7 +138,7 @@ class LabellerExamples:
         ]
         field = np.tensordot(np.sqrt(rng.dirichlet([1, 1.5, 1.5])).astype(np.float32), crops, 1)
         field += rng.uniform(0, 4) * np.sqrt(nearness) - rng.uniform(1.7, 3.5)
-        white = shares[_WHITE] * np.clip(2 * blurred(shares[_WHITE], 1) - 0.4, 0, 1)
+        white = shares[_WHITE] * np.clip(2 * gaussian(shares[_WHITE], 1) - 0.4, 0, 1)
         lesion = white * np.clip(0.5 + field * rng.uniform(1, 3), 0, 1)
         cells += lesion * (signal - 1) * np.clip(1 + 0.2 * crops[1][::-1], 0.6, 1.3)
         shares[_LESION] += lesion
@@ -151,7 +152,7 @@ class LabellerExamples:
         cells = cells + noise * (cells > 0.01)
         if rng.random() < 0.22:
             cells = scanner.in_slices(cells, axis, rng.uniform(1.2, rng.choice([2.5, 4])), rng)
-        elif rng.random() < 0.15:
+        elif rng.random() < 0.22:
             cells = scanner.sharpened(cells, -rng.uniform(0, 0.2))
         if rng.random() < 0.07:
             hidden = (

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from vqseg.prepare.head import PAIRED
+from vqseg.prepare.structures import PAIRED
 from vqseg.training.brain.heads import EYE, REGIONS, RIM, VESSEL, WHITE_LEVEL, Head
 
 # The ranges of CSF, grey matter and lesions, with white matter at 1.

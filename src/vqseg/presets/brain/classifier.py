@@ -1,4 +1,4 @@
-"""The network behind strokes and labelled scans alike."""
+"""The GRBF network behind strokes and labelled scans alike."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 
 from vqseg.codebooks.grbf import GRBF, fit_grbf
 from vqseg.errors import InputError
+from vqseg.features.region import Region
 from vqseg.model import Model
 from vqseg.presets import supervised
 from vqseg.presets.brain.anatomy import in_input_units
@@ -84,3 +85,33 @@ def as_model(
         kind=kind_name("context", guided), channels=len(channels),
         features=feature_names(channels, guided), settings={"places": places, "lesions": lesions},
     )  # fmt: skip
+
+
+def classify(
+    model: Model, table: np.ndarray, region: Region, plane: tuple[int, int] | None, prior: float
+) -> np.ndarray:
+    """The class of each row of (voxels, features), as ``probabilities`` has it."""
+    labels = supervised.classify(model, table, region, plane)
+    if prior:
+        either = (labels == model.settings["lesions"]) | (_is_lesion(model, table) & (labels > 0))
+        if either.any():
+            found = probabilities(model, table[either], model.classes, prior)
+            labels[either] = np.take(model.classes, found.argmax(axis=0))
+    return labels
+
+
+def probabilities(
+    model: Model, table: np.ndarray, classes: Sequence[int], prior: float
+) -> np.ndarray:
+    """(classes, voxels), in which the lesions found with no labels have the weight ``prior``."""
+    found = supervised.probabilities(model, table, classes)
+    if prior:
+        is_lesion = _is_lesion(model, table)
+        expected = (found + 1e-20) * ~is_lesion
+        expected[list(classes).index(model.settings["lesions"])] = is_lesion
+        found += np.float32(prior) * (expected / expected.sum(axis=0) - found)
+    return found
+
+
+def _is_lesion(model: Model, table: np.ndarray) -> np.ndarray:
+    return table[:, model.features.index(LESION_FEATURE, 2 * model.channels)] > 0.5

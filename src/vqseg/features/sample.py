@@ -1,4 +1,4 @@
-"""A regular sample of a brain's voxels, with what their surroundings are like."""
+"""A regular sample of a mask's voxels, with what their surroundings are like."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ _DEPTH = 8.0  # mm
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class VoxelSample:
     """Measures at the voxels of a coarse lattice. Those of intensity have a row for each channel.
 
     Attributes
@@ -27,7 +27,7 @@ class Survey:
         The voxel itself, and its mean over about 2 and 6 mm.
     roughness
         The mean squared difference between ``means`` here and nearby.
-    ripple
+    residuals
         The difference from the adjacent voxels' mean, scaled to the σ of white noise.
     interior
         Whether the voxel is clear of the mask's edge.
@@ -43,14 +43,24 @@ class Survey:
     means: np.ndarray
     wide_means: np.ndarray
     roughness: np.ndarray
-    ripple: np.ndarray
+    residuals: np.ndarray
     interior: np.ndarray
     inner: np.ndarray
     outer: np.ndarray
 
+    def floors(self) -> np.ndarray:
+        """(channels, 1): a signal so faint that its logarithm means nothing."""
+        return 0.02 * np.abs(self.means).mean(axis=1, keepdims=True)
 
-def take_survey(box: Box, volumes: list[np.ndarray], least: int = _VOXELS) -> Survey:
-    """Survey channels that are 0 outside the mask, at ``least`` so many voxels."""
+    def relative_roughness(self, gains: np.ndarray | float = 1.0) -> np.ndarray:
+        """Each channel's once it is multiplied by ``gains``, over that of a typical voxel."""
+        roughness = self.roughness * gains**2
+        typical = np.median(roughness[:, ::5], axis=1) + 1e-3 * roughness.mean(axis=1) + 1e-30
+        return roughness / typical[:, None]
+
+
+def sample_voxels(box: Box, volumes: list[np.ndarray], least: int = _VOXELS) -> VoxelSample:
+    """Sample channels that are 0 outside the mask, at ``least`` so many voxels."""
     positions = _lattice(box, least)
     lattice = Box(box.mask[positions].copy(), box.steps * [at.step for at in positions])
     where = np.nonzero(lattice.mask)
@@ -74,28 +84,19 @@ def take_survey(box: Box, volumes: list[np.ndarray], least: int = _VOXELS) -> Su
         smooth, flat = box.blur(volume, _SMOOTHING).ravel(), volume.ravel()
         value, mean, near = flat[centres], smooth[centres] / at_centres, smooth[probes] / at_probes
         roughness = ((near - mean) ** 2).sum(axis=0) / np.maximum(counts, 1)
-        ripple = (value - flat[adjacent]).sum(axis=0) / np.sqrt(contacts * (contacts + 1))
-        return [value, mean, near.mean(axis=0), roughness, ripple]
+        residuals = (value - flat[adjacent]).sum(axis=0) / np.sqrt(contacts * (contacts + 1))
+        return [value, mean, near.mean(axis=0), roughness, residuals]
 
     measures = np.array(parallel_map(measure, volumes), float).swapaxes(0, 1)
-    values, means, wide_means, roughness, ripple = measures
+    values, means, wide_means, roughness, residuals = measures
     interior, depth = counts >= np.median(counts), lattice.depth(_DEPTH)
     inner = interior & (depth >= np.quantile(depth[interior], 0.1))
     outer = depth <= np.quantile(depth, 0.3)
-    voxels = np.searchsorted(np.flatnonzero(box.mask), centres)
-    return Survey(
-        lattice,
-        positions,
-        voxels,
-        values,
-        means,
-        wide_means,
-        roughness,
-        ripple,
-        interior,
-        inner,
-        outer,
-    )
+    voxels = np.searchsorted(box.indices, centres)
+    return VoxelSample(
+        lattice, positions, voxels, values, means, wide_means, roughness, residuals, interior,
+        inner, outer,
+    )  # fmt: skip
 
 
 def _lattice(box: Box, least: int) -> tuple[slice, ...]:

@@ -8,7 +8,7 @@ from vqseg.model import Model
 from vqseg.presets.learned import encoder_of
 from vqseg.presets.models import load_model
 
-FOLDER = Path(__file__).with_name("networks")
+FOLDER = Path(__file__).parent
 
 
 @cache

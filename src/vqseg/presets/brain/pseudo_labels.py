@@ -1,4 +1,4 @@
-"""Guess the user's class for any voxel, from its tissue and from what the strokes look like.
+"""Infer the user's class for any voxel, from its tissue and from the features of the strokes.
 
 Each tissue belongs to one class. A class that gets none, such as lesions, has a prototype of its
 own at its strokes, and takes the voxels that this explains better than the tissues do.
@@ -10,14 +10,14 @@ import numpy as np
 
 from vqseg.image import lowest_unused
 from vqseg.kernels.nearest import nearest_with_distances
-from vqseg.presets.brain.context import WIDE_VIEWS
+from vqseg.presets.brain.context import COARSE_FEATURES
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE
 from vqseg.presets.declarations.brain import PLACES
 
 _LEAST_SHARE = 0.1  # of a class's strokes, on a tissue that it may own
 _UNUSUAL = 0.02  # strokes are not of a tissue if less of it than this is as extreme
 # A few strokes understate how a class varies. These are added, in the brain's standard deviations.
-_SIGNAL_SLACK, _VIEW_SLACK, _PLACE_SLACK = 0.2, 0.35, 0.7
+_SIGNAL_SLACK, _COARSE_SLACK, _PLACE_SLACK = 0.2, 0.35, 0.7
 _FADING = 0.15  # and so is this share of its contrast, for partial volumes
 _DEGREES_OF_FREEDOM = 4
 _LIKELY = 0.3  # under a half, as strokes mark a class's core and not its fainter edge
@@ -36,30 +36,30 @@ class Samples:
     signals: range
 
 
-def guess_classes(
+def pseudo_labels(
     labels: np.ndarray, painted: Samples, usual: Samples, lesions: int | None
 ) -> list[np.ndarray]:
-    """Guesses for the painted voxels, which have ``labels``, and for a fair sample of the brain.
+    """Classes for the painted voxels, which have ``labels``, and for a fair sample of the brain.
 
     If only one class is painted, the rest takes the lowest unused value. The class ``lesions``
     starts from those that were found without labels.
     """
-    owners = _owners(labels, painted, usual, lesions)
-    guesses = [owners[samples.tissues] for samples in (painted, usual)]
+    owners = _tissue_classes(labels, painted, usual, lesions)
+    inferred = [owners[samples.tissues] for samples in (painted, usual)]
     if lesions:
-        for samples, guess in zip((painted, usual), guesses, strict=True):
-            guess[samples.is_lesion] = lesions
+        for samples, classes in zip((painted, usual), inferred, strict=True):
+            classes[samples.is_lesion] = lesions
     rare = np.setdiff1d(labels, [*owners, lesions or 0])
     if len(rare):
         mixture = _RareClasses([painted.features[labels == value] for value in rare], usual)
-        for samples, guess in zip((painted, usual), guesses, strict=True):
+        for samples, classes in zip((painted, usual), inferred, strict=True):
             odds = mixture.posteriors(samples.features)
             is_rare = odds.sum(axis=0) > _LIKELY
-            guess[is_rare] = rare[odds[:, is_rare].argmax(axis=0)]
-    return guesses
+            classes[is_rare] = rare[odds[:, is_rare].argmax(axis=0)]
+    return inferred
 
 
-def _owners(
+def _tissue_classes(
     labels: np.ndarray, painted: Samples, usual: Samples, lesions: int | None
 ) -> np.ndarray:
     """The class value that CSF, grey and white matter each belong to."""
@@ -111,9 +111,9 @@ class _RareClasses:
 
     def __init__(self, strokes: list[np.ndarray], usual: Samples) -> None:
         signals = usual.signals
-        self._columns = [*signals, *WIDE_VIEWS, *range(-len(PLACES), 0)]
-        sizes = [len(signals), len(WIDE_VIEWS), len(PLACES)]
-        slack = np.diag(np.repeat([_SIGNAL_SLACK, _VIEW_SLACK, _PLACE_SLACK], sizes) ** 2)
+        self._columns = [*signals, *COARSE_FEATURES, *range(-len(PLACES), 0)]
+        sizes = [len(signals), len(COARSE_FEATURES), len(PLACES)]
+        slack = np.diag(np.repeat([_SIGNAL_SLACK, _COARSE_SLACK, _PLACE_SLACK], sizes) ** 2)
         points = usual.features[::2, self._columns].astype(float)
         fixed = []
         for own in strokes:

@@ -1,5 +1,6 @@
-"""Move values between a scan's voxels and the networks' cells, which share the scan's axes."""
+"""Move values between a scan's voxels and coarser cells that share the scan's axes."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from vqseg.features.region import Region, upright_axes
 from vqseg.grid import Grid
+
+_EVERY = (slice(None),) * 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +42,17 @@ class Lattice:
         return cls(first - np.abs(voxels.steps), np.abs(voxels.steps), region.mask.shape[::-1])
 
     @classmethod
+    def filling(cls, lengths: np.ndarray, cell: float) -> "Lattice":
+        """The cells whose centres lie in a scan of these ``lengths``."""
+        shape = np.floor(lengths / cell + 0.5).astype(int)
+        return cls(np.full(3, cell / 2), np.full(3, cell), tuple(shape))
+
+    @classmethod
     def around(cls, centre: np.ndarray, lengths: np.ndarray, cell: float) -> "Lattice":
         """Cells in blocks of eight, whose faces lie whole cells from the scan's."""
         shape = 8 * np.ceil(lengths / cell / 8).astype(int)
-        return cls(
-            cell * (np.rint(centre / cell - shape / 2) + 0.5), np.full(3, cell), tuple(shape)
-        )
+        first = cell * (np.rint(centre / cell - shape / 2) + 0.5)
+        return cls(first, np.full(3, cell), tuple(shape))
 
     @property
     def extents(self) -> np.ndarray:
@@ -60,38 +68,61 @@ class Lattice:
         return Lattice(first, self.steps, tuple(map(len, spans)))
 
     def points(self) -> np.ndarray:
-        """(3, *shape)"""
-        return np.array(np.meshgrid(*map(self._along, range(3)), indexing="ij"), np.float32)
+        """Their millimetres, as (3, *shape)."""
+        axes = (self._along(axis).astype(np.float32) for axis in range(3))
+        return np.array(np.meshgrid(*axes, indexing="ij", copy=False))
 
     def within(self, other: "Lattice") -> tuple[slice, ...]:
         """The points that lie in ``other``."""
-        return bounds_of([self._weights(other, axis).any(axis=1) for axis in range(3)])
+        return _bounds([self._weights(other, axis).any(axis=1) for axis in range(3)])
 
-    def take(self, values: np.ndarray, source: "Lattice") -> np.ndarray:
+    def resample(self, values: np.ndarray, source: "Lattice") -> np.ndarray:
         """Values at the points of ``source``, averaged or interpolated here. 0 beyond its edges.
 
         The result lies in memory as ``values`` does.
         """
-        axes = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
+        axes = np.argsort([-abs(stride) for stride in values.strides], kind="stable").tolist()
+        out = np.zeros([self.shape[axis] for axis in axes], np.float32)
         weights = [self._weights(source, axis) for axis in axes]
-        used = bounds_of([each.any(axis=0) for each in weights])
-        first, second, third = (each[:, part] for each, part in zip(weights, used, strict=True))
-        planes = np.zeros((first.shape[1], len(second), len(third)), np.float32)
-        for plane, given in zip(planes, values.transpose(axes)[used], strict=True):
-            np.matmul(second @ np.ascontiguousarray(given, np.float32), third.T, out=plane)
-        return np.tensordot(first, planes, 1).transpose(np.argsort(axes))
+        for index, plane in _planes(values.transpose(axes), weights):
+            out[index] = plane
+        return out.transpose(np.argsort(axes))
+
+    def gather(
+        self, values: np.ndarray, region: Region, part: Sequence[slice] = _EVERY
+    ) -> np.ndarray:
+        """Values of these points at the voxels of ``region.mask[part]``, as a flat list."""
+        voxels, mask = Lattice.of_region(region), region.mask[tuple(part)]
+        weights = [voxels._weights(self, 2 - axis)[part[axis]] for axis in range(3)]
+        starts = np.cumsum([0, *map(np.count_nonzero, mask)])
+        out = np.zeros(starts[-1], np.float32)
+        for index, plane in _planes(np.ascontiguousarray(values.T), weights):
+            out[starts[index] : starts[index + 1]] = plane[mask[index]]
+        return out
 
     def _along(self, axis: int) -> np.ndarray:
         return self.first[axis] + self.steps[axis] * np.arange(self.shape[axis])
 
     def _weights(self, source: "Lattice", axis: int) -> np.ndarray:
         """(points here, points of ``source``): how much their boxes overlap."""
-        given, step = source._along(axis), abs(source.steps[axis])
-        wanted = self._along(axis)[:, None]
+        step = abs(source.steps[axis])
+        distances = np.abs(np.subtract.outer(self._along(axis), source._along(axis)))
         reach = (step + max(abs(self.steps[axis]), step)) / 2
-        weights = np.clip((reach - np.abs(wanted - given)) / step, 0, 1).round(4)
-        weights *= np.abs(wanted - given).min(axis=1, keepdims=True) <= 0.501 * step
+        weights = np.clip((reach - distances) / step, 0, 1).round(4)
+        weights *= distances.min(axis=1, keepdims=True) <= 0.501 * step
         return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)).astype(np.float32)
+
+
+def _planes(volume: np.ndarray, weights: list[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+    """Multiply each axis by its matrix. Gives the planes that are not all 0, with their indices."""
+    used = _bounds([each.any(axis=0) for each in weights])
+    first, second, third = (each[:, part] for each, part in zip(weights, used, strict=True))
+    volume, columns = volume[used], np.ascontiguousarray(third.T)
+    for index, row in enumerate(first):
+        (band,) = _bounds([row])
+        slab = np.ascontiguousarray(volume[band], np.float32)
+        if slab.size and (plane := row[band] @ slab.reshape(len(slab), -1)).any():
+            yield index, second @ plane.reshape(slab.shape[1:]) @ columns
 
 
 def upright(array: np.ndarray, grid: Grid) -> np.ndarray:
@@ -99,14 +130,14 @@ def upright(array: np.ndarray, grid: Grid) -> np.ndarray:
     return array.transpose(upright_axes(grid)[0][::-1])
 
 
-def bounds_of(used: list[ArrayLike]) -> tuple[slice, ...]:
+def bounding_box(mask: np.ndarray, margin: int = 0) -> tuple[slice, ...]:
+    """The bounds of a 3-D mask."""
+    shadow = np.asarray(mask.any(axis=0))
+    tight = _bounds([mask.any(axis=(1, 2)), shadow.any(axis=1), shadow.any(axis=0)])
+    return tuple(slice(max(part.start - margin, 0), part.stop + margin) for part in tight)
+
+
+def _bounds(used: list[ArrayLike]) -> tuple[slice, ...]:
     """For each axis, from its first True to its last."""
     places = map(np.flatnonzero, used)
     return tuple(slice(at[0], at[-1] + 1) if len(at) else slice(0, 0) for at in places)
-
-
-def box_of(mask: np.ndarray, margin: int = 0) -> tuple[slice, ...]:
-    """The bounds of a 3-D mask."""
-    shadow = np.asarray(mask.any(axis=0))
-    tight = bounds_of([mask.any(axis=(1, 2)), shadow.any(axis=1), shadow.any(axis=0)])
-    return tuple(slice(max(part.start - margin, 0), part.stop + margin) for part in tight)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vqseg.features.echo_level import EchoMeter
+from vqseg.features.echo_level import LevelEstimator
 from vqseg.features.speckle_statistics import describe_speckle
 from vqseg.phantoms.speckle import lesion_phantom
 
@@ -34,11 +34,11 @@ def test_log_compression_is_undone():
 def test_the_blend_is_steadier_than_the_l2_mean_and_as_true():
     grey = lesion_phantom(contrast=0, shape=(640, 640)).image.array
     speckle = described(grey)
-    meter = EchoMeter(grey, np.ones(grey.shape, bool), (1, 1), speckle)
-    assert meter.cell == (4, 4)
-    levels = meter.levels(grey)[5:-5, 5:-5]
+    estimator = LevelEstimator(grey, np.ones(grey.shape, bool), (1, 1), speckle)
+    assert estimator.cell == (4, 4)
+    levels = estimator.levels(grey)[5:-5, 5:-5]
     blended = levels.reshape(15, 10, 15, 10).mean(axis=(1, 3))
     plain = np.log(np.square(grey[20:-20, 20:-20] * 1.0).reshape(15, 40, 15, 40).mean(axis=(1, 3)))
     assert blended.var() < 0.65 * plain.var()
-    assert meter.variance == pytest.approx(100 * blended.var(), rel=0.35)
+    assert estimator.variance == pytest.approx(100 * blended.var(), rel=0.35)
     assert speckle.display.grey(levels.mean()) == pytest.approx(12.1 * np.sqrt(2), rel=0.04)

@@ -5,7 +5,7 @@ import pytest
 
 import vqseg
 from vqseg.phantoms.brain import brain_phantom
-from vqseg.phantoms.speckle import lesion_phantom
+from vqseg.phantoms.speckle import lesion_phantom, region_phantom
 
 PHANTOM = lesion_phantom(contrast=-8, shape=(128, 128), blur=(1, 1.5), display="log")
 PICTURE = PHANTOM.image.array.astype(np.uint8)
@@ -30,6 +30,17 @@ def test_the_same_picture_in_another_type(fitted, step):
 def test_any_other_scale_is_refused(fitted, gain, offset):
     with pytest.raises(vqseg.InputError, match="another grey scale"):
         vqseg.segment(PICTURE * float(gain) + offset, model=fitted.model)
+
+
+def test_twice_the_gain_is_refused_where_it_leaves_several_classes():
+    bands = np.arange(256) // 64 + np.ones((128, 1), int)
+    options = {"decibels": [-24, -12, -4, 3], "blur": 1}
+    picture, other = (region_phantom(bands, seed=seed, **options).image.array for seed in (0, 1))
+    model = vqseg.segment(picture, "ultrasound", classes=4).model
+    assert (vqseg.segment(1.15 * other, model=model).labels.array == bands).mean() > 0.9
+    assert (vqseg.segment(other[:, 128:], model=model).labels.array == bands[:, 128:]).mean() > 0.9
+    with pytest.raises(vqseg.InputError, match="another grey scale"):
+        vqseg.segment(2.0 * other, model=model)
 
 
 def test_a_scan_that_shows_one_class_is_not_refused(fitted):

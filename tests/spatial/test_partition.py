@@ -6,9 +6,9 @@ import pytest
 from vqseg.spatial.partition import Partition
 
 
-def solved(costs, price, steps=(1, 1)):
+def solved(costs, penalty, steps=(1, 1)):
     partition = Partition(costs.shape, np.array(steps, float))
-    partition.improve(costs, np.full(len(costs), price / 2), 1500)
+    partition.improve(costs, np.full(len(costs), penalty / 2), 1500)
     return partition
 
 
@@ -43,7 +43,7 @@ def test_thick_slices_are_less_tied(steps, is_kept):
 def test_a_part_that_saves_little_is_forbidden():
     costs = np.zeros((2, 1, 20, 20))
     costs[1], costs[1, 0, 2:10, 2:10], costs[1, 0, 14:17, 14:17] = 1, -2, -0.7
-    partition, prices = solved(costs, 0.3), np.full(2, 0.15)
+    partition, penalties = solved(costs, 0.3), np.full(2, 0.15)
     assert partition.labels[0, 15, 15] == 1
-    partition.improve(partition.without_specks(costs, prices, 6), prices, 100)
+    partition.improve(partition.without_specks(costs, penalties, 6), penalties, 100)
     assert partition.labels[0, [5, 15], [5, 15]].tolist() == [1, 0]

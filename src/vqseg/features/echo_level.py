@@ -2,7 +2,7 @@
 
 A cell's mean power is its squared L2 mean. In fully developed speckle the magnitudes of the power's
 finite differences scale with it too, and vary partly on their own. The best linear blend of these
-readings, found from the image itself, has under half the variance.
+estimates, found from the image itself, has under half the variance.
 """
 
 import itertools
@@ -23,7 +23,7 @@ _BLOCK = 4  # cells; the means of blocks this wide are all but independent
 _MOST_CELLS = {True: (16_000, 40_000), False: (60_000, 250_000)}  # if processed: in 2-D, in 3-D
 
 
-class EchoMeter:
+class LevelEstimator:
     """Measures frames that are like the one it was made from.
 
     Attributes
@@ -70,7 +70,7 @@ class EchoMeter:
 
     def levels(self, grey: np.ndarray) -> np.ndarray:
         """Each cell's level: see ``Display.level``."""
-        levels = np.einsum("k,k...", self._blend, self._readings(self._means(grey))) + self._bias
+        levels = np.einsum("k,k...", self._blend, self._estimates(self._means(grey))) + self._bias
         return np.where(self.weights > 0, levels, np.float32(0))
 
     def noise(self, levels: np.ndarray) -> float:
@@ -88,14 +88,14 @@ class EchoMeter:
             power = gaussian(power, self._smoothing)
         return self._pool(power, self._stencils) / np.maximum(self._counts, 1)
 
-    def _readings(self, means: np.ndarray) -> np.ndarray:
+    def _estimates(self, means: np.ndarray) -> np.ndarray:
         """One estimate of the level from each difference. Flat patches cannot drag one far."""
-        readings = self.display.level(np.maximum(means, self._floor * np.exp(self._centres)))
-        readings -= self._centres
-        return readings.clip(readings[0] - 2.5, readings[0] + 2.5)
+        estimates = self.display.level(np.maximum(means, self._floor * np.exp(self._centres)))
+        estimates -= self._centres
+        return estimates.clip(estimates[0] - 2.5, estimates[0] + 2.5)
 
     def _calibrate(self, grey: np.ndarray) -> None:
-        """Generalised least squares on the readings."""
+        """Generalised least squares on the estimates."""
         means, measured = self._means(grey), self.weights > 0
         typical = float(np.median(means[0, measured]))
         self._floor = 1e-4 * (typical or 1.0)
@@ -104,10 +104,10 @@ class EchoMeter:
             return
         ratios = np.maximum(means[:, lit] / means[0, lit], 1e-4)
         self._centres = np.log(ratios).mean(axis=1).reshape(self._centres.shape)
-        readings = self._readings(means)
-        steps = self._block_steps(readings, _BLOCK)
-        if len(readings) > 1 and steps.shape[1] > 300:
-            # Steps across bstencils are no noise.
+        estimates = self._estimates(means)
+        steps = self._block_steps(estimates, _BLOCK)
+        if len(estimates) > 1 and steps.shape[1] > 300:
+            # Steps across borders are no noise.
             steps = steps[:, np.abs(steps[0]) <= 4.5 * np.median(np.abs(steps[0]))]
             covariance = np.cov(steps)
             covariance += np.diag(0.02 * np.diag(covariance) + 1e-9)
@@ -121,9 +121,9 @@ class EchoMeter:
         self._bias = float(np.median(np.log(local_power) - local_level))
 
     def _responses(self, grey: np.ndarray, means: np.ndarray, lit: np.ndarray) -> np.ndarray:
-        """How far each reading follows the true level: less, the more of it is white noise.
+        """How far each estimate follows the true level: less, the more of it is white noise.
 
-        Without this the blend would favour the steadiest readings, which are those of rounding
+        Without this the blend would favour the steadiest estimates, which are those of rounding
         and of the electronics. More such noise is added, to see what share it has.
         """
         if self.display.kind == "log":

@@ -15,7 +15,7 @@ from vqseg.image import Image
 
 _CELLS_ACROSS = 130
 _CELL = 3  # pixels along a cell's side, in the reduced picture
-_FRAMES_LOOKED_AT = 4
+_SAMPLED_FRAMES = 4
 _NARROWEST = 7  # cells; anything thinner is not tissue by itself
 
 
@@ -51,7 +51,7 @@ def imaging_field(image: Image) -> np.ndarray:
     (True, False)
     """
     channel = 1 if image.colour else 0  # green stands for brightness, and costs no arithmetic
-    frames = np.unique(np.linspace(0, image.frames - 1, _FRAMES_LOOKED_AT).astype(int)).tolist()
+    frames = np.unique(np.linspace(0, image.frames - 1, _SAMPLED_FRAMES).astype(int)).tolist()
     picture = image.stack[frames[0]][channel]
     for frame in frames[1:]:
         picture = np.maximum(picture, image.stack[frame][channel])
@@ -89,7 +89,7 @@ def _on_screen(picture: np.ndarray) -> np.ndarray:
     size = max(round(math.sqrt(picture.size) / _CELLS_ACROSS), _CELL)
     if min(picture.shape) < 2 * _NARROWEST * size:
         return everything
-    black, cells = _survey(_reduced(picture, size))
+    black, cells = _classify_cells(_reduced(picture, size))
     tissue = _main_parts(cells.tissue | cells.faint)
     if tissue.mean() < 0.02:
         return everything
@@ -113,7 +113,7 @@ def _reduced(picture: np.ndarray, size: int) -> np.ndarray:
     return cv2.resize(whole, shape, interpolation=cv2.INTER_NEAREST)
 
 
-def _survey(picture: np.ndarray) -> tuple[float, _Cells]:
+def _classify_cells(picture: np.ndarray) -> tuple[float, _Cells]:
     """The background's grey level, and the cells."""
     sample = np.sort(picture[::5, ::5], axis=None).astype(float)
     black, span = sample[0], float(picture.max()) - sample[0]
@@ -129,7 +129,7 @@ def _survey(picture: np.ndarray) -> tuple[float, _Cells]:
             black = low + 4 * noise
         else:
             noise = 0.0  # strong, or with a grain: that is speckle
-    lit, dim, down, across, jump = _measure(picture, black, black + 0.03 * span)
+    lit, dim, down, across, jump = _cell_statistics(picture, black, black + 0.03 * span)
     blank = np.minimum(down, across) <= 0.15 * level
     if noise:  # smooth tissue has no more texture than that, but its level changes
         means = cv2.resize(
@@ -149,7 +149,7 @@ def _survey(picture: np.ndarray) -> tuple[float, _Cells]:
     return black, _Cells(tissue, faint, blank, text, ramp, centres > black + 0.12 * span)
 
 
-def _measure(picture: np.ndarray, black: float, dark: float) -> tuple[np.ndarray, ...]:
+def _cell_statistics(picture: np.ndarray, black: float, dark: float) -> tuple[np.ndarray, ...]:
     """Five maps, with a value for each cell.
 
     They are the share of pixels above ``black``; the share at or below ``dark``; the mean step
@@ -170,7 +170,7 @@ def _measure(picture: np.ndarray, black: float, dark: float) -> tuple[np.ndarray
 
 def _main_parts(candidates: np.ndarray) -> np.ndarray:
     """The large, wide parts. There are two on a split screen, or either side of a shadow."""
-    cores = _share(candidates, (_NARROWEST, _NARROWEST)) > 0.85
+    cores = _density(candidates, (_NARROWEST, _NARROWEST)) > 0.85
     count, numbers, stats, _ = cv2.connectedComponentsWithStats(cores.view(np.uint8))
     if count == 1:
         return cores
@@ -188,8 +188,8 @@ def _bars(cells: _Cells) -> np.ndarray:
     window = (2 * _NARROWEST + 1, 1)
     if np.count_nonzero(cells.ramp) < _NARROWEST:
         return np.zeros_like(cells.ramp)
-    middles = (_share(cells.blank, window) > 0.85) & (_share(cells.ramp, window) > 0.35)
-    return _dilate((_share(middles, window) > 0) & cells.blank, 1)
+    middles = (_density(cells.blank, window) > 0.85) & (_density(cells.ramp, window) > 0.35)
+    return _dilate((_density(middles, window) > 0) & cells.blank, 1)
 
 
 def _probe(hull: np.ndarray, tissue: np.ndarray, cells: _Cells) -> np.ndarray:
@@ -259,7 +259,7 @@ def _dilate(region: np.ndarray, radius: int) -> np.ndarray:
     return cv2.dilate(region.view(np.uint8), np.ones((2 * radius + 1,) * 2, np.uint8)).view(bool)
 
 
-def _share(region: np.ndarray, window: tuple[int, int]) -> np.ndarray:
+def _density(region: np.ndarray, window: tuple[int, int]) -> np.ndarray:
     """How much of the window around each cell is in ``region``."""
     return cv2.boxFilter(region.view(np.uint8), cv2.CV_32F, window[::-1])
 

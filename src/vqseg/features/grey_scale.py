@@ -13,6 +13,7 @@ _SAMPLES = 1 << 16
 _WINDOW = 15  # samples across, to average speckle out
 _LEAST_ECHO = 0.1  # with less that is not black, a scan says too little about its scale
 _BEYOND = 1.2  # in amplitude: how far past the last prototype a scan of one class may lie
+_GAIN = 1.45  # in amplitude; scans of one study seldom differ by more in all their levels
 _FAR_BRIGHTER, _FAR_DARKER = 2.5, 30
 
 Power = Callable[[np.ndarray], np.ndarray]
@@ -24,12 +25,15 @@ def model_gain(
     greys: np.ndarray,
     power: Power,
     name: str,
+    *,
+    is_quantizer: bool = False,
 ) -> float:
     """What multiplies the grey levels of a model's classes, to put them on the scale of ``frames``.
 
     It is 1, unless the scan is a picture in bytes that was only stored in another type. A scan on
     any other scale, where nearly all would fall to one class, is refused. ``power`` gives the
-    echo's power at grey levels of the model's scale.
+    echo's power at grey levels of the model's scale. The classes of a quantizer divide up the
+    levels of its own scan, so a scan whose levels all lie well above them is refused too.
     """
     stride = int(np.ceil((frames[0].size / _SAMPLES) ** (1 / frames[0].ndim)))
     some = (slice(None, None, stride),) * frames[0].ndim
@@ -40,18 +44,23 @@ def model_gain(
         return 1.0
     classes = np.sort(np.sqrt(power(greys)))
 
-    def suits(gain: float) -> bool:
+    def amplitudes(gain: float, window: int) -> np.ndarray:
         with np.errstate(over="ignore"):
             powers = np.minimum(power(values / np.float32(gain)), 1e30) * counted
-        sums, counts = (np.array([box_mean(f, _WINDOW) for f in x]) for x in (powers, within))
-        return _reaches(np.sqrt(np.maximum(sums[counted] / counts[counted], 0)), classes)
+        sums, counts = (np.array([box_mean(f, window) for f in x]) for x in (powers, within))
+        return np.sqrt(np.maximum(sums[counted] / counts[counted], 0))
+
+    def suits(gain: float) -> bool:
+        if not _reaches(amplitudes(gain, _WINDOW), classes):
+            return False
+        return not (is_quantizer and _is_amplified(amplitudes(gain, _WINDOW // 2), classes))
 
     own = [step for step in _STEPS if _is_bytes(values[counted] / step)][:1]
     for gain in (1.0, *(step / theirs for step in own for theirs in _STEPS)):
         if suits(gain):
             return gain
     raise GreyScaleError(
-        f"{name} is on another grey scale than the model, and nearly all of it would get one "
+        f"{name} is on another grey scale than the model, and most of it would get the wrong "
         f"class: its typical level is {np.median(values[counted]):.3g}, and the model's classes "
         f"lie from {greys.min():.3g} to {greys.max():.3g}. Rescale it, or fit a model to it."
     )
@@ -71,3 +80,14 @@ def _reaches(amplitudes: np.ndarray, classes: np.ndarray) -> bool:
         or (is_all_darkest and typical < classes[0] / _BEYOND)
         or high < classes[-1] / _FAR_DARKER
     )
+
+
+def _is_amplified(amplitudes: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether as many levels, by Lloyd's algorithm, each lie well above their class."""
+    roots, count = np.sqrt(amplitudes), len(classes)
+    levels = np.linspace(*np.quantile(roots, [0.02, 0.98]), count)
+    for _ in range(10):
+        cells = np.searchsorted((levels[1:] + levels[:-1]) / 2, roots)
+        sizes = np.bincount(cells, minlength=count)
+        np.divide(np.bincount(cells, roots, count), sizes, out=levels, where=sizes > 0)
+    return bool((np.square(levels) > _GAIN * classes).all())

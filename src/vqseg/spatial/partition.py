@@ -10,15 +10,15 @@ from vqseg.features.morphology import components
 from vqseg.kernels.likeliest import likeliest
 from vqseg.kernels.total_variation import descend
 
-_FORBIDDEN = 100  # a cost that no border can outweigh, in units of the mean price
+_FORBIDDEN = 100  # a cost that no border can outweigh, in units of the mean penalty
 
 
 class Partition:
     """Each class's share of each cell, in one or more separate pictures of one shape.
 
     Costs and shares are (classes, pictures, *cells), and ``steps`` are a cell's sides. Each class
-    has a price for its border, per largest face of a cell; a border between two classes costs the
-    sum of their prices. Each ``improve`` starts where the last one ended.
+    has a penalty for its border, per largest face of a cell; a border between two classes costs the
+    sum of their penalties. Each ``improve`` starts where the last one ended.
     """
 
     def __init__(self, shape: tuple[int, ...], steps: np.ndarray) -> None:
@@ -34,11 +34,11 @@ class Partition:
     def labels(self) -> np.ndarray:
         return likeliest(self.shares, range(len(self.shares)))
 
-    def improve(self, costs: np.ndarray, prices: np.ndarray, iterations: int) -> None:
-        unit = np.float32(prices.mean())
+    def improve(self, costs: np.ndarray, penalties: np.ndarray, iterations: int) -> None:
+        unit = np.float32(penalties.mean())
         excess = np.minimum((costs - costs.min(axis=0)) / unit, _FORBIDDEN, dtype="f4", order="C")
         descend(
-            excess.reshape(len(costs), -1), (prices / unit).astype(np.float32),
+            excess.reshape(len(costs), -1), (penalties / unit).astype(np.float32),
             self._links.reshape(len(self._links), -1), self._strides, iterations,
             self.shares.reshape(len(costs), -1), self._flows,
         )  # fmt: skip
@@ -50,14 +50,14 @@ class Partition:
             squares += np.square(links * (np.roll(shares, -1, axis) - shares))
         return np.sqrt(squares)
 
-    def without_specks(self, costs: np.ndarray, prices: np.ndarray, least: float) -> np.ndarray:
+    def without_specks(self, costs: np.ndarray, penalties: np.ndarray, least: float) -> np.ndarray:
         """``costs``, forbidding each connected part that saves less than ``least``.
 
         The part that saves most in its class is always allowed.
         """
         costs, labels = costs.copy(), self.labels
         for picture, frame in enumerate(labels if len(costs) > 1 else ()):
-            for label, price in enumerate(prices):
+            for label, penalty in enumerate(penalties):
                 own = frame == label
                 numbers, count = components(own)
                 if count < 2:
@@ -67,9 +67,9 @@ class Partition:
                 # Counting faces overstates a round border by 4/π in a plane, and by 3/2 in space.
                 length = np.bincount(parts, self._faces(own)[own]) / (1.27, 1.5)[own.ndim - 2]
                 saving = np.delete(totals, label, 0).min(axis=0) - totals[label]
-                saving -= length * (price + prices.min())
+                saving -= length * (penalty + penalties.min())
                 is_speck = np.append(False, saving < min(least, saving.max()))
-                costs[label, picture][is_speck[numbers]] += _FORBIDDEN * prices.mean()
+                costs[label, picture][is_speck[numbers]] += _FORBIDDEN * penalties.mean()
         return costs
 
     def _faces(self, region: np.ndarray) -> np.ndarray:

@@ -14,28 +14,11 @@ from vqseg.phantoms.strokes import Sketcher
 from vqseg.prepare.prompts import INPUTS
 from vqseg.presets.ultrasound.outliner import SHIPPED, shipped_model
 
+from .drawing import Drawing
+
 SHAPE = (240, 320)
-
-
-def oval(row, column, height, width=None):
-    rows, columns = np.indices(SHAPE)
-    return ((rows - row) / height) ** 2 + ((columns - column) / (width or height)) ** 2 < 1
-
-
-def ring(row, column, radius):
-    return oval(row, column, radius + 2) & ~oval(row, column, radius)
-
-
-def scan(decibels, seed=0):
-    return 40 * speckle(10 ** (decibels / 20), np.random.default_rng(seed), (1, 1.5))
-
-
-def painted(*strokes):
-    """From (value, region) pairs."""
-    scribbles = np.zeros(SHAPE, np.uint16)
-    for value, region in strokes:
-        scribbles[region] = value
-    return scribbles
+DRAW = Drawing(SHAPE)
+oval, ring, scan, painted = DRAW.oval, DRAW.ring, DRAW.scan, DRAW.painted
 
 
 def labels_of(image, scribbles, **options):

@@ -41,7 +41,7 @@ def segment(task: Task) -> Outcome:
             "The model outlines objects from strokes, but none were given. Give scribbles or a "
             "box; or leave the model out, to find regions of different echogenicity."
         )
-    from vqseg.presets.ultrasound.regions import segment_regions
+    from vqseg.presets.ultrasound.regions.segment import segment_regions
 
     return segment_regions(task)
 

@@ -42,11 +42,11 @@ def segment_prompted(task: Task) -> Outcome:
     roles = find_roles(picture, shown, task.scribbled_classes, box is not None)
 
     if image.frames > 1 and grey.ndim == 3:
-        from vqseg.presets.ultrasound.loop_volumes import segment_series
+        from vqseg.presets.ultrasound.loops.volumes import segment_series
 
         return segment_series(task, model, strokes, roles, place)
     if image.frames > 1:
-        from vqseg.presets.ultrasound.loop import segment_loop
+        from vqseg.presets.ultrasound.loops.segment import segment_loop
 
         return segment_loop(task, model, strokes, roles)
     if grey.ndim == 3:

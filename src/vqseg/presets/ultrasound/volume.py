@@ -20,8 +20,8 @@ from vqseg.presets.ultrasound.roles import Roles, Strokes
 _SHAPE = (CELLS // 2,) * 3
 _CHORDS, _SLICES = 5, 16  # along each axis: at first, and in a round
 _MOST_ROUNDS = 8
-_OVERSHOOT = 1.6  # a guided pass goes only part of the way
-_SETTLED = 0.05  # the share of an object that a round may still change
+_RELAXATION = 1.6  # a guided pass goes only part of the way
+_TOLERANCE = 0.05  # the share of an object that a round may still change
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,26 +42,28 @@ class Volume:
             for value, prompts in prompted.items():
                 own, marks = found.setdefault(value, []), Prompts(*roles.split(value, strokes))
                 for each in prompts:
-                    if len(each.inside) and _hold(own, np.insert(each.inside, axis, index, 1)):
+                    if len(each.inside) and _contains(own, np.insert(each.inside, axis, index, 1)):
                         continue
                     for section in plane.outline(each):
                         region = section.on(Window.whole(plane.grey.shape), plane.grey.shape) > 0
                         voxels = np.insert(pixels_of(region), axis, index, 1)
-                        if len(voxels) and not _hold(own, voxels):
-                            own.append(self._grown(region, axis, index, marks))
+                        if len(voxels) and not _contains(own, voxels):
+                            own.append(self._solid_from(region, axis, index, marks))
         return found
 
-    def _grown(self, section: np.ndarray, axis: int, index: int, marks: Prompts) -> Estimate:
-        solid = self._through(section, axis, index, marks)
+    def _solid_from(self, section: np.ndarray, axis: int, index: int, marks: Prompts) -> Estimate:
+        solid = self._first_surface(section, axis, index, marks)
         for _ in range(_MOST_ROUNDS):
             progress.announce("Refining the surface")
             last, solid = solid, self._refined(solid, marks)
             before = last.on(solid.window, _SHAPE) > 0
-            if np.sum(before != (solid.odds > 0)) <= _SETTLED * before.sum():
+            if np.sum(before != (solid.odds > 0)) <= _TOLERANCE * before.sum():
                 break
         return solid
 
-    def _through(self, section: np.ndarray, axis: int, index: int, marks: Prompts) -> Estimate:
+    def _first_surface(
+        self, section: np.ndarray, axis: int, index: int, marks: Prompts
+    ) -> Estimate:
         """A first surface, from slices across a section."""
         depth, gap = distance_to(~section), distance_to(section)
         inside, outside = (
@@ -96,23 +98,23 @@ class Volume:
         low[axis], high[axis] = min(ends[0], index), max(ends[1], index + 1)
         window = Window(low, high).grown(self.grey.shape, self.spacing)
         inward = _flat(window, axis).view((depth - gap) / depth.max(), _SHAPE[0])
-        offsets = _middles(window, axis) - index - 0.5
+        offsets = _cell_centres(window, axis) - index - 0.5
         heights = offsets / np.where(offsets < 0, low[axis] - index - 0.5, high[axis] - index - 0.5)
         radii = np.hypot(1 - inward.clip(None, 1), heights[:, np.newaxis, np.newaxis])
         odds = np.moveaxis(30 * (1 - radii), 0, axis).clip(-MAX_ODDS, MAX_ODDS)
         return Estimate(window, odds.astype(np.float32))
 
     def _refined(self, solid: Estimate, marks: Prompts) -> Estimate:
-        """The mean answer of slices along each axis, by how squarely they cut the surface."""
+        """The mean prediction of slices along each axis, by how squarely they cut the surface."""
         window = solid.next_window(self.grey.shape, self.spacing)
         last = solid.on(window, _SHAPE)
         own = replace(marks, inside=marks.inside[solid.at(marks.inside) > -MAX_ODDS])
         steps = window.size * self.spacing
         slopes = np.square(np.gradient(_smoothed(last, 4), *steps / steps.max()))
-        squareness = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2 + 0.01
-        answers = [self._sliced(Estimate(window, last), axis, own) for axis in range(3)]
-        change = _smoothed(np.average(answers, axis=0, weights=squareness) - last, 1)
-        odds = (last + _OVERSHOOT * change).clip(-MAX_ODDS, MAX_ODDS).astype(np.float32)
+        weights = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2 + 0.01
+        predictions = [self._sliced(Estimate(window, last), axis, own) for axis in range(3)]
+        change = np.average(predictions, axis=0, weights=weights) - last
+        odds = (last + _RELAXATION * change).clip(-MAX_ODDS, MAX_ODDS).astype(np.float32)
         odds = np.minimum(odds, MAX_ODDS * (1 - 2 * _nearness(window, marks.outside)))
         return Estimate(
             window, np.maximum(odds, MAX_ODDS * (2 * _nearness(window, own.inside) - 1))
@@ -165,7 +167,7 @@ def _on_slice(marks: Prompts, axis: int, index: int) -> Prompts:
     return Prompts(_pixels_on(marks.inside, axis, index), _pixels_on(marks.outside, axis, index))
 
 
-def _hold(solids: list[Estimate], voxels: np.ndarray) -> bool:
+def _contains(solids: list[Estimate], voxels: np.ndarray) -> bool:
     return bool(solids and np.mean(np.max([each.at(voxels) for each in solids], axis=0) > 0) > 0.5)
 
 
@@ -179,7 +181,7 @@ def _flat(window: Window, axis: int) -> Window:
     return Window(np.delete(window.low, axis), np.delete(window.high, axis))
 
 
-def _middles(window: Window, axis: int) -> np.ndarray:
+def _cell_centres(window: Window, axis: int) -> np.ndarray:
     return window.low[axis] + window.size[axis] * (np.arange(_SHAPE[0]) + 0.5) / _SHAPE[0]
 
 
@@ -193,12 +195,6 @@ def _smoothed(values: np.ndarray, times: int) -> np.ndarray:
     """Filtered by (¼, ½, ¼) along each axis, so many times."""
     for axis in list(range(3)) * times:
         places = np.arange(values.shape[axis])
-        values = (
-            values
-            + (
-                values.take(places - 1, axis, mode="clip")
-                + values.take(places + 1, axis, mode="clip")
-            )
-            / 2
-        ) / 2
+        before, after = (values.take(places + step, axis, mode="clip") for step in (-1, 1))
+        values = (values + (before + after) / 2) / 2
     return values

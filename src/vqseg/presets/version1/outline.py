@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from vqseg.codebooks.grbf import GRBF
-from vqseg.features.echo_level import EchoMeter
+from vqseg.features.echo_level import LevelEstimator
 from vqseg.features.speckle_statistics import describe_speckle
 from vqseg.model import Model
 from vqseg.prepare.prompts import Prompts, widest_gap
@@ -48,10 +48,12 @@ class Cascade(Outliner):
         grey, everywhere = np.ascontiguousarray(self.grey), np.ones(self.grey.shape, bool)
         if (speckle := describe_speckle(grey, everywhere)).display.kind == "processed":
             return None
-        meter = EchoMeter(grey, everywhere, tuple(self.spacing), speckle)
-        levels, measured = meter.levels(grey), meter.weights > 0
+        estimator = LevelEstimator(grey, everywhere, tuple(self.spacing), speckle)
+        levels, measured = estimator.levels(grey), estimator.weights > 0
         levels[~measured] = np.median(levels[measured])  # the stencils do not reach the edge
-        return _averaged(levels, Window(np.zeros(2), np.divide(grey.shape, meter.cell)), grey.shape)
+        return _averaged(
+            levels, Window(np.zeros(2), np.divide(grey.shape, estimator.cell)), grey.shape
+        )
 
     def _cascade(self, prompts: Prompts) -> list[Estimate]:
         found = None

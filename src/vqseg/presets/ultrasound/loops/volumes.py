@@ -12,7 +12,7 @@ from vqseg.model import Model
 from vqseg.prepare.prompts import distance_to, pixels_of
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.ultrasound.canvas import Canvas, Objects
-from vqseg.presets.ultrasound.loop import segment_loop
+from vqseg.presets.ultrasound.loops.segment import segment_loop
 from vqseg.presets.ultrasound.outliner import outliners
 from vqseg.presets.ultrasound.prompted import field_of
 from vqseg.presets.ultrasound.roles import Roles, Strokes, strokes_in

@@ -18,19 +18,19 @@ _CLASS_COST = 6.0
 # A cell's face of border costs this much for each standard deviation of contrast. Noise alone then
 # draws no border, however close two prototypes are. In a plane, and in space.
 _BORDER = (1.1, 0.22)
-_CONTRASTS = (0.3, 1.3)  # beyond these the price stays the same
+_CONTRASTS = (0.3, 1.3)  # beyond these the penalty stays the same
 _TESTED_BORDER = 0.85  # counted on whole cells, a border seems longer than it is
 _ROUNDS, _ITERATIONS = 8, 40
 
 
-class Evidence(NamedTuple):
+class Observations(NamedTuple):
     """Noisy levels in the cells of one or more frames."""
 
     levels: np.ndarray  # (frames, *cells)
     weights: np.ndarray  # (*cells)
     variance: float
     steps: np.ndarray
-    caution: float = 1.0  # scales the price of borders
+    penalty_scale: float = 1.0  # of borders
 
     def costs(self, prototypes: np.ndarray) -> np.ndarray:
         """(prototypes, frames, *cells)"""
@@ -42,15 +42,15 @@ class Evidence(NamedTuple):
         gaps = np.abs(np.subtract.outer(prototypes, prototypes)) / np.sqrt(self.variance)
         return np.where(np.eye(len(gaps)), np.inf, np.maximum(gaps, 1e-6)).min(axis=1)
 
-    def between(self, plane: float, space: float) -> float:
+    def interpolate(self, plane: float, space: float) -> float:
         """A constant for these cells. A volume of few or thick slices is much like a plane."""
         if len(self.steps) == 2:
             return plane
         depth = np.interp(min(self.weights.shape), (3, 12), (0, 1))
         return plane * (space / plane) ** (depth * min(1.5 * min(self.steps) / max(self.steps), 1))
 
-    def prices(self, prototypes: np.ndarray) -> np.ndarray:
-        border = self.caution * self.between(*_BORDER) / 2
+    def penalties(self, prototypes: np.ndarray) -> np.ndarray:
+        border = self.penalty_scale * self.interpolate(*_BORDER) / 2
         return border * self.contrasts(prototypes).clip(*_CONTRASTS)
 
     def widths(self, cells: float) -> np.ndarray:
@@ -63,87 +63,87 @@ class Fit(NamedTuple):
 
     prototypes: np.ndarray
     labels: np.ndarray
-    merit: float  # the least that the cost would rise if two classes were merged
-    caution: float
+    saving: float  # the least that the cost would rise if two classes were merged
+    penalty_scale: float
 
     @property
-    def stands_out(self) -> bool:
-        return self.merit > _CLASS_COST and self.caution == 1
+    def is_significant(self) -> bool:
+        return self.saving > _CLASS_COST and self.penalty_scale == 1
 
 
-def fit_prototypes(evidence: Evidence, classes: int | None, most: int) -> Fit:
+def fit_prototypes(cells: Observations, classes: int | None, most: int) -> Fit:
     """``classes`` prototypes; or else as many as stand out from the speckle, up to ``most``."""
-    weights = np.broadcast_to(evidence.weights, evidence.levels.shape)
-    mean = np.array([np.average(evidence.levels, weights=weights)], float)
-    fit = Fit(mean, np.zeros(evidence.levels.shape, np.uint8), np.inf, 1.0)
+    weights = np.broadcast_to(cells.weights, cells.levels.shape)
+    mean = np.array([np.average(cells.levels, weights=weights)], float)
+    fit = Fit(mean, np.zeros(cells.levels.shape, np.uint8), np.inf, 1.0)
     while len(fit.prototypes) < (classes or most):
-        trial = _with_one_more(evidence, fit)
-        if classes is None and not trial.stands_out:
+        trial = _with_one_more(cells, fit)
+        if classes is None and not trial.is_significant:
             break
-        while trial.merit <= 0 and evidence.caution > 0.3:  # cheaper borders, to fill the class
-            evidence = evidence._replace(caution=0.7 * evidence.caution)
-            trial = _with_one_more(evidence, fit)
+        while trial.saving <= 0 and cells.penalty_scale > 0.3:  # cheaper borders, to fill the class
+            cells = cells._replace(penalty_scale=0.7 * cells.penalty_scale)
+            trial = _with_one_more(cells, fit)
         fit = trial
     return fit
 
 
-def _with_one_more(evidence: Evidence, fit: Fit) -> Fit:
+def _with_one_more(cells: Observations, fit: Fit) -> Fit:
     trials = []
-    for level in _proposals(evidence, fit):
-        trials.append(_settle(evidence, np.append(fit.prototypes, level)))
-        if trials[-1].merit > 25 * _CLASS_COST:  # beyond doubt
+    for level in _proposals(cells, fit):
+        trials.append(_alternate(cells, np.append(fit.prototypes, level)))
+        if trials[-1].saving > 25 * _CLASS_COST:  # beyond doubt
             break
-    return max(trials, key=lambda trial: trial.merit)
+    return max(trials, key=lambda trial: trial.saving)
 
 
-def _proposals(evidence: Evidence, fit: Fit) -> list[float]:
+def _proposals(cells: Observations, fit: Fit) -> list[float]:
     """The levels of the brightest and the darkest patch that is unexplained, the surer first."""
-    residuals = (evidence.levels - fit.prototypes[fit.labels]) * evidence.weights
+    residuals = (cells.levels - fit.prototypes[fit.labels]) * cells.weights
     best = {1: (-np.inf, 0.0), -1: (-np.inf, 0.0)}
     for scale in (1.5, 3, 6, 12):
-        widths = evidence.widths(scale)
+        widths = cells.widths(scale)
         smooth = np.array([gaussian(frame, widths) for frame in residuals])
         for sign in best:
             place = np.argmax(sign * smooth)
             peak = float(smooth.flat[place])
-            surprise = sign * peak * scale ** (len(widths) / 2)
-            if surprise > best[sign][0]:
-                best[sign] = surprise, fit.prototypes[fit.labels.flat[place]] + peak
+            score = sign * peak * scale ** (len(widths) / 2)
+            if score > best[sign][0]:
+                best[sign] = score, fit.prototypes[fit.labels.flat[place]] + peak
     return [level for _, level in sorted(best.values(), reverse=True)]
 
 
-def _settle(evidence: Evidence, prototypes: np.ndarray) -> Fit:
+def _alternate(cells: Observations, prototypes: np.ndarray) -> Fit:
     """Alternate the best partition for the prototypes with the mean level of each part."""
     prototypes = np.sort(prototypes)
-    partition = Partition((len(prototypes), *evidence.levels.shape), evidence.steps)
-    partition.improve(evidence.costs(prototypes), evidence.prices(prototypes), _ITERATIONS)
+    partition = Partition((len(prototypes), *cells.levels.shape), cells.steps)
+    partition.improve(cells.costs(prototypes), cells.penalties(prototypes), _ITERATIONS)
     for _ in range(_ROUNDS):
-        partition.improve(evidence.costs(prototypes), evidence.prices(prototypes), _ITERATIONS)
-        before, prototypes = prototypes, _means(evidence, partition.shares, prototypes)
-        moves = np.abs(prototypes - before) / np.sqrt(evidence.variance)
-        if (moves < 0.02 * evidence.contrasts(prototypes)).all():
+        partition.improve(cells.costs(prototypes), cells.penalties(prototypes), _ITERATIONS)
+        before, prototypes = prototypes, _means(cells, partition.shares, prototypes)
+        moves = np.abs(prototypes - before) / np.sqrt(cells.variance)
+        if (moves < 0.02 * cells.contrasts(prototypes)).all():
             break
-    prices = evidence.prices(prototypes)
-    costs = partition.without_specks(evidence.costs(prototypes), prices, PART_COST)
-    partition.improve(costs, prices, _ITERATIONS)
-    prototypes = _means(evidence, partition.shares, prototypes)
+    penalties = cells.penalties(prototypes)
+    costs = partition.without_specks(cells.costs(prototypes), penalties, PART_COST)
+    partition.improve(costs, penalties, _ITERATIONS)
+    prototypes = _means(cells, partition.shares, prototypes)
     order = np.argsort(prototypes)
     labels = np.argsort(order).astype(np.uint8)[partition.labels]
-    merit = _merit(evidence, partition, labels, prototypes[order])
-    return Fit(prototypes[order], labels, merit, evidence.caution)
+    saving = _saving(cells, partition, labels, prototypes[order])
+    return Fit(prototypes[order], labels, saving, cells.penalty_scale)
 
 
-def _means(evidence: Evidence, shares: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
-    shares = (shares * evidence.weights).reshape(len(shares), -1)
-    sums, masses = (shares * evidence.levels.ravel()).sum(axis=1), shares.sum(axis=1)
+def _means(cells: Observations, shares: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
+    shares = (shares * cells.weights).reshape(len(shares), -1)
+    sums, masses = (shares * cells.levels.ravel()).sum(axis=1), shares.sum(axis=1)
     return np.where(masses > 0.01, sums / np.maximum(masses, 0.01), prototypes)
 
 
-def _merit(
-    evidence: Evidence, partition: Partition, labels: np.ndarray, prototypes: np.ndarray
+def _saving(
+    cells: Observations, partition: Partition, labels: np.ndarray, prototypes: np.ndarray
 ) -> float:
     """See ``Fit``. It is 0 if a class is empty, or is just the blurred border between others."""
-    measured, prices = evidence.weights > 0, evidence.prices(prototypes)
+    measured, penalties = cells.weights > 0, cells.penalties(prototypes)
     regions = [labels == label for label in range(len(prototypes))]
     for label, region in enumerate(regions):
         darker, brighter = (
@@ -154,19 +154,11 @@ def _merit(
             return 0.0
     rises = []
     for label, (one, other) in enumerate(pairwise(regions)):
-        a, b = (float((region * evidence.weights).sum()) for region in (one, other))
+        a, b = (float((region * cells.weights).sum()) for region in (one, other))
         gap = prototypes[label + 1] - prototypes[label]
         lengths = [partition.border(r.astype(np.float32)).sum() for r in (one, other, one | other)]
         shared = (lengths[0] + lengths[1] - lengths[2]) / 2
-        # A region that runs out of the picture would otherwise get part of its border for nothing.
-        shared += min(_contact(one), _contact(other)) / 2
-        misfit = a * b / (a + b) * gap**2 / (2 * evidence.variance)
-        rises.append(misfit - _TESTED_BORDER * shared * prices[label : label + 2].sum())
+        misfit = a * b / (a + b) * gap**2 / (2 * cells.variance)
+        rises.append(misfit - _TESTED_BORDER * shared * penalties[label : label + 2].sum())
     # Frames may show the same speckle, and then are no further evidence.
     return min(rises) / np.sqrt(len(labels))
-
-
-def _contact(region: np.ndarray) -> int:
-    """How many of its cells are at the ends of the picture's long axes."""
-    long_axes = (axis for axis in range(1, region.ndim) if region.shape[axis] >= 24)
-    return sum(int(np.count_nonzero(region.take([0, -1], axis))) for axis in long_axes)

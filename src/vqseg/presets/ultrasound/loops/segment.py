@@ -11,8 +11,8 @@ from vqseg.frames import LazyStack, Stack
 from vqseg.model import Model
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.ultrasound.canvas import Objects
-from vqseg.presets.ultrasound.loop_keys import KeyFrames
-from vqseg.presets.ultrasound.loop_run import Piece, Run, blended, objects_of
+from vqseg.presets.ultrasound.loops.key_frames import KeyFrames
+from vqseg.presets.ultrasound.loops.track import Outline, Track, blended, objects_of
 from vqseg.presets.ultrasound.roles import Roles, Strokes
 
 _MOST_STRETCHES = 6  # of lost frames, that a note lists
@@ -20,14 +20,14 @@ _MOST_STRETCHES = 6  # of lost frames, that a note lists
 
 def segment_loop(task: Task, model: Model, strokes: Mapping[int, Strokes], roles: Roles) -> Outcome:
     keys = KeyFrames(task, model, strokes, roles)
-    runs, frames = _runs(keys), task.image.frames
-    tracks, canvas = _Tracks(runs, keys.finished), replace(keys.canvas, nested=())
+    tracks, frames = _tracks(keys), task.image.frames
+    blend, canvas = _Blend(tracks, keys.finished), replace(keys.canvas, nested=())
 
     def painted(paint: Callable[[Objects], np.ndarray]) -> Stack:
-        return LazyStack(frames, lambda frame: paint(objects_of(tracks.pieces(frame))))
+        return LazyStack(frames, lambda frame: paint(objects_of(blend.outlines(frame))))
 
-    lost = [tracks.lost(frame) for frame in range(frames)]
-    doubts = [0.5 if lost[frame] else tracks.doubt(frame) for frame in range(frames)]
+    lost = [blend.lost(frame) for frame in range(frames)]
+    doubts = [0.5 if lost[frame] else blend.doubt(frame) for frame in range(frames)]
     return Outcome(
         painted(canvas.labels),
         canvas.classes,
@@ -39,60 +39,60 @@ def segment_loop(task: Task, model: Model, strokes: Mapping[int, Strokes], roles
     )
 
 
-def _runs(keys: KeyFrames) -> list[Run]:
+def _tracks(keys: KeyFrames) -> list[Track]:
     """From each key frame to the next one, or to the loop's end, in both directions.
 
     Strokes that the outline already obeys make no key frame, as they would only fix its error.
     """
-    image, runs = keys.task.image, list[Run]()
+    image, tracks = keys.task.image, list[Track]()
 
-    def follow(key: int, end: int, heeds_strokes: bool = False) -> int:
+    def follow(key: int, end: int, stops_at_correction: bool = False) -> int:
         """Returns the frame where it stopped, which is earlier if strokes made a key frame."""
-        run = keys.run(key, 1 if end >= key else -1)
-        runs.append(run)
-        for frame in range(key + run.direction, end + run.direction, run.direction):
+        track = keys.track(key, 1 if end >= key else -1)
+        tracks.append(track)
+        for frame in range(key + track.direction, end + track.direction, track.direction):
             progress.announce("Following", frame, image.frames)
-            run.advance(image.grey(frame))
-            if heeds_strokes and keys.corrects(frame, run):
+            track.advance(image.grey(frame))
+            if stops_at_correction and keys.corrects(frame, track):
                 break
-        run.finish()
-        return run.end
+        track.finish()
+        return track.end
 
     key = keys.first
     while key < image.frames - 1:
-        key = follow(key, image.frames - 1, heeds_strokes=True)
+        key = follow(key, image.frames - 1, stops_at_correction=True)
     order = sorted(keys.labels)
     for later, earlier in zip(order[:0:-1], order[-2::-1], strict=True):
         follow(later, earlier)
-        keys.adopt(earlier, runs[-1])
+        keys.adopt(earlier, tracks[-1])
     key = keys.first
     if key == 0 and len(order) > 1:
         follow(0, 0)  # so that it shows what it adopted
     while key > 0:
-        later, key = key, follow(key, 0, heeds_strokes=True)
+        later, key = key, follow(key, 0, stops_at_correction=True)
         if key in keys.labels:
             follow(key, later)
-    return runs
+    return tracks
 
 
 @dataclass(frozen=True)
-class _Tracks:
-    """All runs together. ``finished`` are the key frames in which nothing was left unpainted."""
+class _Blend:
+    """All tracks together. ``finished`` are the key frames in which nothing was left unpainted."""
 
-    runs: list[Run]
+    tracks: list[Track]
     finished: frozenset[int]
 
-    def pieces(self, frame: int) -> list[Piece]:
+    def outlines(self, frame: int) -> list[Outline]:
         sides = self._sides(frame)
         if len(sides) == 1:
-            return sides[0][0].pieces(frame)
+            return sides[0][0].outlines(frame)
         (near, _), (far, share) = sides
-        pieces, others = [], far.pieces(frame)
-        for piece in near.pieces(frame):
-            if partner := next(filter(piece.meets, others), None):
+        outlines, others = [], far.outlines(frame)
+        for outline in near.outlines(frame):
+            if partner := next(filter(outline.overlaps, others), None):
                 others.remove(partner)
-            pieces.append(blended(piece, partner, share) if partner else piece)
-        return pieces + [each for each in others if self._fills_in(far, near, each.value, frame)]
+            outlines.append(blended(outline, partner, share) if partner else outline)
+        return outlines + [each for each in others if self._fills_in(far, near, each.value, frame)]
 
     def lost(self, frame: int) -> set[int]:
         """The classes of which an object is missing."""
@@ -106,21 +106,26 @@ class _Tracks:
     def doubt(self, frame: int) -> float:
         """The error that following adds, which grows as frames become less like the key frame."""
         return sum(
-            share * 0.15 * (1 - min(group.likeness[abs(frame - run.key)], 1)) / len(run.groups)
-            for run, share in self._sides(frame)
-            for group in run.groups
+            share
+            * 0.15
+            * (1 - min(group.similarity[abs(frame - track.key)], 1))
+            / len(track.groups)
+            for track, share in self._sides(frame)
+            for group in track.groups
         )
 
-    def _sides(self, frame: int) -> list[tuple[Run, float]]:
-        """The one or two runs that reach a frame, the nearer first, with their shares."""
-        runs = sorted((r for r in self.runs if r.covers(frame)), key=lambda r: abs(frame - r.key))
-        if runs[0].key == frame:  # the run that was made last knows of most objects
-            return [([run for run in runs if run.key == frame][-1], 1)]
-        gaps = [abs(frame - run.key) for run in runs]
-        return [(run, gap / sum(gaps)) for run, gap in zip(runs, gaps[::-1], strict=True)]
+    def _sides(self, frame: int) -> list[tuple[Track, float]]:
+        """The one or two tracks that reach a frame, the nearer first, with their shares."""
+        tracks = sorted(
+            (r for r in self.tracks if r.covers(frame)), key=lambda r: abs(frame - r.key)
+        )
+        if tracks[0].key == frame:  # the track that was made last knows of most objects
+            return [([track for track in tracks if track.key == frame][-1], 1)]
+        gaps = [abs(frame - track.key) for track in tracks]
+        return [(track, gap / sum(gaps)) for track, gap in zip(tracks, gaps[::-1], strict=True)]
 
-    def _fills_in(self, far: Run, near: Run, value: int, frame: int) -> bool:
-        """Whether the nearer run lost an object of a class, or was not yet told of it."""
+    def _fills_in(self, far: Track, near: Track, value: int, frame: int) -> bool:
+        """Whether the nearer track lost an object of a class, or was not yet told of it."""
         is_new = far.direction < 0 and far.count(value) > near.count(value)
         return value in near.lost(frame) or (is_new and near.key not in self.finished)
 

@@ -1,7 +1,8 @@
-"""The tissue around an object in a key frame, as a sheet that moves and bends smoothly.
+"""The tissue around an object in a key frame, as a mesh that moves and bends smoothly.
 
-A pose is the weights of the sheet's smoothest modes, (2 × modes,): those across, then those down.
-Points are (x, y), as in OpenCV, and lengths without a unit are in the object's radii.
+Its displacement is a Gaussian process, cut down to its leading modes. A pose is their weights,
+(2 × modes,): those across, then those down. Points are (x, y), as in OpenCV, and lengths without a
+unit are in the object's radii.
 """
 
 from functools import cache
@@ -16,13 +17,13 @@ CELLS, MODES = 32, 28
 NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 _MARGIN = 0.3  # of the object's extent, on each side
-_NARROWEST = 32  # pixels
+_LEAST_SIZE = 32  # pixels
 _BAND = 0.35  # how far from an outline the tissue still counts
 _STRETCH, _BEND, _WAVE = 0.6, 0.8, 0.55  # against a shift; and the length of the shortest bends
-_THINNEST = 0.15  # of its area, to which tissue may be squeezed
+_LEAST_JACOBIAN = 0.15  # of its area, to which tissue may be squeezed
 
 
-class Sheet:
+class Mesh:
     """Made from the key frame's ``labels``, with 0 around the objects, on pixels of ``spacing``.
 
     Attributes
@@ -39,7 +40,7 @@ class Sheet:
         left, top, width, height = cv2.boundingRect((labels > 0).view(np.uint8))
         extent = np.array([height, width]) * spacing
         size = extent + 2 * _MARGIN * np.sqrt(extent.prod())
-        size = np.maximum(np.sqrt(size * size.max()) / spacing, _NARROWEST)
+        size = np.maximum(np.sqrt(size * size.max()) / spacing, _LEAST_SIZE)
         centre = np.array([top + height / 2, left + width / 2])
         self.window = Window(centre - size / 2, centre + size / 2)
         radius = max(np.sqrt(np.count_nonzero(labels) / np.pi), 0.12 * np.sqrt(size.prod()))
@@ -48,21 +49,18 @@ class Sheet:
 
         fine = self.window.view(labels, 4 * CELLS).round()
         edges = cv2.morphologyEx(fine, cv2.MORPH_GRADIENT, NEIGHBOURS) > 0
-        gap = (
-            resized(distance_to(edges), CELLS).clip(0, 4 * CELLS)
-            * np.sqrt(size.prod())
-            / (4 * CELLS * radius)
-        )
+        step = np.sqrt(size.prod()) / (4 * CELLS * radius)  # of a fine cell
+        gap = step * resized(distance_to(edges), CELLS).clip(0, 4 * CELLS)
         self.band = np.exp(-np.square(gap / _BAND, dtype=np.float32) / 2)
 
-        self.places = (middles(CELLS) * self.size + self.centre).astype(np.float32)
+        self.places = (cell_centres(CELLS) * self.size + self.centre).astype(np.float32)
         places = self.places.reshape(-1, 2)
         self._knots = resized(self.places, CELLS // 2).reshape(-1, 2)
         weights = np.sqrt(resized(self.band, CELLS // 2).reshape(-1, 1) + 0.003, dtype=float)
         values, vectors = np.linalg.eigh(self._covariance(self._knots) * weights * weights.T)
         self._mixture = weights * vectors[:, -MODES:] / np.sqrt(values[-MODES:])
-        self.modes = self.modes_at(places).astype(np.float32)
-        self.knot_modes = self.modes_at(self._knots).astype(np.float32)
+        self.modes = self._modes_at(places).astype(np.float32)
+        self.knot_modes = self._modes_at(self._knots).astype(np.float32)
         terms = np.column_stack([(places - self.centre) / self.radius, np.ones(len(places))])
         weighted = terms.T * self.band.ravel()
         self._affine = np.linalg.solve(weighted @ terms, weighted @ self.modes)
@@ -74,7 +72,7 @@ class Sheet:
         self.bending = np.kron(np.eye(2), bends.T * self.band.ravel() @ bends / self.band.sum())
         self.stretching = np.kron(np.eye(2), self._affine[:2].T @ self._affine[:2])
 
-    def modes_at(self, points: np.ndarray) -> np.ndarray:
+    def _modes_at(self, points: np.ndarray) -> np.ndarray:
         return self._covariance(points) @ self._mixture
 
     def displacement(self, pose: np.ndarray) -> np.ndarray:
@@ -90,11 +88,11 @@ class Sheet:
         return np.outer(shift, self._level).ravel()
 
     def strain(self, pose: np.ndarray) -> np.ndarray:
-        """The 2×2 matrix that takes a step on the sheet to a step in the frame, on average."""
+        """The 2×2 matrix that takes a step on the mesh to a step in the frame, on average."""
         return np.eye(2) + pose.reshape(2, -1) @ self._affine[:2].T
 
     def bounds(self, pose: np.ndarray, margin: float = 0) -> Window:
-        """Of the sheet in a frame, with a margin in its own sizes."""
+        """Of the mesh in a frame, with a margin in its own sizes."""
         points = (self.places + self.displacement(pose)).reshape(-1, 2).T.copy()
         reach = self.size * (margin + 1 / CELLS)
         return Window((points.min(axis=1) - reach)[::-1], (points.max(axis=1) + reach + 1)[::-1])
@@ -106,7 +104,7 @@ class Sheet:
             moved = (self.places + self.displacement(pose)).view(np.complex64)[..., 0]
             down, across = moved[1:, 1:] - moved[:-1, 1:], moved[1:, 1:] - moved[1:, :-1]
             areas = (across.conj() * down).imag[self.band[1:, 1:] > 0.5]
-            if (areas > _THINNEST * self.size.prod() / CELLS**2).all():
+            if (areas > _LEAST_JACOBIAN * self.size.prod() / CELLS**2).all():
                 break
             pose = shift + 0.9 * (pose - shift)
         return pose
@@ -114,8 +112,8 @@ class Sheet:
     def sources(self, pose: np.ndarray, window: Window, shape: tuple[int, ...]) -> np.ndarray:
         """(*shape, 2): where in the key frame the cells of a frame's window came from."""
         corner, scale = window.low[::-1] - 0.5, CELLS / self.size
-        targets = ((middles(CELLS) + 0.5) * window.size[::-1] + corner - self.centre) * scale
-        targets = targets.astype(np.float32)  # in cells, from the sheet's middle
+        targets = ((cell_centres(CELLS) + 0.5) * window.size[::-1] + corner - self.centre) * scale
+        targets = targets.astype(np.float32)  # in cells, from the mesh's middle
         moves = self.displacement(pose) * scale.astype(np.float32)
         units = self.radius * scale
         back = np.linalg.inv(self.strain(pose)) * units[:, np.newaxis] / units
@@ -154,6 +152,6 @@ def sampled(values: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 @cache
-def middles(cells: int) -> np.ndarray:
+def cell_centres(cells: int) -> np.ndarray:
     """(cells, cells, 2): of the cells of a square from −½ to ½."""
     return (np.dstack([*np.indices((cells, cells))[::-1]]) + 0.5) / cells - 0.5

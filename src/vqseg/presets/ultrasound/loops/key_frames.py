@@ -14,18 +14,18 @@ from vqseg.prepare.window import doubt
 from vqseg.presets.contract import Task
 from vqseg.presets.ultrasound.canvas import Canvas, Objects
 from vqseg.presets.ultrasound.corrections import corrected
-from vqseg.presets.ultrasound.loop_run import Run, objects_of
+from vqseg.presets.ultrasound.loops.track import Track, objects_of
 from vqseg.presets.ultrasound.outliner import Outliner, outliners
 from vqseg.presets.ultrasound.prompted import box_of, field_of, outline_all
 from vqseg.presets.ultrasound.roles import Roles, Strokes
-from vqseg.spatial.sheet import NEIGHBOURS
+from vqseg.spatial.tracking.mesh import NEIGHBOURS
 
 _PAINTED = 0.98  # of the imaging field, in a finished outline
 _RINGED = 0.97  # of an object that obeys a ring lies within it
 
 
 class KeyFrames:
-    """At first only the earliest frame that marks an object; runs then find the others.
+    """At first only the earliest frame that marks an object; tracks then find the others.
 
     Attributes
     ----------
@@ -59,51 +59,46 @@ class KeyFrames:
         if self.first in self.finished:
             painted, spacing = task.scribbles[self.first], np.array(task.image.grid.steps)
             objects: Objects = {v: [estimate_of(painted == v, spacing)] for v in values[self.first]}
+            self.doubt = 0.0
         else:
             objects = outline_all(self._outliner(self.first), self._prompts(self.first))
-        self.doubt = (
-            0.0
-            if self.first in self.finished
-            else doubt(each for own in objects.values() for each in own)
-        )
+            self.doubt = doubt(each for own in objects.values() for each in own)
         field = field_of(task, objects)
         self.canvas = Canvas(
             tuple(sorted(classes)), roles.background, self._shape, field, roles.nested
         )
         is_void = field_of(replace(task, has_mask=False), objects) is None
-        self._seen = _within_edge(tissue | is_void, task.image.grey(self.first))
-        self.labels = {self.first: self._obeying(self.first, self.canvas.labels(objects))}
+        self._seen = _without_rim(tissue | is_void, task.image.grey(self.first))
+        self.labels = {self.first: self._with_scribbles(self.first, self.canvas.labels(objects))}
 
-    def run(self, key: int, direction: int) -> Run:
+    def track(self, key: int, direction: int) -> Track:
         labels, background = self.labels[key], self._roles.background
-        return Run(self._outliner(key), labels, background, self._seen, key, direction)
+        grey, spacing = self.task.image.grey(key), np.array(self.task.image.grid.steps)
+        return Track(grey, spacing, labels, background, self._seen, key, direction)
 
-    def corrects(self, frame: int, run: Run) -> bool:
-        """Whether a frame's scribbles change what a run found there, and so make it a key frame."""
+    def corrects(self, frame: int, track: Track) -> bool:
+        """Whether a frame's scribbles change what a track found, and so make it a key frame."""
         if frame not in self._strokes:
             return False
-        found = labels = self._found(frame, run)
+        found = labels = self._found(frame, track)
         if frame not in self.finished:
             outliner = self._outliner(frame)
             labels = self._reoutlined(labels, self._prompts(frame), outliner)
             labels = corrected(labels, self._strokes[frame], self._roles, outliner)
-        labels = self._obeying(frame, labels)
+        labels = self._with_scribbles(frame, labels)
         if frame in self.finished or (labels != found).any():
             self.labels[frame] = labels
         return frame in self.labels
 
-    def adopt(self, key: int, run: Run) -> None:
-        """Give a key frame the objects that were marked only later, as a run brought them back."""
+    def adopt(self, key: int, track: Track) -> None:
+        """Give a key frame the objects that were marked later, as a track brought them back."""
         if key not in self.finished:
-            labels, found, background = (
-                self.labels[key],
-                self._found(key, run),
-                self._roles.background,
-            )
+            labels, found = self.labels[key], self._found(key, track)
+            background = self._roles.background
             for value in set(np.unique(found).tolist()) - {background}:
                 new = (found == value) & ~_touched(found == value, labels == value)
                 labels = np.where(new & (labels == background), found, labels)
-            self.labels[key] = self._obeying(key, labels)
+            self.labels[key] = self._with_scribbles(key, labels)
 
     def _reoutlined(
         self, labels: np.ndarray, prompts: Mapping[int, list[Prompts]], outliner: Outliner
@@ -121,14 +116,14 @@ class KeyFrames:
                 labels = np.where(met | (fresh == value), fresh, labels)
         return labels
 
-    def _obeying(self, frame: int, labels: np.ndarray) -> np.ndarray:
+    def _with_scribbles(self, frame: int, labels: np.ndarray) -> np.ndarray:
         if (painted := self.task.scribbles.get(frame)) is None:
             return labels
         rest = self._roles.background if frame in self.finished else labels
         return np.where(painted != 0, painted, rest).astype(labels.dtype)
 
-    def _found(self, frame: int, run: Run) -> np.ndarray:
-        return replace(self.canvas, nested=()).labels(objects_of(run.pieces(frame)))
+    def _found(self, frame: int, track: Track) -> np.ndarray:
+        return replace(self.canvas, nested=()).labels(objects_of(track.outlines(frame)))
 
     def _values(self, frame: int) -> set[int]:
         """The classes whose objects a frame marks."""
@@ -143,7 +138,7 @@ class KeyFrames:
         return self._make(self.task.image.grey(frame), np.array(self.task.image.grid.steps))
 
 
-def _within_edge(field: np.ndarray, grey: np.ndarray) -> np.ndarray:
+def _without_rim(field: np.ndarray, grey: np.ndarray) -> np.ndarray:
     """The field without its black rim, as an edge that stands still would hold the flow back."""
     inner = cv2.erode(field.astype(np.uint8), NEIGHBOURS, iterations=max(field.shape) // 30)
     darkest, brightest = float(grey.min()), float(grey.max())

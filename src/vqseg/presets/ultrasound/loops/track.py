@@ -1,4 +1,4 @@
-"""A key frame's objects carried one way through a loop, and two such runs blended."""
+"""A key frame's objects carried one way through a loop, and two such tracks blended."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,25 +9,24 @@ import numpy as np
 from vqseg.prepare.prompts import distance_to
 from vqseg.prepare.window import MAX_ODDS, Estimate, Window
 from vqseg.presets.ultrasound.canvas import Objects
-from vqseg.presets.ultrasound.loop_tracker import Tracker
-from vqseg.presets.ultrasound.outliner import Outliner
-from vqseg.spatial.sheet import Sheet, sampled
+from vqseg.spatial.tracking.kalman import Tracker
+from vqseg.spatial.tracking.mesh import Mesh, sampled
 
-_SOFT = 0.025  # radii from an outline, for each unit of log-odds
+_EDGE_WIDTH = 0.025  # radii from an outline, for each unit of log-odds
 _MOST_CELLS = 128  # along a side of an object's estimate
 _SPECK = 12  # pixels; beside a far larger object, so small a one is a slip of the brush
 _TOUCHING = np.ones((5, 5), np.uint8)  # objects that meet when grown by this move together
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class Outline:
     """One connected object of a class in a frame. Its estimate holds depths, in pixels."""
 
     value: int
     estimate: Estimate
     radius: float
 
-    def meets(self, other: "Piece") -> bool:
+    def overlaps(self, other: "Outline") -> bool:
         one, two = self.estimate.extent, other.estimate.extent
         overlap = np.minimum(one.high, two.high) - np.maximum(one.low, two.low)
         return self.value == other.value and bool((overlap > 0).all())
@@ -40,41 +39,49 @@ class Group:
     """Objects that touch, and so move as one. ``parts`` numbers them from 1, for ``values``."""
 
     def __init__(
-        self, outliner: Outliner, parts: np.ndarray, values: list[int], field: np.ndarray
+        self,
+        grey: np.ndarray,
+        spacing: np.ndarray,
+        parts: np.ndarray,
+        values: list[int],
+        field: np.ndarray,
     ) -> None:
-        tracker = self.tracker = Tracker(outliner, parts, field)
+        tracker = self.tracker = Tracker(grey, spacing, parts, field)
         self.values, self._shape = values, parts.shape
-        self._sheet: Sheet = tracker.sheet
-        self._poses, self.is_lost, self.likeness = tracker.poses, tracker.is_lost, tracker.likeness
-        window = self._sheet.window
+        self._mesh: Mesh = tracker.mesh
+        self._poses, self.is_lost, self.similarity = (
+            tracker.poses,
+            tracker.is_lost,
+            tracker.similarity,
+        )
+        window = self._mesh.window
         self._low = window.low.clip(0).astype(int)
         part = parts[tuple(map(slice, self._low, np.ceil(window.high).astype(int)))]
         self._depths = [_depth(part == number) for number in range(1, len(values) + 1)]
 
-    def pieces(self, step: int) -> list[Piece]:
+    def outlines(self, step: int) -> list[Outline]:
         if self.is_lost[step]:
             return []
         pose = self._poses[step]
-        bounds = self._sheet.bounds(pose, -0.08)
+        bounds = self._mesh.bounds(pose, -0.08)
         low = bounds.low.clip(0, np.subtract(self._shape, 1)).astype(int)
         window = Window(low, np.ceil(bounds.high).clip(low + 1, self._shape).astype(int))
-        sources = self._sheet.sources(pose, window, _cells_of(window)) - self._low[::-1].astype(
-            np.float32
-        )
+        sources = self._mesh.sources(pose, window, _cells_of(window))
+        sources -= self._low[::-1]
+        radius = float(self._mesh.radius.mean())
         return [
-            Piece(
-                value, Estimate(window, sampled(depths, sources)), float(self._sheet.radius.mean())
-            )
+            Outline(value, Estimate(window, sampled(depths, sources)), radius)
             for value, depths in zip(self.values, self._depths, strict=True)
         ]
 
 
-class Run:
+class Track:
     """The objects of the ``labels`` of the frame ``key``, followed in a ``direction`` of ±1."""
 
     def __init__(
         self,
-        outliner: Outliner,
+        grey: np.ndarray,
+        spacing: np.ndarray,
         labels: np.ndarray,
         background: int,
         field: np.ndarray,
@@ -82,7 +89,7 @@ class Run:
         direction: int,
     ) -> None:
         self.key, self.direction, self.end = key, direction, key
-        self.groups = [Group(outliner, *group, field) for group in _groups(labels, background)]
+        self.groups = [Group(grey, spacing, *group, field) for group in _groups(labels, background)]
 
     def advance(self, grey: np.ndarray) -> None:
         self.end += self.direction
@@ -92,14 +99,16 @@ class Run:
     def finish(self) -> None:
         """Keep only what drawing needs."""
         for group in self.groups:
-            group.tracker.settle()
+            group.tracker.smooth()
             del group.tracker
 
     def covers(self, frame: int) -> bool:
         return 0 <= (frame - self.key) * self.direction <= abs(self.end - self.key)
 
-    def pieces(self, frame: int) -> list[Piece]:
-        return [piece for group in self.groups for piece in group.pieces(abs(frame - self.key))]
+    def outlines(self, frame: int) -> list[Outline]:
+        return [
+            outline for group in self.groups for outline in group.outlines(abs(frame - self.key))
+        ]
 
     def lost(self, frame: int) -> list[int]:
         """The class of each object that is lost in a frame."""
@@ -110,25 +119,25 @@ class Run:
         return sum(group.values.count(value) for group in self.groups)
 
 
-def blended(one: Piece, other: Piece, share: float) -> Piece:
+def blended(one: Outline, other: Outline, share: float) -> Outline:
     """An outline that lies ``share`` of the way from one to the other."""
     first, second = one.estimate.window, other.estimate.window
     window = Window(np.minimum(first.low, second.low), np.maximum(first.high, second.high))
     shape = _cells_of(window)
     depths = (1 - share) * one.on(window, shape) + share * other.on(window, shape)
-    return Piece(one.value, Estimate(window, depths), one.radius)
+    return Outline(one.value, Estimate(window, depths), one.radius)
 
 
-def objects_of(pieces: list[Piece]) -> Objects:
-    """Each piece's largest region, by class."""
+def objects_of(outlines: list[Outline]) -> Objects:
+    """Each outline's largest region, by class."""
     objects: dict[int, list[Estimate]] = {}
-    for piece in pieces:
-        odds = (piece.estimate.odds / (_SOFT * piece.radius)).clip(-MAX_ODDS, MAX_ODDS)
+    for outline in outlines:
+        odds = (outline.estimate.odds / (_EDGE_WIDTH * outline.radius)).clip(-MAX_ODDS, MAX_ODDS)
         count, regions = cv2.connectedComponents((odds > 0).view(np.uint8))
         if count > 2:
             largest = 1 + np.bincount(regions.ravel())[1:].argmax()
             odds = np.where(regions == largest, odds, -abs(odds))
-        objects.setdefault(piece.value, []).append(Estimate(piece.estimate.window, odds))
+        objects.setdefault(outline.value, []).append(Estimate(outline.estimate.window, odds))
     return objects
 
 

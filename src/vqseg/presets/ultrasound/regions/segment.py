@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from vqseg.errors import InputError
-from vqseg.features.echo_level import EchoMeter
+from vqseg.features.echo_level import LevelEstimator
 from vqseg.features.field import imaging_field
 from vqseg.features.grey_scale import model_gain
 from vqseg.features.speckle_statistics import Display, describe_speckle
@@ -20,17 +20,17 @@ from vqseg.model import Model
 from vqseg.prepare.window import Window
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.declarations.ultrasound import MOST_REGIONS, REGION_FEATURES
-from vqseg.presets.ultrasound.regions_fit import PART_COST, Evidence, Fit, fit_prototypes
+from vqseg.presets.ultrasound.regions.fit import PART_COST, Fit, Observations, fit_prototypes
 from vqseg.progress import track
 from vqseg.spatial.partition import Partition
 
 _FITTED_FRAMES, _FITTED_CELLS = 8, 60_000
 _NEIGHBOURS = {-2: 1 / 3, -1: 2 / 3, 1: 2 / 3, 2: 1 / 3}  # frames away -> weight
-_LOYALTY = 0.2  # what a cell pays for changing class between frames, in sides of border
-_BEAM = 0.8  # cells: how far strong echoes spread into a reading
+_SWITCH_PENALTY = 0.2  # what a cell pays for changing class between frames, in sides of border
+_BEAM = 0.8  # cells: how far strong echoes spread into a cell's level
 # In a plane and in space, as fitted on phantoms: how unsure a border is at a contrast of one
 # standard deviation, in cells; and how strongly faint, convex regions are kept from shrinking.
-_DOUBT = (2.0, 1.0)
+_BORDER_BLUR = (2.0, 1.0)
 _INFLATION = (0.72, 0.56)
 
 
@@ -50,24 +50,24 @@ def segment_regions(task: Task) -> Outcome:
     if task.mask is not None:
         inside = np.ascontiguousarray(inside & task.mask)
     gain = 1.0 if model is None else _gain(model, image, inside)
-    echoes = _Echoes(image, inside, None if model is None else _display_of(model, gain))
-    display, sample = echoes.meter.display, echoes.sample()
+    echoes = _LevelFrames(image, inside, None if model is None else _display_of(model, gain))
+    display, sample = echoes.estimator.display, echoes.sample()
     notes: tuple[str, ...] = ()
     if model is None:
         fit = fit_prototypes(sample, task.classes, echoes.most_classes)
         model = _model(display, fit)
-        if not fit.stands_out:
+        if not fit.is_significant:
             notes = (
                 f"The image does not clearly show {task.classes} classes: some may be empty or "
                 "due to chance. Leave the number out to have it chosen.",
             )
-    sample = sample._replace(caution=float(model.settings["caution"]))
+    sample = sample._replace(penalty_scale=float(model.settings["caution"]))
     levels = display.level(display.power(gain * model.prototypes[:, 0]))
-    cells = collect(_follow(echoes, sample, levels), image.frames)
+    cells = collect(_partitions(echoes, sample, levels), image.frames)
 
     def probabilities_at(frame: int) -> np.ndarray:
         shares, pixels = cells[frame].astype(np.float32), Window.whole(inside.shape)
-        covered = Window(pixels.low, np.multiply(shares.shape[1:], echoes.meter.cell))
+        covered = Window(pixels.low, np.multiply(shares.shape[1:], echoes.estimator.cell))
         return np.array([pixels.take(each, covered, inside.shape) for each in shares])
 
     def probabilities() -> LazyStack:
@@ -79,7 +79,7 @@ def segment_regions(task: Task) -> Outcome:
     return Outcome(labels, model.classes, model, {"probabilities": probabilities}, notes)
 
 
-class _Echoes:
+class _LevelFrames:
     """The cells' levels in each frame, averaged with nearby frames wherever nothing has moved."""
 
     def __init__(self, image: Image, inside: np.ndarray, display: Display | None) -> None:
@@ -90,16 +90,18 @@ class _Echoes:
             grey = np.ascontiguousarray(max(map(image.grey, some), key=lambda g: g[inside].std()))
         speckle = describe_speckle(grey, inside)
         speckle = speckle._replace(display=display or speckle.display)
-        self.meter = meter = EchoMeter(grey, inside, image.grid.steps, speckle)
+        self.estimator = estimator = LevelEstimator(grey, inside, image.grid.steps, speckle)
         # Anatomy shows every level, so no number is right for it: four are easy to read.
         self.most_classes = 8 if speckle.is_uniform else 4
-        self._own = lru_cache(len(_NEIGHBOURS) + 1)(lambda frame: meter.levels(image.grey(frame)))
+        self._own = lru_cache(len(_NEIGHBOURS) + 1)(
+            lambda frame: estimator.levels(image.grey(frame))
+        )
 
     def __getitem__(self, frame: int) -> np.ndarray:
         nearby = {k: self._own(frame + k) for k in range(-2, 3) if 0 <= frame + k < self.frames}
         own = nearby.pop(0)
         # Four standard deviations of the smoothed difference between frames that show the same.
-        tolerance = 16 * 2 * self.meter.variance / (4 * np.pi * 1.5**2) ** (own.ndim / 2)
+        tolerance = 16 * 2 * self.estimator.variance / (4 * np.pi * 1.5**2) ** (own.ndim / 2)
         change, total = np.zeros_like(own), np.ones_like(own)
         for offset, levels in nearby.items():
             motion = np.square(gaussian(levels - own, 1.5)) / np.float32(tolerance)
@@ -108,16 +110,18 @@ class _Echoes:
             total += weight
         return own + change / total
 
-    def sample(self) -> Evidence:
+    def sample(self) -> Observations:
         """Frames from all through the loop."""
-        meter = self.meter
-        count = np.clip(_FITTED_CELLS // meter.weights.size, 2, _FITTED_FRAMES)
+        estimator = self.estimator
+        count = np.clip(_FITTED_CELLS // estimator.weights.size, 2, _FITTED_FRAMES)
         levels = np.array([self[frame] for frame in spread(self.frames, count)])
-        variance = meter.noise(levels) if self.frames > 1 else meter.variance
-        return Evidence(levels, meter.weights, variance, meter.steps)
+        variance = estimator.noise(levels) if self.frames > 1 else estimator.variance
+        return Observations(levels, estimator.weights, variance, estimator.steps)
 
 
-def _follow(echoes: _Echoes, sample: Evidence, levels: np.ndarray) -> Iterator[np.ndarray]:
+def _partitions(
+    echoes: _LevelFrames, sample: Observations, levels: np.ndarray
+) -> Iterator[np.ndarray]:
     """Each frame's class probabilities, on the cells. A frame starts from the one before."""
     if len(levels) == 1:
         yield from itertools.repeat(np.ones((1, *sample.weights.shape), np.float32), echoes.frames)
@@ -125,22 +129,22 @@ def _follow(echoes: _Echoes, sample: Evidence, levels: np.ndarray) -> Iterator[n
     # A faint border jumps when the levels move a little, so several are averaged.
     faintest = sample.contrasts(levels).min()
     shifts = np.array([-0.2, 0, 0.2] if faintest < 1 else [0]) * faintest * sample.variance**0.5
-    shape, prices = (len(levels), 1, *sample.weights.shape), sample.prices(levels)
+    shape, penalties = (len(levels), 1, *sample.weights.shape), sample.penalties(levels)
     partitions = [Partition(shape, sample.steps) for _ in shifts]
     for frame in track(range(echoes.frames), "Finding regions", echoes.frames):
-        evidence = sample._replace(levels=echoes[frame][None])
+        cells = sample._replace(levels=echoes[frame][None])
         for shift, partition in zip(shifts, partitions, strict=True):
-            costs = evidence.costs(levels + shift)
-            costs -= np.float32(_LOYALTY * prices.min()) * partition.shares
-            partition.improve(costs, prices, 30 if frame else 200)
-            costs = partition.without_specks(costs, prices, PART_COST)
-            partition.improve(costs, prices, 20 if frame else 60)
+            costs = cells.costs(levels + shift)
+            costs -= np.float32(_SWITCH_PENALTY * penalties.min()) * partition.shares
+            partition.improve(costs, penalties, 30 if frame else 200)
+            costs = partition.without_specks(costs, penalties, PART_COST)
+            partition.improve(costs, penalties, 20 if frame else 60)
         shares = np.mean([partition.shares[:, 0] for partition in partitions], axis=0)
-        yield _soften(shares, sample, levels, echoes.meter.display.kind != "processed")
+        yield _debiased(shares, sample, levels, echoes.estimator.display.kind != "processed")
 
 
-def _soften(
-    shares: np.ndarray, sample: Evidence, levels: np.ndarray, is_speckle: bool
+def _debiased(
+    shares: np.ndarray, sample: Observations, levels: np.ndarray, is_speckle: bool
 ) -> np.ndarray:
     """Undo two biases of the borders, and blur each by as much as is unknown about it."""
     odds = shares.copy()
@@ -149,11 +153,11 @@ def _soften(
         for label, level in enumerate(np.minimum(levels - levels.min(), 20).tolist()):
             odds[label] = gaussian(shares[label], sample.widths(_BEAM)) * math.exp(-level / 2)
         odds /= odds.sum(axis=0)
-    # The price on borders and the blur both shrink a convex region. Dividing by the class's share
+    # The penalty on borders and the blur both shrink a convex region. Dividing by the class's share
     # of a wider neighbourhood makes up for that, and leaves straight borders where they are.
     for label, contrast in enumerate(sample.contrasts(levels).tolist()):
-        blur = min(max(sample.between(*_DOUBT) / contrast, 0.5), 5)
-        inflation = float(np.interp(contrast, (0.8, 1.8), (sample.between(*_INFLATION), 0.5)))
+        blur = min(max(sample.interpolate(*_BORDER_BLUR) / contrast, 0.5), 5)
+        inflation = float(np.interp(contrast, (0.8, 1.8), (sample.interpolate(*_INFLATION), 0.5)))
         near, wide = (gaussian(odds[label], sample.widths(k * blur)) for k in (1, 5))
         odds[label] = near / (wide + 0.05) ** inflation + 1e-9
     return odds / odds.sum(axis=0)
@@ -165,7 +169,7 @@ def _model(display: Display, fit: Fit) -> Model:
         "prototypes": display.grey(fit.prototypes)[:, None],
         "prototype_classes": np.array(classes),
     }
-    settings = {"display": display._asdict(), "caution": fit.caution}
+    settings = {"display": display._asdict(), "caution": fit.penalty_scale}
     return Model(
         "ultrasound", classes, 1, arrays, settings, kind="regions", features=REGION_FEATURES
     )
@@ -179,5 +183,10 @@ def _display_of(model: Model, gain: float) -> Display:
 def _gain(model: Model, image: Image, inside: np.ndarray) -> float:
     some = [image.grey(frame) for frame in spread(image.frames, 3)]
     return model_gain(
-        some, inside, model.prototypes[:, 0], _display_of(model, 1.0).power, image.name
+        some,
+        inside,
+        model.prototypes[:, 0],
+        _display_of(model, 1.0).power,
+        image.name,
+        is_quantizer=True,
     )

@@ -1,0 +1,1 @@
+"""Objects followed through loops, from their key frames."""

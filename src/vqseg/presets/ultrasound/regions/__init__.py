@@ -1,0 +1,1 @@
+"""Ultrasound without labels: regions of one echo level."""

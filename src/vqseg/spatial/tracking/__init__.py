@@ -1,0 +1,1 @@
+"""Deformable tracking: a model of smooth motion, two measurements of it, and their filter."""

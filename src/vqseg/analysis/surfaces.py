@@ -23,8 +23,8 @@ def hausdorff95(
     pooled = defaultdict(list)
     for pair in pairs:
         order = memory_order(pair[0])
-        borders = [_borders(np.ascontiguousarray(each.transpose(order))) for each in pair]
-        for key, found in _directed(*borders, np.take(steps, order)).items():
+        first, second = (_borders(np.ascontiguousarray(each.transpose(order))) for each in pair)
+        for key, found in _directed(first, second, np.take(steps, order)).items():
             pooled[key].append(found)
     directed = {key: np.percentile(np.concatenate(parts), 95) for key, parts in pooled.items()}
     return [

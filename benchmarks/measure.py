@@ -1,13 +1,13 @@
-"""Measurements beside scikit-image's regionprops, their accuracy, and the report's cost."""
+"""Measurements beside scikit-image's regionprops, their accuracy, and scores beside SciPy's."""
 
 import csv
-import tempfile
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 from harness import best_time, data_folder, duration, print_table
 from scipy import ndimage
 from skimage import measure as peer
+from sklearn.metrics import f1_score
 
 import vqseg
 from vqseg.phantoms.brain import brain_phantom
@@ -20,6 +20,16 @@ def regionprops(labels, image, objects):
     wanted += ["perimeter", "feret_diameter_max"] if labels.ndim == 2 else ["axis_major_length"]
     labels = peer.label(labels) if objects else labels
     return peer.regionprops_table(labels, image, properties=wanted)
+
+
+def scores(labels, truth):
+    """Dice by scikit-learn, and Hausdorff distances by SciPy's distance transform."""
+    f1_score(truth.ravel(), labels.ravel(), average=None)
+    for value in range(1, truth.max() + 1):
+        regions = [each == value for each in (truth, labels)]
+        a, b = (region & ~ndimage.binary_erosion(region) for region in regions)
+        for source, target in (a, b), (b, a):
+            np.percentile(ndimage.distance_transform_edt(~target)[source], 95)
 
 
 def speed():
@@ -44,13 +54,12 @@ def speed():
     print_table("Measuring, with mean intensity", ["Labels", "vqseg", "regionprops", "Ratio"], rows)
 
     rows = []
-    for title, phantom, preset in [("600×800", lesion, "l2lvq"), ("1 mm brain", brain, "brain")]:
-        result = vqseg.segment(phantom.image, preset, mask=phantom.mask)
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "report.html"
-            seconds = best_time(lambda: vqseg.write_report(result, phantom.image, path))  # noqa: B023
-            rows.append([title, duration(seconds), f"{path.stat().st_size / 1e3:.0f} kB"])
-    print_table("The report, once probabilities are computed", ["Scan", "Time", "Size"], rows)
+    for title, truth in [("600×800", lesion.truth.array), ("1 mm brain", brain.truth.array)]:
+        labels = np.roll(truth, 1, axis=0)
+        ours = best_time(lambda: vqseg.evaluate(labels, truth).rows(), 1)  # noqa: B023
+        theirs = best_time(partial(scores, labels, truth), 1, warm=False)
+        rows.append([title, duration(ours), duration(theirs), f"{theirs / ours:.1f}×"])
+    print_table("Scoring, with Hausdorff distances", ["Labels", "vqseg", "Peer", "Ratio"], rows)
 
 
 def circumferences(data):

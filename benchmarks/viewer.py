@@ -1,23 +1,27 @@
 """From the end of a stroke to new labels, beside the scikit-image forest on the same strokes."""
 
+import itertools
 import os
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import numpy as np
-from harness import data_folder, duration, print_table
+from harness import best_time, data_folder, duration, print_table
 from scipy import ndimage
 
 import vqseg
 from vqseg.analysis.overlap import dice
+from vqseg.frames import LazyStack
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.phantoms.speckle import lesion_phantom
 from vqseg.viewer import Session
 from vqseg.viewer.launch import require_window
 from vqseg.viewer.live import Live
+from vqseg.viewer.worklist import Worklist
 
 REPEATS = 7
 
@@ -131,7 +135,6 @@ def window():
     from user import User
 
     from vqseg.viewer.qt.window import open_window
-    from vqseg.viewer.worklist import Worklist
 
     folder, home = tempfile.TemporaryDirectory(), Path.cwd()
     os.chdir(folder.name)  # unsaved work on an array is copied to the working folder
@@ -182,6 +185,58 @@ def window():
     print_table("In the window", ["Edit", "Until napari holds the labels"], rows)
 
 
+def enlarged(shape, frames=1):
+    """A picture or a volume with a lesion half as wide as itself; or a loop in which it sways."""
+    small = [min(length, 600 if len(shape) == 2 else 96) for length in shape]
+    still = lesion_phantom(shape=small, contrast=-9, blur=1.5, display="log").image.array
+    still = still[np.ix_(*(np.arange(n) * m // n for n, m in zip(shape, small, strict=True)))]
+    swaying = [
+        np.roll(still, round(9 * np.sin(k * np.pi / 10)), -1) for k in range(min(frames, 20))
+    ]
+    stack = LazyStack(frames, lambda frame: swaying[frame % 20][np.newaxis])
+    return vqseg.Image(stack if frames > 1 else still[None, None], vqseg.Grid(shape))
+
+
+def sizes():
+    """At a small, the usual and ten times the usual size."""
+    pictures = [(shape, 1) for shape in [(240, 320), (600, 800), (1900, 2500)]]
+    loops = [((480, 640), frames) for frames in (10, 100, 1000)]
+    rows = []
+    for shape, frames in pictures + loops + [((side,) * 3, 1) for side in (64, 128, 276)]:
+        image, middle = enlarged(shape, frames), np.array(shape) // 2
+        opening = best_time(partial(Session, image, "ultrasound"), 1)
+        session, step = Session(image, "ultrasound"), np.eye(len(shape))[-1] * shape[-2] / 40
+        dabs = [(2, [middle + k * step]) for k in range(2 if frames > 100 else 4)]
+        plane = (0, middle[0]) if len(shape) == 3 else None
+        name = "×".join(map(str, shape)) + f", {frames} frames" * (frames > 1)
+        times = latencies(session, painting(session, dabs), plane)
+        rows.append([name, *map(duration, [opening, *times])])
+    header = ["Scan", "Opening", "Visible picture", "All labels", "Measurements"]
+    print_table("A stroke, with `ultrasound`", header, rows)
+
+
+def studies():
+    """Without the window. Every case is the same 600×800 picture."""
+    rows = []
+    for count in (10, 100, 1000):
+        with tempfile.TemporaryDirectory() as folder:
+            vqseg.write(enlarged((600, 800)), first := Path(folder, "0.png"))
+            for k in range(1, count):
+                first.with_stem(str(k)).hardlink_to(first)
+            opening = best_time(lambda: Worklist(folder).close(), 1)
+            with Worklist(folder) as worklist:
+
+                def stroke(worklist=worklist, places=itertools.count(380, 4)):  # noqa: B008
+                    worklist.session.paint(2, [(300, next(places))])
+                    worklist.save()
+
+                def go_on(worklist=worklist):
+                    worklist.go_to(*worklist.unchecked())
+
+                rows.append([count, *map(duration, [opening, *map(best_time, (stroke, go_on))])])
+    print_table("A study", ["Cases", "Opening", "Saving a stroke", "Next case"], rows)
+
+
 def advice():
     """A simulated user adds five true dabs: where suggested, or anywhere near the object."""
     if not (folder := data_folder()):
@@ -211,6 +266,6 @@ def with_dabs(session, truth, pick):
 
 
 def main(*sections):
-    for section in (strokes, window, advice):
+    for section in (strokes, sizes, studies, window, advice):
         if not sections or section.__name__ in sections:
             section()

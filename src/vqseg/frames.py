@@ -3,11 +3,11 @@
 import tempfile
 import threading
 import weakref
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
+from isal import isal_zlib
 
 
 class Stack(Protocol):
@@ -49,7 +49,7 @@ class SpooledStack(LazyStack):
         self._entries: dict[int, tuple[int, int, np.dtype, tuple[int, ...]]] = {}
 
     def __setitem__(self, index: int, frame: np.ndarray) -> None:
-        packed = zlib.compress(frame.tobytes(), level=1)
+        packed = isal_zlib.compress(frame.tobytes(), level=1)
         with self._lock:
             self._entries[index] = (self._file.seek(0, 2), len(packed), frame.dtype, frame.shape)
             self._file.write(packed)
@@ -59,7 +59,7 @@ class SpooledStack(LazyStack):
         with self._lock:
             self._file.seek(offset)
             packed = self._file.read(size)
-        return np.frombuffer(zlib.decompress(packed), dtype).reshape(shape)
+        return np.frombuffer(isal_zlib.decompress(packed), dtype).reshape(shape)
 
 
 def map_frames(function: Callable[[np.ndarray], np.ndarray], stack: Stack) -> Stack:

@@ -32,6 +32,12 @@ def test_any_other_scale_is_refused(fitted, gain, offset):
         vqseg.segment(PICTURE * float(gain) + offset, model=fitted.model)
 
 
+def test_a_picture_in_the_models_bytes_may_be_dark(fitted):
+    dark = PICTURE // 4
+    dark[::16, ::16] = 220
+    assert (vqseg.segment(dark, model=fitted.model).labels.array == 1).mean() > 0.9
+
+
 def test_twice_the_gain_is_refused_where_it_leaves_several_classes():
     bands = np.arange(256) // 64 + np.ones((128, 1), int)
     options = {"decibels": [-24, -12, -4, 3], "blur": 1}

@@ -1,5 +1,7 @@
 """The background workers, with the pipeline held at a gate where the order of events matters."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -74,6 +76,33 @@ def test_the_slice_overtakes_an_older_volume_which_is_never_shown(
     assert np.array_equal(live.shown.labels.array, whole) and not live.shown.busy
     assert (preview.labels.array[..., voxel[2]] == whole[..., voxel[2]]).mean() > 0.99
     assert live.shown.measurements == session.measurements()
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_volumes_first_slice_is_outlined_as_a_picture(axis, monkeypatch):
+    ball = vqseg.phantoms.lesion_phantom(shape=(48, 48, 48), contrast=-12, blur=1)
+    session, voxel = Session(ball.image, "ultrasound"), np.array([24, 24, 24])
+    session.paint(2, [voxel - 3 * np.eye(3)[1], voxel], width=1)
+    live, gate = Watched(session), Gate(session, monkeypatch)
+    live.update(plane=(axis, 24))
+    assert gate.reached.wait(PATIENCE)
+    shown, truth = (np.moveaxis(each.array, axis, 0) for each in (live.shown.labels, ball.truth))
+    assert (shown[24] == truth[24]).mean() > 0.93 and not shown[:24].any()
+    gate.opened.set()
+    live.wait()
+    session.paint(1, [voxel + 9], width=1)
+    assert session.engine.preview(session.state, 0, (axis, 33), live.shown.labels.stack) is None
+    live.close()
+
+
+def test_outlining_needs_no_numba():
+    program = (
+        "import sys, vqseg, vqseg.viewer.live, vqseg.viewer.opening;"
+        "session = vqseg.Session(vqseg.phantoms.lesion_phantom(shape=(64, 64)).image);"
+        "session.paint(2, [(32, 32)]); session.measurements(); session.suggestions();"
+        "sys.exit('numba' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
 def test_a_burst_of_strokes_costs_one_more_volume(session, pure_voxels, monkeypatch):

@@ -51,7 +51,9 @@ def model_gain(
         return np.sqrt(np.maximum(sums[counted] / counts[counted], 0))
 
     def suits(gain: float) -> bool:
-        if not _reaches(amplitudes(gain, _WINDOW), classes):
+        # A picture that fills the range of the model's bytes may be as dark as it likes.
+        fills_bytes = greys.max() < 256 and values.max() > 127 * gain and _is_bytes(values / gain)
+        if not _reaches(amplitudes(gain, _WINDOW), classes, fills_bytes):
             return False
         return not (is_quantizer and _is_amplified(amplitudes(gain, _WINDOW // 2), classes))
 
@@ -71,13 +73,13 @@ def _is_bytes(values: np.ndarray) -> bool:
     return bool(whole.min() >= 0 and 1 < whole.max() < 256 and np.abs(values - whole).max() < 0.01)
 
 
-def _reaches(amplitudes: np.ndarray, classes: np.ndarray) -> bool:
+def _reaches(amplitudes: np.ndarray, classes: np.ndarray, may_be_dark: bool) -> bool:
     """Whether local ``amplitudes`` can be on the scale of the ascending ``classes``."""
     low, typical, high = np.quantile(amplitudes, [0.05, 0.5, 1])
     is_all_brightest, is_all_darkest = low > classes[-2:].mean(), high < classes[:2].mean()
     return not (
         typical > classes[-1] * (_BEYOND if is_all_brightest else _FAR_BRIGHTER)
-        or (is_all_darkest and typical < classes[0] / _BEYOND)
+        or (is_all_darkest and not may_be_dark and typical < classes[0] / _BEYOND)
         or high < classes[-1] / _FAR_DARKER
     )
 

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from vqseg.model import Model
-from vqseg.presets.multispectral import assigned
 from vqseg.result import Result
 from vqseg.viewer.strokes import order_of
 
@@ -148,7 +147,7 @@ class Codebook:
         numpy.ndarray
             Every prototype's class.
         """
-        return (assigned(self.model, assignment) if assignment else self.model).prototype_classes
+        return with_classes(self.model, assignment).prototype_classes
 
     def labels(self, assignment: Mapping[int, int]) -> np.ndarray:
         """Label the scan by an assignment, without finding the winners again.
@@ -167,3 +166,10 @@ class Codebook:
         order = order_of(self.winners)
         values = self.winners.tobytes(order).translate(table)  # indexing would widen each byte
         return np.frombuffer(values, np.uint8).reshape(self.winners.shape, order=order)
+
+
+def with_classes(codebook: Model, assignment: Mapping[int, int]) -> Model:
+    """The model that gives an assignment's labels. Without one, it numbers the prototypes."""
+    from vqseg.presets.multispectral import assigned  # which loads the compiled kernels
+
+    return assigned(codebook, assignment) if assignment else codebook

@@ -17,9 +17,8 @@ from vqseg.io.palette import colour_of
 from vqseg.model import Model
 from vqseg.pipeline.segment import Scan
 from vqseg.presets.models import kind_of
-from vqseg.presets.multispectral import assigned
 from vqseg.result import Result
-from vqseg.viewer.codebook import PRESET, Codebook
+from vqseg.viewer.codebook import PRESET, Codebook, with_classes
 from vqseg.viewer.saved import SavedLabels
 from vqseg.viewer.state import MOST_CLASSES, REST, State
 from vqseg.viewer.strokes import Strokes, draw_line
@@ -158,9 +157,15 @@ class Engine:
             return self._preview_frame(state, frame, old)
         if plane is None or self.is_picture:
             return None
-        new = self._labels_of(self._segment(self.scan, state, plane), state)
         merged, (axis, index) = old[0].copy("K"), plane
-        merged.swapaxes(0, axis)[index] = new.stack[0].swapaxes(0, axis)[index]
+        part = (slice(None),) * axis + (slice(index, index + 1),)
+        if not state.abilities.takes_box:
+            new = self._labels_of(self._segment(self.scan, state, plane), state)
+            merged[part] = new.stack[0][part]
+        elif outlined := self._preview_slice(state, part):
+            new, merged[part] = outlined, outlined.stack[0]
+        else:
+            return None
         return replace(new, stack=merged[np.newaxis])
 
     def warm_up(self, state: State, plane: Plane | None) -> None:
@@ -187,8 +192,7 @@ class Engine:
 
     def _segment(self, scan: Scan, state: State, plane: Plane | None = None) -> Result:
         if state.mode == "assign":
-            codebook = self.codebook().model
-            codebook = assigned(codebook, state.assignment) if state.assignment else codebook
+            codebook = with_classes(self.codebook().model, state.assignment)
             return scan.segment(model=codebook, seed=self.seed)
         if state.is_empty:
             raise InputError("The scan is marked as having no object, so nothing is segmented.")
@@ -221,6 +225,21 @@ class Engine:
             return []
         rest = state.background if state.abilities.takes_box else None
         return sorted(state.prompted - {*self.model.classes, rest})
+
+    def _preview_slice(self, state: State, part: tuple[slice, ...]) -> Labels | None:
+        """A slice that holds all strokes, as a picture. Any other depends on the whole object."""
+        image, inside, painted = self.scan.image, self.scan.task.mask, state.strokes[0]
+        if np.count_nonzero(painted[part]) < np.count_nonzero(painted):
+            return None
+        shape = painted[part].shape
+        grid = replace(image.grid, shape=shape)
+        picture = replace(image, stack=image.stack[0][np.newaxis, :, *part], grid=grid)
+        scribbles = Labels(painted[np.newaxis, *part], grid)
+        with suppress(InputError):  # which the whole volume may not give
+            still = Scan(picture, None if inside is None else inside[part])
+            result = still.segment(state.preset, scribbles=scribbles, model=self.model)
+            return self._labels_of(result, state)
+        return None
 
     def _preview_frame(self, state: State, frame: int, old: Stack) -> Labels | None:
         """The first frame to be prompted, on its own. Any later one depends on its neighbours."""

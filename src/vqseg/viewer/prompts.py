@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 
 from vqseg.errors import InputError
 from vqseg.image import Image
@@ -38,6 +37,8 @@ def with_ring(state: State, image: Image, value: int, points: np.ndarray, frame:
 
     A ring says nothing of the class, so a click goes deep into what the ring alone outlines.
     """
+    from scipy import ndimage
+
     grid, background = image.grid, state.background
     assert background is not None
     points = points.clip(0, np.subtract(grid.shape, 1))

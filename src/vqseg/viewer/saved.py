@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from isal import isal_zlib
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,7 @@ class SavedLabels:
     def of(
         cls, frames: Iterable[np.ndarray], classes: Iterable[int], background: int | None
     ) -> "SavedLabels":
-        pairs = [(f.shape, zlib.compress(f.astype(np.uint8).tobytes(), 3)) for f in frames]
+        pairs = [(f.shape, isal_zlib.compress(f.astype(np.uint8).tobytes(), 2)) for f in frames]
         return cls(pairs[0][0], tuple(data for _, data in pairs), tuple(classes), background)
 
     def __len__(self) -> int:

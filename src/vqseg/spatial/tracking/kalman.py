@@ -30,6 +30,8 @@ _LAG = 12  # later frames that correct an earlier one, at least
 # Thresholds of the similarity to the key frame.
 _CLEAR, _FOUND = 0.55, 0.7
 _LOST = 0.33, 0.38  # where speckle lasts from frame to frame, and where it is new
+_FADED = 0.25
+_LEAST_STEP = 0.45  # of the pattern around an outline; less is explained by speckle alone
 _LEAST_VISIBLE = 0.5  # of the objects' area
 _IDENTITY = np.eye(2 * MODES)
 
@@ -207,10 +209,10 @@ class Tracker:
         """By the step across the outlines; and by the texture, most if there never was a step."""
         step, key = self._template.presence(view), self._template.step_correlation
         step += decorrelation * max(self._template.contrast(view) - step, 0)
-        weight = np.interp(key, [0.4, 0.75], [1, 0.3])
-        # A shadow leaves some of a step. Where none is left, the same texture holds no object.
-        weight *= max(min(step / 0.3, 1), float(np.interp(key, [0.4, 0.5], [1, 0])))
-        return float(step + weight * max(_texture_score(correlation) - step, 0))
+        texture, weight = _texture_score(correlation), np.interp(key, [0.4, 0.75], [1, 0.3])
+        if step < _FADED and key > _LEAST_STEP and self._template.has_same_surroundings(view):
+            return step  # the object has faded; a shadow would have fallen around it too
+        return float(step + weight * max(texture - step, 0))
 
     def _is_visible(self, view: View, margin: float = 1) -> bool:
         now, at_first = (

@@ -41,6 +41,7 @@ class LevelTemplate:
         self._key_step = self._step_in(key)
         self.step_correlation = self._key_step[1]
         self._key_contrasts = self._contrasts_in(key)
+        self._key_surroundings = self._surroundings_in(key)
 
     def learn(self, view: View) -> None:
         """Average the levels with those of a later frame, as one frame's speckle blurs them."""
@@ -86,6 +87,15 @@ class LevelTemplate:
         return float(
             np.clip(self._contrasts_in(view) @ key / (key @ key + _SPECKLE_CONTRAST**2), 0, 1)
         )
+
+    def has_same_surroundings(self, view: View) -> bool:
+        """Whether the level around the objects has changed by far less than their contrast."""
+        weights = self._bands[0] * view.on(CELLS)[..., 1] + 1e-9
+        change = self._surroundings_in(view) - self._key_surroundings
+        return bool(np.average(change**2, weights=weights) < (self._key_contrasts**2).max() / 16)
+
+    def _surroundings_in(self, view: View) -> np.ndarray:
+        return self._level(view.on(CELLS) * self._regions[0][..., None], _BROAD)
 
     def _contrasts_in(self, view: View) -> np.ndarray:
         """Each object's mean level near the outlines, less that of what is around them."""

@@ -116,6 +116,11 @@ class CaseList(QDockWidget):
     def export(self) -> None:
         self._start(export, self._exported)
 
+    def refresh_open_case(self) -> None:
+        """After an edit, which seldom changes its row. A long list takes too long for each."""
+        if self._cells_of(self.worklist.current) not in self._cells:
+            self.refresh()
+
     def refresh(self) -> None:
         worklist, table = self.worklist, self.table
         cells = [self._cells_of(name) for name in worklist.names]

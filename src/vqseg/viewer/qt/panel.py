@@ -133,7 +133,7 @@ class Panel(QWidget):
                 return True
             self.cases.worklist.save()
             self.cases.worklist.remember_tool(*self.editor.habits[:2])
-            self.cases.refresh()
+            self.cases.refresh_open_case()
         except Exception as error:
             self.say(f"Your work is not being saved automatically. {explained(error)}", True)
             return False

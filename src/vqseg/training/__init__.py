@@ -9,6 +9,6 @@ def require_torch() -> None:
     if find_spec("torch") is None:
         raise InputError(
             "Training this preset needs PyTorch. Install vqseg's extra 'train': "
-            "pip install '.[train]' in its folder. On Linux, first install PyTorch's CPU build "
+            "pip install 'vqseg[train]'. On Linux, first install PyTorch's CPU build "
             "(see pytorch.org), unless you want its several gigabytes of CUDA."
         )

@@ -20,6 +20,7 @@ _CLASS_COST = 6.0
 _BORDER = (1.1, 0.22)
 _CONTRASTS = (0.3, 1.3)  # beyond these the penalty stays the same
 _TESTED_BORDER = 0.85  # counted on whole cells, a border seems longer than it is
+_MERGED = 0.06  # standard deviations; prototypes that come this close do not part again
 _ROUNDS, _ITERATIONS = 8, 40
 
 
@@ -121,7 +122,8 @@ def _alternate(cells: Observations, prototypes: np.ndarray) -> Fit:
         partition.improve(cells.costs(prototypes), cells.penalties(prototypes), _ITERATIONS)
         before, prototypes = prototypes, _means(cells, partition.shares, prototypes)
         moves = np.abs(prototypes - before) / np.sqrt(cells.variance)
-        if (moves < 0.02 * cells.contrasts(prototypes)).all():
+        contrasts = cells.contrasts(prototypes)
+        if (moves < 0.02 * contrasts).all() or contrasts.min() < _MERGED:
             break
     penalties = cells.penalties(prototypes)
     costs = partition.without_specks(cells.costs(prototypes), penalties, PART_COST)

@@ -1,37 +1,39 @@
-"""Whole fits, and scoring, beside scikit-learn and SciPy."""
+"""Whole fits beside scikit-learn."""
 
 import warnings
 
 import numpy as np
 from harness import best_time, duration, print_table
-from scipy import ndimage
 from sklearn.cluster import KMeans
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.metrics import f1_score
 from sklearn.neural_network import MLPClassifier
 
 import vqseg
-from vqseg.phantoms.brain import brain_phantom
 
 SIZES = (2_000, 50_000, 500_000)
 
 
-def fits(estimator, *data):
-    seconds = best_time(lambda: estimator.fit(*data), 2 if len(data[0]) < 100_000 else 1, False)
-    return estimator, seconds
+def fits(estimator, *data, repeats=1):
+    return estimator, best_time(lambda: estimator.fit(*data), repeats, warm=False)
 
 
 def quantizers(count, rng):
-    windows = rng.rayleigh(rng.choice([1, 1.5, 2.5], (count, 1)), (count, 49)).astype("f4")
-    squares = np.square(windows)
-    for name, ours, given in (
-        ("`L2LVQ(8)`, 49 features", vqseg.L2LVQ(8), windows),
-        ("`AnnealedVQ(32)`, 49 features", vqseg.AnnealedVQ(32), squares),
+    """The mean over several small tables, since the number of iterations varies much among them."""
+    tables = [
+        rng.rayleigh(rng.choice([1, 1.5, 2.5], (count, 1)), (count, 49)).astype("f4")
+        for _ in range(max(20_000 // count, 1))
+    ]
+    for name, ours, power in (
+        ("`L2LVQ(8)`, 49 features", vqseg.L2LVQ(8), 1),
+        ("`AnnealedVQ(32)`, 49 features", vqseg.AnnealedVQ(32), 2),
     ):
-        ours.fit(given[:3000])
-        ours, seconds = fits(ours, given)
-        peer, theirs = fits(KMeans(ours.n_prototypes, random_state=0), squares)
-        yield name, "`KMeans`", theirs, seconds, f"distortion {ours.inertia_ / peer.inertia_:.3f}×"
+        ours.fit(tables[0][:3000])
+        results = []
+        for estimator, order in (ours, power), (KMeans(ours.n_prototypes, random_state=0), 2):
+            runs = (fits(estimator, t**order, repeats=3 if count < 100_000 else 1) for t in tables)
+            results.append(np.mean([(time, fit.inertia_) for fit, time in runs], axis=0))
+        (seconds, error), (theirs, their_error) = results
+        yield name, "`KMeans`", theirs, seconds, f"distortion {error / their_error:.3f}×"
 
 
 def classifiers(count, rng):
@@ -66,24 +68,6 @@ def _classify(name, ours, peers, samples, targets, count):
     )
 
 
-def scoring():
-    phantom = brain_phantom(size=175, spacing=1)
-    truth = phantom.truth.array
-    labels = vqseg.segment(phantom.image, "multispectral", mask=phantom.mask, classes=3).labels
-
-    def peer():
-        f1_score(truth.ravel(), labels.array.ravel(), average=None)
-        for value in (1, 2, 3):
-            regions = [each == value for each in (truth, labels.array)]
-            a, b = (region & ~ndimage.binary_erosion(region) for region in regions)
-            for source, target in ((a, b), (b, a)):
-                np.percentile(ndimage.distance_transform_edt(~target)[source], 95)
-
-    ours = best_time(lambda: vqseg.evaluate(labels, phantom.truth).rows(), 2)
-    name = "`evaluate` with Hausdorff distances"
-    return name, "scikit-learn and SciPy", best_time(peer, 1, False), ours, "a 1 mm brain"
-
-
 def main(*sizes):
     warnings.simplefilter("ignore")
     rng = np.random.default_rng(1)
@@ -95,6 +79,6 @@ def main(*sizes):
     ]
     rows = [
         [name, count, peer, duration(theirs), duration(ours), f"{theirs / ours:.1f}×", check]
-        for count, name, peer, theirs, ours, check in [*results, ("", *scoring())]
+        for count, name, peer, theirs, ours, check in results
     ]
     print_table("Fits", ["Job", "Samples", "Peer", "Its time", "vqseg", "Ratio", "Check"], rows)

@@ -12,7 +12,7 @@ from vqseg.codebooks.lvq import Learner
 from vqseg.kernels import lanes, windows
 from vqseg.kernels.extremes import extremes
 from vqseg.kernels.nearest import nearest as nearest_kernel
-from vqseg.kernels.smoothing import gaussian
+from vqseg.kernels.registers import LAYOUT
 from vqseg.kernels.threads import parallel_map, thread_count
 
 
@@ -115,20 +115,19 @@ def limits():
     bandwidth = block.nbytes / best_time(lambda: extremes(block))
 
     frame, filters = rng.integers(255, size=(1, 1800, 800), dtype="u1"), rng.random((8, 1, 7, 7))
-    points, volume = clustered(2_000_000), rng.random((160, 200, 160), "f4")
+    points = clustered(2_000_000)
     features = np.asfortranarray(rng.random((1_000_000, 16), "f4"))
     network = fit_grbf(features[:5000], rng.integers(3, size=5000), steps=1)
     labels, speckle = np.arange(8, dtype="u1"), rng.random((100_000, 49), "f4")
     jobs = [  # with the multiply-adds that each needs, and the bytes that it reads and writes
         ("Window recall", lambda: windows.recall(frame, filters, 1.0, labels),
-         frame.size * 8 * 49, 2 * frame.size),
+         frame.size * 7 * 49 * 11 / 14, 2 * frame.size),
         ("Nearest prototype", lambda: nearest_kernel(points, points[:32]),
          points.size * 32, points.nbytes * 5 / 4),
         ("Online learning, on one core", lambda: Learner(speckle[:8] ** 2).learn(speckle),
          speckle.size * 10, speckle.nbytes),
         ("GRBF, 48 prototypes × 16", lambda: network.probabilities(features),
          len(features) * (16 * 16 + 48 * (16 + 5 + 3)), features.nbytes * 19 / 16),
-        ("Gaussian, σ = 2, 3-D", lambda: gaussian(volume, 2), volume.size * 39, 2 * volume.nbytes),
     ]  # fmt: skip
     rows = []
     for name, job, operations, traffic in jobs:
@@ -145,5 +144,7 @@ def main(scale=1):
     for job in (recall, nearest, online, fitting):
         name, peer, theirs, ours, note = job(int(scale))
         rows.append([name, peer, duration(theirs), duration(ours), f"{theirs / ours:.1f}×", note])
-    print_table("Quantizers", ["Job", "Peer", "Its time", "vqseg", "Ratio", "Check"], rows)
+    print_table(
+        f"Quantizers, with {LAYOUT}", ["Job", "Peer", "Its time", "vqseg", "Ratio", "Check"], rows
+    )
     limits()

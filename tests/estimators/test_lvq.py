@@ -30,6 +30,13 @@ def test_no_prototype_is_dead(seed):
     assert len(set(L2LVQ(16, random_state=seed).fit_predict(samples))) == 16
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_no_prototype_is_spent_on_a_lone_window(seed):
+    rng = np.random.default_rng(seed)
+    windows = rng.rayleigh(rng.choice([1, 1.5, 2.5], (2000, 1)), (2000, 49))
+    assert np.median(np.bincount(L2LVQ(8).fit_predict(windows))) > 30
+
+
 def test_partial_fit_in_pieces_is_one_pass(rng):
     samples = rng.rayleigh(size=(3000, 5))
     whole = L2LVQ(4, init=samples[:4], method="online", shuffle=False, n_presentations=3000)

@@ -37,3 +37,22 @@ def test_a_rare_class_far_away_is_no_outlier():
 def test_distances_that_no_float_holds_are_refused(quantizer, unit):
     with pytest.raises(ValueError, match="Rescale"):
         quantizer.fit(SAMPLES * unit)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_prediction_finds_one_bad_sample_among_many(dtype):
+    samples = SAMPLES.astype(dtype)
+    quantizer = AnnealedVQ(3).fit(samples)
+    for value in (np.nan, -np.nan, np.inf):
+        samples[500, 1] = value
+        with pytest.raises(ValueError, match=r"NaN|infinity"):
+            quantizer.predict(samples)
+    samples[500] = 1e30
+    assert (np.delete(quantizer.predict(samples) == quantizer.labels_, 500)).all()
+
+
+def test_prediction_in_a_tiny_unit():
+    samples = (SAMPLES * 1e-25).astype(np.float32)
+    quantizer = AnnealedVQ(3).fit(samples)
+    np.testing.assert_array_equal(quantizer.predict(samples), quantizer.labels_)
+    assert np.bincount(quantizer.labels_).min() > 250

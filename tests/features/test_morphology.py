@@ -16,5 +16,7 @@ def test_dilation_is_by_a_box(rng, shape, radius):
 def test_components_are_scipys(rng, shape, share):
     region = rng.random(shape) < share
     expected, count = ndimage.label(region, np.ones((3,) * len(shape)))
-    assert components(region)[1] == count
-    assert np.array_equal(components(region)[0], expected)
+    numbers, found = components(region)
+    assert found == count == numbers.max()
+    assert np.array_equal(numbers > 0, region)
+    assert len(set(zip(numbers[region], expected[region], strict=True))) == count

@@ -8,6 +8,7 @@ from vqseg.phantoms.speckle import region_phantom
 WINDOWS = [
     ((40, 150), (7, 7)), ((3, 2), (5, 9)), ((20, 20), (1, 1)), ((20, 70), (3, 1)),
     ((420, 340), (3, 5)), ((9, 10, 11), (3, 5, 3)), ((200, 30), (11, 13)),
+    ((2700, 101), (5, 5)), ((35, 100, 90), (3, 3, 1)), ((1, 9, 9), (3, 3, 3)),
 ]  # fmt: skip
 
 
@@ -37,6 +38,18 @@ def test_filters_of_moments_follow_their_formulas(case, dtype):
         (filters.adaptive_filter(given, size, filters.Noise(5)), mean + gain * (array - mean)),
     ]:
         np.testing.assert_allclose(smooth, expected, atol=2e-3)
+
+
+def test_the_adaptive_filter_is_the_same_on_a_large_offset(rng):
+    array, noise = rng.integers(0, 40, (30, 30)).astype("u2"), filters.Noise(8, 0)
+    smooth, raised = (filters.adaptive_filter(array + offset, 7, noise) for offset in (0, 60_000))
+    np.testing.assert_allclose(raised - 60_000, smooth, atol=0.01)
+
+
+def test_a_wild_value_spoils_only_its_own_windows(rng):
+    array = rng.random((40, 40), np.float32)
+    before, array[5, 5] = filters.mean_filter(array), 1e30
+    assert (filters.mean_filter(array) != before).sum() == 49
 
 
 @pytest.mark.parametrize("rarity", [3, 1000])

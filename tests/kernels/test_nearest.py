@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vqseg.kernels.extremes import extremes
-from vqseg.kernels.nearest import cell_sums, nearest, nearest_with_distances
+from vqseg.kernels.nearest import cell_sums, cell_tracker, nearest, nearest_with_distances
 from vqseg.kernels.threads import thread_limit
 
 dtypes = st.sampled_from([np.float32, np.float64])
@@ -26,6 +26,27 @@ def test_search_and_sums_match_numpy(count, features, size, dtype, order):
     np.testing.assert_allclose(sums, shares @ samples, atol=1e-9)
     np.testing.assert_allclose(masses, shares.sum(axis=1))
     assert error == pytest.approx(weights @ distances)
+
+
+@pytest.mark.parametrize("features", [1, 4, 9])
+def test_tracked_sums_are_those_of_a_fresh_pass(rng, features):
+    samples, weights = rng.normal(size=(500, features)), rng.random(500)
+    samples[7] = 1e9 * np.pi  # it changes cell, and leaves no trace behind
+    prototypes = samples[:5].copy()
+    tracked = cell_tracker(samples, prototypes, weights)
+    for step in range(12):
+        prototypes += rng.normal(0, 0.3, prototypes.shape)
+        prototypes[0] += 50 * (step == 8)  # its cell is emptied
+        for found, fresh in zip(
+            tracked(prototypes), cell_sums(samples, prototypes, weights), strict=True
+        ):
+            np.testing.assert_allclose(found, fresh, rtol=1e-9)
+
+
+def test_a_large_offset_changes_no_winner(rng):
+    samples = rng.integers(0, 50, (1000, 3)).astype(np.float32)
+    raised = samples + np.float32(1e7)
+    np.testing.assert_equal(*(nearest_with_distances(x, x[:9]) for x in (samples, raised)))
 
 
 def test_threads_change_no_bit(rng):

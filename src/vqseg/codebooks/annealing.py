@@ -5,16 +5,15 @@ scheme sets p_j to the prototype's mass. A cluster becomes unstable when ρ² fa
 eigenvalue of its covariance.
 """
 
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from vqseg.codebooks import lloyd
-from vqseg.kernels.activations import as_columns
 from vqseg.kernels.annealing import principal_axes, relax
 from vqseg.kernels.buffers import buffer
-from vqseg.kernels.nearest import cell_sums
+from vqseg.kernels.nearest import cell_sums, search
+from vqseg.kernels.products import as_columns
 
 Scheme = Literal["splitting", "plain"]
 
@@ -40,14 +39,15 @@ class Stage(NamedTuple):
     prototypes: np.ndarray
 
 
-@dataclass
-class Annealing:
-    """The final codebook, each prototype's share of the data, and the way there."""
+class Annealing(NamedTuple):
+    """The final codebook, how it divides the samples, and the way there."""
 
     prototypes: np.ndarray
-    masses: np.ndarray
-    stages: list[Stage] = field(default_factory=list)
-    splits: list[Split] = field(default_factory=list)
+    masses: np.ndarray  # each prototype's share of the data
+    winners: np.ndarray  # each sample's nearest prototype
+    error: float  # the weighted sum of squared distances from those
+    stages: list[Stage]
+    splits: list[Split]
 
 
 def anneal(
@@ -60,6 +60,7 @@ def anneal(
     final_width: float | None = None,
     steps: int = 60,
     inner_iterations: int = 50,
+    cells: int | None = None,
     polish: bool = True,
     seed: int = 0,
 ) -> Annealing:
@@ -69,17 +70,18 @@ def anneal(
     exponentially in ``steps`` from ``initial_width`` (just above the first critical width) to
     ``final_width``. The splitting scheme starts with one, and splits the cluster with the largest
     mass × eigenvalue as soon as it is unstable; it gives fewer than ``n_prototypes`` only if there
-    are too few distinct samples.
+    are too few distinct samples. The summary has ``cells``: by default 32 for each prototype, and
+    at least 1,024.
     """
     rng = np.random.default_rng(seed)
-    points, shares = _summarise(samples, weights, n_prototypes, rng)
+    points, shares = _summarise(samples, weights, cells or max(32 * n_prototypes, 1024), rng)
     system = _System(points, shares, inner_iterations)
     start = initial_width / system.scale if initial_width else 1.05 * system.critical_width()
     end = final_width / system.scale if final_width else None
     if scheme == "plain":
         _cool_plainly(system, n_prototypes, np.geomspace(start, end or start / 100, steps + 1), rng)
     else:
-        distinct = len(np.unique(points[shares > 0], axis=0))
+        distinct = len({row.tobytes() for row in points[shares > 0] + 0.0})  # −0 is 0
         _cool_by_splitting(system, min(n_prototypes, distinct), start, end)
 
     prototypes = system.stages[-1].prototypes
@@ -93,8 +95,9 @@ def anneal(
         prototypes = grown
     if polish:
         prototypes = lloyd.polish(samples, prototypes, weights, rng)[0]
-    masses = cell_sums(samples, prototypes, weights)[1]
-    return Annealing(prototypes, masses / masses.sum(), system.stages, system.splits)
+    found = search(samples, prototypes, weights, winners=True, sums=True)
+    masses = found.masses / found.masses.sum()
+    return Annealing(prototypes, masses, found.winners, found.error, system.stages, system.splits)
 
 
 def memberships(
@@ -111,10 +114,9 @@ def memberships(
 
 
 def _summarise(
-    samples: np.ndarray, weights: np.ndarray | None, n_prototypes: int, rng: np.random.Generator
+    samples: np.ndarray, weights: np.ndarray | None, cells: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The means and weights of many small cells."""
-    cells = max(32 * n_prototypes, 1024)
     if len(samples) <= 2 * cells:
         return samples, np.ones(len(samples)) if weights is None else weights
     samples, weights = lloyd.subsample(samples, weights, 64 * cells, rng)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vqseg.kernels.nearest import cell_sums, nearest_with_distances
+from vqseg.kernels.nearest import cell_tracker, nearest_with_distances
 
 _COARSE_SAMPLES_PER_PROTOTYPE = 4096
 
@@ -21,6 +21,8 @@ def draw(length: int, odds: np.ndarray | None, count: int, rng: np.random.Genera
     if odds is None:
         return rng.integers(length, size=count)
     cumulative = np.cumsum(odds, dtype=float)
+    if count == 1:
+        return cumulative.searchsorted(rng.random(1) * cumulative[-1], side="right")
     # Sorted keys search several times faster.
     keys = np.sort(rng.random(count)) * cumulative[-1]
     return rng.permutation(np.searchsorted(cumulative, keys, side="right"))
@@ -55,13 +57,16 @@ def refine(
     while there are enough distinct samples. Returns the prototypes and the number of iterations.
     """
     prototypes = np.array(prototypes, np.float64)
-    previous, iteration = np.inf, 0
+    previous, iteration, cell_sums = np.inf, 0, cell_tracker(samples, prototypes, weights)
     while iteration < max_iterations:
         iteration += 1
-        sums, masses, error = cell_sums(samples, prototypes, weights)
+        sums, masses, error = cell_sums(prototypes)
         alive = masses > 0
-        prototypes[alive] = sums[alive] / masses[alive, None]
-        revived = not alive.all() and revive(samples, prototypes, alive, weights)
+        if alive.all():
+            prototypes, revived = sums / masses[:, None], False
+        else:
+            prototypes[alive] = sums[alive] / masses[alive, None]
+            revived = revive(samples, prototypes, alive, weights)
         if not revived and previous - error <= tolerance * error:
             break
         previous = error

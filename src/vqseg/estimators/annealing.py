@@ -115,6 +115,7 @@ class AnnealedVQ(Quantizer):
             samples, self.n_prototypes, weights=weights, scheme=self.scheme,
             initial_width=self.initial_width, final_width=self.final_width, steps=self.n_steps,
             inner_iterations=self.inner_iterations, polish=self.polish,
+            cells=_summary_cells(samples.shape[1], self.n_prototypes),
             seed=checks.seed_of(self.random_state),
         )  # fmt: skip
         self.prototypes_ = annealing.prototypes.astype(samples.dtype)
@@ -123,9 +124,9 @@ class AnnealedVQ(Quantizer):
             annealing.stages,
             annealing.splits,
         )
+        self.labels_, self.inertia_ = annealing.winners, annealing.error
         self.widths_ = np.array([stage.width for stage in self.stages_])
         self.free_energies_ = np.array([stage.free_energies[-1] for stage in self.stages_])
-        self._label(samples, weights)
         return self
 
     def memberships(self, X: ArrayLike, width: float | None = None) -> np.ndarray:
@@ -146,3 +147,8 @@ class AnnealedVQ(Quantizer):
         samples, prototypes = self._powers(X)
         masses = self.masses_ if self.scheme == "splitting" else None
         return memberships(samples, prototypes, width or self.widths_[-1], masses)
+
+
+def _summary_cells(features: int, n_prototypes: int) -> int:
+    """Few for a wide table, whose every step is costly. Polishing makes up for the lost detail."""
+    return max(min((1 << 13) // features, max(32 * n_prototypes, 1024)), 8 * n_prototypes)

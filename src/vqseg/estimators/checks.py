@@ -23,11 +23,28 @@ def checked_samples(
 
     If even float64 cannot, it is refused, unless the estimator is going to have it ``scaled``.
     """
+    samples = as_floats(estimator, X, fitting=fitting)
+    return in_range(estimator, samples, fitting=fitting, order=order, scaled=scaled)
+
+
+def as_floats(estimator: BaseEstimator, X: ArrayLike, *, fitting: bool) -> np.ndarray:
+    """The first half of ``checked_samples``, which reads no values."""
     if not fitting:
         check_is_fitted(estimator)
-    samples = validate_data(
+    return validate_data(
         estimator, X, reset=fitting, dtype=[np.float64, np.float32], ensure_all_finite=False
     )
+
+
+def in_range(
+    estimator: BaseEstimator,
+    samples: np.ndarray,
+    *,
+    fitting: bool,
+    order: float = 1,
+    scaled: bool = False,
+) -> np.ndarray:
+    """The second half of ``checked_samples``."""
     name = type(estimator).__name__
     low, high = extremes(samples)
     if np.isnan(low):
@@ -37,12 +54,16 @@ def checked_samples(
             f"Negative values in data passed to {name}: the least is {low:g}, and a mean of order "
             f"{order:g} loses the sign. Use magnitudes, or order=1."
         )
-    largest = max(-low, high)
-    if largest and abs(order * np.log10(largest)) > 14:
+    if not suits_float32(max(-low, high), order):
         samples = samples.astype(np.float64, copy=False)
         if not scaled:
             check_range(samples, order, fitting=fitting)
     return samples
+
+
+def suits_float32(magnitude: float, order: float = 1) -> bool:
+    """Whether float32 can sum squares of its ``order``-th power. False for NaN."""
+    return bool(magnitude == 0 or abs(order * np.log10(magnitude)) <= 14)
 
 
 def check_range(samples: np.ndarray, order: float, *, fitting: bool) -> None:

@@ -11,7 +11,9 @@ from vqseg.codebooks import lloyd
 from vqseg.codebooks.lvq import SCHEDULES, Learner, Schedule, fit_lvq1, from_power, to_power
 from vqseg.estimators import checks
 from vqseg.estimators.quantizer import Quantizer
-from vqseg.kernels.nearest import nearest, nearest_with_distances
+from vqseg.kernels.nearest import nearest, nearest_with_distances, search
+
+_SEEDING = 4096  # samples
 
 
 class L2LVQ(Quantizer):
@@ -122,6 +124,8 @@ class L2LVQ(Quantizer):
         """
         samples, weights, rng = self._start(X, sample_weight)
         learner, powers = self._learner, to_power(samples, self.order)
+        if self.method == "both" and self.init is None and not self.neighbourhood:
+            _start_at_cell_means(learner, *lloyd.subsample(powers, weights, _SEEDING, rng))
         if self.method != "batch":
             shares = None if weights is None else weights / weights.mean()
             total = self.n_presentations or max(len(samples), 1000 * self.n_prototypes)
@@ -135,7 +139,8 @@ class L2LVQ(Quantizer):
                 max_iterations=self.max_iter, tolerance=self.tol,
             )  # fmt: skip
         self.prototypes_ = from_power(learner.weights, self.order).astype(samples.dtype)
-        self._label(powers, weights)
+        found = search(powers, to_power(self.prototypes_, self.order), weights, winners=True)
+        self.labels_, self.inertia_ = found.winners, found.error
         return self
 
     def partial_fit(
@@ -194,6 +199,15 @@ class L2LVQ(Quantizer):
             shrink_time=self.shrink_time or 500 * self.n_prototypes,
         )  # fmt: skip
         return samples, weights, rng
+
+
+def _start_at_cell_means(learner: Learner, powers: np.ndarray, weights: np.ndarray | None) -> None:
+    """With many features a lone sample is far from all others, and as a prototype wins none."""
+    cells = search(powers, learner.weights, weights, sums=True)
+    alive = cells.masses > 0
+    learner.weights = learner.weights.astype(float)
+    learner.weights[alive] = cells.sums[alive] / cells.masses[alive, None]
+    learner.counts = cells.masses / cells.masses.mean() * len(powers) / len(alive)
 
 
 class L2LVQClassifier(ClassifierMixin, BaseEstimator):

@@ -13,8 +13,8 @@ from sklearn.base import (
 from sklearn.utils import Tags
 
 from vqseg.codebooks.lvq import to_power
-from vqseg.estimators.checks import checked_samples, checked_weights
-from vqseg.kernels.nearest import cell_sums, nearest, nearest_with_distances
+from vqseg.estimators import checks
+from vqseg.kernels.nearest import nearest, search
 
 
 class Quantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -64,6 +64,14 @@ class Quantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         >>> vqseg.L2LVQ(2, init=[[1], [7]]).fit([[1.0], [7.0]]).predict([[6.0], [2.0]]).tolist()
         [1, 0]
         """
+        if self.order == 1:
+            # A moderate error shows that every sample is finite and in range, and saves a pass.
+            samples = checks.as_floats(self, X, fitting=False)
+            if checks.suits_float32(np.abs(self.prototypes_).max()):
+                found = search(samples, self.prototypes_, winners=True)
+                if checks.suits_float32(np.sqrt(found.error)):
+                    return found.winners
+            return nearest(checks.in_range(self, samples, fitting=False), self.prototypes_)
         return nearest(*self._powers(X))
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -106,16 +114,11 @@ class Quantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         -4.0
         """
         samples, prototypes = self._powers(X)
-        return -cell_sums(samples, prototypes, checked_weights(sample_weight, samples))[2]
+        return -search(samples, prototypes, checks.checked_weights(sample_weight, samples)).error
 
     def _powers(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        samples = checked_samples(self, X, fitting=False, order=self.order)
+        samples = checks.checked_samples(self, X, fitting=False, order=self.order)
         return to_power(samples, self.order), to_power(self.prototypes_, self.order)
-
-    def _label(self, powers: np.ndarray, weights: np.ndarray | None) -> None:
-        prototypes = to_power(self.prototypes_, self.order)
-        self.labels_, distances = nearest_with_distances(powers, prototypes)
-        self.inertia_ = float((distances if weights is None else distances * weights).sum())
 
     @property
     def _n_features_out(self) -> int:

@@ -1,8 +1,7 @@
-"""Shapes in small boolean arrays, without the cost of importing SciPy."""
+"""Shapes in 2-D and 3-D boolean arrays. Only volumes pay for importing SciPy."""
 
+import cv2
 import numpy as np
-
-from vqseg.kernels.regions import DIRECTIONS, link_runs
 
 
 def dilate(region: np.ndarray, radius: int) -> np.ndarray:
@@ -21,20 +20,9 @@ def dilate(region: np.ndarray, radius: int) -> np.ndarray:
 
 def components(region: np.ndarray) -> tuple[np.ndarray, int]:
     """The connected parts of a 2-D or 3-D region, numbered from 1, and how many there are."""
-    runs, stride = _runs(region)
-    objects = np.empty(len(runs), np.int64)
-    count = link_runs(runs, stride, np.zeros(len(DIRECTIONS)), objects, np.empty(len(runs)))
-    numbers = np.zeros(region.shape, np.int64)
-    numbers[region] = np.repeat(objects + 1, runs[:, 2] - runs[:, 1] + 1)
-    return numbers, count
+    if region.ndim == 2:
+        count, numbers = cv2.connectedComponents(region.view(np.uint8))
+        return numbers, count - 1
+    from scipy import ndimage
 
-
-def _runs(region: np.ndarray) -> tuple[np.ndarray, int]:
-    """Runs, and lines in a slice, as ``kernels.regions`` takes them."""
-    *slices, rows, columns = region.shape
-    padded = np.zeros((*slices, rows + 1, columns + 2), bool)
-    padded[..., :rows, 1:-1] = region
-    flat = padded.ravel()
-    starts, stops = np.flatnonzero(flat[1:] != flat[:-1]).reshape(-1, 2).T
-    lines, first = np.divmod(starts, columns + 2)
-    return np.column_stack([lines, first, first + stops - starts - 1]), rows + 1
+    return ndimage.label(region, np.ones((3, 3, 3)))

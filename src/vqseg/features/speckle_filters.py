@@ -4,16 +4,19 @@
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from vqseg.kernels.median import median
-from vqseg.kernels.moments import Rule, from_moments, mean_within
+from vqseg.features.median import median, suits_opencv
+from vqseg.kernels.smoothing import box_mean
+from vqseg.kernels.threads import in_blocks
 
 Size = int | Sequence[int]
 _TILE_VOXELS, _TILES = 400, 100
+_VOXELS_PER_BAND = 1 << 18
 
 
 class Noise(NamedTuple):
@@ -28,32 +31,100 @@ class Noise(NamedTuple):
 
 def median_filter(array: np.ndarray, size: Size = 7) -> np.ndarray:
     narrow = array if array.dtype in (np.uint8, np.uint16) else array.astype(np.float32, copy=False)
-    return median(narrow, _sizes(array, size)).astype(np.float32)
+    sizes = np.full(array.ndim, size).tolist()
+    if suits_opencv(narrow, sizes):
+        return _in_bands(median, sizes, narrow)
+    return median(narrow, sizes).astype(np.float32)  # many short calls: threads would only queue
 
 
 def mean_filter(array: np.ndarray, size: Size = 7) -> np.ndarray:
-    return from_moments(array, _sizes(array, size), Rule.MEAN)
+    return box_mean(array, size)
 
 
 def l2_mean_filter(array: np.ndarray, size: Size = 7) -> np.ndarray:
     """(√π/2)·√mean(x²): the maximum-likelihood estimate of the mean under Rayleigh speckle."""
-    return from_moments(array, _sizes(array, size), Rule.ROOT, (math.sqrt(math.pi) / 2, 0, 0))
+    return _in_bands(partial(_root, gain=math.sqrt(math.pi) / 2), size, array)
 
 
 def likelihood_filter(array: np.ndarray, size: Size, sigma: float) -> np.ndarray:
     """−σ²/2 + √(σ⁴/4 + mean(x²)): the same for x = m + √m·n, where n is Gaussian."""
-    return from_moments(array, _sizes(array, size), Rule.ROOT, (1, sigma**4 / 4, -(sigma**2) / 2))
+    return _in_bands(partial(_root, offset=sigma**2 / 2), size, array)
 
 
 def adaptive_filter(array: np.ndarray, size: Size, noise: Noise) -> np.ndarray:
     """m + β(x − m): m is the local mean, and β the share of the local variance that is signal."""
-    constants = [noise.sigma**2 * (power == noise.exponent) for power in range(3)]
-    return from_moments(array, _sizes(array, size), Rule.ADAPTIVE, constants)
+    dtype = np.float32 if array.dtype == np.uint8 else np.float64  # a variance on a large offset
+
+    def rule(band: np.ndarray, sizes: list[int]) -> np.ndarray:
+        values: np.ndarray = band.astype(dtype)
+        mean = box_mean(values, sizes, dtype)
+        scratch = np.square(values)
+        variance = box_mean(scratch, sizes, dtype)
+        variance -= np.square(mean, out=scratch)
+        expected = np.abs(mean, out=scratch)
+        expected **= noise.exponent
+        expected *= noise.sigma**2
+        expected += np.finfo(dtype).tiny
+        expected /= np.maximum(variance, expected, out=variance)  # now 1 − β
+        mean -= values
+        mean *= expected
+        return np.add(values, mean, out=mean)
+
+    return _in_bands(rule, size, array)
 
 
 def region_filter(array: np.ndarray, size: Size, labels: np.ndarray) -> np.ndarray:
     """The mean over the part of the window that is in its centre's region."""
-    return mean_within(array, labels, _sizes(array, size))
+
+    def rule(band: np.ndarray, regions: np.ndarray, sizes: list[int]) -> np.ndarray:
+        smooth, left = np.empty(band.shape, np.float32), np.ones(band.shape, bool)
+        while left.flat[first := left.argmax()]:
+            own = regions == regions.flat[first]
+            if own.all():
+                return box_mean(band, sizes)
+            box = _box_around(own, sizes)
+            own = own[box]
+            total, count = box_mean(band[box] * own, sizes), box_mean(own.view(np.uint8), sizes)
+            np.divide(total, count, out=smooth[box], where=own)
+            left[box] &= ~own
+        return smooth
+
+    return _in_bands(rule, size, array, labels)
+
+
+def _root(band: np.ndarray, sizes: list[int], gain: float = 1, offset: float = 0) -> np.ndarray:
+    """gain·√(mean(x²) + offset²) − offset"""
+    values = band.astype(np.float32)
+    power = box_mean(np.square(values, out=values), sizes)
+    power += offset**2
+    np.sqrt(power, out=power)
+    power *= gain
+    power -= offset
+    return power
+
+
+def _box_around(region: np.ndarray, sizes: list[int]) -> tuple[slice, ...]:
+    """What the windows of a region's voxels cover."""
+    box = []
+    for axis, size in enumerate(sizes):
+        along = np.flatnonzero(region.any(axis=tuple({*range(region.ndim)} - {axis})))
+        box.append(slice(max(along[0] - size // 2, 0), along[-1] + size // 2 + 1))
+    return tuple(box)
+
+
+def _in_bands(rule: Callable[..., np.ndarray], size: Size, *arrays: np.ndarray) -> np.ndarray:
+    """``rule(*bands, sizes)`` on overlapping bands, which share the cores."""
+    out = np.empty(arrays[0].shape, np.float32)
+    sizes = np.full(out.ndim, size).tolist()
+    margin = sizes[0] // 2
+
+    def fill(start: int, stop: int) -> None:
+        first = max(start - margin, 0)
+        smooth = rule(*(array[first : stop + margin] for array in arrays), sizes)
+        out[start:stop] = smooth[start - first : stop - first]
+
+    in_blocks(fill, len(out), max(_VOXELS_PER_BAND // out[0].size, 16 * margin, 1))
+    return out
 
 
 def estimate_noise(
@@ -64,7 +135,7 @@ def estimate_noise(
         tiles = _tiles(array).astype(np.float32)
         means, variances = tiles.mean(axis=1), tiles.var(axis=1)
     else:
-        box = tuple(slice(along.min(), along.max() + 1) for along in np.nonzero(inside))
+        box = _box_around(inside, [1] * inside.ndim)
         tiles, valid = _tiles(array[box]).astype(np.float32), _tiles(inside[box])
         kept = valid.mean(axis=1) > 0.5
         tiles, valid = tiles[kept], valid[kept]
@@ -88,7 +159,3 @@ def _tiles(array: np.ndarray) -> np.ndarray:
     count = round(_TILES ** (1 / array.ndim))
     corners = (np.arange(1, 2 * count, 2) * n // (2 * count) for n in windows.shape[: array.ndim])
     return windows[np.ix_(*corners)].reshape(count**array.ndim, -1)
-
-
-def _sizes(array: np.ndarray, size: Size) -> list[int]:
-    return [size] * array.ndim if isinstance(size, int) else list(size)

@@ -1,1 +1,1 @@
-"""Compiled loops on plain arrays. The only package that imports Numba."""
+"""Fast loops on plain arrays. The only package that imports Numba, through ``compiler``."""

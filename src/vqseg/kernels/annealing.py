@@ -1,10 +1,11 @@
-"""The inner loop of annealed vector quantization. Buffers are as in ``activations``."""
+"""The inner loop of annealed vector quantization. Buffers are as in ``products``."""
 
 import numpy as np
 
-from vqseg.kernels.activations import combine, correlate, softmax, squared_distances
 from vqseg.kernels.buffers import buffer
 from vqseg.kernels.compiler import kernel
+from vqseg.kernels.products import combine, correlate, squared_distances
+from vqseg.kernels.softmax import softmax
 
 
 @kernel
@@ -27,17 +28,17 @@ def relax(
     count, features = prototypes.shape
     distances = buffer(count, columns.shape[1])
     sums = np.zeros((count, features), np.float32)
-    log_sum = np.zeros(len(weights), np.float32)
+    peaks = buffer(2, len(weights))
     gains, biases = np.zeros(count, np.float32), np.zeros(count, np.float32)
     for iteration in range(len(energies)):
         for j in range(count):
             gains[j] = -0.5 / width**2
             biases[j] = np.log(masses[j] + 1e-30) if use_masses else 0.0
         squared_distances(columns, prototypes, distances)
-        softmax(distances, gains, biases, shares, log_sum)
+        softmax(distances, gains, biases, shares, peaks)
         energy = 0.0
         for i in range(len(weights)):
-            energy += weights[i] * log_sum[i]
+            energy += weights[i] * (peaks[0, i] + np.log(peaks[1, i]))
         energies[iteration] = -2 * width**2 * energy
         for j in range(count):
             mass = np.float32(0)

@@ -6,9 +6,10 @@ import numpy as np
 
 from vqseg.kernels import lanes
 from vqseg.kernels.compiler import inline, kernel
+from vqseg.kernels.registers import REGISTERS
 
 CONSTANT, INVERSE_TIME, INVERSE_COUNT = range(3)
-ROW_MULTIPLE = 16  # rows of weights are padded with zeros to a multiple of this
+ROW_MULTIPLE = REGISTERS.bits // 32  # rows of weights are padded with zeros to a multiple of this
 GROUP = 4  # and rows of infinity are added, up to a multiple of this
 _AHEAD = 12  # samples are fetched this many steps early, as their order may be random
 
@@ -49,10 +50,10 @@ def learn(
         row = visits[turn]
         soon = visits[min(turn + _AHEAD, len(visits) - 1)] * features
         for at in range(0, padded, width):
-            lanes.prefetch(zero, samples, soon + at)
+            lanes.prefetch(samples, soon + at)
             value = lanes.load_some(zero, samples, row * features + at, features - at)
             lanes.store(value * value if square else value, x, at)
-        lanes.prefetch(zero, samples, soon + features - 1)
+        lanes.prefetch(samples, soon + features - 1)
 
         winner, least = 0, weights.dtype.type(np.inf)
         for j in range(0, prototypes, GROUP):

@@ -11,12 +11,18 @@ import numpy as np
 from numba.core import event
 
 from vqseg import progress
+from vqseg.kernels.registers import LAYOUT
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered and fused, so that loops vectorise. NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
-_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": _FAST_MATH,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,  # less to compile
+}
 
 # Numba's cache misses edits to a helper in another file, so any edit here starts a new one.
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
@@ -24,7 +30,7 @@ _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent
 
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk. The kernel releases the GIL; see ``threads``."""
-    function.__qualname__ += f"_{_SOURCES:08x}"  # names the cache's files
+    function.__qualname__ += f"_{LAYOUT}_{_SOURCES:08x}"  # names the cache's files
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's can be written
         compiled.enable_caching()

@@ -11,9 +11,8 @@ def extremes(array: np.ndarray) -> tuple[float, float]:
     """The least and the greatest of float32 or float64 values; NaN if any is not finite."""
     flat = read_only(array.ravel(order="K"))
     parts = np.array(in_blocks(_extremes, len(flat), 1 << 20, flat))
-    return float(parts[:, 0].min() + parts[:, 2].sum()), float(
-        parts[:, 1].max() + parts[:, 2].sum()
-    )
+    poison = parts[:, 2].sum()
+    return float(parts[:, 0].min() + poison), float(parts[:, 1].max() + poison)
 
 
 @kernel

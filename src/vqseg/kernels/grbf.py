@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from vqseg.kernels.activations import combine, softmax, squared_distances
 from vqseg.kernels.buffers import buffer
 from vqseg.kernels.compiler import kernel
+from vqseg.kernels.products import combine, squared_distances
+from vqseg.kernels.softmax import softmax
 
 _COLUMNS = 128  # samples at a time: the buffers stay in the first two caches
 
@@ -30,7 +31,7 @@ def forward(
     activations = buffer(len(prototypes), _COLUMNS)
     scores = buffer(classes, _COLUMNS)
     answers = buffer(classes, _COLUMNS) if output_gain > 0 else scores
-    log_sum = np.zeros(_COLUMNS, np.float32)
+    peaks = buffer(2, _COLUMNS)
     no_biases = np.zeros(max(len(prototypes), classes), np.float32)
     output_gains = np.zeros(classes, np.float32)
     for c in range(classes):
@@ -43,10 +44,10 @@ def forward(
                 inputs[f, i] = columns[f, np.uint64(first + i)] - middle
         combine(metric, inputs, mapped)
         squared_distances(mapped, prototypes, distances)
-        softmax(distances, gains, no_biases, activations, log_sum)
+        softmax(distances, gains, no_biases, activations, peaks)
         combine(outputs, activations, scores)
         if output_gain > 0:
-            softmax(scores, output_gains, no_biases, answers, log_sum)
+            softmax(scores, output_gains, no_biases, answers, peaks)
         for c in range(classes):
             for i in range(count):
                 out[c, np.uint64(first + i)] = answers[c, i]

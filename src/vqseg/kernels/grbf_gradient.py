@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from vqseg.kernels.activations import combine, correlate, softmax, squared_distances
 from vqseg.kernels.buffers import buffer
 from vqseg.kernels.compiler import kernel
+from vqseg.kernels.products import combine, correlate, squared_distances
+from vqseg.kernels.softmax import softmax
 
 
 @kernel
@@ -37,7 +38,7 @@ def gradient(
     activations = buffer(count, batch)
     scores = buffer(classes, batch)
     d_scores = buffer(classes, batch)
-    log_sum = np.zeros(batch, np.float32)
+    peaks = buffer(2, batch)
     gains = np.zeros(count, np.float32)
     ones = np.zeros(classes, np.float32)
     no_biases = np.zeros(max(count, classes), np.float32)
@@ -48,9 +49,9 @@ def gradient(
 
     combine(metric, inputs, mapped)
     squared_distances(mapped, centres, distances)
-    softmax(distances, gains, no_biases, activations, log_sum)
+    softmax(distances, gains, no_biases, activations, peaks)
     combine(outputs, activations, scores)
-    softmax(scores, ones, no_biases, d_scores, log_sum)
+    softmax(scores, ones, no_biases, d_scores, peaks)
 
     expected = np.zeros(batch, np.float32)  # Σ_j a_j·∂/∂a_j, which is Σ_c y_c·∂/∂y_c
     for c in range(classes):

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vqseg.kernels.activations import combine, softmax
 from vqseg.kernels.buffers import buffer
 from vqseg.kernels.compiler import kernel
+from vqseg.kernels.products import combine
+from vqseg.kernels.softmax import softmax
 from vqseg.kernels.threads import in_blocks
 
 _COLUMNS = 256  # samples at a time: the buffers stay in the first cache
@@ -42,7 +43,7 @@ def _forward(
     scores = buffer(len(slopes), _COLUMNS)
     posteriors = buffer(len(slopes), _COLUMNS)
     answers = buffer(len(outputs), _COLUMNS)
-    log_sum = np.zeros(_COLUMNS, np.float32)
+    peaks = buffer(2, _COLUMNS)
     gains = np.zeros(len(slopes), np.float32)
     for j in range(len(slopes)):
         gains[j] = 1
@@ -52,7 +53,7 @@ def _forward(
             for i in range(count):
                 inputs[r, i] = columns[r, np.uint64(first + i)]
         combine(slopes, inputs, scores)
-        softmax(scores, gains, intercepts, posteriors, log_sum)
+        softmax(scores, gains, intercepts, posteriors, peaks)
         combine(outputs, posteriors, answers)
         for r in range(len(outputs)):
             for i in range(count):

@@ -9,8 +9,8 @@ from vqseg.kernels.smoothing import box_mean
 
 # One grey level of a byte, as programs store it: in bytes, in 16 bits in two ways, and from 0 to 1.
 _STEPS = (1.0, 257.0, 256.0, 1 / 255)
-_SAMPLES = 1 << 16
-_WINDOW = 15  # samples across, to average speckle out
+_SAMPLES, _LEAST_SAMPLES = 1 << 13, 225
+_WINDOW = 9  # samples across, to average speckle out
 _LEAST_ECHO = 0.1  # with less that is not black, a scan says too little about its scale
 _BEYOND = 1.2  # in amplitude: how far past the last prototype a scan of one class may lie
 _GAIN = 1.45  # in amplitude; scans of one study seldom differ by more in all their levels
@@ -38,17 +38,20 @@ def model_gain(
     stride = int(np.ceil((frames[0].size / _SAMPLES) ** (1 / frames[0].ndim)))
     some = (slice(None, None, stride),) * frames[0].ndim
     values = np.array([frame[some] for frame in frames], np.float32)
-    within = np.broadcast_to(True if inside is None else inside[some], values.shape)
+    within = np.full(values.shape, True if inside is None else inside[some])
     counted = within & (values != 0)  # black is black on any scale
-    if len(greys) < 2 or counted.sum() < max(_WINDOW**2, _LEAST_ECHO * within.sum()):
+    least = max(_LEAST_SAMPLES, _LEAST_ECHO * np.count_nonzero(within))
+    if len(greys) < 2 or np.count_nonzero(counted) < least:
         return 1.0
     classes = np.sort(np.sqrt(power(greys)))
 
     def amplitudes(gain: float, window: int) -> np.ndarray:
         with np.errstate(over="ignore"):
             powers = np.minimum(power(values / np.float32(gain)), 1e30) * counted
-        sums, counts = (np.array([box_mean(f, window) for f in x]) for x in (powers, within))
-        return np.sqrt(np.maximum(sums[counted] / counts[counted], 0))
+        means = np.array([box_mean(frame, window) for frame in powers])
+        if inside is not None:
+            np.divide(means, box_mean(within[0], window), out=means, where=counted)
+        return np.sqrt(np.maximum(means[counted], 0))
 
     def suits(gain: float) -> bool:
         # A picture that fills the range of the model's bytes may be as dark as it likes.
@@ -57,8 +60,10 @@ def model_gain(
             return False
         return not (is_quantizer and _is_amplified(amplitudes(gain, _WINDOW // 2), classes))
 
+    if suits(1.0):
+        return 1.0
     own = [step for step in _STEPS if _is_bytes(values[counted] / step)][:1]
-    for gain in (1.0, *(step / theirs for step in own for theirs in _STEPS)):
+    for gain in (step / theirs for step in own for theirs in _STEPS):
         if suits(gain):
             return gain
     raise GreyScaleError(
@@ -75,7 +80,7 @@ def _is_bytes(values: np.ndarray) -> bool:
 
 def _reaches(amplitudes: np.ndarray, classes: np.ndarray, may_be_dark: bool) -> bool:
     """Whether local ``amplitudes`` can be on the scale of the ascending ``classes``."""
-    low, typical, high = np.quantile(amplitudes, [0.05, 0.5, 1])
+    low, typical, high = np.sort(amplitudes)[[len(amplitudes) // 20, len(amplitudes) // 2, -1]]
     is_all_brightest, is_all_darkest = low > classes[-2:].mean(), high < classes[:2].mean()
     return not (
         typical > classes[-1] * (_BEYOND if is_all_brightest else _FAR_BRIGHTER)

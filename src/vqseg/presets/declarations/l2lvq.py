@@ -1,7 +1,7 @@
 """The preset "l2lvq". Its one kind of model is a codebook of "windows"."""
 
 import math
-from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from vqseg.presets.declarations.requirements import (
 MOST_CLASSES = 64
 
 
-def feature_names(window: Sequence[int]) -> tuple[str, ...]:
+@lru_cache(maxsize=8)
+def feature_names(window: tuple[int, ...]) -> tuple[str, ...]:
     """Each pixel of a window, (channels, *space), by its channel and offset from the middle."""
     return tuple(
         f"channel {channel + 1} at "
@@ -29,7 +30,7 @@ def feature_names(window: Sequence[int]) -> tuple[str, ...]:
     )
 
 
-def checked_window(model: Model) -> list[int]:
+def checked_window(model: Model) -> tuple[int, ...]:
     """The model's window, if it is one that the preset makes and that its prototypes fill."""
     window = model.settings.get("window")
     require(isinstance(window, list) and len(window) in (3, 4), "it has no window")
@@ -39,7 +40,7 @@ def checked_window(model: Model) -> list[int]:
         require_number(size, "window", 1, WINDOW, whole=True)
         require(size % 2, "its window has no middle pixel")
     require_array(model, "prototypes", [range(1, 257), math.prod(window)], 0)
-    return window
+    return tuple(window)
 
 
 def _check(model: Model) -> None:

@@ -39,7 +39,8 @@ def label_frames(task: Task, frames: Stack, model: Model) -> Outcome:
 def _gain(task: Task, frames: Stack, model: Model) -> float:
     """By the first channel, and each class's L2 mean in it."""
     squares = np.square(model.prototypes.reshape(len(model.prototypes), model.channels, -1)[:, 0])
-    greys = np.sqrt([squares[model.prototype_classes == value].mean() for value in model.classes])
+    members = np.equal.outer(model.classes, model.prototype_classes)
+    greys = np.sqrt(members @ squares.mean(axis=1) / members.sum(axis=1))
     some = [frames[index][0] for index in spread(len(frames), 3)]
     peak = float(model.prototypes.max())
     return model_gain(some, task.mask, greys, lambda grey: np.square(grey / peak), task.image.name)

@@ -25,14 +25,15 @@ ON_PICTURES = [
     "despeckle still.png -o a.png",
     f"batch cases.csv -o results {ULTRASOUND}",
 ]
-ON_VOLUMES = [
+MAY_LOAD_SCIPY = [
     "info t1.nii.gz",
     "measure truth.nii.gz --image t1.nii.gz",
     "evaluate truth.nii.gz truth.nii.gz",
     "register t2.nii.gz t1.nii.gz -o a.nii.gz",
+    "phantom lesion -o phantom",
 ]
-# These fit prototypes, simulate, or open a window.
-NEED_MORE = {"demo", "label", "phantom", "reproduce", "train"}
+# These fit prototypes, or open a window.
+NEED_MORE = {"demo", "label", "reproduce", "train"}
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +73,7 @@ def run_without(packages, arguments, folder, stand_ins, **environment):
     )  # fmt: skip
 
 
-@pytest.mark.parametrize("command", ON_PICTURES + ON_VOLUMES)
+@pytest.mark.parametrize("command", ON_PICTURES + MAY_LOAD_SCIPY)
 def test_a_command_loads_only_what_it_needs(command, files, tmp_path):
     unneeded = SLOW + ("scipy", "pydicom") * (command in ON_PICTURES)
     done = run_without(unneeded, ["-m", "vqseg", *command.split()], files, tmp_path)
@@ -80,7 +81,9 @@ def test_a_command_loads_only_what_it_needs(command, files, tmp_path):
 
 
 def test_no_command_is_overlooked():
-    assert {each.split()[0] for each in ON_PICTURES + ON_VOLUMES} | NEED_MORE == set(app.commands)
+    assert {each.split()[0] for each in ON_PICTURES + MAY_LOAD_SCIPY} | NEED_MORE == set(
+        app.commands
+    )
 
 
 def test_help_loads_no_library_and_prints_in_any_code_page(tmp_path):

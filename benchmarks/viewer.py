@@ -197,6 +197,13 @@ def enlarged(shape, frames=1):
     return vqseg.Image(stack if frames > 1 else still[None, None], vqseg.Grid(shape))
 
 
+def opening(image):
+    """Seconds from a TIFF file to a session."""
+    with tempfile.TemporaryDirectory() as folder:
+        vqseg.write(image, path := Path(folder, "scan.tif"))
+        return best_time(partial(Session, path, "ultrasound"), 1)
+
+
 def sizes():
     """At a small, the usual and ten times the usual size."""
     pictures = [(shape, 1) for shape in [(240, 320), (600, 800), (1900, 2500)]]
@@ -204,13 +211,12 @@ def sizes():
     rows = []
     for shape, frames in pictures + loops + [((side,) * 3, 1) for side in (64, 128, 276)]:
         image, middle = enlarged(shape, frames), np.array(shape) // 2
-        opening = best_time(partial(Session, image, "ultrasound"), 1)
         session, step = Session(image, "ultrasound"), np.eye(len(shape))[-1] * shape[-2] / 40
         dabs = [(2, [middle + k * step]) for k in range(2 if frames > 100 else 4)]
         plane = (0, middle[0]) if len(shape) == 3 else None
         name = "×".join(map(str, shape)) + f", {frames} frames" * (frames > 1)
         times = latencies(session, painting(session, dabs), plane)
-        rows.append([name, *map(duration, [opening, *times])])
+        rows.append([name, *map(duration, [opening(image), *times])])
     header = ["Scan", "Opening", "Visible picture", "All labels", "Measurements"]
     print_table("A stroke, with `ultrasound`", header, rows)
 
@@ -223,7 +229,7 @@ def studies():
             vqseg.write(enlarged((600, 800)), first := Path(folder, "0.png"))
             for k in range(1, count):
                 first.with_stem(str(k)).hardlink_to(first)
-            opening = best_time(lambda: Worklist(folder).close(), 1)
+            start = best_time(lambda: Worklist(folder).close(), 1)
             with Worklist(folder) as worklist:
 
                 def stroke(worklist=worklist, places=itertools.count(380, 4)):  # noqa: B008
@@ -233,7 +239,7 @@ def studies():
                 def go_on(worklist=worklist):
                     worklist.go_to(*worklist.unchecked())
 
-                rows.append([count, *map(duration, [opening, *map(best_time, (stroke, go_on))])])
+                rows.append([count, *map(duration, [start, *map(best_time, (stroke, go_on))])])
     print_table("A study", ["Cases", "Opening", "Saving a stroke", "Next case"], rows)
 
 

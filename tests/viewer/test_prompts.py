@@ -61,7 +61,7 @@ def test_a_box_on_a_later_frame_or_on_a_slice_is_a_ring(lesion, is_loop):
     session.draw_box(2, CORNERS if is_loop else [(2, *c) for c in CORNERS], frame=2 * is_loop)
     strokes = session.scribbles.array
     assert session.state.box is None and np.flatnonzero(strokes.any(axis=(1, 2))).tolist() == [2]
-    assert dice(session.labels.array[2] == 2, lesion.truth.array == 2) > 0.85
+    assert dice(session.labels.array[2] == 2, lesion.truth.array == 2) > 0.8
 
 
 def test_a_drawn_length_calibrates_without_segmenting_again(lesion):

@@ -92,7 +92,8 @@ def _reaches(amplitudes: np.ndarray, classes: np.ndarray, may_be_dark: bool) -> 
 def _is_amplified(amplitudes: np.ndarray, classes: np.ndarray) -> bool:
     """Whether as many levels, by Lloyd's algorithm, each lie well above their class."""
     roots, count = np.sqrt(amplitudes), len(classes)
-    levels = np.linspace(*np.quantile(roots, [0.02, 0.98]), count)
+    low, high = np.quantile(roots, [0.02, 0.98])
+    levels = np.linspace(low, high, count)
     for _ in range(10):
         cells = np.searchsorted((levels[1:] + levels[:-1]) / 2, roots)
         sizes = np.bincount(cells, minlength=count)

@@ -4,7 +4,7 @@ import os
 
 import lazy_loader
 
-if "VQSEG_THREADS" in os.environ:  # OpenCV has one pool for the whole process
+if os.environ.get("VQSEG_THREADS"):  # OpenCV has one pool for the whole process
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", os.environ["VQSEG_THREADS"])
 
 # __init__.pyi lists the public names. Each is imported on first use, so that the command starts

@@ -80,6 +80,13 @@ def test_a_command_loads_only_what_it_needs(command, files, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+def test_an_empty_limit_on_threads_is_none(files, tmp_path):
+    done = run_without(
+        (), ["-m", "vqseg", *ON_PICTURES[1].split()], files, tmp_path, VQSEG_THREADS=""
+    )
+    assert done.returncode == 0, done.stderr
+
+
 def test_no_command_is_overlooked():
     assert {each.split()[0] for each in ON_PICTURES + MAY_LOAD_SCIPY} | NEED_MORE == set(
         app.commands

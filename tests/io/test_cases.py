@@ -62,7 +62,7 @@ def test_a_chosen_series_exists_if_its_folder_does(tmp_path):
     ("text", "message"),
     [
         ("Title\ncase,image\nA,1.png\n\na,2.png\n", "rows 3 and 5"),
-        ("case,image\n,1.png\n", "row 2 has files but no name"),
+        ("case,image\n,1.png\n", "row 2 has no name"),
         ("case,image\nSmith, J,1.png\n", "row 2 has 3 cells"),
         ("id,file\n1,1.png\n", "row 1 is 'id,file'"),
         ("case,image,label,labels\na,1.png,2.png,3.png\n", "'labels' twice"),

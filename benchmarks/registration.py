@@ -17,7 +17,10 @@ DEGREES, MILLIMETRES = 12, 15  # at most, on each axis
 
 
 def mattes(moving, fixed):
-    """SimpleITK's usual recipe: three levels, sampled points, steps scaled by physical shift."""
+    """SimpleITK's usual recipe, made as accurate and as quick as we could.
+
+    It samples the head alone, and takes gradients at those points in place of filtering the volumes.
+    """
     images = []
     for image in fixed, moving:
         affine = FLIP_LPS @ image.affine
@@ -28,7 +31,10 @@ def mattes(moving, fixed):
     method = sitk.ImageRegistrationMethod()
     method.SetMetricAsMattesMutualInformation(50)
     method.SetMetricSamplingStrategy(method.RANDOM)
-    method.SetMetricSamplingPercentagePerLevel([0.1, 0.03, 0.01], seed=1)
+    method.SetMetricSamplingPercentagePerLevel([0.2, 0.05, 0.03], seed=1)
+    method.SetMetricFixedMask(images[0] > float(fixed.array.mean()))
+    method.SetMetricUseFixedImageGradientFilter(False)
+    method.SetMetricUseMovingImageGradientFilter(False)
     method.SetInterpolator(sitk.sitkLinear)
     method.SetOptimizerAsRegularStepGradientDescent(2, 0.005, 200, gradientMagnitudeTolerance=1e-8)
     method.SetOptimizerScalesFromPhysicalShift()

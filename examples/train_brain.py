@@ -80,10 +80,10 @@ def read_heads(data):
     aside = [*scans[5::16], maps[9]]
 
     def usable(heads):
-        even = (h for h in heads if abs(np.log(h.parts[0].sum() / h.parts[1].sum())) < LOPSIDED)
-        return [head for head in even if head not in aside]
+        return [h for h in heads if abs(np.log(h.parts[0].sum() / h.parts[1].sum())) < LOPSIDED]
 
-    return usable(scans), usable(maps), aside
+    scans, maps = ([head for head in heads if head not in aside] for heads in (scans, maps))
+    return usable(scans), usable(maps), usable(aside)
 
 
 def train(name, heads, aside, checkpoint, further):

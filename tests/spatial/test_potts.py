@@ -30,6 +30,15 @@ def test_independent_voxels_are_left_alone(rng):
     assert weight < 3
 
 
+def test_prototypes_may_differ_in_width(rng):
+    truth = rng.random(20_000) < 0.5
+    values = (rng.normal(size=len(truth)) * np.where(truth, 2, 0.2)).astype(np.float32)
+    codebook = Codebook(np.zeros((2, 1)), np.array([[0.2], [2]]), np.eye(2), *np.zeros((2, 2)))
+    box = Box(np.ones((1, 100, 200), bool), np.ones(3))
+    found = mean_field(box, values[np.newaxis], 0 * values, codebook, np.eye(2))[0][1]
+    assert np.mean((found > 0.5) == truth) > 0.87  # Bayes's rule has 0.90
+
+
 def test_neighbour_means_against_a_plain_convolution(rng):
     mask = np.pad(rng.random((6, 7, 8)) < 0.8, 1)
     box, values = Box(mask, np.array([2.0, 1.0, 1.0])), rng.random((1, mask.sum()), np.float32)

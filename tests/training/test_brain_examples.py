@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 pytest.importorskip("torch")
 
@@ -56,6 +57,15 @@ def test_a_label_maps_outer_csf_is_trimmed(rng):
     labels = np.array([4, 2, 3, 24, 515, 0])[np.digitize(radius, [4, 9, 13, 19, 22])]
     regions = from_label_map(labels, rng).codes >> 8
     assert regions[12, 12, [12, 15, 17, 20, 22]].tolist() == [4, 2, 3, RIM, 0]
+
+
+def test_a_scan_keeps_none_of_its_scanners_shading(phantom):
+    t1, structures = phantom.image.array[0], phantom.structures.array
+    radius = np.linalg.norm(np.indices(t1.shape).T - np.array(t1.shape) / 2, axis=-1).T
+    levels = from_scan(t1 * np.exp(-((radius / 55) ** 2)), structures).codes % 256
+    white = ndimage.binary_erosion(np.isin(structures, (2, 41)))
+    inner, outer = (np.median(levels[white & part]) for part in (radius < 18, radius > 27))
+    assert inner == pytest.approx(outer, rel=0.03)
 
 
 def test_the_average_of_one_head_is_that_head(head, phantom):

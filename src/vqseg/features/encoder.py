@@ -80,15 +80,24 @@ def _graph(layout: Layout, arrays: Mapping[str, np.ndarray]) -> bytes:
         parts.append(_field(5, _tensor(name, values)))
         return name
 
+    def padded_planes(source: str, before: int, after: int) -> str:
+        """A negative margin cuts. With none, ONNX Runtime keeps its blocked memory layout."""
+        margins = np.array([before, 0, 0, 0, after, 0, 0, 0])
+        return node("Pad", source, constant(margins)) if margins.any() else source
+
     def convolved(source: str, layer: Layer, kernel: np.ndarray, bias: np.ndarray) -> str:
         steps = {"strides": [layer.stride] * 2, "pads": [layer.padding] * 4}
         if ndim == 2 or layer.kernel == 1:
             kernel = kernel.reshape(*kernel.shape[:2], *kernel.shape[-2:])
             return node("Conv", source, constant(kernel), constant(bias), name="", **steps)
-        padded, total = node("Pad", source, constant(np.array([layer.padding, 0, 0, 0] * 2))), ""
+        total = ""
         for tap in range(layer.kernel):
-            span = (tap, tap + 1 - layer.kernel or 1 << 30, 0, layer.stride)
-            planes = node("Slice", padded, *(constant(np.array([each])) for each in span))
+            if layer.stride > 1:
+                span = (tap, tap + 1 - layer.kernel or 1 << 30, 0, layer.stride)
+                padded = padded_planes(source, layer.padding, layer.padding)
+                planes = node("Slice", padded, *(constant(np.array([each])) for each in span))
+            else:
+                planes = padded_planes(source, layer.padding - tap, tap - layer.padding)
             weights = constant(kernel[:, :, tap]), constant(bias * (tap == 0))
             part = node("Conv", planes, *weights, name="", **steps)
             total = node("Add", part, total) if total else part

@@ -1,6 +1,6 @@
 """Move values between a scan's voxels and coarser cells that share the scan's axes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 
 from vqseg.features.region import Region, upright_axes
 from vqseg.grid import Grid
+from vqseg.kernels.threads import in_blocks
 
 _EVERY = (slice(None),) * 3
+_VOXELS_PER_BLOCK = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +86,7 @@ class Lattice:
         axes = np.argsort([-abs(stride) for stride in values.strides], kind="stable").tolist()
         out = np.zeros([self.shape[axis] for axis in axes], np.float32)
         weights = [self._weights(source, axis) for axis in axes]
-        for index, plane in _planes(values.transpose(axes), weights):
-            out[index] = plane
+        _by_planes(values.transpose(axes), weights, out.__setitem__)
         return out.transpose(np.argsort(axes))
 
     def gather(
@@ -96,8 +97,11 @@ class Lattice:
         weights = [voxels._weights(self, 2 - axis)[part[axis]] for axis in range(3)]
         starts = np.cumsum([0, *map(np.count_nonzero, mask)])
         out = np.zeros(starts[-1], np.float32)
-        for index, plane in _planes(np.ascontiguousarray(values.T), weights):
+
+        def store(index: int, plane: np.ndarray) -> None:
             out[starts[index] : starts[index + 1]] = plane[mask[index]]
+
+        _by_planes(np.ascontiguousarray(values.T), weights, store)
         return out
 
     def _along(self, axis: int) -> np.ndarray:
@@ -113,16 +117,26 @@ class Lattice:
         return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)).astype(np.float32)
 
 
-def _planes(volume: np.ndarray, weights: list[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
-    """Multiply each axis by its matrix. Gives the planes that are not all 0, with their indices."""
+def _by_planes(
+    volume: np.ndarray, weights: list[np.ndarray], store: Callable[[int, np.ndarray], None]
+) -> None:
+    """Multiply each axis by its matrix, and ``store`` the planes that are not all 0 by index."""
     used = _bounds([each.any(axis=0) for each in weights])
     first, second, third = (each[:, part] for each, part in zip(weights, used, strict=True))
     volume, columns = volume[used], np.ascontiguousarray(third.T)
-    for index, row in enumerate(first):
-        (band,) = _bounds([row])
-        slab = np.ascontiguousarray(volume[band], np.float32)
-        if slab.size and (plane := row[band] @ slab.reshape(len(slab), -1)).any():
-            yield index, second @ plane.reshape(slab.shape[1:]) @ columns
+    if not volume.size:
+        return
+    starts, counts = (first > 0).argmax(axis=1).tolist(), np.count_nonzero(first, axis=1).tolist()
+
+    def block(start: int, stop: int) -> None:
+        for index in range(start, stop):
+            band = slice(starts[index], starts[index] + counts[index])
+            plane = np.einsum("i,ijk", first[index, band], np.asarray(volume[band], np.float32))
+            if plane.any():
+                store(index, second @ plane @ columns)
+
+    area = max(volume[0].size, len(second) * len(third))
+    in_blocks(block, len(first), _VOXELS_PER_BLOCK // area + 1)
 
 
 def upright(array: np.ndarray, grid: Grid) -> np.ndarray:

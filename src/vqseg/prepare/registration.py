@@ -14,6 +14,7 @@ import numpy as np
 
 from vqseg.grid import Grid
 from vqseg.kernels.threads import parallel_map
+from vqseg.prepare.blas import one_blas_thread
 from vqseg.prepare.match import Match
 from vqseg.prepare.pyramid import Level
 
@@ -58,6 +59,7 @@ class Registration:
         return f"{self.millimetres:.1f} mm and {self.degrees:.1f}°"
 
 
+@one_blas_thread()
 def find_motion(
     moving: np.ndarray,
     moving_grid: Grid,

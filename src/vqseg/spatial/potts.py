@@ -25,12 +25,12 @@ _OUTLIER = 1e-6  # the least likelihood, relative to the best prototype's
 
 @dataclass(frozen=True, eq=False)
 class Codebook:
-    """Gaussian prototypes that share one width for each channel.
+    """Gaussian prototypes with independent channels.
 
     Attributes
     ----------
     prototypes, widths
-        (prototypes, channels) and (channels,).
+        (prototypes, channels). The widths may be (channels,), for all prototypes alike.
     mixtures
         (prototypes, classes), with rows that sum to 1.
     offsets
@@ -60,12 +60,17 @@ def mean_field(
     (prototypes, anything). ``priors``, as (classes, voxels), adds to each prototype's log-prior by
     its mixture.
     """
-    mixtures, slopes = codebook.mixtures, codebook.prototypes / codebook.widths**2
-    intercepts = -0.5 * (slopes * codebook.prototypes).sum(axis=1)
-    own, own_slopes = (
-        [channels, places[np.newaxis]],
-        np.column_stack([slopes, codebook.place_slopes]),
+    mixtures, widths = (
+        codebook.mixtures,
+        np.broadcast_to(codebook.widths, codebook.prototypes.shape),
     )
+    signals, slopes = [channels], codebook.prototypes / widths**2
+    intercepts = -(0.5 * slopes * codebook.prototypes + np.log(widths / widths[0])).sum(axis=1)
+    if (widths != widths[0]).any():
+        signals.append(np.square(channels))
+        slopes = np.hstack([slopes, 0.5 * (widths[0] ** -2 - widths**-2)])
+    own = [*signals, places[np.newaxis]]
+    own_slopes = np.column_stack([slopes, codebook.place_slopes])
     if priors is not None:
         own, own_slopes = [*own, priors], np.hstack([own_slopes, mixtures])
     # Mixtures sum to 1, so the last class says nothing new.
@@ -76,7 +81,7 @@ def mean_field(
 
     some = np.arange(0, len(places), max(len(places) // _SAMPLE, 1))
     some = some[places[some] <= np.quantile(places[some], _ORDINARY)]
-    scores = slopes @ channels[:, some] + intercepts[:, None]
+    scores = slopes @ np.vstack([rows[:, some] for rows in signals]) + intercepts[:, None]
     closeness = pulls @ around[:, some] + constants[:, None]
     local = np.outer(codebook.place_slopes, places[some])
     if priors is not None:

@@ -128,6 +128,24 @@ def test_lesions_are_found_and_count_as_white_matter(patient, scan):
     assert result.checks["registration"] < 1
 
 
+def test_a_channel_counts_on_the_border_where_it_agrees(head, rng):
+    """This T2 tells grey from white matter well, but flow leaves its CSF anywhere."""
+    t1 = head.channels["t1"] + rng.normal(0, 70, head.mask.shape)
+    flow = ndimage.gaussian_filter(rng.normal(size=head.mask.shape), 2)
+    t2 = head.channels["t2"] + (head.truth == 1) * 250 * np.tanh(flow / flow.std())
+    alone, both = head.segment(t1), head.segment(t1, t2)
+    assert head.dice(both, [3]) > head.dice(alone, [3]) + 0.005
+    assert head.dice(both, [1]) > head.dice(alone, [1]) - 0.01
+    assert both.model.settings["weights"][1] > 0.15
+
+
+def test_ghosts_are_flagged(head):
+    t1 = head.channels["t1"]
+    wide = np.pad(t1, [(0, 0), (20, 20), (0, 0)])
+    ghosts = 0.2 * sum(np.roll(wide, shift, axis=1) for shift in (-45, -30, 30, 45))
+    assert head.segment(wide + ghosts * 0.8, mask=None).checks["ghosting"] > 1
+
+
 def test_a_healthy_head_has_next_to_none(head):
     assert vqseg.volumes(head.segment("ir", "t1", mask=None))["lesions_ml"] < 0.5
 

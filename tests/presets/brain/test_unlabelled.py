@@ -162,9 +162,9 @@ def test_a_simulation_from_real_anatomy_keeps_its_volumes(data):
     folder = data / "brain/brainweb-2mm"
     result = vqseg.segment(folder / "t1.nii.gz", "brain", mask=folder / "mask.nii.gz")
     truth = vqseg.read_labels(folder / "labels.nii.gz")
-    assert vqseg.evaluate(result.labels, truth).mean_dice > 0.92
+    assert vqseg.evaluate(result.labels, truth).mean_dice > 0.925
     found, true = (np.bincount(each.array.ravel()) for each in (result.labels, truth))
-    np.testing.assert_allclose(found, true, rtol=0.06)
+    np.testing.assert_allclose(found, true, rtol=0.05)
     fractions = result.map("fractions").array.sum(axis=(1, 2, 3))
     np.testing.assert_allclose(fractions, true[1:], rtol=0.03)
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from vqseg.errors import InputError
 from vqseg.model import Model
+from vqseg.prepare.blas import one_blas_thread
 from vqseg.presets.brain import classifier
 from vqseg.presets.brain.anatomy import Anatomy, anatomy_of
 from vqseg.presets.brain.checks import checks_of
@@ -27,6 +28,7 @@ from vqseg.progress import announce
 __all__ = ["learn", "sample", "segment"]
 
 
+@one_blas_thread()
 def segment(task: Task) -> Outcome:
     kind = task.model.kind if task.model else GUIDED
     if kind in SHIPPED_KINDS:

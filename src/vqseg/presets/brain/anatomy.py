@@ -45,7 +45,7 @@ class Anatomy:
     tissues
         (3, channels): the pure prototypes, in the input's units.
     widths
-        Each channel's scatter about the prototypes, in the units of ``channels``.
+        As in ``Tissues``, in the units of ``channels``.
     probabilities, fractions
         (3, voxels): that each tissue is the voxel's largest, and its share of the voxel.
     smoothing
@@ -169,7 +169,7 @@ def _with_partial_channels(
 ) -> Anatomy:
     """Add each channel with gaps, the fullest first, by a new fit to the part that it covers."""
     region, notes, inferred = anatomy.region, list(anatomy.notes), {}
-    fits = zip(anatomy.channels, anatomy.tissues.T, anatomy.widths, strict=True)
+    fits = zip(anatomy.channels, anatomy.tissues.T, anatomy.widths.T, strict=True)
     found = dict(zip(used, fits, strict=True))
     shared = np.ones(anatomy.channels.shape[1], bool)
     for channel in sorted(gaps, key=lambda c: gaps[c].sum()):
@@ -187,14 +187,14 @@ def _with_partial_channels(
         pure = fitted.tissues[:, -1]
         values = ((pure - pure[WHITE]) / ranges_of(pure)).astype(np.float32) @ anatomy.fractions
         values[shared] = fitted.channels[-1]
-        found[channel], inferred[channel] = (values, pure, fitted.widths[-1]), ~shared
+        found[channel], inferred[channel] = (values, pure, fitted.widths[:, -1]), ~shared
         notes.append(
             f"Channel {channel + 1} misses {gaps[channel].mean():.2%} of the brain, which was "
             "labelled from the others."
         )
     channels, tissues, widths = map(np.array, zip(*(found[c] for c in sorted(found)), strict=True))
     return replace(
-        anatomy, channels=channels, tissues=tissues.T, widths=widths, notes=tuple(notes),
+        anatomy, channels=channels, tissues=tissues.T, widths=widths.T, notes=tuple(notes),
         inferred=inferred,
     )  # fmt: skip
 
@@ -242,8 +242,7 @@ def _fit(
     logs = priors.logarithms() if priors else None
     probabilities, fractions, smoothing = unmix(region, channels, prototypes, widths, logs)
     if priors:
-        priors.match_volumes(fractions)
-        parallel_map(priors.overrule, [probabilities, fractions])
+        priors.apply(probabilities, fractions)
     names = image.channel_names
     if len(set(names)) != image.channels:
         names = tuple(f"channel {c + 1}" for c in range(image.channels))

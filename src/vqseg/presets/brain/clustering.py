@@ -20,6 +20,7 @@ from vqseg.presets.brain.tissues import (
 
 _ROUNDS = 6
 _FLUID_SHARE = 0.15  # of a brain, roughly
+_EXTREME = 0.97  # the quantile that stands for an end of the range
 _PUREST_FLUID = 0.01  # about the ventricles of a young adult
 _DISAGREEMENT = 4.0  # counts for more than noise, as neighbours do not average it away
 
@@ -45,49 +46,48 @@ def fit_to_intensities(sample: VoxelSample, bias: BiasField) -> Tissues:
         widths = _widths(sample, gains, prototypes, widths, purity[WHITE], lead)
         if round_ < _ROUNDS - 1:
             fields = refitted_fields(sample, bias, logs, centres, classes, purity)
-    return Tissues(prototypes, widths, fields, prototypes)
+    return Tissues(prototypes, np.array([widths, widths]), fields, prototypes)
 
 
 def _start(sample: VoxelSample, gains: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
-    """The channel to lead, and prototypes and widths under which only that one counts."""
-    pairs = zip(sample.means * gains, sample.roughness * gains**2, strict=True)
-    signals, scores = zip(*(_first_prototypes(sample, *pair) for pair in pairs), strict=True)
-    lead, widths = int(np.argmax(scores)), np.full(len(scores), np.inf)
-    widths[lead] = 0.1 * sample.means[lead].std() + TINY
-    return lead, np.column_stack(signals), widths
-
-
-def _first_prototypes(
-    sample: VoxelSample, means: np.ndarray, roughness: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """One channel's CSF, grey and white matter, and how clearly it shows them."""
-    offsets = means - np.median(means)
-
-    def fluidity(sign: int) -> float:
-        end = sign * offsets >= np.quantile(sign * offsets, 1 - _FLUID_SHARE)
-        reach = abs(np.quantile(sign * offsets[sample.inner], 0.97))
-        return (sample.outer[end].mean() + 0.02) * reach**0.7
-
-    along = max((1, -1), key=fluidity) * offsets  # towards CSF
-    fluid = sample.inner & (along >= np.quantile(along[sample.inner], 0.97))
-    flat, typical, edge = np.quantile(roughness, [0.1, 0.5, 0.8])
-    is_usual = np.abs(along) <= np.quantile(np.abs(along), 0.9)
-    is_solid = sample.interior & is_usual & (along <= np.quantile(along, 1 - _FLUID_SHARE))
-    weights = is_solid / (1 + roughness / (typical + 1e-3 * roughness.mean() + TINY)) ** 2 + TINY
-    is_nearer = along >= np.average(along, weights=weights)
-    halves = [weights * is_nearer + TINY, weights * ~is_nearer + TINY]
-    # Grey matter is the half nearer to CSF, unless that half clearly lies deeper, as in FLAIR.
-    nearer, further = (np.average(sample.outer, weights=half) for half in halves)
-    if further > (2 if sample.lattice.is_slab else 1.3) * nearer:
-        halves.reverse()
-    signals = np.array([np.median(means[fluid]), *(np.average(means, weights=h) for h in halves)])
-
-    gaps, variance = np.diff(signals), means.var() + TINY
-    sharpness = np.sqrt(max(edge - 6 * flat, 0.05 * edge))  # 6 times covers the spread of noise
-    depth = abs(nearer - further) / (nearer + further + TINY)
+    """The clearest channel, and prototypes and widths under which only that one counts."""
+    means, flatness = sample.means * gains, (1 + sample.relative_roughness(gains)) ** -2
+    named = [_named(sample, *pair) for pair in zip(means, flatness, strict=True)]
+    prototypes, separations = (np.array(each).T for each in zip(*named, strict=True))
+    gaps, spread = np.diff(prototypes, axis=0), means.std(axis=1) + TINY
+    sharpness = np.sqrt(np.median(sample.roughness * gains**2, axis=1)) / spread
     # Where signal rises from CSF to white matter, bone and vessels cannot pass for tissue.
-    safety = 2 if (gaps > 0).all() else 1
-    return signals, safety * depth * np.abs(gaps).min() * sharpness / variance
+    clarity = separations * np.abs(gaps).min(axis=0) / spread * sharpness * (1 + (gaps > 0).all(0))
+    lead, widths = int(clarity.argmax()), np.full(len(means), np.inf)
+    widths[lead] = 0.1 * spread[lead]
+    return lead, prototypes, widths
+
+
+def _named(
+    sample: VoxelSample, means: np.ndarray, flatness: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """One channel's CSF, grey and white matter, and how well depth tells the last two apart.
+
+    CSF is the end of the range that lies far from the rest and reaches the surface. White matter is
+    the deeper half of that rest.
+    """
+
+    def fluidity(offsets: np.ndarray) -> float:
+        is_end = offsets >= np.quantile(offsets, 1 - _FLUID_SHARE)
+        return sample.outer[is_end].mean() * abs(np.quantile(offsets[sample.inner], _EXTREME))
+
+    along = max((sign * (means - np.median(means)) for sign in (1, -1)), key=fluidity)
+    is_fluid = sample.inner & (along >= np.quantile(along[sample.inner], _EXTREME))
+    low, high = np.quantile(along, [1 - _EXTREME, 1 - _FLUID_SHARE])
+    weights = flatness * (sample.interior & (low <= along) & (along <= high))
+    is_upper = along >= np.average(along, weights=weights + TINY)
+    halves = np.array([is_upper, ~is_upper]) * weights + TINY
+    halves /= halves.sum(axis=1, keepdims=True)
+    exposed = halves @ sample.outer
+    grey, white = halves[np.argsort(-exposed, kind="stable")] @ means
+    return np.array([np.median(means[is_fluid]), grey, white]), np.ptp(exposed) / (
+        exposed.sum() + TINY
+    )
 
 
 def _purity(classes: np.ndarray, roughness: np.ndarray, interior: np.ndarray) -> np.ndarray:

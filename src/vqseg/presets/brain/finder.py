@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from vqseg.grid import Grid
+from vqseg.kernels.threads import parallel_map
 from vqseg.prepare.blank import background_of
 from vqseg.prepare.head import FINDER_CELL, LABELLER_CELL, Pose, finder_signal
 from vqseg.prepare.lattice import Lattice, upright
@@ -88,7 +89,8 @@ def find_brain(signal: Signal) -> Detection | None:
     cells = Lattice.around(centre, _WINDOW, FINDER_CELL)
     values = signal.on(cells)
     scaled = finder_signal(values)
-    coarse = (_predict(scaled) + _predict(scaled[::-1])[[0, 2, 1, 3], ::-1]) / 2
+    plain, mirrored = parallel_map(_predict, [scaled, scaled[::-1]])
+    coarse = (plain + mirrored[[0, 2, 1, 3], ::-1]) / 2
     odds = np.exp([cells.resample(np.log(each + 1e-4), cells.coarser(2)) for each in coarse])
     parts = odds[1:] / odds.sum(axis=0)
     brain = parts.sum(axis=0)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from vqseg.kernels.linear_softmax import linear_softmax
+from vqseg.kernels.threads import parallel_map, thread_count, thread_limit
 from vqseg.prepare.bias import bias_gains
 from vqseg.prepare.head import (
     FINDER_CELL,
@@ -18,7 +20,7 @@ from vqseg.prepare.head import (
 from vqseg.prepare.lattice import Lattice, bounding_box
 from vqseg.prepare.structures import LESIONS, SINGLE
 from vqseg.presets.brain.finder import Detection, Signal
-from vqseg.presets.brain.networks import shipped
+from vqseg.presets.brain.networks import shipped, shipped_model
 
 NUMBERS = LABELLER_CLASSES[:-1]  # both sides go by the left's number
 LESION = LESIONS[:1]
@@ -73,32 +75,46 @@ def label_structures(signal: Signal, detection: Detection) -> Atlas:
     scaled = labeller_signal(values, values[brain & (values > 0)][::7])
     inputs = [scaled, depth, *detection.pose.coordinates(cells.points())]
 
-    sides = {sign: _hemisphere(inputs, sign) for sign in (1, -1)}
-    votes = np.full((2, *cells.shape), 1e-12, np.float32)  # for the left and the right
-    for sign, found in sides.items():
-        own, other = votes[::sign, ::sign][:, : found.shape[1]]
-        own += found[_PAIRED].sum(axis=0) + 0.01 * found.sum(axis=0)
-        other += found[-1]
+    shipped("labeller")  # loaded once, before two threads ask for it
+    near, threads = depth > _FAR, max(thread_count() // 2, 1)
+    sides = parallel_map(lambda sign: _hemisphere(inputs, near, sign, threads), (1, -1))
+    votes = np.full((2, near.size), 1e-12, np.float32)  # for the left and the right
+    for side, (indices, found) in enumerate(sides):
+        votes[side, indices] += found[_PAIRED].sum(axis=0) + 0.01 * found.sum(axis=0)
+        votes[1 - side, indices] += found[-1]
     votes /= votes.sum(axis=0)
-    probabilities = np.zeros((len(NUMBERS), *cells.shape), np.float32)
-    for sign, found in sides.items():
-        found *= 0.001 + votes[::sign, ::sign][0, : found.shape[1]]
-        probabilities[:, ::sign][:, : found.shape[1]] += found[:-1]
+    probabilities = np.zeros((len(NUMBERS), near.size), np.float32)
+    for (indices, found), share in zip(sides, votes, strict=True):
+        found *= 0.001 + share[indices]
+        for total, row in zip(probabilities, found[:-1], strict=True):
+            np.add.at(total, indices, row)
+    probabilities = probabilities.reshape(-1, *cells.shape)
     _make_whole(probabilities, depth)
-    return Atlas(cells, values, probabilities, votes[1])
+    return Atlas(cells, values, probabilities, votes[1].reshape(cells.shape))
 
 
-def _hemisphere(inputs: list[np.ndarray], sign: int) -> np.ndarray:
-    """The network's probabilities, from one side to past the middle, where they fade out.
+def _hemisphere(
+    inputs: list[np.ndarray], near: np.ndarray, sign: int, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The flat indices of the cells ``near`` one hemisphere, and the network's probabilities there.
 
-    It knows only left hemispheres, so with the ``sign`` −1 it is given a mirror image.
+    These fade out past the middle. The network knows only left hemispheres, so with the ``sign``
+    −1 it is given a mirror image.
     """
     view = dict(zip(LABELLER_INPUTS, (each[::sign] for each in inputs), strict=True))
     view["right"] = sign * view["right"]
     reach = bounding_box((view["right"] < _OVERLAP) & (view["depth"] > -0.5))[0].stop
-    view = {name: each[: max(8 * -(-reach // 8), 8)] for name, each in view.items()}
-    fading = np.clip(2 - 2 * view["right"] / _OVERLAP, 1e-3, 1)
-    return np.multiply(shipped("labeller").probabilities(view), fading, order="C")
+    part = slice(max(8 * -(-reach // 8), 8))
+    wanted = near[::sign][part]
+    with thread_limit(threads):
+        features = shipped("labeller").features({name: each[part] for name, each in view.items()})
+        features = np.array([each[wanted] for each in features])
+        # The GRBF layer would take more memory than the U-Net, if it ran on the far cells too.
+        arrays = shipped_model("labeller").arrays
+        offsets = -np.square(arrays["prototypes"]).sum(axis=1) / 2
+        found = linear_softmax([features], arrays["prototypes"], offsets, arrays["outputs"].T)
+    found *= np.clip(2 - 2 * view["right"][part][wanted] / _OVERLAP, 1e-3, 1)
+    return np.arange(near.size).reshape(near.shape)[::sign][part][wanted], found
 
 
 def _make_whole(probabilities: np.ndarray, depth: np.ndarray) -> None:
@@ -107,9 +123,9 @@ def _make_whole(probabilities: np.ndarray, depth: np.ndarray) -> None:
     background += 1e-12
     total = probabilities.sum(axis=0)
     is_labelled = 2 * background < total
-    is_brain = (is_labelled & (depth > _FAR)) | (depth > _DEEP)
+    is_brain = is_labelled | (depth > _DEEP)
     whole = ~_largest(np.pad(~_largest(is_brain), 1, constant_values=True))[1:-1, 1:-1, 1:-1]
-    hole, stray = whole & ~is_labelled, (is_brain & ~whole) | (depth <= _FAR)
+    hole, stray = whole & ~is_labelled, is_brain & ~whole
     fluid[hole] += background[hole]
     background[hole] = 0
     probabilities *= ~stray / total

@@ -5,13 +5,16 @@ from scipy import ndimage
 
 from vqseg.features.region import Region
 from vqseg.kernels.smoothing import gaussian
-from vqseg.prepare.structures import CORTEX, NUCLEI, OUTER_CSF
+from vqseg.prepare.structures import CORTEX, NUCLEI, OUTER_CSF, VENTRICLES
 from vqseg.presets.brain.recognition import Recognition
 from vqseg.presets.brain.tissues import GREY, WHITE
 
-# In deviations of white matter's signal: how bright a lesion must be, how much less where the
-# labeller sees one, and how much more amid cortex, which may itself be bright.
-_BRIGHT, _EXPECTED, _AMID_CORTEX = 3.3, 1.0, 9.0
+# In deviations of white matter's signal: how bright a lesion must be, and how much less where the
+# labeller sees one, and beside a lesion's core.
+_BRIGHT, _EXPECTED, _BESIDE = 3.5, 1.25, 1.0
+# How much more amid what is bright in health: cortex, choroid plexus and septum pellucidum.
+_CORTEX, _PLEXUS, _SEPTUM = 7.0, 2.0, 24.0
+_EDGE = 0.58  # of the core's brightness
 _LEAST_DEVIATION = 0.07  # of white matter's signal
 _SMOOTHING, _AROUND = 0.7, 2.0  # mm
 _SMALLEST = 6.0  # mm³
@@ -21,22 +24,36 @@ def find_lesions(
     recognition: Recognition, region: Region, flair: np.ndarray, tissues: np.ndarray
 ) -> np.ndarray:
     """Flat booleans. ``flair`` is free of bias and 0 in air, and has these pure ``tissues``."""
-    atlas, gap = recognition.atlas, float(tissues[GREY] - tissues[WHITE])
-    probabilities = atlas.cells.gather(atlas.of([2]), region)[::5]
-    white = flair[::5][probabilities >= 0.9 * probabilities.max()]
+    atlas = recognition.atlas
+    priors = atlas.cells.gather(atlas.of([2]), region)[::5]
+    white = flair[::5][priors >= 0.9 * priors.max()]
     level = float(np.median(white))
     deviation = max(1.48 * float(np.median(np.abs(white - level))), _LEAST_DEVIATION * level)
+    scores = ((flair + region.local_mean(flair, _SMOOTHING)) / 2 - level) / (deviation + 1e-30)
+    contrast = float(tissues[GREY] - tissues[WHITE]) / (deviation + 1e-30)
+    least = atlas.cells.gather(_thresholds(recognition, contrast), region)
 
-    cortex, unit = atlas.of(CORTEX + OUTER_CSF) * (1 - recognition.lesions), max(deviation, gap / 2)
-    least = deviation * (_BRIGHT - _EXPECTED * np.sqrt(recognition.lesions))
-    least += unit * (_AMID_CORTEX * gaussian(cortex, 1) + 20 * np.maximum(cortex - 0.4, 0))
-    least += max(deviation, gap) * gaussian(atlas.of(NUCLEI), 0.7)
-    excess = (flair + region.local_mean(flair, _SMOOTHING)) / 2 - np.float32(level)
-    found = excess > atlas.cells.gather(least, region)
-    # A bright lesion ends where it has fallen to half its brightness.
-    sums, counts = (
-        region.local_mean(each.astype(np.float32), _AROUND) for each in (excess * found, found)
-    )
-    found &= 2 * excess * counts > sums
-    parts = ndimage.label(region.spread(found), np.ones((3, 3, 3)))[0][region.mask]
-    return found & (np.bincount(parts)[parts] >= max(_SMALLEST / region.steps.prod(), 2))
+    cores = _without_specks(scores > least, region)
+    density = region.local_mean(cores.astype(np.float32), _AROUND)
+    found = (scores > least - _BESIDE * np.minimum(3 * density, 1)) & (density > 0.004)
+    found &= scores * density > _EDGE * region.local_mean(scores * cores, _AROUND)
+    return _without_specks(found, region)
+
+
+def _thresholds(recognition: Recognition, contrast: float) -> np.ndarray:
+    """For each of the atlas's cells. Grey matter lies ``contrast`` deviations above white."""
+    atlas = recognition.atlas
+    least = _BRIGHT - _EXPECTED * np.sqrt(recognition.lesions)
+    cortex = atlas.of(CORTEX + OUTER_CSF) * (1 - recognition.lesions)
+    least += _CORTEX * max(contrast / 2, 1) * (gaussian(cortex, 1) + 2 * (cortex - 0.4).clip(0))
+    least += max(contrast, 1) * gaussian(atlas.of(NUCLEI), 0.7)
+    least += _PLEXUS * atlas.of(VENTRICLES) ** 2
+    left, right = (gaussian(atlas.of([4]) * side, 1.5) for side in (1 - atlas.right, atlas.right))
+    return least + _SEPTUM * np.sqrt(np.maximum(left * right, 0))
+
+
+def _without_specks(found: np.ndarray, region: Region) -> np.ndarray:
+    voxels = np.flatnonzero(found)
+    parts = ndimage.label(region.spread(found), np.ones((3, 3, 3)))[0].take(region.indices[voxels])
+    found[voxels] = np.bincount(parts)[parts] >= max(_SMALLEST / region.steps.prod(), 2)
+    return found

@@ -22,6 +22,7 @@ _BORDERS = [
 MIXTURES = np.vstack([_PURE, *_BORDERS, _PURE[[CSF] * 6]])
 SIGNALS = np.vstack([_PURE, *_BORDERS, np.outer(0.15 * np.arange(6), _PURE[CSF])])
 _OFFSETS = np.repeat([0.0, -1.0, -3.0, 0.0], [3, 8, 5, 5])
+_BORDER = np.uint8(MIXTURES[:, CSF] == 0)  # 0 for those with CSF, 1 for grey and white matter
 _SURFACE_SLOPES = np.repeat([0.0, 6.0], [16, 5])
 
 _SURROUNDINGS = 1.5  # mm
@@ -35,13 +36,17 @@ def unmix(
     widths: np.ndarray,
     log_priors: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Each tissue's probability and fraction, as (3, voxels), and the Potts weight."""
-    order = np.argsort(widths)  # so that not even rounding depends on the channels' order
+    """Each tissue's probability and fraction, as (3, voxels), and the Potts weight.
+
+    ``widths`` is (2, channels), for the borders of grey matter with CSF and with white matter.
+    """
+    order = np.argsort(widths[0])  # so that not even rounding depends on the channels' order
     exposure = np.log(np.maximum(1 - box.depth(_SURROUNDINGS), 1e-4) / _EXPOSED)
     lead = order[0]
-    bone = _bone_at_surface(channels[lead][exposure > 0], prototypes[:3, lead], widths[lead])
+    bone = _bone_at_surface(channels[lead][exposure > 0], prototypes[:3, lead], widths[0, lead])
     offsets = _OFFSETS + 3 * np.log(bone + 1e-3) * (_SURFACE_SLOPES > 0)
-    codebook = Codebook(prototypes[:, order], widths[order], MIXTURES, offsets, _SURFACE_SLOPES)
+    prototypes, widths = prototypes[:, order], widths[_BORDER][:, order]
+    codebook = Codebook(prototypes, widths, MIXTURES, offsets, _SURFACE_SLOPES)
     outputs = np.hstack([_PURE[MIXTURES.argmax(axis=1)], MIXTURES])
     maps, weight = mean_field(box, channels[order], exposure, codebook, outputs, log_priors)
     return maps[:3], maps[3:], weight

@@ -1,4 +1,4 @@
-"""What the structures say of each voxel's tissue, and of the tissues' volumes."""
+"""What the structures say of each voxel's tissue, and of the volume of white matter."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,24 +6,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from vqseg.features.region import Region
-from vqseg.kernels.threads import parallel_map
+from vqseg.kernels.threads import in_blocks, parallel_map
 from vqseg.prepare.structures import CORTEX, NUCLEI, OUTER_CSF, STEM, VENTRICLES, WHITE_MATTER
+from vqseg.presets.brain.labeller import LESION
 from vqseg.presets.brain.recognition import Recognition
 from vqseg.presets.brain.tissues import GREY, WHITE
 
 _GREY_IN_STEM = 0.25
-_POWER, _FLOOR = 0.3, 0.02  # of the priors, beside the likelihood
-_STRIDE = 7
+_FLOOR = 0.02  # the least prior of any tissue
+_LEARNED = 0.5  # the labeller's part in the volume of white matter
+_DISTINCT = 0.2  # structures whose white fractions differ by less are too few to go by
 _SHIFTS = np.linspace(-3, 3, 13)
-_LEARNED = 0.75  # the labeller's part in the volume of white matter
-_DISTINCT = 0.2  # structures whose whiteness differs by less are too few to go by
+_SAMPLE = 150_000  # voxels
+_BLOCK = 1 << 16
 
 
 def pure_structures(recognition: Recognition, region: Region, part: Sequence[slice]) -> np.ndarray:
     """The probabilities of outer CSF, cortex, white matter and ventricles, clear of lesions."""
     atlas, healthy = recognition.atlas, 1 - recognition.lesions
-    groups = (OUTER_CSF, CORTEX, WHITE_MATTER, VENTRICLES)
-    return np.array([atlas.cells.gather(atlas.of(each) * healthy, region, part) for each in groups])
+
+    def gather(group: Sequence[int]) -> np.ndarray:
+        return atlas.cells.gather(atlas.of(group) * healthy, region, part)
+
+    return np.array(parallel_map(gather, [OUTER_CSF, CORTEX, WHITE_MATTER, VENTRICLES]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,55 +41,89 @@ class Priors:
         Of CSF, and of healthy white matter.
     nuclei, lesions
         Of these, whose signals may lie anywhere between those of grey and white matter.
+    weight
+        Of their logarithms beside the likelihood's. The voxels of a cell share its one prior.
     """
 
     fluid: np.ndarray
     white: np.ndarray
     nuclei: np.ndarray
     lesions: np.ndarray
+    weight: float
 
     @classmethod
     def of(cls, recognition: Recognition, region: Region) -> "Priors":
         atlas, lesions = recognition.atlas, recognition.lesions
+        healthy = (1 - lesions) / (1 + 1e-6 - atlas.of(LESION))  # the FLAIR's replace the lead's
         white = atlas.of(WHITE_MATTER) + (1 - _GREY_IN_STEM) * atlas.of(STEM)
-        rest = (1 - lesions) / (1 + 1e-6 - atlas.of([78]))
-        maps = [each * rest for each in (atlas.of(OUTER_CSF + VENTRICLES), white, atlas.of(NUCLEI))]
-        return cls(*parallel_map(lambda each: atlas.cells.gather(each, region), [*maps, lesions]))
+        maps = [atlas.of(OUTER_CSF + VENTRICLES) * healthy, white * healthy]
+        fluid, white, nuclei, lesions = parallel_map(
+            lambda each: atlas.cells.gather(each, region),
+            [*maps, atlas.of(NUCLEI) * healthy, lesions],
+        )
+        weight = min(region.steps.prod() / atlas.cells.steps.prod(), 1)
+        return cls(fluid, white, nuclei, lesions, float(weight))
 
     def logarithms(self) -> np.ndarray:
         """(3, voxels): the log-prior that a voxel has each tissue's signal."""
-        white = self.white + (self.nuclei + self.lesions) / 2
-        logs = np.array([self.fluid, np.maximum(1 - self.fluid - white, 0), white])
-        logs += _FLOOR
-        np.log(logs, out=logs)
-        logs *= _POWER
+        logs = np.empty((3, len(self.fluid)), np.float32)
+
+        def block(start: int, stop: int) -> None:
+            fluid, white, nuclei, lesions = self._at(slice(start, stop))
+            white = white + (nuclei + lesions) / 2
+            priors = np.array([fluid, np.maximum(1 - fluid - white, 0), white])
+            logs[:, start:stop] = self.weight * np.log(priors + _FLOOR)
+
+        in_blocks(block, len(self.fluid), _BLOCK)
         return logs
 
-    def overrule(self, shares: np.ndarray) -> None:
-        """Make the nuclei grey and the lesions white in (3, voxels), whatever their signal."""
-        moved = shares[WHITE] * self.nuclei
-        shares[GREY] += moved
-        shares[WHITE] -= moved
-        shares *= 1 - self.lesions
-        shares[WHITE] += self.lesions
+    def apply(self, probabilities: np.ndarray, fractions: np.ndarray) -> None:
+        """Make nuclei grey and lesions white, whatever their signal, and correct for blur."""
+        shift = self._white_shift(fractions)
 
-    def match_volumes(self, fractions: np.ndarray) -> None:
-        some = slice(None, None, _STRIDE)
-        fluid, white, nuclei, lesions = (each[some] for each in vars(self).values())
-        grey = np.maximum(1 - fluid - white - nuclei - lesions, 0)
-        g, w = fractions[GREY:, some]
-        low, high = (grey @ w) / (grey.sum() + 1e-9), (white @ w) / (white.sum() + 1e-9)
+        def block(start: int, stop: int) -> None:
+            _, _, nuclei, lesions = self._at(part := slice(start, stop))
+            grey, white = fractions[GREY:, part]
+            # The nearer a voxel's signal is to pure white matter's, the surer a nucleus must be.
+            inside = np.flatnonzero(nuclei)
+            certainty = nuclei[inside] ** (1 + 3 * white[inside] ** 4)
+            moved = _shifted(grey, white, shift) - white
+            white += moved
+            grey -= moved
+            for shares in probabilities[:, part], fractions[:, part]:
+                moved = shares[WHITE, inside] * certainty
+                shares[GREY, inside] += moved
+                shares[WHITE, inside] -= moved
+                shares *= 1 - lesions
+                shares[WHITE] += lesions
+
+        in_blocks(block, len(self.fluid), _BLOCK)
+
+    def _at(self, part: slice) -> list[np.ndarray]:
+        return [each[part] for each in (self.fluid, self.white, self.nuclei, self.lesions)]
+
+    def _white_shift(self, fractions: np.ndarray) -> float:
+        """What to add to white matter's log-odds, for a volume that blur does not change.
+
+        Blur mixes all three tissues in a voxel, which then seems grey. The labeller has learned to
+        see through that, but leans towards the usual brain. So its volume is blended with that of
+        all that is whiter than halfway between the cortex and the white matter at large.
+        """
+        some = slice(None, None, len(self.fluid) // _SAMPLE | 1)
+        fluid, white, nuclei, lesions = self._at(some)
+        cortex = np.maximum(1 - fluid - white - nuclei - lesions, 0)
+        grey_part, white_part = np.array(fractions[GREY:, some])
+        low, high = (white_part @ each / (each.sum() + 1e-9) for each in (cortex, white))
         if high - low < _DISTINCT:
-            return
-        wanted = np.clip(2 * (w - low) / (high - low) - 0.5, 0, 1) @ (grey + white)
+            return 0.0
+        wanted = np.clip(2 * (white_part - low) / (high - low) - 0.5, 0, 1) @ (cortex + white)
         wanted += _LEARNED * (white.sum(dtype=float) - wanted)
         counted = (1 - nuclei - lesions) * (fluid < 0.95)
-        found = [_shifted(g, w, shift) @ counted for shift in _SHIFTS]
-        moved = _shifted(*fractions[GREY:], np.interp(wanted, found, _SHIFTS)) - fractions[WHITE]
-        fractions[WHITE] += moved
-        fractions[GREY] -= moved
+        found = [_shifted(grey_part, white_part, shift) @ counted for shift in _SHIFTS]
+        return float(np.interp(wanted, found, _SHIFTS))
 
 
 def _shifted(grey: np.ndarray, white: np.ndarray, shift: float) -> np.ndarray:
+    """White matter's fraction, once its log-odds against grey matter are shifted."""
     scaled = white * np.float32(np.exp(shift))
     return (grey + white) * scaled / (grey + scaled + np.float32(1e-20))

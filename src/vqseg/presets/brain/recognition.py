@@ -7,7 +7,6 @@ import numpy as np
 
 from vqseg.image import Image
 from vqseg.kernels.smoothing import gaussian
-from vqseg.kernels.threads import parallel_map
 from vqseg.presets.brain.contrasts import T1, describe, is_flair
 from vqseg.presets.brain.finder import Detection, Signal, can_show_a_head, find_brain
 from vqseg.presets.brain.labeller import LESION, Atlas, label_structures
@@ -52,7 +51,7 @@ def recognise(image: Image) -> Recognition | None:
     if not can_show_a_head(image.grid):
         return None
     announce("Finding the brain")
-    signals = parallel_map(lambda volume: Signal.of(volume, image.grid), image.stack[0])
+    signals = [Signal.of(volume, image.grid) for volume in image.stack[0]]
     detected = cache(lambda channel: find_brain(signals[channel]))
     first = next(filter(detected, range(len(signals))), 0)
     if (detection := detected(first)) is None:

@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 
+from vqseg.prepare.blas import one_blas_thread
 from vqseg.prepare.lattice import Lattice, bounding_box
 from vqseg.prepare.structures import CORTEX, NUCLEI, OUTER_CSF, PAIRED, VENTRICLES
 from vqseg.presets.brain.anatomy import Anatomy
@@ -15,6 +16,7 @@ _MERGED = {24: OUTER_CSF, 2: (2, *LESION)}
 _TISSUES = dict.fromkeys(VENTRICLES + OUTER_CSF, CSF) | dict.fromkeys(CORTEX + NUCLEI, GREY)
 
 
+@one_blas_thread()
 def structures_of(anatomy: Anatomy, atlas: Atlas) -> np.ndarray:
     """FreeSurfer's number for each of the region's voxels.
 

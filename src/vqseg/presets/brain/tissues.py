@@ -16,14 +16,14 @@ TINY = 1e-30
 
 _ROUNDS = 4
 _BIAS_TRUST = np.array([0.1, 1.5, 1.0])  # for each tissue
-_STIFFNESS = 3e-5
+_STIFFNESS = 6e-5
 _OUTLIER = 4.5  # mean absolute deviations at which a voxel keeps a quarter of its weight
 _SURE = 0.85  # of the highest probability, from which a voxel may be pure
+_FLATTEST = 1 / 3  # of a typical voxel's roughness: most of the thin cortex holds some CSF
 _FEWEST = 40  # voxels of the ventricles, from which they give CSF's prototype
-_WIDE = 0.018  # of the brain: ventricles of which a third is pure
+_WIDE, _PURE = 0.018, 0.6  # ventricles that are this share of the brain have this share pure
 _DISAGREEMENT = 3.0  # counts for more than noise, as neighbours do not average it away
-_LEADS_SHARE = 0.06  # of its least disagreement with another channel
-_MEDIAN_SQUARE = 0.46  # of a standard normal variable
+_LEADS_SHARE = 0.1  # of its least disagreement with another channel
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,8 @@ class Tissues:
     prototypes
         (3, channels), after bias correction.
     widths
-        (channels,): the scatter to expect. A channel counts by its inverse square.
+        (2, channels): the scatter to expect where grey matter meets CSF, and white matter. A
+        channel counts there by its inverse square.
     fields
         Each channel's bias field, as coefficients.
     mixed
@@ -60,7 +61,8 @@ def fit_to_structures(
     sure = (priors / (priors.max(axis=1, keepdims=True) + TINY) - _SURE).clip(0) / (1 - _SURE)
     roughness, classes = sample.roughness[lead], priors.argmax(axis=0)
     typical = _midmeans(roughness, sure)[:, None] + TINY
-    purity = sure * sample.interior / (1 + (roughness / typical) ** 2) ** 2 + 1e-12
+    relative, sure = (roughness / typical) ** 2, sure * sample.interior
+    purity = sure / (1 + relative) ** 2 + 1e-12
     logs = np.zeros_like(sample.means)
     for _ in range(_ROUNDS):
         centres = purity @ (sample.means * np.exp(-logs)).T / purity.sum(axis=1, keepdims=True)
@@ -68,17 +70,19 @@ def fit_to_structures(
         logs = np.array([bias.at_lattice(field) for field in fields])
     gains = np.exp(-logs)
     values, means = sample.values * gains, sample.means * gains
+    purity[GREY] = sure[GREY] / (1 + relative[GREY] / _FLATTEST**2) ** 2
     pure = np.column_stack([_midmeans(row, purity) for row in means])
 
     fluid = ventricles if np.count_nonzero(ventricles > 0.5) >= _FEWEST else priors[CSF]
     inside = np.flatnonzero(fluid >= 0.5 * fluid.max())
     solidity = (pure[GREY] - pure[CSF])[lead] * (sample.wide_means * gains)[lead, inside]
     # The narrower the ventricles, the less of them is pure.
-    count = int(len(inside) * min(len(inside) / len(fluid) / _WIDE, 1) / 3) + 3
+    count = int(_PURE * len(inside) * min(len(inside) / len(fluid) / _WIDE, 1)) + 3
     pure[CSF] = np.median(values[:, inside[np.argsort(solidity, kind="stable")[:count]]], axis=1)
     mixed = _agreeing(pure, means[:, sample.interior], lead)
     noise = noise_variances(sample, gains, mixed, purity[WHITE])
-    return Tissues(pure, _widths(values, mixed, noise, priors, lead), fields, mixed)
+    widths = _widths(values, mixed, noise, priors * sample.interior, lead)
+    return Tissues(pure, widths, fields, mixed)
 
 
 def refitted_fields(
@@ -113,13 +117,13 @@ def noise_variances(
 
 
 def _agreeing(pure: np.ndarray, means: np.ndarray, lead: int) -> np.ndarray:
-    """Prototypes under which each channel finds as much CSF as the lead does.
+    """Prototypes under which each channel puts the border of CSF where the lead does.
 
     Flow, vessels and slice thickness give sulci a signal that the ventricles do not foretell.
     """
     offsets, gap = means - pure[GREY, :, None], pure[CSF, lead] - pure[GREY, lead]
     shares = np.clip(offsets[lead] * gap / (gap**2 + TINY), 0, 1)
-    weights, mixed = shares * (shares > 0.3), pure.copy()
+    weights, mixed = np.maximum(0.3 - np.abs(shares - 0.5), 0), pure.copy()
     if weights.any():
         mixed[CSF] = pure[GREY] + offsets @ weights / (shares @ weights)
         mixed[CSF, lead] = pure[CSF, lead]
@@ -129,19 +133,27 @@ def _agreeing(pure: np.ndarray, means: np.ndarray, lead: int) -> np.ndarray:
 def _widths(
     values: np.ndarray, prototypes: np.ndarray, noise: np.ndarray, priors: np.ndarray, lead: int
 ) -> np.ndarray:
-    """Each channel scatters by its noise, and by how far it and the lead disagree."""
+    """On each border, a channel scatters by its noise and by how far it and the lead disagree.
+
+    So a T2 that is thick-sliced, and far off in the sulci, still helps to tell grey from white.
+    """
+    variances, offsets = np.array([noise, noise]), values - prototypes[GREY, :, None]
     if len(noise) == 1:
-        return np.sqrt(noise)
-    gaps = np.diff(prototypes, axis=0)
-    lines = np.where(priors[CSF] > priors[WHITE], -gaps[0][:, None], gaps[1][:, None])
-    offsets, weights = values - prototypes[GREY, :, None], priors.sum(axis=0, keepdims=True)
-    reach = np.clip(offsets[lead] * lines[lead] / (lines[lead] ** 2 + TINY), 0, 1)
-    misfits = np.array([_midmeans(row, weights)[0] for row in (offsets - reach * lines) ** 2])
-    # In units of each channel's squared contrast. The lead's noise explains a part.
-    contrasts = np.array([_midmeans(row, weights)[0] for row in lines**2]) + noise
-    excess = (misfits / _MEDIAN_SQUARE - noise) / contrasts - noise[lead] / contrasts[lead] / 2
-    excess[lead] = _LEADS_SHARE * min(np.delete(excess, lead).min(), 0.3)
-    return np.sqrt(noise + _DISAGREEMENT * np.maximum(excess, 0) * contrasts)
+        return np.sqrt(variances)
+    for variance, (tissue, other, least) in zip(
+        variances, [(CSF, WHITE, 0.1), (WHITE, CSF, -0.2)], strict=True
+    ):
+        gaps = prototypes[tissue] - prototypes[GREY]
+        shares = offsets[lead] * gaps[lead] / (gaps[lead] ** 2 + TINY)
+        weights = (priors[GREY] + priors[tissue]) * (shares > least) * (priors[other] < 0.2) + TINY
+        misfits = np.average((offsets - np.outer(gaps, shares)) ** 2, axis=1, weights=weights)
+        # In units of each channel's squared contrast. Noise explains a part.
+        contrasts = gaps**2 + noise
+        excess = np.maximum((misfits - noise) / contrasts - noise[lead] / contrasts[lead], 0)
+        excess[lead] = _LEADS_SHARE * min(np.delete(excess, lead).min(), 0.3)
+        variance += _DISAGREEMENT * excess * contrasts
+        variance *= noise[lead] / variance[lead]  # disagreement shifts weight, but smooths no more
+    return np.sqrt(variances)
 
 
 def _midmeans(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from vqseg.errors import InputError
 from vqseg.frames import Stack
 from vqseg.model import Model
+from vqseg.prepare.blas import one_blas_thread
 from vqseg.presets.brain import classifier
 from vqseg.presets.brain.anatomy import anatomy_of
 from vqseg.presets.brain.context import NOWHERE, context_of, has_places, with_default_structures
@@ -32,6 +33,7 @@ class Sample:
     is_placed: bool
 
 
+@one_blas_thread()
 def sample(task: Task, truth: Stack) -> Sample:
     anatomy = anatomy_of(task)
     labels = anatomy.region.gather(task.training_labels(truth[0]))

@@ -1,6 +1,7 @@
 """Whole fits beside scikit-learn."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from harness import best_time, duration, print_table
@@ -17,15 +18,15 @@ def fits(estimator, *data, repeats=1):
     return estimator, best_time(lambda: estimator.fit(*data), repeats, warm=False)
 
 
-def quantizers(count, rng):
+def quantizers(count, rng, features=49):
     """The mean over several small tables, since the number of iterations varies much among them."""
     tables = [
-        rng.rayleigh(rng.choice([1, 1.5, 2.5], (count, 1)), (count, 49)).astype("f4")
+        rng.rayleigh(rng.choice([1, 1.5, 2.5], (count, 1)), (count, features)).astype("f4")
         for _ in range(max(20_000 // count, 1))
     ]
     for name, ours, power in (
-        ("`L2LVQ(8)`, 49 features", vqseg.L2LVQ(8), 1),
-        ("`AnnealedVQ(32)`, 49 features", vqseg.AnnealedVQ(32), 2),
+        (f"`L2LVQ(8)`, {features} features", vqseg.L2LVQ(8), 1),
+        (f"`AnnealedVQ(32)`, {features} features", vqseg.AnnealedVQ(32), 2),
     ):
         ours.fit(tables[0][:3000])
         results = []
@@ -74,7 +75,7 @@ def main(*sizes):
     results = [
         (f"{count:,}", *result)
         for count in map(int, sizes or SIZES)
-        for job in (quantizers, classifiers)
+        for job in (quantizers, classifiers, partial(quantizers, features=4))
         for result in job(count, rng)
     ]
     rows = [

@@ -110,7 +110,7 @@ def limits():
     """The main kernels beside what this machine can do at best, on all cores."""
     rng = np.random.default_rng(0)
     work = partial(parallel_map, multiply_add, [np.full(64, 0.5, "f4")] * thread_count())
-    peak = sum(work()) / best_time(work)
+    peak = sum(work()) / best_time(work, 30)
     block = rng.random(1 << 26, "f4")
     bandwidth = block.nbytes / best_time(lambda: extremes(block))
 

@@ -16,12 +16,11 @@ from vqseg.kernels.buffers import buffer
 from vqseg.kernels.registers import LAYOUT, LAYOUTS, layout_of
 
 PROCESSORS = {
-    "sse": ("x86_64", "nehalem"),
     "avx2": ("x86_64", "haswell"),
     "avx512": ("x86_64", "skylake-avx512"),
     "neon": ("aarch64", "apple-m1"),
 }
-MULTIPLY = re.compile(r"^\s(vfmadd\w+ps|mulps|fmla)\b", re.MULTILINE)
+MULTIPLY = re.compile(r"^\s(vfmadd\w+ps|fmla)\b", re.MULTILINE)
 VECTOR_ON_STACK = re.compile(r"\(%rsp\).*%[xyz]mm|%[xyz]mm.*\(%rsp\)|\sq\d+, \[(sp|x29)")
 
 
@@ -30,7 +29,7 @@ VECTOR_ON_STACK = re.compile(r"\(%rsp\).*%[xyz]mm|%[xyz]mm.*\(%rsp\)|\sq\d+, \[(
     [
         ("x86_64", "+avx,+avx2,-avx512f", "avx2"),
         ("AMD64", "+avx,+avx512f", "avx512"),
-        ("x86_64", "+sse4.2,-avx,-avx512f", "sse"),
+        ("x86_64", "+sse4.2,-avx,-avx512f", "avx2"),
         ("arm64", "", "neon"),
         ("aarch64", "+neon", "neon"),
     ],
@@ -46,7 +45,11 @@ def inner_loops(kernel, *arguments):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     architecture, processor = PROCESSORS[LAYOUT]
-    module = binding.parse_assembly(fresh.inspect_llvm(fresh.signatures[0]))
+    # The host's own intrinsics, which count references, become plain calls.
+    code = re.sub(
+        r"(?<=@)llvm\.(?=x86|aarch64)| immarg", "", fresh.inspect_llvm(fresh.signatures[0])
+    )
+    module = binding.parse_assembly(code)
     module.triple = f"{architecture}-linux-gnu"
     machine = binding.Target.from_triple(module.triple).create_target_machine(processor, opt=3)
     module.data_layout = str(machine.target_data)

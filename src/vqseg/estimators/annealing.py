@@ -9,6 +9,8 @@ from vqseg.codebooks.annealing import Scheme, anneal, memberships
 from vqseg.estimators import checks
 from vqseg.estimators.quantizer import Quantizer
 
+_CELL_VALUES = 1 << 13  # cells × features, or × prototypes
+
 
 class AnnealedVQ(Quantizer):
     """Minimal free energy vector quantization, after Wismüller, Vietze and Dersch.
@@ -115,7 +117,7 @@ class AnnealedVQ(Quantizer):
             samples, self.n_prototypes, weights=weights, scheme=self.scheme,
             initial_width=self.initial_width, final_width=self.final_width, steps=self.n_steps,
             inner_iterations=self.inner_iterations, polish=self.polish,
-            cells=_summary_cells(samples.shape[1], self.n_prototypes),
+            cells=_summary_cells(len(samples), samples.shape[1], self.n_prototypes),
             seed=checks.seed_of(self.random_state),
         )  # fmt: skip
         self.prototypes_ = annealing.prototypes.astype(samples.dtype)
@@ -149,6 +151,10 @@ class AnnealedVQ(Quantizer):
         return memberships(samples, prototypes, width or self.widths_[-1], masses)
 
 
-def _summary_cells(features: int, n_prototypes: int) -> int:
-    """Few for a wide table, whose every step is costly. Polishing makes up for the lost detail."""
-    return max(min((1 << 13) // features, max(32 * n_prototypes, 1024)), 8 * n_prototypes)
+def _summary_cells(count: int, features: int, n_prototypes: int) -> int:
+    """Few where annealing would outweigh the polishing, which makes up for the lost detail.
+
+    That is so for a wide table, and for a short one with many prototypes.
+    """
+    affordable = min(_CELL_VALUES // features, max(count // 8, _CELL_VALUES // n_prototypes))
+    return max(min(affordable, max(32 * n_prototypes, 1024)), 8 * n_prototypes)

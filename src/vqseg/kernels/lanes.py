@@ -19,6 +19,7 @@ from vqseg.kernels.registers import REGISTERS
 from vqseg.kernels.vectors import FAST_MATH, INT32, Code, Lanes, operation
 
 TILE = 64  # the most lanes in a row
+_ACCUMULATORS = 16  # keep four multipliers busy; more only leave no room to load ahead
 _INDEX = types.intp
 
 
@@ -39,7 +40,8 @@ def block(_: Any, array: Any, rows: Any, spare: Any) -> Any:
     They leave room for one loaded row, and for ``spare`` more registers.
     """
     fitting = (REGISTERS.number - spare.literal_value) // (rows.literal_value + 1)
-    registers = min(fitting, TILE * array.dtype.bitwidth // REGISTERS.bits)
+    enough = _ACCUMULATORS // rows.literal_value
+    registers = min(fitting, enough, TILE * array.dtype.bitwidth // REGISTERS.bits)
     return _zeros(Lanes(array.dtype, (rows.literal_value, registers)), array, rows, spare)
 
 

@@ -16,7 +16,6 @@ class Registers(NamedTuple):
 
 
 LAYOUTS = {
-    "sse": Registers(16, 128),
     "avx2": Registers(16, 256),
     "avx512": Registers(32, 512),
     "neon": Registers(32, 128),
@@ -27,8 +26,7 @@ def layout_of(machine: str, features: str) -> str:
     """The name in ``LAYOUTS`` for an architecture and its LLVM features, such as "+avx,-avx2"."""
     if machine.lower() in ("arm64", "aarch64"):
         return "neon"
-    present = features.split(",")
-    return "avx512" if "+avx512f" in present else "avx2" if "+avx" in present else "sse"
+    return "avx512" if "+avx512f" in features.split(",") else "avx2"
 
 
 def _layout() -> str:

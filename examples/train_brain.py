@@ -5,6 +5,11 @@
 DATA holds the public scans that docs/benchmarks.md describes. It needs the extra ``train``. If it
 is stopped, run it again: it resumes from its checkpoint. With --further it starts from the shipped
 weights, and trains them for so many steps more.
+
+The shipped weights come from these recipes while the simulation was still changing, so a run gives
+like weights and not the same. The finder had 2,000 steps. The labeller had 7,600, and then 9,000
+with --further. Only its last 6,800 were on scans whose bias is removed as it is now: before, and
+for the finder, about half of their scanner's shading was left in them.
 """
 
 import argparse

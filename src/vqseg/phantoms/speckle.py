@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from vqseg.errors import InputError
-from vqseg.features.blur import gaussian
 from vqseg.image import Image, Labels
+from vqseg.kernels.smoothing import gaussian
 from vqseg.phantoms.phantom import Phantom
 
 CONTRASTS = {"bright": 10 * np.log10(1.66), "dark": -10 * np.log10(1.66), "none": 0.0}  # dB

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vqseg.features.blur import gaussian
 from vqseg.grid import Grid
+from vqseg.kernels.smoothing import gaussian
 from vqseg.viewer.strokes import order_of
 
 _CELLS = 96  # along the longest side of the coarse grid on which places are judged

@@ -72,26 +72,27 @@ def accuracy():
     print_table("Mean Dice", ["Given", "Method", *SETS], rows)
 
 
-def spiral_and_ticks(sketcher, rng):
-    """A style that training never draws: a spiral inside, and four strokes that point away."""
-    strokes = np.zeros(sketcher.mask.shape, np.uint8)
-    centre = np.argwhere(sketcher.mask).mean(axis=0) @ [1j, 1]
-    for angle in rng.uniform(0, 7) + np.pi / 2 * np.arange(4):
-        ray = centre + np.arange(max(strokes.shape)) * np.exp(1j * angle)
-        gap = sketcher.gap / sketcher.radius - rng.uniform(0.2, 0.5)
-        strokes[sketcher.ink([ray], 4) & (gap > 0) & (gap < 0.5)] = 1
-    turn = np.linspace(0, 1, 100)
+def star_and_corners(sketcher, rng):
+    """A style that training never draws: a small star inside, and four corner marks around."""
+    lines = []
     for part in range(1, sketcher.parts.max() + 1):
         depth = sketcher.depth * (sketcher.parts == part)
-        spiral = 0.6 * depth.max() * turn * np.exp(1j * (12 * turn + rng.uniform(0, 7)))
-        centre = np.argwhere(depth == depth.max())[0] @ [1j, 1]
-        strokes[sketcher.ink([centre + spiral], 3) & (depth > 0)] = 2
+        tips = np.exp(1j * (0.8 * np.pi * np.arange(6) + rng.uniform(0, 7)))
+        lines.append(np.argwhere(depth == depth.max())[0] @ [1j, 1] + 0.6 * depth.max() * tips)
+    strokes = 2 * (sketcher.ink(lines, 3) & sketcher.mask).astype(np.uint8)
+    pixels = np.argwhere(sketcher.mask) @ [1j, 1]
+    for x, y in ((-1, -1), (-1, 1), (1, -1), (1, 1)):
+        corner = x * (x * pixels.real).max() + 1j * y * (y * pixels.imag).max()
+        corner += complex(x, y) * sketcher.radius * rng.uniform(0.15, 0.5)
+        arms = 0.6 * sketcher.radius * np.array([-x, 0, -1j * y])
+        strokes[sketcher.ink([corner + arms], 4) & ~sketcher.mask] = 1
     return strokes
 
 
 def styles():
     drawn = {
-        "A spiral, and ticks around (never trained on)": spiral_and_ticks,
+        "A star, and corner marks (never trained on)": star_and_corners,
+        "A spiral, and dashes around": partial(Sketcher.draw, inside="spiral", outside="dashes"),
         "A zigzag, and lines far away": partial(Sketcher.draw, inside="zigzag", outside="far"),
         "A line, and a stroke on one side": partial(
             Sketcher.draw, inside="line", outside="one side"

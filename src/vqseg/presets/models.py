@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from weakref import WeakSet
 
 from vqseg import presets
 from vqseg.atomic import PathLike
@@ -18,6 +19,8 @@ _KINDS_IN_FORMAT_1 = {
     "ultrasound": {"stages": "outline-v1", "display": "regions"},
     "brain": {"grbf_centres": "context", "tissues": "tissues"},
 }
+
+_checked: WeakSet[Model] = WeakSet()  # so that a model is checked once, however often it is applied
 
 
 def load_model(path: PathLike) -> Model:
@@ -55,8 +58,10 @@ def as_model(source: Model | PathLike) -> Model:
     """A checked model, from its file or as it is."""
     if not isinstance(source, Model):
         return load_model(source)
-    with _refusing("The model"):
-        _check(source)
+    if source not in _checked:
+        with _refusing("The model"):
+            _check(source)
+        _checked.add(source)
     return source
 
 

@@ -14,7 +14,7 @@ from vqseg.presets.brain.tissues import GREY, WHITE
 
 _GREY_IN_STEM = 0.25
 _FLOOR = 0.02  # the least prior of any tissue
-_LEARNED = 0.5  # the labeller's part in the volume of white matter
+_LEARNED, _MOST_LEARNED = 0.7, 0.015  # the labeller's part in white matter's volume, and its limit
 _DISTINCT = 0.2  # structures whose white fractions differ by less are too few to go by
 _SHIFTS = np.linspace(-3, 3, 13)
 _SAMPLE = 150_000  # voxels
@@ -106,8 +106,8 @@ class Priors:
         """What to add to white matter's log-odds, for a volume that blur does not change.
 
         Blur mixes all three tissues in a voxel, which then seems grey. The labeller has learned to
-        see through that, but leans towards the usual brain. So its volume is blended with that of
-        all that is whiter than halfway between the cortex and the white matter at large.
+        see through that, but leans towards the usual brain. So it may only adjust, by a little, the
+        volume of all that is whiter than halfway between the cortex and the white matter at large.
         """
         some = slice(None, None, len(self.fluid) // _SAMPLE | 1)
         fluid, white, nuclei, lesions = self._at(some)
@@ -117,7 +117,8 @@ class Priors:
         if high - low < _DISTINCT:
             return 0.0
         wanted = np.clip(2 * (white_part - low) / (high - low) - 0.5, 0, 1) @ (cortex + white)
-        wanted += _LEARNED * (white.sum(dtype=float) - wanted)
+        limit = _MOST_LEARNED * wanted
+        wanted += np.clip(_LEARNED * (white.sum(dtype=float) - wanted), -limit, limit)
         counted = (1 - nuclei - lesions) * (fluid < 0.95)
         found = [_shifted(grey_part, white_part, shift) @ counted for shift in _SHIFTS]
         return float(np.interp(wanted, found, _SHIFTS))

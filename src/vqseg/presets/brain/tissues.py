@@ -15,13 +15,14 @@ CSF, GREY, WHITE = range(3)
 TINY = 1e-30
 
 _ROUNDS = 4
-_BIAS_TRUST = np.array([0.1, 1.5, 1.0])  # for each tissue
-_STIFFNESS = 6e-5
+_BIAS_TRUST = np.array([0.1, 2.0, 1.0])  # for each tissue
+_STIFFNESS = 1e-4
 _OUTLIER = 4.5  # mean absolute deviations at which a voxel keeps a quarter of its weight
 _SURE = 0.85  # of the highest probability, from which a voxel may be pure
 _FLATTEST = 1 / 3  # of a typical voxel's roughness: most of the thin cortex holds some CSF
 _FEWEST = 40  # voxels of the ventricles, from which they give CSF's prototype
 _WIDE, _PURE = 0.018, 0.6  # ventricles that are this share of the brain have this share pure
+_BANDWIDTH = 0.08  # of the contrast between CSF and grey matter
 _DISAGREEMENT = 3.0  # counts for more than noise, as neighbours do not average it away
 _LEADS_SHARE = 0.1  # of its least disagreement with another channel
 
@@ -76,9 +77,8 @@ def fit_to_structures(
     fluid = ventricles if np.count_nonzero(ventricles > 0.5) >= _FEWEST else priors[CSF]
     inside = np.flatnonzero(fluid >= 0.5 * fluid.max())
     solidity = (pure[GREY] - pure[CSF])[lead] * (sample.wide_means * gains)[lead, inside]
-    # The narrower the ventricles, the less of them is pure.
-    count = int(_PURE * len(inside) * min(len(inside) / len(fluid) / _WIDE, 1)) + 3
-    pure[CSF] = np.median(values[:, inside[np.argsort(solidity, kind="stable")[:count]]], axis=1)
+    deepest_first = values[:, inside[np.argsort(solidity, kind="stable")]]
+    pure[CSF] = _pure_fluid(deepest_first, len(inside) / len(fluid), pure[GREY, lead], lead)
     mixed = _agreeing(pure, means[:, sample.interior], lead)
     noise = noise_variances(sample, gains, mixed, purity[WHITE])
     widths = _widths(values, mixed, noise, priors * sample.interior, lead)
@@ -114,6 +114,21 @@ def noise_variances(
     noise = np.average((sample.residuals * gains) ** 2, axis=1, weights=white + 1e-9)
     steps = 0.1 * np.abs(np.diff(prototypes, axis=0)).min(axis=0)
     return noise + steps**2 + 1e-6 * (sample.values * gains).var(axis=1) + TINY
+
+
+def _pure_fluid(values: np.ndarray, share: float, grey: float, lead: int) -> np.ndarray:
+    """CSF's signal, from (channels, voxels) of ventricles that are this ``share`` of the brain.
+
+    The narrower they are, the fewer of the first voxels are pure. So few are a noisy guide, and it
+    is moved towards the nearest mode of them all.
+    """
+    count = int(_PURE * values.shape[1] * min(share / _WIDE, 1) ** 2) + 3
+    pure = np.median(values[:, :count], axis=1)
+    bandwidth = _BANDWIDTH * abs(grey - pure[lead]) + TINY
+    for _ in range(2):
+        weights = np.exp(-0.5 * np.minimum(np.abs(values[lead] - pure[lead]) / bandwidth, 9) ** 2)
+        pure = values @ weights / weights.sum()
+    return pure
 
 
 def _agreeing(pure: np.ndarray, means: np.ndarray, lead: int) -> np.ndarray:

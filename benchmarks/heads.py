@@ -96,11 +96,21 @@ def turned(image):
     return vqseg.resample(image, image.grid, motion)
 
 
+def in_both_masks(image, other):
+    """Two stripped scans were stripped differently, and that is no fault of the segmentation."""
+    mask = vqseg.Labels.from_array(other.array > 0, affine=other.affine)
+    mask = vqseg.resample(mask, image.grid, vqseg.register(other, image))
+    return vqseg.segment(image, "brain", mask=(mask.array > 0) & (image.array > 0))
+
+
 def repeats(data):
     heads, rows = data / "heads", {}
     for person in ("1003", "1004"):
         scans = (segment(heads / "rescans" / f"{person}{scan}", "t1") for scan in "ab")
         rows[f"Scanned again: {person}"] = change(*scans)
+        images = [read(heads / "rescans" / f"{person}{scan}", "t1") for scan in "ab"]
+        scans = (in_both_masks(*pair) for pair in (images, images[::-1]))
+        rows[f"The same, within both scans' masks: {person}"] = change(*scans)
     for channels in (["t1"], ["t1", "t2", "flair"]):
         scans = (segment(heads / visit, *channels) for visit in VISITS)
         rows[f"81 days later: {', '.join(channels)}"] = change(*scans)

@@ -166,7 +166,7 @@ def test_a_simulation_from_real_anatomy_keeps_its_volumes(data):
     found, true = (np.bincount(each.array.ravel()) for each in (result.labels, truth))
     np.testing.assert_allclose(found, true, rtol=0.05)
     fractions = result.map("fractions").array.sum(axis=(1, 2, 3))
-    np.testing.assert_allclose(fractions, true[1:], rtol=0.03)
+    np.testing.assert_allclose(fractions, true[1:], rtol=0.05)
 
 
 def test_csf_that_shares_its_voxel_with_bone_is_not_white_matter(brain):

@@ -15,11 +15,11 @@ from vqseg.prepare.blank import blank_value, reaching_the_edge
 from vqseg.prepare.channels import MOST_STACKED
 from vqseg.presets.brain.clustering import fit_to_intensities
 from vqseg.presets.brain.lesions import find_lesions
-from vqseg.presets.brain.mask import brain_mask, stripped_part
+from vqseg.presets.brain.mask import brain_mask
 from vqseg.presets.brain.partial_volume import SIGNALS, unmix
 from vqseg.presets.brain.priors import Priors, pure_structures
 from vqseg.presets.brain.recognition import Recognition, recognise
-from vqseg.presets.brain.stripped import check_for_scalp, stripped_mask
+from vqseg.presets.brain.stripped import check_for_scalp, foreground_of, stripped_mask
 from vqseg.presets.brain.tissues import CSF, WHITE, fit_to_structures
 from vqseg.presets.contract import Task
 from vqseg.progress import announce
@@ -269,8 +269,10 @@ def _brain_mask(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """As ``brain_mask`` gives it."""
     given = task.mask if task.has_mask else None
-    if given is None:
-        given = stripped_part(recognition, image) if recognition else stripped_mask(image)
+    if given is None and recognition is None:
+        given = stripped_mask(image)
+    elif given is None and recognition and recognition.is_stripped:
+        given = foreground_of(image.stack[0][recognition.lead])
     if recognition and (guide or given is None):
         return brain_mask(recognition, image.grid, given)
     assert given is not None

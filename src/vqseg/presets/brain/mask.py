@@ -4,24 +4,12 @@ import numpy as np
 from scipy import ndimage
 
 from vqseg.grid import Grid
-from vqseg.image import Image
 from vqseg.prepare.lattice import Lattice, upright
 from vqseg.presets.brain.recognition import Recognition
-from vqseg.presets.brain.stripped import foreground_of
 
-_STRIPPED = 1.5  # a scan with signal in more than so many brains' worth of voxels is a head
 _REACH = 3  # cells from the brain, to which the fluid around it may extend
 _TIGHT = 0.06  # of a brain: a mask with less than this of anything else has a margin of error only
 _BONE = 0.6  # of CSF's signal
-
-
-def stripped_part(recognition: Recognition, image: Image) -> np.ndarray | None:
-    """What is not blank in a scan that was stripped. None for a head."""
-    foreground, atlas = foreground_of(image.stack[0][recognition.lead]), recognition.atlas
-    most = _STRIPPED * np.count_nonzero(atlas.brain) * atlas.cells.steps.prod()
-    if foreground is None or np.count_nonzero(foreground) * np.prod(image.grid.steps) > most:
-        return None
-    return foreground
 
 
 def brain_mask(

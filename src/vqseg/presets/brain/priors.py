@@ -14,7 +14,7 @@ from vqseg.presets.brain.tissues import GREY, WHITE
 
 _GREY_IN_STEM = 0.25
 _FLOOR = 0.02  # the least prior of any tissue
-_LEARNED, _MOST_LEARNED = 0.7, 0.015  # the labeller's part in white matter's volume, and its limit
+_LEARNED, _MOST_LEARNED = 0.55, 0.015  # the labeller's part in white matter's volume, and its limit
 _DISTINCT = 0.2  # structures whose white fractions differ by less are too few to go by
 _SHIFTS = np.linspace(-3, 3, 13)
 _SAMPLE = 150_000  # voxels

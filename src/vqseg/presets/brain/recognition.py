@@ -1,6 +1,6 @@
 """Recognise a human brain among a scan's channels, and tell each channel's contrast."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -16,6 +16,8 @@ _THICK_GREY = (11, 17, 18)  # these fill even a thick slice
 _NEARBY = 2.5  # cells
 _DEEP_STRUCTURES = (10, 11, 12, 13, 16, 17)
 _LEAST_CONFIDENCE, _FEW_CELLS = 0.68, 100
+_STRIPPED = 1.5  # a scan with signal in more than so many brains' worth of cells is a head
+_FAINT = 0.02  # of grey matter's signal
 _COVERED = 0.98  # of the brain, by a channel that leads
 
 
@@ -29,6 +31,8 @@ class Recognition:
         One for each channel.
     lead
         The channel that they read: a T1-weighted one if there is one.
+    is_stripped
+        Whether that channel shows little but the brain.
     levels
         Roughly, CSF, grey and white matter in the atlas's signal.
     flair
@@ -41,6 +45,7 @@ class Recognition:
     atlas: Atlas
     signals: list[Signal]
     lead: int
+    is_stripped: bool
     levels: np.ndarray
     flair: int | None
     lesions: np.ndarray
@@ -67,9 +72,29 @@ def recognise(image: Image) -> Recognition | None:
         levels = _levels(atlas, signals, lead)[0]
     if _confidence(atlas) < _LEAST_CONFIDENCE:
         return None
+    shown = np.count_nonzero(signals[lead].values > _FAINT * levels[lead, 1])
+    is_stripped, refined = bool(shown < _STRIPPED * np.count_nonzero(atlas.brain)), detection
+    if not is_stripped:
+        refined = _refined(detection, atlas)
+        atlas = label_structures(signals[lead], refined)
     flair = next((c for c, each in enumerate(levels) if is_flair(each)), None)
-    other = atlas if flair is None or flair == lead else label_structures(signals[flair], detection)
-    return Recognition(detection, atlas, signals, lead, levels[lead], flair, other.of(LESION))
+    other = atlas if flair is None or flair == lead else label_structures(signals[flair], refined)
+    lesions = other.of(LESION)
+    return Recognition(detection, atlas, signals, lead, is_stripped, levels[lead], flair, lesions)
+
+
+def _refined(detection: Detection, atlas: Atlas) -> Detection:
+    """With the labeller's own brain, wherever the scan shows it.
+
+    The labeller is told each cell's depth in the brain. In a whole head the finder's is a
+    millimetre off, differently in each scan, and the volumes would follow it.
+    """
+    is_shown = atlas.signal > 0
+    own, shown = (
+        detection.cells.resample(each, atlas.cells)
+        for each in ((1 - atlas.probabilities[0]) * is_shown, is_shown)
+    )
+    return replace(detection, brain=own + (1 - shown).clip(0) * detection.brain)
 
 
 def _confidence(atlas: Atlas) -> float:

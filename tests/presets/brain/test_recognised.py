@@ -97,6 +97,13 @@ def test_skull_and_scalp_in_a_wide_mask_get_0(head, result):
     np.testing.assert_allclose(solid(wide), solid(result), rtol=0.02)
 
 
+def test_fat_at_the_rim_of_a_tight_mask_is_no_white_matter(head, rng):
+    rim = head.mask & ~ndimage.binary_erosion(head.mask) & (head.truth == 1)
+    fat = rim & (rng.random(rim.shape) < 0.05)
+    labels = head.segment(np.where(fat, 950, head.channels["t1"])).labels.array
+    assert np.mean(labels[fat] == 3) < 0.5
+
+
 def test_a_mask_of_half_the_brain_is_kept_to_and_flagged(head):
     half = head.mask & (np.arange(len(head.mask)) < len(head.mask) // 2)[:, None, None]
     result = head.segment("t1", mask=half)

@@ -10,11 +10,12 @@ from vqseg.kernels.threads import in_blocks, parallel_map
 from vqseg.prepare.structures import CORTEX, NUCLEI, OUTER_CSF, STEM, VENTRICLES, WHITE_MATTER
 from vqseg.presets.brain.labeller import LESION
 from vqseg.presets.brain.recognition import Recognition
-from vqseg.presets.brain.tissues import GREY, WHITE
+from vqseg.presets.brain.tissues import CSF, GREY, WHITE
 
 _GREY_IN_STEM = 0.25
+_SURFACE, _FAR = 0.2, 0.005  # probabilities, of CSF and of white matter
 _FLOOR = 0.02  # the least prior of any tissue
-_LEARNED, _MOST_LEARNED = 0.55, 0.015  # the labeller's part in white matter's volume, and its limit
+_LEARNED, _MOST_LEARNED = 0.55, 0.01  # the labeller's part in white matter's volume, and its limit
 _DISTINCT = 0.2  # structures whose white fractions differ by less are too few to go by
 _SHIFTS = np.linspace(-3, 3, 13)
 _SAMPLE = 150_000  # voxels
@@ -79,6 +80,12 @@ class Priors:
 
     def apply(self, probabilities: np.ndarray, fractions: np.ndarray) -> None:
         """Make nuclei grey and lesions white, whatever their signal, and correct for blur."""
+        # On the surface and far from white matter, its signal is that of fat, marrow or a vessel.
+        rim = np.flatnonzero((self.fluid > _SURFACE) & (self.white < _FAR))
+        rim = rim[self.nuclei[rim] + self.lesions[rim] < _FAR]
+        for shares in probabilities, fractions:
+            shares[CSF, rim] += shares[WHITE, rim]
+            shares[WHITE, rim] = 0
         shift = self._white_shift(fractions)
 
         def block(start: int, stop: int) -> None:

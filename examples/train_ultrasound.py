@@ -10,6 +10,7 @@ import argparse
 import re
 import time
 import zlib
+from itertools import chain
 from pathlib import Path
 
 import cv2
@@ -32,12 +33,12 @@ from vqseg.training.passes import Passes
 from vqseg.training.prompted import Episode, Source, episodes
 
 LAYOUT = Layout(2, INPUTS, (16, 32, 64, 96), (0, 1, 2, 3), stride=2, prototypes=18, classes=3)
-STEPS, BATCH, RATE = 32_000, 24, 0.012
+STEPS, BATCH, RATE = 60_000, 24, 0.012
 # Each source's share, elastic and is_linear: see Source. The rest of the examples are simulated.
 SOURCES = {
     "breast": (0.17, 0.025, True),
     "breast-uclm": (0.11, 0.025, True),
-    "fetal-head": (0.09, 0, False),
+    "fetal-head": (0.1, 0, False),
     "labour": (0.02, 0, False),
     "carotid": (0.01, 0.02, True),
     "nerves": (0.025, 0.02, True),
@@ -87,12 +88,26 @@ def scores(encoder, pictures):
     return np.mean(table, axis=0)
 
 
+def temperature(encoder, pictures):
+    """The divisor of the log-odds with the least cross-entropy, from strokes."""
+    rng, choices, losses = np.random.default_rng(0), np.arange(1, 2.05, 0.1), 0
+    for grey, objects in pictures:
+        episode = Episode(rng, grey, Sketcher(objects[0]), "strokes")
+        found = Outliner(encoder, grey, np.ones(2)).outline(episode.prompts)[0]
+        truth = found.window.view(episode.sketcher.mask, len(found.odds))
+        odds = found.odds / choices[:, None, None]
+        losses += np.mean(np.logaddexp(0, odds) - truth * odds, axis=(1, 2))
+    return choices[np.argmin(losses)]
+
+
 def train(data, checkpoint, steps, start=None):
     torch.manual_seed(0)
     network = Network(LAYOUT)
+    for norm in network.norms:
+        norm.momentum = 0.02
     if start:
         network.load_arrays(vqseg.load_model(start).arrays)
-    trainer = Trainer(network, steps, RATE / 2 if start else RATE, checkpoint)
+    trainer = Trainer(network, steps, RATE / 2 if start else RATE, checkpoint, settled=0.06)
     rng = np.random.default_rng(trainer.step)
     read = {name: read_source(data / "ultrasound", name) for name in SOURCES}
     sources = [Source(read[name][0], *SOURCES[name]) for name in SOURCES]
@@ -105,6 +120,7 @@ def train(data, checkpoint, steps, start=None):
         print(f"step {trainer.step}, {time.process_time():.0f} s: loss {loss:.4f}")
         for name, row in (table | {"mean": np.mean(list(table.values()), axis=0)}).items():
             print(f"  {name:12}", *(f"{score:.3f}" for score in row), flush=True)
+    print(f"temperature {temperature(encoder, chain(*aside.values())):.1f}")
     return trainer.network
 
 

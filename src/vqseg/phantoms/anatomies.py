@@ -34,12 +34,12 @@ class Anatomy:
 def masses(rng: np.random.Generator, clutter: float | None = None) -> Anatomy:
     """Dark, bright, mixed or only rimmed objects in an organ, among vessels and look-alikes."""
     clutter = rng.uniform(0.1, 1.1) ** 1.5 if clutter is None else clutter
-    radius = _log_uniform(rng, 11, 66)
+    radius = _log_uniform(rng, 9, 72)
     echo = clutter * _tissue(rng, radius) + _noise(rng, rng.uniform(50, 150), 2)
     objects: list[np.ndarray] = []
     first, organ = _place(rng, 0.3, 0.7), None
-    if clutter and rng.random() < 0.55:  # an organ that is far plainer to see than its masses
-        size = radius * rng.uniform(1.3, 2.2) + rng.uniform(10, 55)
+    if clutter and rng.random() < 0.65:  # an organ that is far plainer to see than its masses
+        size = radius * rng.uniform(1.15, 2) + rng.uniform(5, 50)
         middle = first + (size - radius) * rng.uniform(0, 1) * np.exp(1j * rng.uniform(0, 7))
         organ = polygon(SHAPE, middle + blob_outline(rng, size, 2))
         beyond = rng.normal(3, 6) + rng.uniform(0.6, 1.5) * _tissue(rng, rng.uniform(15, 45))
@@ -54,7 +54,7 @@ def masses(rng: np.random.Generator, clutter: float | None = None) -> Anatomy:
     for number in range(rng.choice([1, 2, 3], p=[0.45, 0.35, 0.2])):
         size = radius * (rng.uniform(0.4, 1.2) if number else 1) + 2
         centre = _place(rng, 0.1, 0.9) if number else first
-        is_round = rng.random() < 0.5
+        is_round = rng.random() < 0.6
         mask = (
             polygon(SHAPE, centre + blob_outline(rng, size, 1.2))
             if is_round
@@ -64,8 +64,10 @@ def masses(rng: np.random.Generator, clutter: float | None = None) -> Anatomy:
             mask &= organ
         if mask.any() and not any((mask & other).sum() > 0.1 * other.sum() for other in objects):
             echo = _with_mass(rng, echo, mask, clutter)
+            if is_round and rng.random() < 0.6:  # people draw around a mass, smoothly
+                mask = blurred(mask, 0.2 * size) > rng.uniform(0.25, 0.45)
             objects = [*(other & ~mask for other in objects), mask]
-    return Anatomy(echo, objects if organ is None else [*objects * 5, organ])
+    return Anatomy(echo, objects if organ is None else [*objects * 12, organ])
 
 
 def chambers(rng: np.random.Generator) -> Anatomy:
@@ -182,15 +184,15 @@ def _with_mass(
     radius = float(2 - distance.min())
     # The echo's border wanders around the outline, and is vague in places.
     distance += radius * rng.uniform(0, 0.07) * _noise(rng, radius * rng.uniform(0.2, 0.7))
-    vagueness = radius * _log_uniform(rng, 0.01, 0.12) * np.exp(0.6 * _noise(rng, 1.3 * radius))
+    vagueness = radius * _log_uniform(rng, 0.012, 0.16) * np.exp(0.6 * _noise(rng, 1.3 * radius))
     share = 0.5 - 0.5 * np.tanh(distance / (0.6 + vagueness))
     polarity = rng.choice([-1, 1, 0], p=[0.42, 0.36, 0.22])
-    contrast = polarity * (_log_uniform(rng, 2, 11) + clutter * rng.uniform(0, 8))
+    contrast = polarity * (_log_uniform(rng, 1.5, 10) + clutter * rng.uniform(0, 7))
     if rng.random() < 0.1:
         contrast = -rng.uniform(15, 30)
     own = echo[mask].mean() + contrast + rng.uniform(0, 2.5) * _noise(rng, 0.2 * radius + 1)
     own += rng.uniform(0, 1) ** 2 * 5 * _noise(rng, radius * rng.uniform(0.4, 1.2))
-    if rng.random() < 0.3:  # a core of another echo
+    if rng.random() < 0.38:  # a core of another echo
         edge = -distance / radius + 0.15 * _noise(rng, 0.5 * radius) - rng.uniform(0.25, 0.7)
         own += rng.normal(0, 7) * (0.5 + 0.5 * np.tanh(8 * edge))
     echo = echo + share * (own - echo) * rng.uniform(0.8, 1)

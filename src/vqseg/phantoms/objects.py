@@ -36,13 +36,13 @@ def random_picture(rng: np.random.Generator, tissues: Sequence[np.ndarray] = ())
         draw = rng.random()
         if draw < 0.14 and tissues:
             grey, objects = _implanted(rng, anatomies.masses(rng, 0), tissues)
-        elif draw < 0.5:
+        elif draw < 0.56:
             grey, objects = _b_mode(rng, anatomies.masses(rng), tissues)
-        elif draw < 0.73:
+        elif draw < 0.75:
             grey, objects = _b_mode(rng, anatomies.chambers(rng), tissues)
-        elif draw < 0.77:
+        elif draw < 0.78:
             grey, objects = _b_mode(rng, anatomies.organs(rng), tissues)
-        elif draw < 0.89:
+        elif draw < 0.9:
             anatomy = anatomies.organs(rng) if rng.random() < 0.7 else anatomies.masses(rng)
             grey, objects = _tomogram(rng, anatomy), anatomy.objects
         else:

@@ -15,7 +15,7 @@ from vqseg.phantoms.shapes import depth_in, polyline, wiggle
 BACKGROUND, OBJECT = 1, 2
 Lines = list[np.ndarray]
 
-_ONLY_THE_MIDDLE = 0.25  # of strokes in any style keep to a small piece of their object
+_ONLY_THE_MIDDLE = 0.2  # of strokes in any style keep to a small piece of their object
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import numpy as np
 
 CELLS = 96  # along each side, as the encoder sees it
 MAX_ODDS = 8.0  # log-odds
+TEMPERATURE = 1.4  # calibrates log-odds; examples/train_ultrasound.py fits it on held-out scans
 
 _MARGIN = 0.25  # of an object's extent, on each side
 _NARROWEST = 20  # pixels
@@ -123,7 +124,7 @@ class Estimate:
     @cached_property
     def doubt(self) -> float:
         """The error, 1 − Dice, that its own log-odds expect."""
-        return expected_error(1 / (1 + np.exp(-self.odds)), self.odds > 0)
+        return expected_error(1 / (1 + np.exp(self.odds / -TEMPERATURE)), self.odds > 0)
 
     def bounds(self, odds: float) -> Window:
         """The bounds of the cells with at least these log-odds, or else of the likeliest."""

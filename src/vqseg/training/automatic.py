@@ -111,11 +111,11 @@ def _augmented(rng: np.random.Generator, picture: Picture) -> Picture:
     grey, labels = picture
     cut = (rng.uniform(0, 0.12, (2, 2)) * grey.shape).astype(int)
     part = tuple(map(slice, cut[0], grey.shape - cut[1]))
-    scale, angle = rng.uniform(0.7, 1), rng.normal(0, 0.12) * (rng.random() < 0.7)
+    scale, angle = rng.uniform(0.7, 1), rng.normal(0, 0.15) * (rng.random() < 0.7)
     grey, labels = random_warp(
-        rng, grey[part], labels[part], scale, angle, 0.12, 0.015 * rng.random()
+        rng, grey[part], labels[part], scale, angle, 0.18, 0.03 * rng.random()
     )
-    return random_contrast(rng, grey), labels
+    return random_contrast(rng, grey, 0.65), labels
 
 
 def _with_inputs(layout: Layout, arrays: Arrays, inputs: Sequence[str]) -> Arrays:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.prepare.window import MAX_ODDS, Estimate, Window
+from vqseg.prepare.window import MAX_ODDS, TEMPERATURE, Estimate, Window
 
 Objects = Mapping[int, Sequence[Estimate]]  # by class
 
@@ -40,7 +40,7 @@ class Canvas:
         probabilities[self.classes.index(self.background)] = 1
         box, odds = self._odds(objects, _LEAST_ODDS)
         for value, own in odds.items():
-            weights = np.maximum(np.exp(own) - np.exp(_LEAST_ODDS), 0)
+            weights = np.maximum(np.exp(own / TEMPERATURE) - np.exp(_LEAST_ODDS / TEMPERATURE), 0)
             probabilities[self.classes.index(value)][box] = weights
         probabilities[:, *box] /= probabilities[:, *box].sum(axis=0)
         return probabilities

@@ -7,9 +7,9 @@ import numpy as np
 
 from vqseg.image import lowest_unused
 from vqseg.kernels.threads import parallel_map
-from vqseg.prepare.prompts import Prompts, distance_to, no_pixels, pixels_of, widest_gap
+from vqseg.prepare.prompts import Prompts, no_pixels, pixels_of, widest_gap
 from vqseg.prepare.rings import lie_within, rings_in
-from vqseg.prepare.window import Estimate, Window
+from vqseg.prepare.window import Window
 from vqseg.presets.ultrasound.outliner import Outliner
 
 Strokes = Mapping[int, np.ndarray]  # value -> its pixels, (n, axes)
@@ -19,7 +19,7 @@ _POINTS = 48  # of each class, are enough to score by
 _ENCLOSED = 0.55  # of the way round
 _MARGIN = 0.25  # by which one class must enclose another more than the reverse
 _PRIOR_ODDS = 2  # the odds that 1 is the background, before the picture is seen
-_LEAST_SCORE = 0.06  # if no class scores this as a background, all are objects
+_LEAST_SCORE = 0.09  # if no class scores this as a background, all are objects
 
 
 @dataclass(frozen=True)
@@ -119,20 +119,13 @@ def find_roles(
 
 
 def _background_scores(outliner: Outliner, strokes: Strokes) -> np.ndarray:
-    """How poor an object each class makes: by the network, or as a correction at another's rim."""
+    """How poor an object each class makes: the chance that it is none, plus the outline's doubt."""
 
-    def score(value: int) -> tuple[float, np.ndarray]:
-        prompts = Prompts(*Roles(0, 0).split(value, strokes))
-        alone = outliner.two_passes(Prompts(prompts.inside))[0]
-        depth = distance_to(alone.odds <= 0)
-        depths = Estimate(alone.window, depth / max(depth.max(), 1))
-        within = np.array([depths.at(pixels).clip(0).mean() for pixels in strokes.values()])
-        at_rim = (within > 0) * (1.1 - within) * np.not_equal(list(strokes), value)
-        found, decoy = outliner.two_passes(prompts)
-        return decoy + found.doubt, at_rim * np.exp(-12 * alone.doubt)
+    def score(value: int) -> float:
+        found, decoy = outliner.two_passes(Prompts(*Roles(0, 0).split(value, strokes)))
+        return decoy + found.doubt
 
-    own, at_rims = zip(*parallel_map(score, strokes), strict=True)
-    return np.add(own, np.max(at_rims, axis=0))
+    return np.array(parallel_map(score, strokes))
 
 
 def _enclosures(strokes: list[np.ndarray]) -> np.ndarray:

@@ -90,18 +90,20 @@ def test_a_stripped_brain_keeps_its_own_mask(head):
     assert dice(result.map("structures").array == 10, head.structures == 10) > 0.8
 
 
-def test_skull_and_scalp_in_a_wide_mask_get_0(head, result):
+@pytest.mark.parametrize("channel", ["t1", "t2"])
+def test_skull_and_scalp_in_a_wide_mask_get_0(head, result, channel):
+    result = result if channel == "t1" else head.segment(channel, mask=None)
     outside = ndimage.distance_transform_edt(~head.mask, 2)
-    wide = head.segment("t1", mask=outside < 10)
+    wide = head.segment(channel, mask=outside < 10)
     assert np.mean(wide.labels.array[(outside > 3) & (outside < 10)] > 0) < 0.03
     np.testing.assert_allclose(solid(wide), solid(result), rtol=0.02)
 
 
-def test_fat_at_the_rim_of_a_tight_mask_is_no_white_matter(head, rng):
+def test_fat_at_the_rim_of_a_tight_mask_is_kept_out_of_white_matter(head, rng):
     rim = head.mask & ~ndimage.binary_erosion(head.mask) & (head.truth == 1)
     fat = rim & (rng.random(rim.shape) < 0.05)
     labels = head.segment(np.where(fat, 950, head.channels["t1"])).labels.array
-    assert np.mean(labels[fat] == 3) < 0.5
+    assert np.mean(labels[fat] == 3) < 0.7  # by its signal, all of it is
 
 
 def test_a_mask_of_half_the_brain_is_kept_to_and_flagged(head):

@@ -37,10 +37,8 @@ def _margin(recognition: Recognition, cover: np.ndarray) -> tuple[np.ndarray, bo
     values, brain = recognition.atlas.signal, recognition.atlas.brain
     fluid, grey, _ = recognition.levels.tolist()
     is_fluid = (values > _BONE * min(fluid, grey) * cover) & (cover > 0)
-    if fluid < grey:
+    if fluid < grey:  # bright CSF has any signal where it shares a cell with bone
         is_fluid &= values < (fluid + grey) / 2
-    else:
-        is_fluid &= values > (fluid + grey) / 2 * cover
     kept = _grown(brain, _REACH, is_fluid)
     if cover[~kept].sum() < _TIGHT * np.count_nonzero(brain):
         return _grown(ndimage.binary_propagation(_grown(kept, _REACH), mask=is_fluid), 1), True

@@ -13,7 +13,7 @@ from vqseg.presets.brain.recognition import Recognition
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE
 
 _GREY_IN_STEM = 0.25
-_SURFACE, _FAR = 0.2, 0.005  # probabilities, of CSF and of white matter
+_SURFACE, _FAR = 0.2, 0.01  # probabilities, of CSF and of white matter
 _FLOOR = 0.02  # the least prior of any tissue
 _LEARNED, _MOST_LEARNED = 0.55, 0.01  # the labeller's part in white matter's volume, and its limit
 _DISTINCT = 0.2  # structures whose white fractions differ by less are too few to go by

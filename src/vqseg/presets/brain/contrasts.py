@@ -20,8 +20,8 @@ def require_like(expected: np.ndarray, found: np.ndarray, name: str, reference: 
         )
     for channel, (wanted, given) in enumerate(zip(expected.T, found.T, strict=True), 1):
         turn = abs(np.angle(_contrast(given) * _contrast(wanted).conjugate()))
-        is_telling = np.ptp(wanted) > _BLANK * np.abs(wanted).max()
-        if is_telling and turn > _TOLERANCE and describe(wanted) != describe(given):
+        has_contrast = np.ptp(wanted) > _BLANK * np.abs(wanted).max()
+        if has_contrast and turn > _TOLERANCE and describe(wanted) != describe(given):
             raise InputError(
                 f"{name}: channel {channel} looks {describe(given)}, but in {reference} it is "
                 f"{describe(wanted)}. Give the same contrasts, in the same order."

@@ -56,8 +56,8 @@ def random_contrast(head: Head, kind: str, rng: np.random.Generator) -> Contrast
     if kind != "t1" and rng.random() < 0.5:  # fat is suppressed
         others = np.minimum(others, rng.uniform(0.3, 1.0, len(steps)))
     table[0] = np.interp(_BYTES, steps * WHITE_LEVEL, others)
-    wet = np.interp(_BYTES, [0.3 * low, low, middle], [0.3, 1, 0.5]) * min(rng.uniform(0, 2), 1)
-    table[RIM] = table[0] + wet * (table[24] - table[0])
+    share = np.interp(_BYTES, [0.3 * low, low, middle], [0.3, 1, 0.5]) * min(rng.uniform(0, 2), 1)
+    table[RIM] = table[0] + share * (table[24] - table[0])
     table[EYE] = table[24]
     table[VESSEL] = table[0] * rng.choice([0.2, 1, 3], p=[0.45, 0.4, 0.15])
     if kind == "t1" and rng.random() < 0.08:  # a ratio of two pictures is noise where there is air

@@ -96,8 +96,6 @@ def train(name, heads, aside, checkpoint, further):
     torch.set_flush_denormal(True)
     recipe, earlier = RECIPES[name], 0
     network = Network(recipe.layout)
-    for norm in network.norms:
-        norm.momentum = 0.03
     if further:
         network.load_arrays(shipped_model(name).arrays)
         earlier = shipped_model(name).settings["steps"]

@@ -103,8 +103,6 @@ def temperature(encoder, pictures):
 def train(data, checkpoint, steps, start=None):
     torch.manual_seed(0)
     network = Network(LAYOUT)
-    for norm in network.norms:
-        norm.momentum = 0.02
     if start:
         network.load_arrays(vqseg.load_model(start).arrays)
     trainer = Trainer(network, steps, RATE / 2 if start else RATE, checkpoint, settled=0.06)

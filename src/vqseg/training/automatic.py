@@ -18,10 +18,11 @@ from vqseg.training.passes import Passes
 Picture = tuple[np.ndarray, np.ndarray]  # bytes; and classes from 1 for the background, 0 unknown
 Arrays = Mapping[str, np.ndarray]
 
-_BATCH, _RATE = 12, 0.005
-_CHECK_EVERY, _MOST_STEPS = 200, 1600
-_GAIN, _PATIENCE = 0.01, 3  # the share of the error that a check must save, within so many checks
+_BATCH, _RATE = 12, 0.004
+_CHECK_EVERY, _MOST_STEPS = 150, 1500
+_GAIN, _PATIENCE = 0.01, 4  # the share of the error that a check must save, within so many checks
 _COPIES = 300
+_MOST_ELASTIC = 0.03  # of a picture, as in random_warp
 _SQUARE = np.ones(2)
 
 
@@ -44,12 +45,11 @@ def fine_tune(
         network = Network(layout)
     network.load_encoder(_with_inputs(*start, layout.inputs))
     trainer = Trainer(network, 2 * _MOST_STEPS, _RATE, decay=0)
-    source = pictures
+    source, elastic = pictures, _elasticity(all_pictures)
 
     def start_episode() -> _Episode:
-        return _Episode(
-            rng, *_augmented(rng, source[int(rng.integers(len(source)))]), layout.classes
-        )
+        picture = source[int(rng.integers(len(source)))]
+        return _Episode(rng, *_augmented(rng, picture, elastic), layout.classes)
 
     examples = Passes(start_episode, layout.inputs, _BATCH, rng, mirror)
     # A running mean of the weights is as good as they would be once the rate had fallen.
@@ -63,9 +63,10 @@ def fine_tune(
         if trainer.step >= _MOST_STEPS or _has_stalled(errors):
             break
     source, trainer.steps, trainer.decay = all_pictures, trainer.step * 5 // 3, 0.4
+    trainer.settled = 0.15
     for _ in trainer.run(examples, every=_MOST_STEPS):
         pass
-    copies = [_augmented(rng, source[n % len(source)])[0] for n in range(_COPIES)]
+    copies = [_augmented(rng, source[n % len(source)], elastic)[0] for n in range(_COPIES)]
     return network.to_arrays(), copies
 
 
@@ -107,15 +108,26 @@ class _Episode:
         return True
 
 
-def _augmented(rng: np.random.Generator, picture: Picture) -> Picture:
+def _elasticity(pictures: Sequence[Picture]) -> float:
+    """How much to bend the pictures: the less, the more their objects are drawn as ellipses."""
+    misfits = []
+    for _, labels in pictures:
+        if len(pixels := pixels_of(labels > 1)) > 20:
+            offsets = pixels - pixels.mean(axis=0)
+            whitened = offsets @ np.linalg.pinv(np.cov(offsets.T))
+            misfits.append(np.mean((whitened * offsets).sum(axis=1) > 4))
+    return min(0.5 * float(np.mean(misfits or [0])), _MOST_ELASTIC)
+
+
+def _augmented(rng: np.random.Generator, picture: Picture, elastic: float) -> Picture:
     grey, labels = picture
     cut = (rng.uniform(0, 0.12, (2, 2)) * grey.shape).astype(int)
     part = tuple(map(slice, cut[0], grey.shape - cut[1]))
     scale, angle = rng.uniform(0.7, 1), rng.normal(0, 0.15) * (rng.random() < 0.7)
     grey, labels = random_warp(
-        rng, grey[part], labels[part], scale, angle, 0.18, 0.03 * rng.random()
+        rng, grey[part], labels[part], scale, angle, 0.2, elastic * rng.random()
     )
-    return random_contrast(rng, grey, 0.65), labels
+    return random_contrast(rng, grey, 0.8), labels
 
 
 def _with_inputs(layout: Layout, arrays: Arrays, inputs: Sequence[str]) -> Arrays:

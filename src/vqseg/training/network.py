@@ -25,7 +25,7 @@ class Network(nn.Module):
             )
             for each in self.layers
         )
-        self.norms = nn.ModuleList(norm(each.outputs) for each in self.layers)
+        self.norms = nn.ModuleList(norm(each.outputs, momentum=0.03) for each in self.layers)
         self.prototypes = nn.Parameter(0.4 + 0.3 * torch.randn(layout.prototypes, layout.widths[0]))
         owners = torch.arange(layout.prototypes) % layout.classes
         self.output_logits = nn.Parameter(7.0 * functional.one_hot(owners, layout.classes))

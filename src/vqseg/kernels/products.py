@@ -96,7 +96,8 @@ def combine(coefficients: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None
     offsets = np.empty(len(rows), np.int64)
     for r in range(len(rows)):
         offsets[r] = r * rows.shape[1]
-    weighted_sums(coefficients, rows, offsets, np.int64(0), rows.shape[1], out)
+    first: Any = np.int64(0)  # a literal 0 would compile the sums a second time
+    weighted_sums(coefficients, rows, offsets, first, rows.shape[1], out)
 
 
 @kernel

@@ -96,7 +96,7 @@ def _through_beam(rng: np.random.Generator, decibels: np.ndarray) -> np.ndarray:
 
 def _real_grain(rng: np.random.Generator, tissues: Sequence[np.ndarray]) -> np.ndarray:
     """The speckle and fibres of some real scan, evened out to about unit variance."""
-    patch = _patch(rng, tissues[rng.integers(len(tissues))])
+    patch = _patch(rng, tissues[int(rng.integers(len(tissues)))])
     detail = patch - blurred(patch, rng.uniform(2, 9))
     return (detail / (1.25 * blurred(abs(detail), 12) + 1)).clip(-2.5, 2.5)
 

@@ -19,6 +19,8 @@ from vqseg.presets.brain.tissues import (
 )
 
 _ROUNDS = 6
+# With no structures to place it, grey matter is trusted less, or it slides with the field.
+_BIAS_TRUST, _STIFFNESS = np.array([0.1, 1.5, 1.0]), 3e-5
 _FLUID_SHARE = 0.15  # of a brain, roughly
 _EXTREME = 0.97  # the quantile that stands for an end of the range
 _PUREST_FLUID = 0.01  # about the ventricles of a young adult
@@ -45,7 +47,9 @@ def fit_to_intensities(sample: VoxelSample, bias: BiasField) -> Tissues:
         prototypes = np.vstack([_purest_fluid(sample, gains, centres, widths), centres[GREY:]])
         widths = _widths(sample, gains, prototypes, widths, purity[WHITE], lead)
         if round_ < _ROUNDS - 1:
-            fields = refitted_fields(sample, bias, logs, centres, classes, purity)
+            fields = refitted_fields(
+                sample, bias, logs, centres, classes, purity, _BIAS_TRUST, _STIFFNESS
+            )
     return Tissues(prototypes, np.array([widths, widths]), fields, prototypes)
 
 

@@ -67,7 +67,9 @@ def fit_to_structures(
     logs = np.zeros_like(sample.means)
     for _ in range(_ROUNDS):
         centres = purity @ (sample.means * np.exp(-logs)).T / purity.sum(axis=1, keepdims=True)
-        fields = refitted_fields(sample, bias, logs, centres, classes, purity)
+        fields = refitted_fields(
+            sample, bias, logs, centres, classes, purity, _BIAS_TRUST, _STIFFNESS
+        )
         logs = np.array([bias.at_lattice(field) for field in fields])
     gains = np.exp(-logs)
     values, means = sample.values * gains, sample.means * gains
@@ -92,6 +94,8 @@ def refitted_fields(
     centres: np.ndarray,
     classes: np.ndarray,
     purity: np.ndarray,
+    tissue_trust: np.ndarray,
+    stiffness: float,
 ) -> np.ndarray:
     """What is left between a pure voxel and its tissue's centre is bias, unless it is an outlier.
 
@@ -101,10 +105,10 @@ def refitted_fields(
     expected = np.maximum(centres.T[:, classes], floors)
     misfits = sample.means * np.exp(-logs) - expected
     scales = (purity @ np.abs(misfits).T / masses + 0.1 * floors.T).T[:, classes]
-    trust = (_BIAS_TRUST @ purity + 1e-9) * (expected / scales) ** 2
+    trust = (tissue_trust @ purity + 1e-9) * (expected / scales) ** 2
     trust /= (1 + (misfits / (_OUTLIER * scales)) ** 2) ** 2
     targets = logs + misfits / expected
-    return np.array([bias.fit(*pair, _STIFFNESS) for pair in zip(targets, trust, strict=True)])
+    return np.array([bias.fit(*pair, stiffness) for pair in zip(targets, trust, strict=True)])
 
 
 def noise_variances(

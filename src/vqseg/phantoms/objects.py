@@ -72,7 +72,7 @@ def _b_mode(rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.nda
             depth > -apex.imag * rng.uniform(0.9, 1.2)
         )
         field &= depth < SHAPE[0] * rng.uniform(0.9, 1.2) - apex.imag
-        field |= not field[::4, ::4].any()
+        field |= not field[::4, ::4].any()  # a sector that misses the picture shows it all
     level = _through_beam(rng, anatomy.decibels) if rng.random() < 0.7 else anatomy.decibels
     level = level + rng.normal(0, 3) * np.linspace(-1, 1, SHAPE[0])[:, np.newaxis]
     if rng.random() < 0.25:  # a rib's shadow

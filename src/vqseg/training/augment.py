@@ -66,7 +66,7 @@ def random_echogenicity(rng: np.random.Generator, grey: np.ndarray, mask: np.nda
     share = blurred(mask, radius * rng.uniform(0.04, 0.12))
     around = (blurred(mask, 0.3 * radius) > 0.02) & ~mask
     contrast = grey[around].mean() - grey[mask].mean() if around.any() else 0
-    grain = smooth_noise(rng, grey.shape, rng.uniform(1.2, 3), rng.uniform(1, 2.5))
+    grain = _grain(rng, grey.shape)
     change = contrast * rng.choice([rng.uniform(0.3, 0.8), rng.uniform(1.2, 2)])
     return (grey + share * change * (1 + rng.uniform(0, 0.2) * grain)).clip(0, 255).astype(np.uint8)
 
@@ -75,7 +75,7 @@ def random_speckle(rng: np.random.Generator, grey: np.ndarray) -> np.ndarray:
     """A picture in bytes as a coarser scanner would show it: blurred, hazy and with new speckle."""
     values = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), rng.uniform(1, 2.5), sigmaY=1)
     values += rng.uniform(0, 0.5) * (blurred(values, 20) - values).clip(0) * (grey > 0)
-    grain = smooth_noise(rng, grey.shape, rng.uniform(1.2, 2.8), rng.uniform(1, 2.5))
+    grain = _grain(rng, grey.shape, 2.8)
     return (values + rng.uniform(0.4, 1.5) * np.sqrt(values) * grain).clip(0, 255).astype(np.uint8)
 
 
@@ -89,7 +89,7 @@ def random_contrast(rng: np.random.Generator, grey: np.ndarray, strength: float 
     if rng.random() < 0.3 * strength:
         values += rng.uniform(-1, 1) * (blurred(values, rng.uniform(0.7, 2)) - values)
     if rng.random() < 0.25 * strength:
-        grain = smooth_noise(rng, grey.shape, rng.uniform(1.2, 3), rng.uniform(1, 2.5))
+        grain = _grain(rng, grey.shape)
         values += rng.uniform(0.2, 1.4) * np.sqrt(values.clip(0)) * grain
     return values.clip(0, 255)
 
@@ -110,3 +110,8 @@ def add_calipers(rng: np.random.Generator, grey: np.ndarray, mask: np.ndarray) -
                 np.linspace(ends[0], ends[1], 2 + int(abs(ends[0] - ends[1]) / 6))[:, np.newaxis]
             )
     grey[polyline(grey.shape, lines, 1)] = rng.uniform(150, 255)
+
+
+def _grain(rng: np.random.Generator, shape: tuple[int, ...], coarsest: float = 3) -> np.ndarray:
+    """Noise like speckle, in grains of up to ``coarsest`` pixels that are wider than deep."""
+    return smooth_noise(rng, shape, rng.uniform(1.2, coarsest), rng.uniform(1, 2.5))

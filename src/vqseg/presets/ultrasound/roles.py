@@ -15,7 +15,7 @@ from vqseg.presets.ultrasound.outliner import Outliner
 Strokes = Mapping[int, np.ndarray]  # value -> its pixels, (n, axes)
 
 BOX_BACKGROUND, BOX_OBJECT = 1, 2
-_POINTS = 48  # of each class, are enough to score by
+_POINTS = 48  # of each class, are enough to judge by
 _ENCLOSED = 0.55  # of the way round
 _MARGIN = 0.25  # by which one class must enclose another more than the reverse
 _PRIOR_ODDS = 2  # the odds that 1 is the background, before the picture is seen

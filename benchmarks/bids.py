@@ -10,7 +10,7 @@ from harness import data_folder, print_table
 from scipy import ndimage
 
 import vqseg
-from vqseg.io.cases import Case
+from vqseg.io.datasets.cases import Case
 
 SOUND, WITH_T2 = 16, 4
 FLUIDS, WHITE = (4, 5, 14, 15, 24, 43, 44), (2, 7, 16, 28, 41, 46, 60)

@@ -18,8 +18,8 @@ from harness import best_time, data_folder, duration, print_table, run_measured
 from scipy import ndimage
 
 import vqseg
-from vqseg.analysis.overlap import dice
-from vqseg.io.cases import Case
+from vqseg.analysis.metrics import dice
+from vqseg.io.datasets.cases import Case
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.pipeline.segment import Scan
 

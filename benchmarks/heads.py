@@ -17,10 +17,10 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import vqseg
-from vqseg.analysis.overlap import dice
+from vqseg.analysis.metrics import dice
+from vqseg.analysis.volumes import class_volumes, lesion_load
 from vqseg.phantoms.head import head_phantom
-from vqseg.pipeline.volumes import class_volumes, lesion_load
-from vqseg.prepare.structures import PAIRED
+from vqseg.presets.brain.structure_names import PAIRED
 
 SCORED = [n for pair in PAIRED if pair[0] not in (5, 26, 28) for n in pair] + [16]
 GREY = [n for pair in PAIRED if pair[0] in (3, 8, 10, 11, 12, 17, 18, 26) for n in pair]

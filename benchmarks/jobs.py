@@ -16,11 +16,10 @@ from harness import best_time, duration, print_table, run_measured
 
 import vqseg
 from vqseg.phantoms.brain import brain_phantom
-from vqseg.phantoms.dabs import dabs
 from vqseg.phantoms.head import head_phantom
 from vqseg.phantoms.loop import loop_phantom
 from vqseg.phantoms.speckle import lesion_phantom
-from vqseg.phantoms.strokes import Sketcher
+from vqseg.phantoms.strokes import Sketcher, dabs
 
 COMMAND = (sys.executable, "-m", "vqseg")
 SIZES = ("small", "usual", "large")  # large has ten times the usual voxels

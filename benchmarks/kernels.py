@@ -7,13 +7,13 @@ import numpy as np
 from harness import best_time, duration, print_table
 
 import vqseg
-from vqseg.codebooks.grbf import fit_grbf
-from vqseg.codebooks.lvq import Learner
-from vqseg.kernels import lanes, windows
-from vqseg.kernels.extremes import extremes
-from vqseg.kernels.nearest import nearest as nearest_kernel
-from vqseg.kernels.registers import LAYOUT
-from vqseg.kernels.threads import parallel_map, thread_count
+from vqseg.core.threads import parallel_map, thread_count
+from vqseg.prototypes.grbf import fit_grbf
+from vqseg.prototypes.kernels import lanes, windows
+from vqseg.prototypes.kernels.extremes import extremes
+from vqseg.prototypes.kernels.nearest import nearest as nearest_kernel
+from vqseg.prototypes.kernels.registers import LAYOUT
+from vqseg.prototypes.lvq import Learner
 
 
 def clustered(count, features=4, seed=0):

@@ -10,11 +10,11 @@ import numpy as np
 from harness import best_time, data_folder, print_table
 
 import vqseg
-from vqseg.analysis.overlap import dice
-from vqseg.frames import LazyStack
+from recipes.outline.moving import Movement, moving_phantom
+from vqseg.analysis.metrics import dice
+from vqseg.core.frames import LazyStack
+from vqseg.imaging.shapes import signed_distance
 from vqseg.phantoms.loop import loop_phantom
-from vqseg.phantoms.moving import Movement, moving_phantom
-from vqseg.phantoms.shapes import signed_distance
 
 # The stills, the longest side of a frame, and how they move.
 FAMILIES = {

@@ -10,7 +10,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
 import vqseg
-from vqseg.grid import FLIP_LPS
+from vqseg.core.grid import FLIP_LPS
 
 TRIALS = 3
 DEGREES, MILLIMETRES = 12, 15  # at most, on each axis

@@ -7,6 +7,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parents[1]))  # for the simulations in recipes
+
 TOPICS = sorted(p.stem for p in Path(__file__).parent.glob("*.py") if "def main(" in p.read_text())
 TOPICS.remove("run")
 

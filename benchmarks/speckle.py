@@ -11,8 +11,8 @@ from skimage.filters import threshold_multiotsu
 from skimage.restoration import denoise_tv_chambolle
 
 import vqseg
-from vqseg.analysis.overlap import dice
-from vqseg.features.field import imaging_field
+from vqseg.analysis.metrics import dice
+from vqseg.imaging.field import imaging_field
 from vqseg.phantoms.loop import loop_phantom
 from vqseg.phantoms.speckle import lesion_phantom, region_phantom
 from vqseg.pipeline.despeckle import FILTERS

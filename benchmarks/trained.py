@@ -11,8 +11,8 @@ from harness import data_folder, duration, print_table
 from ultrasound_peers import forest
 
 import vqseg
-from vqseg.analysis.overlap import dice
-from vqseg.io.cases import Case
+from vqseg.analysis.metrics import dice
+from vqseg.io.datasets.cases import Case
 
 
 def cases(name, part):

@@ -13,7 +13,7 @@ from scipy import ndimage
 from ultrasound_peers import ellipse_in, walker
 
 import vqseg
-from vqseg.analysis.overlap import dice
+from vqseg.analysis.metrics import dice
 from vqseg.phantoms.speckle import lesion_phantom, speckle
 from vqseg.phantoms.strokes import Sketcher
 

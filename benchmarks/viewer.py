@@ -14,8 +14,8 @@ from harness import best_time, data_folder, duration, print_table
 from scipy import ndimage
 
 import vqseg
-from vqseg.analysis.overlap import dice
-from vqseg.frames import LazyStack
+from vqseg.analysis.metrics import dice
+from vqseg.core.frames import LazyStack
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.phantoms.speckle import lesion_phantom
 from vqseg.viewer import Session
@@ -134,7 +134,7 @@ def window():
     from qtpy.QtCore import QEventLoop, Qt
     from user import User
 
-    from vqseg.viewer.qt.window import open_window
+    from vqseg.viewer.napari.window import open_window
 
     folder, home = tempfile.TemporaryDirectory(), Path.cwd()
     os.chdir(folder.name)  # unsaved work on an array is copied to the working folder

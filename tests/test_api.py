@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import vqseg
-from vqseg.features.field import imaging_field
+from vqseg.imaging.field import imaging_field
 
 SOURCE = Path(vqseg.__file__).parent
 PUBLIC = {

@@ -10,8 +10,8 @@ from sklearn.metrics import confusion_matrix, f1_score, recall_score
 
 import vqseg
 from vqseg import InputError, Labels
-from vqseg.analysis.overlap import Contingency
-from vqseg.pipeline.evaluate import compare
+from vqseg.analysis.evaluation import compare
+from vqseg.analysis.metrics import Contingency
 
 
 def disc(radius, shape=(60, 60)):

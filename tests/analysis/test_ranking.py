@@ -1,4 +1,4 @@
-from vqseg.analysis.ranking import ranked
+from vqseg.analysis.quality import ranked
 
 
 def test_novel_cases_come_first_however_sure_the_model_is():

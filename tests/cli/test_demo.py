@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import vqseg
-from vqseg.demo.run import COMMANDS
+from vqseg.cli.demo.run import COMMANDS
 
 
 def test_the_demo_s_commands_write_what_it_shows(cli, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vqseg import Grid, Image, Labels, read_image, write
-from vqseg.frames import LazyStack
+from vqseg.core.frames import LazyStack
 from vqseg.io.streams import ForwardStack
 
 

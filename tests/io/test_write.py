@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from vqseg import Grid, Image, InputError, Labels, read_image, read_labels, write
-from vqseg.frames import LazyStack
+from vqseg.core.frames import LazyStack
+from vqseg.core.threads import thread_limit
 from vqseg.io.write import check_writable
-from vqseg.kernels.threads import thread_limit
 
 VOLUME = Labels.from_array(np.ones((3, 4, 5), int))
 LOOP = Labels.from_array(np.ones((3, 4, 5), int), frame_axis=0)

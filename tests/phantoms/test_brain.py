@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 from vqseg.phantoms.brain import CONTRASTS, brain_phantom
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from recipes.outline.objects import object_phantom
 from vqseg.phantoms.loop import loop_phantom
-from vqseg.phantoms.objects import object_phantom
 from vqseg.phantoms.strokes import INSIDE_STYLES, OUTSIDE_STYLES, Sketcher
 
 

@@ -7,7 +7,7 @@ import pytest
 import vqseg
 from vqseg import Image, Labels, presets
 from vqseg.pipeline import train as training
-from vqseg.presets import multispectral
+from vqseg.presets.multispectral import preset
 
 
 def scan(seed):
@@ -101,16 +101,16 @@ def test_unlabelled_cases_are_passed_over(cli, table):
 
 
 def test_a_preset_that_validates_itself_learns_once(cli, table, monkeypatch):
-    learn, fits = multispectral.learn, []
+    learn, fits = preset.learn, []
 
     def learn_and_validate(samples, seed):
         fits.append(len(samples))
         return learn(samples, seed), {1: {3: 0.9, 7: 0.8}, 3: {3: 0.5}}
 
     declared = replace(presets.abilities("multispectral"), validates_itself=True)
-    monkeypatch.setattr("vqseg.presets.declarations.multispectral.ABILITIES", declared)
-    monkeypatch.setattr(multispectral, "learn_and_validate", learn_and_validate, raising=False)
-    monkeypatch.delattr(multispectral, "learn")
+    monkeypatch.setattr("vqseg.presets.multispectral.ABILITIES", declared)
+    monkeypatch.setattr(preset, "learn_and_validate", learn_and_validate, raising=False)
+    monkeypatch.delattr(preset, "learn")
     run = cli("train", table, "-o", table.with_name("lab.vqseg"), "--preset", "multispectral")
     assert fits == [4]
     assert "2 held-out" in run.out

@@ -4,7 +4,7 @@ import pytest
 import vqseg
 from vqseg import Image, InputError
 from vqseg.phantoms.brain import brain_phantom
-from vqseg.phantoms.dabs import dabs
+from vqseg.phantoms.strokes import dabs
 
 
 @pytest.fixture(scope="module")

@@ -15,8 +15,8 @@ from study import RADIUS, centre
 from user import User
 
 from vqseg.cli.app import main
-from vqseg.training import automatic
-from vqseg.viewer.qt.panel import Panel
+from vqseg.presets.outline.trained import fine_tuning
+from vqseg.viewer.napari.panel import Panel
 
 ENTER = Qt.Key.Key_Return
 
@@ -73,6 +73,6 @@ def fail(reason):
     os._exit(1)
 
 
-automatic._MOST_STEPS, automatic._CHECK_EVERY, automatic._COPIES = 30, 30, 40
+fine_tuning._MOST_STEPS, fine_tuning._CHECK_EVERY, fine_tuning._COPIES = 30, 30, 40
 napari.run = sit
 main(["label", sys.argv[1]])

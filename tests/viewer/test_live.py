@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import vqseg
-from vqseg import progress
+from vqseg.core import progress
 from vqseg.viewer import Session
 from vqseg.viewer.live import Live
 

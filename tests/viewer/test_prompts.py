@@ -5,7 +5,7 @@ import pytest
 
 import vqseg
 from vqseg import InputError
-from vqseg.analysis.overlap import dice
+from vqseg.analysis.metrics import dice
 from vqseg.viewer import Session
 
 CORNERS = [(94, 50), (34, 110)]

@@ -9,7 +9,7 @@ napari = pytest.importorskip("napari")
 
 from napari.layers._source import layer_source  # noqa: E402
 
-from vqseg.viewer.qt.selection import session_of  # noqa: E402
+from vqseg.viewer.napari.selection import session_of  # noqa: E402
 
 
 def image_of(data, path=None, **options):

@@ -6,7 +6,7 @@ import pytest
 
 import vqseg
 from vqseg import InputError
-from vqseg.analysis.overlap import dice
+from vqseg.analysis.metrics import dice
 from vqseg.viewer import Session, advice
 
 INSIDE, AROUND = [(64, 65), (64, 95)], [(15, 30), (15, 130), (113, 130), (113, 30)]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import vqseg
-from vqseg.analysis.overlap import dice
+from vqseg.analysis.metrics import dice
 from vqseg.viewer import Session
 
 STORED = Path(__file__).with_name("version_1")

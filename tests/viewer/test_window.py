@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import vqseg
-from vqseg.analysis.overlap import dice
+from vqseg.analysis.metrics import dice
 from vqseg.viewer import Session
 from vqseg.viewer.launch import require_window
 
@@ -34,8 +34,8 @@ from qtpy.QtWidgets import (
     QMessageBox,
 )
 
-from vqseg.viewer.qt.panel import Panel
-from vqseg.viewer.qt.window import open_window
+from vqseg.viewer.napari.panel import Panel
+from vqseg.viewer.napari.window import open_window
 from vqseg.viewer.worklist import Worklist
 
 from .study import centre, truth, write_study

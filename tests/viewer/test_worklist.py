@@ -9,7 +9,7 @@ import pytest
 
 import vqseg
 from vqseg import InputError
-from vqseg.analysis.overlap import dice
+from vqseg.analysis.metrics import dice
 from vqseg.viewer.worklist import Status, Worklist, learning
 from vqseg.viewer.worklist.export import export
 
@@ -128,7 +128,7 @@ def test_the_export_keeps_checked_and_unchecked_apart(study):
         a, b, c, d, e = table(folder / "measurements.csv")
         assert float(a["area_mm2"]) == (mask == 2).sum() / 4 and float(b["area_px2"]) == 0
         assert [row["status"] for row in (c, d, e)] == ["started", "to do", "failed"]
-        cases = vqseg.io.cases.read_case_table(folder / "cases.csv")
+        cases = vqseg.io.datasets.cases.read_case_table(folder / "cases.csv")
         assert [bool(case.labels) for case in cases] == [True, True, False]
         assert cases[0].spacing == (0.5, 0.5) and not any(case.missing() for case in cases)
 

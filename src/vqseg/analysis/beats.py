@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from vqseg.analysis.overlap import count_values
-from vqseg.image import Labels
+from vqseg.core.image import Labels
+from vqseg.imaging.runs import count_values
 
 LEAST_FRAMES = 6
 LONGEST_GAP = 2  # lost frames that one beat may pass over

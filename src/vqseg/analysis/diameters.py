@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vqseg.analysis.runs import changes
+from vqseg.imaging.runs import changes
 
 # Decides between equally long diameters by their direction, not by the voxels' order in memory.
 _TILT = np.eye(3) + 1e-10 * np.sqrt([[2, 3, 5], [7, 11, 13], [17, 19, 23]])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vqseg.analysis.runs import components, overlapping
+from vqseg.imaging.runs import components, overlapping
 
 
 def fit_ellipses(runs: np.ndarray, objects: np.ndarray, axes: np.ndarray) -> np.ndarray:

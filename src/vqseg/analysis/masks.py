@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.frames import map_frames
-from vqseg.image import Labels
-from vqseg.result import Result
+from vqseg.core.errors import InputError
+from vqseg.core.frames import map_frames
+from vqseg.core.image import Labels
+from vqseg.core.result import Result
 
 
 def object_mask(result: Result, value: int | None = None) -> Labels:

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from vqseg.analysis.runs import NEXT_LINES, Runs
+from vqseg.imaging.runs import NEXT_LINES, Runs
 
 SHARP = 3  # two straight edges this many pixels long never meet on a digitised smooth curve
 ZIGZAG = 0.99  # where steps of 1 and 2 alternate, midpoints zigzag; this makes circles exact

@@ -21,8 +21,8 @@ from vqseg.cli.register import register
 from vqseg.cli.reproduce import reproduce
 from vqseg.cli.segment import segment
 from vqseg.cli.train import train
-from vqseg.errors import InputError
-from vqseg.version import __version__
+from vqseg.core.errors import InputError
+from vqseg.core.version import __version__
 
 
 class _InOrderGiven(click.Group):

@@ -38,8 +38,8 @@ def batch(cases: Path, output: Path, **options: Any) -> None:
     scans; or a BIDS data set, whose results are BIDS derivatives.
     """
     import vqseg
-    from vqseg.analysis.ranking import alarms, is_novel
-    from vqseg.cohort.layout import BEATS, VOLUMES
+    from vqseg.analysis.quality import alarms, is_novel
+    from vqseg.pipeline.batch.layout import BEATS, VOLUMES
 
     def print_failure(case: str, cause: str) -> None:
         print(f"Failed: {case}: {cause}", file=sys.stderr)

@@ -38,9 +38,9 @@ def despeckle(
     import numpy as np
 
     import vqseg
-    from vqseg import progress
-    from vqseg.atomic import check_outputs
-    from vqseg.frames import map_frames
+    from vqseg.core import progress
+    from vqseg.core.files import check_outputs
+    from vqseg.core.frames import map_frames
     from vqseg.io.write import check_writable
 
     with common.showing_progress():

@@ -22,8 +22,8 @@ MOST_COLUMNS = 20  # with more labels, only the pairs that occur are listed
 @common.as_json
 def evaluate(labels: Path, truth: Path, match: bool | None, as_json: bool) -> None:
     """Score labels against a truth."""
+    from vqseg.analysis.evaluation import compare
     from vqseg.io.tables import as_text
-    from vqseg.pipeline.evaluate import compare
 
     evaluation = compare(labels, truth, match)
     common.print_notes(evaluation.notes)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from vqseg.cli import common
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 
 
 @click.command()

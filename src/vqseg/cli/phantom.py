@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from vqseg.cli import common
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 
 _LESION_OPTIONS = ("contrast", "outline", "blur", "display")
 
@@ -26,7 +26,7 @@ _LESION_OPTIONS = ("contrast", "outline", "blur", "display")
 @common.spacing
 def phantom(kind: str, output: Path, seed: int, **options: Any) -> None:
     """Write a simulated scan, with its true labels and scribbles."""
-    from vqseg.pipeline.phantoms import write_brain, write_lesion
+    from vqseg.phantoms.files import write_brain, write_lesion
 
     given = {name: value for name, value in options.items() if value is not None}
     if strays := [name for name in given if (name in _LESION_OPTIONS) != (kind == "lesion")]:

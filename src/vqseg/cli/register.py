@@ -23,12 +23,12 @@ def register(
     import numpy as np
 
     import vqseg
-    from vqseg import progress
-    from vqseg.atomic import check_outputs, replacing, together
+    from vqseg.core import progress
+    from vqseg.core.files import atomic_write, check_outputs, transaction
+    from vqseg.imaging.blank import blank_value
     from vqseg.io.inputs import as_labels
     from vqseg.io.write import check_writable
     from vqseg.pipeline.register import registration_of
-    from vqseg.prepare.blank import blank_value
 
     with common.showing_progress():
         source, target = vqseg.read_image(moving), vqseg.read_image(fixed)
@@ -38,14 +38,14 @@ def register(
         check_writable(output, target, "labels" if carried else "image")
         progress.announce("Registering")
         found = registration_of(source, target)
-        with together():
+        with transaction():
             if carried:
                 vqseg.write(vqseg.resample(carried, target.grid, found.motion), output)
             else:
                 fill = blank_value(source.stack[0][0])
                 vqseg.write(vqseg.resample(source, target.grid, found.motion, fill=fill), output)
             if motion:
-                with replacing(motion) as temporary:
+                with atomic_write(motion) as temporary:
                     np.savetxt(temporary, found.motion, "%.9g")
     common.print_notes([*source.notes, *target.notes])
     print(f"{output}: moved by {found}, onto {target.grid}")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from vqseg.cli import common
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 
 # What each map is to a file format, if not labels.
 _KINDS: dict[str, Any] = {
@@ -73,8 +73,8 @@ def segment(
 ) -> None:
     """Segment one scan. Several files are its channels."""
     import vqseg
-    from vqseg import progress
-    from vqseg.atomic import check_outputs, together
+    from vqseg.core import progress
+    from vqseg.core.files import check_outputs, transaction
     from vqseg.io.write import check_writable
     from vqseg.pipeline.segment import Scan
 
@@ -103,7 +103,7 @@ def segment(
         if assign:
             result = scan.segment(model=vqseg.assign(result.model, assign), seed=seed)
 
-        with together():
+        with transaction():
             vqseg.write(result.labels, output)
             for name, path in maps.items():
                 vqseg.write(result.map(name), path)

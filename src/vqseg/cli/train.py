@@ -35,7 +35,7 @@ def train(
     """
     from statistics import fmean
 
-    from vqseg.atomic import check_outputs
+    from vqseg.core.files import check_outputs
     from vqseg.io.tables import as_text
     from vqseg.pipeline.cases import as_cases
     from vqseg.pipeline.train import run_training

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from vqseg.frames import map_frames
-from vqseg.grid import Grid
-from vqseg.image import Image, Labels
+from vqseg.core.frames import map_frames
+from vqseg.core.grid import Grid
+from vqseg.core.image import Image, Labels
 from vqseg.io.itk_view import in_itk, is_turned, unturned
 from vqseg.io.placement import turn_to
 

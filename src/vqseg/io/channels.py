@@ -7,12 +7,12 @@ from operator import itemgetter
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.frames import LazyStack, Stack, map_frames
-from vqseg.image import Image, Originals
-from vqseg.io import limits
+from vqseg.core.errors import InputError
+from vqseg.core.frames import LazyStack, Stack, map_frames
+from vqseg.core.image import Image, Originals
+from vqseg.imaging.resample import covered, index_mapping, resample, shape_3d, stack_channels
+from vqseg.io import headers
 from vqseg.io.placement import find_placement
-from vqseg.prepare.resample import covered, index_mapping, resample, shape_3d, stack_channels
 
 # Only these words are ever taken from a file's name or a series' description.
 _CONTRAST = re.compile(r"(?<![a-z0-9])(t1ce|t1|t2|pd|flair|ir|dwi|adc|swi)w?(?![a-z0-9])")
@@ -33,7 +33,7 @@ def join_channels(images: Sequence[Image]) -> Image:
     if len(images) == 1:
         return first
     channels = sum(image.channels for image in images)
-    limits.check_size(first.name, first.grid.shape, channels)
+    headers.check_size(first.name, first.grid.shape, channels)
     stacks, notes = [first.stack], [note for image in images for note in image.notes]
     originals: dict[int, Image] = {}
     for place, image in enumerate(images[1:], 1):

@@ -12,9 +12,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
-from vqseg.atomic import PathLike
-from vqseg.errors import InputError
-from vqseg.grid import AxisOrder
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike
+from vqseg.core.grid import AxisOrder
 
 # What is to be written. Fractions, such as probabilities, need floating point and channels.
 Kind = Literal["labels", "image", "fractions"]
@@ -52,7 +52,7 @@ FORMATS = (
     NIFTI,
     Format("NRRD", "nrrd", (".nrrd", ".nhdr"), "xyz", (".seg.nrrd", ".nrrd")),
     Format("TIFF", "tiff", (".tif", ".tiff"), "zyx", (".tif", ".tiff")),
-    Format("PNG, JPEG or BMP", "picture", (".png", ".jpg", ".jpeg", ".bmp"), "zyx", (".png",)),
+    Format("PNG, JPEG or BMP", "bitmap", (".png", ".jpg", ".jpeg", ".bmp"), "zyx", (".png",)),
     Format("NumPy", "npy", (".npy",), None, (".npy",)),
     DICOM,
     Format("MetaImage", "metaimage", (".mha", ".mhd"), "zyx", extra="itk"),

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from vqseg.atomic import PathLike
-from vqseg.errors import InputError
-from vqseg.frames import map_frames
-from vqseg.grid import Grid
-from vqseg.image import Image, Labels
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike
+from vqseg.core.frames import map_frames
+from vqseg.core.grid import Grid
+from vqseg.core.image import Image, Labels
 from vqseg.io.channels import join_channels
 from vqseg.io.placement import place_labels
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from vqseg.grid import FLIP_LPS, Grid
-from vqseg.image import Image, Labels
+from vqseg.core.grid import FLIP_LPS, Grid
+from vqseg.core.image import Image, Labels
 from vqseg.io.formats import has_extension
 
 # For each EXIF orientation: the stored x and y, in terms of the upright ones.

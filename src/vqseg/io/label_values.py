@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from vqseg.analysis.overlap import count_values
-from vqseg.errors import InputError
-from vqseg.frames import Stack, map_frames
-from vqseg.image import Image, Labels, whole_numbers
-from vqseg.io import paint, palette
+from vqseg.core.errors import InputError
+from vqseg.core.frames import Stack, map_frames
+from vqseg.core.image import Image, Labels, whole_numbers
+from vqseg.imaging.runs import count_values
+from vqseg.io import display, paint
 
 
 def labels_from_image(image: Image) -> Labels:
@@ -38,7 +38,7 @@ def labels_from_picture(image: Image, table: np.ndarray | None = None) -> Labels
             return _labels(image, *paint.painted_values(shown, image.name))
         used = sorted({value for frame in labels.stack for value in distinct(frame)} - {0})
         is_grey = not np.ptp(table[:3], axis=0).any()  # nobody chose those to be looked at
-        colours = {} if is_grey else {value: palette.to_hex(table[:3, value]) for value in used}
+        colours = {} if is_grey else {value: display.to_hex(table[:3, value]) for value in used}
         return _labels(image, labels.stack, colours)
     if labels.stack[0].dtype != np.uint8:
         paint.refuse_scan(labels.stack, image.name)

@@ -9,10 +9,10 @@ import numpy as np
 import SimpleITK
 from isal import isal_zlib
 
-from vqseg.errors import InputError
-from vqseg.grid import FLIP_LPS, Grid
-from vqseg.image import Image
-from vqseg.io import limits, units
+from vqseg.core.errors import InputError
+from vqseg.core.grid import FLIP_LPS, Grid
+from vqseg.core.image import Image
+from vqseg.io import headers
 
 _HEADER_BYTES = 16 << 20  # tracked ultrasound lists a pose for each frame
 _ANY_WRAPPER = 47  # zlib's code for accepting gzip's and its own
@@ -32,7 +32,7 @@ def read(path: Path) -> Image:
     # The third axis of a sequence recorded by PLUS, which has fields for each frame, is time.
     is_sequence = len(size) == 3 and "Seq_Frame0001" in header
     ndim = 2 if is_sequence else min(len(size), 3)
-    limits.check_size(path, size, channels)
+    headers.check_size(path, size, channels)
     array = _values(reader, voxels, header, offset, math.prod(size) * channels)
     affine = np.eye(4)
     directions = np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing()
@@ -44,7 +44,7 @@ def read(path: Path) -> Image:
     return Image(
         stack,
         grid,
-        frame_interval=units.tracked_interval(dict(re.findall(r"(Seq_\w+) *= *(\S+)", header))),
+        frame_interval=headers.tracked_interval(dict(re.findall(r"(Seq_\w+) *= *(\S+)", header))),
         colour=colour,
         sources=tuple(dict.fromkeys([path, voxels])),
     )
@@ -69,9 +69,9 @@ def _values(reader: Any, voxels: Path, header: str, offset: int, count: int) -> 
     """ITK would allocate what the header claims, and fill what is missing or damaged with noise."""
     dtype = SimpleITK.GetArrayFromImage(SimpleITK.Image([1, 1], reader.GetPixelID())).dtype
     if not re.search(r"CompressedData *= *[Tt1]", header):
-        limits.check_holds(voxels, offset + count * dtype.itemsize)
+        headers.check_holds(voxels, offset + count * dtype.itemsize)
         return SimpleITK.GetArrayFromImage(reader.Execute())
-    limits.check_holds(voxels, count * dtype.itemsize, limits.DEFLATE_RATIO)
+    headers.check_holds(voxels, count * dtype.itemsize, headers.DEFLATE_RATIO)
     unpacker = isal_zlib.decompressobj(_ANY_WRAPPER)
     packed = np.fromfile(voxels, np.uint8, offset=offset)
     record = np.frombuffer(unpacker.decompress(packed.data, count * dtype.itemsize + 1), np.uint8)

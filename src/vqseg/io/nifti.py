@@ -11,11 +11,11 @@ from typing import Any
 import nibabel
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.frames import LazyStack, Stack, map_frames
-from vqseg.grid import FLIP_LPS, Grid
-from vqseg.image import Image, Labels
-from vqseg.io import annotation, itk_view, limits
+from vqseg.core.errors import InputError
+from vqseg.core.frames import LazyStack, Stack, map_frames
+from vqseg.core.grid import FLIP_LPS, Grid
+from vqseg.core.image import Image, Labels
+from vqseg.io import annotation, headers, itk_view
 from vqseg.io.formats import NIFTI, Kind, has_extension
 from vqseg.io.label_values import labels_from_image
 from vqseg.io.placement import turn_to
@@ -63,7 +63,7 @@ def _image(file: Any, path: Path) -> Image:
     frames, channels = (*shape[3:], 1, 1)[:2]
     if frames == _fields(file).get("channels") and channels == 1:
         frames, channels = 1, frames
-    limits.check_size(path, shape[:3], channels, frames)
+    headers.check_size(path, shape[:3], channels, frames)
     stack = _frames(file, shape[:3], frames, channels)
     sources = [path, *(Path(part.filename) for part in file.file_map.values())]
     grid, fields = _grid(file), _fields(file)
@@ -83,10 +83,10 @@ def _frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) -> St
     proxy, path = file.dataobj, Path(file.file_map["image"].filename)
     # Channels are stored after time, so a file that has both cannot be streamed.
     records, volumes = (frames, 1) if channels == 1 else (1, frames * channels)
-    limits.check_size(path, shape, volumes)
+    headers.check_size(path, shape, volumes)
     size = math.prod(shape) * volumes * proxy.dtype.itemsize
     packed = has_extension(path, ".gz", ".mgz")
-    limits.check_holds(path, proxy.offset + size * records, limits.DEFLATE_RATIO if packed else 1)
+    headers.check_holds(path, proxy.offset + size * records, headers.DEFLATE_RATIO if packed else 1)
 
     def values(record: np.ndarray) -> np.ndarray:
         if proxy.dtype.names:  # RGB or RGBA

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.image import Image, Labels
-from vqseg.io import limits
+from vqseg.core.errors import InputError
+from vqseg.core.image import Image, Labels
+from vqseg.io import headers
 from vqseg.io.formats import Kind
 from vqseg.io.inputs import image_from_bare_array
 from vqseg.io.label_values import labels_from_image
@@ -25,7 +25,7 @@ def read_labels(path: Path) -> Labels:
 
 def _array(path: Path) -> np.ndarray:
     mapped = np.lib.format.open_memmap(path, "r")  # refuses pickles, and claims beyond the file
-    limits.check_size(path, mapped.shape)
+    headers.check_size(path, mapped.shape)
     return np.array(mapped)
 
 

@@ -12,10 +12,10 @@ from typing import Any, BinaryIO
 import nrrd
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.grid import FLIP_LPS, Grid
-from vqseg.image import Image, Labels
-from vqseg.io import annotation, itk_view, limits, palette, units
+from vqseg.core.errors import InputError
+from vqseg.core.grid import FLIP_LPS, Grid
+from vqseg.core.image import Image, Labels
+from vqseg.io import annotation, display, headers, itk_view
 from vqseg.io.formats import Kind, has_extension
 from vqseg.io.label_values import labels_from_image, merge_segments, values_in
 from vqseg.io.placement import turn_to
@@ -23,8 +23,8 @@ from vqseg.io.streams import read_gzip, write_gzip
 
 _SPACE_KINDS = ("domain", "space", "???", "none")
 _COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color")
-_RATIOS = {"gzip": limits.DEFLATE_RATIO, "gz": limits.DEFLATE_RATIO}
-_RATIOS |= {"bzip2": limits.ANY_RATIO, "bz2": limits.ANY_RATIO}
+_RATIOS = {"gzip": headers.DEFLATE_RATIO, "gz": headers.DEFLATE_RATIO}
+_RATIOS |= {"bzip2": headers.ANY_RATIO, "bz2": headers.ANY_RATIO}
 _SKIPS = {"byteskip", "byte skip", "lineskip", "line skip"}
 _TYPES = {"float32": "float", "float64": "double"}  # integers have NumPy's names
 _PLACEHOLDER = re.compile(r"Segment_\d+|Class \d+")  # the names of segments that have none
@@ -61,7 +61,7 @@ def read_labels(path: Path) -> Labels:
         if name and not (is_generated == "1" and _PLACEHOLDER.fullmatch(name)):
             names[value] = name
         if len(colour := np.array(header.get(f"{key}_Color", "").split(), float)) == 3:
-            colours[value] = palette.to_hex(255 * colour.clip(0, 1))
+            colours[value] = display.to_hex(255 * colour.clip(0, 1))
     return replace(labels_from_image(image), names=names, colours=colours, cropped=True)
 
 
@@ -76,9 +76,9 @@ def _read(path: Path) -> tuple[Image, dict[str, Any]]:
         voxels, sizes = _data_file(header, path), header["sizes"].tolist()
         space, time, channel = _axes(header, path)
         lengths = [1 if axis is None else sizes[axis] for axis in (channel, time)]
-        limits.check_size(path, [sizes[axis] for axis in space], *lengths)
-        limits.check_size(path, sizes)  # it is read whole
-        limits.check_holds(voxels, math.prod(sizes), _RATIOS.get(header["encoding"], 1))
+        headers.check_size(path, [sizes[axis] for axis in space], *lengths)
+        headers.check_size(path, sizes)  # it is read whole
+        headers.check_holds(voxels, math.prod(sizes), _RATIOS.get(header["encoding"], 1))
         if header["encoding"] in ("gzip", "gz") and voxels == path and not _SKIPS & header.keys():
             array = _unpacked(file, header)
         else:
@@ -162,9 +162,9 @@ def _interval(header: dict[str, Any], axis: int) -> float | None:
     unit = _of_axis(header, "units", axis)
     if header.get(f"axis {axis} index type") == "numeric":
         unit = unit or ("s" if _of_axis(header, "labels", axis) == "time" else None)
-        return units.interval(header.get(f"axis {axis} index values", "").split(), unit)
+        return headers.interval(header.get(f"axis {axis} index values", "").split(), unit)
     step = _of_axis(header, "spacings", axis) or 0
-    return units.interval([0, step], unit) or units.tracked_interval(header)
+    return headers.interval([0, step], unit) or headers.tracked_interval(header)
 
 
 def _of_axis(header: dict[str, Any], key: str, axis: int) -> Any:
@@ -175,7 +175,7 @@ def _of_axis(header: dict[str, Any], key: str, axis: int) -> Any:
 def _grid(header: dict[str, Any], space: list[int], shape: tuple[int, ...]) -> Grid:
     grid = Grid(shape, order="xyz")
     unit = _of_axis(header, "space units", 0) or _of_axis(header, "units", space[0])
-    scale = units.millimetres(unit) or 1.0
+    scale = headers.millimetres(unit) or 1.0
     if "space directions" not in header:
         spacing = np.abs(header.get("spacings", np.full(5, np.nan))[space])
         return grid.with_spacing(spacing * scale) if (spacing > 0).all() else grid
@@ -241,7 +241,7 @@ def _segment_fields(labels: Labels) -> Iterator[str]:
     yield "Segmentation_ReferenceImageExtentOffset:=0 0 0"
     extent = " ".join(f"0 {length - 1}" for length in (*labels.grid.shape, 1)[:3])
     for place, value in enumerate(values_in(labels)):
-        colour = palette.to_rgb(palette.colour_of(value, labels.colours))
+        colour = display.to_rgb(display.colour_of(value, labels.colours))
         fields = {
             "ID": f"Segment_{value}",
             "Name": " ".join(labels.names.get(value, f"Class {value}").split()),

@@ -6,10 +6,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.frames import map_frames
-from vqseg.grid import ROUNDING, Grid
-from vqseg.image import Image, Labels
+from vqseg.core.errors import InputError
+from vqseg.core.frames import map_frames
+from vqseg.core.grid import ROUNDING, Grid
+from vqseg.core.image import Image, Labels
 from vqseg.io.itk_view import in_itk, is_turned, squared, unturned
 
 Item = TypeVar("Item", bound=Image | Labels)

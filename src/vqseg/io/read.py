@@ -7,15 +7,15 @@ from types import ModuleType
 
 import numpy as np
 
-from vqseg.atomic import PathLike
-from vqseg.errors import InputError
-from vqseg.frames import LazyStack, Stack, map_frames
-from vqseg.image import Image, Labels, luma
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike
+from vqseg.core.frames import LazyStack, Stack, map_frames
+from vqseg.core.image import Image, Labels, luma
+from vqseg.core.threads import parallel_map
 from vqseg.io.channels import contrast_in, join_channels
 from vqseg.io.formats import DETACHABLE, FORMATS, find_format, has_extension, reading, split_series
 from vqseg.io.label_values import labels_from_image
 from vqseg.io.paint import BlackOnWhite
-from vqseg.kernels.threads import parallel_map
 
 
 def read_image(*paths: PathLike) -> Image:

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 from isal import igzip
 
-from vqseg.frames import SpooledStack
+from vqseg.core.frames import SpooledStack
 
 _RECENT_FRAMES = 4  # threads and temporal filters ask slightly out of order
 

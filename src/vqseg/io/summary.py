@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from vqseg.grid import Grid
-from vqseg.image import Image
+from vqseg.core.grid import Grid
+from vqseg.core.image import Image
 
 
 def summarise(image: Image) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 
 Row = Mapping[str, Any]
 Line = tuple[int, list[str]]  # a row's number as a spreadsheet shows it, and its cells

@@ -15,17 +15,17 @@ import tifffile
 from isal import isal_zlib
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from vqseg.errors import InputError
-from vqseg.frames import LazyStack, Stack, map_frames
-from vqseg.grid import Grid
-from vqseg.image import Image, Labels
-from vqseg.io import annotation, itk_view, limits, units
+from vqseg.core.errors import InputError
+from vqseg.core.frames import LazyStack, Stack, map_frames
+from vqseg.core.grid import Grid
+from vqseg.core.image import Image, Labels
+from vqseg.io import annotation, headers, itk_view
 from vqseg.io.label_values import labels_from_image, labels_from_picture
 
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _RATIOS = {COMPRESSION.NONE: 1, COMPRESSION.PACKBITS: 64, COMPRESSION.LZW: 2560}
 _DEFLATE = (COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
-_RATIOS |= dict.fromkeys(_DEFLATE, limits.DEFLATE_RATIO)
+_RATIOS |= dict.fromkeys(_DEFLATE, headers.DEFLATE_RATIO)
 _SIGNED = [-32768, 1]  # the calibration by which ImageJ keeps signed 16-bit values
 # ITK applies a page's flips but not its transposition, which leaves these EXIF orientations.
 _LEFT_BY_ITK = {5: 5, 6: 7, 7: 5, 8: 7}
@@ -109,11 +109,11 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
     if _orientation(page) > 4:
         size["Y"], size["X"] = size["X"], size["Y"]
     shape = tuple(size[letter] for letter in "ZYX" if letter in axes)
-    limits.check_size(path, shape, size["C"] * size["S"], size["T"])
-    ratio = _RATIOS.get(page.compression, limits.ANY_RATIO)
-    limits.check_holds(path, series.size * page.bitspersample // 8 // len(sources), ratio)
+    headers.check_size(path, shape, size["C"] * size["S"], size["T"])
+    ratio = _RATIOS.get(page.compression, headers.ANY_RATIO)
+    headers.check_holds(path, series.size * page.bitspersample // 8 // len(sources), ratio)
     if not axes.startswith("T"):
-        limits.check_size(path, shape, size["C"] * size["S"] * size["T"])  # it is read whole
+        headers.check_size(path, shape, size["C"] * size["S"] * size["T"])  # it is read whole
     records = size["T"] if axes.startswith("T") else 1
     record_at = _record_reader(file, path, records)
     order = [axes.index(letter) for letter in "TCSZYX" if letter in axes]
@@ -159,7 +159,7 @@ def _open(path: Path, **options: Any) -> Any:
         if beyond or series[0].size < claimed * series[0].keyframe.size:
             raise EOFError("pages are missing")
         last = series[0][len(series[0]) - 1] if series[0].dataoffset is None else series[0].keyframe
-        limits.check_holds(path, max(np.add(last.dataoffsets, last.databytecounts)))
+        headers.check_holds(path, max(np.add(last.dataoffsets, last.databytecounts)))
         if len(series) > 1 and file.is_shaped and not options:  # it was saved page by page
             file.close()
             return _open(path, is_shaped=False)
@@ -179,7 +179,7 @@ def _record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.nd
     is_turned = _orientation(page) != 1
     if offset is not None and not is_turned:
         file.close()
-        limits.check_holds(path, offset + series.nbytes)
+        headers.check_holds(path, offset + series.nbytes)
         return lambda i: np.fromfile(
             path, dtype, values, offset=offset + i * values * dtype.itemsize
         )
@@ -247,14 +247,14 @@ def _ome_pixels(file: Any) -> dict[str, Any]:
 
 def _interval(metadata: dict[str, Any], pixels: dict[str, Any]) -> float | None:
     if "TimeIncrement" in pixels:
-        return units.interval([0, pixels["TimeIncrement"]], pixels.get("TimeIncrementUnit", "s"))
+        return headers.interval([0, pixels["TimeIncrement"]], pixels.get("TimeIncrementUnit", "s"))
     planes = pixels.get("Plane")
     if isinstance(planes, list) and all("DeltaT" in plane for plane in planes):
         times = {plane["TheT"]: plane["DeltaT"] for plane in planes}
-        return units.interval(
+        return headers.interval(
             map(times.__getitem__, sorted(times)), planes[0].get("DeltaTUnit", "s")
         )
-    return units.interval([0, metadata.get("finterval", 0)], metadata.get("tunit", "s"))
+    return headers.interval([0, metadata.get("finterval", 0)], metadata.get("tunit", "s"))
 
 
 def _grid(file: Any, metadata: dict[str, Any], pixels: dict[str, Any], shape: tuple) -> Grid:
@@ -266,7 +266,7 @@ def _grid(file: Any, metadata: dict[str, Any], pixels: dict[str, Any], shape: tu
         across, down = file.pages.first.resolution
         sizes = [abs(metadata.get("spacing", 1)), down and 1 / down, across and 1 / across]
         names = [metadata.get(f"{axis}unit", metadata.get("unit")) for axis in ("z", "y", "")]
-    spacing = np.multiply(sizes, [units.millimetres(name) for name in names])
+    spacing = np.multiply(sizes, [headers.millimetres(name) for name in names])
     if _orientation(file.pages.first) > 4:
         spacing = spacing[[0, 2, 1]]
     spacing = spacing[-len(shape) :]

@@ -9,10 +9,10 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, VideoReformatter
 
-from vqseg.errors import InputError
-from vqseg.grid import Grid
-from vqseg.image import Image, Labels
-from vqseg.io import limits
+from vqseg.core.errors import InputError
+from vqseg.core.grid import Grid
+from vqseg.core.image import Image, Labels
+from vqseg.io import headers
 from vqseg.io.label_values import labels_from_picture
 from vqseg.io.streams import ForwardStack
 
@@ -40,13 +40,13 @@ def read_stream(path: Path, opener: Opener, square_pixels: bool = False) -> Imag
             raise InputError(f"{path} holds no pictures. Give a file with a video track.")
         stream = container.streams.video[0]
         width, height = stream.codec_context.width, stream.codec_context.height
-        limits.check_size(path, (height, width), 3)
+        headers.check_size(path, (height, width), 3)
         if square_pixels:
             width = round(width * (stream.sample_aspect_ratio or 1))
-            limits.check_size(path, (height, width), 3)
+            headers.check_size(path, (height, width), 3)
         frames = _count_frames(container, stream)
         rate = stream.average_rate or stream.guessed_rate
-    limits.check_size(path, (1,), frames=frames)
+    headers.check_size(path, (1,), frames=frames)
     stack = ForwardStack(frames, lambda: _decode(opener, width, height))
     return Image(
         stack,

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from vqseg.atomic import PathLike, check_outputs, replacing
-from vqseg.errors import InputError
-from vqseg.frames import map_frames
-from vqseg.image import Image, Labels
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike, atomic_write, check_outputs
+from vqseg.core.frames import map_frames
+from vqseg.core.image import Image, Labels
 from vqseg.io.formats import FORMATS, Format, Kind, has_extension
 from vqseg.io.itk_view import needs_shear
 from vqseg.io.label_values import narrowed
@@ -47,7 +47,7 @@ def write(item: Labels | Image, path: PathLike) -> None:
         space = range(-grid.ndim, 0)
         stack = map_frames(lambda frame: np.moveaxis(frame, space, space[::-1]), item.stack)
         item = replace(item, stack=stack, grid=grid)
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         try:
             chosen.load(path).write(item, temporary)
         except InputError as error:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.grid import Grid
-from vqseg.image import Image, Labels
+from vqseg.core.errors import InputError
+from vqseg.core.grid import Grid
+from vqseg.core.image import Image, Labels
 from vqseg.phantoms.phantom import Phantom
 
 # The signal of CSF, grey matter, white matter, lesion and scalp.

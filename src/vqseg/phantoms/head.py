@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from vqseg.image import Labels
+from vqseg.core.image import Labels
 from vqseg.phantoms.brain import centred_grid, fine_points, lesion_depth, scanned, waves
 from vqseg.phantoms.phantom import Phantom
-from vqseg.prepare.structures import PAIRED, STRUCTURE_NAMES
+from vqseg.presets.brain.structure_names import PAIRED, STRUCTURE_NAMES
 
 AVERAGE_BRAIN = Path(__file__).with_name("average_brain.npz")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from vqseg.frames import LazyStack
-from vqseg.grid import Grid
-from vqseg.image import Image, Labels
+from vqseg.core.frames import LazyStack
+from vqseg.core.grid import Grid
+from vqseg.core.image import Image, Labels
 from vqseg.phantoms.phantom import Phantom
 from vqseg.phantoms.speckle import PIXEL_MM, region_phantom
 

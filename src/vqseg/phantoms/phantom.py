@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vqseg.image import Image, Labels
+from vqseg.core.image import Image, Labels
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.image import Image, Labels
-from vqseg.kernels.smoothing import gaussian
+from vqseg.core.errors import InputError
+from vqseg.core.image import Image, Labels
+from vqseg.imaging.filters import gaussian
 from vqseg.phantoms.phantom import Phantom
 
 CONTRASTS = {"bright": 10 * np.log10(1.66), "dark": -10 * np.log10(1.66), "none": 0.0}  # dB

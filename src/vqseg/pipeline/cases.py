@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from vqseg import presets
-from vqseg.atomic import PathLike
-from vqseg.errors import InputError
-from vqseg.image import Image
-from vqseg.io.bids import is_dataset, read_dataset
-from vqseg.io.case_folder import read_case_folder
-from vqseg.io.case_masks import masks_as_outlines, masks_as_regions
-from vqseg.io.cases import Case, name_key, read_case_table
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike
+from vqseg.core.image import Image
+from vqseg.io.datasets.bids import is_dataset, read_dataset
+from vqseg.io.datasets.cases import Case, name_key, read_case_table
+from vqseg.io.datasets.folders import read_case_folder
+from vqseg.io.datasets.masks import masks_as_outlines, masks_as_regions
 from vqseg.io.inputs import as_image
 from vqseg.pipeline.segment import Scan, choose_preset
 

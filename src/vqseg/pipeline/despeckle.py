@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.features import speckle_filters as filters
-from vqseg.frames import LazyStack
-from vqseg.image import Image, Labels
+from vqseg.core.errors import InputError
+from vqseg.core.frames import LazyStack
+from vqseg.core.image import Image, Labels
+from vqseg.imaging import speckle_filters as filters
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image
 from vqseg.pipeline.segment import Scan
 

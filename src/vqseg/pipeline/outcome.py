@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from vqseg.frames import LazyStack, Stack
-from vqseg.image import Image, Labels
+from vqseg.core.frames import LazyStack, Stack
+from vqseg.core.image import Image, Labels
+from vqseg.core.result import Result
 from vqseg.presets.contract import Outcome, Task
-from vqseg.result import Result
 
 
 def result_of(

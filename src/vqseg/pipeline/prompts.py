@@ -7,7 +7,7 @@ from numbers import Real
 import numpy as np
 
 from vqseg import presets
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 from vqseg.presets.contract import Box, Task
 
 Clicks = Sequence[int] | Sequence[Sequence[int]]  # one, or several

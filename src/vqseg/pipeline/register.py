@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.image import Image
+from vqseg.core.errors import InputError
+from vqseg.core.image import Image
+from vqseg.imaging.registration.rigid import Registration, find_motion
+from vqseg.imaging.resample import require_one_space
 from vqseg.io.inputs import ImageLike, as_image
-from vqseg.prepare.registration import Registration, find_motion
-from vqseg.prepare.resample import require_one_space
 
 
 def register(moving: ImageLike, fixed: ImageLike) -> np.ndarray:

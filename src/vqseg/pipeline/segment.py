@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from vqseg import presets
-from vqseg.atomic import PathLike
-from vqseg.errors import InputError
-from vqseg.frames import LazyStack, Stack
-from vqseg.image import Image, Labels
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike
+from vqseg.core.frames import LazyStack, Stack
+from vqseg.core.image import Image, Labels
+from vqseg.core.model import Model
+from vqseg.core.result import Result
+from vqseg.core.version import __version__
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
-from vqseg.model import Model
 from vqseg.pipeline.outcome import result_of
 from vqseg.pipeline.prompts import Clicks, checked_box, checked_clicks, with_clicks
 from vqseg.pipeline.task import as_mask, make_task, on_first_grid, with_strokes
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.models import as_model
-from vqseg.result import Result
-from vqseg.version import __version__
 
 
 def segment(
@@ -129,7 +129,7 @@ class Scan:
 
     @cached_property
     def _registered(self) -> tuple[Task, Mapping[int, np.ndarray]]:
-        from vqseg.prepare.channels import register_channels
+        from vqseg.imaging.registration.channels import register_channels
 
         registered, inside = register_channels(self.image), self._inside
         if registered.image is self.image:

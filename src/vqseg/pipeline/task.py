@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.frames import Stack, map_frames
-from vqseg.image import Image, Labels
+from vqseg.core.errors import InputError
+from vqseg.core.frames import Stack, map_frames
+from vqseg.core.image import Image, Labels
+from vqseg.imaging.resample import resample
 from vqseg.io.inputs import LabelsLike, as_labels
-from vqseg.prepare.resample import resample
 from vqseg.presets.contract import Task
 
 MOST_SCRIBBLED_CLASSES = 128

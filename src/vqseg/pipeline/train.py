@@ -8,18 +8,18 @@ from typing import Any, cast
 
 import numpy as np
 
-from vqseg import presets, progress
-from vqseg.analysis.overlap import Contingency
-from vqseg.errors import GreyScaleError, InputError
-from vqseg.frames import Stack
-from vqseg.image import Labels
-from vqseg.io.cases import Case
+from vqseg import presets
+from vqseg.analysis.metrics import Contingency
+from vqseg.core import progress
+from vqseg.core.errors import GreyScaleError, InputError
+from vqseg.core.frames import Stack
+from vqseg.core.image import Labels
+from vqseg.core.model import Model
+from vqseg.io.datasets.cases import Case
 from vqseg.io.inputs import as_labels
-from vqseg.model import Model
 from vqseg.pipeline.cases import Cases, Spacing, as_cases, memory_guess, open_scan
-from vqseg.pipeline.cluster import Job
+from vqseg.pipeline.executors import Job, Workers, open_workers
 from vqseg.pipeline.segment import choose_preset
-from vqseg.pipeline.workers import Workers, open_workers
 from vqseg.presets.contract import Scores, SelfValidating
 
 

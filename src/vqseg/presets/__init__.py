@@ -1,25 +1,25 @@
-"""The four recipes. Each provides ``contract.Preset``, and has a module in ``declarations``."""
+"""The presets. Each package declares its abilities, and its module ``preset`` does the work."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 
 if TYPE_CHECKING:
     from vqseg.presets.contract import Preset
-    from vqseg.presets.declarations import Abilities
+    from vqseg.presets.declaration import Abilities
 
 NAMES = ("l2lvq", "multispectral", "ultrasound", "brain")
 
 
 def load(name: str) -> "Preset":
     """Import the preset called ``name``."""
-    return cast("Preset", import_module(f"vqseg.presets.{_known(name)}"))
+    return cast("Preset", import_module(f"vqseg.presets.{_known(name)}.preset"))
 
 
 def abilities(name: str) -> "Abilities":
     """What the preset called ``name`` can do. This does not import the preset itself."""
-    return import_module(f"vqseg.presets.declarations.{_known(name)}").ABILITIES
+    return import_module(f"vqseg.presets.{_known(name)}").ABILITIES
 
 
 def _known(name: str) -> str:

@@ -7,11 +7,11 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.features.voxels import Voxels
-from vqseg.frames import Stack
-from vqseg.image import Image, lowest_unused
-from vqseg.model import Model
+from vqseg.core.errors import InputError
+from vqseg.core.frames import Stack
+from vqseg.core.image import Image, lowest_unused
+from vqseg.core.model import Model
+from vqseg.imaging.masker import Voxels
 
 T = TypeVar("T")
 

@@ -6,11 +6,12 @@ from dataclasses import replace
 from weakref import WeakSet
 
 from vqseg import presets
-from vqseg.atomic import PathLike
-from vqseg.errors import InputError
-from vqseg.model import Model, ModelError, read_model
-from vqseg.presets.declarations import Kind, l2lvq
-from vqseg.presets.declarations.requirements import require, require_array, require_number
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike
+from vqseg.core.model import Model, ModelError, read_model
+from vqseg.core.model_checks import require, require_array, require_number
+from vqseg.presets import l2lvq
+from vqseg.presets.declaration import Kind
 
 # In format 1, the first array or setting of these that a preset's model has tells its kind.
 _KINDS_IN_FORMAT_1 = {

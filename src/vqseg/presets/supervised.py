@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from vqseg.codebooks.grbf import GRBF
-from vqseg.errors import InputError
-from vqseg.features.voxels import Voxels
-from vqseg.kernels.likeliest import likeliest
-from vqseg.kernels.threads import in_blocks
-from vqseg.model import Model
+from vqseg.core.errors import InputError
+from vqseg.core.model import Model
+from vqseg.core.threads import in_blocks
+from vqseg.imaging.masker import Voxels
+from vqseg.prototypes.grbf import GRBF
+from vqseg.prototypes.kernels.softmax import likeliest
 
 _BLOCK = 1 << 14  # voxels whose probabilities are held at once
 

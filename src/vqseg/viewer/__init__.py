@@ -1,4 +1,4 @@
-"""Interactive segmentation: ``Session`` holds the work, and ``vqseg.viewer.qt`` shows it."""
+"""Interactive segmentation: ``Session`` holds the work, and ``vqseg.viewer.napari`` shows it."""
 
 from vqseg.viewer.session import Session
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vqseg.grid import Grid
-from vqseg.kernels.smoothing import gaussian
+from vqseg.core.grid import Grid
+from vqseg.imaging.filters import gaussian
 from vqseg.viewer.strokes import order_of
 
 _CELLS = 96  # along the longest side of the coarse grid on which places are judged

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vqseg import presets
-from vqseg.errors import InputError
-from vqseg.image import Image
+from vqseg.core.errors import InputError
+from vqseg.core.image import Image
 from vqseg.io.inputs import LabelsLike
 from vqseg.pipeline.prompts import Clicks, checked_box, checked_clicks
 from vqseg.pipeline.segment import choose_preset

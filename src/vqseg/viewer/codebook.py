@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from vqseg.model import Model
-from vqseg.result import Result
+from vqseg.core.model import Model
+from vqseg.core.result import Result
 from vqseg.viewer.strokes import order_of
 
 PRESET = "multispectral"  # anneals the codebook, whichever preset learns from the strokes
@@ -170,6 +170,6 @@ class Codebook:
 
 def with_classes(codebook: Model, assignment: Mapping[int, int]) -> Model:
     """The model that gives an assignment's labels. Without one, it numbers the prototypes."""
-    from vqseg.presets.multispectral import assigned  # which loads the compiled kernels
+    from vqseg.presets.multispectral.preset import assigned  # which loads the compiled kernels
 
     return assigned(codebook, assignment) if assignment else codebook

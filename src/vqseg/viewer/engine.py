@@ -8,16 +8,16 @@ from functools import partial
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.frames import LazyStack, Stack, map_frames
-from vqseg.grid import Grid
-from vqseg.image import Image, Labels
+from vqseg.core.errors import InputError
+from vqseg.core.frames import LazyStack, Stack, map_frames
+from vqseg.core.grid import Grid
+from vqseg.core.image import Image, Labels
+from vqseg.core.model import Model
+from vqseg.core.result import Result
+from vqseg.io.display import colour_of
 from vqseg.io.inputs import LabelsLike
-from vqseg.io.palette import colour_of
-from vqseg.model import Model
 from vqseg.pipeline.segment import Scan
 from vqseg.presets.models import kind_of
-from vqseg.result import Result
 from vqseg.viewer.codebook import PRESET, Codebook, with_classes
 from vqseg.viewer.saved import SavedLabels
 from vqseg.viewer.state import MOST_CLASSES, REST, State

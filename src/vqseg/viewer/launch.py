@@ -4,7 +4,7 @@ import os
 import sys
 from importlib.util import find_spec
 
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 from vqseg.viewer.opening import Work
 
 _NO_DISPLAY = (
@@ -31,7 +31,7 @@ def require_window() -> None:
 def run_window(work: Work | None) -> None:
     """Show the window until it is closed."""
     try:
-        from vqseg.viewer.qt import window
+        from vqseg.viewer.napari import window
     except ImportError as error:
         raise InputError(
             f"The viewer cannot be loaded ({error}). Run: pip install 'vqseg[viewer]'. {_LIBRARIES}"

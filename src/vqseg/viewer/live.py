@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from vqseg import progress
 from vqseg.analysis.beats import area_curves
-from vqseg.errors import InputError
-from vqseg.frames import LazyStack, Stack
-from vqseg.image import Labels
-from vqseg.pipeline.measure import Row
+from vqseg.analysis.measure import Row
+from vqseg.core import progress
+from vqseg.core.errors import InputError
+from vqseg.core.frames import LazyStack, Stack
+from vqseg.core.image import Labels
 from vqseg.viewer.advice import Suggestion
 from vqseg.viewer.codebook import Codebook
 from vqseg.viewer.engine import Plane

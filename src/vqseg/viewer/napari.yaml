@@ -4,7 +4,7 @@ contributions:
   commands:
     - id: vqseg.panel
       title: Segment by painting or assigning prototypes
-      python_name: vqseg.viewer.qt.panel:Panel
+      python_name: vqseg.viewer.napari.panel:Panel
   widgets:
     - command: vqseg.panel
       display_name: Label

@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 from vqseg.io.formats import DICOM, find_format, has_extension, is_image_file
 from vqseg.io.inputs import as_image
 from vqseg.viewer.project import is_project

@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 
 from vqseg import presets
-from vqseg.atomic import PathLike, replacing
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike, atomic_write
+from vqseg.core.model import Model
 from vqseg.io.formats import split_series
-from vqseg.model import Model
 from vqseg.presets.models import as_model, from_format_1, load_model
 from vqseg.viewer.codebook import PRESET
 from vqseg.viewer.saved import SavedLabels
@@ -32,7 +32,7 @@ from vqseg.viewer.strokes import Strokes
 EXTENSION = ".vqproj"
 FORMAT = "vqseg-project"
 FORMAT_VERSION = 2
-_MODEL_OF_VERSION_1 = Path(__file__).with_name("outline_v1.vqseg")
+_MODEL_OF_VERSION_1 = Path(__file__).parents[1] / "compat" / "outline_v1.vqseg"
 # What reading a damaged document raises.
 DAMAGE = (ArithmeticError, AttributeError, LookupError, OSError, TypeError, ValueError, zlib.error)
 
@@ -99,7 +99,7 @@ def write_project(project: Project, path: PathLike) -> None:
         },
     }
     lines = (f' "{key}": {json.dumps(value)}' for key, value in document.items())
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

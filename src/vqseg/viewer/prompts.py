@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.image import Image
+from vqseg.core.errors import InputError
+from vqseg.core.image import Image
 from vqseg.pipeline.segment import Scan
 from vqseg.viewer.state import Box, State
 from vqseg.viewer.strokes import draw_line

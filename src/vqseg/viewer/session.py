@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from vqseg import presets
-from vqseg.atomic import PathLike, file_digest, refuse_overwrite, sparing
-from vqseg.errors import InputError
-from vqseg.image import Image, Labels
+from vqseg.analysis.measure import Row, measure
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike, file_digest, protect_edits, refuse_overwrite
+from vqseg.core.image import Image, Labels
+from vqseg.core.model import Model
+from vqseg.core.result import Result
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
 from vqseg.io.write import write
-from vqseg.model import Model
-from vqseg.pipeline.measure import Row, measure
 from vqseg.pipeline.prompts import Clicks
 from vqseg.pipeline.segment import choose_preset
 from vqseg.presets.models import as_model
-from vqseg.result import Result
 from vqseg.viewer import advice
 from vqseg.viewer.annotation import Annotation
 from vqseg.viewer.codebook import Codebook
@@ -332,7 +332,7 @@ class Session(Annotation):
         if self.engine.is_ready(state):
             self.engine.keep(state)
         if path in self._on_disk:
-            with sparing(set_aside=True, recorded=self._on_disk) as kept:
+            with protect_edits(set_aside=True, recorded=self._on_disk) as kept:
                 write_project(self.project, path)
             self.notes += tuple(f"{path.name} had changed, and is now {k.name}." for k in kept)
         else:
@@ -384,7 +384,7 @@ class Session(Annotation):
         path
             The HTML file.
         """
-        from vqseg.report.page import write_report
+        from vqseg.analysis.report.page import write_report
 
         write_report(self.result, self.image, self._output(path))
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vqseg.atomic import PathLike, file_digest
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike, file_digest
 from vqseg.io.formats import is_image_file, split_series
 
 

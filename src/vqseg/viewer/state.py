@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from vqseg import presets
-from vqseg.errors import InputError
-from vqseg.image import Image, lowest_unused
-from vqseg.io.palette import colour_of
-from vqseg.model import Model
-from vqseg.presets.declarations import Abilities
+from vqseg.core.errors import InputError
+from vqseg.core.image import Image, lowest_unused
+from vqseg.core.model import Model
+from vqseg.io.display import colour_of
+from vqseg.presets.declaration import Abilities
 from vqseg.presets.models import kind_of
 from vqseg.viewer.strokes import Strokes
 

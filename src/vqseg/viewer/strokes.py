@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from vqseg.grid import Grid
+from vqseg.core.grid import Grid
 
 Order = Literal["C", "F"]
 Runs = tuple[np.ndarray, np.ndarray]  # values, and how often each repeats

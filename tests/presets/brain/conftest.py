@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import vqseg
-from vqseg.analysis.overlap import dice
+from vqseg.analysis.metrics import dice
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.phantoms.head import head_phantom
 

@@ -5,9 +5,9 @@ import pytest
 from scipy import ndimage
 
 import vqseg
-from vqseg.analysis.overlap import dice
+from vqseg.analysis.metrics import dice
 from vqseg.pipeline.segment import Scan
-from vqseg.presets import brain as preset
+from vqseg.presets.brain import preset
 from vqseg.presets.brain.networks import FOLDER
 from vqseg.presets.contract import Task
 

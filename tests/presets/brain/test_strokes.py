@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import vqseg
-from vqseg.kernels.threads import thread_limit
+from vqseg.core.threads import thread_limit
 from vqseg.pipeline.segment import Scan
 
 

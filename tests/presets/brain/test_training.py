@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import vqseg
-from vqseg.presets import brain as preset
+from vqseg.presets.brain import preset
 from vqseg.presets.contract import Task
 
 

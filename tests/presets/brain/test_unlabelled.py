@@ -4,9 +4,9 @@ import pytest
 from scipy import ndimage
 
 import vqseg
-from vqseg.analysis.overlap import dice
-from vqseg.kernels.smoothing import gaussian
-from vqseg.kernels.threads import thread_limit
+from vqseg.analysis.metrics import dice
+from vqseg.core.threads import thread_limit
+from vqseg.imaging.filters import gaussian
 
 
 @pytest.mark.parametrize(

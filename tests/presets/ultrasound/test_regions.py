@@ -5,8 +5,8 @@ import pytest
 
 import vqseg
 from vqseg import Image, InputError
-from vqseg.analysis.overlap import dice
-from vqseg.kernels.threads import thread_limit
+from vqseg.analysis.metrics import dice
+from vqseg.core.threads import thread_limit
 from vqseg.phantoms.speckle import lesion_phantom, region_phantom
 
 from .drawing import Drawing

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vqseg.image import Image, Labels
+from vqseg.core.image import Image, Labels
 from vqseg.io.dicom.scan import image_of
 from vqseg.io.dicom.seg_reader import is_segmentation, labels_of
 from vqseg.io.dicom.seg_writer import check, write

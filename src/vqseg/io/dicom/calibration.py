@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from vqseg.grid import Grid
+from vqseg.core.grid import Grid
 from vqseg.io.dicom.file import DicomFile
 
 _TWO_DIMENSIONAL = 1  # a region's spatial format: not M-mode, a spectrum or a trace

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydicom.multival import MultiValue
 
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 from vqseg.io.dicom.slices import Slice
 
 # An attribute is the first of some paths that has a value. A path is a keyword, perhaps inside

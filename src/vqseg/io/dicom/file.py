@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import pydicom
 from pydicom import encaps, filereader, uid
 
-from vqseg.io import limits
+from vqseg.io import headers
 
 _CONVERTED = "UnassignedPerFrameConvertedAttributesSequence"  # a classic file's, in an enhanced one
 _FRAME_STARTS = (b"\xff\xd8", b"\xff\x4f")  # of JPEG and of JPEG 2000
@@ -69,18 +69,20 @@ class DicomFile:
 
     def check(self) -> None:
         """Refuse it if its header claims more than the limits or than it holds."""
-        limits.check_size(self.path, self.shape, self.header.get("SamplesPerPixel", 1), self.frames)
+        headers.check_size(
+            self.path, self.shape, self.header.get("SamplesPerPixel", 1), self.frames
+        )
         claimed = (self.frames * self.frame_bits + 7) // 8
         if self.syntax.is_encapsulated:
-            ratio = 64 if self.syntax == uid.RLELossless else limits.ANY_RATIO
-            limits.check_holds(self.path, claimed, ratio)
-            limits.check_holds(self.path, sum(self.fragments[-1]))
+            ratio = 64 if self.syntax == uid.RLELossless else headers.ANY_RATIO
+            headers.check_holds(self.path, claimed, ratio)
+            headers.check_holds(self.path, sum(self.fragments[-1]))
             if self.syntax not in uid.MPEGTransferSyntaxes and len(self._runs) < self.frames:
                 raise EOFError(f"it holds {len(self._runs)} of {self.frames} frames")
         elif self._length < claimed:
             raise EOFError(f"its header claims {claimed:,} bytes and it holds {self._length:,}")
         elif self._inflated is None:
-            limits.check_holds(self.path, self._offset + claimed)
+            headers.check_holds(self.path, self._offset + claimed)
 
     def open_pixels(self) -> BinaryIO:
         """The file, at the start of the pixel data."""

@@ -8,7 +8,7 @@ import numpy as np
 import PIL.Image
 from pydicom import encaps, pixels, uid
 
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 from vqseg.io.dicom.file import DicomFile
 
 _COLOURS = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_RCT", "YBR_ICT", "PALETTE COLOR")

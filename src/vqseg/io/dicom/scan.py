@@ -10,11 +10,11 @@ from typing import IO
 import numpy as np
 from pydicom import uid
 
-from vqseg.errors import InputError
-from vqseg.frames import LazyStack
-from vqseg.grid import Grid
-from vqseg.image import Image
-from vqseg.io import limits
+from vqseg.core.errors import InputError
+from vqseg.core.frames import LazyStack
+from vqseg.core.grid import Grid
+from vqseg.core.image import Image
+from vqseg.io import headers
 from vqseg.io.channels import contrast_in
 from vqseg.io.dicom.calibration import picture_grid
 from vqseg.io.dicom.dimensions import Sorted, sort_repeats
@@ -76,7 +76,7 @@ def _has_regions(file: DicomFile) -> bool:
 def _volume(volumes: Sorted, grid: Grid, path: Path) -> Image:
     table, names, interval = volumes
     frames, channels = table.shape[:2]
-    limits.check_size(path, grid.shape, channels, frames)
+    headers.check_size(path, grid.shape, channels, frames)
     decoders = {file: Decoder(file) for file in {each.file for each in table.flat}}
 
     def decode(each: Slice) -> np.ndarray:
@@ -109,7 +109,7 @@ def _pictures(file: DicomFile) -> Image:
     if file.frames == 1 or interval or header.get("Modality") not in ("MR", "CT"):
         return Image(stack, grid, frame_interval=interval, colour=decoder.colour, notes=notes)
     volume = Grid((file.frames, *file.shape), order="zyx")
-    limits.check_size(file.path, volume.shape)
+    headers.check_size(file.path, volume.shape)
     if grid.spacing and (depth := abs(float(header.get("SpacingBetweenSlices") or 0))):
         volume = volume.with_spacing([depth, *grid.spacing])
     note = "The header gives no slice positions, so its frames were stacked in the order stored."

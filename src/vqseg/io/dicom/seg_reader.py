@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.grid import Grid
-from vqseg.image import Labels
-from vqseg.io import limits
+from vqseg.core.errors import InputError
+from vqseg.core.grid import Grid
+from vqseg.core.image import Labels
+from vqseg.io import headers
 from vqseg.io.dicom.calibration import picture_grid
 from vqseg.io.dicom.file import DicomFile
 from vqseg.io.dicom.pixels import Decoder
@@ -69,7 +69,7 @@ def _grid(file: DicomFile, decoder: Decoder) -> tuple[Grid, list[list[int]]]:
     places = by_position(slices, file.path)
     first, last = places[0][0], places[-1][0]
     depths = _depths([place[0] for place in places], decoder) if places[1:] else np.zeros(1, int)
-    limits.check_size(file.path, (depths[-1] + 1, *file.shape))
+    headers.check_size(file.path, (depths[-1] + 1, *file.shape))
     by_depth: list[list[int]] = [[] for _ in range(depths[-1] + 1)]
     for depth, place in zip(depths, places, strict=True):
         by_depth[depth] = [each.index for each in place]

@@ -10,9 +10,10 @@ import numpy as np
 import pydicom
 from pydicom import config, uid, valuerep
 
-from vqseg.errors import InputError
-from vqseg.image import Image, Labels
-from vqseg.io import palette
+from vqseg.core.errors import InputError
+from vqseg.core.image import Image, Labels
+from vqseg.core.version import __version__
+from vqseg.io import display
 from vqseg.io.dicom.calibration import picture_grid
 from vqseg.io.dicom.file import DicomFile
 from vqseg.io.dicom.scan import layout
@@ -21,7 +22,6 @@ from vqseg.io.dicom.series import files_of
 from vqseg.io.formats import DICOM, Kind, find_format, reading, split_series
 from vqseg.io.label_values import values_in
 from vqseg.io.placement import find_placement
-from vqseg.version import __version__
 
 # What an archive files a segmentation under. The standard requires them, if only empty.
 _STUDY = (
@@ -183,7 +183,7 @@ def _if_valid(keyword: str, value: Any) -> str:
 def _describe(number: int, value: int, labels: Labels, highdicom: Any) -> Any:
     tissue = highdicom.sr.CodedConcept("85756007", "SCT", "Tissue")
     family = highdicom.sr.CodedConcept("123110", "DCM", "Artificial Intelligence")
-    colour = palette.to_rgb(palette.colour_of(value, labels.colours))
+    colour = display.to_rgb(display.colour_of(value, labels.colours))
     name = "".join(c if c.isprintable() else " " for c in labels.names.get(value, ""))
     name = " ".join(name.replace("\\", "/").split())
     name = name.encode()[:_LONGEST_TEXT].decode(errors="ignore")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 from vqseg.io.channels import contrast_in
 from vqseg.io.dicom.file import DicomFile
 from vqseg.io.formats import DICOM, has_extension, looks_like_dicom, reading, split_series

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.grid import FLIP_LPS, Grid
+from vqseg.core.errors import InputError
+from vqseg.core.grid import FLIP_LPS, Grid
 from vqseg.io.dicom.file import DicomFile
 
 _SAME_PLACE = 0.01  # mm

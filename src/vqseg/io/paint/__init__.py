@@ -8,9 +8,9 @@ from collections import Counter
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.frames import Stack, map_frames
-from vqseg.io import palette
+from vqseg.core.errors import InputError
+from vqseg.core.frames import Stack, map_frames
+from vqseg.io import display
 from vqseg.io.paint.colours import (
     ALIKE,
     APART,
@@ -136,8 +136,8 @@ def _canvas(pictures: Stack, area: Counter[int], name: str) -> int:
 def _stable_values(paints: list[int], name: str) -> dict[int, int]:
     """Each paint's value. The closest pairs of paint and standard colour are settled first."""
     _refuse_many_greys(paints, name)
-    distances = np.linalg.norm(rgb(paints)[:, np.newaxis] - palette.colour_table()[1:], axis=2)
-    further = distances[:, len(palette.BASE_COLOURS) :]
+    distances = np.linalg.norm(rgb(paints)[:, np.newaxis] - display.colour_table()[1:], axis=2)
+    further = distances[:, len(display.BASE_COLOURS) :]
     further[further > 0] += 1000  # taken only on an exact match, or when no base colour is free
     values = {}
     for _ in paints:

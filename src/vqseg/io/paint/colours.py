@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vqseg.analysis.overlap import count_values
+from vqseg.imaging.runs import count_values
 
 CLEAR, BLACK, WHITE = -1, 0, 0xFFFFFF
 GREY = 0x010101  # times a level

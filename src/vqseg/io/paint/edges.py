@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from vqseg.frames import Stack
+from vqseg.core.frames import Stack
 from vqseg.io.paint.colours import (
     ALIKE,
     APART,

@@ -1,61 +1,101 @@
-"""Brain MRI in any set of contrasts: 1 CSF, 2 grey matter, 3 white matter, or the user's classes.
+"""The preset "brain". A model holds the "tissues", or a network on each voxel's "context".
 
-1. ``recognition`` runs the ``finder`` and the ``labeller`` for the brain's ``mask`` and an atlas.
-2. ``anatomy`` fits the ``tissues``' prototypes and bias fields, and then a ``partial_volume``
-   codebook with a Potts prior and the atlas's ``priors``. ``lesions`` and ``structures`` follow.
-   If no human brain is recognised, the scan must be masked or ``stripped``, and ``clustering``
-   finds the prototypes.
-3. ``strokes`` and ``training`` fit a ``classifier`` to the ``context`` that this gives each voxel.
+Either is "guided" if structures guided its tissues, and otherwise rests on intensities alone, as
+those of format 1 do. The "finder" and the "labeller" come with the preset.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
 
-from vqseg.errors import InputError
-from vqseg.model import Model
-from vqseg.prepare.blas import one_blas_thread
-from vqseg.presets.brain import classifier
-from vqseg.presets.brain.anatomy import Anatomy, anatomy_of
-from vqseg.presets.brain.checks import checks_of
-from vqseg.presets.brain.context import context_for, context_of
-from vqseg.presets.brain.contrasts import require_like
-from vqseg.presets.brain.outcome import outcome_of, tissues_outcome
-from vqseg.presets.brain.strokes import learn_strokes
-from vqseg.presets.brain.training import learn, sample
-from vqseg.presets.contract import Outcome, Task
-from vqseg.presets.declarations.brain import GUIDED, SHIPPED_KINDS
-from vqseg.progress import announce
+from vqseg.core.model import Model
+from vqseg.core.model_checks import (
+    require,
+    require_array,
+    require_classes,
+    require_features,
+    require_grbf,
+    require_number,
+)
+from vqseg.networks.models import require_network
+from vqseg.presets.declaration import Abilities, Kind
 
-__all__ = ["learn", "sample", "segment"]
+MOST_CLASSES = 128
+TISSUE_NAMES = {1: "CSF", 2: "grey matter", 3: "white matter"}
+GUIDED = "guided"
+SHIPPED_KINDS = ("finder", "labeller")
 
+# Guided features: the probability of any of these structures, by the left's number.
+LEARNED = {
+    "outer CSF": (0, 24), "cortex": (3,), "cerebral white matter": (2,),
+    "ventricle": (4, 5, 14, 15), "cerebellar cortex": (8,), "cerebellar white matter": (7,),
+    "brainstem": (16, 28), "thalamus": (10,), "striatum": (11, 12, 26), "pallidum": (13,),
+    "medial temporal": (17, 18),
+}  # fmt: skip
+LESION_FEATURE = "lesion"
 
-@one_blas_thread()
-def segment(task: Task) -> Outcome:
-    kind = task.model.kind if task.model else GUIDED
-    if kind in SHIPPED_KINDS:
-        raise InputError(f"The preset 'brain' uses its {kind} anyway. Leave that model out.")
-    trained = task.model if kind.endswith("context") else None
-    if task.classes not in (None, 3) and not (task.scribbles or trained):
-        raise InputError(
-            f"Asked for {task.classes} classes, but the preset 'brain' finds three tissues. "
-            "Paint scribbles for other classes, or use the preset 'multispectral'."
-        )
-    anatomy = anatomy_of(task, guided=kind.startswith(GUIDED))
-    if task.model:
-        require_like(task.model.arrays["tissues"], anatomy.tissues, task.image.name, "the model")
-    is_supervised = trained or task.scribbles
-    outcome = _classified(task, anatomy, trained) if is_supervised else tissues_outcome(anatomy)
-    checks = task.cached(f"brain.checks of {anatomy.method}", lambda: checks_of(anatomy))
-    return replace(outcome, checks=checks)
+SIGNAL_SCALE = 1.0  # mm, as are the next two
+TISSUE_SCALES = (1.5, 3.0, 6.0)
+DEPTH_SCALES = (1.5, 10.0)
+PLACES = ("superior", "anterior", "right", "lateral")  # the last features
 
 
-def _classified(task: Task, anatomy: Anatomy, trained: Model | None) -> Outcome:
-    context = task.cached(f"brain.context of {anatomy.method}", lambda: context_of(anatomy))
-    model = trained or learn_strokes(task, anatomy, context)
-    # A painted class may lie wholly off the brain, where the network never sees it.
-    classes = model.classes if trained else sorted({*model.classes, *task.scribbled_classes})
-    announce("Labelling")
-    table = context_for(model, context, anatomy)
-    prior = model.settings.get("lesion_prior", 0) if anatomy.recognition else 0
-    labels = classifier.classify(model, table, anatomy.region, task.plane, prior)
-    maps = {"probabilities": lambda: classifier.probabilities(model, table, classes, prior)}
-    return outcome_of(anatomy, labels, classes, model, maps)
+def kind_name(name: str, guided: bool) -> str:
+    return f"{GUIDED} {name}" if guided else name
+
+
+def within(name: str, scale: float) -> str:
+    """What the local mean of a feature is called."""
+    return f"{name} within {scale:g} mm"
+
+
+def feature_names(channels: Sequence[str], guided: bool = False) -> tuple[str, ...]:
+    """A voxel's context, for channels with these names."""
+    return (
+        *channels,
+        *(within(name, SIGNAL_SCALE) for name in channels),
+        *((*LEARNED, LESION_FEATURE) if guided else ()),
+        "CSF fraction",
+        "white matter fraction",
+        *(within(name, scale) for name in ("CSF", "white matter") for scale in TISSUE_SCALES),
+        *(within("brain", scale) for scale in DEPTH_SCALES),
+        *PLACES,
+    )
+
+
+def _check_tissues(model: Model) -> None:
+    require(model.classes == tuple(TISSUE_NAMES), "its classes are not the three tissues")
+    require(len(model.features) == model.channels, "its features are not its channels")
+    require_array(model, "tissues", [3, model.channels])
+
+
+def _check_context(model: Model) -> None:
+    require_array(model, "tissues", [3, model.channels])
+    require_features(model, feature_names(model.features[: model.channels], GUIDED in model.kind))
+    require_classes(model, MOST_CLASSES + 1)  # one more may stand for all that is unpainted
+    require_grbf(model)
+    require(model.settings.get("lesions") in (None, *model.classes), "its lesions are no class")
+    if "lesion_prior" in model.settings:
+        require_number(model.settings["lesion_prior"], "lesion_prior", 0, 1)
+        require(GUIDED in model.kind and model.settings.get("lesions"), "it has no lesions")
+    require(model.settings.get("places") in ("own", "known", "none"), "it lacks its 'places'")
+
+
+def _check_finder(model: Model) -> None:
+    require_network(model, 3, ["signal"], 2, 4)
+
+
+def _check_labeller(model: Model) -> None:
+    require_network(model, 3, ["signal", "depth", "right", "front", "top"], 1, 21)
+
+
+ABILITIES = Abilities(
+    {
+        "tissues": Kind(_check_tissues),
+        "context": Kind(_check_context),
+        "guided tissues": Kind(_check_tissues),
+        "guided context": Kind(_check_context),
+        "finder": Kind(_check_finder),
+        "labeller": Kind(_check_labeller),
+    },
+    own_classes=TISSUE_NAMES,
+    registers_channels=True,
+)

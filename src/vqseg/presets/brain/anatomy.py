@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.features.region import Region
-from vqseg.features.sample import sample_voxels
-from vqseg.image import Image
-from vqseg.kernels.threads import parallel_map
-from vqseg.prepare.bias import BiasField
-from vqseg.prepare.blank import blank_value, reaching_the_edge
-from vqseg.prepare.channels import MOST_STACKED
+from vqseg.core.errors import InputError
+from vqseg.core.image import Image
+from vqseg.core.progress import announce
+from vqseg.core.threads import parallel_map
+from vqseg.imaging.bias import BiasField
+from vqseg.imaging.blank import blank_value, reaching_the_edge
+from vqseg.imaging.masker import Region
+from vqseg.imaging.registration.channels import MOST_STACKED
+from vqseg.imaging.sample import sample_voxels
 from vqseg.presets.brain.clustering import fit_to_intensities
 from vqseg.presets.brain.lesions import find_lesions
 from vqseg.presets.brain.mask import brain_mask
@@ -22,7 +23,6 @@ from vqseg.presets.brain.recognition import Recognition, recognise
 from vqseg.presets.brain.stripped import check_for_scalp, foreground_of, stripped_mask
 from vqseg.presets.brain.tissues import CSF, WHITE, fit_to_structures
 from vqseg.presets.contract import Task
-from vqseg.progress import announce
 
 MOST_MISSING = 0.03  # of a brain that counts as whole
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vqseg.kernels.smoothing import gaussian
+from vqseg.imaging.filters import gaussian
 from vqseg.presets.brain.anatomy import MOST_MISSING, Anatomy
 from vqseg.presets.brain.recognition import Recognition
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from vqseg.codebooks.grbf import GRBF, fit_grbf
-from vqseg.errors import InputError
-from vqseg.features.region import Region
-from vqseg.model import Model
+from vqseg.core.errors import InputError
+from vqseg.core.model import Model
+from vqseg.imaging.masker import Region
 from vqseg.presets import supervised
+from vqseg.presets.brain import LESION_FEATURE, MOST_CLASSES, feature_names, kind_name
 from vqseg.presets.brain.anatomy import in_input_units
-from vqseg.presets.declarations.brain import LESION_FEATURE, MOST_CLASSES, feature_names, kind_name
 from vqseg.presets.supervised import Examples
+from vqseg.prototypes.grbf import GRBF, fit_grbf
 
 _LESION_SHARE = 0.25
 _RARE = 0.15  # classes below this share of the examples are drawn more often

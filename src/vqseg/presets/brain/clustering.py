@@ -6,8 +6,8 @@ surroundings, which hold one tissue, and are named by where they lie and not by 
 
 import numpy as np
 
-from vqseg.features.sample import VoxelSample
-from vqseg.prepare.bias import BiasField, initial_fields
+from vqseg.imaging.bias import BiasField, initial_fields
+from vqseg.imaging.sample import VoxelSample
 from vqseg.presets.brain.tissues import (
     CSF,
     GREY,

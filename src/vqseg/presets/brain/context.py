@@ -9,12 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from vqseg.features.region import Region
-from vqseg.kernels.threads import parallel_map
-from vqseg.model import Model
-from vqseg.presets.brain.anatomy import Anatomy
-from vqseg.presets.brain.tissues import CSF, WHITE
-from vqseg.presets.declarations.brain import (
+from vqseg.core.model import Model
+from vqseg.core.progress import announce
+from vqseg.core.threads import parallel_map
+from vqseg.imaging.masker import Region
+from vqseg.presets.brain import (
     DEPTH_SCALES,
     LEARNED,
     LESION_FEATURE,
@@ -24,7 +23,8 @@ from vqseg.presets.declarations.brain import (
     feature_names,
     within,
 )
-from vqseg.progress import announce
+from vqseg.presets.brain.anatomy import Anatomy
+from vqseg.presets.brain.tissues import CSF, WHITE
 
 NOWHERE = (0, 0, 0, -2)  # stands for a place that is not known: no voxel is less than 0 lateral
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
 
 T1, FLAIR = "T1-weighted", "fluid-suppressed (FLAIR)"
 

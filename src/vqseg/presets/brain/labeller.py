@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from vqseg.kernels.linear_softmax import linear_softmax
-from vqseg.kernels.threads import parallel_map, thread_count, thread_limit
-from vqseg.prepare.bias import bias_gains
-from vqseg.prepare.head import (
+from vqseg.core.threads import parallel_map, thread_count, thread_limit
+from vqseg.imaging.bias import bias_gains
+from vqseg.imaging.lattice import Lattice, bounding_box
+from vqseg.presets.brain.extraction import Detection, Signal
+from vqseg.presets.brain.network_inputs import (
     FINDER_CELL,
     LABELLER_CELL,
     LABELLER_CLASSES,
@@ -17,10 +18,9 @@ from vqseg.prepare.head import (
     depth_in,
     labeller_signal,
 )
-from vqseg.prepare.lattice import Lattice, bounding_box
-from vqseg.prepare.structures import LESIONS, SINGLE
-from vqseg.presets.brain.finder import Detection, Signal
 from vqseg.presets.brain.networks import shipped, shipped_model
+from vqseg.presets.brain.structure_names import LESIONS, SINGLE
+from vqseg.prototypes.kernels.softmax import linear_softmax
 
 NUMBERS = LABELLER_CLASSES[:-1]  # both sides go by the left's number
 LESION = LESIONS[:1]

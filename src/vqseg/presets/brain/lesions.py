@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
-from vqseg.features.region import Region
-from vqseg.kernels.smoothing import gaussian
-from vqseg.prepare.structures import CORTEX, NUCLEI, OUTER_CSF, VENTRICLES
+from vqseg.imaging.filters import gaussian
+from vqseg.imaging.masker import Region
 from vqseg.presets.brain.recognition import Recognition
+from vqseg.presets.brain.structure_names import CORTEX, NUCLEI, OUTER_CSF, VENTRICLES
 from vqseg.presets.brain.tissues import GREY, WHITE
 
 # In deviations of white matter's signal: how bright a lesion must be, and how much less where the

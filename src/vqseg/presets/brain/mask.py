@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from vqseg.grid import Grid
-from vqseg.prepare.lattice import Lattice, upright
+from vqseg.core.grid import Grid
+from vqseg.imaging.lattice import Lattice, upright
 from vqseg.presets.brain.recognition import Recognition
 
 _REACH = 3  # cells from the brain, to which the fluid around it may extend

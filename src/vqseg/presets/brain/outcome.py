@@ -6,15 +6,15 @@ from functools import cache
 
 import numpy as np
 
-from vqseg.kernels.likeliest import likeliest
-from vqseg.model import Model
-from vqseg.prepare.structures import STRUCTURE_NAMES
+from vqseg.core.model import Model
+from vqseg.presets.brain import TISSUE_NAMES, kind_name
 from vqseg.presets.brain.anatomy import Anatomy, ranges_of
 from vqseg.presets.brain.contrasts import describe
 from vqseg.presets.brain.partial_volume import MIXTURES, SIGNALS
+from vqseg.presets.brain.structure_names import STRUCTURE_NAMES
 from vqseg.presets.brain.structures import structures_of
 from vqseg.presets.contract import FlatMaps, LabelMap, Outcome
-from vqseg.presets.declarations.brain import TISSUE_NAMES, kind_name
+from vqseg.prototypes.kernels.softmax import likeliest
 
 _SMALL = 70.0  # mm
 _UNGUIDED = (

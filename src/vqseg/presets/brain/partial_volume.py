@@ -8,9 +8,9 @@ reaches the skull.
 
 import numpy as np
 
-from vqseg.features.region import Box
+from vqseg.imaging.masker import Box
+from vqseg.imaging.potts import Codebook, mean_field
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE
-from vqseg.spatial.potts import Codebook, mean_field
 
 _PURE, _STEPS = np.eye(3), (np.arange(4)[:, None] + 0.5) / 4
 _BORDERS = [

@@ -5,11 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.features.region import Region
-from vqseg.kernels.threads import in_blocks, parallel_map
-from vqseg.prepare.structures import CORTEX, NUCLEI, OUTER_CSF, STEM, VENTRICLES, WHITE_MATTER
+from vqseg.core.threads import in_blocks, parallel_map
+from vqseg.imaging.masker import Region
 from vqseg.presets.brain.labeller import LESION
 from vqseg.presets.brain.recognition import Recognition
+from vqseg.presets.brain.structure_names import (
+    CORTEX,
+    NUCLEI,
+    OUTER_CSF,
+    STEM,
+    VENTRICLES,
+    WHITE_MATTER,
+)
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE
 
 _GREY_IN_STEM = 0.25

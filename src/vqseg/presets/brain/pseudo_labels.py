@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.image import lowest_unused
-from vqseg.kernels.nearest import nearest_with_distances
+from vqseg.core.image import lowest_unused
+from vqseg.presets.brain import PLACES
 from vqseg.presets.brain.context import COARSE_FEATURES
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE
-from vqseg.presets.declarations.brain import PLACES
+from vqseg.prototypes.kernels.nearest import nearest_with_distances
 
 _LEAST_SHARE = 0.1  # of a class's strokes, on a tissue that it may own
 _UNUSUAL = 0.02  # strokes are not of a tissue if less of it than this is as extreme

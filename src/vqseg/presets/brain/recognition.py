@@ -5,12 +5,12 @@ from functools import cache
 
 import numpy as np
 
-from vqseg.image import Image
-from vqseg.kernels.smoothing import gaussian
+from vqseg.core.image import Image
+from vqseg.core.progress import announce
+from vqseg.imaging.filters import gaussian
 from vqseg.presets.brain.contrasts import T1, describe, is_flair
-from vqseg.presets.brain.finder import Detection, Signal, can_show_a_head, find_brain
+from vqseg.presets.brain.extraction import Detection, Signal, can_show_a_head, find_brain
 from vqseg.presets.brain.labeller import LESION, Atlas, label_structures
-from vqseg.progress import announce
 
 _THICK_GREY = (11, 17, 18)  # these fill even a thick slice
 _NEARBY = 2.5  # cells

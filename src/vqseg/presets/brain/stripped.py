@@ -4,10 +4,10 @@ from functools import reduce
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.features.region import Region
-from vqseg.image import Image
-from vqseg.prepare.blank import background_of
+from vqseg.core.errors import InputError
+from vqseg.core.image import Image
+from vqseg.imaging.blank import background_of
+from vqseg.imaging.masker import Region
 
 _LARGEST_BRAIN = 2.5e6  # mm³
 _SKULL_DEPTHS = (0.027, 0.14)  # below the skin, as shares of the head's length: 5 to 26 mm

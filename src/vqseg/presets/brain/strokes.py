@@ -7,16 +7,16 @@ more is painted, the more the user's convention prevails.
 
 import numpy as np
 
-from vqseg.codebooks.grbf import standardisation
-from vqseg.errors import InputError
-from vqseg.kernels.nearest import nearest
-from vqseg.model import Model
-from vqseg.presets.brain import classifier
+from vqseg.core.errors import InputError
+from vqseg.core.model import Model
+from vqseg.core.progress import announce
 from vqseg.presets.brain.anatomy import Anatomy
+from vqseg.presets.brain.preset import classifier
 from vqseg.presets.brain.pseudo_labels import Samples, pseudo_labels
 from vqseg.presets.contract import Task
 from vqseg.presets.supervised import Examples
-from vqseg.progress import announce
+from vqseg.prototypes.grbf import standardisation
+from vqseg.prototypes.kernels.nearest import nearest
 
 _PAINTED = 40_000  # voxels to learn from
 _UNPAINTED = 20_000

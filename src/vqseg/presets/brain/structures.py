@@ -4,11 +4,11 @@ from functools import reduce
 
 import numpy as np
 
-from vqseg.prepare.blas import one_blas_thread
-from vqseg.prepare.lattice import Lattice, bounding_box
-from vqseg.prepare.structures import CORTEX, NUCLEI, OUTER_CSF, PAIRED, VENTRICLES
+from vqseg.core.threads import one_blas_thread
+from vqseg.imaging.lattice import Lattice, bounding_box
 from vqseg.presets.brain.anatomy import Anatomy
 from vqseg.presets.brain.labeller import LESION, NUMBERS, Atlas
+from vqseg.presets.brain.structure_names import CORTEX, NUCLEI, OUTER_CSF, PAIRED, VENTRICLES
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE
 
 _POSSIBLE = 0.03

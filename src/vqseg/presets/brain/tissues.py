@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.features.sample import VoxelSample
-from vqseg.prepare.bias import BiasField
+from vqseg.imaging.bias import BiasField
+from vqseg.imaging.sample import VoxelSample
 
 CSF, GREY, WHITE = range(3)
 TINY = 1e-30

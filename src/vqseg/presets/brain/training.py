@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.frames import Stack
-from vqseg.model import Model
-from vqseg.prepare.blas import one_blas_thread
-from vqseg.presets.brain import classifier
+from vqseg.core.errors import InputError
+from vqseg.core.frames import Stack
+from vqseg.core.model import Model
+from vqseg.core.threads import one_blas_thread
+from vqseg.presets.brain import MOST_CLASSES, PLACES, feature_names
 from vqseg.presets.brain.anatomy import anatomy_of
 from vqseg.presets.brain.context import NOWHERE, context_of, has_places, with_default_structures
 from vqseg.presets.brain.contrasts import require_like
+from vqseg.presets.brain.preset import classifier
 from vqseg.presets.contract import Task
-from vqseg.presets.declarations.brain import MOST_CLASSES, PLACES, feature_names
 from vqseg.presets.supervised import Examples
 
 _EXAMPLES = 40_000  # voxels from one scan

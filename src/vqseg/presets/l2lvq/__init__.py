@@ -1,45 +1,54 @@
-"""The L2 LVQ paper as written: learn on random 7×7 windows, then recall at every pixel."""
+"""The preset "l2lvq". Its one kind of model is a codebook of "windows"."""
 
-from collections.abc import Sequence
+import math
+from functools import lru_cache
 
-from vqseg.errors import InputError
-from vqseg.frames import Stack
-from vqseg.model import Model
-from vqseg.presets.contract import Outcome, Task
-from vqseg.presets.l2lvq import learning, windows
-from vqseg.presets.l2lvq.recall import label_frames
-from vqseg.presets.supervised import Examples
+import numpy as np
 
-MOST_FOUND_CLASSES = 8
+from vqseg.core.model import Model
+from vqseg.core.model_checks import (
+    SMALLEST,
+    require,
+    require_array,
+    require_classes,
+    require_features,
+    require_number,
+)
+from vqseg.presets.declaration import Abilities, Kind
+from vqseg.prototypes.windows import WINDOW
 
-
-def segment(task: Task) -> Outcome:
-    frames = windows.frames_of(task)
-    if task.model:
-        model = task.model
-    elif task.scribbles:
-        task.require_two_scribbled_classes()
-        model = learn([windows.labelled(task, frames, task.scribbles)], task.seed)
-    else:
-        count = task.classes or 2
-        if not 2 <= count <= MOST_FOUND_CLASSES:
-            raise InputError(
-                f"Asked for {count} classes; the preset 'l2lvq' finds 2 to {MOST_FOUND_CLASSES}."
-            )
-        task.require_distinct_values(count, (frames[i] for i in windows.some_frames(frames)))
-        model = learning.unsupervised(*windows.unlabelled(task, frames), count, task)
-    return label_frames(task, frames, model)
+MOST_CLASSES = 64
 
 
-def sample(task: Task, truth: Stack) -> windows.Sample:
-    labels = {index: task.training_labels(truth[index]) for index in windows.some_frames(truth)}
-    return windows.labelled(task, windows.frames_of(task), labels)
+@lru_cache(maxsize=8)
+def feature_names(window: tuple[int, ...]) -> tuple[str, ...]:
+    """Each pixel of a window, (channels, *space), by its channel and offset from the middle."""
+    return tuple(
+        f"channel {channel + 1} at "
+        + ", ".join(str(index - size // 2) for index, size in zip(at, window[1:], strict=True))
+        for channel, *at in np.ndindex(*window)
+    )
 
 
-def learn(samples: Sequence[windows.Sample], seed: int) -> Model:
-    if len(shapes := {shape for _, shape in samples}) > 1:
-        raise InputError(
-            f"The scans give windows of the shapes {sorted(shapes)} (channels first); expected "
-            "one. Train on scans with the same channels and proportions."
-        )
-    return learning.lvq1(Examples.joined([part for part, _ in samples]), shapes.pop(), seed)
+def checked_window(model: Model) -> tuple[int, ...]:
+    """The model's window, if it is one that the preset makes and that its prototypes fill."""
+    window = model.settings.get("window")
+    require(isinstance(window, list) and len(window) in (3, 4), "it has no window")
+    assert isinstance(window, list)
+    require_number(window[0], "window", model.channels, model.channels, whole=True)
+    for size in window[1:]:
+        require_number(size, "window", 1, WINDOW, whole=True)
+        require(size % 2, "its window has no middle pixel")
+    require_array(model, "prototypes", [range(1, 257), math.prod(window)], 0)
+    return tuple(window)
+
+
+def _check(model: Model) -> None:
+    require_features(model, feature_names(checked_window(model)))
+    require_classes(model, MOST_CLASSES)
+    require(model.prototypes.max() > SMALLEST, "its prototypes are all 0")
+    require(set(model.classes) <= set(model.prototype_classes), "a class has no prototype")
+    require_number(model.settings.get("width"), "width", 1e-100, 1e100)
+
+
+ABILITIES = Abilities({"windows": Kind(_check)}, finds_objects=True, labels_each_frame=True)

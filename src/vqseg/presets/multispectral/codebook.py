@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from vqseg import progress
-from vqseg.codebooks import lloyd
-from vqseg.codebooks.annealing import Annealing, anneal, memberships
-from vqseg.errors import InputError
-from vqseg.features.spectra import Spectra
-from vqseg.kernels.nearest import nearest
-from vqseg.model import Model
+from vqseg.core import progress
+from vqseg.core.errors import InputError
+from vqseg.core.model import Model
 from vqseg.presets.contract import FlatMaps, Task
+from vqseg.presets.multispectral.spectra import Spectra
+from vqseg.prototypes import lloyd
+from vqseg.prototypes.annealing import Annealing, anneal, memberships
+from vqseg.prototypes.kernels.nearest import nearest
 
 PROTOTYPES = 32
 _ROWS = 1 << 14  # at a time, to stay in the cache

@@ -1,66 +1,100 @@
-"""The preset for B-mode and envelope images.
+"""The preset "ultrasound".
 
-| Given | Prepare | Features | Prototypes | Regularise |
-| --- | --- | --- | --- | --- |
-| A prompt, or a trained model | Window | Learned | GRBF | Optical flow, in loops |
-| Nothing | Imaging field | Speckle statistics | L2 means | Potts |
-
-Each job is imported when it is asked for, as a run needs only one.
+A model finds "regions" of speckle, outlines a "prompted" object, or finds its own classes, which is
+"automatic". Format 1 outlined from strokes by other features: "outline-v1".
 """
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from vqseg.core.model import Model
+from vqseg.core.model_checks import (
+    SMALLEST,
+    require,
+    require_array,
+    require_classes,
+    require_features,
+    require_grbf,
+    require_number,
+)
+from vqseg.networks.models import require_network
+from vqseg.presets.declaration import Abilities, Kind
+from vqseg.presets.outline.inputs import AUTOMATIC_INPUTS, INPUTS
+from vqseg.presets.ultrasound.speckle import KINDS
 
-from vqseg.errors import InputError
-from vqseg.frames import Stack
-from vqseg.model import Model
-from vqseg.presets.contract import Outcome, Scores, Task
-from vqseg.presets.ultrasound.upright import is_sideways, transposed, transposed_task, upright
-
-if TYPE_CHECKING:
-    from vqseg.presets.ultrasound.learning import Sample
-
-
-def segment(task: Task) -> Outcome:
-    kind, has_prompt = task.model and task.model.kind, bool(task.scribbles or task.box)
-    if kind == "automatic":
-        from vqseg.presets.ultrasound.automatic import segment_automatically
-
-        return upright(segment_automatically, task)
-    if has_prompt and kind != "regions":
-        from vqseg.presets.ultrasound.prompted import segment_prompted
-
-        return upright(segment_prompted, task)
-    if has_prompt:
-        raise InputError(
-            "The model finds regions of speckle and cannot use strokes or a box. Leave out either, "
-            "or give a model from 'vqseg train --preset ultrasound'."
-        )
-    if kind not in (None, "regions"):
-        raise InputError(
-            "The model outlines objects from strokes, but none were given. Give scribbles or a "
-            "box; or leave the model out, to find regions of different echogenicity."
-        )
-    from vqseg.presets.ultrasound.regions.segment import segment_regions
-
-    return segment_regions(task)
-
-
-def sample(task: Task, truth: Stack) -> "Sample":
-    from vqseg.presets.ultrasound.learning import pictures_in
-
-    if is_sideways(task):
-        task, truth = transposed_task(task), transposed(truth)
-    return pictures_in(task, truth)
+MOST_REGIONS = 16
+MOST_CLASSES = 32
+MOST_PARTS = 16  # separate objects that a trained model finds in a picture
+REGION_FEATURES = ("L2 mean",)
+OUTLINE_V1_FEATURES = (
+    "stiff walker", "soft walker", "earlier log-odds", "earlier chance nearby",
+    "earlier chance around", "distance to outline", "nearness to outline", "distance to ellipse",
+    "misfit of ellipse", "radius", "doubt", "distance to object strokes",
+    "distance to other strokes", "share of the way between strokes",
+    "outline's distance to object strokes", "depth of object strokes", "clearance of other strokes",
+    "amount of object strokes", "towards the strokes' centre", "grey against the strokes'", "grey",
+    "grey around", "grey above the darkest", "side of grey", "side of grey around",
+    "side of grey far around", "side of local grey", "likeness", "likeness around",
+    "local contrast", "contrast", "spread within", "noise", "darkest", "flood",
+    "side of typical grey", "flood's overflow", "distinctness", "pooled grey", "edge",
+    "grey at -6.0", "grey at -4.0", "grey at -2.5", "grey at -1.3", "grey at +1.3", "grey at +2.5",
+    "grey at +4.0", "grey at +6.0", "pooled grey at -6.0", "pooled grey at -4.0",
+    "pooled grey at -2.5", "pooled grey at -1.3", "pooled grey at +1.3", "pooled grey at +2.5",
+    "pooled grey at +4.0", "pooled grey at +6.0", "brightest inward", "darkest inward",
+    "brightest outward", "darkest outward",
+)  # fmt: skip
 
 
-def learn(samples: Sequence["Sample"], seed: int) -> Model:
-    return learn_and_validate(samples, seed)[0]
+def _check_regions(model: Model) -> None:
+    require_features(model, REGION_FEATURES)
+    require_classes(model, MOST_REGIONS)
+    numbers = list(range(1, len(model.classes) + 1))
+    require(
+        list(model.classes) == model.prototype_classes.tolist() == numbers,
+        "its prototypes are not one grey level for each class",
+    )
+    display = model.settings.get("display")
+    require(isinstance(display, dict) and display.get("kind") in KINDS, "it has no known display")
+    assert isinstance(display, dict)
+    require_number(display.get("offset"), "offset")
+    require_number(display.get("gain"), "gain", SMALLEST)
+    require_number(model.settings.get("caution"), "caution", 0.01, 100)
 
 
-def learn_and_validate(
-    samples: Sequence["Sample"], seed: int
-) -> tuple[Model, Mapping[int, Scores]]:
-    from vqseg.presets.ultrasound.learning import learn_model
+def _check_prompted(model: Model) -> None:
+    require(model.classes == (1, 2), "its classes are not a background and an object")
+    require_network(model, 2, INPUTS, stride=2, outputs=3)
 
-    return learn_model(samples, seed)
+
+def _check_automatic(model: Model) -> None:
+    count, settings = len(model.classes), model.settings
+    require(2 <= count <= MOST_CLASSES, f"it has {count} classes; expected 2 to {MOST_CLASSES}")
+    require_network(model, 2, AUTOMATIC_INPUTS, stride=2, outputs=count)
+    require_number(settings.get("background"), "background", whole=True)
+    require(settings["background"] in model.classes, "its background is none of its classes")
+    require_number(settings.get("parts"), "parts", 1, MOST_PARTS, whole=True)
+    for name in ("mirror", "may_be_absent"):
+        require(isinstance(settings.get(name), bool), f"its setting {name!r} is not true or false")
+    size = 2 * len(model.features)
+    require_array(model, "novelty_mean", [size])
+    require_array(model, "novelty_whitening", [size, size])
+
+
+def _check_outline_v1(model: Model) -> None:
+    require_features(model, OUTLINE_V1_FEATURES)
+    require(model.classes == (1, 2), "its classes are not a background and an object")
+    require_number(model.settings.get("stages"), "stages", 0, 3, whole=True)
+    for stage in range(model.settings["stages"]):
+        require_grbf(model, f"stage{stage}_")
+
+
+ABILITIES = Abilities(
+    {
+        "regions": Kind(_check_regions),
+        "prompted": Kind(_check_prompted, needs_prompt=True),
+        "automatic": Kind(_check_automatic),
+        "outline-v1": Kind(_check_outline_v1, needs_prompt=True),
+    },
+    modality="US",
+    finds_objects=True,
+    labels_each_frame=True,
+    takes_box=True,
+    validates_itself=True,
+)

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from vqseg import presets, progress
-from vqseg.analysis.ranking import ranked
-from vqseg.atomic import PathLike, claiming
-from vqseg.errors import InputError
-from vqseg.io.cases import Case, folder_name
+from vqseg import presets
+from vqseg.analysis.quality import ranked
+from vqseg.core import progress
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike, lock_directory
+from vqseg.core.model import Model
+from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.io.inputs import as_image, as_labels
-from vqseg.model import Model
 from vqseg.pipeline.cases import as_cases, case_spacing
 from vqseg.presets.models import as_model, kind_of
 from vqseg.viewer import project
@@ -56,7 +57,7 @@ class Cases:
         self.cases = {case.name: case for case in as_cases(self.source, preset, self.folder)}
         with ExitStack() as claim:
             try:
-                claim.enter_context(claiming(self.folder))
+                claim.enter_context(lock_directory(self.folder))
             except InputError as error:
                 raise InputError(f"{error} -o names the folder for the work.") from error
             self._resume(read_record(self.folder), preset, given)

@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from vqseg import progress
-from vqseg.atomic import check_outputs, is_ours, replacing, sparing
-from vqseg.errors import InputError
-from vqseg.io.cases import folder_name
+from vqseg.analysis.measure import Row, measure, size_keys
+from vqseg.core import progress
+from vqseg.core.errors import InputError
+from vqseg.core.files import atomic_write, check_outputs, is_ours, protect_edits
+from vqseg.io.datasets.cases import folder_name
 from vqseg.io.tables import as_csv, columns_of
 from vqseg.io.write import default_extension, write
-from vqseg.pipeline.measure import Row, measure, size_keys
 from vqseg.viewer.project import relative_path
 from vqseg.viewer.session import Session
 from vqseg.viewer.worklist.truth import as_truth
@@ -39,7 +39,7 @@ def export(worklist: Worklist) -> Export:
     inputs = [path for path in inputs if folder.resolve() in path.resolve().parents]
     tables: dict[str, list[Row]] = {"measurements": [], "beats": [], "cases": []}
     counts, written = Counter[str](), set()
-    with sparing(set_aside=True) as set_aside:
+    with protect_edits(set_aside=True) as set_aside:
         for name in progress.track(names, "Exporting", len(names)):
             try:
                 with progress.listening(lambda *_: None):
@@ -57,7 +57,7 @@ def export(worklist: Worklist) -> Export:
                 check_outputs([path := folder / f"{table}.csv"], [worklist.source])
                 written.add(path)
                 columns = sorted(columns_of(rows), key=lambda column: column == "notes")
-                with replacing(path) as temporary:
+                with atomic_write(path) as temporary:
                     temporary.write_text(as_csv(rows, columns), encoding="utf-8", errors="replace")
     for path in [
         *folder.glob("*.csv"),

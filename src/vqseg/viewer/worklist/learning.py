@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from vqseg import progress
-from vqseg.errors import InputError
-from vqseg.io.cases import Case
+from vqseg.core import progress
+from vqseg.core.errors import InputError
+from vqseg.io.datasets.cases import Case
 from vqseg.io.write import default_extension, write
 from vqseg.pipeline.cases import open_scan
 from vqseg.pipeline.train import Training, run_training

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from vqseg import presets
-from vqseg.atomic import replacing
-from vqseg.errors import InputError
+from vqseg.core.errors import InputError
+from vqseg.core.files import atomic_write
 from vqseg.viewer.project import DAMAGE, classes_fields, read_classes
 from vqseg.viewer.state import background_in, colours_for, first_classes
 
@@ -113,7 +113,7 @@ class Record:
                 for name, entry in self.cases.items()
             },
         }
-        with replacing(folder / FILE) as temporary:
+        with atomic_write(folder / FILE) as temporary:
             temporary.write_text(json.dumps(document))
 
 

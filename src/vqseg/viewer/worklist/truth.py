@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from vqseg.errors import InputError
-from vqseg.frames import map_frames
-from vqseg.image import Labels
+from vqseg.core.errors import InputError
+from vqseg.core.frames import map_frames
+from vqseg.core.image import Labels
 from vqseg.io.label_values import distinct
 from vqseg.viewer.saved import SavedLabels
 from vqseg.viewer.session import Session

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from vqseg.atomic import PathLike
-from vqseg.errors import InputError
-from vqseg.model import Model
+from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike
+from vqseg.core.model import Model
 from vqseg.viewer import project
 from vqseg.viewer.session import Session
 from vqseg.viewer.state import (

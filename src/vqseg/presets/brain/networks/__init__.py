@@ -1,11 +1,11 @@
-"""The networks that come with the preset. ``examples/train_brain.py`` makes them."""
+"""The networks that come with the preset. ``recipes/brain/train.py`` makes them."""
 
 from functools import cache
 from pathlib import Path
 
-from vqseg.features.encoder import Encoder
-from vqseg.model import Model
-from vqseg.presets.learned import encoder_of
+from vqseg.core.model import Model
+from vqseg.networks.inference import Encoder
+from vqseg.networks.models import encoder_of
 from vqseg.presets.models import load_model
 
 FOLDER = Path(__file__).parent

@@ -1,0 +1,1 @@
+"""Remake the networks and figures that ship with vqseg. This package is not installed."""

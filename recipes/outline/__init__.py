@@ -1,0 +1,1 @@
+"""Simulated examples for the outline network, and its training."""

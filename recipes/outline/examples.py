@@ -1,0 +1,239 @@
+"""Simulated use of the prompted network: a picture, a prompt, passes and corrections."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from recipes.outline.objects import Picture, random_picture
+from vqseg.imaging.morphology import distance_to
+from vqseg.imaging.shapes import blob_outline, blurred, polygon, smooth_noise
+from vqseg.phantoms.strokes import BACKGROUND, OBJECT, Sketcher
+from vqseg.presets.outline.inputs import Prompts, encoder_inputs, pixels_of
+from vqseg.presets.outline.objects import prompted_objects
+from vqseg.presets.outline.trained.augment import (
+    add_calipers,
+    random_contrast,
+    random_echogenicity,
+    random_sector,
+    random_speckle,
+    random_warp,
+)
+from vqseg.presets.outline.window import CELLS, MAX_ODDS, Estimate, Window
+
+_SIDE = 280  # pixels, about, of a picture that prompts are drawn on
+_BANK, _REUSE = 300, 5  # simulated pictures at hand, and how often each is used
+_PROMPTS = {"strokes": 0.34, "click": 0.24, "box": 0.19, "ring": 0.11, "guide": 0.08, "decoy": 0.04}
+_SQUARE = np.ones(2)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Real pictures with their objects. ``share`` is their part of all examples.
+
+    ``elastic`` is how much they may be bent; objects with a geometric outline should not be.
+    A linear probe's pictures are also shown as sectors, and lend their tissue to simulated masses.
+    """
+
+    pictures: Sequence[Picture]
+    share: float
+    elastic: float = 0
+    is_linear: bool = False
+
+
+def episodes(sources: Sequence[Source], rng: np.random.Generator) -> Iterator["Episode"]:
+    """Without end, on real pictures and, for the rest of the share, on simulated ones."""
+    tissues = [grey for source in sources if source.is_linear for grey, _ in source.pictures]
+    shares = [source.share for source in sources]
+    bank: list[Picture] = []
+    while True:
+        choice = rng.choice(len(sources) + 1, p=[*shares, 1 - sum(shares)])
+        if choice < len(sources):
+            source = sources[choice]
+        else:
+            if len(bank) < _BANK // 6 or rng.random() < 1 / _REUSE:
+                bank = [*bank[-_BANK:], random_picture(rng, tissues)]
+            source = Source(bank, 0, 0.015)
+        grey, mask = _augmented(rng, source)
+        if np.count_nonzero(mask) > 25:
+            sketcher = Sketcher(mask)
+            for kind in rng.choice(list(_PROMPTS), 2, p=list(_PROMPTS.values())):
+                episode = Episode(rng, grey, sketcher, kind)
+                if kind != "decoy" or len(episode.prompts.inside):
+                    yield episode
+
+
+class Episode:
+    """One prompt for one object. The classes are background, object and decoy.
+
+    A decoy is a stroke in the background that is offered as the object's. Only its own
+    neighbourhood is labelled, so the network learns to tell it and still outlines something.
+    """
+
+    window: Window
+    last: Estimate | None
+    passes: int
+
+    def __init__(
+        self, rng: np.random.Generator, grey: np.ndarray, sketcher: Sketcher, kind: str
+    ) -> None:
+        self.rng, self.grey, self.sketcher, self.kind = rng, grey, sketcher, kind
+        self.strokes = np.zeros(grey.shape, np.uint8)
+        self.prompts = Prompts()
+        if kind == "strokes":
+            self.strokes = sketcher.draw(rng)
+        elif kind == "click":
+            self.strokes = sketcher.draw(rng, "dab", "none")
+        elif kind == "decoy":
+            around = rng.choice(["one side", "spots", "far", "none"], p=[0.3, 0.15, 0.1, 0.45])
+            drawn = sketcher.draw(rng, rng.choice(["dab", "line"]), around)
+            if around == "none":  # but a correction, right beside the object
+                drawn = sketcher.correct(drawn, sketcher.mask | _piece(rng, sketcher), rng)
+            self.strokes = (3 - drawn) % 3
+        elif kind == "box":
+            self.prompts = Prompts(box=Window(*sketcher.box(rng).reshape(2, 2)))
+        elif kind == "ring":
+            has_strokes = rng.random() < 0.35  # then the ring may be anywhere
+            corners = (
+                sketcher.orbit(rng, 0.12 * 30 ** rng.random())
+                if has_strokes
+                else sketcher.ring(rng)
+            )
+            self.prompts = Prompts(ring=np.column_stack([corners.imag, corners.real]))
+            if has_strokes:
+                self.strokes = sketcher.draw(rng, outside="none")
+        else:
+            self.prompts = Prompts(guide=_neighbour(rng, sketcher))
+        if kind != "decoy" and rng.random() < 0.09:
+            self.strokes = self.strokes | _touch_ups(rng, sketcher) * (self.strokes == 0)
+        elif kind != "decoy" and rng.random() < 0.14:
+            self._edit()
+        self._restart()
+
+    def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        window = self.window = self.window.jittered(self.rng)
+        shares = np.zeros((3, CELLS, CELLS), np.float32)
+        if self.kind == "decoy":
+            shares[2] = distance_to(window.mark(self.prompts.inside, CELLS)) < 4
+        else:
+            shares[1] = window.view(self.sketcher.mask, CELLS)
+            shares[0] = 1 - shares[1]
+        shares *= window.cover(Window.whole(self.grey.shape), CELLS)
+        return encoder_inputs(self.grey, window, self.prompts, self.last), shares
+
+    def advance(self, probabilities: np.ndarray) -> bool:
+        self.passes += 1
+        self.last = prompted_objects(probabilities, self.window, self.prompts)
+        self.window = self.last.next_window(self.grey.shape, _SQUARE)
+        wanted = {"strokes": 2.4, "click": 2.8, "box": 1.4, "ring": 1.8, "guide": 1.1, "decoy": 1.5}
+        if self.passes + self.rng.random() < wanted[self.kind] + self.rng.exponential(0.6):
+            return True
+        if self.kind == "decoy" or self.rng.random() < 0.75:
+            return False
+        found = self.last.on(Window.whole(self.grey.shape), self.grey.shape) > 0
+        self.strokes = self.sketcher.correct(self.strokes, found, self.rng)
+        earlier = self.last, self.window
+        self._restart()
+        if self.rng.random() < 0.6:
+            self.last, self.window, self.passes = *earlier, 1
+        return True
+
+    def _edit(self) -> None:
+        """Cut a piece off the object or add one, against the picture, and say so with a stroke."""
+        rng, before = self.rng, self.sketcher
+        piece = _piece(rng, before)
+        is_cut = rng.random() < 0.6
+        mask = before.mask & ~piece if is_cut else before.mask | piece
+        mask = blurred(mask, 0.08 * before.radius) > 0.5
+        changed = piece & (mask != before.mask)
+        is_spared = mask[self.strokes == OBJECT].any() or not (self.strokes == OBJECT).any()
+        if is_spared and np.count_nonzero(changed) > 20 and np.count_nonzero(mask) > 25:
+            self.sketcher = Sketcher(mask)
+            stroke = Sketcher(changed).draw(rng, rng.choice(["line", "line", "zigzag"]), "none") > 0
+            self.strokes[stroke] = np.where(mask[stroke], OBJECT, BACKGROUND)
+            self.strokes[self.strokes == np.where(mask, BACKGROUND, OBJECT)] = 0
+
+    def _restart(self) -> None:
+        inside, outside = (pixels_of(self.strokes == value) for value in (OBJECT, BACKGROUND))
+        self.prompts = replace(self.prompts, inside=inside, outside=outside)
+        self.window = self.prompts.first_window(self.grey.shape, _SQUARE)
+        self.last, self.passes = None, 0
+
+
+def _augmented(rng: np.random.Generator, source: Source) -> tuple[np.ndarray, np.ndarray]:
+    """A picture changed at random, and one of its objects or now and then two."""
+    grey, objects = source.pictures[int(rng.integers(len(source.pictures)))]
+    mask = objects[rng.integers(len(objects))]
+    if rng.random() < 0.1:
+        mask = mask | objects[rng.integers(len(objects))]
+    if source.is_linear and rng.random() < 0.22:
+        grey = random_echogenicity(rng, grey, mask)
+    if rng.random() < 0.35:  # a part of it, so that objects also fill a picture or are cut off
+        left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+        room = max(width, height, 70) * (rng.exponential(0.7, 4) - 0.1) * [-1, 1, -1, 1]
+        ends = (np.array([top, top + height, left, left + width]) + room).clip(0).astype(int)
+        part = slice(ends[0], ends[1] + 2), slice(ends[2], ends[3] + 2)
+        grey, mask = grey[part], mask[part]
+    if source.is_linear and rng.random() < 0.25:
+        grey, labels = random_sector(rng, grey, np.ascontiguousarray(mask).view(np.uint8))
+        mask = labels.view(bool)
+    scale = min(_SIDE / np.sqrt(grey.size), 1.3) * (
+        rng.uniform(0.75, 1.1) if rng.random() < 0.9 else rng.uniform(0.3, 0.7)
+    )
+    angle = rng.choice([0, rng.normal(0, 0.25), rng.uniform(0, 7)], p=[0.45, 0.43, 0.12])
+    grey, labels = random_warp(
+        rng, grey, mask.view(np.uint8), scale, angle, 0.15, source.elastic * rng.random()
+    )
+    if source.share and rng.random() < 0.15:
+        grey = random_speckle(rng, grey)
+    grey, mask = random_contrast(rng, grey), labels.view(bool)
+    if rng.random() < 0.04:
+        grey = 255 - grey
+    if rng.random() < 0.15 and mask.any():
+        add_calipers(rng, grey, mask)
+    return grey, mask
+
+
+def _neighbour(rng: np.random.Generator, sketcher: Sketcher) -> Estimate:
+    """The object as it might be one slice or one frame away."""
+    mask, radius = sketcher.mask, min(sketcher.radius, 1.5 * sketcher.depth.max())
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    window = Window(np.array([top, left]), np.array([top + height, left + width]))
+    window = window.grown(mask.shape, _SQUARE, 0.5)
+    error, cells = 0.04 * 7 ** rng.random() * radius, CELLS // 2
+    distance = window.view(sketcher.gap - sketcher.depth, cells)
+    distance += error * (0.5 * rng.normal() + 0.5 * smooth_noise(rng, distance.shape, 14))
+    distance -= max(distance.min() + 0.2 * radius, 0)
+    shift = 0.5 * error * rng.normal(size=2)
+    odds = -distance / window.size.mean() * cells * rng.uniform(1.5, 4)
+    return Estimate(
+        Window(window.low + shift, window.high + shift),
+        odds.clip(-MAX_ODDS, MAX_ODDS).astype(np.float32),
+    )
+
+
+def _touch_ups(rng: np.random.Generator, sketcher: Sketcher) -> np.ndarray:
+    """Short strokes right beside the border, which should move nothing else."""
+    points = _outline(sketcher.mask)
+    strokes = np.zeros(sketcher.mask.shape, np.uint8)
+    for _ in range(rng.integers(1, 4)):
+        line = np.roll(points, rng.integers(len(points)))[
+            : 1 + int(len(points) * 0.1 * rng.random())
+        ]
+        line = line + sketcher.radius * complex(*rng.normal(0, 0.06, 2))
+        ink = sketcher.ink([line], sketcher.radius * rng.uniform(0.03, 0.15))
+        is_object = rng.random() < 0.5
+        strokes[ink & (sketcher.mask == is_object)] = OBJECT if is_object else BACKGROUND
+    return strokes
+
+
+def _piece(rng: np.random.Generator, sketcher: Sketcher) -> np.ndarray:
+    """A blob that straddles the object's border."""
+    blob = blob_outline(rng, sketcher.radius * rng.uniform(0.2, 0.6))
+    return polygon(sketcher.mask.shape, rng.choice(_outline(sketcher.mask)) + blob)
+
+
+def _outline(mask: np.ndarray) -> np.ndarray:
+    lines = cv2.findContours(mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+    return max(lines, key=len).reshape(-1, 2) @ [1, 1j]

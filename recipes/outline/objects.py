@@ -1,0 +1,142 @@
+"""Pictures of random anatomies: the variety that a few clinical data sets lack."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from recipes.outline import anatomies
+from recipes.outline.anatomies import SHAPE, Anatomy
+from vqseg.core.image import Image, Labels
+from vqseg.imaging.shapes import blurred, smooth_noise
+from vqseg.phantoms.phantom import Phantom
+from vqseg.phantoms.speckle import speckle
+
+Picture = tuple[np.ndarray, list[np.ndarray]]  # grey levels in bytes, and the objects' masks
+
+_SMALLEST = 60  # pixels of an object
+
+
+def object_phantom(seed: int = 0) -> Phantom:
+    """A random picture with one of its objects as truth 1, and the rest as 0."""
+    grey, objects = random_picture(np.random.default_rng(seed))
+    return Phantom(Image.from_array(grey), Labels.from_array(objects[0]))
+
+
+def random_picture(rng: np.random.Generator, tissues: Sequence[np.ndarray] = ()) -> Picture:
+    """Masses, chambers, organs or a faint lesion; in B-mode, as an envelope or as a tomogram.
+
+    Parameters
+    ----------
+    tissues
+        Real scans in bytes. Some masses are set into these, and they lend their grain to other
+        pictures, so that a network cannot tell the simulated from the real by texture.
+    """
+    while True:
+        draw = rng.random()
+        if draw < 0.14 and tissues:
+            grey, objects = _implanted(rng, anatomies.masses(rng, 0), tissues)
+        elif draw < 0.56:
+            grey, objects = _b_mode(rng, anatomies.masses(rng), tissues)
+        elif draw < 0.75:
+            grey, objects = _b_mode(rng, anatomies.chambers(rng), tissues)
+        elif draw < 0.78:
+            grey, objects = _b_mode(rng, anatomies.organs(rng), tissues)
+        elif draw < 0.9:
+            anatomy = anatomies.organs(rng) if rng.random() < 0.7 else anatomies.masses(rng)
+            grey, objects = _tomogram(rng, anatomy), anatomy.objects
+        else:
+            anatomy = anatomies.faint(rng)
+            grey, objects = _envelope(rng, anatomy), anatomy.objects
+        if objects := [mask for mask in objects if np.count_nonzero(mask) >= _SMALLEST]:
+            return np.rint(grey).clip(0, 255).astype(np.uint8), objects
+
+
+def _b_mode(rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.ndarray]) -> Picture:
+    """Log-compressed speckle, smoothed as scanners do, in a rectangle or a sector."""
+    grain = rng.uniform(0.4, 1.3)
+    noise = speckle(np.ones(SHAPE), rng, (grain, grain * rng.uniform(1, 3.2)))
+    noise = blurred(20 * np.log10(noise + 0.1), rng.uniform(0.1, 1.3)) * rng.uniform(0.25, 0.9)
+    if tissues and rng.random() < 0.6:
+        noise = rng.uniform(0.1, 0.6) * noise + rng.uniform(0.9, 2.8) * _real_grain(rng, tissues)
+    apex, field = anatomy.apex, np.ones(SHAPE, bool)
+    if apex is None and rng.random() < 0.5:
+        apex = complex(SHAPE[1] * rng.uniform(0.2, 0.8), -rng.uniform(0, 200))
+    if apex is not None and rng.random() < 0.85:
+        rows, columns = np.indices(SHAPE, np.float32)
+        down, across = rows - apex.imag, columns - apex.real
+        depth, angle = np.hypot(down, across), np.arctan2(across, down)
+        beams = SHAPE[1] / 2 + angle * (rng.uniform(70, 140) - apex.imag)
+        noise = cv2.remap(noise, beams, depth, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+        field = (abs(angle) < rng.uniform(0.55, 0.85)) & (
+            depth > -apex.imag * rng.uniform(0.9, 1.2)
+        )
+        field &= depth < SHAPE[0] * rng.uniform(0.9, 1.2) - apex.imag
+        field |= not field[::4, ::4].any()  # a sector that misses the picture shows it all
+    level = _through_beam(rng, anatomy.decibels) if rng.random() < 0.7 else anatomy.decibels
+    level = level + rng.normal(0, 3) * np.linspace(-1, 1, SHAPE[0])[:, np.newaxis]
+    if rng.random() < 0.25:  # a rib's shadow
+        place, width = rng.uniform(0, SHAPE[1]), rng.uniform(6, 30)
+        level -= rng.uniform(4, 16) * np.exp(-(((np.arange(SHAPE[1]) - place) / width) ** 2))
+    level = blurred(level, grain) + noise - np.percentile(level[::4, ::4][field[::4, ::4]], 75)
+    grey = (rng.uniform(75, 165) + level * 255 / rng.uniform(35, 70)).clip(0) / 255
+    count = np.count_nonzero
+    shown = [mask for mask in anatomy.objects if count(mask & field) > 0.8 * count(mask)]
+    return 255 * grey ** rng.uniform(0.8, 1.6) * field, [mask & field for mask in shown]
+
+
+def _through_beam(rng: np.random.Generator, decibels: np.ndarray) -> np.ndarray:
+    """Echoes spread sideways by a beam's width, and faintly much further by its side lobes."""
+    power = (10 ** (decibels / 10)).astype(np.float32)
+    main = cv2.GaussianBlur(power, (0, 0), rng.uniform(0.5, 3), sigmaY=0.7)
+    lobes = cv2.stackBlur(power, (2 * int(rng.integers(15, 50)) + 1, 15))
+    lobes *= 10 ** (rng.uniform(-2.5, -1) + 0.25 * smooth_noise(rng, SHAPE, rng.uniform(10, 40), 2))
+    return 10 * np.log10(main + lobes.clip(0))
+
+
+def _real_grain(rng: np.random.Generator, tissues: Sequence[np.ndarray]) -> np.ndarray:
+    """The speckle and fibres of some real scan, evened out to about unit variance."""
+    patch = _patch(rng, tissues[int(rng.integers(len(tissues)))])
+    detail = patch - blurred(patch, rng.uniform(2, 9))
+    return (detail / (1.25 * blurred(abs(detail), 12) + 1)).clip(-2.5, 2.5)
+
+
+def _implanted(
+    rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.ndarray]
+) -> Picture:
+    """A real scan, with the anatomy's echo added and some other scan's grain in its objects."""
+    host, donor = (_patch(rng, tissues[index]) for index in rng.integers(len(tissues), size=2))
+    grain = donor - blurred(donor, rng.uniform(2, 6))
+    host += rng.uniform(0, 0.7) * (np.median(host[::4, ::4]) - blurred(host, 12)) * (host > 3)
+    shown = [mask for mask in anatomy.objects if (host[mask] > 12).sum() > 0.9 * mask.sum()]
+    grey, objects = host, shown
+    for mask in objects:
+        own = host[mask].mean() + grain * rng.uniform(0.6, 1.3)
+        grey = grey + rng.uniform(0.5, 1) * blurred(mask, 1.5) * (own - grey)
+    return (grey + 8) * np.exp(anatomy.decibels * rng.uniform(0.05, 0.09)) - 8, objects
+
+
+def _patch(rng: np.random.Generator, scan: np.ndarray) -> np.ndarray:
+    size = (rng.uniform(0.45, 0.9) * np.array(scan.shape)).astype(int)
+    top, left = rng.integers(0, scan.shape - size)
+    part = scan[top : top + size[0], left : left + size[1]].astype(np.float32)
+    return cv2.resize(part, SHAPE[::-1], interpolation=cv2.INTER_CUBIC)
+
+
+def _tomogram(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
+    """Additive noise and a smooth bias, as in MR or CT."""
+    noise = blurred(rng.standard_normal(SHAPE, np.float32), rng.uniform(0.1, 1.2))
+    level = (
+        blurred(anatomy.decibels, rng.uniform(0.3, 1.8)) + noise * rng.uniform(0, 2) / noise.std()
+    )
+    level += rng.uniform(0, 2) * smooth_noise(rng, SHAPE, 120)
+    return rng.uniform(80, 150) + (level - level.mean()) * rng.uniform(3, 7)
+
+
+def _envelope(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
+    """Speckle with no smoothing, compressed or not."""
+    grain = rng.uniform(0.7, 2.4)
+    envelope = speckle(10 ** (anatomy.decibels / 20), rng, (grain, grain * rng.uniform(1, 1.8)))
+    if rng.random() < 0.3:
+        return 140 + 20 * np.log10(envelope + 1e-3) * 255 / 50
+    return envelope * rng.uniform(50, 255) / np.percentile(envelope[::3, ::3], 99.9)

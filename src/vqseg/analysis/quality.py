@@ -1,0 +1,125 @@
+"""Quality checks, and the order in which a person should review results."""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Mapping, Sequence
+from math import inf
+from statistics import fmean
+from typing import Any, TypeVar
+
+import numpy as np
+
+Name = TypeVar("Name")
+Checks = Mapping[str, float]
+
+NOVEL = "Unlike the training set"
+# What it means if a check is past its limit.
+_MEANINGS = {
+    "novelty": f"{NOVEL}: its features lie far from every prototype",
+    "registration": "Failed registration: a channel does not overlay the first",
+    "cut-off brain": "Cut-off brain: part of it lies outside the scan",
+    "implausible mask": "Implausible mask: it does not fit the brain",
+    "ghosting": "Ghosts: the air around the head holds signal, as after motion",
+}
+
+
+def is_novel(checks: Checks) -> bool:
+    """Whether the scan is unlike those that the model was trained on."""
+    return checks.get("novelty", 0.0) > 1
+
+
+def failed(checks: Checks) -> list[str]:
+    """The checks besides novelty that are past their limit, which is 1; the worst first."""
+    past = [name for name, value in checks.items() if value > 1 and name != "novelty"]
+    return sorted(past, key=lambda name: -checks[name])
+
+
+def alarms(checks: Checks) -> list[str]:
+    """In words, each check that is past its limit. Novelty is last: any other may be its cause."""
+    names = failed(checks) + ["novelty"] * is_novel(checks)
+    return [_MEANINGS.get(name, f"Fails the check '{name}'") for name in names]
+
+
+def ranked(checks_by_case: Mapping[Name, Checks], odd: Container[Name] = ()) -> list[Name]:
+    """The cases to check, in order: the most novel, those that fail a check, the most doubtful.
+
+    A model's doubt means little on a scan unlike its training set. Where there is no doubt, the
+    ``odd`` cases are next, and then those nearest to any check's limit. Ties keep their order.
+
+    Examples
+    --------
+    >>> ranked({"a": {"doubt": 0.1}, "b": {"doubt": 0.4}, "c": {"doubt": 0.0, "novelty": 2.0}})
+    ['c', 'b', 'a']
+    """
+
+    def urgency(name: Name) -> tuple[float, ...]:
+        checks = checks_by_case[name]
+        novelty = checks["novelty"] if is_novel(checks) else 0.0
+        failure = max((checks[each] for each in failed(checks)), default=0.0)
+        nearness = 0.0 if "doubt" in checks else max(checks.values(), default=0.0)
+        return novelty, failure, checks.get("doubt", -1.0), inf if name in odd else nearness
+
+    return sorted(checks_by_case, key=urgency, reverse=True)
+
+
+LEAST_CASES = 5  # fewer say nothing about what is usual
+LIMIT = 3.5  # robust standard deviations from the median (Iglewicz and Hoaglin)
+# Of log size and of Dice: a study of near twins has no outliers, and healthy organs differ so much.
+SIZE_SPREAD, DICE_SPREAD = 0.08, 0.05
+USUAL_SHARE = 0.8  # of the cases have a class, if to lack it is odd
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def find_outliers(cases: Mapping[str, Rows]) -> dict[str, list[str]]:
+    """Why each odd case is odd, by its name, the oddest first."""
+    found: list[tuple[float, str, str]] = []
+    present = {name: [row for row in rows if row["voxels"]] for name, rows in cases.items()}
+    names = {r["class"]: f" ({r['name']})" for rs in cases.values() for r in rs if r.get("name")}
+    sizes = _means(present, "class", lambda key: key.startswith(("area_", "volume_")))
+    for (value, key), by_case in sizes.items():
+        usual, what = np.median(list(by_case.values())), key.partition("_")[0]
+        for name, score in _deviations(by_case, np.log, SIZE_SPREAD):
+            ratio = by_case[name] / usual
+            reason = f"Class {value}{names.get(value, '')} has {ratio:.2g} times the usual {what}"
+            found.append((abs(score), name, reason))
+    for (value, _), by_case in _means(present, "class", "voxels".__eq__).items():
+        if len(cases) >= LEAST_CASES and len(by_case) >= USUAL_SHARE * len(cases):
+            found += [(np.inf, n, f"Class {value} is absent") for n in cases if n not in by_case]
+    for (value, _), by_case in _means(cases, "true_class", "dice".__eq__).items():
+        found += [
+            (-score, name, f"Dice of class {value} is only {by_case[name]:.2f}")
+            for name, score in _deviations(by_case, np.asarray, DICE_SPREAD)
+            if score < 0
+        ]
+    reasons = defaultdict(list)
+    for _, name, reason in sorted(found, key=lambda entry: -entry[0]):
+        reasons[name].append(reason)
+    return dict(reasons)
+
+
+def _means(
+    cases: Mapping[str, Rows], by: str, is_wanted: Callable[[str], bool]
+) -> dict[tuple[int, str], dict[str, float]]:
+    """(class, key) -> case -> the mean of that figure over the case's frames."""
+    values: dict[tuple[int, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for name, rows in cases.items():
+        for row in (row for row in rows if by in row):
+            for key in filter(is_wanted, row):
+                if row[key] is not None:
+                    values[row[by], key][name].append(row[key])
+    return {
+        group: {name: fmean(each) for name, each in by_case.items()}
+        for group, by_case in values.items()
+    }
+
+
+def _deviations(
+    by_case: Mapping[str, float], scale: Callable[..., Any], least_spread: float
+) -> list[tuple[str, float]]:
+    """The cases beyond the limit, with their distance from the median."""
+    if len(by_case) < LEAST_CASES:
+        return []
+    offsets = scale(list(by_case.values()))
+    offsets = offsets - np.median(offsets)
+    scores = offsets / max(1.4826 * np.median(np.abs(offsets)), least_spread)
+    return [pair for pair in zip(by_case, scores.tolist(), strict=True) if abs(pair[1]) > LIMIT]

@@ -1,0 +1,178 @@
+"""Labels drawn over their scan."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from vqseg.analysis.report.screen import is_screen, safe_to_show
+from vqseg.analysis.report.views import View, views_of
+from vqseg.core.errors import InputError
+from vqseg.core.image import Image, Labels
+from vqseg.imaging.field import imaging_field
+from vqseg.io.display import colour_of, scaled, to_rgb
+
+TINTS = 0.2, 0.4  # of a class's colour: in an object whose speckle matters, and in anatomy
+BACKDROP_SHARE = 2 / 3  # a class that fills more of the picture is left clear
+MARGIN = 15.0  # mm around a focus
+_HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
+
+
+class Painter:
+    """Draws views of one scan, ``size`` pixels along the longest side of any.
+
+    Of what may be a scanner's screen only the tissue is drawn, because names are burned in around
+    it. That holds for labels and uncertainty too, which can trace the letters.
+
+    With a ``focus``, such as a brain's mask, the pictures are cut to it and its greys set theirs.
+
+    Attributes
+    ----------
+    shown
+        The share of the views' area that is drawn; the rest is black.
+    backdrop
+        The class that is left clear: ``background``, or else one that fills most of the picture.
+    """
+
+    def __init__(
+        self,
+        image: Image,
+        labels: Labels,
+        size: int,
+        most_views: int = 6,
+        background: int | None = None,
+        focus: Labels | None = None,
+    ) -> None:
+        if labels.grid.shape != image.grid.shape or labels.frames not in (1, image.frames):
+            raise InputError(
+                f"The labels have {labels.frames} frames of {labels.grid}, but {image.name} has "
+                f"{image.frames} of {image.grid}. Give the scan that they were made from."
+            )
+        self._image, self._labels = image, labels
+        self.views = views_of(labels, most_views)
+        self._safe = _safe_parts(image, self.views, size)
+        self._focus = focus.stack[0] if focus and focus.stack[0].any() else None
+        self._crops: dict[tuple[int, ...], tuple[slice, ...]] = {}
+        if self._focus is not None:
+            self.views = [self._cropped(view, self._focus) for view in self.views]
+        self._scale = size / max(max(view.extent) for view in self.views)
+        self.shown = float(np.mean([part.mean() for part in self._safe.values()] or 1))
+        first = self.views[0].cut(labels.stack[0])[::8, ::8]
+        values, counts = np.unique(first[first != 0], return_counts=True)
+        is_backdrop = len(values) > 1 and counts.max() > BACKDROP_SHARE * counts.sum()
+        largest = int(values[counts.argmax()]) if is_backdrop else 0
+        self.backdrop = largest if background is None else background
+
+    def shape(self, view: View) -> tuple[int, int]:
+        rows, columns = (max(1, round(length * self._scale)) for length in view.extent)
+        return rows, columns
+
+    def scan(self, view: View) -> np.ndarray:
+        """The first channel as 8-bit grey, with its own range spread over that."""
+        plane = self._visible(view, _drawn(self._image, view.frame))
+        step = max(1, int(np.sqrt(plane.size / 4000)))
+        sample = plane[::step, ::step]
+        if self._focus is not None:
+            sample = sample[self._visible(view, self._focus)[::step, ::step] != 0]
+        sample = np.sort(sample[np.isfinite(sample) & (sample != 0)])
+        if not sample.size:
+            return np.zeros(self.shape(view), np.uint8)
+        low, high = float(sample[sample.size // 200]), float(sample[-1 - sample.size // 300])
+        low = 0.0 if 0 < low < 0.7 * high or low == high else low
+        gain = 255 / (high - low or 1)
+        if plane.dtype == np.uint8:  # scale the small picture, not the large one
+            plane = scaled(plane, self.shape(view))
+        grey = np.nan_to_num((plane - np.float32(low)) * np.float32(gain)).clip(0, 255)
+        return scaled(grey.astype(np.uint8), self.shape(view))
+
+    def overlay(self, view: View) -> np.ndarray:
+        """The scan in RGB, with each class tinted and outlined."""
+        labels = self._visible(view, self._labels.stack[view.frame])
+        rows, columns = (
+            ((np.arange(wanted) + 0.5) * length / wanted).astype(int)
+            for wanted, length in zip(self.shape(view), labels.shape, strict=True)
+        )
+        labels = labels[rows][:, columns]
+        edge = np.zeros(labels.shape, bool)
+        for mark, values in ((edge, labels), (edge.T, labels.T)):
+            differs = values[1:] != values[:-1]
+            mark[1:] |= differs
+            mark[:-1] |= differs
+        if self.backdrop:  # its side of the outline is not drawn, so widen the other
+            edge[1:-1, 1:-1] |= edge[2:, 1:-1] | edge[:-2, 1:-1] | edge[1:-1, 2:] | edge[1:-1, :-2]
+        values = np.unique(labels[edge]) if edge.any() else labels[0, :1]
+        # For each class, inside and on its edge, the colour of every grey.
+        colours = np.array([to_rgb(colour_of(v, self._labels.colours)) for v in values.tolist()])
+        is_drawn, tint = (values != 0) & (values != self.backdrop), TINTS[self._focus is not None]
+        opacity = np.multiply.outer(is_drawn, [tint, 0.9])[..., None, None]
+        table = colours[:, None, None] * opacity + np.arange(256)[:, None] * (1 - opacity)
+        entries = np.searchsorted(values, labels) * 512 + edge * 256 + self.scan(view)
+        return table.astype(np.uint8).reshape(-1, 3).take(entries, axis=0)
+
+    def uncertainty(self, view: View, probabilities: Image) -> np.ndarray:
+        """Over a dim scan, yellow where the likeliest class has a probability of a half or less."""
+        best = np.max([self._visible(view, p) for p in probabilities.stack[view.frame]], axis=0)
+        doubt = (510 * (1 - best) * (best > 0)).clip(0, 255).astype(np.uint8)
+        stops = np.linspace(0, 255, len(_HEAT))
+        table = np.stack([np.interp(np.arange(256), stops, part) for part in _HEAT.T], axis=1)
+        heat = table.astype(np.uint8).take(scaled(doubt, self.shape(view)), axis=0)
+        return np.maximum(heat, self.scan(view)[..., np.newaxis] // 4)
+
+    def _visible(self, view: View, array: np.ndarray) -> np.ndarray:
+        plane = view.cut(array)
+        plane = np.where(self._safe[view.axes], plane, 0) if self._safe else plane
+        return plane[self._crops.get(view.axes, ())]
+
+    def _cropped(self, view: View, focus: np.ndarray) -> View:
+        shadow = replace(view, index=0).cut(np.atleast_3d(focus).max(view.axes[2], keepdims=True))
+        crop, extent = [], []
+        for axis, length in enumerate(view.extent):
+            inside, step = np.flatnonzero(shadow.any(1 - axis)), length / shadow.shape[axis]
+            margin = round(MARGIN / step)
+            start, stop = (
+                max(inside[0] - margin, 0),
+                min(inside[-1] + 1 + margin, shadow.shape[axis]),
+            )
+            crop.append(slice(start, stop))
+            extent.append((stop - start) * step)
+        self._crops[view.axes] = tuple(crop)
+        return replace(view, extent=(extent[0], extent[1]))
+
+
+def _drawn(image: Image, frame: int) -> np.ndarray:
+    return image.grey(frame) if image.colour else image.stack[frame][0]
+
+
+def _safe_parts(
+    image: Image, views: Sequence[View], size: int
+) -> dict[tuple[int, ...], np.ndarray]:
+    """What may be drawn of the views along each axis; nothing listed if all of it may."""
+    # A screen may be saved in any format, even as MR, but then not with a place in the patient.
+    if image.modality == "MR" and image.grid.oriented:
+        return {}
+    field = imaging_field(image)
+    parts: dict[tuple[int, ...], np.ndarray] = {}
+    for axes, group in groupby(views, lambda view: view.axes):
+        alike = list(group)
+        view, frames = alike[0], [_drawn(image, each.frame) for each in alike]
+        pictures = list(map(view.cut, frames))
+        is_volume = pictures[0].size < frames[0].size
+        if is_volume:  # it may be a stack of screens, whose text is clearest in their mean
+            mean = frames[0].mean(axes[2], np.float32, keepdims=True)
+            pictures.insert(0, replace(view, index=0).cut(mean))
+        parts[axes] = view.cut(field)
+        if not is_volume or any(map(is_screen, pictures)):
+            parts[axes] = safe_to_show(pictures, parts[axes], size)
+    return parts
+
+
+def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """RGB pictures in a row, centred on black."""
+    height = max(map(len, pictures))
+    margins = [divmod(height - len(picture), 2) for picture in pictures]
+    padded = [
+        np.pad(picture, ((half, half + odd), (0, 0), (0, 0)))
+        for picture, (half, odd) in zip(pictures, margins, strict=True)
+    ]
+    return np.hstack(padded)

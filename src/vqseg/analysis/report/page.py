@@ -1,0 +1,246 @@
+"""The report: one page with a result's pictures, measurements, prototypes and settings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vqseg.analysis import quality
+from vqseg.analysis.measure import Row, measure, size_keys
+from vqseg.analysis.report.anatomy import (
+    channels_of,
+    flair_place,
+    lesions_of,
+    painter_of,
+    with_cached_maps,
+)
+from vqseg.analysis.report.html import picture_uri, write_page
+from vqseg.analysis.report.overlay import Painter
+from vqseg.analysis.report.privacy import anonymous
+from vqseg.analysis.report.views import View
+from vqseg.analysis.volumes import class_volumes, counted_volumes, has_volumes, lesion_load
+from vqseg.core.files import PathLike, file_digest, refuse_overwrite
+from vqseg.core.image import Image, Labels
+from vqseg.core.model import Model
+from vqseg.core.result import Result
+from vqseg.io.display import colour_of, encode_picture
+from vqseg.io.inputs import ImageLike, as_image
+from vqseg.io.tables import columns_of
+
+PICTURE_SIZE, SMALL_SIZE = 640, 400
+MOST_ROWS = 256  # of prototypes or of frames; the files hold them all
+MOST_CURVES = 12
+WITHHELD = "(A note that may name a file is left out.)"
+UNITS = {"mm3": "mm³", "mm2": "mm²", "mm": "mm", "px3": "px³", "px2": "px²", "px": "px", "s": "s"}
+
+
+def write_report(
+    result: Result, image: ImageLike, path: PathLike, *, title: str = "Segmentation report"
+) -> None:
+    """Write one self-contained HTML page about ``result``, which was made from ``image``.
+
+    The page holds no header field and no file name, and of a scanner's screen only the tissue.
+
+    Parameters
+    ----------
+    result
+        What ``segment`` returned.
+    image
+        The scan, as it was given to ``segment``.
+    path
+        The file to write. It is never one of the inputs.
+    title
+        Shown as given, and so are the classes' names.
+
+    Examples
+    --------
+    >>> import tempfile, vqseg
+    >>> scan = np.random.default_rng(0).rayleigh(np.repeat([1, 4], 32), (64, 64))
+    >>> result = vqseg.segment(scan, "multispectral", classes=2)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_report(result, scan, f"{folder}/report.html")
+    """
+    refuse_overwrite(path, result.labels.sources)
+    write_page(
+        path, "analysis/report/templates/report.html", title=title, scan=_scan(result, image)
+    )
+
+
+def heading(key: str) -> str:
+    """A column's key for people: "area_mm2" is "Area (mm²)"."""
+    *words, last = key.split("_")
+    text = f"{' '.join(words)} ({UNITS[last]})" if last in UNITS else key.replace("_", " ")
+    return text[0].upper() + text[1:]
+
+
+def _scan(given: Result, source: ImageLike) -> dict[str, Any]:
+    result, labels = with_cached_maps(given), given.labels
+    image = as_image(source, labels.grid.shape)
+    painter = painter_of(result, image, labels, PICTURE_SIZE)
+    image = replace(image, grid=labels.grid)  # which has any spacing that the user gave
+    channels = channels_of(result, image)
+    # A preset that gives its channels back may have moved the later ones.
+    unmoved = replace(image, stack=image.stack[0][np.newaxis, :1]) if channels else image
+    rows = measure(labels, unmoved, without=result.background)
+    beats = measure(labels, without=result.background, beats=True) if labels.frames > 1 else []
+    views = [
+        _view(painter, view)
+        | {"uncertainty": _jpeg(painter.uncertainty(view, given.probabilities))}
+        for view in painter.views
+    ]
+    names = {value: labels.names.get(value, "") for value in result.classes}
+    size = size_keys(labels.grid)[0]
+    by_frame = bool(rows) and "frame" in rows[0]
+    curve = size if labels.frames > 1 else next((k for k in columns_of(rows) if "mean" in k), size)
+    return {
+        "summary": _summary(image, shows_channels=bool(channels)),
+        "notes": anonymous(result.notes, labels.sources + image.sources, WITHHELD),
+        "checks": result.checks,
+        "alarms": quality.alarms(result.checks),
+        "shown": painter.shown,
+        "views": views,
+        "channels": _channels(result, image, channels) if len(channels) > 1 else [],
+        "lesions": _lesions(result, image, channels),
+        "structures": _structures(result, image),
+        "volumes": _volumes(result),
+        "names": names,
+        "colour": lambda value: colour_of(value, labels.colours),
+        "columns": _headings(rows),
+        "rows": [r for r in rows if r.get("frame", 0) % (image.frames // MOST_ROWS + 1) == 0],
+        "beat_columns": _headings(beats),
+        "beats": beats[:MOST_ROWS],
+        "frame_step": image.frames // MOST_ROWS + 1,
+        "curves": _curves(rows, curve) if by_frame else [],
+        "curve_title": heading(curve),
+        "backdrop": painter.backdrop,
+        "prototypes": _prototypes(result.model),
+        "validation": result.model.settings.get("cross_validation"),
+        "settings": {key: value for key, value in result.settings.items() if value is not None},
+        "command": _command(result),
+        "checksums": _checksums(result),
+    }
+
+
+def _view(painter: Painter, view: View) -> dict[str, Any]:
+    return {
+        "title": view.title,
+        "letters": view.letters,
+        "shape": painter.shape(view),
+        "scan": _jpeg(painter.scan(view)),
+        "overlay": _jpeg(painter.overlay(view)),
+    }
+
+
+def _views(result: Result, image: Image, labels: Labels, most: int = 3) -> list[dict[str, Any]]:
+    painter = painter_of(result, image, labels, SMALL_SIZE, most)
+    return [_view(painter, view) for view in painter.views]
+
+
+def _channels(result: Result, image: Image, channels: Sequence[Image]) -> list[dict[str, Any]]:
+    """One view of each, with its name, the contrast that it was taken for and its weight."""
+    settings, shown = result.model.settings, []
+    columns = image.channel_names, settings.get("contrasts", ()), settings.get("weights", ())
+    for place, channel in enumerate(channels):
+        name, contrast, weight = (each[place] if place < len(each) else None for each in columns)
+        parts = [name or f"Channel {place + 1}", contrast and f"looks {contrast}"]
+        parts.append(None if weight is None else f"weight {weight:.0%}")
+        caption = ", ".join(filter(None, parts))
+        shown.append(_views(result, channel, result.labels, 1)[0] | {"title": caption})
+    return shown
+
+
+def _lesions(result: Result, image: Image, channels: Sequence[Image]) -> dict[str, Any] | None:
+    if "lesions" not in result.maps or not has_volumes(result.labels):
+        return None
+    lesions, flair = lesions_of(result), channels[flair_place(result, image)] if channels else image
+    load, count = lesion_load(lesions)
+    return {"ml": load, "count": count, "views": _views(result, flair, lesions) if count else []}
+
+
+def _structures(result: Result, image: Image) -> dict[str, Any] | None:
+    """Each structure's (number, millilitres), with left and right in one row."""
+    if "structures" not in result.maps or not has_volumes(result.labels):
+        return None
+    structures, rows = result.map("structures"), dict[str, list[tuple[int, float]]]()
+    for value, size in counted_volumes(structures).items():
+        name = structures.names[value]
+        rows.setdefault(name.removeprefix("Left-").removeprefix("Right-"), []).append((value, size))
+    views = _views(result, image, structures)
+    pairs = sorted(rows.values(), key=len, reverse=True)
+    return {"rows": pairs, "views": views, "names": structures.names, "colour": colour_of}
+
+
+def _volumes(result: Result) -> dict[str, Any] | None:
+    """Only where they differ from the measurements' counts of voxels."""
+    if "fractions" not in result.maps or not has_volumes(result.labels):
+        return None
+    mask = counted_volumes(result.map("mask")) if "mask" in result.maps else {}
+    return {"classes": class_volumes(result), "mask": mask.get(1)}
+
+
+def _headings(rows: Sequence[Row]) -> dict[str, str]:
+    return {key: heading(key) for key in columns_of(rows) if key not in ("class", "name")}
+
+
+def _jpeg(picture: np.ndarray) -> str:
+    return picture_uri(encode_picture(picture, "jpeg"), "jpeg")
+
+
+def _summary(image: Image, shows_channels: bool) -> str:
+    grid = image.grid
+    spacing = "×".join(f"{step:.4g}" for step in grid.steps)
+    parts = [
+        "×".join(map(str, grid.shape)) + (" pixels" if grid.ndim == 2 else " voxels"),
+        f"{spacing} mm" if grid.spacing else "spacing unknown, so sizes are in pixels",
+        f"{image.channels} channels{'' if shows_channels else ', of which the first is shown'}"
+        * (image.channels > 1 and not image.colour),
+        f"{image.frames} frames" * (image.frames > 1),
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _curves(rows: Sequence[Row], key: str) -> list[dict[str, Any]]:
+    """Each class's ``key`` over the frames, as points in a unit square."""
+    curves, last = [], rows[-1]["frame"]
+    for value in sorted({row["class"] for row in rows})[:MOST_CURVES]:
+        found = [row for row in rows if row["class"] == value and row.get("state") != "lost"]
+        known = {row["frame"]: row[key] for row in found if row[key] is not None}
+        low, high = min(known.values(), default=0), max(known.values(), default=0)
+        points = [f"{x / last:.4f},{(high - y) / (high - low or 1):.4f}" for x, y in known.items()]
+        curves.append({"class": value, "low": low, "high": high, "last": last, "points": points})
+    return curves
+
+
+def _prototypes(model: Model) -> dict[str, Any] | None:
+    """The codebook by class: windows as pictures, other features as shaded figures."""
+    if "prototypes" not in model.arrays:
+        return None
+    classes = model.prototype_classes
+    shown = np.argsort(classes, kind="stable")[:: (len(classes) - 1) // MOST_ROWS + 1]
+    values = model.prototypes[shown].astype(float)
+    described = {"count": len(classes), "classes": classes[shown].tolist()}
+    if window := model.settings.get("window"):
+        greys = (255 * values / values.max()).astype(np.uint8).reshape(len(values), -1, window[-1])
+        tiles = [picture_uri(encode_picture(grey, "png"), "png") for grey in greys]
+        return described | {"tiles": list(zip(tiles, values.mean(axis=1).tolist(), strict=True))}
+    shades = (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-30)
+    names = model.features or range(1, values.shape[1] + 1)
+    cells = np.stack([values.T, shades.T], axis=-1).tolist()
+    return described | {"features": list(zip(names, cells, strict=False))[:MOST_ROWS]}
+
+
+def _command(result: Result) -> str:
+    words = ["vqseg segment IMAGE... -o LABELS"]
+    for key, value in result.settings.items():
+        if key != "version" and value is not None and value is not False:
+            for each in value if key == "click" else [value]:
+                text = ",".join(map(str, each)) if isinstance(each, list | tuple) else each
+                words.append(f"--{key} {key.upper() if each is True else text}")
+    return " ".join(words)
+
+
+def _checksums(result: Result) -> list[str]:
+    """What tells which files went in, without naming them."""
+    files = [path for path in result.labels.sources if path.is_file()]
+    return [file_digest(path)[:12] for path in files[:12]]

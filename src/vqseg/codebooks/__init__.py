@@ -1,1 +1,0 @@
-"""The learning algorithms, on tables of samples. They know nothing of images."""

@@ -1,0 +1,201 @@
+"""Where voxels are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from vqseg.core.errors import InputError
+
+# Two grids are the same if no voxel lies further apart than this share of the smallest spacing.
+ROUNDING = 0.02
+# Turns an affine to RAS into one to LPS, which DICOM and ITK use, and back.
+FLIP_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+AxisOrder = Literal["xyz", "zyx"]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A 2-D or 3-D lattice of voxels. Time and channels are no part of it.
+
+    Attributes
+    ----------
+    shape
+        Voxels along each array axis.
+    affine
+        4×4, from array indices to RAS millimetres, or None if uncalibrated. The third column of
+        a 2-D grid's affine is the slice's normal.
+    oriented
+        Whether the affine's directions are the patient's. False if only the spacing is known.
+    order
+        How the file's library lists the axes: "xyz" (NIfTI, NRRD), "zyx" (slices, rows, columns),
+        or None for a bare array. Axes are reversed on the way into a format of the other order.
+    itk_transform
+        4×4, from where the voxels lie to where ITK-based viewers show them, if the two differ:
+        ITK may prefer a qform, and ignores Analyze's origin and EXIF turns.
+
+    Examples
+    --------
+    >>> grid = Grid((30, 40, 1)).with_spacing([0.5, 0.5, 3])
+    >>> grid.ndim, grid.spacing
+    (3, (0.5, 0.5, 3.0))
+    >>> print(grid.squeezed())
+    30×40 at 0.5×0.5 mm
+    >>> grid.matches(grid.squeezed()), grid.transposed([2, 0, 1]).shape
+    (True, (1, 30, 40))
+    >>> Grid((30, 40), order="xyz").in_order("zyx").shape
+    (40, 30)
+    """
+
+    shape: tuple[int, ...]
+    affine: np.ndarray | None = None
+    oriented: bool = True
+    order: AxisOrder | None = None
+    itk_transform: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.shape) not in (2, 3) or 0 in self.shape:
+            raise InputError(f"Found a grid of shape {self.shape}; expected a 2-D or 3-D image.")
+        if self.affine is None:
+            object.__setattr__(self, "oriented", False)
+        elif (
+            self.affine.shape != (4, 4)
+            or not np.isfinite(self.affine).all()
+            or np.linalg.matrix_rank(self.affine[:3, : self.ndim]) < self.ndim
+        ):
+            raise InputError(f"The affine {self.affine.tolist()} does not describe a voxel grid.")
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes: 2 or 3."""
+        return len(self.shape)
+
+    @property
+    def spacing(self) -> tuple[float, ...] | None:
+        """Millimetres between voxels along each array axis, or None if uncalibrated."""
+        if self.affine is None:
+            return None
+        return tuple(np.linalg.norm(self.affine[:3, : self.ndim], axis=0).tolist())
+
+    @property
+    def steps(self) -> tuple[float, ...]:
+        """The spacing, or 1 along each axis if uncalibrated."""
+        return self.spacing or (1.0,) * self.ndim
+
+    @property
+    def world_affine(self) -> np.ndarray:
+        """An invertible affine to RAS. An unoriented grid lies where ITK puts a picture."""
+        if self.affine is None or not self.oriented:
+            axes = range(self.ndim)[:: -1 if self.order == "zyx" else 1]
+            affine = FLIP_LPS[:, [*axes, *range(self.ndim, 4)]]
+            affine[:, : self.ndim] *= self.steps
+            return affine
+        affine = self.affine.copy()
+        if np.linalg.matrix_rank(affine[:3, :3]) < 3:
+            normal = np.cross(affine[:3, 0], affine[:3, 1])
+            affine[:3, 2] = normal / np.linalg.norm(normal)
+        return affine
+
+    def with_spacing(self, spacing: float | Sequence[float]) -> "Grid":
+        """Change the spacing, and keep the origin and the directions.
+
+        Parameters
+        ----------
+        spacing
+            Millimetres between voxels: one value, or one for each array axis.
+
+        Returns
+        -------
+        Grid
+            The same voxels at that spacing.
+        """
+        sizes = np.atleast_1d(np.asarray(spacing, dtype=float))
+        if len(sizes) not in (1, self.ndim) or not (np.isfinite(sizes) & (sizes > 0)).all():
+            raise InputError(
+                f"Found the spacing {sizes.tolist()}; expected one positive number of "
+                f"millimetres, or {self.ndim}."
+            )
+        affine = np.eye(4) if self.affine is None else self.affine.copy()
+        affine[:3, : self.ndim] *= sizes / self.steps
+        return replace(self, affine=affine)
+
+    def squeezed(self) -> "Grid":
+        """Drop the axis of a volume that has one slice.
+
+        Returns
+        -------
+        Grid
+            That slice's 2-D grid; any other grid as it is.
+        """
+        if self.ndim == 2 or 1 not in self.shape:
+            return self
+        flat = self.shape.index(1)
+        return self.transposed([axis for axis in range(3) if axis != flat])
+
+    def transposed(self, axes: Sequence[int]) -> "Grid":
+        """Reorder the axes. Every voxel stays where it is in space.
+
+        Parameters
+        ----------
+        axes
+            The axes to keep, in their new order.
+
+        Returns
+        -------
+        Grid
+            The grid of an array that is transposed alike.
+        """
+        columns = [*axes, *(axis for axis in range(4) if axis not in axes)]
+        affine = None if self.affine is None else self.affine[:, columns]
+        return replace(self, shape=tuple(self.shape[axis] for axis in axes), affine=affine)
+
+    def in_order(self, order: AxisOrder) -> "Grid":
+        """List the axes as a file format does.
+
+        Parameters
+        ----------
+        order
+            "xyz" or "zyx".
+
+        Returns
+        -------
+        Grid
+            Itself, if no axis moves.
+        """
+        if self.order in (None, order):
+            return self
+        return replace(self.transposed(range(self.ndim)[::-1]), order=order)
+
+    def matches(self, other: "Grid") -> bool:
+        """Tell whether two grids have the same voxels, as far as both say where theirs are.
+
+        Parameters
+        ----------
+        other
+            The grid to compare with.
+
+        Returns
+        -------
+        bool
+            True if they differ by rounding at most.
+        """
+        mine, theirs = self.squeezed(), other.squeezed()
+        if mine.shape != theirs.shape:
+            return False
+        if mine.affine is None or theirs.affine is None:
+            return True
+        if not (mine.oriented and theirs.oriented):
+            return bool(np.allclose(mine.steps, theirs.steps, rtol=1e-3))
+        difference = (mine.affine - theirs.affine)[:3]
+        drift = np.abs(difference[:, : mine.ndim]) @ mine.shape + np.abs(difference[:, 3])
+        return bool(drift.max() <= ROUNDING * min(mine.steps))
+
+    def __str__(self) -> str:
+        size = "×".join(map(str, self.shape))
+        if self.affine is None:
+            return f"{size}, uncalibrated"
+        text = f"{size} at {'×'.join(f'{step:.4g}' for step in self.steps)} mm"
+        origin = ", ".join(f"{value:.2f}" for value in self.affine[:3, 3])
+        return f"{text} from ({origin})" if self.oriented else text

@@ -1,1 +1,0 @@
-"""What the prototypes see: filters, context, bias field, field of view."""

@@ -1,0 +1,1 @@
+"""Image processing: filters, morphology, masks, resampling, registration and the bias field."""

@@ -1,0 +1,1 @@
+"""Find the transform between two scans."""

@@ -1,0 +1,1 @@
+"""The U-Net that learns features: its layout, its inference and its training."""

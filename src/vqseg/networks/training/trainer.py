@@ -1,0 +1,175 @@
+"""The one training loop: any U-Net, any source of examples, on a GPU if there is one.
+
+PyTorch's own takes only matrices and works in bfloat16, which most CPUs emulate slowly.
+
+References
+----------
+Jordan et al., "Muon: an optimizer for hidden layers in neural networks", 2024.
+"""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from vqseg.core import progress
+from vqseg.core.files import atomic_write
+from vqseg.core.threads import thread_count
+from vqseg.networks.training.network import Network
+
+_MOMENTUM = 0.92
+_WEIGHT_DECAY = 0.03
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, kernels: Iterable[torch.Tensor]) -> None:
+        super().__init__(kernels, {"lr": 0.0})
+
+    @torch.no_grad()
+    def step(self) -> None:
+        rate = self.param_groups[0]["lr"]
+        for kernel in self.param_groups[0]["params"]:
+            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
+            update = kernel.grad.lerp(momentum.lerp_(kernel.grad, 1 - _MOMENTUM), _MOMENTUM)
+            kernel.mul_(1 - rate * _WEIGHT_DECAY)
+            kernel.sub_(orthogonalised(update.flatten(1)).view(kernel.shape), alpha=rate)
+
+
+def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
+    """``matrix`` with its singular values moved near 1, by Newton–Schulz iterations."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-12)
+    # Iterating on the small Gram matrix spares all but one product with the long side.
+    gram, identity = matrix @ matrix.T, torch.eye(len(matrix), device=matrix.device)
+    product = identity
+    for _ in range(5):
+        factor = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
+        product, gram = factor @ product, factor @ gram @ factor
+    return product @ matrix
+
+
+_WARM_UP = 30  # steps
+
+
+class Examples(Protocol):
+    def batch(self) -> tuple[np.ndarray, np.ndarray]:
+        """Inputs (batch, inputs, *cells), and each class's share (batch, classes, *cells).
+
+        A cell whose shares are all 0 is unlabelled.
+        """
+
+    def answered(self, probabilities: np.ndarray) -> None:
+        """Take the network's answer to the last batch, on which later examples may build."""
+
+
+class Trainer:
+    """Fits a network with Muon for its kernels and AdamW for the rest.
+
+    Parameters
+    ----------
+    steps
+        The length of the schedule. It may be changed between steps.
+    checkpoint
+        A file that ``save`` writes, and from which training resumes if it exists.
+    decay
+        The share of the steps, at the end, over which the rate falls to 0.
+    settled
+        The share of the steps, at the end, in which normalisation uses its running statistics, as
+        it does in use. Batches of a few volumes are too unlike each other to stand in for those.
+    speck
+        As in ``segmentation_loss``.
+    thinning
+        Only one cell in so many is classified and scored, which with many classes saves much time.
+        The examples then hear no answers.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        steps: int,
+        rate: float = 0.01,
+        checkpoint: Path | None = None,
+        *,
+        decay: float = 0.7,
+        settled: float = 0,
+        speck: float = 0,
+        thinning: int = 1,
+    ) -> None:
+        self.decay, self.settled, self.speck, self.thinning = decay, settled, speck, thinning
+        torch.set_num_threads(thread_count())
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.layout = torch.channels_last if network.layout.ndim == 2 else torch.channels_last_3d
+        self.network = network.to(self.device).to(memory_format=self.layout)
+        self.step, self.steps, self.rate, self.checkpoint = 0, steps, rate, checkpoint
+        kernels = [each for each in network.parameters() if each.ndim > 2]
+        rest = [each for each in network.parameters() if each.ndim <= 2]
+        self.optimisers = [Muon(kernels), torch.optim.AdamW(rest, weight_decay=0, fused=True)]
+        if checkpoint and checkpoint.exists():
+            state = torch.load(checkpoint, self.device, weights_only=True)
+            self.step = state["step"]
+            for part, saved in zip([network, *self.optimisers], state["parts"], strict=True):
+                part.load_state_dict(saved)
+
+    def run(self, examples: Examples, every: int) -> Iterator[float]:
+        """Train to the schedule's end. Every so many steps, save, and yield their mean loss."""
+        losses = []
+        while self.step < self.steps:
+            progress.announce("Training", self.step, self.steps)
+            losses.append(self._learn(examples))
+            self.step += 1
+            if self.step % every == 0 or self.step == self.steps:
+                self.save()
+                yield float(np.mean(losses))
+                losses.clear()
+
+    def save(self) -> None:
+        if self.checkpoint:
+            parts = [part.state_dict() for part in (self.network, *self.optimisers)]
+            with atomic_write(self.checkpoint) as temporary:
+                torch.save({"step": self.step, "parts": parts}, temporary)
+
+    def _learn(self, examples: Examples) -> float:
+        inputs, shares = (torch.from_numpy(part).to(self.device) for part in examples.batch())
+        self.network.train(self.step < (1 - self.settled) * self.steps)
+        features = self.network.encode(inputs.contiguous(memory_format=self.layout))
+        if self.thinning > 1:
+            some = slice(self.step % self.thinning, None, self.thinning)
+            features = features.movedim(1, -1).flatten(1, -2)[:, some].transpose(1, 2)
+            shares = shares.flatten(2)[..., some].contiguous()
+        probabilities = self.network.classify(features)
+        loss = segmentation_loss(probabilities, shares, self.speck)
+        loss.backward()
+        left = (1 - self.step / self.steps) / self.decay if self.decay else 1
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = self.rate * min((self.step + 1) / _WARM_UP, 1, left)
+            optimiser.step()
+            optimiser.zero_grad()
+        if self.thinning == 1:
+            examples.answered(probabilities.numpy(force=True))
+        return loss.item()
+
+
+def segmentation_loss(
+    probabilities: torch.Tensor, shares: torch.Tensor, speck: float = 0
+) -> torch.Tensor:
+    """Cross-entropy, plus 1 − Dice of each example's classes but the first, on labelled cells.
+
+    Coarser ``probabilities`` are interpolated as logarithms, just as when they are used. The Dice
+    of a class with only ``speck`` cells counts half, so that slivers at a patch's edge do not lead.
+    """
+    logs = (probabilities + 1e-7).log()
+    if logs.shape != shares.shape:
+        mode = "bilinear" if logs.ndim == 4 else "trilinear"
+        logs = functional.interpolate(logs, shares.shape[2:], mode=mode).log_softmax(1)
+    logs, shares = logs.flatten(2), shares.flatten(2)
+    labelled = shares.sum(1, keepdim=True)
+    entropy = -(shares * logs).sum() / (labelled.sum() + 1)
+    found, true = logs[:, 1:].exp() * labelled, shares[:, 1:]
+    sizes = true.sum(2)
+    dice = 2 * (found * true).sum(2) / (found.sum(2) + sizes + 1)
+    weights = sizes / (sizes + speck + 1e-30)
+    return entropy + ((1 - dice) * weights).sum() / (weights.sum() + 1e-6)

@@ -1,0 +1,77 @@
+"""What the brain's two networks are given and what they give back, in training and in use.
+
+The finder sees a whole scan coarsely and marks the brain's ``PARTS``. The labeller sees one
+hemisphere, always as the left one, and is told where each cell lies in the ``Pose`` of those parts.
+Both work on cells whose axes run to the patient's right, front and top.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vqseg.imaging.filters import gaussian
+from vqseg.presets.brain.structure_names import LESIONS, PAIRED, SINGLE
+
+FINDER_CELL, LABELLER_CELL = 4.0, 2.0  # mm
+PARTS = ("background", "left cerebrum", "right cerebrum", "hindbrain")
+LABELLER_INPUTS = ("signal", "depth", "right", "front", "top")
+OPPOSITE = 255  # any paired structure of the other hemisphere
+LABELLER_CLASSES = (0, *(left for left, _ in PAIRED), LESIONS[0], *SINGLE, OPPOSITE)
+
+_DEPTH = 6.0  # mm
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """Where a brain lies, in millimetres along the cells' axes.
+
+    Attributes
+    ----------
+    axes
+        As rows: towards the right, the front, and away from the hindbrain.
+    radii
+        The brain's standard deviation along each.
+    """
+
+    centre: np.ndarray
+    axes: np.ndarray
+    radii: np.ndarray
+
+    @classmethod
+    def of(cls, parts: np.ndarray, cell: float) -> "Pose":
+        """From the shares (3, *cells) of the ``PARTS`` but the first. Cell 0 is at the origin."""
+        points, masses = cell * np.indices(parts.shape[1:]).reshape(3, -1), parts.reshape(3, -1)
+        left, right, hind = masses @ points.T / (masses.sum(axis=1, keepdims=True) + 1e-9)
+        across = _unit(right - left)
+        front = _unit(np.cross((left + right) / 2 - hind, across))
+        axes, whole = np.array([across, front, np.cross(across, front)]), masses.sum(axis=0) + 1e-9
+        centre = points @ whole / whole.sum()
+        radii = np.sqrt((axes @ (points - centre[:, None])) ** 2 @ whole / whole.sum())
+        return cls(centre, axes, radii)
+
+    def coordinates(self, points: np.ndarray) -> np.ndarray:
+        """Points (3, ...) in units of ``radii``."""
+        matrix = (self.axes / self.radii[:, None]).astype(np.float32)
+        offsets = points.reshape(3, -1) - self.centre[:, None].astype(np.float32)
+        return (matrix @ offsets).reshape(points.shape)
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / (np.linalg.norm(vector) + 1e-9)
+
+
+def finder_signal(cells: np.ndarray) -> np.ndarray:
+    """Cells that are 0 in air, scaled by their bright part, however much air there is."""
+    level = cells[cells >= cells.mean()].mean() + 1e-30
+    return np.arcsinh(cells / level) - np.float32(0.4)
+
+
+def labeller_signal(cells: np.ndarray, brain: np.ndarray) -> np.ndarray:
+    """Cells scaled by a sample of the brain's own values."""
+    low, middle, high = np.quantile(brain, [0.15, 0.5, 0.85]).tolist()
+    return np.arcsinh(np.clip((cells - middle) * (1.5 / (high - low + 1e-30)), -8, 8))
+
+
+def depth_in(brain: np.ndarray, cell: float) -> np.ndarray:
+    """From −1 far outside the brain to 1 deep inside."""
+    return 2 * gaussian(brain, _DEPTH / cell) - 1

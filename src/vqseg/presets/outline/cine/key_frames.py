@@ -1,0 +1,160 @@
+"""The key frames of a loop: from prompts, from corrections, or painted whole."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from vqseg.core.model import Model
+from vqseg.imaging.field import imaging_field
+from vqseg.presets.contract import Task
+from vqseg.presets.outline.canvas import Canvas, Objects
+from vqseg.presets.outline.cine.mesh import NEIGHBOURS
+from vqseg.presets.outline.cine.track import Track, objects_of
+from vqseg.presets.outline.corrections import corrected
+from vqseg.presets.outline.inputs import Prompts, estimate_of, pixels_of
+from vqseg.presets.outline.outliner import Outliner, outliners
+from vqseg.presets.outline.prompted import box_of, field_of, outline_all
+from vqseg.presets.outline.rings import lie_within
+from vqseg.presets.outline.roles import Roles, Strokes
+from vqseg.presets.outline.window import doubt
+
+_PAINTED = 0.98  # of the imaging field, in a finished outline
+_RINGED = 0.97  # of an object that obeys a ring lies within it
+
+
+class KeyFrames:
+    """At first only the earliest frame that marks an object; tracks then find the others.
+
+    Attributes
+    ----------
+    labels
+        Of each key frame.
+    finished
+        The frames whose scribbles leave nothing unpainted.
+    doubt
+        Of the first outline.
+    """
+
+    def __init__(
+        self, task: Task, model: Model, strokes: Mapping[int, Strokes], roles: Roles
+    ) -> None:
+        self.task, self._strokes, self._make = task, strokes, outliners(model)
+        tissue = task.cached("field", lambda: imaging_field(task.image))
+        self._shape, area = tissue.shape, tissue if task.mask is None else tissue & task.mask
+        self.finished = frozenset(
+            frame
+            for frame, painted in task.scribbles.items()
+            if np.count_nonzero(area & (painted != 0)) >= _PAINTED * max(int(area.sum()), 1)
+        )
+        if self.finished and not task.box:
+            roles = replace(roles, background=_outermost(task.scribbles[min(self.finished)]))
+        self._roles = roles
+        prompted = sorted({*strokes, *([0] if task.box else [])})
+        values = {frame: self._values(frame) for frame in prompted}
+        self.first = next((frame for frame in prompted if values[frame]), prompted[0])
+        classes = {roles.background, *task.scribbled_classes}.union(*values.values())
+
+        if self.first in self.finished:
+            painted, spacing = task.scribbles[self.first], np.array(task.image.grid.steps)
+            objects: Objects = {v: [estimate_of(painted == v, spacing)] for v in values[self.first]}
+            self.doubt = 0.0
+        else:
+            objects = outline_all(self._outliner(self.first), self._prompts(self.first))
+            self.doubt = doubt(each for own in objects.values() for each in own)
+        field = field_of(task, objects)
+        self.canvas = Canvas(
+            tuple(sorted(classes)), roles.background, self._shape, field, roles.nested
+        )
+        is_void = field_of(replace(task, has_mask=False), objects) is None
+        self._seen = _without_rim(tissue | is_void, task.image.grey(self.first))
+        self.labels = {self.first: self._with_scribbles(self.first, self.canvas.labels(objects))}
+
+    def track(self, key: int, direction: int) -> Track:
+        labels, background = self.labels[key], self._roles.background
+        grey, spacing = self.task.image.grey(key), np.array(self.task.image.grid.steps)
+        return Track(grey, spacing, labels, background, self._seen, key, direction)
+
+    def corrects(self, frame: int, track: Track) -> bool:
+        """Whether a frame's scribbles change what a track found, and so make it a key frame."""
+        if frame not in self._strokes:
+            return False
+        found = labels = self._found(frame, track)
+        if frame not in self.finished:
+            outliner = self._outliner(frame)
+            labels = self._reoutlined(labels, self._prompts(frame), outliner)
+            labels = corrected(labels, self._strokes[frame], self._roles, outliner)
+        labels = self._with_scribbles(frame, labels)
+        if frame in self.finished or (labels != found).any():
+            self.labels[frame] = labels
+        return frame in self.labels
+
+    def adopt(self, key: int, track: Track) -> None:
+        """Give a key frame the objects that were marked later, as a track brought them back."""
+        if key not in self.finished:
+            labels, found = self.labels[key], self._found(key, track)
+            background = self._roles.background
+            for value in set(np.unique(found).tolist()) - {background}:
+                new = (found == value) & ~_touched(found == value, labels == value)
+                labels = np.where(new & (labels == background), found, labels)
+            self.labels[key] = self._with_scribbles(key, labels)
+
+    def _reoutlined(
+        self, labels: np.ndarray, prompts: Mapping[int, list[Prompts]], outliner: Outliner
+    ) -> np.ndarray:
+        """With each ring that does not hold an object of its class outlined afresh."""
+        for value, each in ((v, each) for v in prompts for each in prompts[v]):
+            if each.ring is None:
+                continue
+            own, ringed = labels == value, np.zeros(labels.shape, bool)
+            pixels = pixels_of(own)
+            ringed[own] = lie_within(pixels, each.ring)
+            met = _touched(own, ringed)
+            if not ringed.any() or ringed.sum() < _RINGED * met.sum():
+                fresh = self.canvas.labels({value: outliner.outline(each)})
+                labels = np.where(met | (fresh == value), fresh, labels)
+        return labels
+
+    def _with_scribbles(self, frame: int, labels: np.ndarray) -> np.ndarray:
+        if (painted := self.task.scribbles.get(frame)) is None:
+            return labels
+        rest = self._roles.background if frame in self.finished else labels
+        return np.where(painted != 0, painted, rest).astype(labels.dtype)
+
+    def _found(self, frame: int, track: Track) -> np.ndarray:
+        return replace(self.canvas, nested=()).labels(objects_of(track.outlines(frame)))
+
+    def _values(self, frame: int) -> set[int]:
+        """The classes whose objects a frame marks."""
+        marked = self._strokes[frame] if frame in self.finished else self._prompts(frame)
+        return set(marked) - {self._roles.background}
+
+    def _prompts(self, frame: int) -> dict[int, list[Prompts]]:
+        box = box_of(self.task) if frame == 0 else None
+        return self._roles.prompts(self._strokes.get(frame, {}), self._shape, box)
+
+    def _outliner(self, frame: int) -> Outliner:
+        return self._make(self.task.image.grey(frame), np.array(self.task.image.grid.steps))
+
+
+def _without_rim(field: np.ndarray, grey: np.ndarray) -> np.ndarray:
+    """The field without its black rim, as an edge that stands still would hold the flow back."""
+    inner = cv2.erode(field.astype(np.uint8), NEIGHBOURS, iterations=max(field.shape) // 30)
+    darkest, brightest = float(grey.min()), float(grey.max())
+    lit = field & (cv2.blur(grey.astype(np.float32), (3, 3)) > 0.98 * darkest + 0.02 * brightest)
+    return cv2.erode(inner | lit, NEIGHBOURS, iterations=2)
+
+
+def _outermost(painted: np.ndarray) -> int:
+    """The value that most of the rim of the painted area has."""
+    area = np.pad(painted != 0, 1).view(np.uint8)
+    rim = (area > cv2.erode(area, NEIGHBOURS))[1:-1, 1:-1]
+    values, counts = np.unique(painted[rim], return_counts=True)
+    return int(values[counts.argmax()])
+
+
+def _touched(region: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """The parts of a region that hold marks."""
+    parts = cv2.connectedComponents(region.astype(np.uint8))[1]
+    return region & np.isin(parts, np.unique(parts[marks]))

@@ -1,0 +1,75 @@
+"""Objects in a series of volumes: followed on one slice, and grown from it in each volume."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from vqseg.core import progress
+from vqseg.core.frames import LazyStack, Stack, collect
+from vqseg.core.grid import Grid
+from vqseg.core.model import Model
+from vqseg.imaging.morphology import distance_to
+from vqseg.presets.contract import Outcome, Task
+from vqseg.presets.outline.canvas import Canvas, Objects
+from vqseg.presets.outline.cine.segment import segment_loop
+from vqseg.presets.outline.inputs import pixels_of
+from vqseg.presets.outline.outliner import outliners
+from vqseg.presets.outline.prompted import field_of
+from vqseg.presets.outline.roles import Roles, Strokes, strokes_in
+from vqseg.presets.outline.volume import Volume
+
+_CLEARANCE = 0.4  # of an object's depth, between its followed outline and strokes made from that
+
+
+def segment_series(
+    task: Task, model: Model, strokes: Mapping[int, Strokes], roles: Roles, place: tuple[int, int]
+) -> Outcome:
+    """``place`` is the axis and the index of the slice to follow."""
+    image, (axis, index) = task.image, place
+    spacing, flat = np.array(image.grid.steps), _on_slice(task, axis, index)
+    drawn = {frame: strokes_in(painted) for frame, painted in flat.scribbles.items()}
+    followed = segment_loop(flat, model, drawn, roles)
+
+    def objects_in(frame: int) -> Objects:
+        marks = dict(strokes.get(frame, {}))
+        for value, pixels in _strokes_for(followed.labels[frame], roles.background).items():
+            voxels = np.insert(pixels, axis, index, 1)
+            marks[value] = np.vstack([voxels, marks.get(value, voxels[:0])])
+        volume = Volume(image.grey(frame), spacing, outliners(model))
+        return volume.objects(marks, roles) if marks else {}
+
+    shape = image.grid.shape
+    canvas = Canvas(followed.classes, roles.background, shape, field_of(task, {}), roles.nested)
+
+    def painted(paint: Callable[[Objects], np.ndarray]) -> Stack:
+        frames = progress.track(range(image.frames), "Outlining each volume", image.frames)
+        return collect(map(paint, map(objects_in, frames)), image.frames)
+
+    maps = {"probabilities": lambda: painted(canvas.probabilities)}
+    return replace(followed, labels=painted(canvas.labels), maps=maps)
+
+
+def _on_slice(task: Task, axis: int, index: int) -> Task:
+    image = task.image
+    shape, steps = (np.delete(each, axis).tolist() for each in (image.grid.shape, image.grid.steps))
+    stack = LazyStack(image.frames, lambda frame: image.stack[frame].take(index, axis + 1))
+    scribbles = {frame: each.take(index, axis) for frame, each in task.scribbles.items()}
+    return replace(
+        task,
+        image=replace(image, stack=stack, grid=Grid(tuple(shape)).with_spacing(steps)),
+        mask=None if task.mask is None else task.mask.take(index, axis),
+        scribbles={frame: each for frame, each in scribbles.items() if each.any()},
+        cache={},
+    )
+
+
+def _strokes_for(labels: np.ndarray, background: int) -> Strokes:
+    """The core of each class, and a line of background around them all."""
+    values = [value for value in np.unique(labels).tolist() if value != background]
+    if not values:
+        return {}
+    depths = {value: distance_to(labels != value) for value in values}
+    strokes = {v: pixels_of(depth >= _CLEARANCE * depth.max()) for v, depth in depths.items()}
+    gap = 2 + _CLEARANCE * distance_to(labels == background).max()
+    return strokes | {background: pixels_of(abs(distance_to(labels != background) - gap) < 1)}

@@ -1,0 +1,151 @@
+"""What a user has said about one object in a picture, and the encoder's inputs from both."""
+
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from vqseg.imaging.morphology import distance_to
+from vqseg.presets.outline.window import CELLS, MAX_ODDS, Estimate, Window
+
+INPUTS = ("grey", "texture", "inside", "outside", "between", "box", "guide", "last")
+AUTOMATIC_INPUTS = ("grey", "texture", "depth", "off centre", "last")  # with no prompts
+
+_REACH = 5  # cells over which a stroke's input falls to 1/e
+_BEYOND = 24  # cells around the window in which strokes still count
+_NOTHING = np.zeros((CELLS, CELLS), np.float32)
+_MIDDLES = (np.arange(CELLS)[:, np.newaxis] + 0.5) / CELLS
+
+
+def no_pixels() -> np.ndarray:
+    return np.empty((0, 2), int)
+
+
+def pixels_of(region: np.ndarray) -> np.ndarray:
+    """(n, axes): the indices of a region. Several times quicker than ``np.argwhere``."""
+    return np.column_stack(np.unravel_index(np.flatnonzero(region), region.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Prompts:
+    """Any of these may be missing.
+
+    Attributes
+    ----------
+    inside, outside
+        The pixels (n, 2) of strokes in the object, and not in it.
+    ring
+        The corners (n, 2) of a closed line around the object.
+    guide
+        The object in a neighbouring slice or frame.
+    """
+
+    inside: np.ndarray = field(default_factory=no_pixels)
+    outside: np.ndarray = field(default_factory=no_pixels)
+    box: Window | None = None
+    ring: np.ndarray | None = None
+    guide: Estimate | None = None
+
+    def first_window(self, shape: tuple[int, ...], spacing: np.ndarray) -> Window:
+        """A window that should hold the object: the whole picture, unless a prompt bounds it."""
+        if self.box is not None:
+            return self.box.grown(shape, spacing)
+        if self.guide is not None:
+            return self.guide.extent.grown(shape, spacing)
+        if self.ring is not None:
+            return Window.around(self.ring).grown(shape, spacing, 0.06)
+        if not (len(self.inside) and len(self.outside)):
+            return Window.whole(shape)
+        # As far as the other strokes are; further if they leave a side open.
+        own = Window.around(self.inside)
+        offsets = (self.outside - (own.low + own.high) / 2) * spacing
+        reach = np.sqrt(np.square(offsets).sum(axis=1).mean()) / spacing
+        reach *= 1.15 + 3 * np.clip(widest_gap(offsets @ [1, 1j]) - 0.25, 0, 0.6)
+        margin = np.maximum(reach - own.size / 2, 0.4 * reach)
+        return Window(own.low - margin, own.high + margin).grown(shape, spacing, 0)
+
+    def marks(self, window: Window, cells: int) -> tuple[np.ndarray, np.ndarray]:
+        """The cells that are said to be in the object, and not in it."""
+        inside, outside = window.mark(self.inside, cells), window.mark(self.outside, cells)
+        if self.ring is not None:
+            beyond = np.ones((cells, cells), np.uint8)
+            corners = 16 * (window.cells_of(self.ring, cells)[:, ::-1] - 0.5)
+            cv2.fillPoly(beyond, [corners.astype(np.int32)], 0, shift=4)
+            outside = outside | beyond.view(bool)
+        return inside, outside
+
+
+def estimate_of(region: np.ndarray, spacing: np.ndarray) -> Estimate:
+    """A 2-D region that is not empty, as if the network had found it and were sure."""
+    window = Window.around(pixels_of(region)).grown(region.shape, spacing)
+    fine = window.view(region, 2 * CELLS) > 0.5
+    distance = distance_to(~fine) - distance_to(fine)
+    odds = cv2.resize(distance, (CELLS // 2,) * 2, interpolation=cv2.INTER_AREA)
+    return Estimate(window, odds.clip(-MAX_ODDS, MAX_ODDS))
+
+
+def widest_gap(directions: np.ndarray) -> np.ndarray:
+    """The largest share of a turn between complex ``directions``, along their last axis."""
+    turns = np.sort(np.angle(directions)) / (2 * np.pi)
+    return np.diff(turns, append=turns[..., :1] + 1).max(axis=-1)
+
+
+def encoder_inputs(
+    grey: np.ndarray, window: Window, prompts: Prompts, last: Estimate | None
+) -> dict[str, np.ndarray]:
+    """All inputs on a window's cells. ``last`` is the estimate of the pass before, if any."""
+    rows, columns = (2 * (window.low + _MIDDLES * window.size) / grey.shape - 1).T
+    return {
+        "depth": np.broadcast_to(rows[:, np.newaxis], _NOTHING.shape),
+        "off centre": np.broadcast_to(abs(columns), _NOTHING.shape),
+        **picture_inputs(grey, window),
+        **_stroke_inputs(window, prompts),
+        "box": window.cover(prompts.box, CELLS) if prompts.box else _NOTHING,
+        "guide": _signed(prompts.guide, window),
+        "last": _signed(last, window),
+    }
+
+
+def picture_inputs(grey: np.ndarray, window: Window) -> dict[str, np.ndarray]:
+    """Standardised grey, and the log-energy of detail that is finer than a cell.
+
+    Neither depends on gain or offset. Beyond the picture they are 0 and lower than anywhere in it.
+    """
+    fine = window.view(grey, 2 * CELLS)
+    cover = window.cover(Window.whole(grey.shape), CELLS)
+    shown = (cover >= 0.5 * cover.max()).view(np.uint8)
+    fine -= fine[CELLS, CELLS]  # keeps the precision of pictures with a large offset
+    coarse, detail = (
+        cv2.resize(values, (CELLS, CELLS), interpolation=cv2.INTER_AREA)
+        for values in (fine, np.abs(cv2.Laplacian(fine, cv2.CV_32F)))
+    )
+    mean, deviation = (value.item() for value in cv2.meanStdDev(coarse, mask=shown))
+    detail = cv2.blur(detail, (3, 3)) / (cv2.mean(detail, shown)[0] + 1e-30)
+    return {
+        "grey": ((coarse - mean) / (deviation + 1e-30)).clip(-5, 5) * shown,
+        "texture": (np.log(detail + 0.15) + 3) * shown - 3,
+    }
+
+
+def _stroke_inputs(window: Window, prompts: Prompts) -> dict[str, np.ndarray]:
+    margin = window.size * _BEYOND / CELLS
+    marks = prompts.marks(Window(window.low - margin, window.high + margin), CELLS + 2 * _BEYOND)
+    inside, outside = (
+        distance_to(marked)[_BEYOND:-_BEYOND, _BEYOND:-_BEYOND] if marked.any() else None
+        for marked in marks
+    )
+    between = _NOTHING
+    if inside is not None and outside is not None:
+        between = (outside - inside) / (outside + inside + 1)
+    return {
+        "inside": _NOTHING if inside is None else 2 * np.exp(inside / -_REACH),
+        "outside": _NOTHING if outside is None else 2 * np.exp(outside / -_REACH),
+        "between": between,
+    }
+
+
+def _signed(estimate: Estimate | None, window: Window) -> np.ndarray:
+    """From −1 for surely not, to 1; or 0 if there is no estimate."""
+    if estimate is None:
+        return _NOTHING
+    return np.tanh(estimate.on(window, (CELLS, CELLS)).clip(-MAX_ODDS, MAX_ODDS) / 3)

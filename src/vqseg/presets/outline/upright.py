@@ -1,0 +1,44 @@
+"""Show the networks a picture as a screen does, whatever the order of axes in its file."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from vqseg.core.frames import Stack, map_frames
+from vqseg.presets.contract import Outcome, Task
+
+
+def is_sideways(task: Task) -> bool:
+    """NIfTI and its kin keep a picture's columns first."""
+    return task.image.grid.ndim == 2 and task.image.grid.order == "xyz"
+
+
+def upright(job: Callable[[Task], Outcome], task: Task) -> Outcome:
+    """``job(task)``, done with rows first."""
+    if not is_sideways(task):
+        return job(task)
+    outcome = job(transposed_task(task))
+    maps = {name: partial(_transposed_map, make) for name, make in outcome.maps.items()}
+    return replace(outcome, labels=transposed(outcome.labels), maps=maps)
+
+
+def transposed_task(task: Task) -> Task:
+    image, box = task.image, task.box
+    return replace(
+        task,
+        image=replace(image, stack=transposed(image.stack), grid=image.grid.in_order("zyx")),
+        mask=None if task.mask is None else task.mask.T,
+        scribbles={frame: painted.T for frame, painted in task.scribbles.items()},
+        box=box and (box[1], box[0], box[3], box[2]),
+        cache=task.cached("transposed", dict),
+    )
+
+
+def transposed(stack: Stack) -> Stack:
+    return map_frames(lambda frame: np.swapaxes(frame, -1, -2), stack)
+
+
+def _transposed_map(make: Callable[[], Stack]) -> Stack:
+    return transposed(make())

@@ -1,0 +1,241 @@
+"""Find the prototypes' levels, and how many there are.
+
+Unlike mean field it has no local minima, so it finds regions whose evidence is far too weak to
+show in any one neighbourhood.
+
+Prototypes are added one at a time where the image is explained worst. Each is kept if it pays for
+the borders that it brings. Costs are negative log-likelihoods, in nats.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from vqseg.imaging.filters import gaussian
+from vqseg.imaging.morphology import components, dilate
+from vqseg.prototypes.kernels.softmax import likeliest
+from vqseg.prototypes.kernels.total_variation import descend
+
+_FORBIDDEN = 100  # a cost that no border can outweigh, in units of the mean penalty
+
+
+class Partition:
+    """Each class's share of each cell, in one or more separate pictures of one shape.
+
+    Costs and shares are (classes, pictures, *cells), and ``steps`` are a cell's sides. Each class
+    has a penalty for its border, per largest face of a cell; a border between two classes costs the
+    sum of their penalties. Each ``improve`` starts where the last one ended.
+    """
+
+    def __init__(self, shape: tuple[int, ...], steps: np.ndarray) -> None:
+        self.shares = np.full(shape, 1 / shape[0], np.float32)
+        self._links = np.empty((len(steps), *shape[1:]), np.float32)
+        for axis, step in enumerate(steps):
+            self._links[axis] = min(steps) / step
+            self._links[axis].swapaxes(0, axis + 1)[-1] = 0
+        self._strides = np.cumprod([1, *shape[:2:-1]])[::-1].copy()
+        self._flows = np.zeros((shape[0], len(steps), self.shares[0].size), np.float32)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return likeliest(self.shares, range(len(self.shares)))
+
+    def improve(self, costs: np.ndarray, penalties: np.ndarray, iterations: int) -> None:
+        unit = np.float32(penalties.mean())
+        excess = np.minimum((costs - costs.min(axis=0)) / unit, _FORBIDDEN, dtype="f4", order="C")
+        descend(
+            excess.reshape(len(costs), -1), (penalties / unit).astype(np.float32),
+            self._links.reshape(len(self._links), -1), self._strides, iterations,
+            self.shares.reshape(len(costs), -1), self._flows,
+        )  # fmt: skip
+
+    def border(self, shares: np.ndarray) -> np.ndarray:
+        """The length of one class's border in each cell."""
+        squares = np.zeros_like(shares)
+        for axis, links in enumerate(self._links, 1):
+            squares += np.square(links * (np.roll(shares, -1, axis) - shares))
+        return np.sqrt(squares)
+
+    def without_specks(self, costs: np.ndarray, penalties: np.ndarray, least: float) -> np.ndarray:
+        """``costs``, forbidding each connected part that saves less than ``least``.
+
+        The part that saves most in its class is always allowed.
+        """
+        costs, labels = costs.copy(), self.labels
+        for picture, frame in enumerate(labels if len(costs) > 1 else ()):
+            for label, penalty in enumerate(penalties):
+                own = frame == label
+                numbers, count = components(own)
+                if count < 2:
+                    continue
+                parts = numbers[own] - 1
+                totals = np.array([np.bincount(parts, cost[own]) for cost in costs[:, picture]])
+                # Counting faces overstates a round border by 4/π in a plane, and by 3/2 in space.
+                length = np.bincount(parts, self._faces(own)[own]) / (1.27, 1.5)[own.ndim - 2]
+                saving = np.delete(totals, label, 0).min(axis=0) - totals[label]
+                saving -= length * (penalty + penalties.min())
+                is_speck = np.append(False, saving < min(least, saving.max()))
+                costs[label, picture][is_speck[numbers]] += _FORBIDDEN * penalties.mean()
+        return costs
+
+    def _faces(self, region: np.ndarray) -> np.ndarray:
+        """How much of each cell's surface is on the region's border."""
+        faces = np.zeros(region.shape, np.float32)
+        for axis, links in enumerate(self._links[:, 0]):
+            ahead = links * (region != np.roll(region, -1, axis))
+            faces += ahead + np.roll(ahead, 1, axis)
+        return faces
+
+
+PART_COST = 4.0  # of each connected part
+_CLASS_COST = 6.0
+# A cell's face of border costs this much for each standard deviation of contrast. Noise alone then
+# draws no border, however close two prototypes are. In a plane, and in space.
+_BORDER = (1.1, 0.22)
+_CONTRASTS = (0.3, 1.3)  # beyond these the penalty stays the same
+_TESTED_BORDER = 0.85  # counted on whole cells, a border seems longer than it is
+_MERGED = 0.06  # standard deviations; prototypes that come this close do not part again
+_ROUNDS, _ITERATIONS = 8, 40
+
+
+class Observations(NamedTuple):
+    """Noisy levels in the cells of one or more frames."""
+
+    levels: np.ndarray  # (frames, *cells)
+    weights: np.ndarray  # (*cells)
+    variance: float
+    steps: np.ndarray
+    penalty_scale: float = 1.0  # of borders
+
+    def costs(self, prototypes: np.ndarray) -> np.ndarray:
+        """(prototypes, frames, *cells)"""
+        misfit = np.subtract.outer(prototypes.astype(np.float32), self.levels)
+        return np.square(misfit) * (self.weights / np.float32(2 * self.variance))
+
+    def contrasts(self, prototypes: np.ndarray) -> np.ndarray:
+        """From each prototype to the nearest other, in standard deviations of a cell's level."""
+        gaps = np.abs(np.subtract.outer(prototypes, prototypes)) / np.sqrt(self.variance)
+        return np.where(np.eye(len(gaps)), np.inf, np.maximum(gaps, 1e-6)).min(axis=1)
+
+    def interpolate(self, plane: float, space: float) -> float:
+        """A constant for these cells. A volume of few or thick slices is much like a plane."""
+        if len(self.steps) == 2:
+            return plane
+        depth = np.interp(min(self.weights.shape), (3, 12), (0, 1))
+        return plane * (space / plane) ** (depth * min(1.5 * min(self.steps) / max(self.steps), 1))
+
+    def penalties(self, prototypes: np.ndarray) -> np.ndarray:
+        border = self.penalty_scale * self.interpolate(*_BORDER) / 2
+        return border * self.contrasts(prototypes).clip(*_CONTRASTS)
+
+    def widths(self, cells: float) -> np.ndarray:
+        """A Gaussian's σ along each axis, for a ball as large as one of σ = ``cells``."""
+        return cells * np.exp(np.log(self.steps).mean()) / self.steps
+
+
+class Fit(NamedTuple):
+    """Prototypes, ascending, and their cells."""
+
+    prototypes: np.ndarray
+    labels: np.ndarray
+    saving: float  # the least that the cost would rise if two classes were merged
+    penalty_scale: float
+
+    @property
+    def is_significant(self) -> bool:
+        return self.saving > _CLASS_COST and self.penalty_scale == 1
+
+
+def fit_prototypes(cells: Observations, classes: int | None, most: int) -> Fit:
+    """``classes`` prototypes; or else as many as stand out from the speckle, up to ``most``."""
+    weights = np.broadcast_to(cells.weights, cells.levels.shape)
+    mean = np.array([np.average(cells.levels, weights=weights)], float)
+    fit = Fit(mean, np.zeros(cells.levels.shape, np.uint8), np.inf, 1.0)
+    while len(fit.prototypes) < (classes or most):
+        trial = _with_one_more(cells, fit)
+        if classes is None and not trial.is_significant:
+            break
+        while trial.saving <= 0 and cells.penalty_scale > 0.3:  # cheaper borders, to fill the class
+            cells = cells._replace(penalty_scale=0.7 * cells.penalty_scale)
+            trial = _with_one_more(cells, fit)
+        fit = trial
+    return fit
+
+
+def _with_one_more(cells: Observations, fit: Fit) -> Fit:
+    trials = []
+    for level in _proposals(cells, fit):
+        trials.append(_alternate(cells, np.append(fit.prototypes, level)))
+        if trials[-1].saving > 25 * _CLASS_COST:  # beyond doubt
+            break
+    return max(trials, key=lambda trial: trial.saving)
+
+
+def _proposals(cells: Observations, fit: Fit) -> list[float]:
+    """The levels of the brightest and the darkest patch that is unexplained, the surer first."""
+    residuals = (cells.levels - fit.prototypes[fit.labels]) * cells.weights
+    best = {1: (-np.inf, 0.0), -1: (-np.inf, 0.0)}
+    for scale in (1.5, 3, 6, 12):
+        widths = cells.widths(scale)
+        smooth = np.array([gaussian(frame, widths) for frame in residuals])
+        for sign in best:
+            place = np.argmax(sign * smooth)
+            peak = float(smooth.flat[place])
+            score = sign * peak * scale ** (len(widths) / 2)
+            if score > best[sign][0]:
+                best[sign] = score, fit.prototypes[fit.labels.flat[place]] + peak
+    return [level for _, level in sorted(best.values(), reverse=True)]
+
+
+def _alternate(cells: Observations, prototypes: np.ndarray) -> Fit:
+    """Alternate the best partition for the prototypes with the mean level of each part."""
+    prototypes = np.sort(prototypes)
+    partition = Partition((len(prototypes), *cells.levels.shape), cells.steps)
+    partition.improve(cells.costs(prototypes), cells.penalties(prototypes), _ITERATIONS)
+    for _ in range(_ROUNDS):
+        partition.improve(cells.costs(prototypes), cells.penalties(prototypes), _ITERATIONS)
+        before, prototypes = prototypes, _means(cells, partition.shares, prototypes)
+        moves = np.abs(prototypes - before) / np.sqrt(cells.variance)
+        contrasts = cells.contrasts(prototypes)
+        if (moves < 0.02 * contrasts).all() or contrasts.min() < _MERGED:
+            break
+    penalties = cells.penalties(prototypes)
+    costs = partition.without_specks(cells.costs(prototypes), penalties, PART_COST)
+    partition.improve(costs, penalties, _ITERATIONS)
+    prototypes = _means(cells, partition.shares, prototypes)
+    order = np.argsort(prototypes)
+    labels = np.argsort(order).astype(np.uint8)[partition.labels]
+    saving = _saving(cells, partition, labels, prototypes[order])
+    return Fit(prototypes[order], labels, saving, cells.penalty_scale)
+
+
+def _means(cells: Observations, shares: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
+    shares = (shares * cells.weights).reshape(len(shares), -1)
+    sums, masses = (shares * cells.levels.ravel()).sum(axis=1), shares.sum(axis=1)
+    return np.where(masses > 0.01, sums / np.maximum(masses, 0.01), prototypes)
+
+
+def _saving(
+    cells: Observations, partition: Partition, labels: np.ndarray, prototypes: np.ndarray
+) -> float:
+    """See ``Fit``. It is 0 if a class is empty, or is just the blurred border between others."""
+    measured, penalties = cells.weights > 0, cells.penalties(prototypes)
+    regions = [labels == label for label in range(len(prototypes))]
+    for label, region in enumerate(regions):
+        darker, brighter = (
+            np.array([dilate(frame & measured, 2) for frame in side])
+            for side in (labels < label, labels > label)
+        )
+        if not (region & measured).any() or (darker & brighter)[region & measured].mean() > 0.5:
+            return 0.0
+    rises = []
+    for label, (one, other) in enumerate(pairwise(regions)):
+        a, b = (float((region * cells.weights).sum()) for region in (one, other))
+        gap = prototypes[label + 1] - prototypes[label]
+        lengths = [partition.border(r.astype(np.float32)).sum() for r in (one, other, one | other)]
+        shared = (lengths[0] + lengths[1] - lengths[2]) / 2
+        misfit = a * b / (a + b) * gap**2 / (2 * cells.variance)
+        rises.append(misfit - _TESTED_BORDER * shared * penalties[label : label + 2].sum())
+    # Frames may show the same speckle, and then are no further evidence.
+    return min(rises) / np.sqrt(len(labels))

@@ -1,1 +1,0 @@
-"""Ultrasound without labels: regions of one echo level."""

@@ -1,0 +1,1 @@
+"""The convergence theory of the L2 LVQ. ``vqseg.theory`` holds its public names."""

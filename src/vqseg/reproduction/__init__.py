@@ -1,1 +1,0 @@
-"""The two sources' results, measured afresh on phantoms and written to one page."""

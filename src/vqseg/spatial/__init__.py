@@ -1,1 +1,0 @@
-"""Spatial regularisation of class scores."""

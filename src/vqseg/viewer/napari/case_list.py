@@ -1,0 +1,244 @@
+"""The worklist beside the image: its cases, and accepting, training and exporting."""
+
+import html
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtGui import QBrush, QColor
+from qtpy.QtWidgets import (
+    QApplication,
+    QDockWidget,
+    QHeaderView,
+    QLabel,
+    QTreeWidgetItem,
+    QVBoxLayout,
+    QWidget,
+)
+
+from vqseg.analysis.quality import is_novel
+from vqseg.core import progress
+from vqseg.pipeline.train import Training
+from vqseg.viewer.live import explained
+from vqseg.viewer.napari.controls import RIGHT, List, Message, button, row
+from vqseg.viewer.session import Session
+from vqseg.viewer.worklist import Status, Worklist, learning
+from vqseg.viewer.worklist.export import CHECKED, FAILED, UNCHECKED, Export, export
+
+if TYPE_CHECKING:
+    from vqseg.viewer.napari.panel import Panel
+
+NAME, STATE, DOUBT = range(3)
+_DONE, _OPEN, _WRONG = "#5fd3a5", "#f0c05a", "#ff7b7b"
+_ENOUGH = 10  # cases to start training with
+
+
+class _Stopped(BaseException):
+    """Ends a job at its next step."""
+
+
+class CaseList(QDockWidget):
+    _progressed = Signal(str)
+    _ended = Signal(object, object)  # a job's future, and what to call with its result
+
+    def __init__(self, panel: "Panel", worklist: Worklist) -> None:
+        super().__init__()
+        self.setObjectName("vqseg cases")
+        self._panel, self.worklist = panel, worklist
+        self._worker, self._stop = ThreadPoolExecutor(1, "vqseg-worklist"), threading.Event()
+        self.is_working = False
+        self._cells: list[tuple[str, ...]] = []
+        self._build()
+        self._progressed.connect(self.message.say, Qt.ConnectionType.QueuedConnection)
+        self._ended.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+        self.message.say(
+            f"Mark the object, then accept it. After about {_ENOUGH} cases, train: the rest are "
+            f"then proposed. Every edit is saved in {worklist.folder.name}."
+        )
+
+    def shut(self) -> None:
+        self._stop.set()
+        self._ended.disconnect()
+        self._worker.shutdown()
+        self.worklist.close()
+
+    def step(self, step: int) -> None:
+        if names := self.worklist.neighbours(step):
+            self.go_to(names)
+
+    def go_to(self, names: Sequence[str]) -> None:
+        """Open the first of them that can be read."""
+        if not self._panel.is_waiting:
+            self._panel.later(partial(self.worklist.load_first, names), self._show)
+
+    def accept(self) -> None:
+        """Once the labels are whole; unless the user has gone on drawing meanwhile."""
+        if (editor := self._panel.editor) is None or self._panel.is_waiting:
+            return
+        editor.edit()
+        recipe = editor.session.state.recipe
+
+        def finish(session: Session) -> None:
+            if session.engine.can_label(session.state):
+                session.engine.keep(session.state)
+
+        def go_on(_: None) -> None:
+            if editor.session.state.recipe == recipe:
+                self.worklist.accept()
+                if names := self.worklist.unchecked():
+                    self.go_to(names)
+                elif not self.is_working:
+                    self.message.say("Every case is checked. Export all writes the results.")
+                self.refresh()
+
+        self._panel.when_done(editor.live.run(finish), go_on)
+
+    def mark_empty(self) -> None:
+        if (editor := self._panel.editor) and not self._panel.is_waiting:
+            editor.edit(editor.session.mark_empty)
+            if editor.session.state.is_empty:
+                self.accept()
+
+    def train(self) -> None:
+        self._start(learning.train, self._trained)
+
+    def propose(self, outcome: str = "") -> None:
+        """Rank the proposals that have not been made yet, if there are any."""
+        if learning.unranked(self.worklist):
+            self._start(learning.propose, partial(self._proposed, outcome))
+        elif outcome:
+            self.message.say(outcome)
+
+    def export(self) -> None:
+        self._start(export, self._exported)
+
+    def refresh_open_case(self) -> None:
+        """After an edit, which seldom changes its row. A long list takes too long for each."""
+        if self._cells_of(self.worklist.current) not in self._cells:
+            self.refresh()
+
+    def refresh(self) -> None:
+        worklist, table = self.worklist, self.table
+        cells = [self._cells_of(name) for name in worklist.names]
+        for place, own in enumerate(cells):
+            if self._cells[place : place + 1] != [own]:
+                item = table.topLevelItem(place) or QTreeWidgetItem(table)
+                *texts, colour, tip = own
+                for column, text in enumerate(texts):
+                    item.setText(column, text)
+                    item.setToolTip(column, f"<p>{html.escape(tip or texts[NAME])}</p>")
+                item.setForeground(STATE, QBrush(QColor(colour)) if colour else QBrush())
+                item.setTextAlignment(DOUBT, RIGHT)
+        self._cells = cells
+        table.setColumnHidden(DOUBT, not any(own[DOUBT] for own in cells))
+        table.setCurrentIndex(table.model().index(worklist.names.index(worklist.current), NAME))
+        checked = sum(worklist.status(name).is_checked for name in worklist.names)
+        self.count.setText(f"{checked} of {len(cells)} checked")
+        self.no_object.setEnabled(worklist.session.state.abilities.finds_objects)
+        self.train_button.setText("Stop" if self.is_working else "Train (T)")
+        self.export_button.setEnabled(not self.is_working)
+
+    def _build(self) -> None:
+        self.setFeatures(QDockWidget.DockWidgetFeature.NoDockWidgetFeatures)
+        self.setTitleBarWidget(QWidget())
+        self.count, self.message, self.table = QLabel(), Message(lines=7), List()
+        self.table.setHeaderLabels(["Case", "State", "Doubt"])
+        self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        self.table.header().setSectionResizeMode(NAME, QHeaderView.ResizeMode.Stretch)
+        self.table.header().setStretchLastSection(False)
+        self.table.setRootIsDecorated(False)
+        self.table.setUniformRowHeights(True)
+        self.table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.table.itemClicked.connect(lambda item: self.go_to([item.text(NAME)]))
+        self.no_object = button("No object (X)", "Accept the scan as empty", self.mark_empty)
+        self.train_button = button(
+            "",
+            "Learn from the checked cases, and propose labels for the others",
+            lambda: self._stop.set() if self.is_working else self.train(),
+        )
+        self.export_button = button("Export all", "Write all labels and measurements", self.export)
+        back = button("↑ Previous", "Up, or Page Up", partial(self.step, -1))
+        on = button("↓ Next", "Down, or Page Down", partial(self.step, 1))
+        accept = button("Accept (Enter)", "These labels are right; go on", self.accept)
+        layout = QVBoxLayout(page := QWidget())
+        layout.addWidget(self.count)
+        layout.addWidget(self.table, 1)
+        layout.addLayout(row(back, on))
+        layout.addLayout(row(accept, self.no_object))
+        layout.addLayout(row(self.train_button, self.export_button))
+        layout.addWidget(self.message)
+        page.setMinimumWidth(260)
+        self.setWidget(page)
+
+    def _cells_of(self, name: str) -> tuple[str, ...]:
+        """The three texts, the state's colour, and a tip."""
+        if problem := self.worklist.problems.get(name):
+            return name, FAILED, "", _WRONG, problem
+        status, checks = self.worklist.status(name), self.worklist.checks(name) or {}
+        doubt = f"{checks['doubt']:.2f}" if "doubt" in checks else ""
+        if is_novel(checks):
+            return name, "unusual", doubt, _OPEN, "Proposed, on a scan unlike those trained on"
+        colour = _DONE if status.is_checked else _OPEN * (status == Status.STARTED)
+        return name, str(status), doubt, colour, ""
+
+    def _show(self, loaded: tuple[str, Session]) -> None:
+        """A case stays open in the middle of a stroke, or if it could not be saved."""
+        is_new = loaded[0] != self.worklist.current or self.worklist.session.state.is_blank
+        is_drawing = QApplication.mouseButtons() != Qt.MouseButton.NoButton
+        if self._panel.cases is self and not is_drawing and self._panel.autosave() and is_new:
+            self._panel.show_session(self.worklist.show(*loaded))
+
+    def _start(self, job: Callable[[Worklist], Any], then: Callable[[Any], None]) -> None:
+        def report(what: str, done: int, total: int | None) -> None:
+            if self._stop.is_set():
+                raise _Stopped
+            self._progressed.emit(f"{what}: {done} of {total}…" if total else f"{what}…")
+
+        def run() -> Any:
+            with progress.listening(report):
+                return job(self.worklist)
+
+        if not self.is_working:
+            self._panel.autosave()
+            self.is_working = True
+            self._stop.clear()
+            self._worker.submit(run).add_done_callback(lambda done: self._ended.emit(done, then))
+            self.refresh()
+
+    def _deliver(self, future: Future[Any], then: Callable[[Any], None]) -> None:
+        self.is_working = False
+        self.message.say("Stopped.")
+        try:
+            with suppress(_Stopped):
+                then(future.result())
+        except Exception as error:
+            self.message.say(explained(error), True)
+        self.refresh()
+
+    def _trained(self, training: Training) -> None:
+        self.propose(learning.summary(self.worklist, training))
+
+    def _proposed(self, outcome: str, _: None) -> None:
+        """Go to the most doubtful proposal, unless the user is busy with the open case."""
+        worklist = self.worklist
+        names = [name for name in worklist.names if worklist.checks(name) is not None]
+        self.message.say(f"{outcome} {len(names)} proposed, the most doubtful first.".strip())
+        session = worklist.session
+        is_idle = not session.engine.can_label(session.state)
+        is_idle |= worklist.status(worklist.current).is_checked
+        if names and is_idle:
+            self.go_to(names)
+
+    def _exported(self, done: Export) -> None:
+        counts = done.counts
+        text = f"Wrote {counts[CHECKED]} checked and {counts[UNCHECKED]} unchecked cases, and "
+        text += f"measurements.csv, in {done.folder}."
+        text += f" {counts[FAILED]} failed." * bool(counts[FAILED])
+        if kept := done.set_aside:
+            text += f" {len(kept)} changed file(s) were renamed first, such as {kept[0].name}."
+        self.message.say(text)

@@ -1,0 +1,144 @@
+"""Training on a user's own labels, and the model that then needs no prompt."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import vqseg
+from vqseg.analysis.metrics import dice
+from vqseg.phantoms.speckle import speckle
+from vqseg.pipeline.segment import Scan
+from vqseg.presets.outline.trained import learning
+
+SHAPE = (120, 160)
+ROWS, COLUMNS = np.indices(SHAPE)
+CAVITY, WALL = 7, 300
+
+
+def disc(row, column, radius):
+    return np.hypot(ROWS - row, COLUMNS - column) < radius
+
+
+def organ(seed, is_absent=False):
+    """A dark cavity in a bright wall, and its labels."""
+    rng = np.random.default_rng(seed)
+    centre, radius = rng.uniform(0.4, 0.6, 2) * SHAPE, rng.uniform(16, 24) * (not is_absent)
+    labels = np.where(disc(*centre, radius), CAVITY, WALL * disc(*centre, 1.6 * radius))
+    amplitude = np.select([labels == CAVITY, labels == WALL], [0.2, 2.5], 1)
+    return (30 * speckle(amplitude, rng, 1)).clip(0, 255).astype(np.uint8), labels.astype(np.uint16)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """From a folder with an empty mask and an unlabelled picture, in a tenth of the usual steps."""
+    pytest.importorskip("torch")
+    from vqseg.presets.outline.trained import fine_tuning
+
+    folder = tmp_path_factory.mktemp("labelled")
+    for seed in range(9):
+        grey, labels = organ(seed, is_absent=seed in (2, 5))
+        vqseg.write(vqseg.Image.from_array(grey), folder / f"scan{seed}.png")
+        if seed:
+            vqseg.write(vqseg.Labels.from_array(labels), folder / f"scan{seed}_labels.png")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fine_tuning, "_MOST_STEPS", 100)
+        patch.setattr(fine_tuning, "_CHECK_EVERY", 50)
+        vqseg.train(folder, "ultrasound", jobs=1).save(folder / "own.vqseg")
+    return vqseg.load_model(folder / "own.vqseg")
+
+
+GREY, TRUTH = organ(20)
+
+
+def test_it_segments_alone_in_the_labels_own_values(trained):
+    result = vqseg.segment(GREY, model=trained)
+    assert (result.classes, result.background) == ((0, CAVITY, WALL), 0)
+    for value in (CAVITY, WALL):
+        assert dice(result.labels.array == value, value == TRUTH) > 0.85
+        assert trained.settings["cross_validation"]["dice"][str(value)] > 0.4
+    chances = result.probabilities.array
+    np.testing.assert_allclose(chances.sum(axis=0), 1, atol=1e-5)
+    assert (np.take(result.classes, chances.argmax(axis=0)) == result.labels.array).mean() > 0.999
+    assert set(trained.prototype_classes) == {0, CAVITY, WALL}
+    assert "scan" not in str(trained.settings.values()).replace("'scans'", "")
+
+
+def test_an_empty_mask_teaches_that_the_object_can_be_absent(trained):
+    results = [vqseg.segment(organ(n, is_absent=True)[0], model=trained) for n in range(21, 27)]
+    assert sum(result.labels.array.any() for result in results) <= 1
+
+
+def test_loops_and_volumes_are_labelled_picture_by_picture(trained):
+    greys = np.stack([organ(seed)[0] for seed in range(20, 25)])
+    expected = np.stack([vqseg.segment(grey, model=trained).labels.array for grey in greys])
+    loop = vqseg.segment(vqseg.Image.from_array(greys, frame_axis=0), model=trained)
+    assert (loop.labels.array == expected).all()
+    volume = vqseg.segment(np.moveaxis(greys, 0, 2), model=trained, spacing=(1, 1, 5))
+    assert (np.moveaxis(volume.labels.array, 2, 0) == expected).all()
+    assert volume.probabilities.array.shape == (3, *SHAPE, 5)
+
+
+def test_strokes_correct_it_and_a_strange_value_is_background(trained):
+    before = vqseg.segment(GREY, model=trained).labels.array
+    row, column = np.argwhere(TRUTH == WALL)[0]
+    stroke = disc(row + 4, column, 3)
+    after = vqseg.segment(GREY, model=trained, scribbles=1 * stroke).labels.array
+    assert not after[stroke].any()
+    assert (after == before)[~disc(row + 4, column, 25)].all()
+    agreeing = CAVITY * disc(*np.argwhere(TRUTH == CAVITY).mean(axis=0), 3)
+    assert (vqseg.segment(GREY, model=trained, scribbles=agreeing).labels.array == before).all()
+
+
+def test_a_click_adds_an_object_and_a_box_chooses_one(trained):
+    other, truth = organ(22)
+    pair, both = np.hstack([GREY, other]), np.hstack([TRUTH, truth])
+    (top, left), (bottom, right) = np.argwhere(truth).min(axis=0), np.argwhere(truth).max(axis=0)
+    boxed = vqseg.segment(pair, model=trained, box=(top, 160 + left, bottom, 160 + right))
+    assert not boxed.labels.array[:, :160].any()
+    assert dice(boxed.labels.array[:, 160:] == WALL, truth == WALL) > 0.8
+
+    cyst = disc(18, 20, 11)
+    grey = np.where(cyst, GREY // 8, GREY)
+    clicked = vqseg.segment(grey, model=trained, scribbles=CAVITY * disc(18, 20, 2)).labels.array
+    assert dice(clicked == CAVITY, cyst | (both[:, :160] == CAVITY)) > 0.85
+
+
+def test_a_picture_of_something_else_is_novel(trained):
+    bands = (100 + 90 * np.sin(ROWS / 3) * np.cos(COLUMNS / 9)).astype(np.uint8)
+    assert vqseg.segment(GREY, model=trained).checks["novelty"] < 1
+    assert vqseg.segment(bands, model=trained).checks["novelty"] > 1
+
+
+@pytest.mark.parametrize("change", [{"parts": 10**6}, {"background": 1}, {"mirror": None}])
+def test_odd_settings_are_refused(trained, change):
+    with pytest.raises(vqseg.InputError, match="damaged"):
+        vqseg.segment(GREY, model=replace(trained, settings={**trained.settings, **change}))
+
+
+def test_the_background_is_what_surrounds_the_labels():
+    def classes(labels):
+        return learning._classes(learning.pictures_in(Scan(image).task, labels[np.newaxis]))
+
+    image = vqseg.Image.from_array(GREY)
+    assert classes(255 * (TRUTH > 0)) == (0, [255])
+    assert classes(np.where(TRUTH > 0, 1, 2)) == (2, [1])
+    with pytest.raises(vqseg.InputError, match="no object"):
+        classes(0 * TRUTH)
+
+
+def test_without_pytorch_it_segments_and_training_says_what_to_install(tmp_path):
+    vqseg.write(vqseg.Image.from_array(GREY), tmp_path / "a.png")
+    vqseg.write(vqseg.Labels.from_array(TRUTH), tmp_path / "a_labels.png")
+    script = (
+        "import sys, vqseg; sys.modules['torch'] = sys.modules['numba'] = None\n"
+        "print(vqseg.segment('a.png', 'ultrasound', box=(30, 50, 90, 110)).classes)\n"
+        "del sys.modules['numba']; vqseg.train('.', 'ultrasound')"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert run.stdout == "(1, 2)\n"
+    assert "InputError: Training this preset needs PyTorch" in run.stderr

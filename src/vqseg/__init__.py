@@ -4,6 +4,9 @@ import os
 
 import lazy_loader
 
+# ONNX Runtime reads this on import; else it stores a device identifier and starts an uploader.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 if os.environ.get("VQSEG_THREADS"):  # OpenCV has one pool for the whole process
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", os.environ["VQSEG_THREADS"])
 

@@ -14,7 +14,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.files import atomic_write
 from vqseg.core.image import Labels
 from vqseg.core.result import Result
-from vqseg.core.version import __version__
+from vqseg.core.version import build_version
 from vqseg.io.datasets.bids import DESCRIPTION, BidsCase
 from vqseg.io.display import colour_of
 from vqseg.pipeline.batch.layout import STUDY_FILES, Files, Place
@@ -106,7 +106,7 @@ def describe(output: Path, root: Path) -> None:
         "BIDSVersion": BIDS_VERSION,
         "DatasetType": "derivative",
         **earlier,
-        "GeneratedBy": [ours | {"Version": __version__}, *others],
+        "GeneratedBy": [ours | {"Version": build_version()}, *others],
         "DatasetLinks": earlier.get("DatasetLinks", {}) | {SOURCE: link},
     }
     if description != earlier:

@@ -7,7 +7,7 @@ from pathlib import Path
 from vqseg import presets
 from vqseg.core.files import atomic_write, file_digest, protect_edits, rename_aside
 from vqseg.core.model import Model
-from vqseg.core.version import __version__
+from vqseg.core.version import build_version
 from vqseg.io.datasets.bids import BidsCase
 from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.pipeline.batch import records
@@ -40,7 +40,7 @@ class Job:
             classes = list(map(int, model.classes))
             described = [model.kind, model.features, arrays, dict(model.settings), names, classes]
         self.settings = records.digest(
-            __version__, self.preset, described, self.classes, self.spacing, self.seed,
+            build_version(), self.preset, described, self.classes, self.spacing, self.seed,
             self.save_mask, self.object_class,
         )  # fmt: skip
 

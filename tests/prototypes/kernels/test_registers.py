@@ -76,7 +76,7 @@ def test_accumulators_stay_in_registers():
 def test_another_layout(layout):
     here = Path(__file__).parent
     tests = [here / f"test_{name}.py" for name in ("products", "nearest", "stencils", "windows")]
-    tests += [f"{__file__}::test_accumulators_stay_in_registers", here / "../codebooks/test_lvq.py"]
+    tests += [f"{__file__}::test_accumulators_stay_in_registers", here / "../test_lvq.py"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *tests],
         env=os.environ | {"VQSEG_REGISTERS": layout}, capture_output=True, text=True,

@@ -1,11 +1,11 @@
-"""A fitted model, and its file: a ZIP archive of one JSON document and NumPy arrays."""
+"""A fitted model, its file (a ZIP archive of JSON and NumPy arrays), and checks on its contents."""
 
 import io
 import json
 import math
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tokenize import TokenError
@@ -22,6 +22,9 @@ MAX_BYTES = 256 << 20  # packed or unpacked
 _MAX_HEADER_BYTES = 4 << 20
 _MAX_MEMBERS = 4096
 _MAX_DEPTH = 8  # of lists and objects in the header
+_MAX_PROTOTYPES = 4096
+LARGEST = float(np.finfo(np.float32).max)  # models are applied in float32
+SMALLEST = float(np.finfo(np.float32).tiny)
 
 
 class ModelError(Exception):
@@ -105,7 +108,7 @@ class Model:
 
 
 def read_model(path: PathLike) -> tuple[Model, int]:
-    """The model as its file has it, and the format's version. ``load_model`` also checks it."""
+    """Read a model as stored, with its format's version. ``load_model`` also checks it."""
     path = Path(path)
     if not path.is_file():
         raise InputError(f"{path} does not exist or is not a file. Check the model's path.")
@@ -113,7 +116,7 @@ def read_model(path: PathLike) -> tuple[Model, int]:
         members = _unpack(path)
         header = json.loads(members.pop("model.json", b"null"))
         arrays = {
-            name.removesuffix(".npy"): _array(name, content)
+            name.removesuffix(".npy"): _read_array(name, content)
             for name, content in members.items()
             if name.endswith(".npy")
         }
@@ -124,7 +127,7 @@ def read_model(path: PathLike) -> tuple[Model, int]:
         raise ModelError(error) from error  # what the three parsers raise on bad bytes
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise ModelError("it has no model's header")
-    if (version := _field(header, "version", int)) > FORMAT_VERSION:
+    if (version := _read_field(header, "version", int)) > FORMAT_VERSION:
         raise InputError(
             f"{path} has model format {version}; this vqseg reads up to {FORMAT_VERSION}. "
             "Upgrade vqseg."
@@ -154,7 +157,7 @@ def _unpack(path: Path) -> dict[str, bytes]:
     return members
 
 
-def _array(name: str, content: bytes) -> np.ndarray:
+def _read_array(name: str, content: bytes) -> np.ndarray:
     member = io.BytesIO(content)
     if np.lib.format.read_magic(member) != (1, 0):
         raise ModelError(f"{name} is not in NumPy's format 1.0")
@@ -173,26 +176,26 @@ def _array(name: str, content: bytes) -> np.ndarray:
 def _from_header(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
     if _is_deeper(header, _MAX_DEPTH):
         raise ModelError("its header is nested too deeply")
-    names = _field(header, "class_names", dict, str)
+    names = _read_field(header, "class_names", dict, str)
     if not all(value.isdecimal() and len(value) <= 10 for value in names):
         raise ModelError("its class names are not those of label values")
     return Model(
-        preset=_field(header, "preset", str),
-        kind=_field(header, "kind", str),
-        features=tuple(_field(header, "features", list, str)),
-        classes=tuple(_field(header, "classes", list, int)),
-        channels=_field(header, "channels", int),
+        preset=_read_field(header, "preset", str),
+        kind=_read_field(header, "kind", str),
+        features=tuple(_read_field(header, "features", list, str)),
+        classes=tuple(_read_field(header, "classes", list, int)),
+        channels=_read_field(header, "channels", int),
         arrays=arrays,
-        settings=_field(header, "settings", dict),
+        settings=_read_field(header, "settings", dict),
         class_names={int(value): name for value, name in names.items()},
     )
 
 
-def _field(header: dict[str, Any], name: str, outer: type, inner: type | None = None) -> Any:
-    """A header's field of the type ``outer``, whose items have the type ``inner``."""
+def _read_field(header: dict[str, Any], name: str, outer: type, inner: type | None = None) -> Any:
+    """Return a header field, which must have the type ``outer`` and items of type ``inner``."""
     value = header.get(name)
     if type(value) is not outer or (inner and any(type(v) is not inner for v in _items(value))):
-        raise ModelError(f"its header has no proper {name!r}")
+        raise ModelError(f"its header has no valid {name!r}")
     return value
 
 
@@ -202,3 +205,71 @@ def _items(value: Any) -> Iterable[Any]:
 
 def _is_deeper(value: Any, depth: int) -> bool:
     return depth < 0 or any(_is_deeper(item, depth - 1) for item in _items(value))
+
+
+# Each kind of model validates its contents with the functions below. They raise ModelError.
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ModelError(problem)
+
+
+def require_array(
+    model: Model,
+    name: str,
+    shape: Sequence[int | range],
+    low: float = -LARGEST,
+    high: float = LARGEST,
+    *,
+    whole: bool = False,
+) -> np.ndarray:
+    """Check an array's shape, type and range, and return it. A length may be a range."""
+    require(name in model.arrays, f"it lacks the array {name!r}")
+    array = model.arrays[name]
+    fits = array.ndim == len(shape) and all(
+        found in wanted if isinstance(wanted, range) else found == wanted
+        for found, wanted in zip(array.shape, shape, strict=True)
+    )
+    require(fits, f"its array {name!r} has the shape {array.shape}; expected {tuple(shape)}")
+    require(array.dtype.kind in ("ui" if whole else "f"), f"its array {name!r} holds {array.dtype}")
+    is_within = not array.size or (low <= float(array.min()) and float(array.max()) <= high)
+    require(is_within, f"its array {name!r} has values beyond {low:g} to {high:g}")
+    return array
+
+
+def require_number(
+    value: Any, name: str, low: float = -LARGEST, high: float = LARGEST, *, whole: bool = False
+) -> None:
+    """Check the setting called ``name``. ``value`` is None if the model lacks it."""
+    is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
+    require(
+        is_number and low <= value <= high,
+        f"its setting {name!r} is not a {'whole ' * whole}number from {low:g} to {high:g}",
+    )
+
+
+def require_features(model: Model, names: Sequence[str]) -> None:
+    """Check that the model has exactly these features, in this order."""
+    for place, (found, wanted) in enumerate(zip(model.features, names, strict=False), 1):
+        require(found == wanted, f"its feature {place} is {found!r}; expected {wanted!r}")
+    count = len(model.features)
+    require(count == len(names), f"it has {count} features; expected {len(names)}")
+
+
+def require_classes(model: Model, most: int) -> None:
+    """Check that the model has up to ``most`` classes, and leaves 0 for unlabelled voxels."""
+    count = len(model.classes)
+    require(count <= most, f"it has {count} classes; expected at most {most}")
+    require(0 not in model.classes, "one of its classes is 0")
+
+
+def require_grbf(model: Model, prefix: str = "") -> None:
+    """Check the arrays of ``GRBF.to_arrays`` against the model's features and classes."""
+    features, name = len(model.features), f"{prefix}grbf_"
+    count = len(require_array(model, f"{name}widths", [range(1, _MAX_PROTOTYPES + 1)], 1e-15))
+    require_array(model, f"{name}centre", [features])
+    require_array(model, f"{name}metric", [features, features])
+    require_array(model, f"{name}centres", [count, features])
+    require_array(model, f"{name}outputs", [len(model.classes), count])
+    require_array(model, f"{name}gain", [], 0)

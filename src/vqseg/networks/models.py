@@ -7,8 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from vqseg.core.model import Model
-from vqseg.core.model_checks import require, require_array, require_features, require_number
+from vqseg.core.model import Model, require, require_array, require_features, require_number
 from vqseg.networks.unet import Layout
 
 if TYPE_CHECKING:

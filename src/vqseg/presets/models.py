@@ -8,8 +8,7 @@ from weakref import WeakSet
 from vqseg import presets
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike
-from vqseg.core.model import Model, ModelError, read_model
-from vqseg.core.model_checks import require, require_array, require_number
+from vqseg.core.model import Model, ModelError, read_model, require, require_array, require_number
 from vqseg.presets import l2lvq
 from vqseg.presets.declaration import Kind
 

@@ -6,8 +6,8 @@ those of format 1 do. The "finder" and the "labeller" come with the preset.
 
 from collections.abc import Sequence
 
-from vqseg.core.model import Model
-from vqseg.core.model_checks import (
+from vqseg.core.model import (
+    Model,
     require,
     require_array,
     require_classes,

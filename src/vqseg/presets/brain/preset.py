@@ -14,8 +14,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.model import Model
 from vqseg.core.progress import announce
 from vqseg.core.threads import one_blas_thread
-from vqseg.presets.brain import GUIDED, SHIPPED_KINDS
-from vqseg.presets.brain import classifier
+from vqseg.presets.brain import GUIDED, SHIPPED_KINDS, classifier
 from vqseg.presets.brain.anatomy import Anatomy, anatomy_of
 from vqseg.presets.brain.checks import checks_of
 from vqseg.presets.brain.context import context_for, context_of

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from vqseg.core.model import Model
-from vqseg.core.model_checks import (
+from vqseg.core.model import (
     SMALLEST,
+    Model,
     require,
     require_array,
     require_classes,

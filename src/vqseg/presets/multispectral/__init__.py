@@ -1,8 +1,8 @@
 """The preset "multispectral". A model is an annealed "codebook", or a GRBF "network"."""
 
-from vqseg.core.model import Model
-from vqseg.core.model_checks import (
+from vqseg.core.model import (
     SMALLEST,
+    Model,
     require,
     require_array,
     require_classes,

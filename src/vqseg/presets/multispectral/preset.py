@@ -13,8 +13,7 @@ from vqseg.core.frames import Stack
 from vqseg.core.model import Model
 from vqseg.presets import supervised
 from vqseg.presets.contract import Outcome, Task
-from vqseg.presets.multispectral import MOST_CLASSES
-from vqseg.presets.multispectral import codebook
+from vqseg.presets.multispectral import MOST_CLASSES, codebook
 from vqseg.presets.multispectral.codebook import assigned, scaled
 from vqseg.presets.multispectral.spectra import Spectra, spectra_of
 from vqseg.presets.supervised import Examples, draw, pack

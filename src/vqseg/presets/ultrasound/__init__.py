@@ -4,9 +4,9 @@ A model finds "regions" of speckle, outlines a "prompted" object, or finds its o
 "automatic". Format 1 outlined from strokes by other features: "outline-v1".
 """
 
-from vqseg.core.model import Model
-from vqseg.core.model_checks import (
+from vqseg.core.model import (
     SMALLEST,
+    Model,
     require,
     require_array,
     require_classes,

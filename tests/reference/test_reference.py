@@ -75,6 +75,8 @@ def test_reference(name):
         elif not np.array_equal(found[key], array):
             assert_same_labels(found[key], array, slack, key)
             tolerance = LOOSE_TOLERANCE
+    if slack > 1 and tolerance == LOOSE_TOLERANCE:
+        del stored_numbers["measurements"]  # stray voxels change the count of objects
     assert_same_numbers(numbers, stored_numbers, slack * tolerance, name)
 
 

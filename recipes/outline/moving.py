@@ -9,7 +9,8 @@ import numpy as np
 from vqseg.core.frames import LazyStack
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
-from vqseg.imaging.shapes import blurred, signed_distance, smooth_noise
+from vqseg.imaging.morphology import signed_distance
+from vqseg.imaging.shapes import blurred, smooth_noise
 from vqseg.phantoms.phantom import Phantom
 
 

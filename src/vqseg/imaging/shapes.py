@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from vqseg.imaging.morphology import distance_to
+from vqseg.imaging.morphology import distance_to, signed_distance
 
 Shape = tuple[int, ...]
 
@@ -32,11 +32,6 @@ def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
 def depth_in(mask: np.ndarray) -> np.ndarray:
     """Each pixel's distance to the nearest one that is not in ``mask``."""
     return distance_to(~mask)
-
-
-def signed_distance(mask: np.ndarray) -> np.ndarray:
-    """The distance to the outline, negative inside."""
-    return depth_in(~mask) - depth_in(mask) + (mask - np.float32(0.5))
 
 
 def polygon(shape: Shape, corners: np.ndarray) -> np.ndarray:

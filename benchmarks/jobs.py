@@ -15,11 +15,12 @@ import numpy as np
 from harness import best_time, duration, print_table, run_measured
 
 import vqseg
+from recipes.outline.strokes import Sketcher
 from vqseg.phantoms.brain import brain_phantom
+from vqseg.phantoms.files import scribble_tissues
 from vqseg.phantoms.head import head_phantom
 from vqseg.phantoms.loop import loop_phantom
 from vqseg.phantoms.speckle import lesion_phantom
-from vqseg.phantoms.strokes import Sketcher, dabs
 
 COMMAND = (sys.executable, "-m", "vqseg")
 SIZES = ("small", "usual", "large")  # large has ten times the usual voxels
@@ -193,7 +194,7 @@ def channel_files(folder, image, count):
 def brains(folder, size):
     phantom = brain_phantom(77, size=175, spacing=BRAIN_SPACINGS[size], noise=0.05)
     channels = channel_files(folder, phantom.image, 3)
-    strokes = replace(phantom.truth, stack=dabs(phantom.truth.array)[None])
+    strokes = replace(phantom.truth, stack=scribble_tissues(phantom.truth.array)[None])
     mask, strokes, truth = save(
         folder, ".nii.gz", mask=phantom.mask, strokes=strokes, truth=phantom.truth
     )

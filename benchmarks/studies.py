@@ -9,9 +9,9 @@ import numpy as np
 from harness import duration, print_table, run_measured
 
 import vqseg
+from recipes.outline.strokes import Sketcher
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.phantoms.speckle import lesion_phantom
-from vqseg.phantoms.strokes import Sketcher
 
 CASES, BRAINS = 100, 4
 COMMAND = (sys.executable, "-m", "vqseg")

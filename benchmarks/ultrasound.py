@@ -13,9 +13,9 @@ from scipy import ndimage
 from ultrasound_peers import ellipse_in, walker
 
 import vqseg
+from recipes.outline.strokes import Sketcher
 from vqseg.analysis.metrics import dice
 from vqseg.phantoms.speckle import lesion_phantom, speckle
-from vqseg.phantoms.strokes import Sketcher
 
 SETS = ("breast", "fetal-head", "heart", "liver")
 PROMPTS = {"scribbles": "Strokes", "click": "A click", "box": "A box", "ring": "A ring alone"}

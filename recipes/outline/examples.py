@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from recipes.outline.objects import Picture, random_picture
+from recipes.outline.strokes import BACKGROUND, OBJECT, Sketcher
 from vqseg.imaging.morphology import distance_to
 from vqseg.imaging.shapes import blob_outline, blurred, polygon, smooth_noise
-from vqseg.phantoms.strokes import BACKGROUND, OBJECT, Sketcher
 from vqseg.presets.outline.inputs import Prompts, encoder_inputs, pixels_of
 from vqseg.presets.outline.objects import prompted_objects
 from vqseg.presets.outline.trained.augment import (

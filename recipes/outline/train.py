@@ -20,13 +20,13 @@ import torch
 import vqseg
 from recipes.outline.examples import Episode, Source, episodes
 from recipes.outline.objects import random_picture
+from recipes.outline.strokes import Sketcher
 from vqseg.analysis.metrics import dice
 from vqseg.networks.inference import Encoder
 from vqseg.networks.models import network_model
 from vqseg.networks.training.network import Network
 from vqseg.networks.training.trainer import Trainer
 from vqseg.networks.unet import Layout
-from vqseg.phantoms.strokes import Sketcher
 from vqseg.presets.outline.inputs import INPUTS
 from vqseg.presets.outline.outliner import SHIPPED, Outliner
 from vqseg.presets.outline.trained.fine_tuning import Passes

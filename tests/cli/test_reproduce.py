@@ -45,11 +45,11 @@ def test_the_filter_rows_match_the_paper():
 
 def test_clusters_split_at_their_critical_widths():
     phantom = brain_phantom()
-    partings = grow_tree(phantom, 0).partings
+    splits = grow_tree(phantom, 0).splits
     correlation = np.corrcoef(phantom.image.array[:, phantom.truth.array > 0])
-    assert partings[0].observed == pytest.approx(np.linalg.eigvalsh(correlation)[-1] ** 0.5, 0.02)
-    assert len(partings) >= 7
-    assert_allclose([p.observed for p in partings], [p.predicted for p in partings], rtol=0.05)
+    assert splits[0].observed == pytest.approx(np.linalg.eigvalsh(correlation)[-1] ** 0.5, 0.02)
+    assert len(splits) >= 7
+    assert_allclose([p.observed for p in splits], [p.predicted for p in splits], rtol=0.05)
 
 
 def test_both_routes_find_the_tissues():

@@ -4,7 +4,7 @@ import pytest
 import vqseg
 from vqseg import Image, InputError
 from vqseg.phantoms.brain import brain_phantom
-from vqseg.phantoms.strokes import dabs
+from vqseg.phantoms.files import scribble_tissues
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def test_classes_merge_prototypes_darkest_first(brain):
 
 def test_scribbles_train_a_network_that_suits_other_gains(brain):
     result = vqseg.segment(
-        brain.image, "multispectral", mask=brain.mask, scribbles=dabs(brain.truth.array)
+        brain.image, "multispectral", mask=brain.mask, scribbles=scribble_tissues(brain.truth.array)
     )
     assert vqseg.evaluate(result.labels, brain.truth).mean_dice > 0.8
     other = brain_phantom(1, spacing=3, bias=0.05)

@@ -20,8 +20,8 @@ _LESION_OPTIONS = ("contrast", "outline", "blur", "display")
 @click.option("--outline", metavar="NAME", help="lesion: disc, ellipse, lobed, square.")
 @click.option("--blur", type=float, metavar="PIXELS", help="lesion: the speckle's σ.")
 @click.option("--display", metavar="NAME", help="lesion: envelope, log, signal-dependent.")
-@click.option("--noise", type=float, metavar="SHARE", help="brain, head: Rician σ; 0.03.")
-@click.option("--bias", type=float, metavar="SHARE", help="brain, head: the field's range.")
+@click.option("--noise", type=float, metavar="FRACTION", help="brain, head: Rician σ; 0.03.")
+@click.option("--bias", type=float, metavar="FRACTION", help="brain, head: the field's range.")
 @click.option("--lesions", type=int, metavar="N", help="brain, head: how many lesions.")
 @common.spacing
 def phantom(kind: str, output: Path, seed: int, **options: Any) -> None:

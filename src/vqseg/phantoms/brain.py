@@ -48,7 +48,7 @@ def brain_phantom(
     spacing
         Millimetres between voxels: one value, or one for each axis.
     noise
-        The Rician noise's σ, as a share of the brightest tissue's signal.
+        The Rician noise's σ, as a fraction of the brightest tissue's signal.
     bias
         The range of each channel's multiplicative field: 0.2 runs from about 0.9 to 1.1.
     lesions
@@ -70,9 +70,9 @@ def brain_phantom(
         raise InputError(f"Found the size {size}; expected at least 60 mm.")
     rng, radii = np.random.default_rng(seed), size * _PROPORTIONS
     grid = centred_grid(2 * (radii + (16 if scalp else 6)), spacing)
-    points, voxel = fine_points(grid)
-    fine = _tissues(points, radii, voxel, lesions, rng)
-    return scanned(fine, grid, size, noise, bias, scalp, rng)
+    points, voxel = supersample_grid(grid)
+    fine = _draw_tissues(points, radii, voxel, lesions, rng)
+    return simulate_scan(fine, grid, size, noise, bias, scalp, rng)
 
 
 def centred_grid(lengths: np.ndarray, spacing: float | Sequence[float]) -> Grid:
@@ -83,14 +83,14 @@ def centred_grid(lengths: np.ndarray, spacing: float | Sequence[float]) -> Grid:
     return Grid(shape, affine)
 
 
-def fine_points(grid: Grid) -> tuple[list[np.ndarray], float]:
-    """Where to draw the anatomy, and about how far apart those points are."""
+def supersample_grid(grid: Grid) -> tuple[list[np.ndarray], float]:
+    """Choose the points at which to draw the anatomy. Returns them, and their mean spacing."""
     steps = np.array(grid.steps)
     splits = np.ceil(steps / _FINEST).astype(int)
     return _points(grid.shape * splits, steps / splits), float(np.mean(steps / splits))
 
 
-def scanned(
+def simulate_scan(
     fine: np.ndarray,
     grid: Grid,
     size: float,
@@ -99,7 +99,11 @@ def scanned(
     scalp: bool,
     rng: np.random.Generator,
 ) -> Phantom:
-    """From the shares of CSF, grey matter, white matter, lesion and scalp at the fine points."""
+    """Simulate MRI, with partial volume, a bias field and Rician noise.
+
+    ``fine`` holds the fractions of CSF, grey matter, white matter, lesion and scalp at the points
+    of ``supersample_grid``.
+    """
     if noise < 0 or bias < 0:
         raise InputError(f"Found the noise {noise} and bias {bias}; expected no negative value.")
     shape, steps = grid.shape, np.array(grid.steps)
@@ -114,7 +118,7 @@ def scanned(
 
     channels = np.empty((len(CONTRASTS), *shape), np.float32)
     for channel, signals in zip(channels, CONTRASTS.values(), strict=True):
-        field = waves(_points(shape, steps), 3 * size, 6, rng)
+        field = sum_random_waves(_points(shape, steps), 3 * size, 6, rng)
         field = (field - field[mask].min()) / np.ptp(field[mask]) - 0.5
         clean = np.tensordot(np.array(signals, np.float32), fractions, 1) * np.exp(bias * field)
         real, imaginary = noise * max(signals[:3]) * rng.standard_normal((2, *shape), np.float32)
@@ -133,23 +137,23 @@ def _points(shape: Sequence[int] | np.ndarray, steps: np.ndarray) -> list[np.nda
     return [axis.astype(np.float32) for axis in np.ix_(*axes)]
 
 
-def _tissues(
+def _draw_tissues(
     points: list[np.ndarray],
     radii: np.ndarray,
     voxel: float,
     lesions: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """The shares of CSF, grey matter, white matter, lesion and scalp at each point."""
+    """Draw the fractions of CSF, grey matter, white matter, lesion and scalp at each point."""
 
-    def within(distance: np.ndarray) -> np.ndarray:
+    def partial_volume(distance: np.ndarray) -> np.ndarray:
         return np.clip(0.5 + distance / voxel, 0, 1)
 
     x, y, z = points
-    depth = _ellipsoid(points, np.zeros(3), radii) + waves(points, radii[1], 6, rng)
+    depth = _ellipsoid(points, np.zeros(3), radii) + sum_random_waves(points, radii[1], 6, rng)
     # Sulci are the zero surfaces of waves that change slowly with depth, so they run inwards.
     outwards = (1 - np.clip(depth / radii.min(), 0, 0.8)) ** -0.3
-    folds = waves([axis * outwards for axis in points], 2 * _GYRUS, 16, rng)
+    folds = sum_random_waves([axis * outwards for axis in points], 2 * _GYRUS, 16, rng)
     slope = np.sqrt(sum(part**2 for part in np.gradient(folds, voxel)))
     reach = 0.45 * float(radii.min())
     sulci = np.hypot(folds / (slope + 0.03), np.maximum(depth - reach * 0.8, 0))
@@ -160,13 +164,13 @@ def _tissues(
     arched = [np.abs(x) - 0.5 * y**2 / float(radii[1]), y, z + 0.6 * y**2 / float(radii[1])]
     ventricles = _ellipsoid(arched, scale * (0.16, 0, 0.12), scale * (0.12, 0.45, 0.16))
     nuclei = _ellipsoid(arched, scale * (0.33, 0.05, -0.2), scale * (0.15, 0.25, 0.17))
-    tissue = within(np.minimum(pial, -ventricles))
+    tissue = partial_volume(np.minimum(pial, -ventricles))
     deep = np.minimum(pial - _CORTEX, -np.maximum(ventricles, nuclei))
-    white = within(deep)
+    white = partial_volume(deep)
 
-    lesion = white * within(lesion_depth(points, deep > 3, lesions, rng))
-    scalp = within(2.5 - np.abs(depth + 9))
-    return np.stack([within(depth) - tissue, tissue - white, white - lesion, lesion, scalp])
+    lesion = white * partial_volume(lesion_depth(points, deep > 3, lesions, rng))
+    scalp = partial_volume(2.5 - np.abs(depth + 9))
+    return np.stack([partial_volume(depth) - tissue, tissue - white, white - lesion, lesion, scalp])
 
 
 def lesion_depth(
@@ -189,10 +193,10 @@ def _ellipsoid(points: list[np.ndarray], centre: np.ndarray, radii: np.ndarray) 
     return (1 - level) / np.maximum(slope, 1 / float(radii.max()))
 
 
-def waves(
+def sum_random_waves(
     points: list[np.ndarray], wavelength: float, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """A sum of plane waves in random directions, of about unit variance."""
+    """Sum plane waves in random directions, to about unit variance."""
     total = np.zeros(np.broadcast_shapes(*(axis.shape for axis in points)), np.float32)
     for direction in rng.standard_normal((count, 3)):
         a, b, c = (2 * np.pi / wavelength * direction / np.linalg.norm(direction)).tolist()

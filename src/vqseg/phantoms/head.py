@@ -10,7 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from vqseg.core.image import Labels
-from vqseg.phantoms.brain import centred_grid, fine_points, lesion_depth, scanned, waves
+from vqseg.phantoms.brain import (
+    centred_grid,
+    lesion_depth,
+    simulate_scan,
+    sum_random_waves,
+    supersample_grid,
+)
 from vqseg.phantoms.phantom import Phantom
 from vqseg.presets.brain.structure_names import PAIRED, STRUCTURE_NAMES
 
@@ -54,7 +60,7 @@ def head_phantom(
     from scipy import ndimage
 
     rng, grid = np.random.default_rng(seed), centred_grid(_FIELD, spacing)
-    points, voxel = fine_points(grid)
+    points, voxel = supersample_grid(grid)
     left = np.load(AVERAGE_BRAIN)["left"]
     average = np.pad(np.concatenate([left, left[::-1]]), 5)
     middle = (np.array(average.shape) - 1) / 2
@@ -63,15 +69,15 @@ def head_phantom(
     structures = ndimage.map_coordinates(average, indices, order=0)
 
     def depth_in(region: np.ndarray) -> np.ndarray:
-        inside, outside = (ndimage.distance_transform_edt(each) for each in (region, ~region))
+        inside, outside = (ndimage.distance_transform_edt(side) for side in (region, ~region))
         signed = ndimage.gaussian_filter(np.where(region, inside - 0.5, 0.5 - outside), 0.7)
         return _VOXEL * ndimage.map_coordinates(signed, indices, np.float32, 1, "nearest")
 
-    def within(distance: np.ndarray) -> np.ndarray:
+    def partial_volume(distance: np.ndarray) -> np.ndarray:
         return np.clip(0.5 + distance / voxel, 0, 1)
 
     depth, core = depth_in(average > 0), depth_in(average == 2)
-    folds = waves(points, 2 * _GYRUS, 16, rng)
+    folds = sum_random_waves(points, 2 * _GYRUS, 16, rng)
     slope = np.sqrt(sum(part**2 for part in np.gradient(folds, voxel)))
     across = np.minimum(np.abs(folds / (slope + 0.03)), np.abs(points[0]))
     sulci = np.hypot(across, np.maximum(np.minimum(core + _CORTEX, depth - _SHALLOW), 0))
@@ -79,12 +85,14 @@ def head_phantom(
     is_cortex = np.isin(structures, (2, 3))
     whiteness = np.zeros(256, np.float32)
     whiteness[list(_WHITENESS)] = list(_WHITENESS.values())
-    solid = within(np.where(is_cortex, pial, depth)) * ~np.isin(structures, _FLUIDS)
-    white = solid * np.where(is_cortex, within(pial - _CORTEX), whiteness[structures])
-    lesion = white * (structures == 2) * within(lesion_depth(points, core > 4, lesions, rng))
-    scalp = within(2.5 - np.abs(depth + 9))
-    fine = np.stack([within(depth) - solid, solid - white, white - lesion, lesion, scalp])
-    phantom = scanned(fine, grid, _LENGTH, noise, bias, True, rng)
+    solid = partial_volume(np.where(is_cortex, pial, depth)) * ~np.isin(structures, _FLUIDS)
+    white = solid * np.where(is_cortex, partial_volume(pial - _CORTEX), whiteness[structures])
+    lesion = (
+        white * (structures == 2) * partial_volume(lesion_depth(points, core > 4, lesions, rng))
+    )
+    scalp = partial_volume(2.5 - np.abs(depth + 9))
+    fine = np.stack([partial_volume(depth) - solid, solid - white, white - lesion, lesion, scalp])
+    phantom = simulate_scan(fine, grid, _LENGTH, noise, bias, True, rng)
 
     splits = np.floor_divide(structures.shape, grid.shape)
     structures = structures[tuple(slice(n // 2, None, n) for n in splits)]

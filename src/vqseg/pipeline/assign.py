@@ -12,7 +12,7 @@ from vqseg.core.image import lowest_unused
 from vqseg.core.model import Model
 from vqseg.io.tables import as_csv, column_name, is_blank, rows_from_header, unprotected
 from vqseg.presets.models import kind_of
-from vqseg.presets.multispectral.preset import assigned
+from vqseg.presets.multispectral.codebook import assign_classes
 
 _FINGERPRINT = "per_million_voxels"  # whole numbers survive any spreadsheet
 
@@ -153,4 +153,4 @@ def assign(model: Model, classes: Mapping[int, int | str] | PathLike) -> Model:
                 names[numbers[key]] = given
             given = numbers[key]
         values[prototype] = given
-    return assigned(model, values, names)
+    return assign_classes(model, values, names)

@@ -28,9 +28,9 @@ def model_gain(
     *,
     is_quantizer: bool = False,
 ) -> float:
-    """What multiplies the grey levels of a model's classes, to put them on the scale of ``frames``.
+    """Find the factor that puts the grey levels of a model's classes on the scale of ``frames``.
 
-    It is 1, unless the scan is a picture in bytes that was only stored in another type. A scan on
+    It is 1, unless the scan is an image in bytes that was only stored in another type. A scan on
     any other scale, where nearly all would fall to one class, is refused. ``power`` gives the
     echo's power at grey levels of the model's scale. The classes of a quantizer divide up the
     levels of its own scan, so a scan whose levels all lie well above them is refused too.
@@ -54,7 +54,7 @@ def model_gain(
         return np.sqrt(np.maximum(means[counted], 0))
 
     def suits(gain: float) -> bool:
-        # A picture that fills the range of the model's bytes may be as dark as it likes.
+        # An image that fills the range of the model's bytes may be as dark as it likes.
         fills_bytes = greys.max() < 256 and values.max() > 127 * gain and _is_bytes(values / gain)
         if not _reaches(amplitudes(gain, _WINDOW), classes, fills_bytes):
             return False

@@ -3,6 +3,10 @@
 Activations are a_j(x) ∝ p_j·exp(−‖x − w_j‖²/2ρ²). The plain scheme has p_j = 1; the splitting
 scheme sets p_j to the prototype's mass. A cluster becomes unstable when ρ² falls below the largest
 eigenvalue of its covariance.
+
+References
+----------
+A. Wismüller, F. Vietze and D. R. Dersch, in the Handbook of Medical Imaging.
 """
 
 from typing import Literal, NamedTuple
@@ -18,7 +22,7 @@ from vqseg.prototypes.kernels.products import as_columns
 Scheme = Literal["splitting", "plain"]
 
 _COOLING = 0.9  # of the width, at each outer step of the splitting scheme
-_AT_REST = 3e-2  # the inner loop ends when nothing moves by this share of the width
+_TOLERANCE = 3e-2  # the inner loop ends when nothing moves by this fraction of the width
 _LEAST_WIDTH = 1e-4  # of the data's spread; float32 resolves no less
 
 
@@ -43,7 +47,7 @@ class Annealing(NamedTuple):
     """The final codebook, how it divides the samples, and the way there."""
 
     prototypes: np.ndarray
-    masses: np.ndarray  # each prototype's share of the data
+    masses: np.ndarray  # each prototype's fraction of the data
     winners: np.ndarray  # each sample's nearest prototype
     error: float  # the weighted sum of squared distances from those
     stages: list[Stage]
@@ -74,14 +78,16 @@ def anneal(
     at least 1,024.
     """
     rng = np.random.default_rng(seed)
-    points, shares = _summarise(samples, weights, cells or max(32 * n_prototypes, 1024), rng)
-    system = _System(points, shares, inner_iterations)
+    points, point_weights = _summarise(samples, weights, cells or max(32 * n_prototypes, 1024), rng)
+    system = _SoftCodebook(points, point_weights, inner_iterations)
     start = initial_width / system.scale if initial_width else 1.05 * system.critical_width()
     end = final_width / system.scale if final_width else None
     if scheme == "plain":
-        _cool_plainly(system, n_prototypes, np.geomspace(start, end or start / 100, steps + 1), rng)
+        _cool_on_schedule(
+            system, n_prototypes, np.geomspace(start, end or start / 100, steps + 1), rng
+        )
     else:
-        distinct = len({row.tobytes() for row in points[shares > 0] + 0.0})  # −0 is 0
+        distinct = len({row.tobytes() for row in points[point_weights > 0] + 0.0})  # −0 is 0
         _cool_by_splitting(system, min(n_prototypes, distinct), start, end)
 
     prototypes = system.stages[-1].prototypes
@@ -103,20 +109,20 @@ def anneal(
 def memberships(
     samples: np.ndarray, prototypes: np.ndarray, width: float, masses: np.ndarray | None = None
 ) -> np.ndarray:
-    """The activations a_j(x), as (samples, prototypes)."""
+    """Compute the activations a_j(x), as (samples, prototypes)."""
     centre = prototypes.mean(axis=0)
     scaled = (prototypes - centre) / width
     logits = (samples - centre) / width @ scaled.T - np.square(scaled).sum(axis=1) / 2
     if masses is not None:
         logits += np.log(masses + 1e-300)
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    activations = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return activations / activations.sum(axis=1, keepdims=True)
 
 
 def _summarise(
     samples: np.ndarray, weights: np.ndarray | None, cells: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The means and weights of many small cells."""
+    """Reduce the samples to the means and weights of many small clusters."""
     if len(samples) <= 2 * cells:
         return samples, np.ones(len(samples)) if weights is None else weights
     samples, weights = lloyd.subsample(samples, weights, 64 * cells, rng)
@@ -124,7 +130,7 @@ def _summarise(
     return sums[masses > 0] / masses[masses > 0, None], masses[masses > 0]
 
 
-class _System:
+class _SoftCodebook:
     """A soft codebook on weighted points, held centred and at unit spread."""
 
     def __init__(self, points: np.ndarray, weights: np.ndarray, inner_iterations: int) -> None:
@@ -136,25 +142,27 @@ class _System:
         self.weights = as_columns(weights[:, None])[0]
         self.prototypes = np.zeros((1, points.shape[1]), np.float32)
         self.masses = np.ones(1, np.float32)
-        self.shares = self.weights[None].copy()
+        self.responsibilities = self.weights[None].copy()
         self.inner_iterations = inner_iterations
         self.stages: list[Stage] = []
         self.splits: list[Split] = []
 
-    def relax(self, width: float, use_masses: bool, tolerance: float = _AT_REST) -> None:
-        self.shares = buffer(len(self.prototypes), len(self.weights))
+    def relax(self, width: float, use_masses: bool, tolerance: float = _TOLERANCE) -> None:
+        self.responsibilities = buffer(len(self.prototypes), len(self.weights))
         energies = np.empty(self.inner_iterations)
         done = relax(
             self.columns, self.weights, self.prototypes, self.masses, float(width), use_masses,
-            float(tolerance * width), self.shares, energies,
+            float(tolerance * width), self.responsibilities, energies,
         )  # fmt: skip
         prototypes = self.centre + self.scale * self.prototypes.astype(float)
         self.stages.append(Stage(width * self.scale, energies[:done] * self.scale**2, prototypes))
 
     def axes(self, iterations: int = 6) -> tuple[np.ndarray, np.ndarray]:
-        """Each cluster's principal axis, and the variance along it."""
+        """Find each cluster's principal axis, and the variance along it."""
         axes, variances = np.empty_like(self.prototypes), np.empty_like(self.masses)
-        principal_axes(self.columns, self.shares, self.prototypes, iterations, axes, variances)
+        principal_axes(
+            self.columns, self.responsibilities, self.prototypes, iterations, axes, variances
+        )
         return axes, variances
 
     def critical_width(self) -> float:
@@ -165,7 +173,7 @@ class _System:
         self.splits.append(Split(parent, child, float(width * self.scale), critical * self.scale))
 
 
-def _cool_by_splitting(system: _System, count: int, width: float, end: float | None) -> None:
+def _cool_by_splitting(system: _SoftCodebook, count: int, width: float, end: float | None) -> None:
     system.relax(width, use_masses=True)
     while len(system.prototypes) < count and width > _LEAST_WIDTH:
         axes, variances = system.axes()
@@ -187,12 +195,12 @@ def _cool_by_splitting(system: _System, count: int, width: float, end: float | N
         system.relax(width, use_masses=True)
 
 
-def _cool_plainly(
-    system: _System, count: int, widths: np.ndarray, rng: np.random.Generator
+def _cool_on_schedule(
+    system: _SoftCodebook, count: int, widths: np.ndarray, rng: np.random.Generator
 ) -> None:
     system.prototypes = np.repeat(system.prototypes, count, axis=0)
     system.masses = np.full(count, 1 / count, np.float32)
-    system.shares = np.repeat(system.shares / count, count, axis=0)
+    system.responsibilities = np.repeat(system.responsibilities / count, count, axis=0)
     leaders = np.zeros(count, int)  # the lowest-numbered prototype that each still lies with
     variances = system.axes()[1]
     for width in widths:

@@ -1,6 +1,10 @@
 """The generalised radial basis function network: y(x) = Σ_j s_j·a_j(x).
 
 a_j(x) = exp(−‖z − w_j‖²/2ρ_j²) / Σ_i exp(−‖z − w_i‖²/2ρ_i²), where z = metric·(x − centre).
+
+References
+----------
+A. Wismüller, F. Vietze and D. R. Dersch, in the Handbook of Medical Imaging.
 """
 
 from collections.abc import Mapping
@@ -16,69 +20,11 @@ from vqseg.prototypes.kernels.grbf import adam_step, forward, gradient
 from vqseg.prototypes.kernels.lanes import TILE
 from vqseg.prototypes.kernels.nearest import nearest_with_distances
 
-_STEPS_AT_ONCE = 16  # whose batches are gathered together
-
-
-def tune(
-    samples: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray | None,
-    centre: np.ndarray,
-    scale: np.ndarray,
-    centres: np.ndarray,
-    widths: np.ndarray,
-    outputs: np.ndarray,
-    *,
-    shared_width: bool,
-    steps: int,
-    batch: int,
-    rate: float,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, ...]:
-    """Adam with a cosine schedule. Returns metric, centres, widths and outputs.
-
-    The metric starts as the identity on standardised features. Batches are drawn by weight.
-    """
-    batch = -(-batch // TILE) * TILE
-    parts = [np.eye(samples.shape[1]), centres, np.log(widths), outputs]
-    # Outputs are logits, with far to go; the metric moves every sample at once.
-    paces = [1 / np.sqrt(samples.shape[1]), 1.0, 0.5, 5.0]
-    values = np.concatenate([part.ravel() for part in parts], dtype=np.float32)
-    pace = np.repeat(paces, [part.size for part in parts]).astype(np.float32)
-    slopes, mean, square = np.zeros((3, len(values)), np.float32)
-    parameters, gradients = _views(values, parts), _views(slopes, parts)
-    batches = lloyd.draw(len(samples), weights, steps * batch, rng).reshape(steps, batch)
-    centre, scale = centre.astype(np.float32), scale.astype(np.float32)
-
-    counts = np.arange(1, steps + 1)
-    sizes = rate * (1 + np.cos(np.pi * (counts - 1) / steps)) / 2
-    sizes *= np.sqrt(1 - 0.99**counts) / (1 - 0.9**counts)  # the averages start at 0
-
-    for first in range(0, steps, _STEPS_AT_ONCE):
-        rows = batches[first : first + _STEPS_AT_ONCE]
-        standard = (samples[rows] - centre) / scale
-        inputs = np.ascontiguousarray(standard.transpose(0, 2, 1), np.float32)
-        for columns, wanted, size in zip(
-            inputs, targets[rows].astype(np.int64), sizes[first:], strict=False
-        ):
-            gradient(columns, wanted, *parameters, *gradients)
-            if shared_width:
-                gradients[2][:] = gradients[2].sum()
-            adam_step(values, slopes, mean, square, pace, size)
-
-    metric, centres, log_widths, outputs = parameters
-    return metric, centres, np.exp(log_widths), outputs
-
-
-def _views(flat: np.ndarray, like: list[np.ndarray]) -> list[np.ndarray]:
-    pieces = np.split(flat, np.cumsum([part.size for part in like])[:-1])
-    return [piece.reshape(part.shape) for piece, part in zip(pieces, like, strict=True)]
-
-
 Rule = Literal["local", "global", "tuned"]
 Widths = Literal["shared", "individual"]
 
 _RULE_SAMPLES = 50_000  # enough to estimate output weights
+_STEPS_AT_ONCE = 16  # of gradient descent, whose batches are gathered together
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +65,7 @@ class GRBF:
         out = np.empty((len(self.outputs), len(samples)), np.float32)
         parts = (self.centre, self.metric, self.centres, -0.5 / self.widths**2, self.outputs)
         arrays = [np.array(part, np.float32, order="C") for part in parts]
-        block = min(max(-(-len(samples) // 2), 1024), 8192)  # two threads even for a small picture
+        block = min(max(-(-len(samples) // 2), 1024), 8192)  # two threads even for a small image
         in_blocks(forward, len(samples), block, columns, *arrays, float(gain), out)
         return out
 
@@ -132,9 +78,10 @@ class GRBF:
         return replace(self, outputs=np.eye(len(self.centres))).scores(samples)
 
     def relevances(self, samples: np.ndarray) -> np.ndarray:
-        """Each feature's share of how far probabilities move when it is taken from another sample.
+        """Compute each feature's permutation importance, normalised to sum to 1.
 
-        ``samples`` are in random order.
+        That is how far the probabilities move when the feature is taken from another sample.
+        ``samples`` must be in random order.
         """
         before, changes = self.probabilities(samples), []
         for feature in range(samples.shape[1]):
@@ -155,12 +102,12 @@ class GRBF:
         return self.outputs.argmax(axis=0)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """For ``Model.arrays``."""
+        """Pack the network for ``Model.arrays``."""
         return {f"grbf_{f.name}": np.asarray(getattr(self, f.name)) for f in fields(self)}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "GRBF":
-        """The reverse of ``to_arrays``. Shapes are checked, as the kernels check none."""
+        """Unpack what ``to_arrays`` made. Shapes are checked, as the kernels check none."""
         centre, metric, centres, widths, outputs, gain = (
             np.asarray(arrays[f"grbf_{f.name}"], np.float32) for f in fields(cls)
         )
@@ -212,21 +159,25 @@ def fit_grbf(
         centres = (codebook - centre) / scale
 
     enough = 64 * len(centres) if rule == "tuned" else _RULE_SAMPLES
-    rows, shares = lloyd.subsample(np.arange(len(samples)), weights, enough, rng)
-    some, shares = samples[rows], np.ones(len(rows)) if shares is None else shares
-    radii = _initial_widths(((some - centre) / scale).astype(np.float32), centres, shares, widths)
+    rows, row_weights = lloyd.subsample(np.arange(len(samples)), weights, enough, rng)
+    some, row_weights = samples[rows], np.ones(len(rows)) if row_weights is None else row_weights
+    radii = _initial_widths(
+        ((some - centre) / scale).astype(np.float32), centres, row_weights, widths
+    )
     network = GRBF(centre, np.diag(1 / scale), centres, radii, np.empty(0), 0.0)
     activations = network.activations(some)
-    wanted = np.equal.outer(np.arange(classes), targets[rows]) * shares
+    desired = np.equal.outer(np.arange(classes), targets[rows]) * row_weights
     if rule == "global":
-        return _least_squares(network, activations.astype(float), wanted, shares)
-    votes = np.einsum("cn,jn->cj", wanted.astype(np.float32), activations) + 1e-9 * shares.mean()
+        return _least_squares(network, activations.astype(float), desired, row_weights)
+    votes = (
+        np.einsum("cn,jn->cj", desired.astype(np.float32), activations) + 1e-9 * row_weights.mean()
+    )
     local = votes / votes.sum(axis=0)
     if rule == "local":
         return replace(network, outputs=local)
 
     logits = 2 * np.log(local + 0.02)
-    metric, centres, radii, outputs = tune(
+    metric, centres, radii, outputs = _tune(
         samples, targets, weights, centre, scale, centres, radii, logits - logits.mean(axis=0),
         shared_width=widths == "shared", steps=steps, batch=batch, rate=learning_rate, rng=rng,
     )  # fmt: skip
@@ -246,7 +197,7 @@ def standardisation(
 def _initial_widths(
     samples: np.ndarray, centres: np.ndarray, weights: np.ndarray, kind: Widths
 ) -> np.ndarray:
-    """From each cell's spread, drawn towards the mean spread, so that no width collapses."""
+    """Set each width from its cluster's spread, shrunk towards the mean so that none collapses."""
     winners, distances = nearest_with_distances(samples, centres)
     # Distances in many dimensions vary by their mean over √d, which is what a width must resolve.
     spread = distances / np.sqrt(samples.shape[1])
@@ -260,9 +211,66 @@ def _initial_widths(
 
 
 def _least_squares(
-    network: GRBF, activations: np.ndarray, wanted: np.ndarray, weights: np.ndarray
+    network: GRBF, activations: np.ndarray, desired: np.ndarray, weights: np.ndarray
 ) -> GRBF:
     gram = (activations * weights) @ activations.T
     ridge = 1e-6 * np.trace(gram) / len(gram) * np.eye(len(gram))
-    outputs = np.linalg.solve(gram + ridge, activations @ wanted.T).T
+    outputs = np.linalg.solve(gram + ridge, activations @ desired.T).T
     return replace(network, outputs=outputs)
+
+
+def _tune(
+    samples: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray | None,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    centres: np.ndarray,
+    widths: np.ndarray,
+    outputs: np.ndarray,
+    *,
+    shared_width: bool,
+    steps: int,
+    batch: int,
+    rate: float,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, ...]:
+    """Minimise the cross-entropy by Adam with a cosine schedule.
+
+    The metric starts as the identity on standardised features, and batches are drawn by weight.
+    Returns the metric, centres, widths and outputs.
+    """
+    batch = -(-batch // TILE) * TILE
+    parts = [np.eye(samples.shape[1]), centres, np.log(widths), outputs]
+    # Outputs are logits, with far to go; the metric moves every sample at once.
+    relative_rates = [1 / np.sqrt(samples.shape[1]), 1.0, 0.5, 5.0]
+    values = np.concatenate([part.ravel() for part in parts], dtype=np.float32)
+    rates = np.repeat(relative_rates, [part.size for part in parts]).astype(np.float32)
+    flat_gradient, mean, square = np.zeros((3, len(values)), np.float32)
+    parameters, gradients = _split_like(values, parts), _split_like(flat_gradient, parts)
+    batches = lloyd.draw(len(samples), weights, steps * batch, rng).reshape(steps, batch)
+    centre, scale = centre.astype(np.float32), scale.astype(np.float32)
+
+    counts = np.arange(1, steps + 1)
+    step_sizes = rate * (1 + np.cos(np.pi * (counts - 1) / steps)) / 2
+    step_sizes *= np.sqrt(1 - 0.99**counts) / (1 - 0.9**counts)  # the averages start at 0
+
+    for first in range(0, steps, _STEPS_AT_ONCE):
+        rows = batches[first : first + _STEPS_AT_ONCE]
+        standard = (samples[rows] - centre) / scale
+        inputs = np.ascontiguousarray(standard.transpose(0, 2, 1), np.float32)
+        for columns, desired, size in zip(
+            inputs, targets[rows].astype(np.int64), step_sizes[first:], strict=False
+        ):
+            gradient(columns, desired, *parameters, *gradients)
+            if shared_width:
+                gradients[2][:] = gradients[2].sum()
+            adam_step(values, flat_gradient, mean, square, rates, size)
+
+    metric, centres, log_widths, outputs = parameters
+    return metric, centres, np.exp(log_widths), outputs
+
+
+def _split_like(flat: np.ndarray, like: list[np.ndarray]) -> list[np.ndarray]:
+    pieces = np.split(flat, np.cumsum([part.size for part in like])[:-1])
+    return [piece.reshape(part.shape) for piece, part in zip(pieces, like, strict=True)]

@@ -1,4 +1,4 @@
-"""Batch learning: seed a codebook, and move each prototype to its cell's mean until all rest."""
+"""Lloyd's algorithm (k-means): move each prototype to the mean of its samples until all rest."""
 
 import numpy as np
 
@@ -10,17 +10,19 @@ _COARSE_SAMPLES_PER_PROTOTYPE = 4096
 def subsample(
     samples: np.ndarray, weights: np.ndarray | None, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """At most ``count`` samples that stand for all, and their weights."""
+    """Draw at most ``count`` samples by weight. Returns them, and the weights that they keep."""
     if len(samples) <= count:
         return samples, weights
     return samples.take(np.sort(draw(len(samples), weights, count, rng)), axis=0), None
 
 
-def draw(length: int, odds: np.ndarray | None, count: int, rng: np.random.Generator) -> np.ndarray:
-    """``count`` random indices below ``length``, with replacement."""
-    if odds is None:
+def draw(
+    length: int, weights: np.ndarray | None, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw ``count`` indices below ``length``, with replacement and by weight."""
+    if weights is None:
         return rng.integers(length, size=count)
-    cumulative = np.cumsum(odds, dtype=float)
+    cumulative = np.cumsum(weights, dtype=float)
     if count == 1:
         return cumulative.searchsorted(rng.random(1) * cumulative[-1], side="right")
     # Sorted keys search several times faster.
@@ -31,15 +33,15 @@ def draw(length: int, odds: np.ndarray | None, count: int, rng: np.random.Genera
 def seed_prototypes(
     samples: np.ndarray, count: int, weights: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
-    """Pick ``count`` samples by k-means++: each the likelier the further it is from the rest."""
+    """Pick ``count`` samples by k-means++: a sample far from those chosen is more likely."""
     samples, weights = subsample(samples, weights, max(64 * count, 1024), rng)
     weights = np.ones(len(samples)) if weights is None else weights
     chosen = [draw(len(samples), weights, 1, rng)[0]]
     least = np.full(len(samples), np.inf)
     while len(chosen) < count:
         np.minimum(least, nearest_with_distances(samples, samples[chosen[-1:]])[1], out=least)
-        odds = weights * least
-        chosen.append(draw(len(samples), odds if odds.any() else weights, 1, rng)[0])
+        chances = weights * least
+        chosen.append(draw(len(samples), chances if chances.any() else weights, 1, rng)[0])
     return samples[chosen]
 
 
@@ -82,7 +84,7 @@ def polish(
     max_iterations: int = 300,
     tolerance: float = 1e-5,
 ) -> tuple[np.ndarray, int]:
-    """``refine``, with most of the way made on a subsample when there are many samples."""
+    """Run ``refine``, first on a subsample if there are many samples, and then on all."""
     enough = max(_COARSE_SAMPLES_PER_PROTOTYPE * len(prototypes), 1 << 16)
     if len(samples) > 2 * enough:
         some, their_weights = subsample(samples, weights, enough, rng)
@@ -96,7 +98,7 @@ def polish(
 def quantise(
     samples: np.ndarray, count: int, weights: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
-    """A quick, rough codebook of at most ``count`` distinct prototypes, to start tuning from."""
+    """Fit a rough codebook of at most ``count`` distinct prototypes, to start tuning from."""
     samples, weights = subsample(samples, weights, 128 * count, rng)
     seeds = np.unique(seed_prototypes(samples, count, weights, rng), axis=0)
     return refine(samples, seeds, weights, max_iterations=20, tolerance=1e-3)[0]
@@ -105,7 +107,7 @@ def quantise(
 def revive(
     samples: np.ndarray, prototypes: np.ndarray, alive: np.ndarray, weights: np.ndarray | None
 ) -> bool:
-    """Move dead prototypes, in place, to the worst-served samples. Says whether any moved."""
+    """Move dead prototypes, in place, to the worst-served samples. Returns whether any moved."""
     alive, moved = alive.copy(), False
     for dead in np.flatnonzero(~alive):
         distances = nearest_with_distances(samples, prototypes[alive])[1]

@@ -2,6 +2,12 @@
 
 Everything here holds weights raised to the order of the mean: squares for L2, and the values
 themselves for ordinary LVQ. ``to_power`` and ``from_power`` convert.
+
+References
+----------
+C. Kotropoulos, X. Magnisalis, I. Pitas and M. G. Strintzis, "Nonlinear ultrasonic image processing
+based on signal-adaptive filters and self-organizing neural networks", IEEE Transactions on Image
+Processing 3(1), 65-77, 1994. Equation numbers are that paper's.
 """
 
 from dataclasses import dataclass
@@ -78,12 +84,12 @@ class Learner:
         if self.order != 2:  # the kernel squares as it goes
             samples = to_power(samples, self.order).astype(dtype, copy=False)
         visits = np.arange(len(samples)) if visits is None else visits
-        padded = _padded(self.weights, samples.dtype)
+        padded = _pad_weights(self.weights, samples.dtype)
         self.counts = np.zeros(count) if self.counts is None else np.array(self.counts, float)
         competitive.learn(
-            read_only(samples), _vector(visits, np.int64), self.order == 2,
-            _vector(sample_weights, np.float64), _vector(targets, np.int64),
-            _vector(self.classes, np.int64), padded, self.counts, int(self.time),
+            read_only(samples), _as_vector(visits, np.int64), self.order == 2,
+            _as_vector(sample_weights, np.float64), _as_vector(targets, np.int64),
+            _as_vector(self.classes, np.int64), padded, self.counts, int(self.time),
             SCHEDULES[self.schedule], float(self.step), int(self.radius), int(self.shrink_time),
             -np.inf if self.order == 1 else 0.0,
         )  # fmt: skip
@@ -125,10 +131,10 @@ def fit_lvq1(
 
 
 def border_width(powers: np.ndarray, weights: np.ndarray, classes: np.ndarray) -> float:
-    """The samples' spread about their winners, across the border with the nearest other class.
+    """Estimate the samples' spread about their winners, towards the nearest other class.
 
-    As the width of Gaussian activations it gives honest odds at borders, even where features are
-    as correlated as neighbouring pixels.
+    As the width of Gaussian activations it gives calibrated posteriors at borders, even where
+    features are as correlated as neighbouring pixels.
     """
     distances = np.stack([nearest_with_distances(powers, w[np.newaxis])[1] for w in weights], 1)
     winners = distances.argmin(axis=1)
@@ -139,12 +145,12 @@ def border_width(powers: np.ndarray, weights: np.ndarray, classes: np.ndarray) -
     return max(float(np.sqrt(variance)), 1e-4 * float(weights.max()))
 
 
-def _vector(values: np.ndarray | None, dtype: type) -> np.ndarray:
+def _as_vector(values: np.ndarray | None, dtype: type) -> np.ndarray:
     return read_only(np.ascontiguousarray(() if values is None else values, dtype))
 
 
-def _padded(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """As the kernel wants them. Rows start on cache lines: a load across two stalls on a store."""
+def _pad_weights(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Pad the weights for the kernel, so that each row starts on a cache line, which is faster."""
     count, features = weights.shape
     rows = -(-count // competitive.GROUP) * competitive.GROUP
     length = -(-features // competitive.ROW_MULTIPLE) * competitive.ROW_MULTIPLE

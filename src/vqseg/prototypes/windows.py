@@ -8,7 +8,7 @@ WINDOW = 7
 
 
 def window_shape(grid: Grid) -> tuple[int, ...]:
-    """7×7 in a picture. In a volume, 7 along the finest axis and as many millimetres across."""
+    """Choose 7×7 in 2-D; in a volume, 7 along the finest axis and as many millimetres across."""
     if grid.ndim == 2:
         return (WINDOW, WINDOW)
     reach = WINDOW // 2 * min(grid.steps)
@@ -18,7 +18,7 @@ def window_shape(grid: Grid) -> tuple[int, ...]:
 def windows_at(
     channels: np.ndarray, flat_indices: np.ndarray, window: tuple[int, ...]
 ) -> np.ndarray:
-    """One row for each voxel: its window in every channel, reflected at the image's borders."""
+    """Gather each voxel's window in every channel as a row, reflecting at the image's borders."""
     padded = np.pad(channels, [(0, 0), *[(size // 2,) * 2 for size in window]], mode="symmetric")
     blocks = np.lib.stride_tricks.sliding_window_view(padded, (len(channels), *window))[0]
     centres = np.unravel_index(flat_indices, channels.shape[1:])

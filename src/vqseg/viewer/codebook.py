@@ -170,6 +170,6 @@ class Codebook:
 
 def with_classes(codebook: Model, assignment: Mapping[int, int]) -> Model:
     """The model that gives an assignment's labels. Without one, it numbers the prototypes."""
-    from vqseg.presets.multispectral.preset import assigned  # which loads the compiled kernels
+    from vqseg.presets.multispectral.codebook import assign_classes  # which loads the kernels
 
-    return assigned(codebook, assignment) if assignment else codebook
+    return assign_classes(codebook, assignment) if assignment else codebook

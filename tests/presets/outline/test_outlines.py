@@ -7,10 +7,10 @@ import pytest
 from scipy import ndimage
 
 import vqseg
+from recipes.outline.strokes import Sketcher
 from vqseg.analysis.metrics import dice
 from vqseg.core.threads import thread_limit
 from vqseg.phantoms.speckle import lesion_phantom, speckle
-from vqseg.phantoms.strokes import Sketcher
 from vqseg.presets.outline.inputs import INPUTS
 from vqseg.presets.outline.outliner import SHIPPED, shipped_model
 

@@ -22,47 +22,19 @@ from vqseg.io.display import encode_picture
 from vqseg.io.inputs import LabelsLike
 from vqseg.io.read import read_image, read_labels
 from vqseg.io.write import write
+from vqseg.phantoms.files import scribble_tissues
 from vqseg.phantoms.head import head_phantom
 from vqseg.phantoms.phantom import Phantom
 from vqseg.phantoms.speckle import lesion_phantom
-from vqseg.phantoms.strokes import dabs
 from vqseg.pipeline.batch.run import batch
 from vqseg.pipeline.batch.summary import Study
 from vqseg.pipeline.segment import segment
 
 SUBJECTS = 4
 CUT_OFF = 3  # the subject whose scan misses the top of the brain
-
-
-def write_scans(folder: Path) -> tuple[Phantom, Phantom]:
-    """Write a head, an ultrasound picture and a BIDS study. Return the first two's phantoms."""
-    with protect_edits():
-        for subject in progress.track(range(1, SUBJECTS + 1), "Simulating heads", SUBJECTS):
-            t1 = _channel(head_phantom(subject), "t1")
-            if subject == CUT_OFF:
-                t1 = Image.from_array(t1.array[..., : t1.grid.shape[2] * 2 // 3], affine=t1.affine)
-            write(t1, study_scan(folder, f"sub-{subject:02}"))
-        head = head_phantom(spacing=1.5, lesions=12)
-        write(_channel(head, "t1"), folder / "t1.nii.gz")
-        write(_channel(head, "ir"), folder / "flair.nii.gz")
-        lesion = lesion_phantom(contrast=-10, outline="lobed", blur=(1.0, 2.0), display="log")
-        write(lesion.image, folder / "ultrasound.png")
-    return head, lesion
-
-
-def study_scan(folder: Path, case: str) -> Path:
-    """Where a case of the study has its T1."""
-    return folder / "study" / case / "anat" / f"{case}_T1w.nii.gz"
-
-
-def _channel(phantom: Phantom, name: str) -> Image:
-    channel = phantom.image.array[phantom.image.channel_names.index(name)]
-    return replace(phantom.image, stack=channel[np.newaxis, np.newaxis], channel_names=(name,))
-
-
 PAGE = "report.html"
 CLICK = (128, 128)
-PICTURE_SIZE = 400
+FIGURE_SIZE = 400
 # Typed in the demo's folder, these write what the functions below write.
 COMMANDS = {
     "head": "vqseg segment t1.nii.gz flair.nii.gz --preset brain -o tissues.nii.gz "
@@ -73,9 +45,35 @@ COMMANDS = {
 }
 
 
+def write_scans(folder: Path) -> tuple[Phantom, Phantom]:
+    """Write a head, an ultrasound image and a BIDS study. Return the first two's phantoms."""
+    with protect_edits():
+        for subject in progress.track(range(1, SUBJECTS + 1), "Simulating heads", SUBJECTS):
+            t1 = _select_channel(head_phantom(subject), "t1")
+            if subject == CUT_OFF:
+                t1 = Image.from_array(t1.array[..., : t1.grid.shape[2] * 2 // 3], affine=t1.affine)
+            write(t1, study_scan(folder, f"sub-{subject:02}"))
+        head = head_phantom(spacing=1.5, lesions=12)
+        write(_select_channel(head, "t1"), folder / "t1.nii.gz")
+        write(_select_channel(head, "ir"), folder / "flair.nii.gz")
+        lesion = lesion_phantom(contrast=-10, outline="lobed", blur=(1.0, 2.0), display="log")
+        write(lesion.image, folder / "ultrasound.png")
+    return head, lesion
+
+
+def study_scan(folder: Path, case: str) -> Path:
+    """Where a case of the study has its T1."""
+    return folder / "study" / case / "anat" / f"{case}_T1w.nii.gz"
+
+
+def _select_channel(phantom: Phantom, name: str) -> Image:
+    channel = phantom.image.array[phantom.image.channel_names.index(name)]
+    return replace(phantom.image, stack=channel[np.newaxis, np.newaxis], channel_names=(name,))
+
+
 @dataclass(frozen=True)
-class Picture:
-    """An RGB picture for the page, with the Dice of the labels that it shows."""
+class Figure:
+    """An RGB image for the page, with the Dice of the labels that it shows."""
 
     caption: str
     rgb: np.ndarray
@@ -91,17 +89,17 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
     refuse_unless_ours(folder / PAGE)
     head, lesion = write_scans(folder)
     with protect_edits():
-        tissues, head_pictures = _head(folder, head)
-        outline, click_pictures = _click(folder, lesion)
-    study, study_pictures = _study(folder)
-    pictures = {
-        "head": head_pictures,
-        "click": click_pictures,
-        "study": study_pictures,
-        "prototypes": _prototypes_alone(head),
+        tissues, head_figures = _segment_head(folder, head)
+        outline, click_figures = _outline_lesion(folder, lesion)
+    study, study_figures = _run_study(folder)
+    figures = {
+        "head": head_figures,
+        "click": click_figures,
+        "study": study_figures,
+        "prototypes": _run_prototypes(head),
     }
     with protect_edits():
-        for job, row in pictures.items():
+        for job, row in figures.items():
             with atomic_write(folder / "pictures" / f"{job}.png") as temporary:
                 temporary.write_bytes(encode_picture(side_by_side([p.rgb for p in row]), "png"))
         write_page(
@@ -109,7 +107,7 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
             "cli/demo/demo.html",
             title="vqseg: a raw head, a click, a study",
             commands=COMMANDS,
-            pictures=pictures,
+            figures=figures,
             volumes=volumes(tissues),
             outline=measure(outline.labels, without=outline.background)[0],
             study=study,
@@ -117,14 +115,14 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
             cut_off=CUT_OFF,
         )
     return [
-        {"job": job, "result": picture.caption, "Dice": picture.dice}
-        for job, row in pictures.items()
-        for picture in row
-        if picture.dice is not None
+        {"job": job, "result": figure.caption, "Dice": figure.dice}
+        for job, row in figures.items()
+        for figure in row
+        if figure.dice is not None
     ]
 
 
-def _head(folder: Path, phantom: Phantom) -> tuple[Result, list[Picture]]:
+def _segment_head(folder: Path, phantom: Phantom) -> tuple[Result, list[Figure]]:
     progress.announce("Segmenting a raw head")
     flair = folder / "flair.nii.gz"
     image = read_image(folder / "t1.nii.gz", flair)
@@ -142,59 +140,62 @@ def _head(folder: Path, phantom: Phantom) -> tuple[Result, list[Picture]]:
         ("Lesions, on the FLAIR", read_image(flair), lesions_of(result), truth == 4),
     ]
     return result, [
-        Picture("The T1, as scanned", _plain(result, image)),
+        Figure("The T1, as scanned", _draw_scan(result, image)),
         *(
-            Picture(caption, _overlay(result, scan, labels), compare(labels, true).mean_dice)
+            Figure(caption, _draw_overlay(result, scan, labels), compare(labels, true).mean_dice)
             for caption, scan, labels, true in shown
         ),
     ]
 
 
-def _click(folder: Path, phantom: Phantom) -> tuple[Result, list[Picture]]:
+def _outline_lesion(folder: Path, phantom: Phantom) -> tuple[Result, list[Figure]]:
     progress.announce("Outlining from a click")
     image = read_image(folder / "ultrasound.png")
     result = segment(image, "ultrasound", click=CLICK)
     write(result.labels, folder / "outline.png")
 
-    prompt = _plain(result, image)
+    prompt = _draw_scan(result, image)
     row, column = (index * len(prompt) // len(image.array) for index in CLICK)
     cv2.circle(prompt, (column, row), 7, (255, 220, 0), cv2.FILLED, cv2.LINE_AA)
-    return result, [Picture("The click", prompt), _lesion("The outline", result, phantom)]
+    return result, [Figure("The click", prompt), _draw_lesion("The outline", result, phantom)]
 
 
-def _study(folder: Path) -> tuple[Study, list[Picture]]:
-    study, pictures = batch(folder / "study", folder / "results", "brain"), []
+def _run_study(folder: Path) -> tuple[Study, list[Figure]]:
+    study, figures = batch(folder / "study", folder / "results", "brain"), []
     for case in study.ranking:
         labels = read_labels(study.labels[case])
-        painter = Painter(read_image(study_scan(folder, case)), labels, PICTURE_SIZE)
-        pictures.append(Picture(case, painter.overlay(painter.views[1])))
-    return study, pictures
+        painter = Painter(read_image(study_scan(folder, case)), labels, FIGURE_SIZE)
+        figures.append(Figure(case, painter.overlay(painter.views[1])))
+    return study, figures
 
 
-def _prototypes_alone(head: Phantom) -> list[Picture]:
+def _run_prototypes(head: Phantom) -> list[Figure]:
     progress.announce("Segmenting with prototypes alone")
     faint = lesion_phantom()
-    pictures = [
-        _lesion(f"{preset}, no labels", segment(faint.image, preset), faint)
+    figures = [
+        _draw_lesion(f"{preset}, no labels", segment(faint.image, preset), faint)
         for preset in ("ultrasound", "l2lvq")
     ]
-    strokes = dabs(head.truth.array, 0)
+    strokes = scribble_tissues(head.truth.array, 0)
     result = segment(head.image, "multispectral", mask=head.mask, scribbles=strokes)
-    overlay, score = _overlay(result, head.image, result.labels), compare(result.labels, head.truth)
-    return [*pictures, Picture("multispectral, from dabs", overlay, score.mean_dice)]
+    overlay, score = (
+        _draw_overlay(result, head.image, result.labels),
+        compare(result.labels, head.truth),
+    )
+    return [*figures, Figure("multispectral, from dabs", overlay, score.mean_dice)]
 
 
-def _lesion(caption: str, result: Result, phantom: Phantom) -> Picture:
-    """With the Dice of the lesion alone, since the background's would flatter."""
-    overlay = _overlay(result, phantom.image, result.labels)
-    return Picture(caption, overlay, compare(result.labels, phantom.truth).dice[2])
+def _draw_lesion(caption: str, result: Result, phantom: Phantom) -> Figure:
+    """Draw a result, with the Dice of the lesion alone since the background's would flatter."""
+    overlay = _draw_overlay(result, phantom.image, result.labels)
+    return Figure(caption, overlay, compare(result.labels, phantom.truth).dice[2])
 
 
-def _overlay(result: Result, image: Image, labels: Labels) -> np.ndarray:
-    painter = painter_of(result, image, labels, PICTURE_SIZE, 1)
+def _draw_overlay(result: Result, image: Image, labels: Labels) -> np.ndarray:
+    painter = painter_of(result, image, labels, FIGURE_SIZE, 1)
     return painter.overlay(painter.views[0])
 
 
-def _plain(result: Result, image: Image) -> np.ndarray:
-    painter = painter_of(result, image, result.labels, PICTURE_SIZE, 1)
+def _draw_scan(result: Result, image: Image) -> np.ndarray:
+    painter = painter_of(result, image, result.labels, FIGURE_SIZE, 1)
     return np.dstack([painter.scan(painter.views[0])] * 3)

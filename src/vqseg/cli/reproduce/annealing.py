@@ -16,10 +16,10 @@ from vqseg.prototypes.annealing import Stage, anneal, memberships
 from vqseg.prototypes.grbf import standardisation
 
 _PROTOTYPES = 8
-_TOGETHER = 0.1  # prototypes within this share of the width are one cluster
+_TOGETHER = 0.1  # prototypes within this fraction of the width are one cluster
 
 
-class Parting(NamedTuple):
+class ObservedSplit(NamedTuple):
     """A cluster at ``place`` came apart at the width ``observed``."""
 
     place: np.ndarray
@@ -30,14 +30,14 @@ class Parting(NamedTuple):
 @dataclass(frozen=True)
 class Tree:
     stages: list[Stage]
-    partings: list[Parting]
+    splits: list[ObservedSplit]
 
 
 def grow_tree(phantom: Phantom, seed: int) -> Tree:
-    """By the source's plain scheme, in which nothing tells a cluster when to split.
+    """Anneal by the source's plain scheme, in which nothing tells a cluster when to split.
 
     Its prototypes can move to another branch and part from it again. ``Annealing.splits`` holds
-    only each one's first parting, so all are read from the stages here.
+    only each one's first split, so all are read from the stages here.
     """
     voxels = phantom.image.array[:, phantom.truth.array > 0].T
     centre, scale = standardisation(voxels)
@@ -47,15 +47,15 @@ def grow_tree(phantom: Phantom, seed: int) -> Tree:
         inner_iterations=300, polish=False, seed=seed,
     ).stages  # fmt: skip
     clusters = [fclusterdata(s.prototypes, _TOGETHER * s.width, "distance") for s in stages]
-    partings = []
+    splits = []
     for (before, after), (old, new) in zip(pairwise(stages), pairwise(clusters), strict=True):
         for members in np.unique(old)[:, None] == old:
             if len(set(new[members])) > 1:
-                shares = memberships(voxels, before.prototypes, before.width)[:, members].sum(1)
-                variance = np.linalg.eigvalsh(np.cov(voxels.T, aweights=shares))[-1]
+                weights = memberships(voxels, before.prototypes, before.width)[:, members].sum(1)
+                variance = np.linalg.eigvalsh(np.cov(voxels.T, aweights=weights))[-1]
                 place = before.prototypes[members].mean(axis=0)
-                partings.append(Parting(place, float(np.sqrt(variance)), after.width))
-    return Tree(stages, partings)
+                splits.append(ObservedSplit(place, float(np.sqrt(variance)), after.width))
+    return Tree(stages, splits)
 
 
 TISSUES = {1: "CSF", 2: "Grey matter", 3: "White matter"}

@@ -58,7 +58,7 @@ def learning_curves(experiments: Sequence[Experiment]) -> Figure:
         top.set_title(experiment.title, fontsize=10)
         bottom.set(xlabel="Samples presented")
     panels[0].set(ylabel="Mean square error J(t)")
-    panels[len(experiments)].set(ylabel="Share of the initial error left")
+    panels[len(experiments)].set(ylabel="Fraction of the initial error left")
     figure.legend(
         *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
     )
@@ -69,7 +69,7 @@ def annealing_tree(tree: Tree) -> Figure:
     figure, (axes,) = _panels(1, 1, 4.4)
     widths = [stage.width for stage in tree.stages]
     axes.plot(widths, [stage.prototypes[:, 0] for stage in tree.stages], color=BLUE, lw=1.2)
-    places, critical, observed = map(np.array, zip(*tree.partings, strict=True))
+    places, critical, observed = map(np.array, zip(*tree.splits, strict=True))
     heights = places[:, 0]
     axes.plot(critical, heights, "|", color=RED, ms=26, mew=1.5, label="Predicted critical width")
     axes.plot(observed, heights, "o", color="black", ms=4, label="Observed split")
@@ -133,7 +133,7 @@ def _panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]
     return figure, panels
 
 
-def _show(axes: Axes, picture: np.ndarray, title: str, colours: str = "gray") -> None:
-    axes.imshow(picture, cmap=colours, interpolation="nearest")
+def _show(axes: Axes, image: np.ndarray, title: str, colours: str = "gray") -> None:
+    axes.imshow(image, cmap=colours, interpolation="nearest")
     axes.set_title(title, fontsize=10)
     axes.set_axis_off()

@@ -39,7 +39,7 @@ def _write(path: PathLike, seeds: range) -> dict[str, Row]:
     both = annealing.compare_routes(brain, seeds[0])
 
     progress.announce("Drawing the page")
-    pictures = {
+    drawn = {
         "roc": figures.roc_curves(table),
         "classes": figures.class_maps(Scene(seeds[0])),
         "learning": figures.learning_curves(experiments),
@@ -50,11 +50,11 @@ def _write(path: PathLike, seeds: range) -> dict[str, Row]:
     write_page(
         path, "cli/reproduce/page.html",
         title="The sources' results, measured again",
-        pictures={name: figure_uri(figure) for name, figure in pictures.items()},
+        figures={name: figure_uri(figure) for name, figure in drawn.items()},
         seeds=seeds, table=table, printed=PRINTED, paper_rate=PAPER_FALSE_ALARMS,
         network=NETWORK, baseline=BASELINE, best=BEST, readings=readings, faithful=list(READINGS),
         experiments=experiments, runs=learning.RUNS, reference=reference,
         advice=[theory.recommend(reference, 0.03, schedule=s) for s in ("constant", "1/n")],
-        splits=tree.partings, routes=both, tissues=list(annealing.TISSUES.values()),
+        splits=tree.splits, routes=both, tissues=list(annealing.TISSUES.values()),
     )  # fmt: skip
     return table

@@ -43,10 +43,10 @@ class Roc:
         )
 
 
-def rates(called: np.ndarray, lesion: np.ndarray) -> tuple[float, float]:
+def rates(decision: np.ndarray, lesion: np.ndarray) -> tuple[float, float]:
     """False alarms and detection of one decision."""
-    called, lesion = called.ravel(), lesion.ravel()
-    return 100 * float(called[~lesion].mean()), 100 * float(called[lesion].mean())
+    decision, lesion = decision.ravel(), lesion.ravel()
+    return 100 * float(decision[~lesion].mean()), 100 * float(decision[lesion].mean())
 
 
 class Estimate(NamedTuple):
@@ -125,20 +125,20 @@ def compare(methods: Mapping[str, Method], seeds: range, what: str) -> dict[str,
     for first in range(0, len(seeds), _SEEDS_AT_ONCE):
         progress.announce(what, first, len(seeds))
         some = seeds[first : first + _SEEDS_AT_ONCE]
-        trials += parallel_map(lambda seed: _try(methods, Scene(seed)), some)
+        trials += parallel_map(lambda seed: _run_trial(methods, Scene(seed)), some)
     baseline = np.array([trial[BASELINE].at_paper for trial in trials])
     return {name: _average([trial[name] for trial in trials], baseline) for name in methods}
 
 
-def _try(methods: Mapping[str, Method], scene: Scene) -> dict[str, _Trial]:
-    findings = {name: method(scene) for name, method in methods.items()}
+def _run_trial(methods: Mapping[str, Method], scene: Scene) -> dict[str, _Trial]:
+    detections = {name: method(scene) for name, method in methods.items()}
     own = {
-        name: rates(found.called, scene.lesion)
-        for name, found in findings.items()
-        if found.called is not None
+        name: rates(found.decision, scene.lesion)
+        for name, found in detections.items()
+        if found.decision is not None
     }
     false_alarms, trials = own[NETWORK][0], {}
-    for name, found in findings.items():
+    for name, found in detections.items():
         roc = Roc.of(found.scores, scene.lesion)
         at_network, at_paper = roc.detection_at(np.array([false_alarms, PAPER_FALSE_ALARMS]))
         trials[name] = _Trial(

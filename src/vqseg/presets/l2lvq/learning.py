@@ -16,15 +16,16 @@ from vqseg.prototypes import lloyd
 from vqseg.prototypes.lvq import Learner, border_width, fit_lvq1
 from vqseg.prototypes.windows import window_shape, windows_at
 
+PROTOTYPES_PER_CLASS = 2
 _WINDOWS = 16_384  # to learn from
-_FRAMES = 16  # of a loop, to draw them from
+_FRAMES = 16  # of a cine loop, to draw them from
 
 Shape = tuple[int, ...]  # a window's: channels, then space
 Sample = tuple[Examples, Shape]
 
 
-def frames_of(task: Task) -> Stack:
-    """Non-negative channels. Outside the mask, each voxel repeats the nearest one inside."""
+def prepare_frames(task: Task) -> Stack:
+    """Give non-negative channels. Outside the mask, each voxel repeats the nearest one inside."""
     image, nearest_inside = task.image, None
     if task.mask is not None and not task.mask.all():
         from scipy.ndimage import distance_transform_edt
@@ -46,40 +47,37 @@ def frames_of(task: Task) -> Stack:
     return frame_at(0)[np.newaxis] if image.frames == 1 else LazyStack(image.frames, frame_at)
 
 
-def some_frames(frames: Stack) -> list[int]:
-    """The indices of some frames from all through a loop."""
+def choose_frames(frames: Stack) -> list[int]:
+    """Choose frames to learn from, spread through a cine loop."""
     return spread(len(frames), _FRAMES)
 
 
-def unlabelled(task: Task, frames: Stack) -> tuple[np.ndarray, Shape]:
-    """Windows from anywhere in the mask, a row each."""
+def sample_windows(task: Task, frames: Stack) -> tuple[np.ndarray, Shape]:
+    """Draw windows from anywhere in the mask, a row each."""
     rng, window = np.random.default_rng(task.seed), window_shape(task.image.grid)
     inside = np.ones(task.image.grid.shape, bool) if task.mask is None else task.mask
-    voxels, chosen, rows = np.flatnonzero(inside), some_frames(frames), []
+    voxels, chosen, rows = np.flatnonzero(inside), choose_frames(frames), []
     for index in chosen:
         centres = lloyd.subsample(voxels, None, _WINDOWS // len(chosen), rng)[0]
         rows.append(windows_at(frames[index], centres, window))
     return np.concatenate(rows), (len(frames[0]), *window)
 
 
-def labelled(task: Task, frames: Stack, labels: Mapping[int, np.ndarray]) -> Sample:
-    """About equally many windows of each class, from each frame that has ``labels``."""
+def sample_labelled_windows(task: Task, frames: Stack, labels: Mapping[int, np.ndarray]) -> Sample:
+    """Draw about equally many windows of each class, from each frame that has ``labels``."""
     rng, window = np.random.default_rng(task.seed), window_shape(task.image.grid)
-    each, parts = max(_WINDOWS // (2 * len(labels)), 16), []
+    per_class, parts = max(_WINDOWS // (2 * len(labels)), 16), []
     for index, frame in labels.items():
         values = frame.ravel()
-        centres, weights = draw(values, 0, each, rng)
+        centres, weights = draw(values, 0, per_class, rng)
         rows = windows_at(frames[index], centres, window)
         parts.append(Examples(rows, values[centres], weights).by_class())
     return Examples.joined(parts), (len(frames[0]), *window)
 
 
-PROTOTYPES_PER_CLASS = 2
-
-
-def unsupervised(windows: np.ndarray, shape: Shape, count: int, task: Task) -> Model:
-    """``count`` prototypes, each a class, numbered from the darkest."""
-    peak = _peak(windows, task.image.name)
+def fit_unsupervised(windows: np.ndarray, shape: Shape, count: int, task: Task) -> Model:
+    """Fit ``count`` prototypes, each a class, numbered from the darkest."""
+    peak = _clip_and_find_peak(windows, task.image.name)
     windows = windows / peak
     powers, rng = np.square(windows), np.random.default_rng(task.seed)
 
@@ -90,22 +88,22 @@ def unsupervised(windows: np.ndarray, shape: Shape, count: int, task: Task) -> M
     learner.learn(windows, rng.permutation(len(windows)))
     squares = lloyd.refine(powers, learner.weights, tolerance=1e-4)[0]
     darkest_first = np.argsort(squares.mean(axis=1), kind="stable")
-    return _model(squares[darkest_first], np.arange(1, count + 1), windows, peak, shape)
+    return _build_model(squares[darkest_first], np.arange(1, count + 1), windows, peak, shape)
 
 
-def lvq1(examples: Examples, shape: Shape, seed: int) -> Model:
-    """Reward and punish, with every class presented equally often."""
+def fit_supervised(examples: Examples, shape: Shape, seed: int) -> Model:
+    """Fit prototypes by LVQ1, with every class presented equally often."""
     classes, targets = examples.classes(MOST_CLASSES)
-    peak = _peak(examples.features, "The labelled region")
+    peak = _clip_and_find_peak(examples.features, "The labelled region")
     windows = examples.features / peak
     squares, indices = fit_lvq1(
         windows, targets, np.random.default_rng(seed),
         prototypes_per_class=PROTOTYPES_PER_CLASS, sample_weights=1 / np.bincount(targets)[targets],
     )  # fmt: skip
-    return _model(squares, classes[indices], windows, peak, shape)
+    return _build_model(squares, classes[indices], windows, peak, shape)
 
 
-def _model(
+def _build_model(
     squares: np.ndarray, values: np.ndarray, windows: np.ndarray, peak: float, shape: Shape
 ) -> Model:
     width = border_width(np.square(windows[:: len(windows) // 2048 + 1]), squares, values)
@@ -123,8 +121,8 @@ def _model(
     )
 
 
-def _peak(windows: np.ndarray, name: str) -> float:
-    """The brightest value, once spikes are clipped in place."""
+def _clip_and_find_peak(windows: np.ndarray, name: str) -> float:
+    """Clip outliers in place, and return the brightest value that remains."""
     clip_spikes(windows)
     if not windows.any():
         raise InputError(f"{name} is 0 almost everywhere. Give a mask of the part to segment.")

@@ -37,7 +37,7 @@ def _check_network(model: Model) -> None:
     require_grbf(model)
 
 
-# An MR header does not say whether a brain is in the picture, so this preset is its default.
+# An MR header does not say whether a brain is in the image, so this preset is its default.
 ABILITIES = Abilities(
     {"codebook": Kind(_check_codebook, assignable=True), "network": Kind(_check_network)},
     modality="MR",

@@ -18,8 +18,10 @@ PROTOTYPES = 32
 _ROWS = 1 << 14  # at a time, to stay in the cache
 
 
-def assigned(model: Model, classes: Mapping[int, int], names: Mapping[int, str] = {}) -> Model:
-    """A codebook whose prototypes, numbered from 1, have ``classes``.
+def assign_classes(
+    model: Model, classes: Mapping[int, int], names: Mapping[int, str] = {}
+) -> Model:
+    """Give ``classes`` to a codebook's prototypes, which are numbered from 1.
 
     A prototype that is left out takes the class of the nearest one that is not.
     """
@@ -45,8 +47,8 @@ def assigned(model: Model, classes: Mapping[int, int], names: Mapping[int, str] 
     )
 
 
-def annealed(task: Task, table: np.ndarray, spectra: Spectra) -> Model:
-    """Prototypes numbered by their first feature, each a class of its own."""
+def anneal_codebook(task: Task, table: np.ndarray, spectra: Spectra) -> Model:
+    """Anneal a codebook. Each prototype is a class, numbered in order of the first feature."""
     count = max(PROTOTYPES, 2 * (task.classes or 0))
     return task.cached(
         f"codebook {count} {task.seed}", lambda: _anneal(task, table, spectra, count)
@@ -57,7 +59,7 @@ def _anneal(task: Task, table: np.ndarray, spectra: Spectra, count: int) -> Mode
     progress.announce("Annealing the codebook")
     rng = np.random.default_rng(task.seed)
     centre, scale = spectra.scaling(table[lloyd.draw(len(table), None, _ROWS, rng)])
-    annealing = anneal(scaled(table, centre, scale), count, seed=task.seed)
+    annealing = anneal(standardise(table, centre, scale), count, seed=task.seed)
     if len(annealing.prototypes) < 2:
         raise InputError(f"{task.image.name} is constant, so there is nothing to segment.")
     order = np.argsort(spectra.brightness(annealing.prototypes), kind="stable")
@@ -69,7 +71,7 @@ def _anneal(task: Task, table: np.ndarray, spectra: Spectra, count: int) -> Mode
         "masses": annealing.masses[order],
         "centre": centre,
         "scale": scale,
-        **_tree(annealing, np.argsort(order)),
+        **_tabulate_splits(annealing, np.argsort(order)),
     }
     settings = {"width": annealing.stages[-1].width}
     classes = tuple(range(1, len(order) + 1))
@@ -79,15 +81,15 @@ def _anneal(task: Task, table: np.ndarray, spectra: Spectra, count: int) -> Mode
     )  # fmt: skip
 
 
-def _tree(annealing: Annealing, place: np.ndarray) -> dict[str, np.ndarray]:
-    """Rows of (parent, child) as indices of prototypes, in the order that they split."""
+def _tabulate_splits(annealing: Annealing, place: np.ndarray) -> dict[str, np.ndarray]:
+    """List rows of (parent, child) as indices of prototypes, in the order that they split."""
     return {
         "splits": place[np.array([split[:2] for split in annealing.splits])],
         "split_widths": np.array([split.width for split in annealing.splits]),
     }
 
 
-def merged(model: Model, count: int, name: str) -> Model:
+def merge_prototypes(model: Model, count: int, name: str) -> Model:
     """Quantise the codebook itself. Classes are numbered in the order of their prototypes."""
     codebook, masses = model.arrays["codebook"], model.arrays["masses"]
     if count > len(codebook):
@@ -98,21 +100,21 @@ def merged(model: Model, count: int, name: str) -> Model:
     groups = nearest(codebook, anneal(codebook, count, weights=masses + 1e-12).prototypes)
     places = np.bincount(groups, masses * np.arange(len(groups))) / np.bincount(groups, masses)
     numbers = 1 + np.argsort(np.argsort(places))
-    return assigned(model, dict(enumerate(numbers[groups].tolist(), 1)))
+    return assign_classes(model, dict(enumerate(numbers[groups].tolist(), 1)))
 
 
 def recall(model: Model, table: np.ndarray) -> tuple[np.ndarray, FlatMaps]:
-    """Each voxel takes the class of its nearest prototype."""
+    """Give each voxel the class of its nearest prototype."""
     codebook, centre, scale = (model.arrays[name] for name in ("codebook", "centre", "scale"))
-    winners = nearest(scaled(table, centre, scale), codebook)
+    winners = nearest(standardise(table, centre, scale), codebook)
 
     def probabilities() -> np.ndarray:
-        """By each class's nearest prototype, so that the likeliest class is the label."""
+        """Use each class's nearest prototype, so that the most probable class is the label."""
         out = np.empty((len(model.classes), len(table)), np.float32)
         for start in range(0, len(table), _ROWS):
             rows = slice(start, start + _ROWS)
             soft = memberships(
-                scaled(table[rows], centre, scale), codebook, model.settings["width"]
+                standardise(table[rows], centre, scale), codebook, model.settings["width"]
             )
             for index, value in enumerate(model.classes):
                 out[index, rows] = soft[:, model.prototype_classes == value].max(axis=1)
@@ -125,8 +127,8 @@ def recall(model: Model, table: np.ndarray) -> tuple[np.ndarray, FlatMaps]:
     return model.prototype_classes[winners], maps
 
 
-def scaled(table: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """In C order, as the quantizers want it."""
+def standardise(table: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Centre and scale the features, into C order as the quantizers want them."""
     out = np.empty(table.shape, np.float32)
     for start in range(0, len(table), _ROWS):
         rows = slice(start, start + _ROWS)

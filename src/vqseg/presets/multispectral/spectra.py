@@ -14,7 +14,10 @@ from vqseg.prototypes.grbf import standardisation
 # A fourth axis this long is time. Shorter ones are usually contrasts stacked in one file.
 SERIES_LENGTH = 10
 MOST_VALUES = 1 << 30  # voxels × features, which are all held in float32
-_BELOW_ZERO, _MOST_BELOW = 0.15, 0.2  # of a channel's level; and the share of voxels further below
+_BELOW_ZERO, _MOST_BELOW = (
+    0.15,
+    0.2,
+)  # of a channel's level; and the fraction of voxels further below
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,12 @@ class Spectra:
 
     def require_like(self, names: Sequence[str], what: str) -> None:
         """Refuse features that differ from ``names`` in number, or in contrasts that both name."""
-        named = [[n for n in each if not n.startswith("channel")] for each in (self.names, names)]
+        named = [[n for n in group if not n.startswith("channel")] for group in (self.names, names)]
         if len(self.names) != len(names) or (
             set(named[0]) & set(named[1]) and named[0] != named[1]
         ):
             raise InputError(
-                f"{what} has {_listed(self.names)}; expected {_listed(names)}. "
+                f"{what} has {_describe(self.names)}; expected {_describe(names)}. "
                 "Give the same channels, in the same order."
             )
 
@@ -67,8 +70,8 @@ class Spectra:
             )
 
 
-def spectra_of(image: Image, mask: np.ndarray | None) -> tuple[Spectra, Voxels, np.ndarray]:
-    """The features, the voxels that have them, and the table of voxels × features.
+def extract_spectra(image: Image, mask: np.ndarray | None) -> tuple[Spectra, Voxels, np.ndarray]:
+    """Build the table of voxels × features. Returns its description, its voxels and itself.
 
     A series loses each voxel's own mean, so that its course counts and not its brightness.
     """
@@ -92,7 +95,7 @@ def spectra_of(image: Image, mask: np.ndarray | None) -> tuple[Spectra, Voxels, 
         columns, names = columns.transpose(1, 0, 2), names[:1]
     is_series = len(columns) >= SERIES_LENGTH
     some = np.abs(columns[..., :: size // 8192 + 1 | 1])
-    levels = np.array([[_level(row) for row in frame] for frame in some], np.float32)
+    levels = np.array([[_bright_level(row) for row in frame] for frame in some], np.float32)
     if is_series:
         levels[:] = levels.mean(axis=0)
         columns -= columns.mean(axis=0)
@@ -104,11 +107,11 @@ def spectra_of(image: Image, mask: np.ndarray | None) -> tuple[Spectra, Voxels, 
     return Spectra(names, levels.ravel().astype(float), channels, is_series), voxels, table
 
 
-def _level(magnitudes: np.ndarray) -> float:
-    """A bright value, which depends little on how much of each tissue is in view."""
+def _bright_level(magnitudes: np.ndarray) -> float:
+    """Find a bright value, which depends little on how much of each tissue is in view."""
     signal = magnitudes[magnitudes > 0]
     return float(np.quantile(signal, 0.98)) if len(signal) else 1.0
 
 
-def _listed(names: Sequence[str]) -> str:
+def _describe(names: Sequence[str]) -> str:
     return f"{len(names)} value(s) a voxel ({', '.join(names[:6])}{', ...' * (len(names) > 6)})"

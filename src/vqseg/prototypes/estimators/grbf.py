@@ -29,7 +29,7 @@ class RobustScaling:
     def of(cls, samples: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> Self:
         """From the samples that lie near the rest of their class, however far that class lies."""
         weights = np.ones(len(samples)) if weights is None else weights
-        samples, targets, weights = (each[weights > 0] for each in (samples, targets, weights))
+        samples, targets, weights = (array[weights > 0] for array in (samples, targets, weights))
         classes, targets = np.unique(targets, return_inverse=True)
         rows = [np.flatnonzero(targets == k) for k in range(len(classes))]
         fitted = []
@@ -209,7 +209,7 @@ class GRBFClassifier(ClassifierMixin, BaseEstimator):
         Returns
         -------
         numpy.ndarray
-            Each sample's likeliest class.
+            Each sample's most probable class.
         """
         samples = self._checked(X)
         return self.classes_[self._network.probabilities(samples).argmax(axis=0)]

@@ -127,11 +127,11 @@ class L2LVQ(Quantizer):
         if self.method == "both" and self.init is None and not self.neighbourhood:
             _start_at_cell_means(learner, *lloyd.subsample(powers, weights, _SEEDING, rng))
         if self.method != "batch":
-            shares = None if weights is None else weights / weights.mean()
+            sample_weights = None if weights is None else weights / weights.mean()
             total = self.n_presentations or max(len(samples), 1000 * self.n_prototypes)
             epochs = np.tile(np.arange(len(samples)), (-(-total // len(samples)), 1))
             visits = rng.permuted(epochs, axis=1, out=epochs) if self.shuffle else epochs
-            learner.learn(samples, visits.ravel()[:total], shares)
+            learner.learn(samples, visits.ravel()[:total], sample_weights)
         self.n_iter_ = 0
         if self.method != "online":
             learner.weights, self.n_iter_ = lloyd.polish(
@@ -183,9 +183,11 @@ class L2LVQ(Quantizer):
         rng = np.random.default_rng(base.seed_of(self.random_state))
         if self.init is None:
             base.check_enough(samples, self.n_prototypes)
-            some, shares = lloyd.subsample(samples, weights, max(64 * self.n_prototypes, 1024), rng)
+            some, sample_weights = lloyd.subsample(
+                samples, weights, max(64 * self.n_prototypes, 1024), rng
+            )
             start = lloyd.seed_prototypes(
-                to_power(some, self.order), self.n_prototypes, shares, rng
+                to_power(some, self.order), self.n_prototypes, sample_weights, rng
             )
         else:
             given = check_array(self.init, dtype=float, ensure_non_negative=self.order != 1)

@@ -16,12 +16,12 @@ def relax(
     width: float,
     use_masses: bool,
     tolerance: float,
-    shares: np.ndarray,
+    weighted: np.ndarray,
     energies: np.ndarray,
 ) -> int:
     """Iterate w_j = Σ a_j·x / Σ a_j in place, until no coordinate moves by ``tolerance``.
 
-    ``weights`` sum to 1. Leaves activation × weight in ``shares``, and the free energy before
+    ``weights`` sum to 1. Leaves activation × weight in ``weighted``, and the free energy before
     each iteration in ``energies``, whose length is the limit. Returns the iterations done.
     """
     count, features = prototypes.shape
@@ -34,7 +34,7 @@ def relax(
             gains[j] = -0.5 / width**2
             biases[j] = np.log(masses[j] + 1e-30) if use_masses else 0.0
         squared_distances(columns, prototypes, distances)
-        softmax(distances, gains, biases, shares, peaks)
+        softmax(distances, gains, biases, weighted, peaks)
         energy = 0.0
         for i in range(len(weights)):
             energy += weights[i] * (peaks[0, i] + np.log(peaks[1, i]))
@@ -42,10 +42,10 @@ def relax(
         for j in range(count):
             mass = np.float32(0)
             for i in range(len(weights)):
-                shares[j, i] *= weights[i]
-                mass += shares[j, i]
+                weighted[j, i] *= weights[i]
+                mass += weighted[j, i]
             masses[j] = mass
-        correlate(shares, columns, sums)
+        correlate(weighted, columns, sums)
         moved = 0.0
         for j in range(count):
             for f in range(features if masses[j] > 1e-20 else 0):
@@ -59,7 +59,7 @@ def relax(
 @kernel
 def principal_axes(
     columns: np.ndarray,
-    shares: np.ndarray,
+    weighted: np.ndarray,
     prototypes: np.ndarray,
     iterations: int,
     axes: np.ndarray,
@@ -73,10 +73,10 @@ def principal_axes(
     squared_distances(columns, prototypes, along)
     for j in range(count):  # start towards the sample that adds most to the cluster's error
         worst, error = 0, np.float32(-1)
-        for i in range(shares.shape[1]):
-            masses[j] += shares[j, i]
-            if shares[j, i] * along[j, i] > error:
-                worst, error = i, shares[j, i] * along[j, i]
+        for i in range(weighted.shape[1]):
+            masses[j] += weighted[j, i]
+            if weighted[j, i] * along[j, i] > error:
+                worst, error = i, weighted[j, i] * along[j, i]
         for f in range(features):
             pulled[j, f] = columns[f, worst] - prototypes[j, f]
     for _ in range(iterations):
@@ -91,9 +91,9 @@ def principal_axes(
             middle, variance, drift = np.float32(0), np.float32(0), np.float32(0)
             for f in range(features):
                 middle += axes[j, f] * prototypes[j, f]
-            for i in range(shares.shape[1]):
+            for i in range(weighted.shape[1]):
                 offset = along[j, i] - middle
-                along[j, i] = shares[j, i] * offset
+                along[j, i] = weighted[j, i] * offset
                 variance += along[j, i] * offset
                 drift += along[j, i]
             variances[j], drifts[j] = variance / (masses[j] + 1e-20), drift

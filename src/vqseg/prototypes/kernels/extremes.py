@@ -8,28 +8,28 @@ from vqseg.prototypes.kernels.compiler import kernel, read_only
 
 
 def extremes(array: np.ndarray) -> tuple[float, float]:
-    """The least and the greatest of float32 or float64 values; NaN if any is not finite."""
+    """Find the least and the greatest of float32 or float64 values; NaN if any is not finite."""
     flat = read_only(array.ravel(order="K"))
     parts = np.array(in_blocks(_extremes, len(flat), 1 << 20, flat))
-    poison = parts[:, 2].sum()
-    return float(parts[:, 0].min() + poison), float(parts[:, 1].max() + poison)
+    nan_or_zero = parts[:, 2].sum()
+    return float(parts[:, 0].min() + nan_or_zero), float(parts[:, 1].max() + nan_or_zero)
 
 
 @kernel
 def _extremes(start: int, stop: int, flat: np.ndarray) -> tuple[float, float, float]:
     zero = lanes.zeros(flat, 2)
     width = lanes.width(zero)
-    low, high, poison = zero + np.inf, zero - np.inf, zero
+    low, high, nan_or_zero = zero + np.inf, zero - np.inf, zero
     whole = stop - (stop - start) % width
     for at in range(start, whole, width):
         value = lanes.load(zero, flat, at)
         low = lanes.if_less(value, low, value, low)
         high = lanes.if_less(high, value, value, high)
-        poison += value * 0  # 0, or NaN
+        nan_or_zero += value * 0
     ends = np.zeros((2, width), flat.dtype)
     lanes.store(low, ends, 0)
     lanes.store(high, ends, width)
-    least, greatest, rest = np.inf, -np.inf, lanes.total(poison)
+    least, greatest, rest = np.inf, -np.inf, lanes.total(nan_or_zero)
     for i in range(width):
         least, greatest = min(least, ends[0, i]), max(greatest, ends[1, i])
     for i in range(whole, stop):

@@ -75,7 +75,7 @@ def load_some(_: Any, like: Any, array: Any, offset: Any, count: Any) -> Any:
 
     def write(code: Code, _: Any, array: Any, offset: Any, count: Any) -> Any:
         limit, kind = code.splat(count), like.vector
-        masks = [code.builder.icmp_signed("<", limit.type(each), limit) for each in numbers]
+        masks = [code.builder.icmp_signed("<", limit.type(number), limit) for number in numbers]
         masked = partial(code.call, f"llvm.masked.load.{like.suffix}.p0", kind)
         return [
             masked(code.pointer(array, at, kind), INT32(1), mask, kind(None))

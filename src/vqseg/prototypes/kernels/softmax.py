@@ -11,6 +11,8 @@ from vqseg.prototypes.kernels.compiler import buffer, inline, kernel, read_only
 from vqseg.prototypes.kernels.products import combine
 
 _LEAST_EXPONENT = -60  # clear of slow subnormal numbers
+_COLUMNS = 256  # samples at a time, so that the buffers stay in the first cache
+_BLOCK = 1 << 16  # samples that one thread labels at a time
 
 
 @inline
@@ -39,17 +41,14 @@ def softmax(
             lanes.store(exponent, out, j * count + at)
             peak = lanes.if_less(peak, exponent, exponent, peak)
         for j in range(rows):
-            odds = _exp(lanes.load(zero, out, j * count + at) - peak)
-            lanes.store(odds, out, j * count + at)
-            total += odds
+            exponential = _exp(lanes.load(zero, out, j * count + at) - peak)
+            lanes.store(exponential, out, j * count + at)
+            total += exponential
         lanes.store(peak, peaks, at)
         lanes.store(total, peaks, count + at)
-        share = (zero + 1) / total
+        reciprocal = (zero + 1) / total
         for j in range(rows):
-            lanes.store(lanes.load(zero, out, j * count + at) * share, out, j * count + at)
-
-
-_COLUMNS = 256  # samples at a time: the buffers stay in the first cache
+            lanes.store(lanes.load(zero, out, j * count + at) * reciprocal, out, j * count + at)
 
 
 def linear_softmax(
@@ -81,7 +80,7 @@ def _forward(
     inputs = buffer(len(columns), _COLUMNS)
     scores = buffer(len(slopes), _COLUMNS)
     posteriors = buffer(len(slopes), _COLUMNS)
-    answers = buffer(len(outputs), _COLUMNS)
+    products = buffer(len(outputs), _COLUMNS)
     peaks = buffer(2, _COLUMNS)
     gains = np.zeros(len(slopes), np.float32)
     for j in range(len(slopes)):
@@ -93,13 +92,10 @@ def _forward(
                 inputs[r, i] = columns[r, np.uint64(first + i)]
         combine(slopes, inputs, scores)
         softmax(scores, gains, intercepts, posteriors, peaks)
-        combine(outputs, posteriors, answers)
+        combine(outputs, posteriors, products)
         for r in range(len(outputs)):
             for i in range(count):
-                out[r, np.uint64(at + first + i)] = answers[r, i]
-
-
-_BLOCK = 1 << 16
+                out[r, np.uint64(at + first + i)] = products[r, i]
 
 
 def likeliest(scores: np.ndarray, classes: Sequence[int]) -> np.ndarray:
@@ -107,12 +103,12 @@ def likeliest(scores: np.ndarray, classes: Sequence[int]) -> np.ndarray:
     values = np.array(classes, np.min_scalar_type(max(classes)))
     rows = np.ascontiguousarray(scores, np.float32).reshape(len(values), scores[0].size)
     labels = np.empty(rows.shape[1], values.dtype)
-    in_blocks(_choose, len(labels), _BLOCK, read_only(rows), values, labels)
+    in_blocks(_argmax, len(labels), _BLOCK, read_only(rows), values, labels)
     return labels.reshape(scores.shape[1:])
 
 
 @kernel
-def _choose(
+def _argmax(
     start: int, stop: int, rows: np.ndarray, values: np.ndarray, labels: np.ndarray
 ) -> None:
     best, out = np.empty(stop - start, np.float32), labels[start:stop]

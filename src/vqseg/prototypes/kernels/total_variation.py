@@ -18,14 +18,14 @@ def descend(
     links: np.ndarray,
     strides: np.ndarray,
     iterations: int,
-    shares: np.ndarray,
+    fractions: np.ndarray,
     flows: np.ndarray,
 ) -> None:
-    """Improve ``shares`` (u) and ``flows`` (the dual: classes × axes × cells) in place.
+    """Improve ``fractions`` (u) and ``flows`` (the dual: classes × axes × cells) in place.
 
     No link may be above 1.
     """
-    classes, cells = shares.shape
+    classes, cells = fractions.shape
     axes = len(strides)
     primal, dual = np.float32(_PRIMAL_STEP), np.float32(1 / (4 * axes * _PRIMAL_STEP))
     one, zero = np.float32(1), np.float32(0)
@@ -35,7 +35,7 @@ def descend(
     for _ in range(iterations):
         for k in range(classes):
             for i in range(cells):
-                moved[k, i] = shares[k, i] - primal * costs[k, i]
+                moved[k, i] = fractions[k, i] - primal * costs[k, i]
             for a in range(axes):
                 stride = np.uint64(strides[a])
                 for i in range(cells):
@@ -60,9 +60,9 @@ def descend(
         for k in range(classes):
             for i in range(cells):
                 excess = moved[k, i] - level[i]
-                share = excess if excess > zero else zero
-                ahead[k, i] = share + share - shares[k, i]
-                shares[k, i] = share
+                fraction = excess if excess > zero else zero
+                ahead[k, i] = fraction + fraction - fractions[k, i]
+                fractions[k, i] = fraction
                 total[i] = zero
             for a in range(axes):
                 stride = np.uint64(strides[a])

@@ -55,7 +55,7 @@ class Code:
         if isinstance(kind, Lanes):
             return cgutils.pack_array(self.builder, list(np.ravel(value)))
         if isinstance(kind, types.BaseTuple):
-            parts = [self.pack(*each) for each in zip(kind, value, strict=True)]
+            parts = [self.pack(*pair) for pair in zip(kind, value, strict=True)]
             return self.context.make_tuple(self.builder, kind, parts)
         return value
 
@@ -102,7 +102,7 @@ class Code:
         """The offsets of ``matrix[row : row + count, column]``, with rows as in ``indices``."""
         builder, pitch = self.builder, self.builder.extract_value(matrix.shape, 1)
         rows = self.indices(matrix, 0, row, count)
-        return [builder.add(builder.mul(each, pitch), column) for each in rows]
+        return [builder.add(builder.mul(row, pitch), column) for row in rows]
 
     def call(self, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])

@@ -99,13 +99,13 @@ def recommend(
     shrinkage = max(initial / ((1 - _NOISE_SHARE) * allowed.min()), np.exp(1))  # of J(0)
 
     modes = Modes(convergence, schedule)
-    doubt = 1 - convergence.eigenvalue_uncertainty[0] / convergence.eigenvalues[0]
-    slowest = modes.rates[0] * doubt
+    safety_factor = 1 - convergence.eigenvalue_uncertainty[0] / convergence.eigenvalues[0]
+    slowest = modes.rates[0] * safety_factor
 
     def excess(correlation: np.ndarray) -> float:
         """The worst prototype's mean square error, over what noise may take."""
         variances = np.sum(modes.basis @ correlation * modes.basis, axis=1).reshape(weights.shape)
-        return float(np.max(variances.sum(axis=1) / allowed) / (_NOISE_SHARE * doubt))
+        return float(np.max(variances.sum(axis=1) / allowed) / (_NOISE_SHARE * safety_factor))
 
     if schedule == "constant":  # C settles at α·X
         step = 1 / max(excess(modes.noise / modes.pair_rates), 1 / _LARGEST_STEP)

@@ -44,9 +44,9 @@ def analyse_density(
     """``start`` holds weights raised to ``order``; without it, the best codebook is found."""
     density = Density(distribution, order, least_panels=max(256, 8 * count))
     if start is None:
-        points, shares = density.nodes()
-        sums = (shares * to_power(points, order)).sum(axis=1)
-        start = best_partition(shares.sum(axis=1), sums, count)
+        points, probabilities = density.nodes()
+        sums = (probabilities * to_power(points, order)).sum(axis=1)
+        start = best_partition(probabilities.sum(axis=1), sums, count)
     weights = np.sort(start.ravel())
     back = np.argsort(np.argsort(start.ravel()))  # to the order in which they were given
     check_cells((_cells(density, weights).masses * np.r_[True, np.diff(weights) > 0])[back])
@@ -91,12 +91,12 @@ def _cells(density: Density, weights: np.ndarray) -> _Cells:
     order, count = density.order, len(weights)
     borders = (weights[:-1] + weights[1:]) / 2
     cuts = from_power(borders, order)
-    points, shares = (part.ravel() for part in density.nodes(cuts))
+    points, probabilities = (part.ravel() for part in density.nodes(cuts))
     powers, cell = to_power(points, order), np.searchsorted(cuts, points)
-    masses = np.bincount(cell, shares, count)
+    masses = np.bincount(cell, probabilities, count)
     divisors = np.where(masses > 0, masses, 1)
-    means = weights + np.bincount(cell, shares * (powers - weights[cell]), count) / divisors
-    scatters = np.bincount(cell, shares * (powers - weights[cell]) ** 2, count)
+    means = weights + np.bincount(cell, probabilities * (powers - weights[cell]), count) / divisors
+    scatters = np.bincount(cell, probabilities * (powers - weights[cell]) ** 2, count)
 
     # A border moves half as far as either weight beside it, and drags both cells' means along.
     flow = density.pdf(cuts) / (order * cuts ** (order - 1)) / 2

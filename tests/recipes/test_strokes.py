@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from recipes.outline.objects import object_phantom
+from recipes.outline.strokes import INSIDE_STYLES, OUTSIDE_STYLES, Sketcher
 from vqseg.phantoms.loop import loop_phantom
-from vqseg.phantoms.strokes import INSIDE_STYLES, OUTSIDE_STYLES, Sketcher
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -9,26 +9,8 @@ from functools import cached_property
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from vqseg.imaging.shapes import depth_in, polyline, wiggle
-
-
-def dabs(truth: np.ndarray, seed: int = 0, slices: int = 3, each: int = 6) -> np.ndarray:
-    """``each`` small dabs for each class of ``truth``, on some axial slices, away from borders."""
-    rng = np.random.default_rng(seed)
-    painted = np.zeros_like(truth)
-    occupied = np.flatnonzero(truth.any(axis=(0, 1)))
-    for index in np.quantile(occupied, np.linspace(0.35, 0.7, slices)).astype(int):
-        plane = truth[:, :, index]
-        for value in np.unique(plane[plane != 0]):
-            core = ndimage.binary_erosion(plane == value)
-            if core.any():
-                centres = np.zeros_like(core)
-                centres.flat[rng.choice(np.flatnonzero(core), each)] = True
-                painted[:, :, index][ndimage.binary_dilation(centres, iterations=2) & core] = value
-    return painted
-
 
 BACKGROUND, OBJECT = 1, 2
 Lines = list[np.ndarray]
@@ -43,8 +25,8 @@ class _Part:
     points: np.ndarray
     depths: np.ndarray
 
-    def pick(self, rng: np.random.Generator, odds: np.ndarray, count: int = 1) -> np.ndarray:
-        total = np.cumsum(odds, dtype=float)
+    def pick(self, rng: np.random.Generator, weights: np.ndarray, count: int = 1) -> np.ndarray:
+        total = np.cumsum(weights, dtype=float)
         return self.points[np.searchsorted(total, rng.random(count) * total[-1])]
 
     def middle(self, rng: np.random.Generator) -> "_Part":
@@ -117,7 +99,7 @@ class Sketcher:
         else:
             distance = rng.uniform(0.1, 0.6) if rng.random() < 0.75 else rng.uniform(0.05, 1.3)
             corners = self.orbit(rng, distance, rng.uniform(0, 0.9))
-        return self._within_picture(corners)
+        return self._within_image(corners)
 
     def box(self, rng: np.random.Generator) -> np.ndarray:
         """(top, left, bottom, right) as a slice's bounds: exact, or a little off, or loose."""
@@ -146,8 +128,8 @@ class Sketcher:
         return np.where(ink & error, value, strokes).astype(np.uint8)
 
     def ink(self, lines: Lines, width: float) -> np.ndarray:
-        """The pixels under a pen of ``width``, which stays inside the picture."""
-        return polyline(self.mask.shape, list(map(self._within_picture, lines)), width)
+        """The pixels under a pen of ``width``, which stays inside the image."""
+        return polyline(self.mask.shape, list(map(self._within_image, lines)), width)
 
     def orbit(self, rng: np.random.Generator, distance: float, wobble: float = 0.3) -> np.ndarray:
         """96 points on a smooth curve, about ``distance`` radii from the objects' convex hull."""
@@ -161,9 +143,9 @@ class Sketcher:
         cosines = (normals * normals[:, np.newaxis].conj()).real
         rays = (reach / np.maximum(cosines, 1e-3)).min(axis=1)
         rays = np.convolve(np.tile(rays, 3), np.ones(5) / 5, "same")[96:192]
-        return self._within_picture(centre + rays * normals)
+        return self._within_image(centre + rays * normals)
 
-    def _within_picture(self, points: np.ndarray) -> np.ndarray:
+    def _within_image(self, points: np.ndarray) -> np.ndarray:
         rows, columns = self.mask.shape
         return points.real.clip(0, columns - 1) + 1j * points.imag.clip(0, rows - 1)
 
@@ -216,8 +198,8 @@ def _cross(part: _Part, rng: np.random.Generator) -> Lines:
 def _loop(part: _Part, rng: np.random.Generator) -> Lines:
     """Part or all of a curve that follows the border."""
     middles, spans = part.spine(part.long_axis(rng), 16)
-    share, trim = rng.uniform(0.3, 0.75), int(rng.integers(1, 5))
-    sides = [(middles + side * share * spans)[trim:-trim][::side] for side in (1, -1)]
+    fraction, trim = rng.uniform(0.3, 0.75), int(rng.integers(1, 5))
+    sides = [(middles + side * fraction * spans)[trim:-trim][::side] for side in (1, -1)]
     loop = np.concatenate([*sides, sides[0][:1]])
     return [loop[: int(len(loop) * rng.uniform(0.5, 1.4))]]
 
@@ -236,16 +218,18 @@ def _patch(part: _Part, rng: np.random.Generator) -> Lines:
 
 
 def _pieces(
-    sketcher: Sketcher, rng: np.random.Generator, count: int, share: float, far: float
+    sketcher: Sketcher, rng: np.random.Generator, count: int, fraction: float, far: float
 ) -> Lines:
-    """``count`` arcs, spread round the objects, that cover ``share`` of the way."""
+    """``count`` arcs, spread round the objects, that cover ``fraction`` of the way."""
     distance, start = rng.triangular(0.1, 0.5 * far, far), rng.random()
     lines = []
     for piece in range(count):
         orbit = sketcher.orbit(rng, distance * rng.uniform(0.7, 1.3))
         turn = start + (piece + rng.normal(0, 0.12)) / count
         first = np.argmin((np.angle(orbit - orbit.mean()) / (2 * np.pi) - turn) % 1)
-        lines.append(np.roll(orbit, -first)[: 1 + int(96 * share / count * rng.uniform(0.6, 1.4))])
+        lines.append(
+            np.roll(orbit, -first)[: 1 + int(96 * fraction / count * rng.uniform(0.6, 1.4))]
+        )
     return lines
 
 

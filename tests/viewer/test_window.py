@@ -417,7 +417,7 @@ def test_channels_and_frames_of_a_long_loop_are_read_when_shown(sit, lesion):
         asked.add(index)
         return np.stack([picture, np.full_like(picture, index % 256)])
 
-    image = vqseg.Image(vqseg.frames.LazyStack(500, frame_at), lesion.image.grid)
+    image = vqseg.Image(vqseg.core.frames.LazyStack(500, frame_at), lesion.image.grid)
     user = sit(Session(image, "l2lvq"))
     user.key(Qt.Key.Key_Right)
     user.key("c")

@@ -9,7 +9,7 @@ from vqseg.analysis.metrics import dice
 from vqseg.core.threads import thread_limit
 from vqseg.phantoms.speckle import lesion_phantom, region_phantom
 
-from .drawing import Drawing
+from ..outline.drawing import Drawing
 
 disc = Drawing((160, 240)).disc
 

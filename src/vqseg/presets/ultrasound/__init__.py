@@ -17,8 +17,8 @@ from vqseg.core.model import (
 from vqseg.networks.models import require_network
 from vqseg.presets.declaration import Abilities, Kind
 from vqseg.presets.outline.inputs import AUTOMATIC_INPUTS, INPUTS
-from vqseg.presets.ultrasound.speckle import KINDS
 
+DISPLAY_KINDS = ("envelope", "power", "log", "processed")  # how echoes became grey levels
 MOST_REGIONS = 16
 MOST_CLASSES = 32
 MOST_PARTS = 16  # separate objects that a trained model finds in a picture
@@ -51,7 +51,10 @@ def _check_regions(model: Model) -> None:
         "its prototypes are not one grey level for each class",
     )
     display = model.settings.get("display")
-    require(isinstance(display, dict) and display.get("kind") in KINDS, "it has no known display")
+    require(
+        isinstance(display, dict) and display.get("kind") in DISPLAY_KINDS,
+        "it has no known display",
+    )
     assert isinstance(display, dict)
     require_number(display.get("offset"), "offset")
     require_number(display.get("gain"), "gain", SMALLEST)

@@ -17,7 +17,6 @@ from vqseg.imaging.filters import box_mean, gaussian
 from vqseg.imaging.morphology import dilate
 from vqseg.prototypes.kernels.stencils import pooled_magnitudes
 
-KINDS = ("envelope", "power", "log", "processed")
 _LAGS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48])
 _SAMPLES = 8192
 # For a Gaussian point-spread function, differences at a lag of 2σ are this much larger than at σ.
@@ -28,7 +27,7 @@ _LOG_RANGE = 1.81  # the median range of three logarithms of exponential powers
 class Display(NamedTuple):
     """How echo power became grey levels.
 
-    The first three ``KINDS`` are fully developed speckle. A scanner's smoothed picture is
+    The first three ``DISPLAY_KINDS`` are fully developed speckle. A scanner's smoothed picture is
     "processed": its power is taken to be the square of its grey level.
     """
 

@@ -18,7 +18,7 @@ from scipy.spatial.transform import Rotation
 
 import vqseg
 from vqseg.analysis.metrics import dice
-from vqseg.analysis.volumes import class_volumes, lesion_load
+from vqseg.analysis.volumes import class_volumes, counted_volumes
 from vqseg.phantoms.head import head_phantom
 from vqseg.presets.brain.structure_names import PAIRED
 
@@ -151,12 +151,12 @@ def lesions(data):
     for folder, channels, true in cases:
         found, alone = (segment(folder, *each).map("lesions") for each in (channels, ["flair"]))
         loads = [
-            lesion_load(each)[0] for each in (found, replace(found, stack=np.uint8(true)[None]))
+            counted_volumes(each)[1] for each in (found, replace(found, stack=np.uint8(true)[None]))
         ]
         scores = [f"{dice(each.array > 0, true):.3f}" for each in (found, alone)]
         rows.append([folder.name, *scores, *(f"{ml:.1f}" for ml in loads)])
     healthy = vqseg.segment(head_phantom(spacing=1.5).image, "brain").map("lesions")
-    rows.append(["The head phantom", "", "", f"{lesion_load(healthy)[0]:.2f}", "0"])
+    rows.append(["The head phantom", "", "", f"{counted_volumes(healthy)[1]:.2f}", "0"])
     print_table(
         "Lesions with no labels", ["Scan", "Dice", "From FLAIR alone", "ml", "True ml"], rows
     )

@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import vqseg
-from vqseg.analysis.report.anatomy import lesions_of, painter_of
+from vqseg.analysis.report.anatomy import painter_of
 
 SIZE = 500
 WIDTH, HEIGHT = 12.0, 7.0  # inches
@@ -40,7 +40,7 @@ def head(folder):
         "T1, as scanned": drawn(result, image, structures, True, thalamus),
         "Tissues": drawn(result, image, result.labels, index=thalamus),
         "Structures": drawn(result, image, structures, index=thalamus),
-        "Lesions, on the FLAIR": drawn(result, registered, lesions_of(result)),
+        "Lesions, on the FLAIR": drawn(result, registered, result.map("lesions")),
     }
 
 

@@ -12,6 +12,7 @@ from .core.grid import Grid as Grid
 from .core.image import Image as Image
 from .core.image import Labels as Labels
 from .core.model import Model as Model
+from .core.outputs import Output as Output
 from .core.result import Result as Result
 from .core.version import __version__ as __version__
 from .imaging.field import imaging_field as imaging_field

@@ -5,6 +5,7 @@ import pytest
 
 import vqseg
 from vqseg import Image, Labels
+from vqseg.core.result import Map
 
 
 @pytest.fixture
@@ -24,6 +25,7 @@ def test_classes_are_summed_from_fractions_and_the_rest_is_counted(result):
         "lesions": lambda: Labels(lesions, grid),
         "structures": lambda: Labels(24 * lesions, grid, {24: "CSF", 17: "Left-Hippocampus"}),
     }
+    maps = {name: Map(compute, getattr(compute(), "names", {})) for name, compute in maps.items()}
     named = replace(result.labels, names={1: "CSF", 2: "grey matter"})
     assert vqseg.volumes(replace(result, labels=named, maps=maps)) == {
         "mask_ml": 6, "csf_ml": 1.8, "grey_matter_ml": 4.2, "lesions_ml": 0.018, "lesion_count": 2,

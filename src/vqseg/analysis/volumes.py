@@ -1,27 +1,30 @@
 """A result's volumes in millilitres."""
 
-from collections.abc import Mapping
+import re
 
 import numpy as np
 
 from vqseg.analysis.metrics import count_lesions
 from vqseg.core.errors import InputError
 from vqseg.core.image import Labels
+from vqseg.core.outputs import Output
 from vqseg.core.result import Result
 from vqseg.imaging.runs import count_values
 from vqseg.io.tables import column_name
 
 
-def volumes(result: Result) -> dict[str, float]:
-    """The volumes of a result's mask, classes, lesions and structures, in millilitres.
+def volumes(result: Result, *, morphometry: bool = False) -> dict[str, float]:
+    """Measure a result's mask, classes and label maps, in millilitres.
 
-    Classes are summed from the map "fractions" where the result has one: the count of a tissue's
-    voxels misjudges all that it shares with another. The rest are counted.
+    Classes are summed from the map "fractions" where the result has one, because a count of
+    voxels ignores partial volume.
 
     Parameters
     ----------
     result
         What ``segment`` gave for a volume whose spacing is known.
+    morphometry
+        Also measure the maps that take longer to compute, such as the cortex's.
 
     Returns
     -------
@@ -43,18 +46,51 @@ def volumes(result: Result) -> dict[str, float]:
             f"Found {labels.frames} frame(s) on the grid {labels.grid}; expected one volume with "
             "a spacing. Give the spacing, or use measure."
         )
-    row = {}
+    if morphometry:
+        result = result.request("morphometry")
+    row: dict[str, float] = {}
     if result.background is None:
         mask = result.map("mask") if "mask" in result.maps else labels
         row["mask_ml"] = _millilitres(np.count_nonzero(mask.array), labels)
-    names = {value: column_name(name) for value, name in labels.names.items()}
-    _enter(row, class_volumes(result), names)
-    if "lesions" in result.maps:
-        row["lesions_ml"], row["lesion_count"] = lesion_load(result.map("lesions"))
-    if "structures" in result.maps:
-        structures = result.map("structures")
-        _enter(row, counted_volumes(structures), structures.names)
+    for value, size in class_volumes(result).items():
+        name = column_name(labels.names.get(value, "")) or f"class_{value}"
+        _add_column(row, f"{name}_ml", size, value)
+    for output in result.outputs:
+        if output.name != "mask":
+            values = {f"{name}_ml": value for value, name in result.maps[output.name].names.items()}
+            for key, figure in measure_map(result, output).items():
+                _add_column(row, key, figure, values.get(key, output.name))
     return row
+
+
+def measure_map(result: Result, output: Output) -> dict[str, float]:
+    """Give a map's own figures, or else the volume of a mask or of each of its named labels."""
+    if own_figures := result.maps[output.name].figures:
+        figures = own_figures().items()
+        return {key: n if isinstance(n, int) else round(float(n), 4) for key, n in figures}
+    if output.space or not output.is_labels:
+        return {}
+    labels = result.map(output.name)
+    if output.kind == "labels":
+        sizes = counted_volumes(labels).items()
+        return {f"{labels.names.get(v) or f'{output.name}_{v}'}_ml": size for v, size in sizes}
+    inside = labels.array != 0
+    row = {f"{output.name}_ml": _millilitres(np.count_nonzero(inside), labels)}
+    return row | ({output.count: count_lesions(inside)} if output.count else {})
+
+
+def split_column(key: str) -> tuple[str, str]:
+    """Split "cortex_thickness_mm" into the region and "thickness_mm"; a count has no measure."""
+    found = re.fullmatch(r"(.+?)_(ml|thickness_mm)", key)
+    return (found[1], found[2]) if found else (key, "")
+
+
+def split_side(region: str) -> tuple[str, str]:
+    """Split "Left-Putamen" or "Cuneus_L" into "left" and the rest. Some regions have no side."""
+    for side in ("left", "right"):
+        if found := re.fullmatch(rf"{side}[-_ ](.+)|(.+)_{side[0]}", region, re.IGNORECASE):
+            return side, found[1] or found[2]
+    return "", region
 
 
 def has_volumes(labels: Labels) -> bool:
@@ -62,7 +98,7 @@ def has_volumes(labels: Labels) -> bool:
 
 
 def class_volumes(result: Result) -> dict[int, float]:
-    """The millilitres of each class but the background."""
+    """Measure the millilitres of each class but the background."""
     if "fractions" in result.maps:
         sums = [part.sum(dtype=np.float64) for part in result.map("fractions").stack[0]]
         sizes = (_millilitres(voxels, result.labels) for voxels in sums)
@@ -73,27 +109,19 @@ def class_volumes(result: Result) -> dict[int, float]:
 
 
 def counted_volumes(labels: Labels) -> dict[int, float]:
-    """The millilitres of each value that occurs or has a name, ascending."""
+    """Count the millilitres of each value that occurs or has a name, ascending."""
     values, counts = count_values(labels.array.ravel(order="K"))
     found = dict.fromkeys(labels.names, 0) | dict(zip(values.tolist(), counts, strict=True))
     return {value: _millilitres(found[value], labels) for value in sorted(found) if value}
-
-
-def lesion_load(lesions: Labels) -> tuple[float, int]:
-    """The lesions' millilitres, and their number."""
-    inside = lesions.array != 0
-    return _millilitres(np.count_nonzero(inside), lesions), count_lesions(inside)
 
 
 def _millilitres(voxels: float | np.number, labels: Labels) -> float:
     return round(float(voxels * abs(np.linalg.det(labels.grid.world_affine))) / 1000, 4)
 
 
-def _enter(row: dict[str, float], sizes: Mapping[int, float], names: Mapping[int, str]) -> None:
-    """A name that is taken gains its number, as the structure "CSF" does beside the tissue."""
-    taken = {key.casefold() for key in row}
-    for value, size in sizes.items():
-        name = names.get(value) or f"class_{value}"
-        key = f"{name}-{value}_ml" if f"{name}_ml".casefold() in taken else f"{name}_ml"
-        taken.add(key.casefold())
-        row[key] = size
+def _add_column(row: dict[str, float], key: str, figure: float, number: int | str) -> None:
+    """Add a number to a name that is taken, as the structure "CSF" is by the tissue."""
+    if key.casefold() in map(str.casefold, row):
+        name, _, unit = key.rpartition("_")
+        key = f"{name}-{number}_{unit}"
+    row[key] = figure

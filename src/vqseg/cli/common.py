@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -12,6 +12,7 @@ import click
 
 from vqseg import presets
 from vqseg.core import progress
+from vqseg.core.outputs import OUTPUTS
 
 _LOG_INTERVAL = 10.0  # seconds
 
@@ -91,6 +92,15 @@ def folder(**settings: Any) -> Any:
     return output("Folder to write to.", "DIR", show_default=True, **settings)
 
 
+def maps(command: Any) -> Any:
+    """Add an option that writes each of ``OUTPUTS``."""
+    for described in reversed(OUTPUTS.values()):
+        if described.option:
+            text = described.description[0].lower() + described.description[1:]
+            command = file(f"--{described.name.replace('_', '-')}", f"Write {text}.")(command)
+    return command
+
+
 def numbers(kind: Callable[[str], Any], expected: str) -> Callable[[str], list[Any]]:
     """The type of an option that lists numbers between commas."""
 
@@ -132,3 +142,11 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
+
+
+def print_alarms(checks: Mapping[str, float]) -> None:
+    """Print a warning for each check that is above its limit."""
+    from vqseg.analysis.quality import alarms
+
+    for alarm in alarms(checks):
+        print(f"Warning: {alarm}.", file=sys.stderr)

@@ -7,12 +7,14 @@ import click
 
 from vqseg.cli import common
 from vqseg.core.errors import InputError
+from vqseg.core.outputs import OUTPUTS
 
-# What each map is to a file format, if not labels.
+# What each kind of map is to a file format, if not intensities.
 _KINDS: dict[str, Any] = {
-    "probabilities": "fractions",
+    "mask": "labels",
+    "labels": "labels",
     "fractions": "fractions",
-    "corrected": "image",
+    "probability": "fractions",
 }
 
 
@@ -41,14 +43,10 @@ _KINDS: dict[str, Any] = {
 @common.spacing
 @common.seed
 @common.file("--report", "Also write a page about the result.", "F.html")
-@common.file("--probabilities", "Also write each class's probability.")
 @common.file("--save-model", "Also write the fitted model.")
 @common.file("--save-mask", "Also write the object or brain as 0 and 1.")
 @common.object_class
-@common.file("--structures", "brain: also write 32 structures.")
-@common.file("--lesions", "brain: also write a FLAIR's lesions.")
-@common.file("--fractions", "brain: also write tissue fractions.")
-@common.file("--corrected", "brain: also write bias-corrected channels.")
+@common.maps
 @common.file("--table", "multispectral: write the codebook to edit.", "F.csv")
 @common.file("--assign", "multispectral: apply an edited codebook.", "F.csv")
 def segment(
@@ -92,7 +90,7 @@ def segment(
         for path in filter(None, [output, save_mask]):
             check_writable(path, image)
         for name, path in maps.items():
-            check_writable(path, image, _KINDS.get(name, "labels"))
+            check_writable(path, image, _KINDS.get(OUTPUTS[name].kind, "image"))
 
         scan = Scan(image, mask, spacing)
         progress.announce("Segmenting")
@@ -102,6 +100,7 @@ def segment(
         )  # fmt: skip
         if assign:
             result = scan.segment(model=vqseg.assign(result.model, assign), seed=seed)
+        result = result.request(*{OUTPUTS[name].request or "" for name in maps} - {""})
 
         with transaction():
             vqseg.write(result.labels, output)
@@ -116,4 +115,5 @@ def segment(
             if report:
                 vqseg.write_report(result, scan.image, report)
     common.print_notes(result.notes)
+    common.print_alarms(result.checks)
     print(f"{output}: {len(result.classes)} classes on {result.labels.grid}")

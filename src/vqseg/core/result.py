@@ -2,13 +2,43 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any, Literal, overload
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import Any
 
 from vqseg.core.errors import InputError
 from vqseg.core.image import Image, Labels
 from vqseg.core.model import Model
+from vqseg.core.outputs import OUTPUTS, Output
+
+Figures = Callable[[], Mapping[str, float]]
+
+
+@dataclass(frozen=True)
+class Map:
+    """One of ``OUTPUTS``, computed when it is called.
+
+    Attributes
+    ----------
+    compute
+        In a preset's outcome it gives a stack of frames, which the pipeline masks and puts on the
+        source's grid; anything with a grid of its own is passed on as it is.
+    names
+        The names of a label map's values.
+    figures
+        Gives its columns in the table of volumes, in place of the counts of its voxels. Each key
+        is REGION_ml or REGION_thickness_mm.
+    checks
+        Gives the checks that join the result's own when the map is requested.
+    """
+
+    compute: Callable[[], Any]
+    names: Mapping[int, str] = field(default_factory=dict)
+    figures: Figures | None = None
+    checks: Figures | None = None
+
+    def __call__(self) -> Any:
+        return self.compute()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +61,15 @@ class Result:
     notes
         What the user should know about this run.
     checks
-        Signs of a poor result that need no truth, by name; higher is worse. "doubt" is the
-        expected error, from 0 to 1. "novelty" is the features' distance from the model's
-        prototypes; above 1, the scan is unlike the training set. Empty if the preset has none.
+        Signs of a poor result that need no truth, by name; higher is worse, and the limit is 1.
+        "doubt" is the estimated Dice error, from 0 to 1. "novelty" is the features' distance from
+        the model's prototypes. Empty if the preset has none.
     background
         The label value of the background, which may be 0; None if the preset has none.
     absent
         Why a map that the preset can give is missing from this run, by its name.
+    requested
+        The groups of slow maps that ``request`` has added to ``outputs``.
 
     Examples
     --------
@@ -47,28 +79,33 @@ class Result:
     ((1, 2), 1)
     >>> result.map("probabilities").array.shape
     (2, 96, 96)
+    >>> [output.name for output in result.request("morphometry").outputs]
+    ['probabilities']
     """
 
     labels: Labels
     model: Model
     classes: tuple[int, ...]
-    maps: Mapping[str, Callable[[], Any]] = field(repr=False)
+    maps: Mapping[str, Map] = field(repr=False)
     settings: Mapping[str, Any]
     notes: tuple[str, ...] = ()
     checks: Mapping[str, float] = field(default_factory=dict)
     background: int | None = None
     absent: Mapping[str, str] = field(default_factory=dict, repr=False)
+    requested: tuple[str, ...] = field(default=(), repr=False)
 
     @cached_property
     def probabilities(self) -> Image:
         """One channel for each of ``classes``; all 0 outside the mask."""
         return self.map("probabilities")
 
-    @overload
-    def map(self, name: Literal["mask", "structures", "lesions"]) -> Labels: ...  # type: ignore[overload-overlap]
-    @overload
-    def map(self, name: str) -> Image: ...
-    def map(self, name: str) -> Image | Labels:
+    @property
+    def outputs(self) -> list[Output]:
+        """The descriptions of ``maps``, without the slow ones that nobody has requested."""
+        wanted = (None, *self.requested)
+        return [o for o in OUTPUTS.values() if o.name in self.maps and o.request in wanted]
+
+    def map(self, name: str) -> Any:
         """Compute a by-product of the preset.
 
         Parameters
@@ -79,7 +116,8 @@ class Result:
         Returns
         -------
         Image or Labels
-            On the source's grid. "mask", "structures" and "lesions" are ``Labels``.
+            Masks and label maps are ``Labels``. It lies on the source's grid, unless its
+            description names another space.
         """
         if name in self.absent:
             raise InputError(f"This run has no {name}: {self.absent[name]}")
@@ -90,7 +128,45 @@ class Result:
             )
         return self.maps[name]()
 
+    def request(self, *groups: str) -> "Result":
+        """Add slow maps to ``outputs``, and so to tables and reports, and run their checks.
+
+        Parameters
+        ----------
+        groups
+            Such as "morphometry". A note says why any of a group's maps is missing.
+
+        Returns
+        -------
+        Result
+            The same labels, with more outputs.
+        """
+        new = tuple(group for group in groups if group not in self.requested)
+        checks, missing = dict(self.checks), dict[str, list[str]]()
+        for name in (output.name for output in OUTPUTS.values() if output.request in new):
+            if name in self.absent:
+                missing.setdefault(self.absent[name], []).append(name)
+            elif name in self.maps and (run_checks := self.maps[name].checks):
+                checks |= run_checks()
+        notes = [f"This run has no {', '.join(names)}: {why}" for why, names in missing.items()]
+        return replace(
+            self, checks=checks, notes=(*self.notes, *notes), requested=self.requested + new
+        )
+
     def __getstate__(self) -> dict[str, Any]:
-        """For another process, which cannot compute the maps later."""
-        maps = {name: partial(copy, self.map(name)) for name in self.maps}
-        return self.__dict__ | {"maps": maps}
+        """Compute the outputs now, as another process cannot."""
+        maps = {output.name: _precompute(self.maps[output.name]) for output in self.outputs}
+        why = "it was not requested before the result was pickled. Call result.request first."
+        absent = dict.fromkeys(self.maps.keys() - maps.keys(), why) | dict(self.absent)
+        return self.__dict__ | {"maps": maps, "absent": absent}
+
+
+def cache_maps(result: Result) -> Result:
+    """Compute each map at most once, for callers that ask several times and change none."""
+    maps = {name: replace(lazy, compute=cache(lazy.compute)) for name, lazy in result.maps.items()}
+    return replace(result, maps=maps)
+
+
+def _precompute(lazy: Map) -> Map:
+    figures: Figures | None = partial(dict, lazy.figures()) if lazy.figures else None
+    return Map(partial(copy, lazy()), lazy.names, figures)

@@ -1,6 +1,7 @@
 """From a preset's outcome to a result: masked, with its strokes restored, on the source's grid."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from vqseg.core.frames import LazyStack, Stack
-from vqseg.core.image import Image, Labels
-from vqseg.core.result import Result
+from vqseg.core.image import Image, Labels, whole_numbers
+from vqseg.core.outputs import OUTPUTS
+from vqseg.core.result import Map, Result
 from vqseg.presets.contract import Outcome, Task
 
 
@@ -45,18 +47,26 @@ def result_of(
 
     def map_at(name: str, stack: Stack, frame: int) -> np.ndarray:
         values = masked(stack[frame])
+        if OUTPUTS[name].is_labels:
+            return whole_numbers(values, name).reshape(grid.shape)
         if name == "probabilities" and (painted := task.scribbles.get(frame)) is not None:
             values[:, painted != 0] = np.equal.outer(outcome.classes, restored(painted))
         return values.reshape(-1, *grid.shape)
 
-    def map_image(name: str) -> Image:
-        stack = _stack(frames, partial(map_at, name, outcome.maps[name]()))
-        return Image(stack, grid, frame_interval=interval, sources=sources)
+    def place_map(name: str, given: Map) -> Any:
+        output, computed = OUTPUTS[name], given()
+        if output.kind == "transform" or isinstance(computed, Image | Labels):
+            return computed
+        stack = _stack(frames, partial(map_at, name, computed))
+        if not output.is_labels:
+            return Image(stack, grid, frame_interval=interval, sources=sources)
+        colours = {1: output.colour} if output.colour else {}
+        return Labels(stack, grid, given.names, colours, interval, sources)
 
-    def map_labels(name: str) -> Labels:
-        given = outcome.label_maps[name]
-        values = masked(given.compute()).reshape(1, *grid.shape)
-        return Labels(values, grid, given.names, sources=sources)
+    maps = {}
+    for name, compute in outcome.maps.items():
+        given = compute if isinstance(compute, Map) else Map(compute)
+        maps[name] = replace(given, compute=partial(place_map, name, given))
 
     def kept(by_value: Mapping[int, str]) -> dict[int, str]:
         return {v: text for v, text in by_value.items() if outcome.stroke_values.get(v, v) == v}
@@ -67,8 +77,7 @@ def result_of(
         labels=Labels(_stack(frames, labels_at), grid, names, colours, interval, sources),
         model=outcome.model,
         classes=outcome.classes,
-        maps={name: partial(map_image, name) for name in outcome.maps}
-        | {name: partial(map_labels, name) for name in outcome.label_maps},
+        maps=maps,
         settings=settings,
         notes=task.image.notes + outcome.notes,
         checks=dict(outcome.checks),

@@ -110,14 +110,6 @@ class Task:
 
 
 @dataclass(frozen=True)
-class LabelMap:
-    """One array on the grid, computed only when called, and the names of its values."""
-
-    compute: Callable[[], np.ndarray]
-    names: Mapping[int, str]
-
-
-@dataclass(frozen=True)
 class Outcome:
     """A preset's answer. The pipeline then applies the mask and restores scribbled voxels.
 
@@ -128,10 +120,9 @@ class Outcome:
     classes
         The label values, ascending.
     maps
-        By-products, computed only when called: one ``(channels, *shape)`` array for each frame
-        of ``labels``. Always "probabilities", with a float32 channel for each of ``classes``.
-    label_maps
-        By-products that are labels themselves, such as a mask.
+        Those of ``OUTPUTS`` that the preset gives, computed only when called: an array for each
+        frame of ``labels``, with channels first unless it holds labels. A ``Map`` also names the
+        values. Always "probabilities", with a float32 channel for each of ``classes``.
     absent
         Why a map is not among these, by its name.
     checks, background
@@ -149,7 +140,6 @@ class Outcome:
     checks: Mapping[str, float] = field(default_factory=dict)
     background: int | None = None
     stroke_values: Mapping[int, int] = field(default_factory=dict)
-    label_maps: Mapping[str, LabelMap] = field(default_factory=dict)
     absent: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod

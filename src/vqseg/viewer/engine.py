@@ -13,7 +13,7 @@ from vqseg.core.frames import LazyStack, Stack, map_frames
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
 from vqseg.core.model import Model
-from vqseg.core.result import Result
+from vqseg.core.result import Map, Result
 from vqseg.io.display import colour_of
 from vqseg.io.inputs import LabelsLike
 from vqseg.pipeline.segment import Scan
@@ -94,13 +94,15 @@ class Engine:
         labels = replace(self.labels(state), sources=result.labels.sources)
         is_numbered = state.mode == "assign" and not state.assignment
         names = {v: name for v, name in labels.names.items() if v in result.model.classes}
+
+        def on_grid(lazy: Map) -> Image | Labels:
+            return replace(lazy(), grid=grid)
+
         return replace(
             result,
             labels=labels,
             model=result.model if is_numbered else replace(result.model, class_names=names),
-            maps={
-                n: lambda make=make: replace(make(), grid=grid) for n, make in result.maps.items()
-            },
+            maps={n: replace(m, compute=partial(on_grid, m)) for n, m in result.maps.items()},
             settings={**result.settings, "spacing": state.spacing and list(state.spacing)},
         )
 

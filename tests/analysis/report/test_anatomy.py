@@ -8,6 +8,7 @@ import pytest
 import vqseg
 from vqseg import Image, Labels
 from vqseg.analysis.report.anatomy import painter_of, thumbnail
+from vqseg.core.result import Map
 from vqseg.pipeline.executors import Workers
 from vqseg.pipeline.segment import Scan
 
@@ -32,6 +33,9 @@ def head():
         "corrected": lambda: Image(image.stack * brain, grid),
         "fractions": lambda: Image(np.stack([0.25 * brain, 0.75 * brain])[np.newaxis], grid),
     }
+    maps = {
+        name: Map(compute, names if name == "structures" else {}) for name, compute in maps.items()
+    }
     model = replace(result.model, settings={"weights": [0.7, 0.3]})
     return replace(result, maps={**result.maps, **maps}, model=model), image
 
@@ -41,7 +45,7 @@ def test_the_report_has_weights_fractions_lesions_and_structures(head, tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "t1, weight 70%" in page and "flair, weight 30%" in page
     assert f"<td>{0.75 * (RADII < 12).sum() * 0.008:.2f} ml" in page
-    assert "Count: 2. Volume: 0.07 ml" in page and "FLAIR: " in page
+    assert "lesion count</td><td>2<" in page and "lesions</td><td>0.07 ml" in page
     assert f"17 Left-Hippocampus</td><td>{(RADII < 5).sum() * 0.008:.2f} ml" in page
     assert "53 Right-Hippocampus</td><td>0.00 ml" in page
 

@@ -1,23 +1,16 @@
 """Pictures of a result that has a mask of its own, as a brain's has: channels and further maps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from vqseg.analysis.report.overlay import Painter, side_by_side
 from vqseg.analysis.volumes import has_volumes
 from vqseg.core.image import Image, Labels
+from vqseg.core.outputs import Output
 from vqseg.core.result import Result
 from vqseg.io.display import encode_picture
-
-LESION_COLOUR = "#ff3b30"
-
-
-def with_cached_maps(result: Result) -> Result:
-    """For pictures and tables, which ask for each map several times."""
-    return replace(result, maps={name: cache(compute) for name, compute in result.maps.items()})
 
 
 def painter_of(result: Result, image: Image, labels: Labels, size: int, views: int = 6) -> Painter:
@@ -37,14 +30,11 @@ def channels_of(result: Result, image: Image) -> list[Image]:
     return [replace(corrected, stack=each[np.newaxis, np.newaxis]) for each in corrected.stack[0]]
 
 
-def flair_place(result: Result, image: Image) -> int:
-    """The index of the channel that the lesions were found on."""
+def best_channel(result: Result, image: Image, output: Output) -> int:
+    """Find the index of the channel that shows a map best; by default the first."""
     names = (*result.model.settings.get("contrasts", ()),) or image.channel_names
-    return next((place for place, name in enumerate(names) if "flair" in name.lower()), 0)
-
-
-def lesions_of(result: Result) -> Labels:
-    return replace(result.map("lesions"), colours={1: LESION_COLOUR})
+    suited = (i for i, name in enumerate(names) if (output.contrast or "") in name.lower())
+    return next(suited, 0)
 
 
 def thumbnail(result: Result, image: Image, size: int) -> bytes:
@@ -55,12 +45,22 @@ def thumbnail(result: Result, image: Image, size: int) -> bytes:
 def _tiles(result: Result, image: Image, size: int) -> Iterator[np.ndarray]:
     painter = painter_of(result, image, result.labels, size, 3 if has_volumes(result.labels) else 1)
     yield from map(painter.overlay, painter.views)
-    flair = flair_place(result, image) if "lesions" in result.maps else None
-    if image.channels * image.frames > 1 or flair is not None:
-        for place, channel in enumerate(channels_of(result, image)):
-            if place == flair:
-                painter = painter_of(result, channel, lesions_of(result), size, 1)
-                yield painter.overlay(painter.views[0])
-            elif place:
-                painter = painter_of(result, channel, result.labels, size, 1)
-                yield np.dstack([painter.scan(painter.views[0])] * 3)
+    findings = [o for o in result.outputs if o.kind == "mask" and o.contrast and not o.space]
+    if image.channels * image.frames == 1 and not findings:
+        return
+    for place, channel in enumerate(channels_of(result, image)):
+        if masks := [o for o in findings if best_channel(result, image, o) == place]:
+            painter = painter_of(result, channel, _combine_masks(result, masks), size, 1)
+            yield painter.overlay(painter.views[0])
+        elif place:
+            painter = painter_of(result, channel, result.labels, size, 1)
+            yield np.dstack([painter.scan(painter.views[0])] * 3)
+
+
+def _combine_masks(result: Result, masks: Sequence[Output]) -> Labels:
+    """Number the masks from 1, each in its own colour."""
+    stack = np.zeros_like(result.labels.array, np.uint8)[np.newaxis]
+    for value, output in enumerate(masks, 1):
+        stack[0][result.map(output.name).array != 0] = value
+    colours = {value: output.colour for value, output in enumerate(masks, 1) if output.colour}
+    return Labels(stack, result.labels.grid, colours=colours)

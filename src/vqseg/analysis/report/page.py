@@ -1,6 +1,6 @@
 """The report: one page with a result's pictures, measurements, prototypes and settings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,22 +8,24 @@ import numpy as np
 
 from vqseg.analysis import quality
 from vqseg.analysis.measure import Row, measure, size_keys
-from vqseg.analysis.report.anatomy import (
-    channels_of,
-    flair_place,
-    lesions_of,
-    painter_of,
-    with_cached_maps,
-)
+from vqseg.analysis.report.anatomy import best_channel, channels_of, painter_of
 from vqseg.analysis.report.html import picture_uri, write_page
 from vqseg.analysis.report.overlay import Painter
 from vqseg.analysis.report.privacy import anonymous
 from vqseg.analysis.report.views import View
-from vqseg.analysis.volumes import class_volumes, counted_volumes, has_volumes, lesion_load
+from vqseg.analysis.volumes import (
+    class_volumes,
+    counted_volumes,
+    has_volumes,
+    measure_map,
+    split_column,
+    split_side,
+)
 from vqseg.core.files import PathLike, file_digest, refuse_overwrite
 from vqseg.core.image import Image, Labels
 from vqseg.core.model import Model
-from vqseg.core.result import Result
+from vqseg.core.outputs import Output
+from vqseg.core.result import Result, cache_maps
 from vqseg.io.display import colour_of, encode_picture
 from vqseg.io.inputs import ImageLike, as_image
 from vqseg.io.tables import columns_of
@@ -75,7 +77,7 @@ def heading(key: str) -> str:
 
 
 def _scan(given: Result, source: ImageLike) -> dict[str, Any]:
-    result, labels = with_cached_maps(given), given.labels
+    result, labels = cache_maps(given), given.labels
     image = as_image(source, labels.grid.shape)
     painter = painter_of(result, image, labels, PICTURE_SIZE)
     image = replace(image, grid=labels.grid)  # which has any spacing that the user gave
@@ -101,8 +103,7 @@ def _scan(given: Result, source: ImageLike) -> dict[str, Any]:
         "shown": painter.shown,
         "views": views,
         "channels": _channels(result, image, channels) if len(channels) > 1 else [],
-        "lesions": _lesions(result, image, channels),
-        "structures": _structures(result, image),
+        "maps": _describe_maps(result, image, channels),
         "volumes": _volumes(result),
         "names": names,
         "colour": lambda value: colour_of(value, labels.colours),
@@ -150,25 +151,32 @@ def _channels(result: Result, image: Image, channels: Sequence[Image]) -> list[d
     return shown
 
 
-def _lesions(result: Result, image: Image, channels: Sequence[Image]) -> dict[str, Any] | None:
-    if "lesions" not in result.maps or not has_volumes(result.labels):
-        return None
-    lesions, flair = lesions_of(result), channels[flair_place(result, image)] if channels else image
-    load, count = lesion_load(lesions)
-    return {"ml": load, "count": count, "views": _views(result, flair, lesions) if count else []}
+def _describe_maps(result: Result, image: Image, channels: Sequence[Image]) -> list[dict[str, Any]]:
+    """Make a section for each map that has figures."""
+    sections = []
+    for output in result.outputs if has_volumes(result.labels) else ():
+        if output.name == "mask" or not (figures := measure_map(result, output)):
+            continue
+        section: dict[str, Any] = {"output": output, "views": []}
+        if output.is_labels and (labels := result.map(output.name)).array.any():
+            place = best_channel(result, image, output)
+            shown = channels[place] if output.contrast and channels else image
+            section["views"] = _views(result, shown, labels)
+        sections.append(section | {"rows": _pair_sides(result, output, figures)})
+    return sections
 
 
-def _structures(result: Result, image: Image) -> dict[str, Any] | None:
-    """Each structure's (number, millilitres), with left and right in one row."""
-    if "structures" not in result.maps or not has_volumes(result.labels):
-        return None
-    structures, rows = result.map("structures"), dict[str, list[tuple[int, float]]]()
-    for value, size in counted_volumes(structures).items():
-        name = structures.names[value]
-        rows.setdefault(name.removeprefix("Left-").removeprefix("Right-"), []).append((value, size))
-    views = _views(result, image, structures)
-    pairs = sorted(rows.values(), key=len, reverse=True)
-    return {"rows": pairs, "views": views, "names": structures.names, "colour": colour_of}
+def _pair_sides(result: Result, output: Output, figures: Mapping[str, float]) -> list[list[Row]]:
+    """Put the figures of each region's left and right in one row."""
+    values = {f"{name}_ml": value for value, name in result.maps[output.name].names.items()}
+    rows: dict[str, list[Row]] = {}
+    for key, figure in figures.items():
+        region, unit = split_column(key)
+        value = values.get(key) if output.kind == "labels" else None
+        cell = {"name": region, "value": value, "colour": value and colour_of(value)}
+        cell["text"] = f"{figure:.2f} {unit.rpartition('_')[2]}" if unit else str(figure)
+        rows.setdefault(split_side(region)[1], []).append(cell)
+    return sorted(rows.values(), key=len, reverse=True)
 
 
 def _volumes(result: Result) -> dict[str, Any] | None:

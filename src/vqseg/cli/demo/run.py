@@ -9,7 +9,7 @@ import numpy as np
 
 from vqseg.analysis.evaluation import compare
 from vqseg.analysis.measure import measure
-from vqseg.analysis.report.anatomy import lesions_of, painter_of
+from vqseg.analysis.report.anatomy import painter_of
 from vqseg.analysis.report.html import picture_uri, write_page
 from vqseg.analysis.report.overlay import Painter, side_by_side
 from vqseg.analysis.report.page import write_report
@@ -137,7 +137,7 @@ def _segment_head(folder: Path, phantom: Phantom) -> tuple[Result, list[Figure]]
     shown: list[tuple[str, Image, Any, LabelsLike]] = [
         ("Tissues", image, result.labels, np.minimum(truth, 3)),
         ("32 structures", image, result.map("structures"), phantom.structures),
-        ("Lesions, on the FLAIR", read_image(flair), lesions_of(result), truth == 4),
+        ("Lesions, on the FLAIR", read_image(flair), result.map("lesions"), truth == 4),
     ]
     return result, [
         Figure("The T1, as scanned", _draw_scan(result, image)),

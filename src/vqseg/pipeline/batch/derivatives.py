@@ -66,16 +66,18 @@ class BidsPlace(Place):
             stack = np.stack([frame[channel : channel + 1].clip(0, 1) for frame in shares.stack])
             name = labels.names.get(value, f"class {value}")
             add(f"label-{label}_probseg", replace(shares, stack=stack), f"{what} {name}.")
-        if "mask" in result.maps:
-            add("desc-brain_mask", result.map("mask"), "The brain.", Type="Brain")
         if mask is not None and not ("mask" in result.maps and _same(mask, result.map("mask"))):
             add("desc-object_mask", mask, "The object.", Type="ROI")
-        if "structures" in result.maps:
-            structures = result.map("structures")
-            description = "Structures, with FreeSurfer's numbers and names."
-            add_labels("seg-aseg_dseg", structures, structures.names, description)
-        if "lesions" in result.maps:
-            add("label-lesion_mask", result.map("lesions"), "White-matter lesions.", Type="Lesion")
+        for output in result.outputs:
+            if output.bids:
+                item, description = result.map(output.name), f"{output.description}."
+                if output.kind == "labels":
+                    add_labels(output.bids, item, item.names, description)
+                elif output.kind == "mask":
+                    kind = {"mask": "Brain", "lesions": "Lesion"}.get(output.name, "ROI")
+                    add(output.bids, item, description, Type=kind)
+                else:
+                    add(output.bids, item, description)
         return files
 
     def may_write(self, name: str) -> bool:

@@ -7,12 +7,13 @@ from pathlib import Path
 from vqseg import presets
 from vqseg.core.files import atomic_write, file_digest, protect_edits, rename_aside
 from vqseg.core.model import Model
+from vqseg.core.outputs import OUTPUTS
 from vqseg.core.version import build_version
 from vqseg.io.datasets.bids import BidsCase
 from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.pipeline.batch import records
 from vqseg.pipeline.batch.derivatives import BidsPlace
-from vqseg.pipeline.batch.layout import LABEL_MAPS, Files, Place
+from vqseg.pipeline.batch.layout import Files, Place
 from vqseg.pipeline.batch.records import Record
 
 THUMBNAIL_SIZE = 176
@@ -48,7 +49,11 @@ class Job:
         if isinstance(case, BidsCase):
             return BidsPlace(self.output / case.folder, case=case)
         has_anatomy = self.preset and presets.abilities(self.preset).own_classes
-        maps = ("mask",) * self.save_mask + (LABEL_MAPS if has_anatomy else ())
+        maps = ("mask",) * self.save_mask + tuple(
+            name
+            for name, output in OUTPUTS.items()
+            if has_anatomy and output.bids and name != "mask"
+        )
         return Place(self.output / folder_name(case), maps)
 
     def untouched(self, case: Case) -> Record | None:
@@ -83,8 +88,9 @@ class Job:
         # Only workers come here: the process that hands out the cases need not load these.
         from vqseg.analysis.masks import object_mask
         from vqseg.analysis.measure import measure
-        from vqseg.analysis.report.anatomy import thumbnail, with_cached_maps
+        from vqseg.analysis.report.anatomy import thumbnail
         from vqseg.analysis.volumes import has_volumes, volumes
+        from vqseg.core.result import cache_maps
         from vqseg.io.write import default_extension
         from vqseg.pipeline.batch.rows import case_rows
         from vqseg.pipeline.cases import open_scan
@@ -94,7 +100,7 @@ class Job:
             self.preset, classes=self.classes, scribbles=case.scribbles, click=case.click,
             box=case.box, model=self.model, seed=self.seed,
         )  # fmt: skip
-        result = with_cached_maps(result)
+        result = cache_maps(result)
         labels, extension = result.labels, default_extension(result.labels)
         rows, remarks = case_rows(result, scan, case.labels)
         beats = measure(labels, without=result.background, beats=True) if labels.frames > 1 else []

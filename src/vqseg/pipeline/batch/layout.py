@@ -11,7 +11,6 @@ from vqseg.core.result import Result
 TABLE, VOLUMES, REVIEW, BEATS = "measurements.csv", "volumes.csv", "review.csv", "beats.csv"
 PAGE = "index.html"
 STUDY_FILES = (TABLE, VOLUMES, REVIEW, BEATS, PAGE)
-LABEL_MAPS = ("structures", "lesions")  # written whenever a result has them
 
 Files = dict[str, Labels | Image | bytes]
 
@@ -41,8 +40,8 @@ class Place:
 
     def files(self, result: Result, mask: Labels | None, extension: str) -> Files:
         """What to write, by name. The labels come first."""
-        maps = {name: result.map(name) for name in LABEL_MAPS if name in result.maps}
-        named = {"labels": result.labels, "mask": mask, **maps}
+        maps = {o.name: result.map(o.name) for o in result.outputs if o.bids}
+        named = {"labels": result.labels, **maps, "mask": mask}
         return {name + extension: item for name, item in named.items() if item is not None}
 
     def may_write(self, name: str) -> bool:

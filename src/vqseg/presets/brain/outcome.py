@@ -7,13 +7,14 @@ from functools import cache
 import numpy as np
 
 from vqseg.core.model import Model
+from vqseg.core.result import Map
 from vqseg.presets.brain import TISSUE_NAMES, kind_name
 from vqseg.presets.brain.anatomy import Anatomy, ranges_of
 from vqseg.presets.brain.contrasts import describe
 from vqseg.presets.brain.partial_volume import MIXTURES, SIGNALS
 from vqseg.presets.brain.structure_names import STRUCTURE_NAMES
 from vqseg.presets.brain.structures import structures_of
-from vqseg.presets.contract import FlatMaps, LabelMap, Outcome
+from vqseg.presets.contract import FlatMaps, Outcome
 from vqseg.prototypes.kernels.softmax import likeliest
 
 _SMALL = 70.0  # mm
@@ -29,8 +30,8 @@ def outcome_of(
     region, recognition = anatomy.region, anatomy.recognition
     maps = {**maps, "corrected": anatomy.corrected}
 
-    def label_map(values: Callable[[], np.ndarray], names: Mapping[int, str]) -> LabelMap:
-        return LabelMap(lambda: region.on_grid(values().astype(np.uint8, copy=False)), names)
+    def label_map(values: Callable[[], np.ndarray], names: Mapping[int, str]) -> Map:
+        return Map(lambda: region.on_grid(values())[np.newaxis], names)
 
     label_maps = {"mask": label_map(lambda: np.ones(len(labels), bool), {1: "brain"})}
     absent = dict.fromkeys(["structures", "lesions"], _UNGUIDED)
@@ -43,7 +44,7 @@ def outcome_of(
         label_maps["lesions"] = label_map(lambda: labels == own if own else lesions, {1: "lesion"})
         absent = {}
     outcome = Outcome.of_voxels(region, labels, classes, model, maps, anatomy.notes)
-    return replace(outcome, label_maps=label_maps, absent=absent)
+    return replace(outcome, maps={**outcome.maps, **label_maps}, absent=absent)
 
 
 def tissues_outcome(anatomy: Anatomy) -> Outcome:

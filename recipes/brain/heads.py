@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from vqseg.imaging.bias import bias_gains
 from vqseg.imaging.filters import gaussian
-from vqseg.imaging.lattice import bounding_box
+from vqseg.imaging.morphology import bounding_box
 from vqseg.presets.brain.network_inputs import LABELLER_CELL, Pose, depth_in
 from vqseg.presets.brain.structure_names import LESIONS, PAIRED
 

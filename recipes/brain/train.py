@@ -25,7 +25,9 @@ from recipes.brain.average import average_brain
 from recipes.brain.extraction import FinderExamples
 from recipes.brain.heads import from_label_map, from_scan
 from recipes.brain.labeller import LabellerExamples
-from vqseg.imaging.lattice import Lattice, bounding_box, upright
+from vqseg.imaging.lattice import Lattice
+from vqseg.imaging.morphology import bounding_box
+from vqseg.imaging.resample import resample_array
 from vqseg.networks.models import network_model
 from vqseg.networks.training.network import Network
 from vqseg.networks.training.trainer import Trainer, segmentation_loss
@@ -69,8 +71,8 @@ RECIPES = {
 def read(path):
     """With axes that run to the right, front and top."""
     image = vqseg.read_image(path)
-    ways = np.sign(Lattice.of_grid(image.grid).steps).astype(int)
-    return upright(image.array, image.grid)[tuple(slice(None, None, way) for way in ways)].copy()
+    turned = resample_array(image.array, image.grid, Lattice.of(image.grid))
+    return turned.astype(image.array.dtype, order="C")
 
 
 def read_heads(data):

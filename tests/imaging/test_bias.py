@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from vqseg.imaging.bias import BiasField
-from vqseg.imaging.masker import Box
+from vqseg.imaging.masker import Masker
 
 POSITIONS = (slice(0, None, 2),) * 3
 
@@ -12,7 +12,7 @@ def shaded():
     """A ball 160 mm wide, and a log-field whose mean over the ball's lattice is 0."""
     x, y, z = np.ix_(*[np.linspace(-1, 1, 60)] * 3)
     mask, field = x**2 + y**2 + z**2 < 1, 0.2 * x - 0.15 * y * z + 0.1 * np.cos(2 * z)
-    lattice = Box(mask[POSITIONS], np.full(3, 5.3))
+    lattice = Masker.of_volume(mask[POSITIONS], np.full(3, 5.3))
     field -= field[POSITIONS][lattice.mask].mean()
     return BiasField(mask.shape, lattice, POSITIONS), mask, field
 

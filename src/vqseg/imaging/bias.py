@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vqseg.core.threads import parallel_map
-from vqseg.imaging.masker import Box
+from vqseg.imaging.masker import Masker
 from vqseg.imaging.sample import VoxelSample, sample_voxels
 
 _REACH = 55.0  # mm over which the field is correlated
@@ -28,7 +28,7 @@ class BiasField:
     ``positions`` gives the lattice's planes as indices into the volume, for each axis.
     """
 
-    def __init__(self, shape: Sequence[int], lattice: Box, positions: Sequence[slice]) -> None:
+    def __init__(self, shape: Sequence[int], lattice: Masker, positions: Sequence[slice]) -> None:
         self._lattice = lattice
         spacing = [s / (at.step or 1) for s, at in zip(lattice.steps, positions, strict=True)]
         self._axes = [_functions(n, step) for n, step in zip(shape, spacing, strict=True)]
@@ -49,7 +49,7 @@ class BiasField:
         field and noise alone. The others are outliers. So a large area of one tissue, such as
         the cerebellar cortex, is not mistaken for shading.
         """
-        volume, trust = self._lattice.spread(logs), self._lattice.spread(weights)
+        volume, trust = self._lattice.to_box(logs), self._lattice.to_box(weights)
         terms = []
         for axis, step in enumerate(self._lattice.steps):
             gap = max(round(_PAIR_DISTANCE / step), 1)
@@ -78,7 +78,7 @@ class BiasField:
     def fit(self, logs: np.ndarray, weights: np.ndarray, stiffness: float) -> np.ndarray:
         """Coefficients of the field that is nearest to ``logs``, but for a constant."""
         shares = weights / weights.sum()
-        volumes = (self._lattice.spread(values) for values in (shares, logs - shares @ logs))
+        volumes = (self._lattice.to_box(values) for values in (shares, logs - shares @ logs))
         return _solve(self._normal_equations(self._coarse, *volumes), stiffness * self._scarcity)
 
     def at_lattice(self, coefficients: np.ndarray) -> np.ndarray:
@@ -121,10 +121,12 @@ def initial_fields(sample: VoxelSample, bias: BiasField) -> np.ndarray:
     return np.array(parallel_map(lambda pair: bias.from_pairs(*pair), pairs))
 
 
-def bias_gains(volume: np.ndarray, mask: np.ndarray, steps: np.ndarray) -> np.ndarray:
+def bias_gains(
+    volume: np.ndarray, mask: np.ndarray, steps: Sequence[float] | np.ndarray
+) -> np.ndarray:
     """Factors that remove the field which shows in ``mask`` before any tissue is known."""
     gains = np.ones(volume.shape, np.float32)
-    box = Box(np.ascontiguousarray(mask & (volume > 0)), steps)
+    box = Masker.of_volume(np.ascontiguousarray(mask & (volume > 0)), steps)
     if np.count_nonzero(box.mask) > _ROUGH_SAMPLE:
         sample = sample_voxels(box, [np.float32(1) * volume * box.mask], _ROUGH_SAMPLE)
         bias = BiasField(volume.shape, sample.lattice, sample.positions)

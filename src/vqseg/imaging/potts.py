@@ -12,7 +12,7 @@ import numpy as np
 
 from vqseg.core.threads import parallel_map
 from vqseg.imaging.filters import separable
-from vqseg.imaging.masker import Box
+from vqseg.imaging.masker import Masker
 from vqseg.prototypes.kernels.softmax import linear_softmax
 
 _SAMPLE = 8192  # voxels to fit the prior to
@@ -47,7 +47,7 @@ class Codebook:
 
 
 def mean_field(
-    box: Box,
+    box: Masker,
     channels: np.ndarray,
     places: np.ndarray,
     codebook: Codebook,
@@ -91,13 +91,13 @@ def mean_field(
     return linear_softmax([*own, around], slopes, intercepts + offsets, outputs.T), weight
 
 
-def neighbour_means(box: Box, rows: np.ndarray) -> np.ndarray:
+def neighbour_means(box: Masker, rows: np.ndarray) -> np.ndarray:
     """Each row's mean over a voxel's 26 neighbours in the mask, the nearer counting for more."""
     taps = [np.array([side, 1, side]) for side in _SIDE * (box.steps.min() / box.steps) ** 2]
 
     def total(row: np.ndarray) -> np.ndarray:
         # A trace of the voxel itself serves one that has no neighbours.
-        return separable(box.spread(row), taps)[box.mask] - np.float32(0.999) * row
+        return separable(box.to_box(row), taps)[box.mask] - np.float32(0.999) * row
 
     *totals, weights = parallel_map(total, [*rows, np.ones_like(rows[0])])
     return np.divide(totals, weights)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vqseg.core.threads import parallel_map
-from vqseg.imaging.masker import Box
+from vqseg.imaging.masker import Masker
 
 _VOXELS = 25_000
 _SMOOTHING = 0.9  # mm
@@ -36,7 +36,7 @@ class VoxelSample:
         the 30 % nearest to the surface.
     """
 
-    lattice: Box
+    lattice: Masker
     positions: tuple[slice, ...]
     voxels: np.ndarray
     values: np.ndarray
@@ -59,10 +59,12 @@ class VoxelSample:
         return roughness / typical[:, None]
 
 
-def sample_voxels(box: Box, volumes: list[np.ndarray], least: int = _VOXELS) -> VoxelSample:
+def sample_voxels(box: Masker, volumes: list[np.ndarray], least: int = _VOXELS) -> VoxelSample:
     """Sample channels that are 0 outside the mask, at ``least`` so many voxels."""
     positions = _lattice(box, least)
-    lattice = Box(box.mask[positions].copy(), box.steps * [at.step for at in positions])
+    lattice = Masker.of_volume(
+        box.mask[positions].copy(), box.steps * [at.step for at in positions]
+    )
     where = np.nonzero(lattice.mask)
     points = np.array([at.start + at.step * i for at, i in zip(positions, where, strict=True)])
     centres = np.ravel_multi_index(tuple(points), box.mask.shape)
@@ -99,7 +101,7 @@ def sample_voxels(box: Box, volumes: list[np.ndarray], least: int = _VOXELS) -> 
     )  # fmt: skip
 
 
-def _lattice(box: Box, least: int) -> tuple[slice, ...]:
+def _lattice(box: Masker, least: int) -> tuple[slice, ...]:
     """Planes about equally far apart along each axis, through at ``least`` so many voxels."""
     strides, count = np.ones(3, int), np.count_nonzero(box.mask)
     while True:

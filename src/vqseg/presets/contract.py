@@ -11,7 +11,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.frames import Stack
 from vqseg.core.image import Image, lowest_unused
 from vqseg.core.model import Model
-from vqseg.imaging.masker import Voxels
+from vqseg.imaging.masker import Masker
 
 T = TypeVar("T")
 
@@ -145,7 +145,7 @@ class Outcome:
     @classmethod
     def of_voxels(
         cls,
-        voxels: Voxels,
+        voxels: Masker,
         labels: np.ndarray,
         classes: Sequence[int],
         model: Model,
@@ -155,10 +155,12 @@ class Outcome:
         """One frame, from labels and maps of the ``voxels`` in a flat list."""
 
         def frame(rows: Callable[[], np.ndarray]) -> Stack:
-            return voxels.on_grid(rows())[np.newaxis]
+            return voxels.inverse_transform(rows())[np.newaxis]
 
         images = {name: partial(frame, rows) for name, rows in maps.items()}
-        return cls(voxels.on_grid(labels)[np.newaxis], tuple(classes), model, images, notes)
+        return cls(
+            voxels.inverse_transform(labels)[np.newaxis], tuple(classes), model, images, notes
+        )
 
 
 class Preset(Protocol):

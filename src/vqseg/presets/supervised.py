@@ -12,7 +12,7 @@ import numpy as np
 from vqseg.core.errors import InputError
 from vqseg.core.model import Model
 from vqseg.core.threads import in_blocks
-from vqseg.imaging.masker import Voxels
+from vqseg.imaging.masker import Masker
 from vqseg.prototypes.grbf import GRBF
 from vqseg.prototypes.kernels.softmax import likeliest
 
@@ -89,7 +89,7 @@ def pack(
 
 
 def classify(
-    model: Model, table: np.ndarray, voxels: Voxels, plane: tuple[int, int] | None
+    model: Model, table: np.ndarray, voxels: Masker, plane: tuple[int, int] | None
 ) -> np.ndarray:
     """The class of each row of (voxels, features). With a ``plane``, the other rows get 0."""
     network = GRBF.from_arrays(model.arrays)

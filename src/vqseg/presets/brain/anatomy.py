@@ -11,7 +11,8 @@ from vqseg.core.progress import announce
 from vqseg.core.threads import parallel_map
 from vqseg.imaging.bias import BiasField
 from vqseg.imaging.blank import blank_value, reaching_the_edge
-from vqseg.imaging.masker import Region
+from vqseg.imaging.masker import Masker
+from vqseg.imaging.morphology import bounding_box
 from vqseg.imaging.registration.channels import MOST_STACKED
 from vqseg.imaging.sample import sample_voxels
 from vqseg.presets.brain.clustering import fit_to_intensities
@@ -60,7 +61,7 @@ class Anatomy:
         Channel -> the voxels where it has no signal, and holds what their tissues would give.
     """
 
-    region: Region
+    region: Masker
     names: tuple[str, ...]
     channels: np.ndarray
     tissues: np.ndarray
@@ -125,7 +126,7 @@ def _analyse(
         anatomy, notes=anatomy.notes + _notes(recognition), is_human=bool(recognition)
     )
     if fluid is not None:
-        _set_tissue(anatomy, region.gather(fluid), CSF)
+        _set_tissue(anatomy, region.transform(fluid), CSF)
     if guide is None or guide.flair is None:
         return anatomy
     announce("Finding lesions")
@@ -151,15 +152,17 @@ def _notes(recognition: Recognition | None) -> tuple[str, ...]:
     return ()
 
 
-def _gaps(image: Image, region: Region) -> dict[int, np.ndarray]:
+def _gaps(image: Image, region: Masker) -> dict[int, np.ndarray]:
     """For each later channel that stops short of the brain's edge: where, as flat booleans."""
     gaps, (first, *later) = {}, image.stack[0]
     for channel, volume in enumerate(later, 1):
-        blank = region.view(volume) == blank_value(volume)
-        gap = blank[region.inside]
+        blank = volume == blank_value(volume)
+        gap = region.transform(blank)
         if _LEAST_GAP < gap.mean() < 1:
-            gap = reaching_the_edge(blank)[region.inside]
-            if (gap & (region.gather(first) != blank_value(first))).mean() > _LEAST_GAP:
+            box = bounding_box(region.inverse_transform(np.ones_like(gap)))
+            blank[box] = reaching_the_edge(blank[box])
+            gap = region.transform(blank)
+            if (gap & (region.transform(first) != blank_value(first))).mean() > _LEAST_GAP:
                 gaps[channel] = gap
     return gaps
 
@@ -179,7 +182,7 @@ def _with_partial_channels(
                 f"{image.name}: channel {channel + 1} has no signal in nearly all of the brain "
                 "that the others cover. Leave that channel out."
             )
-        part = replace(Region.of(region.on_grid(shared), region.grid), steps=region.steps)
+        part = replace(Masker.of(region.inverse_transform(shared), region.grid), steps=region.steps)
         fitted = _fit(image, [*found, channel], part, anatomy.recognition, None)
         if shared.mean() > _LEAST_SHARED:
             anatomy.probabilities[:, shared] = fitted.probabilities
@@ -202,7 +205,7 @@ def _with_partial_channels(
 def _fit(
     image: Image,
     used: Sequence[int],
-    region: Region,
+    region: Masker,
     guide: Recognition | None,
     has_mask: bool | None,
 ) -> Anatomy:
@@ -210,7 +213,7 @@ def _fit(
 
     ``has_mask`` is None if the region is known to hold no scalp.
     """
-    volumes = parallel_map(region.cut, [image.stack[0][channel] for channel in used])
+    volumes = parallel_map(region.crop, [image.stack[0][channel] for channel in used])
     origins = np.array([_shift_to_positive(volume, region) for volume in volumes])
     notes = () if has_mask is None else check_for_scalp(image, region, volumes, has_mask)
     sample = sample_voxels(region, volumes)
@@ -279,16 +282,16 @@ def _brain_mask(
     return given, None
 
 
-def _region(mask: np.ndarray, image: Image) -> Region:
+def _region(mask: np.ndarray, image: Image) -> Masker:
     if (count := np.count_nonzero(mask)) < _MIN_VOXELS:
         raise InputError(
             f"{image.name} has {count} voxels of brain to segment; the preset 'brain' needs at "
             f"least {_MIN_VOXELS}. Give a mask of the whole brain."
         )
-    return Region.of(mask, image.grid)
+    return Masker.of(mask, image.grid)
 
 
-def _human_sized(region: Region, image: Image) -> Region:
+def _human_sized(region: Masker, image: Image) -> Masker:
     """Scales are chosen for a human brain, so any other is treated as if it were that large."""
     length = region.extents.max()
     assumed = np.clip(length, *_HUMAN_LENGTHS) if image.grid.spacing else _ADULT_LENGTH
@@ -297,7 +300,7 @@ def _human_sized(region: Region, image: Image) -> Region:
     return replace(region, steps=region.steps * factor)
 
 
-def _shift_to_positive(volume: np.ndarray, region: Region) -> float:
+def _shift_to_positive(volume: np.ndarray, region: Masker) -> float:
     """A bias field scales about zero signal. In a z-scored channel, that is near the minimum."""
     if volume.min() >= 0:
         return 0.0

@@ -3,6 +3,7 @@
 import numpy as np
 
 from vqseg.imaging.filters import gaussian
+from vqseg.imaging.resample import overlap
 from vqseg.presets.brain.anatomy import MOST_MISSING, Anatomy
 from vqseg.presets.brain.recognition import Recognition
 
@@ -30,12 +31,12 @@ def checks_of(anatomy: Anatomy) -> dict[str, float]:
 
 def _of_brain(anatomy: Anatomy, recognition: Recognition) -> dict[str, float]:
     atlas, detection = recognition.atlas, recognition.detection
-    field = atlas.cells.within(recognition.signals[0].field)
+    field = overlap(atlas.cells, recognition.signals[0].field)
     fine, coarse = atlas.brain[field], detection.mask_on(atlas.cells)[field]
     size = np.count_nonzero(fine)
     mismatch = np.count_nonzero(fine != coarse) / (size + np.count_nonzero(coarse))
     labelled = anatomy.fractions.shape[1] * anatomy.region.steps.prod()
-    left_out = 1 - labelled / (size * atlas.cells.steps.prod())
+    left_out = 1 - labelled / (size * np.prod(atlas.cells.steps))
     doubt = 1 - atlas.probabilities[:, *field][:, ::3].max(axis=0)[fine[::3]].mean()
     return {
         "cut-off brain": detection.missing / MOST_MISSING,
@@ -52,9 +53,9 @@ def _ghosting(recognition: Recognition) -> float:
     """
     detection = recognition.detection
     cells, brain = detection.cells, detection.brain > 0.5
-    air = gaussian(brain, _AIR / 2.5 / cells.steps) < 0.004
+    air = gaussian(brain, _AIR / 2.5 / cells.steps[0]) < 0.004
     air &= detection.pose.coordinates(cells.points())[2] > 0.5
-    field = cells.within(recognition.signals[0].field)
+    field = overlap(cells, recognition.signals[0].field)
     air, brain = air[field], brain[field]
     if np.count_nonzero(air) < 100:
         return 0.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.model import Model
-from vqseg.imaging.masker import Region
+from vqseg.imaging.masker import Masker
 from vqseg.presets import supervised
 from vqseg.presets.brain import LESION_FEATURE, MOST_CLASSES, feature_names, kind_name
 from vqseg.presets.brain.anatomy import in_input_units
@@ -88,7 +88,7 @@ def as_model(
 
 
 def classify(
-    model: Model, table: np.ndarray, region: Region, plane: tuple[int, int] | None, prior: float
+    model: Model, table: np.ndarray, region: Masker, plane: tuple[int, int] | None, prior: float
 ) -> np.ndarray:
     """The class of each row of (voxels, features), as ``probabilities`` has it."""
     labels = supervised.classify(model, table, region, plane)

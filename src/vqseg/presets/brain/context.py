@@ -12,7 +12,7 @@ import numpy as np
 from vqseg.core.model import Model
 from vqseg.core.progress import announce
 from vqseg.core.threads import parallel_map
-from vqseg.imaging.masker import Region
+from vqseg.imaging.masker import Masker
 from vqseg.presets.brain import (
     DEPTH_SCALES,
     LEARNED,
@@ -58,7 +58,9 @@ def context_of(anatomy: Anatomy) -> np.ndarray:
         atlas = found.atlas
         maps = {name: atlas.of(group) for name, group in LEARNED.items()}
         maps[LESION_FEATURE] = found.lesions
-        recipes |= {name: partial(atlas.cells.gather, each, region) for name, each in maps.items()}
+        recipes |= {
+            name: partial(region.resample, each, atlas.cells) for name, each in maps.items()
+        }
     if anatomy.lesions is not None:
         recipes[LESION_FEATURE] = anatomy.lesions.view
 
@@ -90,25 +92,25 @@ def with_default_structures(table: np.ndarray, channels: int) -> np.ndarray:
     return np.hstack([signals, learned, rest])
 
 
-def has_places(region: Region) -> bool:
+def has_places(region: Masker) -> bool:
     """Whether a place means the same in other scans: a whole brain, whose directions are known."""
     return region.grid.oriented and not region.is_slab
 
 
-def _place_terms(region: Region) -> list[list[np.ndarray]]:
+def _place_terms(region: Masker) -> list[list[np.ndarray]]:
     """For superior, anterior and right: what each index along each axis adds.
 
     Places are measured from the mask's centre, in its standard deviations along each axis.
     """
-    scores = []
+    scores, columns = [], region.box_grid.world_affine[:3, :3]
     for counts in region.areas:
         offsets = np.arange(len(counts)) - np.average(np.arange(len(counts)), weights=counts)
         scores.append(offsets / np.sqrt(np.average(offsets**2, weights=counts) + 1e-6))
     return [
         [(cosine * score).astype(np.float32) for cosine, score in zip(row, scores, strict=True)]
-        for row in region.directions[::-1]
+        for row in (columns / np.linalg.norm(columns, axis=0))[::-1]
     ]
 
 
-def _sum_over_axes(region: Region, terms: list[np.ndarray]) -> np.ndarray:
+def _sum_over_axes(region: Masker, terms: list[np.ndarray]) -> np.ndarray:
     return np.add.outer(terms[0], np.add.outer(terms[1], terms[2]))[region.mask]

@@ -8,7 +8,8 @@ from scipy import ndimage
 from vqseg.core.grid import Grid
 from vqseg.core.threads import parallel_map
 from vqseg.imaging.blank import background_of
-from vqseg.imaging.lattice import Lattice, upright
+from vqseg.imaging.lattice import Lattice
+from vqseg.imaging.resample import overlap, resample_array
 from vqseg.presets.brain.network_inputs import FINDER_CELL, LABELLER_CELL, Pose, finder_signal
 from vqseg.presets.brain.networks import shipped
 
@@ -42,13 +43,12 @@ class Signal:
             air = float(blank)
         elif blank is not None:  # z-scored after stripping
             volume = np.where(volume == blank, np.float32(air), volume)
-        voxels = Lattice.of_grid(grid)
-        field = Lattice.filling(voxels.extents, LABELLER_CELL)
-        values = field.resample(upright(volume, grid), voxels) - np.float32(air)
+        field = Lattice.of(grid).filling(LABELLER_CELL)
+        values = resample_array(volume, grid, field) - np.float32(air)
         return cls(np.maximum(values, 0, order="C"), field, air)
 
     def on(self, cells: Lattice) -> np.ndarray:
-        return cells.resample(self.values, self.field)
+        return resample_array(self.values, self.field, cells)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Detection:
     missing: float
 
     def mask_on(self, cells: Lattice) -> np.ndarray:
-        return cells.resample(self.brain, self.cells) > 0.5
+        return resample_array(self.brain, self.cells, cells) > 0.5
 
 
 def can_show_a_head(grid: Grid) -> bool:
@@ -82,20 +82,20 @@ def can_show_a_head(grid: Grid) -> bool:
 def find_brain(signal: Signal) -> Detection | None:
     """Search the whole field, and again around what was found. None if that is no brain."""
     lengths = signal.field.extents
-    cells = Lattice.around(lengths / 2, np.maximum(lengths, _WINDOW), FINDER_CELL)
+    cells = signal.field.around(lengths / 2, np.maximum(lengths, _WINDOW), FINDER_CELL)
     parts = _predict(finder_signal(signal.on(cells)))[1:]
     centre = cells.coarser(2).first + Pose.of(parts**4, 2 * FINDER_CELL).centre
 
-    cells = Lattice.around(centre, _WINDOW, FINDER_CELL)
+    cells = signal.field.around(centre, _WINDOW, FINDER_CELL)
     values = signal.on(cells)
     scaled = finder_signal(values)
     plain, mirrored = parallel_map(_predict, [scaled, scaled[::-1]])
     coarse = (plain + mirrored[[0, 2, 1, 3], ::-1]) / 2
-    odds = np.exp([cells.resample(np.log(each + 1e-4), cells.coarser(2)) for each in coarse])
+    odds = np.exp([resample_array(np.log(each + 1e-4), cells.coarser(2), cells) for each in coarse])
     parts = odds[1:] / odds.sum(axis=0)
     brain = parts.sum(axis=0)
     is_shown = ndimage.binary_dilation(values > 0)
-    missing = float(1 - (brain * is_shown)[cells.within(signal.field)].sum() / brain.sum())
+    missing = float(1 - (brain * is_shown)[overlap(cells, signal.field)].sum() / brain.sum())
     is_sized = _VOLUMES[0] < np.count_nonzero(brain > 0.5) * FINDER_CELL**3 < _VOLUMES[1]
     is_certain = np.square(brain).sum() > _LEAST_CERTAINTY * brain.sum()
     if not (is_sized and is_certain and missing < _MOST_MISSING):

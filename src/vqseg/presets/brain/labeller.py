@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from vqseg.core.threads import parallel_map, thread_count, thread_limit
 from vqseg.imaging.bias import bias_gains
-from vqseg.imaging.lattice import Lattice, bounding_box
+from vqseg.imaging.lattice import Lattice
+from vqseg.imaging.morphology import bounding_box, fill_holes, largest_component
+from vqseg.imaging.resample import resample_array
 from vqseg.presets.brain.extraction import Detection, Signal
 from vqseg.presets.brain.network_inputs import (
     FINDER_CELL,
@@ -65,13 +66,13 @@ class Atlas:
 
 
 def label_structures(signal: Signal, detection: Detection) -> Atlas:
-    around = detection.cells.cut(bounding_box(detection.brain > 0.5))
-    centre = around.first + (around.extents - FINDER_CELL) / 2
-    cells = Lattice.around(centre, around.extents + _MARGIN, LABELLER_CELL)
+    bounds = detection.cells.cut(bounding_box(detection.brain > 0.5))
+    centre = bounds.first + (bounds.extents - FINDER_CELL) / 2
+    cells = bounds.around(centre, bounds.extents + _MARGIN, LABELLER_CELL)
     brain = detection.mask_on(cells)
     values = signal.on(cells)
     values *= bias_gains(values, brain, cells.steps)
-    depth = cells.resample(depth_in(detection.brain, FINDER_CELL) + 1, detection.cells) - 1
+    depth = resample_array(depth_in(detection.brain, FINDER_CELL) + 1, detection.cells, cells) - 1
     scaled = labeller_signal(values, values[brain & (values > 0)][::7])
     inputs = [scaled, depth, *detection.pose.coordinates(cells.points())]
 
@@ -124,14 +125,9 @@ def _make_whole(probabilities: np.ndarray, depth: np.ndarray) -> None:
     total = probabilities.sum(axis=0)
     is_labelled = 2 * background < total
     is_brain = is_labelled | (depth > _DEEP)
-    whole = ~_largest(np.pad(~_largest(is_brain), 1, constant_values=True))[1:-1, 1:-1, 1:-1]
+    whole = fill_holes(largest_component(is_brain, diagonal=False))
     hole, stray = whole & ~is_labelled, is_brain & ~whole
     fluid[hole] += background[hole]
     background[hole] = 0
     probabilities *= ~stray / total
     background[stray] = 1
-
-
-def _largest(mask: np.ndarray) -> np.ndarray:
-    parts, count = ndimage.label(mask)
-    return parts == 1 + np.bincount(parts.ravel())[1:].argmax() if count > 1 else mask

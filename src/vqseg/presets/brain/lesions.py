@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from vqseg.imaging.filters import gaussian
-from vqseg.imaging.masker import Region
+from vqseg.imaging.masker import Masker
 from vqseg.presets.brain.recognition import Recognition
 from vqseg.presets.brain.structure_names import CORTEX, NUCLEI, OUTER_CSF, VENTRICLES
 from vqseg.presets.brain.tissues import GREY, WHITE
@@ -21,17 +21,17 @@ _SMALLEST = 6.0  # mm³
 
 
 def find_lesions(
-    recognition: Recognition, region: Region, flair: np.ndarray, tissues: np.ndarray
+    recognition: Recognition, region: Masker, flair: np.ndarray, tissues: np.ndarray
 ) -> np.ndarray:
     """Flat booleans. ``flair`` is free of bias and 0 in air, and has these pure ``tissues``."""
     atlas = recognition.atlas
-    priors = atlas.cells.gather(atlas.of([2]), region)[::5]
+    priors = region.resample(atlas.of([2]), atlas.cells)[::5]
     white = flair[::5][priors >= 0.9 * priors.max()]
     level = float(np.median(white))
     deviation = max(1.48 * float(np.median(np.abs(white - level))), _LEAST_DEVIATION * level)
     scores = ((flair + region.local_mean(flair, _SMOOTHING)) / 2 - level) / (deviation + 1e-30)
     contrast = float(tissues[GREY] - tissues[WHITE]) / (deviation + 1e-30)
-    least = atlas.cells.gather(_thresholds(recognition, contrast), region)
+    least = region.resample(_thresholds(recognition, contrast), atlas.cells)
 
     cores = _without_specks(scores > least, region)
     density = region.local_mean(cores.astype(np.float32), _AROUND)
@@ -52,8 +52,8 @@ def _thresholds(recognition: Recognition, contrast: float) -> np.ndarray:
     return least + _SEPTUM * np.sqrt(np.maximum(left * right, 0))
 
 
-def _without_specks(found: np.ndarray, region: Region) -> np.ndarray:
+def _without_specks(found: np.ndarray, region: Masker) -> np.ndarray:
     voxels = np.flatnonzero(found)
-    parts = ndimage.label(region.spread(found), np.ones((3, 3, 3)))[0].take(region.indices[voxels])
+    parts = ndimage.label(region.to_box(found), np.ones((3, 3, 3)))[0].take(region.indices[voxels])
     found[voxels] = np.bincount(parts)[parts] >= max(_SMALLEST / region.steps.prod(), 2)
     return found

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from vqseg.core.grid import Grid
-from vqseg.imaging.lattice import Lattice, upright
+from vqseg.imaging.lattice import Lattice, crop_grid
+from vqseg.imaging.resample import overlap, resample_array
 from vqseg.presets.brain.recognition import Recognition
 
 _REACH = 3  # cells from the brain, to which the fluid around it may extend
@@ -22,7 +23,7 @@ def brain_mask(
     cells, brain = recognition.atlas.cells, 1 - recognition.atlas.probabilities[0]
     if given is None:
         return _on_grid(brain, cells, grid), None
-    cover = cells.resample(upright(given, grid), Lattice.of_grid(grid))
+    cover = resample_array(given, grid, cells)
     margin, is_tight = _margin(recognition, np.ascontiguousarray(cover))
     mask = _on_grid(np.maximum(brain, margin), cells, grid)
     mask &= given
@@ -50,13 +51,9 @@ def _grown(cells: np.ndarray, steps: int, allowed: np.ndarray | None = None) -> 
 
 
 def _on_grid(probabilities: np.ndarray, cells: Lattice, grid: Grid) -> np.ndarray:
-    voxels = Lattice.of_grid(grid)
     mask, box = (
         np.zeros(grid.shape, bool, "F" if grid.order == "xyz" else "C"),
-        voxels.within(cells),
+        overlap(grid, cells),
     )
-    view = upright(mask, grid)[box]
-    laid_out = np.empty_like(view, np.float32, shape=probabilities.shape)
-    laid_out[:] = probabilities
-    np.greater(voxels.cut(box).resample(laid_out, cells), 0.5, out=view)
+    np.greater(resample_array(probabilities, cells, crop_grid(grid, box)), 0.5, out=mask[box])
     return mask

@@ -31,7 +31,7 @@ def outcome_of(
     maps = {**maps, "corrected": anatomy.corrected}
 
     def label_map(values: Callable[[], np.ndarray], names: Mapping[int, str]) -> Map:
-        return Map(lambda: region.on_grid(values())[np.newaxis], names)
+        return Map(lambda: region.inverse_transform(values())[np.newaxis], names)
 
     label_maps = {"mask": label_map(lambda: np.ones(len(labels), bool), {1: "brain"})}
     absent = dict.fromkeys(["structures", "lesions"], _UNGUIDED)

@@ -8,7 +8,7 @@ reaches the skull.
 
 import numpy as np
 
-from vqseg.imaging.masker import Box
+from vqseg.imaging.masker import Masker
 from vqseg.imaging.potts import Codebook, mean_field
 from vqseg.presets.brain.tissues import CSF, GREY, WHITE
 
@@ -30,7 +30,7 @@ _EXPOSED = 0.22  # the share of those that is outside the mask, about 1 mm below
 
 
 def unmix(
-    box: Box,
+    box: Masker,
     channels: np.ndarray,
     prototypes: np.ndarray,
     widths: np.ndarray,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vqseg.core.threads import in_blocks, parallel_map
-from vqseg.imaging.masker import Region
+from vqseg.imaging.masker import Masker
 from vqseg.presets.brain.labeller import LESION
 from vqseg.presets.brain.recognition import Recognition
 from vqseg.presets.brain.structure_names import (
@@ -29,12 +29,12 @@ _SAMPLE = 150_000  # voxels
 _BLOCK = 1 << 16
 
 
-def pure_structures(recognition: Recognition, region: Region, part: Sequence[slice]) -> np.ndarray:
+def pure_structures(recognition: Recognition, region: Masker, part: Sequence[slice]) -> np.ndarray:
     """The probabilities of outer CSF, cortex, white matter and ventricles, clear of lesions."""
     atlas, healthy = recognition.atlas, 1 - recognition.lesions
 
     def gather(group: Sequence[int]) -> np.ndarray:
-        return atlas.cells.gather(atlas.of(group) * healthy, region, part)
+        return region.resample(atlas.of(group) * healthy, atlas.cells, part)
 
     return np.array(parallel_map(gather, [OUTER_CSF, CORTEX, WHITE_MATTER, VENTRICLES]))
 
@@ -60,16 +60,16 @@ class Priors:
     weight: float
 
     @classmethod
-    def of(cls, recognition: Recognition, region: Region) -> "Priors":
+    def of(cls, recognition: Recognition, region: Masker) -> "Priors":
         atlas, lesions = recognition.atlas, recognition.lesions
         healthy = (1 - lesions) / (1 + 1e-6 - atlas.of(LESION))  # the FLAIR's replace the lead's
         white = atlas.of(WHITE_MATTER) + (1 - _GREY_IN_STEM) * atlas.of(STEM)
         maps = [atlas.of(OUTER_CSF + VENTRICLES) * healthy, white * healthy]
         fluid, white, nuclei, lesions = parallel_map(
-            lambda each: atlas.cells.gather(each, region),
+            lambda each: region.resample(each, atlas.cells),
             [*maps, atlas.of(NUCLEI) * healthy, lesions],
         )
-        weight = min(region.steps.prod() / atlas.cells.steps.prod(), 1)
+        weight = min(region.steps.prod() / np.prod(atlas.cells.steps), 1)
         return cls(fluid, white, nuclei, lesions, float(weight))
 
     def logarithms(self) -> np.ndarray:

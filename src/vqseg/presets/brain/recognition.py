@@ -8,6 +8,7 @@ import numpy as np
 from vqseg.core.image import Image
 from vqseg.core.progress import announce
 from vqseg.imaging.filters import gaussian
+from vqseg.imaging.resample import resample_array
 from vqseg.presets.brain.contrasts import T1, describe, is_flair
 from vqseg.presets.brain.extraction import Detection, Signal, can_show_a_head, find_brain
 from vqseg.presets.brain.labeller import LESION, Atlas, label_structures
@@ -91,7 +92,7 @@ def _refined(detection: Detection, atlas: Atlas) -> Detection:
     """
     is_shown = atlas.signal > 0
     own, shown = (
-        detection.cells.resample(each, atlas.cells)
+        resample_array(each, atlas.cells, detection.cells)
         for each in ((1 - atlas.probabilities[0]) * is_shown, is_shown)
     )
     return replace(detection, brain=own + (1 - shown).clip(0) * detection.brain)

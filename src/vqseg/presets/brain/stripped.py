@@ -7,7 +7,7 @@ import numpy as np
 from vqseg.core.errors import InputError
 from vqseg.core.image import Image
 from vqseg.imaging.blank import background_of
-from vqseg.imaging.masker import Region
+from vqseg.imaging.masker import Masker
 
 _LARGEST_BRAIN = 2.5e6  # mm³
 _SKULL_DEPTHS = (0.027, 0.14)  # below the skin, as shares of the head's length: 5 to 26 mm
@@ -28,15 +28,15 @@ def stripped_mask(image: Image) -> np.ndarray:
         raise _refusal(image, "it has no blank background")
     chosen = min(masks, key=np.count_nonzero)
     if first is not None and np.count_nonzero(first) > (1 + _ALIKE) * np.count_nonzero(chosen):
-        region = Region.of(first, image.grid)
-        volume = region.cut(image.stack[0][0] - np.float32(image.stack[0][0].min()))
+        region = Masker.of(first, image.grid)
+        volume = region.crop(image.stack[0][0] - np.float32(image.stack[0][0].min()))
         chosen = chosen if _sign_of_scalp(image, region, [volume]) else first
     most = _ALIKE * np.count_nonzero(chosen)
     return reduce(np.logical_or, [m for m in masks if np.count_nonzero(m != chosen) <= most])
 
 
 def check_for_scalp(
-    image: Image, region: Region, volumes: list[np.ndarray], has_mask: bool
+    image: Image, region: Masker, volumes: list[np.ndarray], has_mask: bool
 ) -> tuple[str, ...]:
     """Refuse a head whose air is blank; of a user's own mask, only warn. Signals start at 0."""
     if not (reason := _sign_of_scalp(image, region, volumes)):
@@ -46,7 +46,7 @@ def check_for_scalp(
     return (f"The mask seems to hold more than brain: {reason}. All of it was labelled as brain.",)
 
 
-def _sign_of_scalp(image: Image, region: Region, volumes: list[np.ndarray]) -> str | None:
+def _sign_of_scalp(image: Image, region: Masker, volumes: list[np.ndarray]) -> str | None:
     size = np.count_nonzero(region.mask) * np.prod(image.grid.steps)
     if image.grid.ndim == 3 and image.grid.spacing and size > _LARGEST_BRAIN:
         return f"it fills {size / 1e6:.1f} litres"
@@ -71,7 +71,7 @@ def foreground_of(channel: np.ndarray) -> np.ndarray | None:
     return mask
 
 
-def _rays_through_bone(region: Region, volume: np.ndarray) -> float:
+def _rays_through_bone(region: Masker, volume: np.ndarray) -> float:
     """Of rays from outside towards the middle, the share that meet darkness at a skull's depth."""
     middle = [slice(max(n // 4, 1), n - n // 4) for n in volume.shape]
     central = volume[tuple(middle)][region.mask[tuple(middle)]]

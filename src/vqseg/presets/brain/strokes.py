@@ -30,7 +30,7 @@ _STEPS = 600
 def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
     """A network for the task's strokes, on ``features`` as (features, voxels)."""
     announce("Learning from the strokes")
-    strokes, tissues = anatomy.region.gather(task.merged_strokes()), anatomy.probabilities
+    strokes, tissues = anatomy.region.transform(task.merged_strokes()), anatomy.probabilities
     if not strokes.any():
         raise InputError(f"{task.image.name}: no stroke lies on the brain. Paint inside it.")
     rng = np.random.default_rng(task.seed)

@@ -36,7 +36,7 @@ class Sample:
 @one_blas_thread()
 def sample(task: Task, truth: Stack) -> Sample:
     anatomy = anatomy_of(task)
-    labels = anatomy.region.gather(task.training_labels(truth[0]))
+    labels = anatomy.region.transform(task.training_labels(truth[0]))
     if not labels.any():
         raise InputError("Its labels are 0 throughout the mask. Check that they are this scan's.")
     rng = np.random.default_rng(task.seed)

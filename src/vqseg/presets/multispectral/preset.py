@@ -35,7 +35,7 @@ def segment(task: Task) -> Outcome:
     if task.classes and task.classes > MOST_CLASSES:
         raise InputError(f"Asked for {task.classes} classes; the limit is {MOST_CLASSES}.")
     spectra, voxels, table = task.cached("spectra", lambda: extract_spectra(task.image, task.mask))
-    strokes = voxels.gather(task.merged_strokes()) if task.scribbles else None
+    strokes = voxels.transform(task.merged_strokes()) if task.scribbles else None
 
     notes: tuple[str, ...] = ()
     if model := task.model:
@@ -71,7 +71,7 @@ def _prototypes_as_features(model: Model) -> np.ndarray:
 
 def sample(task: Task, truth: Stack) -> Sample:
     spectra, voxels, table = extract_spectra(task.image, task.mask)
-    return draw_sample(table, voxels.gather(task.training_labels(truth[0])), spectra, task.seed)
+    return draw_sample(table, voxels.transform(task.training_labels(truth[0])), spectra, task.seed)
 
 
 def draw_sample(table: np.ndarray, labels: np.ndarray, spectra: Spectra, seed: int) -> Sample:

@@ -8,7 +8,7 @@ import numpy as np
 from vqseg.core.errors import GreyScaleError, InputError
 from vqseg.core.image import Image
 from vqseg.imaging.filters import clip_spikes
-from vqseg.imaging.masker import Voxels
+from vqseg.imaging.masker import Masker
 from vqseg.prototypes.grbf import standardisation
 
 # A fourth axis this long is time. Shorter ones are usually contrasts stacked in one file.
@@ -70,7 +70,7 @@ class Spectra:
             )
 
 
-def extract_spectra(image: Image, mask: np.ndarray | None) -> tuple[Spectra, Voxels, np.ndarray]:
+def extract_spectra(image: Image, mask: np.ndarray | None) -> tuple[Spectra, Masker, np.ndarray]:
     """Build the table of voxels × features. Returns its description, its voxels and itself.
 
     A series loses each voxel's own mean, so that its course counts and not its brightness.
@@ -82,11 +82,11 @@ def extract_spectra(image: Image, mask: np.ndarray | None) -> tuple[Spectra, Vox
             f"{image.name} has {size:,} voxels of {frames * channels} values each; this preset "
             f"takes {MOST_VALUES:,} values in all. Give a smaller mask, or fewer frames."
         )
-    voxels = Voxels.as_stored(image.grid.shape, mask)
+    voxels = Masker.as_stored(mask, image.grid)
     columns = np.empty((frames, channels, size), np.float32)
     for frame, target in zip(image.stack, columns, strict=True):
         for channel, row in zip(frame, target, strict=True):
-            row[:] = voxels.gather(channel)
+            row[:] = voxels.transform(channel)
             clip_spikes(row)
 
     names = list(image.channel_names) or [f"channel {c + 1}" for c in range(channels)]

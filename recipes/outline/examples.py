@@ -10,7 +10,7 @@ from recipes.outline.objects import Picture, random_picture
 from recipes.outline.strokes import BACKGROUND, OBJECT, Sketcher
 from vqseg.imaging.morphology import distance_to
 from vqseg.imaging.shapes import blob_outline, blurred, polygon, smooth_noise
-from vqseg.presets.outline.inputs import Prompts, encoder_inputs, pixels_of
+from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, pixels_of
 from vqseg.presets.outline.objects import prompted_objects
 from vqseg.presets.outline.trained.augment import (
     add_calipers,
@@ -80,7 +80,7 @@ class Episode:
     ) -> None:
         self.rng, self.grey, self.sketcher, self.kind = rng, grey, sketcher, kind
         self.strokes = np.zeros(grey.shape, np.uint8)
-        self.prompts = Prompts()
+        self.prompts = ObjectPrompt()
         if kind == "strokes":
             self.strokes = sketcher.draw(rng)
         elif kind == "click":
@@ -92,7 +92,7 @@ class Episode:
                 drawn = sketcher.correct(drawn, sketcher.mask | _piece(rng, sketcher), rng)
             self.strokes = (3 - drawn) % 3
         elif kind == "box":
-            self.prompts = Prompts(box=Window(*sketcher.box(rng).reshape(2, 2)))
+            self.prompts = ObjectPrompt(box=Window(*sketcher.box(rng).reshape(2, 2)))
         elif kind == "ring":
             has_strokes = rng.random() < 0.35  # then the ring may be anywhere
             corners = (
@@ -100,11 +100,11 @@ class Episode:
                 if has_strokes
                 else sketcher.ring(rng)
             )
-            self.prompts = Prompts(ring=np.column_stack([corners.imag, corners.real]))
+            self.prompts = ObjectPrompt(ring=np.column_stack([corners.imag, corners.real]))
             if has_strokes:
                 self.strokes = sketcher.draw(rng, outside="none")
         else:
-            self.prompts = Prompts(guide=_neighbour(rng, sketcher))
+            self.prompts = ObjectPrompt(guide=_neighbour(rng, sketcher))
         if kind != "decoy" and rng.random() < 0.09:
             self.strokes = self.strokes | _touch_ups(rng, sketcher) * (self.strokes == 0)
         elif kind != "decoy" and rng.random() < 0.14:

@@ -13,6 +13,10 @@ from .core.image import Image as Image
 from .core.image import Labels as Labels
 from .core.model import Model as Model
 from .core.outputs import Output as Output
+from .core.prompts import Box as Box
+from .core.prompts import Point as Point
+from .core.prompts import Polygon as Polygon
+from .core.prompts import Prompts as Prompts
 from .core.result import Result as Result
 from .core.version import __version__ as __version__
 from .imaging.field import imaging_field as imaging_field

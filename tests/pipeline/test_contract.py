@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vqseg
-from vqseg import Image, InputError, Labels, presets
+from vqseg import Box, Image, InputError, Labels, Point, presets
 from vqseg.phantoms.speckle import lesion_phantom
 from vqseg.presets.contract import Outcome
 
@@ -31,16 +31,16 @@ def tasks(monkeypatch):
 
 def test_a_box_is_clipped_to_the_picture(tasks):
     result = vqseg.segment(PICTURE, "ultrasound", box=np.array([-5.0, 3, 12, 99]))
-    assert tasks[0].box == (0, 3, 12, 30)
+    assert tasks[0].prompts.boxes == (Box((0, 3, 12, 30)),)
     assert result.settings["box"] == [0, 3, 12, 30]
 
 
-def test_clicks_are_strokes_of_the_object(tasks, cli, tmp_path):
+def test_clicks_arrive_as_points(tasks, cli, tmp_path):
     np.save(scan := tmp_path / "scan.npy", PICTURE)
     arguments = "segment", scan, "-o", tmp_path / "labels.npy", "--preset", "ultrasound"
     cli(*arguments, "--click", "3,25", "--click", "19,0")
-    assert np.argwhere(tasks[0].scribbles[0] == 2).tolist() == [[3, 25], [19, 0]]
-    assert tasks[0].scribbled_classes == (2,)
+    assert tasks[0].prompts.points == (Point((3, 25), 2), Point((19, 0), 2))
+    assert not tasks[0].scribbles
 
 
 def test_a_click_gives_what_a_painted_pixel_does(tmp_path):
@@ -70,7 +70,7 @@ def test_the_command_takes_a_box_and_writes_the_object_alone(tasks, cli, tmp_pat
     np.save(scan := tmp_path / "scan.npy", PICTURE)
     arguments = "segment", scan, "-o", tmp_path / "labels.npy", "--preset", "ultrasound"
     assert cli(*arguments, "--box", "1, 2,10,20", "--save-mask", tmp_path / "mask.npy").status == 0
-    assert tasks[0].box == (1, 2, 10, 20)
+    assert tasks[0].prompts.boxes == (Box((1, 2, 10, 20)),)
     assert (np.load(tmp_path / "mask.npy") == 1).all()
     for text in "1,2,3", "1,2,3,4,5", "a,b,c,d", "1.5,2,3,4", "", "9,9,3,3":
         run = cli(*arguments, "--box", text)
@@ -80,8 +80,8 @@ def test_the_command_takes_a_box_and_writes_the_object_alone(tasks, cli, tmp_pat
 @pytest.mark.parametrize(
     ("box", "message"),
     [
-        ((5, 5, 5, 9), "empty"), ((5, 9, 8, 2), "empty"), ((20, 0, 25, 9), "outside the picture"),
-        ((-9, -9, 0, 5), "outside the picture"), ((1, 2, 3), "four whole"), ("1234", "four whole"),
+        ((5, 5, 5, 9), "empty"), ((5, 9, 8, 2), "empty"), ((20, 0, 25, 9), "outside the image"),
+        ((-9, -9, 0, 5), "outside the image"), ((1, 2, 3), "four whole"), ("1234", "four whole"),
         ((1, 2, 3, np.nan), "four whole"), (((1, 2), (3, 4)), "four whole"), (7, "four whole"),
     ],
 )  # fmt: skip
@@ -92,7 +92,7 @@ def test_a_bad_box_is_refused(box, message):
 
 def test_a_box_needs_a_picture_in_the_mask_and_a_preset_that_takes_one():
     box = (1, 1, 9, 9)
-    with pytest.raises(InputError, match="is a volume"):
+    with pytest.raises(InputError, match="six whole"):
         vqseg.segment(np.stack([PICTURE] * 5), "ultrasound", box=box)
     with pytest.raises(InputError, match="outside the mask"):
         vqseg.segment(PICTURE, "ultrasound", box=box, mask=np.indices(PICTURE.shape)[0] > 10)

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from vqseg.compat.outline_features import describe, distance_to, gaussian, log_odds
 from vqseg.core.model import Model
-from vqseg.presets.outline.inputs import Prompts, widest_gap
+from vqseg.presets.outline.inputs import ObjectPrompt, widest_gap
 from vqseg.presets.outline.outliner import Outliner
 from vqseg.presets.outline.window import Estimate, Window
 from vqseg.presets.ultrasound.speckle import LevelEstimator, describe_speckle
@@ -26,7 +26,7 @@ class Cascade(Outliner):
 
     model: Model
 
-    def outline(self, prompts: Prompts) -> list[Estimate]:
+    def outline(self, prompts: ObjectPrompt) -> list[Estimate]:
         if prompts.box or prompts.guide or not len(prompts.inside):
             return super().outline(prompts)
         found = self._cascade(prompts)
@@ -35,7 +35,7 @@ class Cascade(Outliner):
         levels = self._echo_levels(prompts) if is_doubtful else None
         return found if levels is None else replace(self, grey=levels)._cascade(prompts)
 
-    def _echo_levels(self, prompts: Prompts) -> np.ndarray | None:
+    def _echo_levels(self, prompts: ObjectPrompt) -> np.ndarray | None:
         """The picture for a second try; None unless little but speckle shows near the strokes."""
         window, _ = self._lattice(*self._first_bounds(prompts))
         pixels = self.grey[
@@ -54,7 +54,7 @@ class Cascade(Outliner):
             levels, Window(np.zeros(2), np.divide(grey.shape, estimator.cell)), grey.shape
         )
 
-    def _cascade(self, prompts: Prompts) -> list[Estimate]:
+    def _cascade(self, prompts: ObjectPrompt) -> list[Estimate]:
         found = None
         window, shape = self._lattice(*self._first_bounds(prompts))
         for stage in range(self.model.settings["stages"]):
@@ -73,7 +73,7 @@ class Cascade(Outliner):
         network: GRBF,
         window: Window,
         shape: tuple[int, ...],
-        prompts: Prompts,
+        prompts: ObjectPrompt,
         last: Estimate | None,
     ) -> Estimate:
         inside, outside = (
@@ -99,7 +99,7 @@ class Cascade(Outliner):
         odds = np.where(np.isin(regions, regions[inside]), odds, np.minimum(odds, -1))
         return Estimate(window, odds.astype(np.float32))
 
-    def _first_bounds(self, prompts: Prompts) -> tuple[np.ndarray, np.ndarray]:
+    def _first_bounds(self, prompts: ObjectPrompt) -> tuple[np.ndarray, np.ndarray]:
         if not len(prompts.outside):
             return np.zeros(2), np.array(self.grey.shape)
         own = Window.around(prompts.inside)

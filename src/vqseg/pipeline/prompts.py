@@ -1,89 +1,209 @@
-"""Check the prompts that a user gives as numbers: a box around an object, and clicks in it."""
+"""Turn a caller's clicks, boxes and polygons into prompts, and check them against the scan."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from vqseg import presets
 from vqseg.core.errors import InputError
-from vqseg.presets.contract import Box, Task
+from vqseg.core.grid import Grid
+from vqseg.core.model import Model
+from vqseg.core.prompts import (
+    Box,
+    Point,
+    Polygon,
+    Prompts,
+    Shape,
+    default_object_class,
+    map_corners,
+    whole_pixels,
+)
+from vqseg.presets.contract import Task
+from vqseg.presets.models import kind_of
 
-Clicks = Sequence[int] | Sequence[Sequence[int]]  # one, or several
-CLICKED = 2  # the object's label, as from a box
+# One, or a list of several.
+Clicks = Sequence[int] | Sequence[Sequence[int]]
+Boxes = Sequence[int] | Sequence[Sequence[int]]
+Polygons = Sequence[Sequence[float]] | Sequence[Sequence[Sequence[float]]]
+
+_SINGULAR = {"points": "click", "boxes": "box", "polygons": "polygon", "scribbles": "scribbles"}
 
 
-def checked_box(box: Sequence[int], task: Task, preset: str) -> Box:
-    """``box``, clipped to the task's picture."""
-    _require_prompts(preset, "box")
-    top, left, bottom, right = _pixels(box, "box", ["top", "left", "bottom", "right"])
-    shape, found = task.image.grid.shape, f"The box {top},{left},{bottom},{right}"
-    if len(shape) != 2:
+def parse_prompts(
+    grid: Grid,
+    click: Clicks | None = None,
+    box: Boxes | None = None,
+    polygon: Polygons | None = None,
+) -> Prompts:
+    """Convert the shorthands of ``segment`` to prompts in array indices.
+
+    Two coordinates are a row and a column as a screen shows them, whichever comes first in the
+    file. Three are array indices already.
+    """
+    axes = sorted({grid.squeezed().ndim, grid.ndim})
+    points = [Point(whole_pixels(given, "click", axes)) for given in _as_list(click, 1)]
+    boxes = [Box(whole_pixels(given, "box", [2 * n for n in axes])) for given in _as_list(box, 1)]
+    polygons = [Polygon(given) for given in _as_list(polygon, 2)]
+    return _swap_if_columns_first(Prompts(points, boxes, polygons), grid)
+
+
+def check_prompts(prompts: Prompts, grid: Grid, task: Task, preset: str) -> Prompts:
+    """Check the shapes that were marked on ``grid``, and bring them to the task's grid.
+
+    Boxes are clipped to the image. A point of no class gets the object's, if that is known.
+    """
+    for kind in sorted(prompts.kinds - presets.abilities(preset).prompts):
+        able = " or ".join(repr(n) for n in presets.NAMES if kind in presets.abilities(n).prompts)
         raise InputError(
-            f"{task.image.name} is a volume, and a box marks an object in a 2-D picture or a "
-            "loop. Give a click, or scribbles on one or more slices."
+            f"The preset {preset!r} takes no {_SINGULAR[kind]}. Use {able}, or give scribbles."
         )
-    if top >= bottom or left >= right:
+    for shape in prompts.shapes:
+        _check_class_and_frame(shape, prompts.background, task.image.frames)
+    clicked = _object_class(task.model, prompts.background)
+    points = [_check_point(point, grid, task) for point in prompts.points]
+    return replace(
+        prompts,
+        points=[replace(p, value=clicked) if p.value is None else p for p in points],
+        boxes=[_check_box(box, grid, task) for box in prompts.boxes],
+        polygons=[_check_polygon(polygon, grid, task) for polygon in prompts.polygons],
+    )
+
+
+def describe_prompts(prompts: Prompts, grid: Grid) -> dict[str, Any]:
+    """List prompts for ``Result.settings``, in the coordinates of ``segment``'s shorthands."""
+    shown = _swap_if_columns_first(prompts, grid)
+    boxes = [list(box.bounds) for box in shown.boxes]
+    described: dict[str, Any] = {
+        "click": [list(point.index) for point in shown.points] or None,
+        "box": boxes[0] if len(boxes) == 1 else boxes or None,
+    }
+    if shown.polygons:
+        described["polygon"] = [np.ravel(polygon.vertices).tolist() for polygon in shown.polygons]
+    if shown.background is not None:
+        described["background"] = shown.background
+    return described
+
+
+def _as_list(given: Any, depth: int) -> list[Any]:
+    """List the shapes in an argument that holds one, of ``depth`` nested lists, or several."""
+    first, found = given, 0
+    while isinstance(first, list | tuple | np.ndarray) and np.iterable(first) and len(first):
+        first, found = first[0], found + 1
+    return [] if given is None else list(given) if found > depth else [given]
+
+
+def _swap_if_columns_first(prompts: Prompts, grid: Grid) -> Prompts:
+    """Exchange pairs of coordinates in a 2-D NIfTI or NRRD image, and leave triples alone."""
+    if grid.order != "xyz":
+        return prompts
+
+    def swap(corners: np.ndarray) -> np.ndarray:
+        return corners[:, ::-1] if corners.shape[1] == 2 else corners
+
+    return map_corners(prompts, swap)
+
+
+def _object_class(model: Model | None, background: int | None) -> int | None:
+    """Choose the class of a bare click. A model with several has to settle that itself."""
+    if model is None or kind_of(model).needs_prompt:
+        return default_object_class(background)
+    objects = [value for value in model.classes if value != model.settings.get("background")]
+    return objects[0] if len(objects) == 1 else None
+
+
+def _check_class_and_frame(shape: Shape, background: int | None, frames: int) -> None:
+    what = type(shape).__name__.lower()
+    if shape.frame >= frames:
         raise InputError(
-            f"{found} is empty; expected top,left,bottom,right, with the bottom greater than the "
-            "top and the right greater than the left. They are not a width and a height."
+            f"A {what} is on frame {shape.frame}, but the image has {frames}, counted from 0."
         )
-    top, left = max(top, 0), max(left, 0)
-    bottom, right = min(bottom, shape[0]), min(right, shape[1])
-    if top >= bottom or left >= right:
+    if shape.value is None:
+        return
+    if shape.value == background and not isinstance(shape, Point):
+        raise InputError(f"A {what} has the background's class; expected that of an object.")
+    if shape.value == 0 and background != 0:
+        raise InputError(f"A {what} has the class 0, which stands for unlabelled. Start from 1.")
+
+
+def _on_task_grid(corners: np.ndarray, grid: Grid, what: str) -> np.ndarray:
+    """Check the number of coordinates, and drop that of the flat axis of a one-slice volume."""
+    axes = grid.squeezed().ndim
+    if corners.shape[1] == axes:
+        return corners
+    if corners.shape[1] != grid.ndim:
         raise InputError(
-            f"{found} lies outside the picture, which has {shape[0]} rows and {shape[1]} columns. "
-            "Give top,left,bottom,right in pixels, rows first."
+            f"Found a {what} with {corners.shape[1]} coordinates a corner, but the image has "
+            f"{axes} axes."
         )
-    if task.mask is not None and not task.mask[top:bottom, left:right].any():
+    flat = grid.shape.index(1)
+    if not corners[:, flat].min() <= 0 <= corners[:, flat].max():
+        raise InputError(f"A {what} lies outside the image, which has one slice along axis {flat}.")
+    return np.delete(corners, flat, axis=1)
+
+
+def _check_point(point: Point, grid: Grid, task: Task) -> Point:
+    index = _on_task_grid(np.array([point.index]), grid, "point")[0]
+    found = f"The click {_as_typed([index], task)}"
+    if (index < 0).any() or (index >= task.image.grid.shape).any():
+        raise InputError(f"{found} {_outside_image(task)}")
+    if task.mask is not None and not task.mask[tuple(index)]:
         raise InputError(f"{found} lies outside the mask. Move it, or leave the mask out.")
-    return top, left, bottom, right
+    return replace(point, index=tuple(index))
 
 
-def checked_clicks(clicks: Clicks, task: Task, preset: str) -> list[list[int]]:
-    """The array indices of each click."""
-    _require_prompts(preset, "click")
-    shape = task.image.grid.shape
-    axes = ["row", "column"] if len(shape) == 2 else ["i", "j", "k"]
-    given = np.array(clicks, object)
-    is_several = given.ndim > 0 and len(given) > 0 and np.ndim(given[0]) > 0
-    checked = [_pixels(each, "click", axes) for each in (clicks if is_several else [clicks])]
-    for click in checked:
-        found = f"The click {','.join(map(str, click))} lies outside the"
-        if not all(0 <= index < length for index, length in zip(click, shape, strict=True)):
-            raise InputError(
-                f"{found} image, which is {'×'.join(map(str, shape))}. Give {','.join(axes)} in "
-                "pixels, counted from 0."
-            )
-        if task.mask is not None and not task.mask[tuple(click)]:
-            raise InputError(f"{found} mask. Move it, or leave the mask out.")
-    return checked
+def _check_box(box: Box, grid: Grid, task: Task) -> Box:
+    corners = _on_task_grid(np.reshape(box.bounds, (2, -1)), grid, "box")
+    found = f"The box {_as_typed(corners, task)}"
+    low, high = corners.clip(0, task.image.grid.shape)
+    if (low >= high).any():
+        raise InputError(f"{found} {_outside_image(task)}")
+    if task.mask is not None and not task.mask[tuple(map(slice, low, high))].any():
+        raise InputError(f"{found} lies outside the mask. Move it, or leave the mask out.")
+    return replace(box, bounds=(*low, *high))
 
 
-def with_clicks(task: Task, clicks: list[list[int]]) -> Task:
-    """``task`` with the clicked pixels painted into the first frame's strokes."""
-    painted = task.scribbles.get(0, np.zeros(task.image.grid.shape, np.uint8)).copy()
-    painted[tuple(np.transpose(clicks))] = CLICKED
-    scribbles = dict(sorted({**task.scribbles, 0: painted}.items()))
-    values = {value for frame in scribbles.values() for value in frame[frame != 0].tolist()}
-    return replace(task, scribbles=scribbles, scribbled_classes=tuple(sorted(values)))
+def _check_polygon(polygon: Polygon, grid: Grid, task: Task) -> Polygon:
+    shape = np.array(task.image.grid.shape)
+    vertices = _on_task_grid(np.array(polygon.vertices), grid, "polygon")
+    low, high = np.rint([vertices.min(axis=0), vertices.max(axis=0)]).astype(int)
+    if (high < 0).any() or (low >= shape).any():
+        raise InputError(f"A polygon {_outside_image(task)}")
+    if (low < high).sum() > 2:
+        raise InputError("A polygon lies in one slice, but these corners lie in several.")
+    vertices = np.where(low < high, vertices, low).clip(-shape, 2 * shape)
+    if np.linalg.matrix_rank(vertices - vertices[0]) < 2:
+        raise InputError("A polygon encloses nothing. Draw it all the way around the object.")
+    if task.mask is not None and not task.mask[tuple(map(slice, low.clip(0), high + 1))].any():
+        raise InputError("A polygon lies outside the mask. Move it, or leave the mask out.")
+    return replace(polygon, vertices=tuple(vertices))
 
 
-def _require_prompts(preset: str, what: str) -> None:
-    if not presets.abilities(preset).takes_box:
-        able = " or ".join(repr(n) for n in presets.NAMES if presets.abilities(n).takes_box)
-        raise InputError(f"The preset {preset!r} takes no {what}. Use {able}, or give scribbles.")
+def _as_typed(corners: Sequence[Sequence[int]] | np.ndarray, task: Task) -> str:
+    """Write array indices as the shorthands take them."""
+    grid = task.image.grid
+    step = -1 if grid.ndim == 2 and grid.order == "xyz" else 1
+    return ",".join(str(number) for corner in corners for number in corner[::step])
 
 
-def _pixels(given: object, what: str, names: Sequence[str]) -> list[int]:
-    numbers = np.array(given, object)
-    if numbers.shape != (len(names),) or not all(
-        isinstance(n, Real) and float(n).is_integer() for n in numbers
-    ):
-        count = {2: "two", 3: "three", 4: "four"}[len(names)]
-        raise InputError(
-            f"Found the {what} {given!r}; expected {count} whole numbers of pixels: "
-            f"{','.join(names)}."
-        )
-    return [int(number) for number in numbers]
+def _outside_image(task: Task) -> str:
+    grid = task.image.grid
+    if grid.ndim == 3:
+        size = "×".join(map(str, grid.shape))
+        return f"lies outside the image, which is {size}. Give array indices, counted from 0."
+    rows, columns = grid.in_order("zyx").shape
+    return (
+        f"lies outside the image, which has {rows} rows and {columns} columns. Give the row first, "
+        "in pixels, counted from 0."
+    )
+
+
+def checked_box(box: Sequence[int], task: Task, preset: str) -> tuple[int, ...]:
+    grid = task.image.grid
+    return check_prompts(parse_prompts(grid, box=box), grid, task, preset).boxes[0].bounds
+
+
+def checked_clicks(clicks: Clicks, task: Task, preset: str) -> list[tuple[int, ...]]:
+    grid = task.image.grid
+    return [p.index for p in check_prompts(parse_prompts(grid, clicks), grid, task, preset).points]

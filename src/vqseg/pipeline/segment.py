@@ -14,12 +14,20 @@ from vqseg.core.files import PathLike
 from vqseg.core.frames import LazyStack, Stack
 from vqseg.core.image import Image, Labels
 from vqseg.core.model import Model
+from vqseg.core.prompts import Prompts
 from vqseg.core.result import Result
 from vqseg.core.version import __version__
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
 from vqseg.pipeline.outcome import result_of
-from vqseg.pipeline.prompts import Clicks, checked_box, checked_clicks, with_clicks
-from vqseg.pipeline.task import as_mask, make_task, on_first_grid, with_strokes
+from vqseg.pipeline.prompts import (
+    Boxes,
+    Clicks,
+    Polygons,
+    check_prompts,
+    describe_prompts,
+    parse_prompts,
+)
+from vqseg.pipeline.task import as_mask, make_task, on_first_grid, with_points_painted, with_strokes
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.models import as_model
 
@@ -32,7 +40,9 @@ def segment(
     mask: LabelsLike | None = None,
     scribbles: LabelsLike | None = None,
     click: Clicks | None = None,
-    box: Sequence[int] | None = None,
+    box: Boxes | None = None,
+    polygon: Polygons | None = None,
+    prompts: Prompts | None = None,
     model: Model | PathLike | None = None,
     spacing: float | Sequence[float] | None = None,
     seed: int = 0,
@@ -54,12 +64,17 @@ def segment(
     scribbles
         Strokes, with 0 for unlabelled. The result uses their values and keeps their labels.
     click
-        (row, column) of a pixel in an object, or a list of such: in a picture or a loop's first
-        frame. In a volume, its three array indices. It counts as a stroke of the value 2. For the
-        preset "ultrasound".
+        (row, column) of a pixel in an object, or a list of such. Rows and columns are those of the
+        screen, in every file format. In a volume, a voxel's three array indices.
     box
-        (top, left, bottom, right) around an object, as a slice's bounds, in a 2-D picture or a
-        loop's first frame. It is clipped to the picture. For the preset "ultrasound".
+        (top, left, bottom, right) around an object, as a slice's bounds, or a list of such. In a
+        volume, (i0, j0, k0, i1, j1, k1). It is clipped to the image.
+    polygon
+        The corners of a lasso around an object, each given as a click is; or a list of lassos.
+    prompts
+        Points, boxes, polygons and scribbles with their own classes and frames, and the class of
+        the background. ``click``, ``box`` and ``polygon`` add to them: they mark the first frame,
+        and their object is 2 on a background of 1, unless a model has its own values.
     model
         A fitted model to apply, or its file.
     spacing
@@ -88,11 +103,13 @@ def segment(
     >>> segment(speckle, "l2lvq").labels.array[32, [8, 56]].tolist()
     [1, 2]
     """
-    label_shapes = [given.shape for given in (mask, scribbles) if isinstance(given, np.ndarray)]
+    labels = mask, scribbles, getattr(prompts, "scribbles", None)
+    label_shapes = [given.shape for given in labels if isinstance(given, np.ndarray)]
     scan = Scan(as_image(image, *label_shapes[:1]), mask, spacing)
     return scan.segment(
-        preset, classes=classes, scribbles=scribbles, click=click, box=box, model=model, seed=seed
-    )
+        preset, classes=classes, scribbles=scribbles, click=click, box=box, polygon=polygon,
+        prompts=prompts, model=model, seed=seed,
+    )  # fmt: skip
 
 
 class Scan:
@@ -145,7 +162,9 @@ class Scan:
         classes: int | None = None,
         scribbles: LabelsLike | None = None,
         click: Clicks | None = None,
-        box: Sequence[int] | None = None,
+        box: Boxes | None = None,
+        polygon: Polygons | None = None,
+        prompts: Prompts | None = None,
         model: Model | PathLike | None = None,
         seed: int = 0,
         plane: tuple[int, int] | None = None,
@@ -156,26 +175,24 @@ class Scan:
         check_numbers(classes, seed)
         plane = plane if len(self._shape) == 3 else None
         task = replace(self.task_for(name), classes=classes, model=model, seed=seed, plane=plane)
-        if box is not None:
-            task = replace(task, box=checked_box(box, task, name))
+        grid = self.image.grid
+        prompts = _join_prompts(prompts, parse_prompts(grid, click, box, polygon), scribbles)
+        task = replace(task, prompts=check_prompts(prompts, grid, task, name))
         strokes = None
-        if scribbles is not None:
-            strokes = self.placed(scribbles, name)
+        if prompts.scribbles is not None:
+            strokes = self.placed(self._as_stack(prompts.scribbles), name)
             task = with_strokes(task, self.frames_of(strokes), strokes.name)
-        clicks = None if click is None else checked_clicks(click, task, name)
-        if clicks:
-            task = with_clicks(task, clicks)
         outcome = _run(name, task)
         settings: dict[str, Any] = {
             "preset": name,
             "classes": classes,
-            "click": clicks,
-            "box": task.box and list(task.box),
+            **describe_prompts(task.prompts, task.image.grid),
             "seed": seed,
             "spacing": self._spacing,
         }
         given = {"mask": task.has_mask, "scribbles": bool(strokes), "model": bool(model)}
         settings |= given | {"version": __version__}
+        task = with_points_painted(task)
         return result_of(outcome, task, self.image, self._sources, strokes, settings)
 
     def placed(self, labels: LabelsLike, preset: str | None = None) -> Labels:
@@ -192,6 +209,36 @@ class Scan:
                 f"{self.image.frames}."
             )
         return LazyStack(aligned.frames, lambda frame: aligned.stack[frame].reshape(self._shape))
+
+    def _as_stack(self, scribbles: LabelsLike | Mapping[int, np.ndarray]) -> LabelsLike:
+        """Fill in the blank frames of scribbles that are given for some frames only."""
+        if not isinstance(scribbles, Mapping):
+            return scribbles
+        grid, frames = self._as_read.grid, self.image.frames
+        if unknown := [frame for frame in scribbles if frame not in range(frames)]:
+            raise InputError(
+                f"Found scribbles for frame {unknown[0]!r}, but the image has {frames}, counted "
+                "from 0."
+            )
+        painted = {frame: self.placed(strokes).stack[0] for frame, strokes in scribbles.items()}
+        blank = np.zeros(grid.shape, np.uint8)
+        return Labels(LazyStack(frames, lambda frame: painted.get(frame, blank)), grid)
+
+
+def _join_prompts(prompts: Prompts | None, more: Prompts, scribbles: LabelsLike | None) -> Prompts:
+    if prompts is None:
+        return replace(more, scribbles=scribbles)
+    if not isinstance(prompts, Prompts):
+        raise InputError(f"Found a {type(prompts).__name__} for prompts; expected vqseg.Prompts.")
+    if scribbles is not None and prompts.scribbles is not None:
+        raise InputError("The scribbles are given twice: on their own, and among the prompts.")
+    return Prompts(
+        (*prompts.points, *more.points),
+        (*prompts.boxes, *more.boxes),
+        (*prompts.polygons, *more.polygons),
+        prompts.scribbles if scribbles is None else scribbles,
+        prompts.background,
+    )
 
 
 def check_numbers(classes: int | None, seed: int) -> None:
@@ -226,11 +273,11 @@ def choose_preset(preset: str | None, model: Model | None, image: Image) -> str:
 
 
 def _run(preset: str, task: Task) -> Outcome:
-    painted = task.scribbled_classes
+    painted = task.marked_classes
     # Strokes may leave the background unmarked, so there can be one class more than they show.
     if painted and task.classes not in (None, len(painted), len(painted) + 1):
         raise InputError(
-            f"Asked for {task.classes} classes, but the scribbles mark {len(painted)}. "
+            f"Asked for {task.classes} classes, but the prompts mark {len(painted)}. "
             "Leave the number of classes out."
         )
     if task.model is None:
@@ -239,7 +286,7 @@ def _run(preset: str, task: Task) -> Outcome:
     known = {*outcome.classes, outcome.background}
     if unknown := [v for v in painted if outcome.stroke_values.get(v, v) not in known]:
         raise InputError(
-            f"The scribbles hold the value {unknown[0]}, but the model's classes are "
-            f"{list(outcome.classes)}. Paint with those, or leave the model out."
+            f"The prompts hold the value {unknown[0]}, but the model's classes are "
+            f"{list(outcome.classes)}. Use those, or leave the model out."
         )
     return outcome

@@ -72,4 +72,16 @@ def with_strokes(task: Task, strokes: Stack, name: str) -> Task:
             f"{name} holds {len(values)} values; expected strokes of up to "
             f"{MOST_SCRIBBLED_CLASSES} classes. Check that it is not a scan."
         )
-    return replace(task, scribbles=scribbles, scribbled_classes=tuple(sorted(values)))
+    return replace(task.with_scribbles(scribbles), scribbled_classes=tuple(sorted(values)))
+
+
+def with_points_painted(task: Task) -> Task:
+    """Add the points to the strokes, so that a result keeps the class of a clicked voxel too."""
+    points = [point for point in task.prompts.points if point.value]
+    dtype = np.min_scalar_type(max(task.marked_classes, default=0))
+    scribbles, blank = dict(task.scribbles), np.broadcast_to(0, task.image.grid.shape)
+    for frame in {point.frame for point in points}:
+        scribbles[frame] = scribbles.get(frame, blank).astype(dtype)
+    for point in points:
+        scribbles[point.frame][point.index] = point.value
+    return task.with_scribbles(scribbles)

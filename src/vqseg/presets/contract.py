@@ -1,9 +1,9 @@
 """What the pipeline gives a preset, and what it gets back."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -12,10 +12,10 @@ from vqseg.core.frames import Stack
 from vqseg.core.image import Image, lowest_unused
 from vqseg.core.model import Model
 from vqseg.imaging.masker import Masker
+from vqseg.core.prompts import Prompts
 
 T = TypeVar("T")
 
-Box = tuple[int, int, int, int]  # top, left, bottom, right, as a slice's bounds
 FlatMaps = Mapping[str, Callable[[], np.ndarray]]  # each gives (channels, voxels)
 Scores = dict[int, float]  # class -> Dice
 
@@ -30,13 +30,10 @@ class Task:
         Finite everywhere, in its source's type and memory order. Never written to.
     mask
         Booleans on the grid, the same for all frames; None for everything.
-    scribbles
-        Frame index -> that frame's strokes, for the frames that have any. 0 is unlabelled.
+    prompts
+        Only of the kinds that the preset declares, and within the image and the mask.
     scribbled_classes
-        The values in the strokes, ascending.
-    box
-        Around an object in a 2-D picture, or in a loop's first frame. It lies within the picture
-        and is not empty. Only a preset that declares ``takes_box`` gets one.
+        The values in the scribbles, ascending.
     classes
         How many classes the user asked for.
     model
@@ -53,7 +50,7 @@ class Task:
 
     image: Image
     mask: np.ndarray | None = None
-    scribbles: Mapping[int, np.ndarray] = field(default_factory=dict)
+    prompts: Prompts = field(default_factory=Prompts)
     scribbled_classes: tuple[int, ...] = ()
     classes: int | None = None
     model: Model | None = None
@@ -61,7 +58,21 @@ class Task:
     cache: dict[str, Any] = field(default_factory=dict)
     plane: tuple[int, int] | None = None
     has_mask: bool = False
-    box: Box | None = None
+
+    @property
+    def scribbles(self) -> Mapping[int, np.ndarray]:
+        """The strokes of each frame that has any, by its index. 0 is unlabelled."""
+        return cast(Mapping[int, np.ndarray], self.prompts.scribbles or {})
+
+    @property
+    def marked_classes(self) -> tuple[int, ...]:
+        """The classes that any prompt names, ascending."""
+        named = {shape.value for shape in self.prompts.shapes if shape.value is not None}
+        return tuple(sorted(named.union(self.scribbled_classes)))
+
+    def with_scribbles(self, scribbles: Mapping[int, np.ndarray]) -> "Task":
+        """Replace the strokes of all frames."""
+        return replace(self, prompts=replace(self.prompts, scribbles=scribbles or None))
 
     def cached(self, key: str, compute: Callable[[], T]) -> T:
         """What ``compute`` gave for this image and mask, now or in an earlier run."""

@@ -46,8 +46,8 @@ class Abilities:
         and not the region to segment.
     labels_each_frame
         Whether each frame of a series gets labels of its own; if not, all give one label a voxel.
-    takes_box
-        Whether a box can mark an object.
+    prompts
+        The kinds of prompt that it takes, as ``Prompts.kinds`` names them.
     registers_channels
         Whether later channels are registered to the first, and may cover only part of it.
     validates_itself
@@ -59,6 +59,10 @@ class Abilities:
     own_classes: Mapping[int, str] = field(default_factory=dict)
     finds_objects: bool = False
     labels_each_frame: bool = False
-    takes_box: bool = False
+    prompts: frozenset[str] = frozenset({"scribbles"})
     registers_channels: bool = False
     validates_itself: bool = False
+
+    @property
+    def takes_box(self) -> bool:
+        return "boxes" in self.prompts

@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from vqseg.analysis.metrics import dice
-from vqseg.presets.outline.inputs import Prompts, encoder_inputs, estimate_of, pixels_of
+from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, estimate_of, pixels_of
 from vqseg.presets.outline.rings import lie_within, rings_in
 from vqseg.presets.outline.window import MAX_ODDS, Estimate, Window
 
@@ -40,7 +40,7 @@ def test_a_region_survives_as_an_estimate_and_nothing_lies_beyond_its_window():
 
 def test_inputs_do_not_depend_on_gain_or_offset(rng):
     grey, window = rng.rayleigh(size=SHAPE), Window(np.array([-20, 30]), np.array([150, 200]))
-    one, other = (encoder_inputs(g, window, Prompts(), None) for g in (grey, 3e4 * grey - 1e5))
+    one, other = (encoder_inputs(g, window, ObjectPrompt(), None) for g in (grey, 3e4 * grey - 1e5))
     for name in one:
         np.testing.assert_allclose(one[name], other[name], atol=1e-3)
 

@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 
 from vqseg.imaging.morphology import distance_to
-from vqseg.presets.outline.inputs import Prompts, estimate_of
+from vqseg.presets.outline.inputs import ObjectPrompt, estimate_of
+from vqseg.presets.outline.marks import Strokes
 from vqseg.presets.outline.outliner import Outliner
-from vqseg.presets.outline.roles import Roles, Strokes
+from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.window import Window
 
 _ERASING_DEPTH = 0.55  # of the radius of a disc as large: a background stroke as deep removes it
@@ -22,7 +23,7 @@ def corrected(labels: np.ndarray, strokes: Strokes, roles: Roles, outliner: Outl
     out, gains = labels.copy(), []
     for value in sorted({*np.unique(labels).tolist(), *strokes} - {roles.background}):
         before = labels == value
-        after = _region(before, Prompts(*roles.split(value, strokes)), outliner)
+        after = _region(before, ObjectPrompt(*roles.split(value, strokes)), outliner)
         out[before & ~after] = roles.background
         gains.append((value, after & ~before))
     for value, gained in gains:
@@ -30,7 +31,7 @@ def corrected(labels: np.ndarray, strokes: Strokes, roles: Roles, outliner: Outl
     return out
 
 
-def _region(before: np.ndarray, prompts: Prompts, outliner: Outliner) -> np.ndarray:
+def _region(before: np.ndarray, prompts: ObjectPrompt, outliner: Outliner) -> np.ndarray:
     whole, after = Window.whole(before.shape), before.copy()
     count, parts = cv2.connectedComponents(before.view(np.uint8))
     inside = prompts.inside

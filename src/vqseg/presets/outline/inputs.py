@@ -27,7 +27,7 @@ def pixels_of(region: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Prompts:
+class ObjectPrompt:
     """Any of these may be missing.
 
     Attributes
@@ -64,6 +64,16 @@ class Prompts:
         margin = np.maximum(reach - own.size / 2, 0.4 * reach)
         return Window(own.low - margin, own.high + margin).grown(shape, spacing, 0)
 
+    def encloses(self, pixels: np.ndarray) -> np.ndarray:
+        """Tell which of ``pixels`` (n, 2) lie within the box or the ring."""
+        if self.box is not None:
+            return self.box.contains(pixels)
+        assert self.ring is not None
+        low = np.floor(self.ring.min(axis=0)).astype(int) - 1
+        filled = np.zeros(np.ceil(self.ring.max(axis=0)).astype(int) + 2 - low, np.uint8)
+        cv2.fillPoly(filled, [np.rint(self.ring - low)[:, ::-1].astype(np.int32)], 1)
+        return filled[tuple((pixels - low).clip(0, np.subtract(filled.shape, 1)).T)] > 0
+
     def marks(self, window: Window, cells: int) -> tuple[np.ndarray, np.ndarray]:
         """The cells that are said to be in the object, and not in it."""
         inside, outside = window.mark(self.inside, cells), window.mark(self.outside, cells)
@@ -91,7 +101,7 @@ def widest_gap(directions: np.ndarray) -> np.ndarray:
 
 
 def encoder_inputs(
-    grey: np.ndarray, window: Window, prompts: Prompts, last: Estimate | None
+    grey: np.ndarray, window: Window, prompts: ObjectPrompt, last: Estimate | None
 ) -> dict[str, np.ndarray]:
     """All inputs on a window's cells. ``last`` is the estimate of the pass before, if any."""
     rows, columns = (2 * (window.low + _MIDDLES * window.size) / grey.shape - 1).T
@@ -127,7 +137,7 @@ def picture_inputs(grey: np.ndarray, window: Window) -> dict[str, np.ndarray]:
     }
 
 
-def _stroke_inputs(window: Window, prompts: Prompts) -> dict[str, np.ndarray]:
+def _stroke_inputs(window: Window, prompts: ObjectPrompt) -> dict[str, np.ndarray]:
     margin = window.size * _BEYOND / CELLS
     marks = prompts.marks(Window(window.low - margin, window.high + margin), CELLS + 2 * _BEYOND)
     inside, outside = (

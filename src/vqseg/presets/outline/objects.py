@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from vqseg.imaging.morphology import distance_to
-from vqseg.presets.outline.inputs import Prompts
+from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.window import MAX_ODDS, Estimate, Window
 
 _FORCED = 0.5  # log-odds, of a cell that is overruled
@@ -12,7 +12,7 @@ _WIDTH, _SLOPE = 0.8, 4  # cells that a stroke settles around it, and log-odds a
 _CANDIDATE_BIAS = 1.5  # log-odds
 
 
-def prompted_objects(probabilities: np.ndarray, window: Window, prompts: Prompts) -> Estimate:
+def prompted_objects(probabilities: np.ndarray, window: Window, prompts: ObjectPrompt) -> Estimate:
     """The objects that were asked for, in a network's answer whose first class is the background.
 
     Those are the regions that hold object strokes and, if there is another prompt, the largest.

@@ -12,7 +12,7 @@ from vqseg.core.model import Model
 from vqseg.networks.inference import Encoder
 from vqseg.networks.models import encoder_of
 from vqseg.presets.models import load_model
-from vqseg.presets.outline.inputs import Prompts, encoder_inputs
+from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs
 from vqseg.presets.outline.objects import prompted_objects
 from vqseg.presets.outline.window import MAX_ODDS, Estimate, Window
 
@@ -32,7 +32,11 @@ class Outliner:
     spacing: np.ndarray
 
     def predict(
-        self, window: Window, prompts: Prompts, last: Estimate | None = None, mirror: bool = False
+        self,
+        window: Window,
+        prompts: ObjectPrompt,
+        last: Estimate | None = None,
+        mirror: bool = False,
     ) -> np.ndarray:
         """One pass: each class's probabilities on the window's cells, the background's first."""
         direction = -1 if mirror else 1
@@ -40,16 +44,16 @@ class Outliner:
         turned = {name: values[:, ::direction] for name, values in inputs.items()}
         return self.encoder.probabilities(turned)[..., ::direction]
 
-    def one_pass(self, prompts: Prompts, mirror: bool = False) -> Estimate:
+    def one_pass(self, prompts: ObjectPrompt, mirror: bool = False) -> Estimate:
         """The object after one pass, which is enough where a guide or a box shows its size."""
         window = prompts.first_window(self.grey.shape, self.spacing)
         return prompted_objects(self.predict(window, prompts, None, mirror), window, prompts)
 
-    def outline(self, prompts: Prompts) -> list[Estimate]:
+    def outline(self, prompts: ObjectPrompt) -> list[Estimate]:
         """The objects that the prompts mark, each in a window of its own."""
         return self._refined(self.one_pass(prompts), prompts, 2)
 
-    def two_passes(self, prompts: Prompts) -> tuple[Estimate, float]:
+    def two_passes(self, prompts: ObjectPrompt) -> tuple[Estimate, float]:
         """The object after two passes, and the chance that its strokes lie in the background."""
         last = self.one_pass(prompts)
         window = last.next_window(self.grey.shape, self.spacing)
@@ -58,7 +62,7 @@ class Outliner:
         chance = decoy[marked].sum() / ((own + decoy)[marked].sum() + 1e-6)
         return prompted_objects(probabilities, window, prompts), float(chance)
 
-    def _refined(self, last: Estimate, prompts: Prompts, number: int) -> list[Estimate]:
+    def _refined(self, last: Estimate, prompts: ObjectPrompt, number: int) -> list[Estimate]:
         """From pass ``number`` on. Passes are mirrored in turn, and the last two averaged."""
         if number <= _FEWEST_PASSES and len(parts := _separate(last, prompts)) > 1:
             return [found for part in parts for found in self._refined(*part, number)]
@@ -90,7 +94,7 @@ def outliners(model: Model) -> Outliners:
     return partial(Outliner, encoder)
 
 
-def _separate(estimate: Estimate, prompts: Prompts) -> list[tuple[Estimate, Prompts]]:
+def _separate(estimate: Estimate, prompts: ObjectPrompt) -> list[tuple[Estimate, ObjectPrompt]]:
     """Each object of an estimate on its own, with its share of the strokes."""
     odds, window = estimate.odds, estimate.window
     count, regions = cv2.connectedComponents(cv2.dilate((odds > 0).view(np.uint8), _TOUCHING))
@@ -100,5 +104,5 @@ def _separate(estimate: Estimate, prompts: Prompts) -> list[tuple[Estimate, Prom
     shares = []
     for part in parts:  # the box or the ring stays with the object that has no stroke
         own = replace(prompts, inside=prompts.inside[part.at(prompts.inside) > 0])
-        shares.append((part, Prompts(own.inside, own.outside) if len(own.inside) else own))
+        shares.append((part, ObjectPrompt(own.inside, own.outside) if len(own.inside) else own))
     return shares

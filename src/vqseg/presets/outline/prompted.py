@@ -3,6 +3,7 @@
 import itertools
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,52 +13,52 @@ from vqseg.core.threads import parallel_map
 from vqseg.imaging.field import imaging_field
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.outline.canvas import Canvas, Objects
-from vqseg.presets.outline.inputs import Prompts
+from vqseg.presets.outline.inputs import ObjectPrompt
+from vqseg.presets.outline.marks import Marks, marks_by_frame
 from vqseg.presets.outline.outliner import Outliner, outliners, shipped_model
-from vqseg.presets.outline.roles import Strokes, find_roles, strokes_in
-from vqseg.presets.outline.volume import Volume, prompted_slices, strokes_on
-from vqseg.presets.outline.window import Window, doubt
+from vqseg.presets.outline.roles import find_roles
+from vqseg.presets.outline.volume import Volume
+from vqseg.presets.outline.window import doubt
 from vqseg.presets.ultrasound import MOST_CLASSES
 
 
 def segment_prompted(task: Task) -> Outcome:
     image, model = task.image, task.model or shipped_model()
-    if len(task.scribbled_classes) > MOST_CLASSES:
+    if len(task.marked_classes) > MOST_CLASSES:
         raise InputError(
-            f"The scribbles hold {len(task.scribbled_classes)} values; expected at most "
-            f"{MOST_CLASSES}. Paint each class with one value."
+            f"The prompts hold {len(task.marked_classes)} values; expected at most "
+            f"{MOST_CLASSES}. Mark each class with one value."
         )
-    make, spacing, box = outliners(model), np.array(image.grid.steps), box_of(task)
-    strokes = {frame: strokes_in(painted) for frame, painted in sorted(task.scribbles.items())}
-    frame, key = _key_strokes(strokes)
+    make, spacing, marks = outliners(model), np.array(image.grid.steps), marks_by_frame(task)
+    frame, key = _key_marks(marks)
     grey = image.grey(frame)
     volume = Volume(grey, spacing, make)
     if grey.ndim == 3:
-        slices = {place: strokes_on(key, *place) for place in prompted_slices(key)}
-        place = max(slices, key=lambda place: len(slices[place]))
-        flat = {value: np.delete(voxels, place[0], 1) for value, voxels in key.items()}
-        picture, shown = volume.slice(*place), {**flat, **slices[place]}
+        plane = volume.key_plane(key)
+        projected = {value: np.delete(voxels, plane[0], 1) for value, voxels in key.strokes.items()}
+        picture = volume.slice(*plane)
+        shown = replace(key, strokes={**projected, **key.on_slice(*plane).strokes})
     else:
-        picture, shown = make(grey, spacing), dict(key)
-    roles = find_roles(picture, shown, task.scribbled_classes, box is not None)
+        picture, shown = make(grey, spacing), key
+    roles = find_roles(picture, shown, task.marked_classes, task.prompts.background)
 
     if image.frames > 1 and grey.ndim == 3:
         from vqseg.presets.outline.cine.volumes import segment_series
 
-        return segment_series(task, model, strokes, roles, place)
+        return segment_series(task, model, marks, roles, plane)
     if image.frames > 1:
         from vqseg.presets.outline.cine.segment import segment_loop
 
-        return segment_loop(task, model, strokes, roles)
+        return segment_loop(task, model, marks, roles)
     if grey.ndim == 3:
         objects = volume.objects(key, roles)
     else:
         jobs: list[Callable[[], Any]] = [  # the field is found meanwhile, on another core
-            lambda: outline_all(picture, roles.prompts(key, grey.shape, box)),
+            lambda: outline_all(picture, roles.prompts(key, grey.shape)),
             lambda: field_of(task, {}),
         ]
         objects = parallel_map(operator.call, jobs)[0]
-    classes = tuple(sorted({roles.background, *objects, *task.scribbled_classes}))
+    classes = tuple(sorted({roles.background, *objects, *task.marked_classes}))
     canvas = Canvas(classes, roles.background, grey.shape, field_of(task, objects), roles.nested)
     return Outcome(
         canvas.labels(objects)[np.newaxis],
@@ -69,15 +70,11 @@ def segment_prompted(task: Task) -> Outcome:
     )
 
 
-def outline_all(outliner: Outliner, prompts: Mapping[int, list[Prompts]]) -> Objects:
+def outline_all(outliner: Outliner, prompts: Mapping[int, list[ObjectPrompt]]) -> Objects:
     return {
         value: [found for each in own for found in outliner.outline(each)]
         for value, own in prompts.items()
     }
-
-
-def box_of(task: Task) -> Window | None:
-    return None if task.box is None else Window(*np.reshape(task.box, (2, 2)))
 
 
 def field_of(task: Task, objects: Objects) -> np.ndarray | None:
@@ -94,10 +91,15 @@ def field_of(task: Task, objects: Objects) -> np.ndarray | None:
     return field
 
 
-def _key_strokes(strokes: Mapping[int, Strokes]) -> tuple[int, Strokes]:
-    """The frame that shows the classes' roles best; if none has two classes, all strokes on it."""
-    frame = max(strokes, key=lambda frame: len(strokes[frame]), default=0)
-    if len(strokes.get(frame, ())) > 1:
-        return frame, strokes[frame]
-    earliest = {value: v for own in reversed(list(strokes.values())) for value, v in own.items()}
-    return frame, earliest
+def _key_marks(marks: Mapping[int, Marks]) -> tuple[int, Marks]:
+    """Choose the frame that shows the classes' roles best, and give it every frame's enclosures.
+
+    If no frame has strokes of two classes, it also gets each class's earliest strokes.
+    """
+    frame = max(marks, key=lambda frame: len(marks[frame].strokes))
+    strokes = marks[frame].strokes
+    if len(strokes) <= 1:
+        latest_first = [own.strokes for own in reversed(list(marks.values()))]
+        strokes = {value: pixels for own in latest_first for value, pixels in own.items()}
+    enclosures = itertools.chain(*(own.enclosures for own in marks.values()))
+    return frame, Marks(strokes, tuple(enclosures))

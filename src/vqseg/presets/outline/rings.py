@@ -36,14 +36,6 @@ def rings_in(pixels: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
     return rings
 
 
-def lie_within(pixels: np.ndarray, ring: np.ndarray) -> np.ndarray:
-    """Which of ``pixels`` (n, 2) lie within a ring."""
-    low = np.floor(ring.min(axis=0)).astype(int) - 1
-    filled = np.zeros(np.ceil(ring.max(axis=0)).astype(int) + 2 - low, np.uint8)
-    cv2.fillPoly(filled, [np.rint(ring - low)[:, ::-1].astype(np.int32)], 1)
-    return filled[tuple((pixels - low).clip(0, np.subtract(filled.shape, 1)).T)] > 0
-
-
 def _goes_round(outline: np.ndarray) -> bool:
     """A quick test that most open strokes fail: closed, or as long as both sides of a ring."""
     hull = cv2.convexHull(outline)

@@ -1,20 +1,19 @@
-"""From painted values to prompts: which is the background, and which class lies within which."""
+"""Decide which class is the background, which lies within which, and what marks each object."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from vqseg.core.image import lowest_unused
+from vqseg.core.prompts import default_object_class
 from vqseg.core.threads import parallel_map
-from vqseg.presets.outline.inputs import Prompts, no_pixels, pixels_of, widest_gap
+from vqseg.presets.outline.inputs import ObjectPrompt, no_pixels, widest_gap
+from vqseg.presets.outline.marks import Enclosure, Marks, Strokes
 from vqseg.presets.outline.outliner import Outliner
-from vqseg.presets.outline.rings import lie_within, rings_in
-from vqseg.presets.outline.window import Window
+from vqseg.presets.outline.rings import rings_in
 
-Strokes = Mapping[int, np.ndarray]  # value -> its pixels, (n, axes)
-
-BOX_BACKGROUND, BOX_OBJECT = 1, 2
+_BOX_REACH = 1.5  # times a box's size: strokes as near as this correct the box's object
 _POINTS = 48  # of each class, are enough to judge by
 _ENCLOSED = 0.55  # of the way round
 _MARGIN = 0.25  # by which one class must enclose another more than the reverse
@@ -24,50 +23,56 @@ _LEAST_SCORE = 0.09  # if no class scores this as a background, all are objects
 
 @dataclass(frozen=True)
 class Roles:
-    """What the values mean.
+    """What the classes mean.
 
     Attributes
     ----------
     unmarked
-        The value of an object that has a ring or a box, and no stroke of its own.
+        The class of an object whose enclosure names none and holds no stroke.
     nested
         The pairs (inner, outer) of classes that lie one in the other.
+    is_stated
+        Whether the caller gave the background, which must then not be inferred again.
     """
 
     background: int
     unmarked: int
     nested: tuple[tuple[int, int], ...] = ()
+    is_stated: bool = False
 
-    def prompts(
-        self, strokes: Strokes, shape: tuple[int, ...], box: Window | None = None
-    ) -> dict[int, list[Prompts]]:
-        """Each class's prompts in a picture: one for each ring or box, and one for the rest."""
-        marked = {value: pixels for value, pixels in strokes.items() if value != self.background}
+    def prompts(self, marks: Marks, shape: tuple[int, ...]) -> dict[int, list[ObjectPrompt]]:
+        """Group a 2-D image's marks by class: a prompt for each enclosure, and one for the rest.
+
+        A ring that is painted in the background's class is an enclosure too.
+        """
+        strokes = marks.strokes
+        objects = {value: pixels for value, pixels in strokes.items() if value != self.background}
         rings = rings_in(strokes.get(self.background, no_pixels()), shape)
-        enclosures = [(_corners(box), Prompts(box=box))] if box else []
-        enclosures += [(ring, Prompts(ring=ring)) for ring in rings]
-        found: dict[int, list[Prompts]] = {value: [] for value in marked}
-        rest = {value: self.split(value, strokes)[0] for value in marked}
+        found: dict[int, list[ObjectPrompt]] = {value: [] for value in objects}
+        free = {value: self.split(value, strokes)[0] for value in objects}
         empty = []
-        for corners, enclosure in enclosures:
-            held = {value: lie_within(pixels, corners) for value, pixels in rest.items()}
-            for value in (value for value in held if held[value].any()):
-                found[value].append(replace(enclosure, inside=rest[value][held[value]]))
-                rest[value] = rest[value][~held[value]]
-            if not any(lie_within(pixels, corners).any() for pixels in marked.values()):
+        for enclosure in (*marks.enclosures, *(Enclosure(ring, False) for ring in rings)):
+            prompt, named = enclosure.to_prompt(), enclosure.value
+            classes = [value for value in free if named in (None, value)]
+            is_empty = not any(prompt.encloses(objects[value]).any() for value in classes)
+            for value in classes:
+                if (held := prompt.encloses(free[value])).any():
+                    found[value].append(replace(prompt, inside=free[value][held]))
+                    free[value] = free[value][~held]
+                    is_empty = False
+            if is_empty:
                 empty.append(enclosure)
-        # Among free strokes a loop is only background; and strokes beside a box correct it.
-        is_free = any(len(pixels) for pixels in rest.values())
-        for enclosure in (each for each in empty if each.box or not is_free):
-            found.setdefault(self.unmarked, []).append(enclosure)
-        for value in (value for value in rest if len(rest[value])):
-            if found[value] and (first := found[value][0]).box:
-                found[value][0] = replace(first, inside=np.vstack([first.inside, rest[value]]))
-            else:
-                found[value].append(Prompts(rest[value]))
+        # Beside strokes that mark objects, a painted ring with nothing in it is only background.
+        has_free_strokes = any(len(pixels) for pixels in free.values())
+        for enclosure in empty:
+            if enclosure in marks.enclosures or not has_free_strokes:
+                value = self.unmarked if enclosure.value is None else enclosure.value
+                found.setdefault(value, []).append(enclosure.to_prompt())
+        for value, pixels in free.items():
+            found[value] = _add_free_strokes(found[value], pixels)
         return {
-            value: [replace(each, outside=self.split(value, strokes)[1]) for each in found[value]]
-            for value in sorted(found)
+            value: [replace(prompt, outside=self.split(value, strokes)[1]) for prompt in prompts]
+            for value, prompts in sorted(found.items())
         }
 
     def split(self, value: int, strokes: Strokes) -> tuple[np.ndarray, np.ndarray]:
@@ -79,56 +84,74 @@ class Roles:
         return np.vstack([none, *inside]), np.vstack([none, *outside])
 
 
-def strokes_in(scribbles: np.ndarray) -> dict[int, np.ndarray]:
-    pixels = pixels_of(scribbles != 0)
-    values = scribbles[tuple(pixels.T)]
-    return {int(value): pixels[values == value] for value in np.unique(values)}
-
-
 def find_roles(
-    outliner: Outliner, strokes: Strokes, values: Collection[int], has_box: bool
+    outliner: Outliner, marks: Marks, values: Collection[int], background: int | None
 ) -> Roles:
-    """The roles that one picture's strokes show. ``values`` are those of all frames and slices.
-
-    The background is the class that surrounds others, or a ring alone, or else the class that the
-    network takes for it. If there is none, it has the lowest unused value.
-    """
-    names, unused = list(strokes), lowest_unused(values)
-    table = _enclosures([pixels * outliner.spacing for pixels in strokes.values()])
-    lead = table - table.T
-    within = lead > _MARGIN
-    outermost = np.flatnonzero(within.any(axis=0) & ~within.any(axis=1))
-    if has_box:
-        background = BOX_BACKGROUND
-    elif len(outermost):
-        background = names[max(outermost, key=lambda b: lead[:, b].sum())]
-    elif ringed := [value for value in names if rings_in(strokes[value], outliner.grey.shape)]:
-        background = ringed[0]
-    elif len(names) == 1:
-        background = unused
-    else:
-        scores = _background_scores(outliner, strokes)
-        likeliest = names[
-            np.argmax(scores * np.exp(-3 * lead.sum(axis=1)) * _PRIOR_ODDS ** np.equal(names, 1))
-        ]
-        background = likeliest if scores.max() > _LEAST_SCORE else unused
-    pairs = [(names[a], names[b]) for a, b in np.argwhere(within & (table > _ENCLOSED))]
+    """Find the roles that one 2-D image's marks show. ``values`` are the classes of all frames."""
+    names = list(marks.strokes)
+    surrounds = _surroundings([pixels * outliner.spacing for pixels in marks.strokes.values()])
+    lead = surrounds - surrounds.T
+    is_stated = background is not None
+    if background is None:
+        background = _infer_background(outliner, marks, values, lead)
     objects = sorted(set(values) - {background})
-    unmarked = BOX_OBJECT if has_box else objects[0] if len(objects) == 1 else unused
-    return Roles(background, unmarked, tuple(pair for pair in pairs if background not in pair))
+    if marks.enclosures:
+        unmarked = default_object_class(background)
+    else:
+        unmarked = objects[0] if len(objects) == 1 else lowest_unused([*values, background])
+    is_within = (lead > _MARGIN) & (surrounds > _ENCLOSED)
+    pairs = [(names[inner], names[outer]) for inner, outer in np.argwhere(is_within)]
+    nested = tuple(pair for pair in pairs if background not in pair)
+    return Roles(background, unmarked, nested, is_stated)
+
+
+def _infer_background(
+    outliner: Outliner, marks: Marks, values: Collection[int], lead: np.ndarray
+) -> int:
+    """Infer the background that the caller did not state.
+
+    With a box or a polygon it is 1. Otherwise it is the class that surrounds others, or that of a
+    ring, or the class that the network takes for it. Failing those, it is the lowest unused value.
+    ``lead[a, b]`` says by how much more b's strokes surround a's than the reverse.
+    """
+    strokes, names, unused = marks.strokes, list(marks.strokes), lowest_unused(values)
+    if marks.enclosures:
+        return unused if any(enclosure.value == 1 for enclosure in marks.enclosures) else 1
+    within = lead > _MARGIN
+    if len(outermost := np.flatnonzero(within.any(axis=0) & ~within.any(axis=1))):
+        return names[max(outermost, key=lambda outer: lead[:, outer].sum())]
+    if ringed := [value for value in names if rings_in(strokes[value], outliner.grey.shape)]:
+        return ringed[0]
+    if len(names) == 1:
+        return unused
+    scores = _background_scores(outliner, strokes)
+    priors = np.exp(-3 * lead.sum(axis=1)) * _PRIOR_ODDS ** np.equal(names, 1)
+    return names[np.argmax(scores * priors)] if scores.max() > _LEAST_SCORE else unused
+
+
+def _add_free_strokes(prompts: list[ObjectPrompt], pixels: np.ndarray) -> list[ObjectPrompt]:
+    """Let strokes beside a box correct its object. The others mark further objects."""
+    extended = []
+    for prompt in prompts:
+        if prompt.box is not None and len(pixels):
+            is_near = prompt.box.scaled(_BOX_REACH).contains(pixels)
+            prompt = replace(prompt, inside=np.vstack([prompt.inside, pixels[is_near]]))
+            pixels = pixels[~is_near]
+        extended.append(prompt)
+    return extended + [ObjectPrompt(pixels)] * bool(len(pixels))
 
 
 def _background_scores(outliner: Outliner, strokes: Strokes) -> np.ndarray:
     """How poor an object each class makes: the chance that it is none, plus the outline's doubt."""
 
     def score(value: int) -> float:
-        found, decoy = outliner.two_passes(Prompts(*Roles(0, 0).split(value, strokes)))
+        found, decoy = outliner.two_passes(ObjectPrompt(*Roles(0, 0).split(value, strokes)))
         return decoy + found.doubt
 
     return np.array(parallel_map(score, strokes))
 
 
-def _enclosures(strokes: list[np.ndarray]) -> np.ndarray:
+def _surroundings(strokes: list[np.ndarray]) -> np.ndarray:
     """[a, b]: how much of the way round a's strokes b's strokes go, from 0 to 1."""
     rng = np.random.default_rng(0)  # a regular choice could fall in step with the rows
     places = [pixels[rng.integers(len(pixels), size=_POINTS)] @ [1, 1j] for pixels in strokes]
@@ -136,8 +159,3 @@ def _enclosures(strokes: list[np.ndarray]) -> np.ndarray:
     for a, b in np.argwhere(1 - np.eye(len(places))):
         table[a, b] = 1 - widest_gap(places[b] - places[a][:, np.newaxis]).mean()
     return table
-
-
-def _corners(box: Window) -> np.ndarray:
-    (top, left), (bottom, right) = box.low, box.high - 1
-    return np.array([[top, left], [top, right], [bottom, right], [bottom, left]])

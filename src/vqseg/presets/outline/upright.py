@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from vqseg.core.frames import Stack, map_frames
+from vqseg.core.prompts import map_corners
 from vqseg.presets.contract import Outcome, Task
 
 
@@ -25,13 +26,13 @@ def upright(job: Callable[[Task], Outcome], task: Task) -> Outcome:
 
 
 def transposed_task(task: Task) -> Task:
-    image, box = task.image, task.box
+    image = task.image
+    task = task.with_scribbles({frame: painted.T for frame, painted in task.scribbles.items()})
     return replace(
         task,
         image=replace(image, stack=transposed(image.stack), grid=image.grid.in_order("zyx")),
         mask=None if task.mask is None else task.mask.T,
-        scribbles={frame: painted.T for frame, painted in task.scribbles.items()},
-        box=box and (box[1], box[0], box[3], box[2]),
+        prompts=map_corners(task.prompts, np.fliplr),
         cache=task.cached("transposed", dict),
     )
 

@@ -4,7 +4,6 @@ An object is outlined on its prompted slice, and then on slices across that one,
 serve as strokes. Slices along all three axes then take the surface as their guide, in rounds.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,9 +12,10 @@ from vqseg.core import progress
 from vqseg.core.threads import parallel_map
 from vqseg.imaging.morphology import distance_to
 from vqseg.presets.outline.canvas import Objects
-from vqseg.presets.outline.inputs import Prompts, pixels_of
+from vqseg.presets.outline.inputs import ObjectPrompt, pixels_of
+from vqseg.presets.outline.marks import Enclosure, Marks, Plane, pixels_on
 from vqseg.presets.outline.outliner import Outliner, Outliners
-from vqseg.presets.outline.roles import Roles, Strokes
+from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.window import CELLS, MAX_ODDS, Estimate, Window, interpolated
 
 _SHAPE = (CELLS // 2,) * 3
@@ -34,14 +34,22 @@ class Volume:
     def slice(self, axis: int, index: int) -> Outliner:
         return self.outliners(np.moveaxis(self.grey, axis, 0)[index], np.delete(self.spacing, axis))
 
-    def objects(self, strokes: Strokes, roles: Roles) -> Objects:
+    def key_plane(self, marks: Marks) -> Plane:
+        """Choose the slice that shows the most classes, or else the middle of a solid box."""
+        planes = list(marks.planes()) or [self._middle(marks.enclosures[0])]
+        return max(planes, key=lambda plane: len(marks.on_slice(*plane).strokes))
+
+    def objects(self, marks: Marks, roles: Roles) -> Objects:
         """Each prompted slice starts the objects that no slice before it has led to."""
         found: dict[int, list[Estimate]] = {}
-        for axis, index in prompted_slices(strokes):
+        middles = [self._middle(box) for box in marks.enclosures if box.plane is None]
+        for axis, index in dict.fromkeys([*middles, *marks.planes()]):
             plane = self.slice(axis, index)
-            prompted = roles.prompts(strokes_on(strokes, axis, index), plane.grey.shape)
+            prompted = roles.prompts(marks.on_slice(axis, index), plane.grey.shape)
             for value, prompts in prompted.items():
-                own, marks = found.setdefault(value, []), Prompts(*roles.split(value, strokes))
+                own = found.setdefault(value, [])
+                strokes = marks.strokes or {roles.background: np.empty((0, 3), int)}
+                limits = ObjectPrompt(*roles.split(value, strokes))
                 for each in prompts:
                     if len(each.inside) and _contains(own, np.insert(each.inside, axis, index, 1)):
                         continue
@@ -49,10 +57,16 @@ class Volume:
                         region = section.on(Window.whole(plane.grey.shape), plane.grey.shape) > 0
                         voxels = np.insert(pixels_of(region), axis, index, 1)
                         if len(voxels) and not _contains(own, voxels):
-                            own.append(self._solid_from(region, axis, index, marks))
+                            own.append(self._solid_from(region, axis, index, limits))
         return found
 
-    def _solid_from(self, section: np.ndarray, axis: int, index: int, marks: Prompts) -> Estimate:
+    def _middle(self, box: Enclosure) -> Plane:
+        axis = int(self.spacing.argmax())
+        return axis, int(box.vertices[:, axis].mean())
+
+    def _solid_from(
+        self, section: np.ndarray, axis: int, index: int, marks: ObjectPrompt
+    ) -> Estimate:
         solid = self._first_surface(section, axis, index, marks)
         for _ in range(_MOST_ROUNDS):
             progress.announce("Refining the surface")
@@ -63,7 +77,7 @@ class Volume:
         return solid
 
     def _first_surface(
-        self, section: np.ndarray, axis: int, index: int, marks: Prompts
+        self, section: np.ndarray, axis: int, index: int, marks: ObjectPrompt
     ) -> Estimate:
         """A first surface, from slices across a section."""
         depth, gap = distance_to(~section), distance_to(section)
@@ -71,7 +85,7 @@ class Volume:
             np.insert(pixels_of(part), axis, index, 1)
             for part in (depth >= 0.4 * depth.max(), abs(gap - 0.5 * depth.max()) < 1)
         )
-        chords = Prompts(inside, np.vstack([outside, marks.outside]))
+        chords = ObjectPrompt(inside, np.vstack([outside, marks.outside]))
         core, bounds = (
             Window.around(inside),
             Window.around(np.insert(pixels_of(section), axis, index, 1)),
@@ -105,7 +119,7 @@ class Volume:
         odds = np.moveaxis(30 * (1 - radii), 0, axis).clip(-MAX_ODDS, MAX_ODDS)
         return Estimate(window, odds.astype(np.float32))
 
-    def _refined(self, solid: Estimate, marks: Prompts) -> Estimate:
+    def _refined(self, solid: Estimate, marks: ObjectPrompt) -> Estimate:
         """The mean prediction of slices along each axis, by how squarely they cut the surface."""
         window = solid.next_window(self.grey.shape, self.spacing)
         last = solid.on(window, _SHAPE)
@@ -121,7 +135,7 @@ class Volume:
             window, np.maximum(odds, MAX_ODDS * (2 * _nearness(window, own.inside) - 1))
         )
 
-    def _sliced(self, solid: Estimate, axis: int, marks: Prompts) -> np.ndarray:
+    def _sliced(self, solid: Estimate, axis: int, marks: ObjectPrompt) -> np.ndarray:
         """The log-odds of a solid's cells, from guided passes over slices along one axis."""
         window, flat = solid.window, _flat(solid.window, axis)
         painted = np.bincount(np.vstack([marks.inside, marks.outside])[:, axis], minlength=1)
@@ -144,28 +158,8 @@ class Volume:
         return solid.odds + interpolated(changes, places, axis)
 
 
-def prompted_slices(strokes: Strokes) -> Iterator[tuple[int, int]]:
-    """(axis, index) of slices that between them hold all strokes, the fullest first."""
-    voxels = np.vstack(list(strokes.values()))
-    while len(voxels):
-        counts = [np.bincount(indices) for indices in voxels.T]
-        axis = int(np.argmax([count.max() for count in counts]))
-        index = int(counts[axis].argmax())
-        yield axis, index
-        voxels = voxels[voxels[:, axis] != index]
-
-
-def strokes_on(strokes: Strokes, axis: int, index: int) -> Strokes:
-    flat = {value: _pixels_on(voxels, axis, index) for value, voxels in strokes.items()}
-    return {value: pixels for value, pixels in flat.items() if len(pixels)}
-
-
-def _pixels_on(voxels: np.ndarray, axis: int, index: int) -> np.ndarray:
-    return np.delete(voxels[voxels[:, axis] == index], axis, 1)
-
-
-def _on_slice(marks: Prompts, axis: int, index: int) -> Prompts:
-    return Prompts(_pixels_on(marks.inside, axis, index), _pixels_on(marks.outside, axis, index))
+def _on_slice(marks: ObjectPrompt, axis: int, index: int) -> ObjectPrompt:
+    return ObjectPrompt(pixels_on(marks.inside, axis, index), pixels_on(marks.outside, axis, index))
 
 
 def _contains(solids: list[Estimate], voxels: np.ndarray) -> bool:

@@ -50,6 +50,10 @@ class Window:
         low = np.maximum(centre - half, -overhang)
         return Window(low, np.minimum(centre + half, shape + overhang))
 
+    def contains(self, pixels: np.ndarray) -> np.ndarray:
+        """Tell which of ``pixels`` (n, axes) lie inside."""
+        return ((pixels >= self.low) & (pixels < self.high)).all(axis=1)
+
     def scaled(self, factor: float) -> "Window":
         """So many times as large, about its middle."""
         margin = (factor - 1) / 2 * self.size

@@ -14,6 +14,7 @@ from vqseg.core.model import (
     require_grbf,
     require_number,
 )
+from vqseg.core.prompts import PROMPT_KINDS
 from vqseg.networks.models import require_network
 from vqseg.presets.declaration import Abilities, Kind
 from vqseg.presets.outline.inputs import AUTOMATIC_INPUTS, INPUTS
@@ -98,6 +99,6 @@ ABILITIES = Abilities(
     modality="US",
     finds_objects=True,
     labels_each_frame=True,
-    takes_box=True,
+    prompts=PROMPT_KINDS,
     validates_itself=True,
 )

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def segment(task: Task) -> Outcome:
-    kind, has_prompt = task.model and task.model.kind, bool(task.scribbles or task.box)
+    kind, has_prompt = task.model and task.model.kind, bool(task.prompts)
     if kind == "automatic":
         from vqseg.presets.outline.trained.automatic import segment_automatically
 

@@ -13,11 +13,11 @@ from vqseg.presets.outline.canvas import Canvas, Objects
 from vqseg.presets.outline.cine.mesh import NEIGHBOURS
 from vqseg.presets.outline.cine.track import Track, objects_of
 from vqseg.presets.outline.corrections import corrected
-from vqseg.presets.outline.inputs import Prompts, estimate_of, pixels_of
+from vqseg.presets.outline.inputs import ObjectPrompt, estimate_of, pixels_of
+from vqseg.presets.outline.marks import Marks
 from vqseg.presets.outline.outliner import Outliner, outliners
-from vqseg.presets.outline.prompted import box_of, field_of, outline_all
-from vqseg.presets.outline.rings import lie_within
-from vqseg.presets.outline.roles import Roles, Strokes
+from vqseg.presets.outline.prompted import field_of, outline_all
+from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.window import doubt
 
 _PAINTED = 0.98  # of the imaging field, in a finished outline
@@ -37,10 +37,8 @@ class KeyFrames:
         Of the first outline.
     """
 
-    def __init__(
-        self, task: Task, model: Model, strokes: Mapping[int, Strokes], roles: Roles
-    ) -> None:
-        self.task, self._strokes, self._make = task, strokes, outliners(model)
+    def __init__(self, task: Task, model: Model, marks: Mapping[int, Marks], roles: Roles) -> None:
+        self.task, self._marks, self._make = task, marks, outliners(model)
         tissue = task.cached("field", lambda: imaging_field(task.image))
         self._shape, area = tissue.shape, tissue if task.mask is None else tissue & task.mask
         self.finished = frozenset(
@@ -48,13 +46,14 @@ class KeyFrames:
             for frame, painted in task.scribbles.items()
             if np.count_nonzero(area & (painted != 0)) >= _PAINTED * max(int(area.sum()), 1)
         )
-        if self.finished and not task.box:
+        is_enclosed = any(own.enclosures for own in marks.values())
+        if self.finished and not (roles.is_stated or is_enclosed):
             roles = replace(roles, background=_outermost(task.scribbles[min(self.finished)]))
         self._roles = roles
-        prompted = sorted({*strokes, *([0] if task.box else [])})
+        prompted = sorted(marks)
         values = {frame: self._values(frame) for frame in prompted}
         self.first = next((frame for frame in prompted if values[frame]), prompted[0])
-        classes = {roles.background, *task.scribbled_classes}.union(*values.values())
+        classes = {roles.background, *task.marked_classes}.union(*values.values())
 
         if self.first in self.finished:
             painted, spacing = task.scribbles[self.first], np.array(task.image.grid.steps)
@@ -78,13 +77,13 @@ class KeyFrames:
 
     def corrects(self, frame: int, track: Track) -> bool:
         """Whether a frame's scribbles change what a track found, and so make it a key frame."""
-        if frame not in self._strokes:
+        if frame not in self._marks:
             return False
         found = labels = self._found(frame, track)
         if frame not in self.finished:
             outliner = self._outliner(frame)
             labels = self._reoutlined(labels, self._prompts(frame), outliner)
-            labels = corrected(labels, self._strokes[frame], self._roles, outliner)
+            labels = corrected(labels, self._marks[frame].strokes, self._roles, outliner)
         labels = self._with_scribbles(frame, labels)
         if frame in self.finished or (labels != found).any():
             self.labels[frame] = labels
@@ -101,38 +100,38 @@ class KeyFrames:
             self.labels[key] = self._with_scribbles(key, labels)
 
     def _reoutlined(
-        self, labels: np.ndarray, prompts: Mapping[int, list[Prompts]], outliner: Outliner
+        self, labels: np.ndarray, prompts: Mapping[int, list[ObjectPrompt]], outliner: Outliner
     ) -> np.ndarray:
-        """With each ring that does not hold an object of its class outlined afresh."""
+        """Outline afresh in each box, and in each ring that holds no object of its class."""
         for value, each in ((v, each) for v in prompts for each in prompts[v]):
-            if each.ring is None:
+            if each.box is None and each.ring is None:
                 continue
             own, ringed = labels == value, np.zeros(labels.shape, bool)
             pixels = pixels_of(own)
-            ringed[own] = lie_within(pixels, each.ring)
+            ringed[own] = each.encloses(pixels)
             met = _touched(own, ringed)
-            if not ringed.any() or ringed.sum() < _RINGED * met.sum():
+            if each.box or not ringed.any() or ringed.sum() < _RINGED * met.sum():
                 fresh = self.canvas.labels({value: outliner.outline(each)})
                 labels = np.where(met | (fresh == value), fresh, labels)
         return labels
 
     def _with_scribbles(self, frame: int, labels: np.ndarray) -> np.ndarray:
-        if (painted := self.task.scribbles.get(frame)) is None:
-            return labels
-        rest = self._roles.background if frame in self.finished else labels
-        return np.where(painted != 0, painted, rest).astype(labels.dtype)
+        is_finished = frame in self.finished
+        labels = np.full_like(labels, self._roles.background) if is_finished else labels.copy()
+        for value, pixels in self._marks.get(frame, Marks()).strokes.items():
+            labels[tuple(pixels.T)] = value
+        return labels
 
     def _found(self, frame: int, track: Track) -> np.ndarray:
         return replace(self.canvas, nested=()).labels(objects_of(track.outlines(frame)))
 
     def _values(self, frame: int) -> set[int]:
         """The classes whose objects a frame marks."""
-        marked = self._strokes[frame] if frame in self.finished else self._prompts(frame)
+        marked = self._marks[frame].strokes if frame in self.finished else self._prompts(frame)
         return set(marked) - {self._roles.background}
 
-    def _prompts(self, frame: int) -> dict[int, list[Prompts]]:
-        box = box_of(self.task) if frame == 0 else None
-        return self._roles.prompts(self._strokes.get(frame, {}), self._shape, box)
+    def _prompts(self, frame: int) -> dict[int, list[ObjectPrompt]]:
+        return self._roles.prompts(self._marks[frame], self._shape)
 
     def _outliner(self, frame: int) -> Outliner:
         return self._make(self.task.image.grey(frame), np.array(self.task.image.grid.steps))

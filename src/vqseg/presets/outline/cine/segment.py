@@ -13,13 +13,14 @@ from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.outline.canvas import Objects
 from vqseg.presets.outline.cine.key_frames import KeyFrames
 from vqseg.presets.outline.cine.track import Outline, Track, blended, objects_of
-from vqseg.presets.outline.roles import Roles, Strokes
+from vqseg.presets.outline.marks import Marks
+from vqseg.presets.outline.roles import Roles
 
 _MOST_STRETCHES = 6  # of lost frames, that a note lists
 
 
-def segment_loop(task: Task, model: Model, strokes: Mapping[int, Strokes], roles: Roles) -> Outcome:
-    keys = KeyFrames(task, model, strokes, roles)
+def segment_loop(task: Task, model: Model, marks: Mapping[int, Marks], roles: Roles) -> Outcome:
+    keys = KeyFrames(task, model, marks, roles)
     tracks, frames = _tracks(keys), task.image.frames
     blend, canvas = _Blend(tracks, keys.finished), replace(keys.canvas, nested=())
 

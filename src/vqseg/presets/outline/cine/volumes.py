@@ -14,30 +14,30 @@ from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.outline.canvas import Canvas, Objects
 from vqseg.presets.outline.cine.segment import segment_loop
 from vqseg.presets.outline.inputs import pixels_of
+from vqseg.presets.outline.marks import Marks, Strokes
 from vqseg.presets.outline.outliner import outliners
 from vqseg.presets.outline.prompted import field_of
-from vqseg.presets.outline.roles import Roles, Strokes, strokes_in
+from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.volume import Volume
 
 _CLEARANCE = 0.4  # of an object's depth, between its followed outline and strokes made from that
 
 
 def segment_series(
-    task: Task, model: Model, strokes: Mapping[int, Strokes], roles: Roles, place: tuple[int, int]
+    task: Task, model: Model, marks: Mapping[int, Marks], roles: Roles, place: tuple[int, int]
 ) -> Outcome:
     """``place`` is the axis and the index of the slice to follow."""
     image, (axis, index) = task.image, place
     spacing, flat = np.array(image.grid.steps), _on_slice(task, axis, index)
-    drawn = {frame: strokes_in(painted) for frame, painted in flat.scribbles.items()}
-    followed = segment_loop(flat, model, drawn, roles)
+    drawn = {frame: own.on_slice(axis, index) for frame, own in marks.items()}
+    followed = segment_loop(flat, model, {frame: own for frame, own in drawn.items() if own}, roles)
 
     def objects_in(frame: int) -> Objects:
-        marks = dict(strokes.get(frame, {}))
-        for value, pixels in _strokes_for(followed.labels[frame], roles.background).items():
-            voxels = np.insert(pixels, axis, index, 1)
-            marks[value] = np.vstack([voxels, marks.get(value, voxels[:0])])
+        strokes = _strokes_for(followed.labels[frame], roles.background)
+        voxels = {value: np.insert(pixels, axis, index, 1) for value, pixels in strokes.items()}
+        own = marks.get(frame, Marks()).with_strokes(voxels)
         volume = Volume(image.grey(frame), spacing, outliners(model))
-        return volume.objects(marks, roles) if marks else {}
+        return volume.objects(own, roles) if own else {}
 
     shape = image.grid.shape
     canvas = Canvas(followed.classes, roles.background, shape, field_of(task, {}), roles.nested)
@@ -56,10 +56,9 @@ def _on_slice(task: Task, axis: int, index: int) -> Task:
     stack = LazyStack(image.frames, lambda frame: image.stack[frame].take(index, axis + 1))
     scribbles = {frame: each.take(index, axis) for frame, each in task.scribbles.items()}
     return replace(
-        task,
+        task.with_scribbles({frame: each for frame, each in scribbles.items() if each.any()}),
         image=replace(image, stack=stack, grid=Grid(tuple(shape)).with_spacing(steps)),
         mask=None if task.mask is None else task.mask.take(index, axis),
-        scribbles={frame: each for frame, each in scribbles.items() if each.any()},
         cache={},
     )
 

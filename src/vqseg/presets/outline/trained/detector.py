@@ -10,7 +10,7 @@ import numpy as np
 from vqseg.core.model import Model
 from vqseg.networks.models import encoder_of
 from vqseg.presets.outline.canvas import Objects
-from vqseg.presets.outline.inputs import Prompts, encoder_inputs
+from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs
 from vqseg.presets.outline.objects import candidates, likeliest_parts, log_odds
 from vqseg.presets.outline.outliner import Outliner
 from vqseg.presets.outline.window import MAX_ODDS, Estimate, Window, expected_error
@@ -88,7 +88,7 @@ class Detector:
     def summary(self) -> np.ndarray:
         """The whole picture in a few numbers: the mean and spread of each learned feature."""
         grey = self.picture.grey
-        inputs = encoder_inputs(grey, Window.whole(grey.shape), Prompts(), None)
+        inputs = encoder_inputs(grey, Window.whole(grey.shape), ObjectPrompt(), None)
         features = self.picture.encoder.features(inputs)
         return np.concatenate([features.mean(axis=(1, 2)), features.std(axis=(1, 2))])
 
@@ -99,7 +99,7 @@ class Detector:
         return float(np.linalg.norm(metric @ (self.summary() - centre)))
 
     def _predict(self, window: Window, last: Estimate | None, turn: int) -> np.ndarray:
-        return self.picture.predict(window, Prompts(), last, self.mirror and turn % 2 == 1)
+        return self.picture.predict(window, ObjectPrompt(), last, self.mirror and turn % 2 == 1)
 
     def _refined(self, last: Estimate) -> tuple[Window, np.ndarray]:
         """A window on one object, and the classes' log-probabilities of it alone."""

@@ -14,7 +14,7 @@ import torch
 from vqseg.networks.training.network import Network
 from vqseg.networks.training.trainer import Trainer
 from vqseg.networks.unet import Layout
-from vqseg.presets.outline.inputs import Prompts, encoder_inputs, pixels_of
+from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, pixels_of
 from vqseg.presets.outline.objects import candidates, likeliest_parts, log_odds
 from vqseg.presets.outline.trained.augment import random_contrast, random_warp
 from vqseg.presets.outline.window import CELLS, Estimate, Window
@@ -139,7 +139,7 @@ class _Episode:
     def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
         window = self.window = self.window.jittered(self.rng)
         shares = [window.view(self.labels == n + 1, CELLS) for n in range(self.classes)]
-        inputs = encoder_inputs(self.grey, window, Prompts(), self.last)
+        inputs = encoder_inputs(self.grey, window, ObjectPrompt(), self.last)
         return inputs, np.array(shares) * window.cover(Window.whole(self.grey.shape), CELLS)
 
     def advance(self, probabilities: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """Prompts: the points, boxes, polygons and scribbles by which a user marks objects."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
@@ -102,7 +103,7 @@ class Polygon:
     def __post_init__(self) -> None:
         given = np.array(self.vertices, object)
         is_table = given.ndim == 2 and len(given) >= 3 and given.shape[1] in (2, 3)
-        if not (is_table and all(isinstance(n, Real) and np.isfinite(n) for n in given.flat)):
+        if not (is_table and all(isinstance(n, Real) and math.isfinite(n) for n in given.flat)):
             raise InputError(
                 "A polygon needs three or more corners, each of two numbers, or three in a volume."
             )

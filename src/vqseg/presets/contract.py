@@ -11,8 +11,8 @@ from vqseg.core.errors import InputError
 from vqseg.core.frames import Stack
 from vqseg.core.image import Image, lowest_unused
 from vqseg.core.model import Model
-from vqseg.imaging.masker import Masker
 from vqseg.core.prompts import Prompts
+from vqseg.imaging.masker import Masker
 
 T = TypeVar("T")
 

@@ -247,7 +247,7 @@ def test_a_picture_gives_the_same_labels_from_a_file_that_keeps_columns_first(tm
     vqseg.write(vqseg.Image.from_array(IMAGE.clip(0, 255).astype(np.uint8)), tmp_path / "a.png")
     vqseg.write(vqseg.read_image(tmp_path / "a.png"), tmp_path / "a.nii")
     rows_first = labels_of(tmp_path / "a.png", None, box=BOX)
-    columns_first = labels_of(tmp_path / "a.nii", None, box=(95, 80, 206, 161))
+    columns_first = labels_of(tmp_path / "a.nii", None, box=BOX)
     assert (rows_first == columns_first.T).all()
 
 

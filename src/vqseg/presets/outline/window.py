@@ -52,7 +52,7 @@ class Window:
 
     def contains(self, pixels: np.ndarray) -> np.ndarray:
         """Tell which of ``pixels`` (n, axes) lie inside."""
-        return ((pixels >= self.low) & (pixels < self.high)).all(axis=1)
+        return np.asarray(((pixels >= self.low) & (pixels < self.high)).all(axis=1))
 
     def scaled(self, factor: float) -> "Window":
         """So many times as large, about its middle."""

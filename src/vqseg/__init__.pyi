@@ -5,6 +5,8 @@ from .analysis.evaluation import evaluate as evaluate
 from .analysis.masks import object_mask as object_mask
 from .analysis.measure import measure as measure
 from .analysis.report.page import write_report as write_report
+from .analysis.ventricle import Ventricle as Ventricle
+from .analysis.ventricle import ventricle as ventricle
 from .analysis.volumes import volumes as volumes
 from .core.errors import GreyScaleError as GreyScaleError
 from .core.errors import InputError as InputError

@@ -14,7 +14,8 @@ def heart(starts, frames, change=0.4):
 
 
 def ends(curve, interval=None):
-    return [(beat.largest, beat.smallest) for beat in find_beats(curve, interval)]
+    times = interval and interval * np.arange(len(curve))
+    return [(beat.largest, beat.smallest) for beat in find_beats(curve, times)]
 
 
 STEADY = heart(range(-20, 130, 25), 110)
@@ -70,3 +71,48 @@ def test_nothing_beats_where_nothing_pulses(rng, frames):
 def test_a_slow_drift_is_no_beat():
     assert ends(np.linspace(1000, 500, 300)) == []
     assert ends(np.linspace(1000, 500, 40), interval=0.1) == []
+
+
+def rhythm(beats):
+    """Each beat is (frames, change): 8 frames of contraction, up to 12 of filling, then rest."""
+    curves = []
+    for frames, change in beats:
+        phase = np.interp(np.arange(frames), [0, 8, min(frames, 20)], [0, np.pi, 2 * np.pi])
+        curves.append(1 - change * (1 - np.cos(phase)) / 2)
+    return np.concatenate(curves)
+
+
+RHYTHMS = {
+    "bigeminy": [(18, 0.45), (32, 0.22)] * 3,
+    "one weak in three": [(22, 0.45), (30, 0.15), (25, 0.45)] * 2,
+    "weak first": [(22, 0.2), (30, 0.45), (22, 0.45)],
+    "two unequal": [(22, 0.45), (30, 0.3)],
+    "fibrillation": [(17, 0.3), (35, 0.5), (20, 0.25), (28, 0.42), (45, 0.5), (16, 0.2)],
+    "an artery in bigeminy": [(25, 0.1), (40, 0.055)] * 3,
+    "slow": [(60, 0.3)] * 2,
+    "a pause": [(20, 0.4), (20, 0.4), (70, 0.4), (20, 0.4)],
+}
+
+
+@pytest.mark.parametrize("drift", [0, 0.01, -0.01, -0.1])
+@pytest.mark.parametrize("beats", RHYTHMS.values(), ids=RHYTHMS)
+def test_every_beat_of_any_rhythm_is_found(rng, beats, drift):
+    curve = rhythm(beats)
+    curve *= np.linspace(1, 1 + drift, len(curve)) * rng.normal(1, 0.001, len(curve))
+    found = find_beats(curve)
+    starts = np.cumsum([0] + [frames for frames, _ in beats[:-1]])
+    assert [beat.smallest for beat in found] == pytest.approx(starts + 8, abs=1)
+    changes = [change for _, change in beats]
+    assert [beat.change for beat in found] == pytest.approx(changes, abs=0.01 + abs(drift) / 3)
+
+
+def test_a_dicrotic_notch_is_no_beat():
+    pulse = np.interp(np.arange(30), [0, 5, 12, 15, 30], [1, 1.12, 1.06, 1.075, 1])
+    assert [largest for largest, _ in ends(np.tile(pulse, 5))][:4] == [5, 35, 65, 95]
+
+
+def test_an_outline_that_wanders_has_no_beats(rng):
+    for frames in (18, 60, 200):
+        for _ in range(10):
+            walk = rng.normal(size=frames).cumsum()
+            assert ends(1 + 0.02 * (walk - walk.mean()) / walk.std()) == []

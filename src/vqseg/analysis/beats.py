@@ -1,4 +1,4 @@
-"""The area curve of a loop, and the beats in it."""
+"""The area curve of a cine loop, and the beats in it."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 from vqseg.core.image import Labels
 from vqseg.imaging.runs import count_values
 
-LEAST_FRAMES = 6
-LONGEST_GAP = 2  # lost frames that one beat may pass over
-LEAST_CHANGE = 0.04  # of the area, in a steady rhythm: about an artery's pulse
+MIN_FRAMES = 6
+MAX_GAP = 2  # lost frames that one beat may pass over
+MIN_CHANGE = 0.04  # of the area, in a steady rhythm: about an artery's pulse
 CLEAR_CHANGE = 0.15  # of the area, where there are too few beats to show a rhythm
-NOISE_MARGIN = 4.0  # standard deviations of the noise that a swing must exceed
-LONGEST_SECONDS, LONGEST_FRAMES = 1.5, 60  # a lone swing that takes longer is a drift
+WEAKEST_BEAT = 0.22  # of the curve's range; a smaller swing is a ripple, such as a dicrotic notch
+NOISE_MARGIN = 5.0  # standard deviations of the noise that a swing must exceed
+MAX_SECONDS, MAX_FRAMES = 0.9, 36  # from 20 to 80 % of a lone swing; a slower one is a drift
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,9 @@ class Beat:
     change: float
     whole: bool
 
-    @property
-    def frames(self) -> int:
-        return abs(self.smallest - self.largest)
-
 
 def area_curves(labels: Labels) -> dict[int, np.ndarray]:
-    """Each class's area (or volume) in each frame, in the grid's units; NaN where it is lost.
+    """Measure each class's area (or volume) in each frame, in the grid's unit; NaN if lost.
 
     Examples
     --------
@@ -64,11 +61,13 @@ def area_curves(labels: Labels) -> dict[int, np.ndarray]:
     return {value: curves[value] for value in sorted(curves) if value}
 
 
-def find_beats(curve: ArrayLike, frame_interval: float | None = None) -> list[Beat]:
-    """The beats of an area curve, in order; none if it does not pulse.
+def find_beats(
+    curve: ArrayLike, times: ArrayLike | None = None, clear_change: float = CLEAR_CHANGE
+) -> list[Beat]:
+    """Find the beats of an area or volume curve, in any rhythm; none if it does not pulse.
 
-    A beat is a fall from a largest area to the next smallest. A loop too short to hold a fall
-    gives its rise instead. Frames with NaN or 0 are passed over.
+    A beat is a fall from a maximum to the next minimum. A loop too short to hold a fall gives its
+    rise instead. Frames with NaN or 0 are skipped. ``times`` has each frame's, in seconds.
 
     Examples
     --------
@@ -78,63 +77,81 @@ def find_beats(curve: ArrayLike, frame_interval: float | None = None) -> list[Be
     """
     areas = np.asarray(curve, float)
     seen = np.flatnonzero(areas > 0)
-    if len(seen) < LEAST_FRAMES:
+    if len(seen) < MIN_FRAMES:
         return []
-    seen = seen[~_spikes(areas[seen])]
-    noise = _noise(areas[seen])
-    stretches = np.split(seen, np.flatnonzero(np.diff(seen) > LONGEST_GAP + 1) + 1)
+    seen = seen[~_find_spikes(areas[seen])]
+    noise = _estimate_noise(areas[seen])
+    stretches = np.split(seen, np.flatnonzero(np.diff(seen) > MAX_GAP + 1) + 1)
     swings = [
-        swing for part in stretches if len(part) >= LEAST_FRAMES
-        for swing in _swings(areas, part, noise)
-    ]  # fmt: skip
-    # An object that is leaving the picture shrinks too, so no swing may end at lost frames.
-    lost = np.pad(~(areas > 0), 1)
-    beside_lost = lost[:-2] | lost[2:]
-    swings = [s for s in swings if s.whole or not beside_lost[[s.largest, s.smallest]].any()]
-    if not swings:
+        swing
+        for frames in stretches
+        if len(frames) >= MIN_FRAMES
+        for swing in _find_swings(areas, frames, noise)
+    ]
+    swings = [swing for swing in swings if swing.whole or _is_complete(swing, swings, areas)]
+    beats = [swing for swing in swings if swing.largest < swing.smallest] or swings[:1]
+    if not beats:
         return []
-    usual = np.median([s.change for s in swings if s.whole] or [max(s.change for s in swings)])
-    full = [s for s in swings if s.whole or 0.9 * usual <= s.change <= 1.25 * usual]
-    beats = [s for s in full if s.largest < s.smallest] or full[:1]
-    longest = LONGEST_SECONDS / frame_interval if frame_interval else LONGEST_FRAMES
-    pulses = _has_rhythm(beats, len(seen)) or (
-        0 < len(beats) < 3
-        and _is_brief_and_clear(beats, len(seen), noise / np.median(areas[seen]), longest)
-    )
-    return beats if pulses else []
+
+    clock = np.arange(len(areas)) if times is None else np.asarray(times, float)
+    durations = np.array([_time_swing(beat, areas, clock) for beat in beats])
+    if durations.min() > (MAX_FRAMES if times is None else MAX_SECONDS) and len(beats) < 3:
+        return []
+    changes = np.array([beat.change for beat in beats])
+    span = (clock[-1] - clock[0]) * len(seen) / len(areas)
+    least = max(clear_change, min(12 * noise / np.median(areas[seen]), 2 * CLEAR_CHANGE))
+    if len(beats) >= 3:
+        periods = np.diff(clock[[beat.smallest for beat in beats]])
+        fills_loop = (len(beats) + 1) * np.median(periods) >= 0.7 * span
+    else:  # a slow heart rests, full, between its beats
+        top, bottom = areas[[beats[0].largest, beats[0].smallest]]
+        rests = np.median(areas[seen]) > top - 0.25 * (top - bottom)
+        fills_loop = (15 if rests else 8) * (len(beats) + 0.75) * durations.max() >= span
+    # Contractions take about equally long in any rhythm, which an outline's wandering does not.
+    is_steady = _are_alike(durations, 0.3, 0.6 * span / len(seen))
+    is_clear = changes.max() >= least and (len(beats) < 3 or np.median(changes) >= least / 2)
+    return beats if fills_loop and is_steady and (is_clear or _has_pattern(changes)) else []
 
 
-def _spikes(areas: np.ndarray) -> np.ndarray:
-    """Single frames that jump away from both neighbours, far more than the curve ever moves."""
+def _find_spikes(areas: np.ndarray) -> np.ndarray:
+    """Mark single frames that jump away from both neighbours, far more than the curve moves."""
     middle = np.median(sliding_window_view(np.pad(areas, 1, "reflect"), 3), axis=1)
     return np.abs(areas - middle) > 4 * np.percentile(np.abs(np.diff(areas)), 70) + 0.01 * middle
 
 
-def _noise(areas: np.ndarray, order: int = 3) -> float:
-    """The noise's standard deviation, from differences in which a smooth curve cancels."""
+def _estimate_noise(areas: np.ndarray, order: int = 3) -> float:
+    """Estimate the noise's standard deviation from differences in which a smooth curve cancels."""
     return 1.4826 * np.median(np.abs(np.diff(areas, order))) / sqrt(comb(2 * order, order))
 
 
-def _swings(areas: np.ndarray, frames: np.ndarray, noise: float) -> list[Beat]:
-    """The falls and rises of one stretch of frames that stand clear of ripples and noise."""
+def _find_swings(areas: np.ndarray, frames: np.ndarray, noise: float) -> list[Beat]:
+    """Find the falls and rises in one stretch of frames that stand clear of ripples and noise."""
     values = areas[frames]
     span = np.ptp(np.percentile(values, [5, 95]))
     for _ in range(min(int(50 * noise / span), 4) if span else 0):  # a clean curve stays as it is
         values = np.convolve(np.pad(values, 1, "edge"), [0.25, 0.5, 0.25], "valid")
-    least = max(0.4 * span, NOISE_MARGIN * noise, LEAST_CHANGE * np.median(values))
+    floor = max(
+        min(NOISE_MARGIN * noise, max(0.4 * span, 4 * noise)), MIN_CHANGE * np.median(values)
+    )
+    # A drift widens the curve's range, but not its larger swings.
+    sizes = np.abs(np.diff(values[_find_turning_points(values, floor)]))
+    if not len(sizes):
+        return []
+    least = max(floor, WEAKEST_BEAT * min(span, sizes.max()))
     swings = []
-    for one, other in pairwise(_turning_points(values, least)):
+    for one, other in pairwise(_find_turning_points(values, least)):
         top, bottom = frames[[one, other] if values[one] > values[other] else [other, one]].tolist()
-        whole = min(np.ptp(values[: one + 1]), np.ptp(values[other:])) > least / 4
+        size = areas[top] - areas[bottom]
+        whole = min(np.ptp(values[: one + 1]), np.ptp(values[other:])) > max(least / 4, size / 10)
         during = frames[one : other + 1]
         steepest = np.abs(np.diff(areas[during]) / np.diff(during)).max()
-        if steepest < 0.8 * (areas[top] - areas[bottom]):  # else the outline jumped
-            swings.append(Beat(top, bottom, float(1 - areas[bottom] / areas[top]), bool(whole)))
+        if steepest < 0.8 * size:  # else the outline jumped
+            swings.append(Beat(top, bottom, float(size / areas[top]), bool(whole)))
     return swings
 
 
-def _turning_points(values: np.ndarray, least: float) -> list[int]:
-    """Maxima and minima in turn, each at least ``least`` from the one before."""
+def _find_turning_points(values: np.ndarray, least: float) -> list[int]:
+    """Find maxima and minima in turn, each at least ``least`` from the one before."""
     points: list[int] = []
     high = low = direction = 0
     for index, value in enumerate(values):
@@ -148,24 +165,51 @@ def _turning_points(values: np.ndarray, least: float) -> list[int]:
     return [*points, high if direction > 0 else low] if points else []
 
 
-def _has_rhythm(beats: list[Beat], frames: int) -> bool:
-    """Whether three or more beats are alike and fill most of the loop.
+def _is_complete(swing: Beat, swings: list[Beat], areas: np.ndarray) -> bool:
+    """Tell whether a swing at an end of the curve went as far as it was going to."""
+    # An object that is leaving the image shrinks too, so no swing may end at lost frames.
+    for frame in (swing.largest, swing.smallest):
+        if not (areas[max(frame - 1, 0) : frame + 2] > 0).all():
+            return False
+    others = [other for other in swings if other.whole] or swings
+    changes = [other.change for other in others]
+    if 0.9 * np.median(changes) <= swing.change <= 1.25 * max(changes):
+        return True
+    # An unusually weak or strong beat takes as long as the others, and then levels off.
+    frames = np.arange(len(areas))
+    shortest = min(_time_swing(other, areas, frames) for other in others)
+    return _time_swing(swing, areas, frames) >= 0.7 * shortest and _comes_to_rest(swing, areas)
 
-    Contractions resemble each other in size and length even where the rhythm is irregular.
-    """
-    if len(beats) < 3:
-        return False
-    changes, lengths = np.array([(beat.change, beat.frames) for beat in beats]).T
-    change, length = np.median(changes), np.median(lengths)
-    alike = np.abs(changes - change) <= 0.3 * change
-    alike &= np.abs(lengths - length) <= max(0.3 * length, 1)
-    period = np.percentile(np.diff([beat.smallest for beat in beats]), 25)
-    return bool(alike.mean() >= 0.75 and (len(beats) + 1) * period >= 0.7 * frames)
+
+def _comes_to_rest(swing: Beat, areas: np.ndarray) -> bool:
+    """Tell whether the curve has levelled off wherever the swing meets an end of the loop."""
+    first, last = sorted((swing.largest, swing.smallest))
+    slopes = np.abs(np.diff(areas[first : last + 1]))
+    at_ends = slopes[[0, -1]][[first == 0, last == len(areas) - 1]]
+    return len(slopes) >= 4 and bool((at_ends < 0.4 * np.nanmax(slopes)).all())
 
 
-def _is_brief_and_clear(beats: list[Beat], frames: int, noise: float, longest: float) -> bool:
-    """Whether a loop of one or two beats shows a pulse, not an outline that wanders or drifts."""
-    changes = [beat.change for beat in beats]
-    length = max(beat.frames for beat in beats)
-    least = max(CLEAR_CHANGE, min(12 * noise, 2 * CLEAR_CHANGE), 0.75 * max(changes))
-    return min(changes) >= least and frames / (4 * len(beats) + 3) <= length <= longest
+def _time_swing(swing: Beat, areas: np.ndarray, clock: np.ndarray) -> float:
+    """Measure the time from 20 to 80 % of a swing, which a pause at either end does not alter."""
+    frames = np.arange(min(swing.largest, swing.smallest), max(swing.largest, swing.smallest) + 1)
+    frames = frames[areas[frames] > 0]
+    progress = (areas[frames] - areas[frames[0]]) / (areas[frames[-1]] - areas[frames[0]])
+    start, end = np.interp([0.2, 0.8], np.sort(progress), clock[frames])
+    return float(end - start)
+
+
+def _are_alike(values: np.ndarray, tolerance: float, slack: float = 0.0) -> bool:
+    """Tell whether three quarters of the values lie near their median."""
+    median = np.median(values)
+    return bool(np.mean(np.abs(values - median) <= max(tolerance * median, slack)) >= 0.75)
+
+
+def _has_pattern(changes: np.ndarray) -> bool:
+    """Tell whether the beats' sizes repeat: every beat, or every second, third or fourth."""
+    if len(changes) >= 3 and _are_alike(changes, 0.3):
+        return True
+    return any(
+        np.mean(np.abs(np.log(changes[lag:] / changes[:-lag])) < 0.15) >= 0.75
+        for lag in (2, 3, 4)
+        if len(changes) >= lag + 3
+    )

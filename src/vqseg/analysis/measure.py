@@ -83,7 +83,7 @@ def measure(
     if labels.frames > 1:
         by_frame = _with_lost_classes(by_frame, grid)
     return [
-        {"frame": frame, **({"time_s": _tidy(frame * interval)} if interval else {}), **row}
+        {"frame": frame, **({"time_s": round_figure(frame * interval)} if interval else {}), **row}
         for frame, rows in enumerate(by_frame)
         for row in rows
     ]
@@ -159,7 +159,7 @@ def _rows(
     return [
         {"class": value, "name": labels.names.get(value)}
         | {"object" if objects else "objects": count, "voxels": voxels}
-        | dict(zip(figures, map(_tidy, cells), strict=True))
+        | dict(zip(figures, map(round_figure, cells), strict=True))
         for (value, count, voxels), cells in zip(heads, table, strict=True)
     ]
 
@@ -183,25 +183,30 @@ def _with_lost_classes(by_frame: list[list[Row]], grid: Grid) -> list[list[Row]]
 
 def _beat_rows(labels: Labels, interval: float | None, without: Collection[int]) -> list[Row]:
     size = size_keys(labels.grid)[0]
+    times = np.arange(labels.frames) * interval if interval else None
     first = labels.stack[0]
     corners = first[np.ix_(*([0, -1] for _ in first.shape))]
     rows = []
     for value, curve in area_curves(labels).items():
         if value in without or (corners == value).mean() > 0.5:  # a background only mirrors a pulse
             continue
-        for number, beat in enumerate(find_beats(curve, interval), 1):
+        for number, beat in enumerate(find_beats(curve, times), 1):
             ends = {"largest": beat.largest, "smallest": beat.smallest}
             rows.append(
                 {"class": value, "name": labels.names.get(value), "beat": number}
                 | {f"{end}_frame": frame for end, frame in ends.items()}
-                | {f"{end}_time_s": _tidy(f * interval) for end, f in ends.items() if interval}
-                | {f"{end}_{size}": _tidy(curve[frame]) for end, frame in ends.items()}
-                | {f"fractional_{size.partition('_')[0]}_change": _tidy(beat.change)}
+                | {
+                    f"{end}_time_s": round_figure(f * interval)
+                    for end, f in ends.items()
+                    if interval
+                }
+                | {f"{end}_{size}": round_figure(curve[frame]) for end, frame in ends.items()}
+                | {f"fractional_{size.partition('_')[0]}_change": round_figure(beat.change)}
                 | {"whole": beat.whole}
             )
     return rows
 
 
-def _tidy(value: float) -> float | None:
+def round_figure(value: float) -> float | None:
     """Without the noise that a header's single-precision spacing leaves in the last digits."""
     return float(f"{value:.7g}") if math.isfinite(value) else None

@@ -15,7 +15,7 @@ from vqseg.cli.despeckle import despeckle
 from vqseg.cli.evaluate import evaluate
 from vqseg.cli.info import info
 from vqseg.cli.label import label
-from vqseg.cli.measure import measure
+from vqseg.cli.measure import measure, ventricle
 from vqseg.cli.phantom import phantom
 from vqseg.cli.register import register
 from vqseg.cli.reproduce import reproduce
@@ -33,8 +33,8 @@ class _InOrderGiven(click.Group):
 app = _InOrderGiven(
     help="Segment ultrasound and multispectral MRI with prototype networks. Research use only.",
     commands=[
-        demo, segment, train, batch, label, evaluate, measure, register, despeckle, phantom,
-        reproduce, info,
+        demo, segment, train, batch, label, evaluate, measure, ventricle, register, despeckle,
+        phantom, reproduce, info,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )  # fmt: skip

@@ -1,10 +1,15 @@
-"""vqseg measure"""
+"""vqseg measure and vqseg ventricle"""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import click
 
 from vqseg.cli import common
+from vqseg.core.errors import InputError
+
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 
 
 @click.command()
@@ -20,7 +25,7 @@ from vqseg.cli import common
     help="A class to leave out, such as the background.",
 )
 @click.option("--beats", is_flag=True, help="For a loop: only a row for each beat.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@csv_option
 @common.as_json
 def measure(
     labels: Path,
@@ -36,21 +41,18 @@ def measure(
 
     Gives area or volume, perimeter, diameters, ellipse and mean intensity.
     """
-    import json
     from functools import partial
 
     import vqseg
-    from vqseg.io import tables
 
-    if as_csv and as_json:
-        raise vqseg.InputError("Found both --csv and --json; give one of them.")
+    _require_one_format(as_csv, as_json)
     with common.showing_progress():
         scan = vqseg.read_image(*image) if image else None
         read = vqseg.read_labels(labels)
         rows_of = partial(vqseg.measure, read, scan, spacing=spacing, without=without)
         rows = rows_of(objects=objects, beats=beats)
-        shows_both = rows and "state" in rows[0] and not (as_csv or as_json)
-        shown = [rows, rows_of(beats=True) if shows_both else []]
+        shows_beats = rows and "state" in rows[0] and not (as_csv or as_json)
+        beat_rows = rows_of(beats=True) if shows_beats else []
     common.print_notes(scan.notes if scan else ())
     if not rows and beats:
         common.print_notes([f"No class of {labels} pulses, so there are no beats."])
@@ -59,9 +61,53 @@ def measure(
         common.print_notes([f"{labels} is 0 everywhere{other}: there is nothing to measure."])
     elif any(key.endswith(("_px", "_px2", "_px3")) for key in rows[0]):
         common.print_notes(["No spacing is known, so sizes are in pixels. Give --spacing for mm."])
+    _print_rows(rows, as_csv, as_json)
+    if beat_rows:
+        print()
+        _print_rows(beat_rows)
+
+
+@click.command()
+@click.argument("labels", type=Path, nargs=-1, required=True)
+@common.file("--second-view", "The view at right angles; once for each file.", multiple=True)
+@click.option("--value", type=click.IntRange(1), metavar="N", help="The cavity's class.")
+@common.spacing
+@common.file("--image", "The scan, for its spacing and frame times.")
+@common.file("--second-image", "The second view's scan.")
+@csv_option
+@common.as_json
+def ventricle(
+    labels: tuple[Path, ...],
+    second_view: tuple[Path, ...],
+    as_csv: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Measure the left ventricle's volumes, ejection fraction and strain.
+
+    LABELS are those of an apical view: a cine loop, or an end-diastolic and an end-systolic frame.
+    """
+    import vqseg
+
+    _require_one_format(as_csv, as_json)
+    with common.showing_progress():
+        beats = vqseg.ventricle(labels, second_view or None, **options)
+    common.print_notes(beats.notes)
+    shows_medians = len(beats) > 1 and not (as_csv or as_json)
+    _print_rows(beats + [{"beat": "median"} | beats.medians] * shows_medians, as_csv, as_json)
+
+
+def _require_one_format(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise InputError("Found both --csv and --json; give one of them.")
+
+
+def _print_rows(rows: list[dict[str, Any]], as_csv: bool = False, as_json: bool = False) -> None:
+    from vqseg.io import tables
+
     if as_json:
         print(json.dumps(rows, indent=1))
     elif rows and as_csv:
         print(tables.as_csv(rows), end="")
     elif rows:
-        print(*map(tables.as_text, filter(None, shown)), sep="\n\n")
+        print(tables.as_text(rows))

@@ -220,7 +220,9 @@ def _read_view(
     if isinstance(source, Result):
         source = source.labels
     if isinstance(source, list | tuple) and source and np.ndim(source[0]) != 1:
-        stills = [as_labels(getattr(still, "labels", still)) for still in source]
+        stills = [
+            as_labels(still.labels if isinstance(still, Result) else still) for still in source
+        ]
         source = stills[0] if len(stills) == 1 else _join_frames(stills)
     labels = as_labels(source)
     grid = labels.grid.squeezed()

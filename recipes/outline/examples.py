@@ -11,7 +11,7 @@ from recipes.outline.strokes import BACKGROUND, OBJECT, Sketcher
 from vqseg.imaging.morphology import distance_to
 from vqseg.imaging.shapes import blob_outline, blurred, polygon, smooth_noise
 from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, pixels_of
-from vqseg.presets.outline.objects import prompted_objects
+from vqseg.presets.outline.segmenter import select_objects
 from vqseg.presets.outline.trained.augment import (
     add_calipers,
     random_contrast,
@@ -20,7 +20,7 @@ from vqseg.presets.outline.trained.augment import (
     random_speckle,
     random_warp,
 )
-from vqseg.presets.outline.window import CELLS, MAX_ODDS, Estimate, Window
+from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window
 
 _SIDE = 280  # pixels, about, of a picture that prompts are drawn on
 _BANK, _REUSE = 300, 5  # simulated pictures at hand, and how often each is used
@@ -72,7 +72,7 @@ class Episode:
     """
 
     window: Window
-    last: Estimate | None
+    last: LogitMap | None
     passes: int
 
     def __init__(
@@ -104,7 +104,7 @@ class Episode:
             if has_strokes:
                 self.strokes = sketcher.draw(rng, outside="none")
         else:
-            self.prompts = ObjectPrompt(guide=_neighbour(rng, sketcher))
+            self.prompts = ObjectPrompt(mask=_neighbour(rng, sketcher))
         if kind != "decoy" and rng.random() < 0.09:
             self.strokes = self.strokes | _touch_ups(rng, sketcher) * (self.strokes == 0)
         elif kind != "decoy" and rng.random() < 0.14:
@@ -112,7 +112,7 @@ class Episode:
         self._restart()
 
     def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        window = self.window = self.window.jittered(self.rng)
+        window = self.window = self.window.jitter(self.rng)
         shares = np.zeros((3, CELLS, CELLS), np.float32)
         if self.kind == "decoy":
             shares[2] = distance_to(window.mark(self.prompts.inside, CELLS)) < 4
@@ -124,7 +124,7 @@ class Episode:
 
     def advance(self, probabilities: np.ndarray) -> bool:
         self.passes += 1
-        self.last = prompted_objects(probabilities, self.window, self.prompts)
+        self.last = select_objects(probabilities, self.window, self.prompts)
         self.window = self.last.next_window(self.grey.shape, _SQUARE)
         wanted = {"strokes": 2.4, "click": 2.8, "box": 1.4, "ring": 1.8, "guide": 1.1, "decoy": 1.5}
         if self.passes + self.rng.random() < wanted[self.kind] + self.rng.exponential(0.6):
@@ -195,21 +195,21 @@ def _augmented(rng: np.random.Generator, source: Source) -> tuple[np.ndarray, np
     return grey, mask
 
 
-def _neighbour(rng: np.random.Generator, sketcher: Sketcher) -> Estimate:
+def _neighbour(rng: np.random.Generator, sketcher: Sketcher) -> LogitMap:
     """The object as it might be one slice or one frame away."""
     mask, radius = sketcher.mask, min(sketcher.radius, 1.5 * sketcher.depth.max())
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
     window = Window(np.array([top, left]), np.array([top + height, left + width]))
-    window = window.grown(mask.shape, _SQUARE, 0.5)
+    window = window.with_margin(mask.shape, _SQUARE, 0.5)
     error, cells = 0.04 * 7 ** rng.random() * radius, CELLS // 2
     distance = window.view(sketcher.gap - sketcher.depth, cells)
     distance += error * (0.5 * rng.normal() + 0.5 * smooth_noise(rng, distance.shape, 14))
     distance -= max(distance.min() + 0.2 * radius, 0)
     shift = 0.5 * error * rng.normal(size=2)
-    odds = -distance / window.size.mean() * cells * rng.uniform(1.5, 4)
-    return Estimate(
+    logits = -distance / window.size.mean() * cells * rng.uniform(1.5, 4)
+    return LogitMap(
         Window(window.low + shift, window.high + shift),
-        odds.clip(-MAX_ODDS, MAX_ODDS).astype(np.float32),
+        logits.clip(-MAX_LOGIT, MAX_LOGIT).astype(np.float32),
     )
 
 

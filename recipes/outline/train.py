@@ -28,7 +28,7 @@ from vqseg.networks.training.network import Network
 from vqseg.networks.training.trainer import Trainer
 from vqseg.networks.unet import Layout
 from vqseg.presets.outline.inputs import INPUTS
-from vqseg.presets.outline.outliner import SHIPPED, Outliner
+from vqseg.presets.outline.segmenter import SHIPPED, PromptedSegmenter
 from vqseg.presets.outline.trained.fine_tuning import Passes
 from vqseg.presets.outline.window import Window
 
@@ -82,21 +82,21 @@ def scores(encoder, pictures):
         sketcher, table = Sketcher(objects[0]), [*table, []]
         for kind in ("strokes", "click", "box", "ring"):
             episode = Episode(rng, grey, sketcher, kind)
-            found = Outliner(encoder, grey, np.ones(2)).outline(episode.prompts)
+            found = PromptedSegmenter(encoder, grey, np.ones(2)).outline(episode.prompts)
             mask = np.max([each.on(Window.whole(grey.shape), grey.shape) for each in found], 0) > 0
             table[-1].append(dice(mask, episode.sketcher.mask))
     return np.mean(table, axis=0)
 
 
 def temperature(encoder, pictures):
-    """The divisor of the log-odds with the least cross-entropy, from strokes."""
+    """The divisor of the logits with the least cross-entropy, from strokes."""
     rng, choices, losses = np.random.default_rng(0), np.arange(1, 2.05, 0.1), 0
     for grey, objects in pictures:
         episode = Episode(rng, grey, Sketcher(objects[0]), "strokes")
-        found = Outliner(encoder, grey, np.ones(2)).outline(episode.prompts)[0]
-        truth = found.window.view(episode.sketcher.mask, len(found.odds))
-        odds = found.odds / choices[:, None, None]
-        losses += np.mean(np.logaddexp(0, odds) - truth * odds, axis=(1, 2))
+        found = PromptedSegmenter(encoder, grey, np.ones(2)).outline(episode.prompts)[0]
+        truth = found.window.view(episode.sketcher.mask, len(found.logits))
+        logits = found.logits / choices[:, None, None]
+        losses += np.mean(np.logaddexp(0, logits) - truth * logits, axis=(1, 2))
     return choices[np.argmin(losses)]
 
 

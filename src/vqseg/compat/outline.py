@@ -9,8 +9,8 @@ from scipy import ndimage
 from vqseg.compat.outline_features import describe, distance_to, gaussian, log_odds
 from vqseg.core.model import Model
 from vqseg.presets.outline.inputs import ObjectPrompt, widest_gap
-from vqseg.presets.outline.outliner import Outliner
-from vqseg.presets.outline.window import Estimate, Window
+from vqseg.presets.outline.segmenter import PromptedSegmenter
+from vqseg.presets.outline.window import LogitMap, Window
 from vqseg.presets.ultrasound.speckle import LevelEstimator, describe_speckle
 from vqseg.prototypes.grbf import GRBF
 
@@ -21,16 +21,16 @@ _BLOCKS, _FAINT = 8, 0.45  # blocks a side, and their spread over the pixels' in
 
 
 @dataclass(frozen=True, eq=False)
-class Cascade(Outliner):
+class Cascade(PromptedSegmenter):
     """Such a model knows only strokes. Boxes, rings alone and guides go to the shipped network."""
 
     model: Model
 
-    def outline(self, prompts: ObjectPrompt) -> list[Estimate]:
-        if prompts.box or prompts.guide or not len(prompts.inside):
+    def outline(self, prompts: ObjectPrompt) -> list[LogitMap]:
+        if prompts.box or prompts.mask or not len(prompts.inside):
             return super().outline(prompts)
         found = self._cascade(prompts)
-        chances = 1 / (1 + np.exp(-found[0].odds))
+        chances = 1 / (1 + np.exp(-found[0].logits))
         is_doubtful = (chances * (1 - chances)).sum() > _DOUBTFUL * chances.sum()
         levels = self._echo_levels(prompts) if is_doubtful else None
         return found if levels is None else replace(self, grey=levels)._cascade(prompts)
@@ -54,7 +54,7 @@ class Cascade(Outliner):
             levels, Window(np.zeros(2), np.divide(grey.shape, estimator.cell)), grey.shape
         )
 
-    def _cascade(self, prompts: ObjectPrompt) -> list[Estimate]:
+    def _cascade(self, prompts: ObjectPrompt) -> list[LogitMap]:
         found = None
         window, shape = self._lattice(*self._first_bounds(prompts))
         for stage in range(self.model.settings["stages"]):
@@ -74,8 +74,8 @@ class Cascade(Outliner):
         window: Window,
         shape: tuple[int, ...],
         prompts: ObjectPrompt,
-        last: Estimate | None,
-    ) -> Estimate:
+        last: LogitMap | None,
+    ) -> LogitMap:
         inside, outside = (
             _marked(window, shape, each) for each in (prompts.inside, prompts.outside)
         )
@@ -97,7 +97,7 @@ class Cascade(Outliner):
         odds[~np.isin(gaps, np.concatenate(open_gaps))] = 1
         regions = ndimage.label(odds > -1, np.ones((3, 3)))[0]
         odds = np.where(np.isin(regions, regions[inside]), odds, np.minimum(odds, -1))
-        return Estimate(window, odds.astype(np.float32))
+        return LogitMap(window, odds.astype(np.float32))
 
     def _first_bounds(self, prompts: ObjectPrompt) -> tuple[np.ndarray, np.ndarray]:
         if not len(prompts.outside):
@@ -109,12 +109,12 @@ class Cascade(Outliner):
         margin = np.maximum(reach - own.size / 2, 0.4 * reach)
         return own.low - margin, own.high + margin
 
-    def _next_bounds(self, found: Estimate) -> tuple[np.ndarray, np.ndarray, bool]:
-        window, extent, shape = found.window, found.extent, found.odds.shape
+    def _next_bounds(self, found: LogitMap) -> tuple[np.ndarray, np.ndarray, bool]:
+        window, extent, shape = found.window, found.extent, found.logits.shape
         step = window.size / shape
         gaps = np.array([extent.low - window.low, window.high - extent.high]) / step
         cut = (gaps < 3.5) & self._open_sides(window, shape)
-        radius = math.sqrt(np.count_nonzero(found.odds > 0) / math.pi)
+        radius = math.sqrt(np.count_nonzero(found.logits > 0) / math.pi)
         before, after = (0.55 * radius + 2) * step + 0.6 * cut * extent.size
         return extent.low - before, extent.high + after, bool(cut.any())
 

@@ -3,9 +3,9 @@ import pytest
 from scipy import ndimage
 
 from vqseg.analysis.metrics import dice
-from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, estimate_of, pixels_of
-from vqseg.presets.outline.rings import lie_within, rings_in
-from vqseg.presets.outline.window import MAX_ODDS, Estimate, Window
+from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, logits_from_mask, pixels_of
+from vqseg.presets.outline.rings import rings_in
+from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window
 
 SHAPE = (200, 260)
 ROWS, COLUMNS = np.indices(SHAPE)
@@ -32,10 +32,14 @@ def test_a_view_keeps_its_place_at_any_scale(cells):
 
 def test_a_region_survives_as_an_estimate_and_nothing_lies_beyond_its_window():
     region = np.hypot((ROWS - 90) / 30, (COLUMNS - 150) / 70) < 1
-    odds = estimate_of(region, np.ones(2)).on(Window.whole(SHAPE), SHAPE)
-    assert dice(odds > 0, region) > 0.99
-    full = Estimate(Window(np.array([50, 50]), np.array([90, 90])), np.ones((8, 8), np.float32))
-    assert full.at(np.array([[60, 60], [10, 60], [60, 250]])).tolist() == [1, -MAX_ODDS, -MAX_ODDS]
+    logits = logits_from_mask(region, np.ones(2)).on(Window.whole(SHAPE), SHAPE)
+    assert dice(logits > 0, region) > 0.99
+    full = LogitMap(Window(np.array([50, 50]), np.array([90, 90])), np.ones((8, 8), np.float32))
+    assert full.at(np.array([[60, 60], [10, 60], [60, 250]])).tolist() == [
+        1,
+        -MAX_LOGIT,
+        -MAX_LOGIT,
+    ]
 
 
 def test_inputs_do_not_depend_on_gain_or_offset(rng):
@@ -75,5 +79,5 @@ def test_rings_are_told_from_other_strokes(strokes, count):
 
 def test_a_ring_holds_what_was_drawn_around():
     (ring,) = rings_in(pixels_of(circle(100, 120, 60)), SHAPE)
-    held = lie_within(pixels_of(ROWS >= 0), ring).reshape(SHAPE)
+    held = ObjectPrompt(ring=ring).encloses(pixels_of(ROWS >= 0)).reshape(SHAPE)
     assert dice(held, np.hypot(ROWS - 100, COLUMNS - 120) < 59) > 0.97

@@ -6,17 +6,19 @@ import cv2
 import numpy as np
 
 from vqseg.imaging.morphology import distance_to
-from vqseg.presets.outline.inputs import ObjectPrompt, estimate_of
+from vqseg.presets.outline.inputs import ObjectPrompt, logits_from_mask
 from vqseg.presets.outline.marks import Strokes
-from vqseg.presets.outline.outliner import Outliner
 from vqseg.presets.outline.roles import Roles
+from vqseg.presets.outline.segmenter import PromptedSegmenter
 from vqseg.presets.outline.window import Window
 
 _ERASING_DEPTH = 0.55  # of the radius of a disc as large: a background stroke as deep removes it
 _NEAR = 0.8  # of an object's depth: a stroke of its class as near as this extends it
 
 
-def corrected(labels: np.ndarray, strokes: Strokes, roles: Roles, outliner: Outliner) -> np.ndarray:
+def apply_corrections(
+    labels: np.ndarray, strokes: Strokes, roles: Roles, outliner: PromptedSegmenter
+) -> np.ndarray:
     """``labels`` of one picture, changed where ``strokes`` contradict them."""
     if not strokes:
         return labels
@@ -31,7 +33,7 @@ def corrected(labels: np.ndarray, strokes: Strokes, roles: Roles, outliner: Outl
     return out
 
 
-def _region(before: np.ndarray, prompts: ObjectPrompt, outliner: Outliner) -> np.ndarray:
+def _region(before: np.ndarray, prompts: ObjectPrompt, outliner: PromptedSegmenter) -> np.ndarray:
     whole, after = Window.whole(before.shape), before.copy()
     count, parts = cv2.connectedComponents(before.view(np.uint8))
     inside = prompts.inside
@@ -49,7 +51,7 @@ def _region(before: np.ndarray, prompts: ObjectPrompt, outliner: Outliner) -> np
         ):
             after &= ~part
             continue
-        guided = replace(prompts, inside=own, guide=estimate_of(part, outliner.spacing))
+        guided = replace(prompts, inside=own, mask=logits_from_mask(part, outliner.spacing))
         changed = part != (outliner.one_pass(guided).on(whole, before.shape) > 0)
         # A stroke that is deep in an error speaks for more of it.
         marks = np.zeros_like(part)

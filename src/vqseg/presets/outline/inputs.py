@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from vqseg.imaging.morphology import distance_to
-from vqseg.presets.outline.window import CELLS, MAX_ODDS, Estimate, Window
+from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window
 
 INPUTS = ("grey", "texture", "inside", "outside", "between", "box", "guide", "last")
 AUTOMATIC_INPUTS = ("grey", "texture", "depth", "off centre", "last")  # with no prompts
@@ -36,7 +36,7 @@ class ObjectPrompt:
         The pixels (n, 2) of strokes in the object, and not in it.
     ring
         The corners (n, 2) of a closed line around the object.
-    guide
+    mask
         The object in a neighbouring slice or frame.
     """
 
@@ -44,16 +44,16 @@ class ObjectPrompt:
     outside: np.ndarray = field(default_factory=no_pixels)
     box: Window | None = None
     ring: np.ndarray | None = None
-    guide: Estimate | None = None
+    mask: LogitMap | None = None
 
     def first_window(self, shape: tuple[int, ...], spacing: np.ndarray) -> Window:
         """A window that should hold the object: the whole picture, unless a prompt bounds it."""
         if self.box is not None:
-            return self.box.grown(shape, spacing)
-        if self.guide is not None:
-            return self.guide.extent.grown(shape, spacing)
+            return self.box.with_margin(shape, spacing)
+        if self.mask is not None:
+            return self.mask.extent.with_margin(shape, spacing)
         if self.ring is not None:
-            return Window.around(self.ring).grown(shape, spacing, 0.06)
+            return Window.around(self.ring).with_margin(shape, spacing, 0.06)
         if not (len(self.inside) and len(self.outside)):
             return Window.whole(shape)
         # As far as the other strokes are; further if they leave a side open.
@@ -62,7 +62,7 @@ class ObjectPrompt:
         reach = np.sqrt(np.square(offsets).sum(axis=1).mean()) / spacing
         reach *= 1.15 + 3 * np.clip(widest_gap(offsets @ [1, 1j]) - 0.25, 0, 0.6)
         margin = np.maximum(reach - own.size / 2, 0.4 * reach)
-        return Window(own.low - margin, own.high + margin).grown(shape, spacing, 0)
+        return Window(own.low - margin, own.high + margin).with_margin(shape, spacing, 0)
 
     def encloses(self, pixels: np.ndarray) -> np.ndarray:
         """Tell which of ``pixels`` (n, 2) lie within the box or the ring."""
@@ -85,13 +85,13 @@ class ObjectPrompt:
         return inside, outside
 
 
-def estimate_of(region: np.ndarray, spacing: np.ndarray) -> Estimate:
+def logits_from_mask(region: np.ndarray, spacing: np.ndarray) -> LogitMap:
     """A 2-D region that is not empty, as if the network had found it and were sure."""
-    window = Window.around(pixels_of(region)).grown(region.shape, spacing)
+    window = Window.around(pixels_of(region)).with_margin(region.shape, spacing)
     fine = window.view(region, 2 * CELLS) > 0.5
     distance = distance_to(~fine) - distance_to(fine)
-    odds = cv2.resize(distance, (CELLS // 2,) * 2, interpolation=cv2.INTER_AREA)
-    return Estimate(window, odds.clip(-MAX_ODDS, MAX_ODDS))
+    logits = cv2.resize(distance, (CELLS // 2,) * 2, interpolation=cv2.INTER_AREA)
+    return LogitMap(window, logits.clip(-MAX_LOGIT, MAX_LOGIT))
 
 
 def widest_gap(directions: np.ndarray) -> np.ndarray:
@@ -101,7 +101,7 @@ def widest_gap(directions: np.ndarray) -> np.ndarray:
 
 
 def encoder_inputs(
-    grey: np.ndarray, window: Window, prompts: ObjectPrompt, last: Estimate | None
+    grey: np.ndarray, window: Window, prompts: ObjectPrompt, last: LogitMap | None
 ) -> dict[str, np.ndarray]:
     """All inputs on a window's cells. ``last`` is the estimate of the pass before, if any."""
     rows, columns = (2 * (window.low + _MIDDLES * window.size) / grey.shape - 1).T
@@ -111,7 +111,7 @@ def encoder_inputs(
         **picture_inputs(grey, window),
         **_stroke_inputs(window, prompts),
         "box": window.cover(prompts.box, CELLS) if prompts.box else _NOTHING,
-        "guide": _signed(prompts.guide, window),
+        "guide": _signed(prompts.mask, window),
         "last": _signed(last, window),
     }
 
@@ -154,8 +154,8 @@ def _stroke_inputs(window: Window, prompts: ObjectPrompt) -> dict[str, np.ndarra
     }
 
 
-def _signed(estimate: Estimate | None, window: Window) -> np.ndarray:
+def _signed(estimate: LogitMap | None, window: Window) -> np.ndarray:
     """From −1 for surely not, to 1; or 0 if there is no estimate."""
     if estimate is None:
         return _NOTHING
-    return np.tanh(estimate.on(window, (CELLS, CELLS)).clip(-MAX_ODDS, MAX_ODDS) / 3)
+    return np.tanh(estimate.on(window, (CELLS, CELLS)).clip(-MAX_LOGIT, MAX_LOGIT) / 3)

@@ -12,11 +12,11 @@ from vqseg.core.errors import InputError
 from vqseg.core.threads import parallel_map
 from vqseg.imaging.field import imaging_field
 from vqseg.presets.contract import Outcome, Task
-from vqseg.presets.outline.canvas import Canvas, Objects
+from vqseg.presets.outline.compositing import Compositor, Objects
 from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.marks import Marks, marks_by_frame
-from vqseg.presets.outline.outliner import Outliner, outliners, shipped_model
 from vqseg.presets.outline.roles import find_roles
+from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory, shipped_model
 from vqseg.presets.outline.volume import Volume
 from vqseg.presets.outline.window import doubt
 from vqseg.presets.ultrasound import MOST_CLASSES
@@ -29,7 +29,11 @@ def segment_prompted(task: Task) -> Outcome:
             f"The prompts hold {len(task.marked_classes)} values; expected at most "
             f"{MOST_CLASSES}. Mark each class with one value."
         )
-    make, spacing, marks = outliners(model), np.array(image.grid.steps), marks_by_frame(task)
+    make, spacing, marks = (
+        segmenter_factory(model),
+        np.array(image.grid.steps),
+        marks_by_frame(task),
+    )
     frame, key = _key_marks(marks)
     grey = image.grey(frame)
     volume = Volume(grey, spacing, make)
@@ -59,7 +63,9 @@ def segment_prompted(task: Task) -> Outcome:
         ]
         objects = parallel_map(operator.call, jobs)[0]
     classes = tuple(sorted({roles.background, *objects, *task.marked_classes}))
-    canvas = Canvas(classes, roles.background, grey.shape, field_of(task, objects), roles.nested)
+    canvas = Compositor(
+        classes, roles.background, grey.shape, field_of(task, objects), roles.nested
+    )
     return Outcome(
         canvas.labels(objects)[np.newaxis],
         classes,
@@ -70,7 +76,7 @@ def segment_prompted(task: Task) -> Outcome:
     )
 
 
-def outline_all(outliner: Outliner, prompts: Mapping[int, list[ObjectPrompt]]) -> Objects:
+def outline_all(outliner: PromptedSegmenter, prompts: Mapping[int, list[ObjectPrompt]]) -> Objects:
     return {
         value: [found for each in own for found in outliner.outline(each)]
         for value, own in prompts.items()
@@ -83,8 +89,8 @@ def field_of(task: Task, objects: Objects) -> np.ndarray | None:
         return task.mask
     field = task.cached("field", lambda: imaging_field(task.image))
     for each in (each for own in objects.values() for each in own):
-        cells = np.argwhere(each.odds > 0)[::7] + 0.5
-        pixels = each.window.low + cells * each.window.size / each.odds.shape
+        cells = np.argwhere(each.logits > 0)[::7] + 0.5
+        pixels = each.window.low + cells * each.window.size / each.logits.shape
         pixels = pixels.clip(0, np.subtract(field.shape, 1)).astype(int)
         if 2 * field[tuple(pixels.T)].sum() < len(pixels):
             return None

@@ -10,14 +10,14 @@ from vqseg.core.prompts import default_object_class
 from vqseg.core.threads import parallel_map
 from vqseg.presets.outline.inputs import ObjectPrompt, no_pixels, widest_gap
 from vqseg.presets.outline.marks import Enclosure, Marks, Strokes
-from vqseg.presets.outline.outliner import Outliner
 from vqseg.presets.outline.rings import rings_in
+from vqseg.presets.outline.segmenter import PromptedSegmenter
 
 _BOX_REACH = 1.5  # times a box's size: strokes as near as this correct the box's object
 _POINTS = 48  # of each class, are enough to judge by
 _ENCLOSED = 0.55  # of the way round
 _MARGIN = 0.25  # by which one class must enclose another more than the reverse
-_PRIOR_ODDS = 2  # the odds that 1 is the background, before the picture is seen
+_PRIOR_ODDS = 2  # the logits that 1 is the background, before the picture is seen
 _LEAST_SCORE = 0.09  # if no class scores this as a background, all are objects
 
 
@@ -85,7 +85,7 @@ class Roles:
 
 
 def find_roles(
-    outliner: Outliner, marks: Marks, values: Collection[int], background: int | None
+    outliner: PromptedSegmenter, marks: Marks, values: Collection[int], background: int | None
 ) -> Roles:
     """Find the roles that one 2-D image's marks show. ``values`` are the classes of all frames."""
     names = list(marks.strokes)
@@ -106,7 +106,7 @@ def find_roles(
 
 
 def _infer_background(
-    outliner: Outliner, marks: Marks, values: Collection[int], lead: np.ndarray
+    outliner: PromptedSegmenter, marks: Marks, values: Collection[int], lead: np.ndarray
 ) -> int:
     """Infer the background that the caller did not state.
 
@@ -134,14 +134,14 @@ def _add_free_strokes(prompts: list[ObjectPrompt], pixels: np.ndarray) -> list[O
     extended = []
     for prompt in prompts:
         if prompt.box is not None and len(pixels):
-            is_near = prompt.box.scaled(_BOX_REACH).contains(pixels)
+            is_near = prompt.box.scale(_BOX_REACH).contains(pixels)
             prompt = replace(prompt, inside=np.vstack([prompt.inside, pixels[is_near]]))
             pixels = pixels[~is_near]
         extended.append(prompt)
     return extended + [ObjectPrompt(pixels)] * bool(len(pixels))
 
 
-def _background_scores(outliner: Outliner, strokes: Strokes) -> np.ndarray:
+def _background_scores(outliner: PromptedSegmenter, strokes: Strokes) -> np.ndarray:
     """How poor an object each class makes: the chance that it is none, plus the outline's doubt."""
 
     def score(value: int) -> float:

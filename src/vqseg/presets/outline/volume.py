@@ -11,12 +11,12 @@ import numpy as np
 from vqseg.core import progress
 from vqseg.core.threads import parallel_map
 from vqseg.imaging.morphology import distance_to
-from vqseg.presets.outline.canvas import Objects
+from vqseg.presets.outline.compositing import Objects
 from vqseg.presets.outline.inputs import ObjectPrompt, pixels_of
 from vqseg.presets.outline.marks import Enclosure, Marks, Plane, pixels_on
-from vqseg.presets.outline.outliner import Outliner, Outliners
 from vqseg.presets.outline.roles import Roles
-from vqseg.presets.outline.window import CELLS, MAX_ODDS, Estimate, Window, interpolated
+from vqseg.presets.outline.segmenter import PromptedSegmenter, SegmenterFactory
+from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window, interpolated
 
 _SHAPE = (CELLS // 2,) * 3
 _CHORDS, _SLICES = 5, 16  # along each axis: at first, and in a round
@@ -29,10 +29,12 @@ _TOLERANCE = 0.05  # the share of an object that a round may still change
 class Volume:
     grey: np.ndarray
     spacing: np.ndarray
-    outliners: Outliners
+    segmenter_factory: SegmenterFactory
 
-    def slice(self, axis: int, index: int) -> Outliner:
-        return self.outliners(np.moveaxis(self.grey, axis, 0)[index], np.delete(self.spacing, axis))
+    def slice(self, axis: int, index: int) -> PromptedSegmenter:
+        return self.segmenter_factory(
+            np.moveaxis(self.grey, axis, 0)[index], np.delete(self.spacing, axis)
+        )
 
     def key_plane(self, marks: Marks) -> Plane:
         """Choose the slice that shows the most classes, or else the middle of a solid box."""
@@ -41,7 +43,7 @@ class Volume:
 
     def objects(self, marks: Marks, roles: Roles) -> Objects:
         """Each prompted slice starts the objects that no slice before it has led to."""
-        found: dict[int, list[Estimate]] = {}
+        found: dict[int, list[LogitMap]] = {}
         middles = [self._middle(box) for box in marks.enclosures if box.plane is None]
         for axis, index in dict.fromkeys([*middles, *marks.planes()]):
             plane = self.slice(axis, index)
@@ -66,19 +68,19 @@ class Volume:
 
     def _solid_from(
         self, section: np.ndarray, axis: int, index: int, marks: ObjectPrompt
-    ) -> Estimate:
+    ) -> LogitMap:
         solid = self._first_surface(section, axis, index, marks)
         for _ in range(_MOST_ROUNDS):
             progress.announce("Refining the surface")
             last, solid = solid, self._refined(solid, marks)
             before = last.on(solid.window, _SHAPE) > 0
-            if np.sum(before != (solid.odds > 0)) <= _TOLERANCE * before.sum():
+            if np.sum(before != (solid.logits > 0)) <= _TOLERANCE * before.sum():
                 break
         return solid
 
     def _first_surface(
         self, section: np.ndarray, axis: int, index: int, marks: ObjectPrompt
-    ) -> Estimate:
+    ) -> LogitMap:
         """A first surface, from slices across a section."""
         depth, gap = distance_to(~section), distance_to(section)
         inside, outside = (
@@ -97,7 +99,7 @@ class Volume:
             for place in _spread(core, across, _CHORDS)
         ]
 
-        def outline(place: tuple[int, int]) -> list[Estimate]:
+        def outline(place: tuple[int, int]) -> list[LogitMap]:
             prompts = _on_slice(chords, *place)
             return self.slice(*place).outline(prompts) if len(prompts.inside) else []
 
@@ -111,58 +113,58 @@ class Volume:
         ends = np.quantile(reach or [[index, index + 1]], [0.3, 0.7], axis=0).diagonal()
         low, high = bounds.low.astype(float), bounds.high.astype(float)
         low[axis], high[axis] = min(ends[0], index), max(ends[1], index + 1)
-        window = Window(low, high).grown(self.grey.shape, self.spacing)
+        window = Window(low, high).with_margin(self.grey.shape, self.spacing)
         inward = _flat(window, axis).view((depth - gap) / depth.max(), _SHAPE[0])
         offsets = _cell_centres(window, axis) - index - 0.5
         heights = offsets / np.where(offsets < 0, low[axis] - index - 0.5, high[axis] - index - 0.5)
         radii = np.hypot(1 - inward.clip(None, 1), heights[:, np.newaxis, np.newaxis])
-        odds = np.moveaxis(30 * (1 - radii), 0, axis).clip(-MAX_ODDS, MAX_ODDS)
-        return Estimate(window, odds.astype(np.float32))
+        logits = np.moveaxis(30 * (1 - radii), 0, axis).clip(-MAX_LOGIT, MAX_LOGIT)
+        return LogitMap(window, logits.astype(np.float32))
 
-    def _refined(self, solid: Estimate, marks: ObjectPrompt) -> Estimate:
+    def _refined(self, solid: LogitMap, marks: ObjectPrompt) -> LogitMap:
         """The mean prediction of slices along each axis, by how squarely they cut the surface."""
         window = solid.next_window(self.grey.shape, self.spacing)
         last = solid.on(window, _SHAPE)
-        own = replace(marks, inside=marks.inside[solid.at(marks.inside) > -MAX_ODDS])
+        own = replace(marks, inside=marks.inside[solid.at(marks.inside) > -MAX_LOGIT])
         steps = window.size * self.spacing
         slopes = np.square(np.gradient(_smoothed(last, 4), *steps / steps.max()))
         weights = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2 + 0.01
-        predictions = [self._sliced(Estimate(window, last), axis, own) for axis in range(3)]
+        predictions = [self._sliced(LogitMap(window, last), axis, own) for axis in range(3)]
         change = np.average(predictions, axis=0, weights=weights) - last
-        odds = (last + _RELAXATION * change).clip(-MAX_ODDS, MAX_ODDS).astype(np.float32)
-        odds = np.minimum(odds, MAX_ODDS * (1 - 2 * _nearness(window, marks.outside)))
-        return Estimate(
-            window, np.maximum(odds, MAX_ODDS * (2 * _nearness(window, own.inside) - 1))
+        logits = (last + _RELAXATION * change).clip(-MAX_LOGIT, MAX_LOGIT).astype(np.float32)
+        logits = np.minimum(logits, MAX_LOGIT * (1 - 2 * _nearness(window, marks.outside)))
+        return LogitMap(
+            window, np.maximum(logits, MAX_LOGIT * (2 * _nearness(window, own.inside) - 1))
         )
 
-    def _sliced(self, solid: Estimate, axis: int, marks: ObjectPrompt) -> np.ndarray:
-        """The log-odds of a solid's cells, from guided passes over slices along one axis."""
+    def _sliced(self, solid: LogitMap, axis: int, marks: ObjectPrompt) -> np.ndarray:
+        """The logits of a solid's cells, from guided passes over slices along one axis."""
         window, flat = solid.window, _flat(solid.window, axis)
         painted = np.bincount(np.vstack([marks.inside, marks.outside])[:, axis], minlength=1)
         spread = _spread(solid.extent, axis, _SLICES, self.grey.shape[axis])
         fullest = np.argsort(-painted)[:4]
         indices = np.union1d(spread, fullest[painted[fullest] > 0])
         cells = (indices + 0.5 - window.low[axis]) * _SHAPE[0] / window.size[axis] - 0.5
-        guides = np.moveaxis(interpolated(solid.odds, cells, axis), axis, 0)
+        guides = np.moveaxis(interpolated(solid.logits, cells, axis), axis, 0)
 
         def change(number: int) -> np.ndarray:
             guide = guides[number]
             if np.count_nonzero(guide > 0) < 9:
                 return np.zeros_like(guide)
-            prompts = replace(_on_slice(marks, axis, indices[number]), guide=Estimate(flat, guide))
+            prompts = replace(_on_slice(marks, axis, indices[number]), mask=LogitMap(flat, guide))
             found = self.slice(axis, indices[number]).one_pass(prompts, mirror=number % 2 == 1)
             return found.on(flat, guide.shape) - guide
 
         changes = np.stack(parallel_map(change, range(len(indices))), axis)
         places = np.interp(np.arange(_SHAPE[0]), cells, np.arange(len(cells)))
-        return solid.odds + interpolated(changes, places, axis)
+        return solid.logits + interpolated(changes, places, axis)
 
 
 def _on_slice(marks: ObjectPrompt, axis: int, index: int) -> ObjectPrompt:
     return ObjectPrompt(pixels_on(marks.inside, axis, index), pixels_on(marks.outside, axis, index))
 
 
-def _contains(solids: list[Estimate], voxels: np.ndarray) -> bool:
+def _contains(solids: list[LogitMap], voxels: np.ndarray) -> bool:
     return bool(solids and np.mean(np.max([each.at(voxels) for each in solids], axis=0) > 0) > 0.5)
 
 

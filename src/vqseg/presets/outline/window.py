@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 CELLS = 96  # along each side, as the encoder sees it
-MAX_ODDS = 8.0  # log-odds
-TEMPERATURE = 1.4  # calibrates log-odds; examples/train_ultrasound.py fits it on held-out scans
+MAX_LOGIT = 8.0  # logits
+TEMPERATURE = 1.4  # calibrates logits; examples/train_ultrasound.py fits it on held-out scans
 
 _MARGIN = 0.25  # of an object's extent, on each side
 _NARROWEST = 20  # pixels
@@ -39,7 +39,7 @@ class Window:
     def size(self) -> np.ndarray:
         return self.high - self.low
 
-    def grown(
+    def with_margin(
         self, shape: tuple[int, ...], spacing: np.ndarray, margin: float = _MARGIN
     ) -> "Window":
         """A window for an object of this extent: with a margin, and less oblong than it is."""
@@ -54,12 +54,12 @@ class Window:
         """Tell which of ``pixels`` (n, axes) lie inside."""
         return np.asarray(((pixels >= self.low) & (pixels < self.high)).all(axis=1))
 
-    def scaled(self, factor: float) -> "Window":
+    def scale(self, factor: float) -> "Window":
         """So many times as large, about its middle."""
         margin = (factor - 1) / 2 * self.size
         return Window(self.low - margin, self.high + margin)
 
-    def jittered(self, rng: np.random.Generator) -> "Window":
+    def jitter(self, rng: np.random.Generator) -> "Window":
         """Moved and resized a little at random, for training."""
         centre = (self.low + self.high) / 2 + rng.normal(0, 0.02, 2) * self.size
         half = np.exp(rng.normal(0, 0.05, 2)) * self.size / 2
@@ -110,14 +110,14 @@ class Window:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
-    """An object's log-odds, on cells that fill a window. Beyond that there is no object."""
+class LogitMap:
+    """An object's logits, on cells that fill a window. Beyond that there is no object."""
 
     window: Window
-    odds: np.ndarray
+    logits: np.ndarray
 
     def on(self, window: Window, shape: tuple[int, ...]) -> np.ndarray:
-        """The log-odds on ``shape`` cells of another window."""
+        """The logits on ``shape`` cells of another window."""
         return window.take(*self._padded, shape)
 
     @cached_property
@@ -127,20 +127,20 @@ class Estimate:
 
     @cached_property
     def doubt(self) -> float:
-        """The error, 1 − Dice, that its own log-odds expect."""
-        return expected_error(1 / (1 + np.exp(self.odds / -TEMPERATURE)), self.odds > 0)
+        """The error, 1 − Dice, that its own logits expect."""
+        return expected_error(1 / (1 + np.exp(self.logits / -TEMPERATURE)), self.logits > 0)
 
-    def bounds(self, odds: float) -> Window:
-        """The bounds of the cells with at least these log-odds, or else of the likeliest."""
-        cells = Window.around(np.argwhere(self.odds >= min(self.odds.max(), odds)))
-        low, step = self.window.low, self.window.size / self.odds.shape
+    def bounds(self, logits: float) -> Window:
+        """The bounds of the cells with at least these logits, or else of the likeliest."""
+        cells = Window.around(np.argwhere(self.logits >= min(self.logits.max(), logits)))
+        low, step = self.window.low, self.window.size / self.logits.shape
         return Window(low + step * cells.low, low + step * cells.high)
 
     def at(self, pixels: np.ndarray) -> np.ndarray:
-        """The log-odds of the cells that hold ``pixels`` (n, axes)."""
-        odds, window = self._padded
-        cells = window.cells_of(pixels, odds.shape).clip(0, np.subtract(odds.shape, 1))
-        return odds[tuple(cells.astype(np.intp).T)]
+        """The logits of the cells that hold ``pixels`` (n, axes)."""
+        logits, window = self._padded
+        cells = window.cells_of(pixels, logits.shape).clip(0, np.subtract(logits.shape, 1))
+        return logits[tuple(cells.astype(np.intp).T)]
 
     def next_window(self, shape: tuple[int, ...], spacing: np.ndarray) -> Window:
         """A window that fits the object, with room to grow wherever this one may have cut it."""
@@ -151,14 +151,14 @@ class Estimate:
         low = extent.low - cut_before * extent.size / 2
         high = extent.high + cut_after * extent.size / 2
         blur = (0.12 * window.size - (high - low)).clip(0) / 2  # a speck's size is not yet known
-        return Window(low - blur, high + blur).grown(shape, spacing)
+        return Window(low - blur, high + blur).with_margin(shape, spacing)
 
     @cached_property
     def _padded(self) -> tuple[np.ndarray, Window]:
-        step = self.window.size / self.odds.shape
-        odds = np.full(np.add(self.odds.shape, 2), -MAX_ODDS, np.float32)
-        odds[(slice(1, -1),) * odds.ndim] = self.odds
-        return odds, Window(self.window.low - step, self.window.high + step)
+        step = self.window.size / self.logits.shape
+        logits = np.full(np.add(self.logits.shape, 2), -MAX_LOGIT, np.float32)
+        logits[(slice(1, -1),) * logits.ndim] = self.logits
+        return logits, Window(self.window.low - step, self.window.high + step)
 
 
 def expected_error(probabilities: np.ndarray, region: np.ndarray) -> float:
@@ -167,7 +167,7 @@ def expected_error(probabilities: np.ndarray, region: np.ndarray) -> float:
     return float(1 - (2 * overlap + 4) / (sizes + 4))
 
 
-def doubt(estimates: Iterable[Estimate]) -> float:
+def doubt(estimates: Iterable[LogitMap]) -> float:
     """That of the most doubtful."""
     return max((each.doubt for each in estimates), default=0.0)
 

@@ -9,15 +9,15 @@ import numpy as np
 from vqseg.core.model import Model
 from vqseg.imaging.field import imaging_field
 from vqseg.presets.contract import Task
-from vqseg.presets.outline.canvas import Canvas, Objects
 from vqseg.presets.outline.cine.mesh import NEIGHBOURS
 from vqseg.presets.outline.cine.track import Track, objects_of
-from vqseg.presets.outline.corrections import corrected
-from vqseg.presets.outline.inputs import ObjectPrompt, estimate_of, pixels_of
+from vqseg.presets.outline.compositing import Compositor, Objects
+from vqseg.presets.outline.corrections import apply_corrections
+from vqseg.presets.outline.inputs import ObjectPrompt, logits_from_mask, pixels_of
 from vqseg.presets.outline.marks import Marks
-from vqseg.presets.outline.outliner import Outliner, outliners
 from vqseg.presets.outline.prompted import field_of, outline_all
 from vqseg.presets.outline.roles import Roles
+from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory
 from vqseg.presets.outline.window import doubt
 
 _PAINTED = 0.98  # of the imaging field, in a finished outline
@@ -38,7 +38,7 @@ class KeyFrames:
     """
 
     def __init__(self, task: Task, model: Model, marks: Mapping[int, Marks], roles: Roles) -> None:
-        self.task, self._marks, self._make = task, marks, outliners(model)
+        self.task, self._marks, self._make = task, marks, segmenter_factory(model)
         tissue = task.cached("field", lambda: imaging_field(task.image))
         self._shape, area = tissue.shape, tissue if task.mask is None else tissue & task.mask
         self.finished = frozenset(
@@ -57,13 +57,15 @@ class KeyFrames:
 
         if self.first in self.finished:
             painted, spacing = task.scribbles[self.first], np.array(task.image.grid.steps)
-            objects: Objects = {v: [estimate_of(painted == v, spacing)] for v in values[self.first]}
+            objects: Objects = {
+                v: [logits_from_mask(painted == v, spacing)] for v in values[self.first]
+            }
             self.doubt = 0.0
         else:
             objects = outline_all(self._outliner(self.first), self._prompts(self.first))
             self.doubt = doubt(each for own in objects.values() for each in own)
         field = field_of(task, objects)
-        self.canvas = Canvas(
+        self.canvas = Compositor(
             tuple(sorted(classes)), roles.background, self._shape, field, roles.nested
         )
         is_void = field_of(replace(task, has_mask=False), objects) is None
@@ -83,7 +85,7 @@ class KeyFrames:
         if frame not in self.finished:
             outliner = self._outliner(frame)
             labels = self._reoutlined(labels, self._prompts(frame), outliner)
-            labels = corrected(labels, self._marks[frame].strokes, self._roles, outliner)
+            labels = apply_corrections(labels, self._marks[frame].strokes, self._roles, outliner)
         labels = self._with_scribbles(frame, labels)
         if frame in self.finished or (labels != found).any():
             self.labels[frame] = labels
@@ -100,7 +102,10 @@ class KeyFrames:
             self.labels[key] = self._with_scribbles(key, labels)
 
     def _reoutlined(
-        self, labels: np.ndarray, prompts: Mapping[int, list[ObjectPrompt]], outliner: Outliner
+        self,
+        labels: np.ndarray,
+        prompts: Mapping[int, list[ObjectPrompt]],
+        outliner: PromptedSegmenter,
     ) -> np.ndarray:
         """Outline afresh in each box, and in each ring that holds no object of its class."""
         for value, each in ((v, each) for v in prompts for each in prompts[v]):
@@ -133,7 +138,7 @@ class KeyFrames:
     def _prompts(self, frame: int) -> dict[int, list[ObjectPrompt]]:
         return self._roles.prompts(self._marks[frame], self._shape)
 
-    def _outliner(self, frame: int) -> Outliner:
+    def _outliner(self, frame: int) -> PromptedSegmenter:
         return self._make(self.task.image.grey(frame), np.array(self.task.image.grid.steps))
 
 

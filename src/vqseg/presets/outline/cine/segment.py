@@ -10,9 +10,9 @@ from vqseg.core import progress
 from vqseg.core.frames import LazyStack, Stack
 from vqseg.core.model import Model
 from vqseg.presets.contract import Outcome, Task
-from vqseg.presets.outline.canvas import Objects
 from vqseg.presets.outline.cine.key_frames import KeyFrames
 from vqseg.presets.outline.cine.track import Outline, Track, blended, objects_of
+from vqseg.presets.outline.compositing import Objects
 from vqseg.presets.outline.marks import Marks
 from vqseg.presets.outline.roles import Roles
 

@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 
 from vqseg.imaging.morphology import distance_to
-from vqseg.presets.outline.canvas import Objects
 from vqseg.presets.outline.cine.kalman import Tracker
 from vqseg.presets.outline.cine.mesh import Mesh, sampled
-from vqseg.presets.outline.window import MAX_ODDS, Estimate, Window
+from vqseg.presets.outline.compositing import Objects
+from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window
 
-_EDGE_WIDTH = 0.025  # radii from an outline, for each unit of log-odds
+_EDGE_WIDTH = 0.025  # radii from an outline, for each unit of logits
 _MOST_CELLS = 128  # along a side of an object's estimate
 _SPECK = 12  # pixels; beside a far larger object, so small a one is a slip of the brush
 _TOUCHING = np.ones((5, 5), np.uint8)  # objects that meet when grown by this move together
@@ -23,7 +23,7 @@ class Outline:
     """One connected object of a class in a frame. Its estimate holds depths, in pixels."""
 
     value: int
-    estimate: Estimate
+    estimate: LogitMap
     radius: float
 
     def overlaps(self, other: "Outline") -> bool:
@@ -32,7 +32,7 @@ class Outline:
         return self.value == other.value and bool((overlap > 0).all())
 
     def on(self, window: Window, shape: tuple[int, ...]) -> np.ndarray:
-        return window.take(self.estimate.odds, self.estimate.window, shape)
+        return window.take(self.estimate.logits, self.estimate.window, shape)
 
 
 class Group:
@@ -70,7 +70,7 @@ class Group:
         sources -= self._low[::-1]
         radius = float(self._mesh.radius.mean())
         return [
-            Outline(value, Estimate(window, sampled(depths, sources)), radius)
+            Outline(value, LogitMap(window, sampled(depths, sources)), radius)
             for value, depths in zip(self.values, self._depths, strict=True)
         ]
 
@@ -125,19 +125,21 @@ def blended(one: Outline, other: Outline, share: float) -> Outline:
     window = Window(np.minimum(first.low, second.low), np.maximum(first.high, second.high))
     shape = _cells_of(window)
     depths = (1 - share) * one.on(window, shape) + share * other.on(window, shape)
-    return Outline(one.value, Estimate(window, depths), one.radius)
+    return Outline(one.value, LogitMap(window, depths), one.radius)
 
 
 def objects_of(outlines: list[Outline]) -> Objects:
     """Each outline's largest region, by class."""
-    objects: dict[int, list[Estimate]] = {}
+    objects: dict[int, list[LogitMap]] = {}
     for outline in outlines:
-        odds = (outline.estimate.odds / (_EDGE_WIDTH * outline.radius)).clip(-MAX_ODDS, MAX_ODDS)
-        count, regions = cv2.connectedComponents((odds > 0).view(np.uint8))
+        logits = (outline.estimate.logits / (_EDGE_WIDTH * outline.radius)).clip(
+            -MAX_LOGIT, MAX_LOGIT
+        )
+        count, regions = cv2.connectedComponents((logits > 0).view(np.uint8))
         if count > 2:
             largest = 1 + np.bincount(regions.ravel())[1:].argmax()
-            odds = np.where(regions == largest, odds, -abs(odds))
-        objects.setdefault(outline.value, []).append(Estimate(outline.estimate.window, odds))
+            logits = np.where(regions == largest, logits, -abs(logits))
+        objects.setdefault(outline.value, []).append(LogitMap(outline.estimate.window, logits))
     return objects
 
 

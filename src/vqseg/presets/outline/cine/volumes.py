@@ -11,13 +11,13 @@ from vqseg.core.grid import Grid
 from vqseg.core.model import Model
 from vqseg.imaging.morphology import distance_to
 from vqseg.presets.contract import Outcome, Task
-from vqseg.presets.outline.canvas import Canvas, Objects
 from vqseg.presets.outline.cine.segment import segment_loop
+from vqseg.presets.outline.compositing import Compositor, Objects
 from vqseg.presets.outline.inputs import pixels_of
 from vqseg.presets.outline.marks import Marks, Strokes
-from vqseg.presets.outline.outliner import outliners
 from vqseg.presets.outline.prompted import field_of
 from vqseg.presets.outline.roles import Roles
+from vqseg.presets.outline.segmenter import segmenter_factory
 from vqseg.presets.outline.volume import Volume
 
 _CLEARANCE = 0.4  # of an object's depth, between its followed outline and strokes made from that
@@ -36,11 +36,11 @@ def segment_series(
         strokes = _strokes_for(followed.labels[frame], roles.background)
         voxels = {value: np.insert(pixels, axis, index, 1) for value, pixels in strokes.items()}
         own = marks.get(frame, Marks()).with_strokes(voxels)
-        volume = Volume(image.grey(frame), spacing, outliners(model))
+        volume = Volume(image.grey(frame), spacing, segmenter_factory(model))
         return volume.objects(own, roles) if own else {}
 
     shape = image.grid.shape
-    canvas = Canvas(followed.classes, roles.background, shape, field_of(task, {}), roles.nested)
+    canvas = Compositor(followed.classes, roles.background, shape, field_of(task, {}), roles.nested)
 
     def painted(paint: Callable[[Objects], np.ndarray]) -> Stack:
         frames = progress.track(range(image.frames), "Outlining each volume", image.frames)

@@ -12,20 +12,20 @@ from vqseg.core.errors import InputError
 from vqseg.core.frames import SpooledStack, Stack
 from vqseg.core.model import Model
 from vqseg.presets.contract import Outcome, Task
-from vqseg.presets.outline.canvas import Canvas
-from vqseg.presets.outline.corrections import corrected
+from vqseg.presets.outline.compositing import Compositor
+from vqseg.presets.outline.corrections import apply_corrections
 from vqseg.presets.outline.marks import Marks, marks_by_frame, pixels_on
-from vqseg.presets.outline.outliner import outliners
 from vqseg.presets.outline.roles import Roles
+from vqseg.presets.outline.segmenter import segmenter_factory
 from vqseg.presets.outline.trained.detector import Detection, Detector
-from vqseg.presets.outline.window import Estimate
+from vqseg.presets.outline.window import LogitMap
 
 
 @dataclass(frozen=True, eq=False)
 class _Segmented:
     """One picture's result, before and after its strokes."""
 
-    canvas: Canvas
+    canvas: Compositor
     detection: Detection
     found: np.ndarray
     labels: np.ndarray
@@ -135,17 +135,19 @@ def _label(
     detection = detector.find(
         [prompt.first_window(grey.shape, spacing) for _, prompt in enclosures]
     )
-    prompted = outliners(model)(grey, spacing)
+    prompted = segmenter_factory(model)(grey, spacing)
     if enclosures and not any(detection.objects.values()):
-        objects: dict[int, list[Estimate]] = {}
+        objects: dict[int, list[LogitMap]] = {}
         for value, prompt in enclosures:
             objects.setdefault(value, []).extend(prompted.outline(prompt))
         detection = replace(detection, objects=objects)
-    canvas = Canvas(model.classes, background, grey.shape)
+    canvas = Compositor(model.classes, background, grey.shape)
     found = canvas.labels(detection.objects)
     if (found[tuple(clicks.T)] == background).any():
         raise InputError(
             f"A click lies where the model finds none of its classes {values}, so it may mean any "
             "of them. Say which, with --class or vqseg.Point(index, value), or paint a stroke."
         )
-    return _Segmented(canvas, detection, found, corrected(found, marks.strokes, roles, prompted))
+    return _Segmented(
+        canvas, detection, found, apply_corrections(found, marks.strokes, roles, prompted)
+    )

@@ -15,9 +15,10 @@ from vqseg.networks.training.network import Network
 from vqseg.networks.training.trainer import Trainer
 from vqseg.networks.unet import Layout
 from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, pixels_of
-from vqseg.presets.outline.objects import candidates, likeliest_parts, log_odds
+from vqseg.presets.outline.segmenter import object_logits
 from vqseg.presets.outline.trained.augment import random_contrast, random_warp
-from vqseg.presets.outline.window import CELLS, Estimate, Window
+from vqseg.presets.outline.trained.detector import candidates, likeliest_parts
+from vqseg.presets.outline.window import CELLS, LogitMap, Window
 
 _WAITING = 6  # batches of episodes under way, so that one's passes fall in different batches
 
@@ -132,12 +133,12 @@ class _Episode:
     ) -> None:
         self.rng, self.grey, self.labels, self.classes = rng, grey, labels, classes
         self.window, self.passes = Window.whole(grey.shape), 0
-        self.last: Estimate | None = None
+        self.last: LogitMap | None = None
         if rng.random() < 0.15 and (labels > 1).any():  # as if from a box
-            self.window = Window.around(pixels_of(labels > 1)).grown(grey.shape, _SQUARE)
+            self.window = Window.around(pixels_of(labels > 1)).with_margin(grey.shape, _SQUARE)
 
     def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        window = self.window = self.window.jittered(self.rng)
+        window = self.window = self.window.jitter(self.rng)
         shares = [window.view(self.labels == n + 1, CELLS) for n in range(self.classes)]
         inputs = encoder_inputs(self.grey, window, ObjectPrompt(), self.last)
         return inputs, np.array(shares) * window.cover(Window.whole(self.grey.shape), CELLS)
@@ -148,11 +149,11 @@ class _Episode:
         parts = (
             candidates(probabilities, 3)
             if is_first
-            else likeliest_parts(log_odds(probabilities), 1)
+            else likeliest_parts(object_logits(probabilities), 1)
         )
         if not parts or self.rng.random() > (0.8 if is_first else 0.3):
             return False
-        self.last = Estimate(self.window, parts[min(self.rng.geometric(0.7), len(parts)) - 1])
+        self.last = LogitMap(self.window, parts[min(self.rng.geometric(0.7), len(parts)) - 1])
         self.window = self.last.next_window(self.grey.shape, _SQUARE)
         return True
 

@@ -16,9 +16,9 @@ from vqseg.networks.inference import Encoder
 from vqseg.networks.models import layout_of, network_model
 from vqseg.networks.training import require_torch
 from vqseg.presets.contract import Scores, Task
-from vqseg.presets.outline.canvas import Canvas
+from vqseg.presets.outline.compositing import Compositor
 from vqseg.presets.outline.inputs import AUTOMATIC_INPUTS
-from vqseg.presets.outline.outliner import Outliner, shipped_model
+from vqseg.presets.outline.segmenter import PromptedSegmenter, shipped_model
 from vqseg.presets.outline.trained.automatic import slice_axis
 from vqseg.presets.outline.trained.detector import Detector
 from vqseg.presets.ultrasound import MOST_CLASSES, MOST_PARTS
@@ -88,7 +88,7 @@ def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[in
     def detectors(arrays: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], Detector]:
         encoder = Encoder(layout, arrays)
         return lambda grey: Detector(
-            Outliner(encoder, grey, _SQUARE), values, parts, mirror, may_be_absent
+            PromptedSegmenter(encoder, grey, _SQUARE), values, parts, mirror, may_be_absent
         )
 
     count = min(round(_HELD_OUT * len(samples)), _MOST_HELD_OUT)
@@ -188,7 +188,7 @@ def _scores(sample: Sample, detector: Callable[[np.ndarray], Detector], backgrou
     found, true = [], []
     for each in sample:
         own = detector(each.grey)
-        canvas = Canvas((background, *own.values), background, each.grey.shape)
+        canvas = Compositor((background, *own.values), background, each.grey.shape)
         found.append(canvas.labels(own.find().objects)[each.known])
         true.append(each.labels[each.known])
     labels, truth = np.concatenate(found), np.concatenate(true)

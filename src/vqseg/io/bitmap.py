@@ -12,7 +12,7 @@ from PIL import ExifTags, PngImagePlugin
 from vqseg.core.errors import InputError
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels, whole_numbers
-from vqseg.io import annotation, display, headers, itk_view
+from vqseg.io import display, headers, placement
 from vqseg.io.formats import Kind, has_extension
 from vqseg.io.label_values import labels_from_image, labels_from_picture
 from vqseg.io.placement import turn_to
@@ -38,7 +38,7 @@ def read_labels(path: Path) -> Labels:
         labels = labels_from_picture(image, table)
     if picture.format == "JPEG":
         labels = _black_and_white(labels)
-    return annotation.with_classes(labels, fields)
+    return headers.with_classes(labels, fields)
 
 
 def _black_and_white(labels: Labels) -> Labels:
@@ -105,7 +105,7 @@ def _colour_table(picture: PIL.Image.Image) -> np.ndarray:
 
 
 def _fields(picture: PIL.Image.Image) -> dict[str, Any]:
-    return annotation.parse(picture.info.get(annotation.KEY))
+    return headers.parse(picture.info.get(headers.KEY))
 
 
 def _image(channels: np.ndarray, picture: PIL.Image.Image, path: Path) -> Image:
@@ -114,9 +114,9 @@ def _image(channels: np.ndarray, picture: PIL.Image.Image, path: Path) -> Image:
     image = Image(channels[np.newaxis], stored, colour=len(channels) > 1, sources=(path,))
     orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
     if orientation not in range(2, 9):
-        return replace(image, grid=annotation.annotated_grid(_fields(picture), stored))
+        return replace(image, grid=headers.annotated_grid(_fields(picture), stored))
     upright = stored.transposed([1, 0]) if orientation > 4 else stored
-    return turn_to(image, itk_view.turned(upright, orientation))
+    return turn_to(image, placement.turned(upright, orientation))
 
 
 def check(path: Path, item: Image | Labels, kind: Kind) -> None:
@@ -144,7 +144,7 @@ def write(item: Image | Labels, path: Path) -> None:
     if isinstance(item, Labels) and picture.mode == "L":
         picture.putpalette(display.colour_table(255, item.colours).tobytes())
     text = PngImagePlugin.PngInfo()
-    text.add_text(annotation.KEY, annotation.annotate(item))
+    text.add_text(headers.KEY, headers.annotate(item))
     picture.save(path, "PNG", pnginfo=text, compress_level=2)
 
 

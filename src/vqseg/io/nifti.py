@@ -15,7 +15,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.frames import LazyStack, Stack, map_frames
 from vqseg.core.grid import FLIP_LPS, Grid
 from vqseg.core.image import Image, Labels
-from vqseg.io import annotation, headers, itk_view
+from vqseg.io import headers, placement
 from vqseg.io.formats import NIFTI, Kind, has_extension
 from vqseg.io.label_values import labels_from_image
 from vqseg.io.placement import turn_to
@@ -41,7 +41,7 @@ def read_labels(path: Path) -> Labels:
     image, step = _image(file, path), abs(file.dataobj.slope)
     if file.dataobj.dtype.kind in "iu" and step < 1:
         image = replace(image, stack=map_frames(lambda frame: _unscaled(frame, step), image.stack))
-    return annotation.with_classes(labels_from_image(image), _fields(file))
+    return headers.with_classes(labels_from_image(image), _fields(file))
 
 
 def data_files(path: Path) -> list[Path]:
@@ -76,7 +76,7 @@ def _image(file: Any, path: Path) -> Image:
     )
     # The header holds all geometry but a picture's turn.
     is_turned = "itk_transform" in fields and not (fields["oriented"] or grid.oriented)
-    return annotation.restored(image, fields) if is_turned else image
+    return headers.restored(image, fields) if is_turned else image
 
 
 def _frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) -> Stack:
@@ -126,7 +126,7 @@ def _grid(file: Any) -> Grid:
         return Grid(shape, affine, True, "xyz")
     if not isinstance(header, nibabel.Nifti1Header):  # ITK takes only Analyze's spacing
         shown = FLIP_LPS * [*_pixel_sizes(header), 1]
-        return itk_view.shown_at(Grid(shape, affine, True, "xyz"), shown)
+        return placement.shown_at(Grid(shape, affine, True, "xyz"), shown)
     unit = int(header["xyzt_units"]) & _SPACE_BITS
     to_millimetres = np.diag([_MILLIMETRES.get(unit, 1)] * 3 + [1])
     oriented = bool(header["sform_code"] or header["qform_code"])
@@ -134,7 +134,7 @@ def _grid(file: Any) -> Grid:
         return Grid(shape, order="xyz")
     grid = Grid(shape, to_millimetres @ affine, oriented, "xyz")
     if oriented and (shown := _itk_affine(header)) is not None:
-        return itk_view.shown_at(grid, to_millimetres @ shown)
+        return placement.shown_at(grid, to_millimetres @ shown)
     return grid
 
 
@@ -181,12 +181,12 @@ def _frame_interval(file: Any) -> float | None:
 def _fields(file: Any) -> dict[str, Any]:
     for extension in getattr(file.header, "extensions", ()):
         if extension.get_code() == _COMMENT:
-            return annotation.parse(extension.content.decode("latin-1"))
+            return headers.parse(extension.content.decode("latin-1"))
     return {}
 
 
 def check(path: Path, item: Image | Labels, kind: Kind) -> None:
-    if itk_view.needs_shear(item):
+    if placement.needs_shear(item):
         raise InputError(
             f"{path} would not overlay {item.name} in ITK-based viewers: the scan's grid is "
             "sheared, as by gantry tilt, and they read no shear from NIfTI. Use .nrrd or .seg.nrrd."
@@ -195,8 +195,8 @@ def check(path: Path, item: Image | Labels, kind: Kind) -> None:
 
 def write(item: Image | Labels, path: Path) -> None:
     comment = _comment(item)
-    if itk_view.is_turned(item.grid):
-        item = turn_to(item, itk_view.unturned(item.grid))
+    if placement.is_turned(item.grid):
+        item = turn_to(item, placement.unturned(item.grid))
     first = item.stack[0]
     channels = 1 if isinstance(item, Labels) else len(first)
     header = _header(item, channels, first.dtype)
@@ -223,7 +223,7 @@ def _comment(item: Image | Labels) -> str | None:
     grid = item.grid
     has_more = (item.names or item.colours) if isinstance(item, Labels) else item.channels > 1
     is_bare = not (grid.order or grid.oriented)
-    return annotation.annotate(item) if has_more or is_bare or itk_view.is_turned(grid) else None
+    return headers.annotate(item) if has_more or is_bare or placement.is_turned(grid) else None
 
 
 def _header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:
@@ -248,7 +248,7 @@ def _header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:
     elif grid.oriented:
         # nibabel, FSL and SPM take the sform; ITK takes the qform over one that is "aligned".
         header.set_sform(grid.world_affine, "scanner" if grid.itk_transform is None else "aligned")
-        header.set_qform(itk_view.in_itk(grid).affine, "scanner")
+        header.set_qform(placement.in_itk(grid).affine, "scanner")
     if item.frames > 1 and item.frame_interval:
         header["pixdim"][4] = item.frame_interval
         header["xyzt_units"] |= 8

@@ -15,7 +15,7 @@ import numpy as np
 from vqseg.core.errors import InputError
 from vqseg.core.grid import FLIP_LPS, Grid
 from vqseg.core.image import Image, Labels
-from vqseg.io import annotation, display, headers, itk_view
+from vqseg.io import display, headers, placement
 from vqseg.io.formats import Kind, has_extension
 from vqseg.io.label_values import labels_from_image, merge_segments, values_in
 from vqseg.io.placement import turn_to
@@ -40,7 +40,7 @@ def read_labels(path: Path) -> Labels:
     keys = [f"Segment{number}" for number in sorted(numbers)]
     if not keys:
         labels = replace(labels_from_image(image), cropped=has_extension(path, ".seg.nrrd"))
-        return annotation.with_classes(labels, annotation.parse(header.get(annotation.KEY)))
+        return headers.with_classes(labels, headers.parse(header.get(headers.KEY)))
     layers = np.concatenate(list(image.stack))
     # Old versions of Slicer give each segment a layer of its own, and no value.
     stored = [int(header.get(f"{key}_LabelValue", 0)) for key in keys]
@@ -85,7 +85,7 @@ def _read(path: Path) -> tuple[Image, dict[str, Any]]:
             array = nrrd.read_data(header, file, str(path))
     image = Image.from_array(array, channel_axis=channel, frame_axis=time)
     colour = channel is not None and header["kinds"][channel].lower() in _COLOUR_KINDS
-    fields = annotation.parse(header.get(annotation.KEY))
+    fields = headers.parse(header.get(headers.KEY))
     interval = None if time is None else _interval(header, time) or fields.get("frame_interval")
     image = Image(
         np.asarray(image.stack)[:, :3] if colour else image.stack,
@@ -94,7 +94,7 @@ def _read(path: Path) -> tuple[Image, dict[str, Any]]:
         colour=colour,
         sources=tuple(dict.fromkeys([path, voxels])),
     )
-    image = annotation.restored(image, fields)
+    image = headers.restored(image, fields)
     if fields.get("bare") and not image.grid.oriented:
         image = replace(image, grid=replace(image.grid, order=None))
     return image, header
@@ -198,11 +198,11 @@ def check(path: Path, item: Image | Labels, kind: Kind) -> None:
 
 def write(item: Image | Labels, path: Path) -> None:
     """pynrrd's writer fails on names beyond ASCII, dates the file and holds a whole loop."""
-    comment = annotation.annotate(item)
-    if itk_view.is_turned(item.grid):
-        item = turn_to(item, itk_view.unturned(item.grid))
+    comment = headers.annotate(item)
+    if placement.is_turned(item.grid):
+        item = turn_to(item, placement.unturned(item.grid))
     first, grid = item.stack[0], item.grid
-    affine = FLIP_LPS @ itk_view.in_itk(grid).world_affine
+    affine = FLIP_LPS @ placement.in_itk(grid).world_affine
     # Kind, size and direction of each axis. Slicer needs three of space, also for a picture.
     axes = [
         ("domain", size, nrrd.format_vector(step))
@@ -224,7 +224,7 @@ def write(item: Image | Labels, path: Path) -> None:
         "endian: little",
         "encoding: gzip",
         f"space origin: {nrrd.format_vector(affine[:3, 3])}",
-        f"{annotation.KEY}:={comment}",
+        f"{headers.KEY}:={comment}",
     ]
     if isinstance(item, Labels) and has_extension(path, ".seg.nrrd"):
         lines += _segment_fields(item)

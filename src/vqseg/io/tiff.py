@@ -19,7 +19,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.frames import LazyStack, Stack, map_frames
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
-from vqseg.io import annotation, headers, itk_view
+from vqseg.io import headers, placement
 from vqseg.io.label_values import labels_from_image, labels_from_picture
 
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
@@ -50,13 +50,13 @@ def read(path: Path) -> Image:
 
 def read_labels(path: Path) -> Labels:
     image, _, table, metadata = _read(path)
-    fields = annotation.parse(metadata.get("Info"))
+    fields = headers.parse(metadata.get("Info"))
     # Any other calibration is one that a mask inherited from its scan.
     if [metadata.get("c0"), metadata.get("c1")] == _SIGNED:
         image = replace(image, stack=_calibrated(image.stack, _SIGNED))
     is_ours = "names" in fields
     labels = labels_from_image(image) if is_ours else labels_from_picture(image, table)
-    return annotation.with_classes(labels, fields)
+    return headers.with_classes(labels, fields)
 
 
 def data_files(path: Path) -> list[Path]:
@@ -137,7 +137,7 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
         )
     image = Image(
         stack,
-        itk_view.turned(grid, _LEFT_BY_ITK.get(_orientation(page), 1)),
+        placement.turned(grid, _LEFT_BY_ITK.get(_orientation(page), 1)),
         frame_interval=_interval(metadata, pixels) if size["T"] > 1 else None,
         colour=page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and size["C"] == 1,
         sources=tuple(sources),
@@ -273,7 +273,7 @@ def _grid(file: Any, metadata: dict[str, Any], pixels: dict[str, Any], shape: tu
     if (spacing > 0).all():
         grid = grid.with_spacing(spacing.tolist())
     # ImageJ keeps the annotation when its user changes the calibration.
-    annotated = annotation.annotated_grid(annotation.parse(metadata.get("Info")), grid)
+    annotated = headers.annotated_grid(headers.parse(metadata.get("Info")), grid)
     return annotated if np.allclose(annotated.steps, grid.steps, rtol=1e-4) else grid
 
 
@@ -292,7 +292,7 @@ def write(item: Image | Labels, path: Path) -> None:
                 yield from [np.moveaxis(plane, 0, -1)] if is_rgb else plane
 
     metadata: dict[str, Any] = {"axes": "TZYXS" if is_rgb else "TZCYX"}
-    metadata["Info"] = annotation.annotate(item)
+    metadata["Info"] = headers.annotate(item)
     if grid.spacing:
         metadata |= {"unit": "mm", "spacing": grid.spacing[0] if depth > 1 else 1}
     if item.frame_interval:

@@ -10,8 +10,8 @@ from vqseg.core.files import PathLike, atomic_write, check_outputs
 from vqseg.core.frames import map_frames
 from vqseg.core.image import Image, Labels
 from vqseg.io.formats import FORMATS, Format, Kind, has_extension
-from vqseg.io.itk_view import needs_shear
 from vqseg.io.label_values import narrowed
+from vqseg.io.placement import needs_shear
 
 
 def write(item: Labels | Image, path: PathLike) -> None:

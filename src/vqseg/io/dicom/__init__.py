@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from vqseg.core.image import Image, Labels
-from vqseg.io.dicom.scan import image_of
 from vqseg.io.dicom.seg_reader import is_segmentation, labels_of
 from vqseg.io.dicom.seg_writer import check, write
-from vqseg.io.dicom.series import files_of
+from vqseg.io.dicom.series import files_of, image_of
 from vqseg.io.label_values import labels_from_image
 
 __all__ = ["check", "read", "read_labels", "write"]

@@ -13,7 +13,7 @@ import numpy as np
 from pydicom.multival import MultiValue
 
 from vqseg.core.errors import InputError
-from vqseg.io.dicom.slices import Slice
+from vqseg.io.dicom.geometry import Slice
 
 # An attribute is the first of some paths that has a value. A path is a keyword, perhaps inside
 # sequences, or a private element's group, offset and creator.

@@ -10,10 +10,8 @@ from vqseg.core.errors import InputError
 from vqseg.core.grid import Grid
 from vqseg.core.image import Labels
 from vqseg.io import headers
-from vqseg.io.dicom.calibration import picture_grid
-from vqseg.io.dicom.file import DicomFile
-from vqseg.io.dicom.pixels import Decoder
-from vqseg.io.dicom.slices import Slice, by_position, grid_of, slices_of
+from vqseg.io.dicom.file import Decoder, DicomFile
+from vqseg.io.dicom.geometry import Slice, by_position, grid_of, picture_grid, slices_of
 from vqseg.io.label_values import merge_segments
 
 VALUE_NOTE = "Label value "  # segments are numbered from 1 without gaps; this keeps the value

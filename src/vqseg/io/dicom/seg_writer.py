@@ -14,11 +14,10 @@ from vqseg.core.errors import InputError
 from vqseg.core.image import Image, Labels
 from vqseg.core.version import __version__
 from vqseg.io import display
-from vqseg.io.dicom.calibration import picture_grid
 from vqseg.io.dicom.file import DicomFile
-from vqseg.io.dicom.scan import layout
+from vqseg.io.dicom.geometry import picture_grid
 from vqseg.io.dicom.seg_reader import VALUE_NOTE, is_segmentation
-from vqseg.io.dicom.series import files_of
+from vqseg.io.dicom.series import files_of, layout
 from vqseg.io.formats import DICOM, Kind, find_format, reading, split_series
 from vqseg.io.label_values import values_in
 from vqseg.io.placement import find_placement

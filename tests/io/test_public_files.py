@@ -8,8 +8,8 @@ import PIL.Image
 import pytest
 
 from vqseg import InputError, Labels, read_image, read_labels, write
+from vqseg.cli.info import summarise
 from vqseg.io.inputs import as_labels
-from vqseg.io.summary import summarise
 
 DERIVED = {
     "cine-h264.mp4", "cine-mjpeg.avi", "cine-h264.dcm", "ybr-422.dcm", "monochrome1.dcm",

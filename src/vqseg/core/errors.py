@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that are shown to users."""
 
 
 class InputError(ValueError):
@@ -17,7 +17,7 @@ class InputError(ValueError):
 
 
 class GreyScaleError(InputError):
-    """A scan's values do not mean what those of a model's scans meant.
+    """A scan's intensities are not on the scale of those that a model was trained on.
 
     It is an ``InputError``. Train on scans of this kind, or convert the scan.
 

@@ -39,7 +39,7 @@ class LazyStack:
 
 
 class SpooledStack(LazyStack):
-    """Frames kept compressed, in a temporary file once they are many. They come in any order."""
+    """Compressed frames, moved to a temporary file once they are many. Set them in any order."""
 
     def __init__(self, length: int) -> None:
         super().__init__(length, self._read)
@@ -63,19 +63,19 @@ class SpooledStack(LazyStack):
 
 
 def map_frames(function: Callable[[np.ndarray], np.ndarray], stack: Stack) -> Stack:
-    """``function`` of each frame: at once for a still, and on demand for a loop."""
+    """Apply ``function`` to each frame: at once for a still, and lazily for a cine loop."""
     if len(stack) == 1:
         return function(stack[0])[np.newaxis]
     return LazyStack(len(stack), lambda index: function(stack[index]))
 
 
 def spread(frames: int, count: int) -> list[int]:
-    """The middle frames of ``count`` equal parts of a loop, each once."""
+    """Choose ``count`` evenly spaced frames: the middle ones of equal parts, without repeats."""
     return sorted({(2 * k + 1) * frames // (2 * count) for k in range(count)})
 
 
 def collect(frames: Iterable[np.ndarray], length: int) -> Stack:
-    """Keep ``length`` frames, in memory that does not grow with their number."""
+    """Store ``length`` frames, in memory that does not grow with their number."""
     if length == 1:
         return next(iter(frames))[np.newaxis]
     stack = SpooledStack(length)
@@ -85,5 +85,5 @@ def collect(frames: Iterable[np.ndarray], length: int) -> Stack:
 
 
 def as_array(stack: Stack) -> np.ndarray:
-    """All frames in one array, frames first."""
+    """Stack all frames in one array, frames first."""
     return stack if isinstance(stack, np.ndarray) else np.stack(list(stack))

@@ -1,4 +1,4 @@
-"""Where voxels are."""
+"""The voxel grid: its shape, and its position in the patient."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from vqseg.core.errors import InputError
 
-# Two grids are the same if no voxel lies further apart than this share of the smallest spacing.
+# Two grids are the same if no voxel lies further apart than this fraction of the smallest spacing.
 ROUNDING = 0.02
 # Turns an affine to RAS into one to LPS, which DICOM and ITK use, and back.
 FLIP_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -86,7 +86,7 @@ class Grid:
 
     @property
     def world_affine(self) -> np.ndarray:
-        """An invertible affine to RAS. An unoriented grid lies where ITK puts a picture."""
+        """An invertible affine to RAS. An unoriented grid lies where ITK puts an image."""
         if self.affine is None or not self.oriented:
             axes = range(self.ndim)[:: -1 if self.order == "zyx" else 1]
             affine = FLIP_LPS[:, [*axes, *range(self.ndim, 4)]]
@@ -181,16 +181,16 @@ class Grid:
         bool
             True if they differ by rounding at most.
         """
-        mine, theirs = self.squeezed(), other.squeezed()
-        if mine.shape != theirs.shape:
+        own, given = self.squeezed(), other.squeezed()
+        if own.shape != given.shape:
             return False
-        if mine.affine is None or theirs.affine is None:
+        if own.affine is None or given.affine is None:
             return True
-        if not (mine.oriented and theirs.oriented):
-            return bool(np.allclose(mine.steps, theirs.steps, rtol=1e-3))
-        difference = (mine.affine - theirs.affine)[:3]
-        drift = np.abs(difference[:, : mine.ndim]) @ mine.shape + np.abs(difference[:, 3])
-        return bool(drift.max() <= ROUNDING * min(mine.steps))
+        if not (own.oriented and given.oriented):
+            return bool(np.allclose(own.steps, given.steps, rtol=1e-3))
+        difference = (own.affine - given.affine)[:3]
+        drift = np.abs(difference[:, : own.ndim]) @ own.shape + np.abs(difference[:, 3])
+        return bool(drift.max() <= ROUNDING * min(own.steps))
 
     def __str__(self) -> str:
         size = "×".join(map(str, self.shape))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from vqseg.core.grid import Grid
 
 
 class Originals(NamedTuple):
-    """The channels that were resampled to make ``stack`` on ``grid``, as they were acquired."""
+    """The acquired channels that were resampled to make ``stack`` on ``grid``."""
 
     channels: Mapping[int, "Image"]
     stack: Stack
@@ -39,7 +39,7 @@ class Image:
     frame_interval
         Seconds between frames, if known.
     colour
-        Whether the channels are the red, green and blue of a picture.
+        Whether the channels are the red, green and blue of an image.
     sources
         The files that it was read from. A DICOM series lists its folder, then its files.
     notes
@@ -108,8 +108,8 @@ class Image:
         >>> Image.from_array(np.ones((30, 240, 320)), spacing=0.3, frame_axis=0).frames
         30
         """
-        stack = _lead_with(_numbers(array), frame_axis, channel_axis)
-        return cls(stack, _grid(stack.shape[2:], spacing, affine))
+        stack = _move_to_front(_require_numbers(array), frame_axis, channel_axis)
+        return cls(stack, _make_grid(stack.shape[2:], spacing, affine))
 
     @property
     def frames(self) -> int:
@@ -118,7 +118,7 @@ class Image:
 
     @property
     def channels(self) -> int:
-        """The number of channels; 3 for a colour picture."""
+        """The number of channels; 3 for a colour image."""
         return len(self.stack[0])
 
     @property
@@ -138,7 +138,7 @@ class Image:
         return str(self.sources[0]) if self.sources else "The image"
 
     def grey(self, frame: int = 0) -> np.ndarray:
-        """Give one frame's brightness.
+        """Return one frame's intensity.
 
         Parameters
         ----------
@@ -148,7 +148,7 @@ class Image:
         Returns
         -------
         numpy.ndarray
-            On the grid: the only channel, or the luma of a colour picture.
+            On the grid: the only channel, or the luma of a colour image.
         """
         channels = self.stack[frame]
         if len(channels) == 1:
@@ -223,8 +223,8 @@ class Labels:
         >>> Labels.from_array(np.eye(2, dtype=bool), spacing=0.5).array.tolist()
         [[1, 0], [0, 1]]
         """
-        stack = _lead_with(whole_numbers(np.asarray(array), "The label array"), frame_axis)
-        return cls(stack, _grid(stack.shape[1:], spacing, affine))
+        stack = _move_to_front(whole_numbers(np.asarray(array), "The label array"), frame_axis)
+        return cls(stack, _make_grid(stack.shape[1:], spacing, affine))
 
     @property
     def frames(self) -> int:
@@ -247,18 +247,40 @@ class Labels:
         return str(self.sources[0]) if self.sources else "The label array"
 
 
+def image_from_bare_array(array: np.ndarray, label_shape: tuple[int, ...] | None = None) -> Image:
+    """Wrap an array whose axes are not named. All are space, except a last axis of channels.
+
+    The last axis is channels if it is the fourth, if labels for the array lack it, or if it is a
+    third axis of 2 to 4 entries and there are no labels to tell.
+    """
+    if array.ndim == 3:
+        has_channels = label_shape == array.shape[:2] if label_shape else 2 <= array.shape[2] <= 4
+    else:
+        has_channels = array.ndim == 4
+    if has_channels and array.ndim == 3 and _is_rgb(array):
+        return replace(Image.from_array(array[..., :3], channel_axis=-1), colour=True)
+    return Image.from_array(array, channel_axis=-1 if has_channels else None)
+
+
+def _is_rgb(array: np.ndarray) -> bool:
+    """Tell whether the last axis is RGB or opaque RGBA: bytes, or equal channels."""
+    if array.shape[2] not in (3, 4) or (array[..., 3:] != array[:1, :1, 3:]).any():
+        return False
+    return array.dtype == np.uint8 or bool((array[..., :2] == array[..., 1:3]).all())
+
+
 def luma(rgb: np.ndarray) -> np.ndarray:
-    """The brightness of red, green and blue, which lie along the first axis."""
+    """Compute the luma (ITU-R BT.601) of red, green and blue, which lie on the first axis."""
     return np.einsum("c,c...", np.array([0.299, 0.587, 0.114], np.float32), rgb)
 
 
 def lowest_unused(values: Container[int]) -> int:
-    """The lowest label value, from 1, that is not among ``values``."""
+    """Find the lowest label value, from 1, that is not among ``values``."""
     return next(value for value in itertools.count(1) if value not in values)
 
 
 def whole_numbers(array: np.ndarray, name: str) -> np.ndarray:
-    """``array`` in the smallest unsigned type that holds it. NaN becomes 0."""
+    """Convert ``array`` to the smallest unsigned type that holds it. NaN becomes 0."""
     if array.dtype.kind not in "buif":
         raise InputError(f"{name} holds {array.dtype}, where labels are whole numbers.")
     if array.dtype == bool:
@@ -283,21 +305,21 @@ def whole_numbers(array: np.ndarray, name: str) -> np.ndarray:
     return array.astype(np.min_scalar_type(int(high)), copy=False)
 
 
-def _numbers(array: ArrayLike) -> np.ndarray:
+def _require_numbers(array: ArrayLike) -> np.ndarray:
     array = np.asarray(array)
     if array.dtype.kind not in "buif":
         raise InputError(f"Found an array of type {array.dtype}; expected real numbers.")
     return array
 
 
-def _lead_with(array: np.ndarray, *axes: int | None) -> np.ndarray:
+def _move_to_front(array: np.ndarray, *axes: int | None) -> np.ndarray:
     """Move ``axes`` to the front; None stands for a new axis of length 1."""
     named = [axis for axis in axes if axis is not None]
     array = np.moveaxis(array, named, range(len(named)))
     return np.expand_dims(array, [place for place, axis in enumerate(axes) if axis is None])
 
 
-def _grid(
+def _make_grid(
     shape: tuple[int, ...], spacing: float | Sequence[float] | None, affine: ArrayLike | None
 ) -> Grid:
     grid = Grid(shape, None if affine is None else np.array(affine, dtype=float))

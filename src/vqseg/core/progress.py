@@ -1,4 +1,4 @@
-"""Tell whoever listens what long work is going on. By default nobody does."""
+"""Report the progress of long work to a listener. By default there is none."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def announce(what: str, done: int = 0, total: int | None = None) -> None:
-    """Say what is being done now."""
+    """Report the current step."""
     if listener := _listener.get():
         listener(what, done, total)
 

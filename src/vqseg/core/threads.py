@@ -4,8 +4,8 @@ Kernels release the GIL and share one pool of plain threads. Unlike Numba's own 
 this is safe both from several threads and after a fork, and it compiles much faster. Work is cut
 into blocks that do not depend on the number of threads, so neither do results.
 
-A volume's planes make many small products. The threads of the BLAS spin between them, and take the
-cores from ours: a brain then takes half as long again.
+BLAS threads busy-wait between small matrix products, and take the cores from this pool, which slows
+a brain by half. ``one_blas_thread`` prevents that.
 """
 
 import contextvars
@@ -26,7 +26,7 @@ _limit: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", d
 
 
 def thread_count() -> int:
-    """The limit in force, else ``VQSEG_THREADS``, else the cores that this process may use."""
+    """Return the limit in force, else ``VQSEG_THREADS``, else the number of usable cores."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return _limit.get() or int(os.environ.get("VQSEG_THREADS") or 0) or cores or 1
 
@@ -51,7 +51,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """``[function(item) for item in items]``, on all threads. The caller works too."""
+    """Compute ``[function(item) for item in items]`` on all threads, the caller's included."""
     jobs = list(enumerate(items))
     count = len(jobs) > 1 and min(thread_count(), len(jobs))
     if count <= 1:
@@ -87,7 +87,7 @@ _blas_lock, _blas_limit, _blas_users = Lock(), ExitStack(), 0
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so it lasts until the last thread has left."""
+    """Limit BLAS to one thread, for the whole process, until the last caller has left."""
     global _blas_users
     with _blas_lock:
         if not _blas_users:

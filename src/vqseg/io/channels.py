@@ -1,4 +1,4 @@
-"""Several files as the channels of one scan."""
+"""Join several files as the channels of one scan."""
 
 import re
 from collections.abc import Sequence
@@ -16,11 +16,11 @@ from vqseg.io.placement import find_placement
 
 # Only these words are ever taken from a file's name or a series' description.
 _CONTRAST = re.compile(r"(?<![a-z0-9])(t1ce|t1|t2|pd|flair|ir|dwi|adc|swi)w?(?![a-z0-9])")
-_LEAST_OVERLAP = 0.25  # of the smaller of two fields of view
+_MIN_OVERLAP = 0.25  # of the smaller of two fields of view
 
 
 def contrast_in(text: str) -> str | None:
-    """The one MR contrast that ``text`` names, such as "t1" in "sub-07_T1w.nii"."""
+    """Find the one MR contrast that ``text`` names, such as "t1" in "sub-07_T1w.nii"."""
     words = set(_CONTRAST.findall(text.lower()))
     if words == {"t2", "flair"}:
         return "flair"
@@ -28,7 +28,7 @@ def contrast_in(text: str) -> str | None:
 
 
 def join_channels(images: Sequence[Image]) -> Image:
-    """One image with the channels of all, on the grid of the first."""
+    """Stack the channels of all images, on the grid of the first."""
     first = images[0]
     if len(images) == 1:
         return first
@@ -45,7 +45,7 @@ def join_channels(images: Sequence[Image]) -> Image:
         if placement := find_placement(image.grid, first.grid, image.name):
             stacks.append(map_frames(placement, image.stack))
         else:
-            stack, note = _resampled(image, first)
+            stack, note = _resample_channel(image, first)
             stacks.append(stack)
             start = sum(earlier.channels for earlier in images[:place])
             notes.append(f"Channel {start + 1} was resampled {note}")
@@ -66,8 +66,8 @@ def join_channels(images: Sequence[Image]) -> Image:
     )
 
 
-def _resampled(image: Image, first: Image) -> tuple[Stack, str]:
-    """On the first's grid, by the headers. NaN, which no mask includes, lies beyond the image."""
+def _resample_channel(image: Image, first: Image) -> tuple[Stack, str]:
+    """Resample to the first image's grid, by the headers. Voxels outside become NaN."""
     found = f"{image.name} is on the grid {image.grid}, but {first.name} is on {first.grid}"
     if not (image.grid.oriented and first.grid.oriented):
         raise InputError(
@@ -80,7 +80,7 @@ def _resampled(image: Image, first: Image) -> tuple[Stack, str]:
         np.count_nonzero(inside),
         np.prod(source) / abs(np.linalg.det(mapping)),
     )
-    if count < max(_LEAST_OVERLAP * min(inside.size, size_in_target_voxels), 1):
+    if count < max(_MIN_OVERLAP * min(inside.size, size_in_target_voxels), 1):
         raise InputError(
             f"{found}, and the two do not overlap, or hardly. Align the channels first, with "
             "'vqseg register'. If they are the slices of a DICOM series, give their folder."

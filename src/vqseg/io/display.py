@@ -1,4 +1,4 @@
-"""Colours of classes, and images scaled and encoded for people to look at."""
+"""Class colours, and the scaling and encoding of images for display."""
 
 import colorsys
 import io
@@ -15,7 +15,7 @@ _GOLDEN_RATIO = 0.618034
 
 
 def colour_of(value: int, colours: Mapping[int, str] | None = None) -> str:
-    """The "#rrggbb" of a label value: its entry in ``colours``, or else the standard one."""
+    """Look up a label value's "#rrggbb" in ``colours``, or else in the standard table."""
     if colours and value in colours:
         return colours[value]
     if value == 0:
@@ -27,7 +27,7 @@ def colour_of(value: int, colours: Mapping[int, str] | None = None) -> str:
 
 
 def colour_table(highest: int = 255, colours: Mapping[int, str] | None = None) -> np.ndarray:
-    """Red, green and blue of the values 0 to ``highest``, as uint8. Index it with labels."""
+    """Tabulate the uint8 RGB of the values 0 to ``highest``, to be indexed with labels."""
     table = _standard_table(int(highest)).copy()
     for value, colour in (colours or {}).items():
         if value <= highest:
@@ -48,16 +48,16 @@ def to_hex(rgb: Iterable[float]) -> str:
     return "#" + bytes(round(float(part)) for part in rgb).hex()
 
 
-def scaled(picture: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """8-bit grey or RGB, smoothly resized to ``shape``, (rows, columns)."""
-    resized = PIL.Image.fromarray(picture).resize(
+def scaled(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Resize 8-bit grey or RGB bilinearly to ``shape``, (rows, columns)."""
+    resized = PIL.Image.fromarray(image).resize(
         shape[::-1], PIL.Image.Resampling.BILINEAR, reducing_gap=1.0
     )
     return np.asarray(resized)
 
 
-def encode_picture(picture: np.ndarray, kind: str) -> bytes:
-    """8-bit grey or RGB as a "png" or "jpeg" file."""
+def encode_picture(image: np.ndarray, kind: str) -> bytes:
+    """Encode 8-bit grey or RGB as a "png" or "jpeg" file."""
     content = io.BytesIO()
-    PIL.Image.fromarray(picture).save(content, kind, quality=85, subsampling=0, compress_level=3)
+    PIL.Image.fromarray(image).save(content, kind, quality=85, subsampling=0, compress_level=3)
     return content.getvalue()

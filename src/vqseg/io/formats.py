@@ -30,7 +30,7 @@ class Format:
     extra: str | None = None
 
     def load(self, path: Path) -> ModuleType:
-        """Its module, for reading or writing ``path``."""
+        """Import the format's module, in order to read or write ``path``."""
         try:
             return import_module(f"vqseg.io.{self.module}")
         except ImportError as error:
@@ -76,19 +76,19 @@ def split_series(path: PathLike) -> tuple[Path, str | None]:
 
 
 def looks_like_dicom(path: Path) -> bool:
-    """Whether it has DICOM's mark or, as old exports do, starts with a data element."""
-    start = _start(path)
+    """Tell whether a file has DICOM's prefix or, like old exports, starts with a data element."""
+    start = _read_start(path)
     return start[128:] == b"DICM" or (start[:2] in (b"\2\0", b"\10\0") and start[3:4] == b"\0")
 
 
-def _start(path: Path) -> bytes:
+def _read_start(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(132)
 
 
 def find_format(path: Path) -> Format | None:
-    """The format of an existing file or folder: by its extension or, for DICOM, its content."""
-    if split_series(path)[0].is_dir() or _start(path)[128:] == b"DICM":
+    """Identify an existing file or folder by its extension or, for DICOM, by its content."""
+    if split_series(path)[0].is_dir() or _read_start(path)[128:] == b"DICM":
         return DICOM
     for candidate in FORMATS:
         if has_extension(path, *candidate.extensions):
@@ -97,7 +97,7 @@ def find_format(path: Path) -> Format | None:
 
 
 def is_image_file(path: Path) -> bool:
-    """Whether it is a scan to read, and not a stray file or the voxels that go with a header."""
+    """Tell whether a file is a scan, and not a stray file or the voxel data of a header."""
     if not path.is_file():
         return False
     try:
@@ -108,7 +108,7 @@ def is_image_file(path: Path) -> bool:
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def explain_errors(path: Path, kind: str) -> Iterator[None]:
     """Turn whatever a library raises on a bad file into an InputError that names the file."""
     try:
         yield

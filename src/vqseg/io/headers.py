@@ -1,4 +1,7 @@
-"""Headers"""
+"""What the formats' headers share: size limits, units, time stamps and vqseg's own comment.
+
+The comment is JSON. It holds what a format has no field for, such as class names.
+"""
 
 import json
 import math
@@ -14,7 +17,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.frames import map_frames
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
-from vqseg.io.placement import in_itk, is_turned, turn_to, unturned
+from vqseg.io.placement import as_stored, grid_in_itk, has_exif_orientation, reorient
 
 MAX_SLICE_PIXELS = 8192 * 8192
 MAX_FRAME_VALUES = 1024**3  # voxels times channels
@@ -22,6 +25,7 @@ MAX_FRAMES = 1_000_000
 # The most bytes that one stored byte can stand for.
 DEFLATE_RATIO = 1032
 ANY_RATIO = 10**6
+COMMENT_KEY = "vqseg"
 
 
 def check_size(path: Path | str, shape: Sequence[int], channels: int = 1, frames: int = 1) -> None:
@@ -60,8 +64,8 @@ _SECONDS |= {"hour": 3600.0, "ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3}
 _SECONDS |= dict.fromkeys(("us", "µs", "μs", "\\u00b5s", "usec"), 1e-6)
 
 
-def millimetres(unit: object) -> float:
-    """The millimetres in a unit of length, or 0 if it is not known."""
+def to_millimetres(unit: object) -> float:
+    """Convert a unit of length to millimetres; 0 if the unit is unknown."""
     return _look_up(_MILLIMETRES, unit)
 
 
@@ -72,7 +76,7 @@ def interval(times: Iterable[float | str], unit: object = "s") -> float | None:
     return usual if 0 < usual < np.inf else None
 
 
-def tracked_interval(header: Mapping[str, str]) -> float | None:
+def read_tracked_interval(header: Mapping[str, str]) -> float | None:
     """The seconds between the frames of a sequence that PLUS recorded, as NRRD or MetaImage."""
     stamps = (key for key in header if key.startswith("Seq_Frame") and key.endswith("_Timestamp"))
     return interval(sorted(float(header[key]) for key in stamps))
@@ -83,17 +87,14 @@ def _look_up(table: dict[str, float], unit: object) -> float:
     return table.get(name) or (table.get(name.removesuffix("s"), 0) if len(name) > 3 else 0)
 
 
-KEY = "vqseg"
-
-
-def annotate(item: Image | Labels) -> str:
-    """Its geometry, and its classes or channels. Nothing in it comes from a patient's record."""
+def make_comment(item: Image | Labels) -> str:
+    """Encode the geometry, and the classes or channels. No patient data go into it."""
     grid = item.grid
     fields: dict[str, Any] = {
         "shape": list(map(int, grid.shape)),
         "affine": None if grid.affine is None else grid.affine.tolist(),
         "oriented": bool(grid.oriented),
-        "bare": grid.order is None and not grid.oriented,  # nobody knows which axis is x
+        "bare": grid.order is None and not grid.oriented,  # it is unknown which axis is x
         "frame_interval": item.frame_interval and float(item.frame_interval),
     }
     if grid.itk_transform is not None:
@@ -103,42 +104,44 @@ def annotate(item: Image | Labels) -> str:
         fields["colours"] = {int(value): colour for value, colour in item.colours.items()}
     else:
         fields["channels"] = item.channels
-    return json.dumps({KEY: fields})
+    return json.dumps({COMMENT_KEY: fields})
 
 
-def parse(text: object) -> dict[str, Any]:
-    """The fields of a comment, or none if it is another program's."""
-    if not isinstance(text, str) or not text.startswith(f'{{"{KEY}": '):
+def parse_comment(text: object) -> dict[str, Any]:
+    """Decode vqseg's comment. Any other program's comment gives no fields."""
+    if not isinstance(text, str) or not text.startswith(f'{{"{COMMENT_KEY}": '):
         return {}
     try:
-        return json.loads(text)[KEY]
+        return json.loads(text)[COMMENT_KEY]
     except ValueError:  # another program has cut it short, or changed its escapes
         return {}
 
 
-def annotated_grid(fields: dict[str, Any], grid: Grid) -> Grid:
-    """``grid`` with the geometry in ``fields``, unless an editor has resized the picture since."""
-    return _grid(fields, grid) if tuple(fields.get("shape", ())) == grid.shape else grid
+def restore_grid(fields: dict[str, Any], grid: Grid) -> Grid:
+    """Give ``grid`` the comment's geometry, unless the image was resized since it was written."""
+    return (
+        _grid_from_comment(fields, grid) if tuple(fields.get("shape", ())) == grid.shape else grid
+    )
 
 
-def restored(image: Image, fields: dict[str, Any]) -> Image:
-    """An image that was written where ITK shows its scan, back on the scan's grid.
+def restore_geometry(image: Image, fields: dict[str, Any]) -> Image:
+    """Move an image that was written where ITK shows its scan back to the scan's grid.
 
     Other programs carry a comment along, so it counts only while the header agrees with it.
     """
     if not fields:
         return image
-    grid = _grid(fields, image.grid)
-    stored = unturned(grid)
-    written, found = in_itk(stored), in_itk(image.grid)
+    grid = _grid_from_comment(fields, image.grid)
+    stored = as_stored(grid)
+    written, found = grid_in_itk(stored), grid_in_itk(image.grid)
     if not (written.matches(found) and np.allclose(written.steps, found.steps[: grid.ndim], 1e-4)):
         return image
     stack = map_frames(lambda frame: frame.reshape(-1, *stored.shape), image.stack)
     image = replace(image, stack=stack, grid=stored)
-    return turn_to(image, grid) if is_turned(grid) else image
+    return reorient(image, grid) if has_exif_orientation(grid) else image
 
 
-def _grid(fields: dict[str, Any], like: Grid) -> Grid:
+def _grid_from_comment(fields: dict[str, Any], like: Grid) -> Grid:
     affine, transform = (
         None if fields.get(key) is None else np.array(fields[key], float)
         for key in ("affine", "itk_transform")
@@ -146,8 +149,8 @@ def _grid(fields: dict[str, Any], like: Grid) -> Grid:
     return Grid(tuple(fields["shape"]), affine, bool(fields["oriented"]), like.order, transform)
 
 
-def with_classes(labels: Labels, fields: dict[str, Any]) -> Labels:
-    """``labels`` with the names and colours in ``fields``."""
+def restore_classes(labels: Labels, fields: dict[str, Any]) -> Labels:
+    """Give ``labels`` the comment's class names and colours."""
     names = {int(value): str(name) for value, name in fields.get("names", {}).items()}
     colours = {
         int(value): colour

@@ -11,7 +11,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike
 from vqseg.core.frames import map_frames
 from vqseg.core.grid import Grid
-from vqseg.core.image import Image, Labels
+from vqseg.core.image import Image, Labels, image_from_bare_array
 from vqseg.io.channels import join_channels
 from vqseg.io.placement import place_labels
 
@@ -45,28 +45,6 @@ def as_image(source: ImageLike, label_shape: tuple[int, ...] | None = None) -> I
     return Image.from_array(np.stack(arrays), channel_axis=0)
 
 
-def image_from_bare_array(array: np.ndarray, label_shape: tuple[int, ...] | None = None) -> Image:
-    """Wrap an array whose axes nobody named. All are space, but for a last axis of channels.
-
-    The last axis is channels if it is the fourth, if labels for the array lack it, or if it is a
-    third axis of 2 to 4 entries and there are no labels to tell.
-    """
-    if array.ndim == 3:
-        has_channels = label_shape == array.shape[:2] if label_shape else 2 <= array.shape[2] <= 4
-    else:
-        has_channels = array.ndim == 4
-    if has_channels and array.ndim == 3 and _is_picture(array):
-        return replace(Image.from_array(array[..., :3], channel_axis=-1), colour=True)
-    return Image.from_array(array, channel_axis=-1 if has_channels else None)
-
-
-def _is_picture(array: np.ndarray) -> bool:
-    """Whether it is RGB or opaque RGBA, as picture libraries give them: bytes, or all grey."""
-    if array.shape[2] not in (3, 4) or (array[..., 3:] != array[:1, :1, 3:]).any():
-        return False
-    return array.dtype == np.uint8 or bool((array[..., :2] == array[..., 1:3]).all())
-
-
 def as_labels(source: LabelsLike, on: Grid | None = None) -> Labels:
     """Read or wrap ``source``, and put it on the grid ``on`` if one is given."""
     if isinstance(source, str | os.PathLike):
@@ -87,7 +65,7 @@ def as_labels(source: LabelsLike, on: Grid | None = None) -> Labels:
 
 
 def read_if_mask_file(source: LabelsLike) -> LabelsLike:
-    """A mask's file is read as one: in black on white, the white is inside."""
+    """Read a path as a mask, in which white is inside. Anything else is returned as it is."""
     if not isinstance(source, str | os.PathLike):
         return source
     from vqseg.io.read import read_mask
@@ -96,7 +74,7 @@ def read_if_mask_file(source: LabelsLike) -> LabelsLike:
 
 
 def align_labels(labels: Labels, grid: Grid) -> Labels:
-    """``labels`` on ``grid``, which must hold the same voxels, in any axis order or direction."""
+    """Put ``labels`` on ``grid``, which must hold the same voxels, in any axis order."""
     if grid.squeezed().ndim == 2 and not (grid.oriented and labels.grid.oriented):
         labels = _depth_as_frames(labels)
     place = place_labels(labels.grid, grid, labels.name, labels.cropped)
@@ -115,7 +93,7 @@ def align_labels(labels: Labels, grid: Grid) -> Labels:
 
 
 def _depth_as_frames(labels: Labels) -> Labels:
-    """Most programs save the labels of a loop as a volume, with time for depth."""
+    """Turn slices into frames, since most programs save a cine loop's labels as a volume."""
     grid = labels.grid
     if labels.frames > 1 or grid.squeezed().ndim == 2:
         return labels

@@ -19,11 +19,11 @@ _ANY_WRAPPER = 47  # zlib's code for accepting gzip's and its own
 
 
 def data_files(path: Path) -> list[Path]:
-    return [_header(path)[1]]
+    return [_read_header(path)[1]]
 
 
 def read(path: Path) -> Image:
-    header, voxels, offset = _header(path)
+    header, voxels, offset = _read_header(path)
     reader = SimpleITK.ImageFileReader()
     reader.SetImageIO("MetaImageIO")
     reader.SetFileName(str(path))
@@ -33,7 +33,7 @@ def read(path: Path) -> Image:
     is_sequence = len(size) == 3 and "Seq_Frame0001" in header
     ndim = 2 if is_sequence else min(len(size), 3)
     headers.check_size(path, size, channels)
-    array = _values(reader, voxels, header, offset, math.prod(size) * channels)
+    array = _read_values(reader, voxels, header, offset, math.prod(size) * channels)
     affine = np.eye(4)
     directions = np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing()
     affine[:ndim, :ndim] = directions[:ndim, :ndim]
@@ -44,14 +44,16 @@ def read(path: Path) -> Image:
     return Image(
         stack,
         grid,
-        frame_interval=headers.tracked_interval(dict(re.findall(r"(Seq_\w+) *= *(\S+)", header))),
+        frame_interval=headers.read_tracked_interval(
+            dict(re.findall(r"(Seq_\w+) *= *(\S+)", header))
+        ),
         colour=colour,
         sources=tuple(dict.fromkeys([path, voxels])),
     )
 
 
-def _header(path: Path) -> tuple[str, Path, int]:
-    """Its text, the file that holds the voxels, and where in that file they start."""
+def _read_header(path: Path) -> tuple[str, Path, int]:
+    """Return the header's text, the file that holds the voxels, and their offset in it."""
     with path.open("rb") as file:
         start = file.read(_HEADER_BYTES)
     end = re.search(rb"ElementDataFile *= *(.*?) *\r?\n", start + b"\n")
@@ -65,8 +67,8 @@ def _header(path: Path) -> tuple[str, Path, int]:
     return header, path.parent / name, 0
 
 
-def _values(reader: Any, voxels: Path, header: str, offset: int, count: int) -> np.ndarray:
-    """ITK would allocate what the header claims, and fill what is missing or damaged with noise."""
+def _read_values(reader: Any, voxels: Path, header: str, offset: int, count: int) -> np.ndarray:
+    """Read the voxels. ITK would allocate whatever the header claims, and pad a damaged file."""
     dtype = SimpleITK.GetArrayFromImage(SimpleITK.Image([1, 1], reader.GetPixelID())).dtype
     if not re.search(r"CompressedData *= *[Tt1]", header):
         headers.check_holds(voxels, offset + count * dtype.itemsize)

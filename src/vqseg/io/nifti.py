@@ -18,7 +18,7 @@ from vqseg.core.image import Image, Labels
 from vqseg.io import headers, placement
 from vqseg.io.formats import NIFTI, Kind, has_extension
 from vqseg.io.label_values import labels_from_image
-from vqseg.io.placement import turn_to
+from vqseg.io.placement import reorient
 from vqseg.io.streams import ForwardStack, read_gzip, write_gzip
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # in a unit, by NIfTI's code: metre and micron
@@ -33,40 +33,42 @@ _GEOMETRY_FIELDS = (
 
 
 def read(path: Path) -> Image:
-    return _image(nibabel.load(path), path)
+    return _read_image(nibabel.load(path), path)
 
 
 def read_labels(path: Path) -> Labels:
     file: Any = nibabel.load(path)
-    image, step = _image(file, path), abs(file.dataobj.slope)
+    image, step = _read_image(file, path), abs(file.dataobj.slope)
     if file.dataobj.dtype.kind in "iu" and step < 1:
-        image = replace(image, stack=map_frames(lambda frame: _unscaled(frame, step), image.stack))
-    return headers.with_classes(labels_from_image(image), _fields(file))
+        image = replace(
+            image, stack=map_frames(lambda frame: _round_scaled(frame, step), image.stack)
+        )
+    return headers.restore_classes(labels_from_image(image), _read_comment(file))
 
 
 def data_files(path: Path) -> list[Path]:
-    """The header, the voxels and SPM's matrix, whichever of them is named."""
+    """List the header, the voxel file and SPM's matrix, whichever of them ``path`` is."""
     parts = nibabel.Spm2AnalyzeImage.filespec_to_file_map(path).values()
     return [Path(str(part.filename)) for part in parts]
 
 
-def _unscaled(values: np.ndarray, step: float) -> np.ndarray:
-    """Whole numbers again, where they were stored as the nearest multiples of ``step``."""
+def _round_scaled(values: np.ndarray, step: float) -> np.ndarray:
+    """Restore whole numbers that were stored as the nearest multiples of ``step``."""
     whole = np.rint(values)
     return np.where(np.abs(values - whole) <= 0.55 * step, whole, values)
 
 
-def _image(file: Any, path: Path) -> Image:
+def _read_image(file: Any, path: Path) -> Image:
     shape = tuple(map(int, file.shape))
     if math.prod(shape[5:]) > 1:
         raise InputError(f"{path} has the shape {shape}; expected at most space, time and channel.")
     frames, channels = (*shape[3:], 1, 1)[:2]
-    if frames == _fields(file).get("channels") and channels == 1:
+    if frames == _read_comment(file).get("channels") and channels == 1:
         frames, channels = 1, frames
     headers.check_size(path, shape[:3], channels, frames)
-    stack = _frames(file, shape[:3], frames, channels)
+    stack = _read_frames(file, shape[:3], frames, channels)
     sources = [path, *(Path(part.filename) for part in file.file_map.values())]
-    grid, fields = _grid(file), _fields(file)
+    grid, fields = _read_grid(file), _read_comment(file)
     image = Image(
         stack,
         replace(grid, order=None) if fields.get("bare") and not grid.oriented else grid,
@@ -74,12 +76,12 @@ def _image(file: Any, path: Path) -> Image:
         colour=file.dataobj.dtype.names is not None,
         sources=tuple(source for source in dict.fromkeys(sources) if source.exists()),
     )
-    # The header holds all geometry but a picture's turn.
+    # The header holds all geometry but an image's turn.
     is_turned = "itk_transform" in fields and not (fields["oriented"] or grid.oriented)
-    return headers.restored(image, fields) if is_turned else image
+    return headers.restore_geometry(image, fields) if is_turned else image
 
 
-def _frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) -> Stack:
+def _read_frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) -> Stack:
     proxy, path = file.dataobj, Path(file.file_map["image"].filename)
     # Channels are stored after time, so a file that has both cannot be streamed.
     records, volumes = (frames, 1) if channels == 1 else (1, frames * channels)
@@ -117,7 +119,7 @@ def _frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) -> St
     return values(stored[0]).reshape(channels, frames, *shape).swapaxes(0, 1)
 
 
-def _grid(file: Any) -> Grid:
+def _read_grid(file: Any) -> Grid:
     header, shape = file.header, tuple(map(int, file.shape[:3]))
     affine = np.array(file.affine, float)
     if isinstance(file, nibabel.MGHImage):  # its directions are not always of unit length
@@ -126,20 +128,20 @@ def _grid(file: Any) -> Grid:
         return Grid(shape, affine, True, "xyz")
     if not isinstance(header, nibabel.Nifti1Header):  # ITK takes only Analyze's spacing
         shown = FLIP_LPS * [*_pixel_sizes(header), 1]
-        return placement.shown_at(Grid(shape, affine, True, "xyz"), shown)
+        return placement.with_itk_affine(Grid(shape, affine, True, "xyz"), shown)
     unit = int(header["xyzt_units"]) & _SPACE_BITS
     to_millimetres = np.diag([_MILLIMETRES.get(unit, 1)] * 3 + [1])
     oriented = bool(header["sform_code"] or header["qform_code"])
     if not oriented and not unit and set(header.get_zooms()[:3]) == {1}:
         return Grid(shape, order="xyz")
     grid = Grid(shape, to_millimetres @ affine, oriented, "xyz")
-    if oriented and (shown := _itk_affine(header)) is not None:
-        return placement.shown_at(grid, to_millimetres @ shown)
+    if oriented and (shown := _find_itk_affine(header)) is not None:
+        return placement.with_itk_affine(grid, to_millimetres @ shown)
     return grid
 
 
-def _itk_affine(header: Any) -> np.ndarray | None:
-    """The affine that ITK takes from a header, or None if it finds none that it can use.
+def _find_itk_affine(header: Any) -> np.ndarray | None:
+    """Return the affine that ITK takes from a header, or None if it can use none.
 
     That is the qform, unless the sform has no shear and is the scanner's or the only one.
     The spacing is never the sform's.
@@ -178,10 +180,10 @@ def _frame_interval(file: Any) -> float | None:
     return interval if 0 < interval < math.inf else None
 
 
-def _fields(file: Any) -> dict[str, Any]:
+def _read_comment(file: Any) -> dict[str, Any]:
     for extension in getattr(file.header, "extensions", ()):
         if extension.get_code() == _COMMENT:
-            return headers.parse(extension.content.decode("latin-1"))
+            return headers.parse_comment(extension.content.decode("latin-1"))
     return {}
 
 
@@ -194,12 +196,12 @@ def check(path: Path, item: Image | Labels, kind: Kind) -> None:
 
 
 def write(item: Image | Labels, path: Path) -> None:
-    comment = _comment(item)
-    if placement.is_turned(item.grid):
-        item = turn_to(item, placement.unturned(item.grid))
+    comment = _make_comment(item)
+    if placement.has_exif_orientation(item.grid):
+        item = reorient(item, placement.as_stored(item.grid))
     first = item.stack[0]
     channels = 1 if isinstance(item, Labels) else len(first)
-    header = _header(item, channels, first.dtype)
+    header = _make_header(item, channels, first.dtype)
     if comment:
         header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, comment.encode()))
     start = io.BytesIO()
@@ -218,17 +220,21 @@ def write(item: Image | Labels, path: Path) -> None:
             file.writelines(parts())
 
 
-def _comment(item: Image | Labels) -> str | None:
-    """The annotation, if there is anything that the header cannot say."""
+def _make_comment(item: Image | Labels) -> str | None:
+    """Return vqseg's comment, if there is anything that the header cannot hold."""
     grid = item.grid
     has_more = (item.names or item.colours) if isinstance(item, Labels) else item.channels > 1
     is_bare = not (grid.order or grid.oriented)
-    return headers.annotate(item) if has_more or is_bare or placement.is_turned(grid) else None
+    return (
+        headers.make_comment(item)
+        if has_more or is_bare or placement.has_exif_orientation(grid)
+        else None
+    )
 
 
-def _header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:
-    """A fresh header: of the source's only the geometry is kept."""
-    grid, source = item.grid, _source_header(item)
+def _make_header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:
+    """Make a fresh header. Only the geometry is copied from the source's."""
+    grid, source = item.grid, _find_source_header(item)
     beyond = [length for length in (item.frames, channels) if length > 1]
     # ITK drops the position in space of a 2-D file, so a slice of a patient is one voxel thick.
     thick = beyond or (grid.oriented and source is None)
@@ -248,7 +254,7 @@ def _header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:
     elif grid.oriented:
         # nibabel, FSL and SPM take the sform; ITK takes the qform over one that is "aligned".
         header.set_sform(grid.world_affine, "scanner" if grid.itk_transform is None else "aligned")
-        header.set_qform(placement.in_itk(grid).affine, "scanner")
+        header.set_qform(placement.grid_in_itk(grid).affine, "scanner")
     if item.frames > 1 and item.frame_interval:
         header["pixdim"][4] = item.frame_interval
         header["xyzt_units"] |= 8
@@ -257,14 +263,14 @@ def _header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:
     return header
 
 
-def _source_header(item: Image | Labels) -> Any:
-    """The NIfTI header that ``item`` has its grid from, if there is one."""
+def _find_source_header(item: Image | Labels) -> Any:
+    """Load the NIfTI header that the grid of ``item`` came from, if there is one."""
     if not item.sources or not has_extension(item.sources[0], *NIFTI.extensions):
         return None
     try:
         file: Any = nibabel.load(item.sources[0])
     except (OSError, nibabel.filebasedimages.ImageFileError):  # moved since it was read
         return None
-    grid = _grid(file)
+    grid = _read_grid(file)
     same = grid.shape == item.grid.shape and np.array_equal(grid.affine, item.affine)  # type: ignore[arg-type]
     return file.header if same and isinstance(file.header, nibabel.Nifti1Header) else None

@@ -17,8 +17,8 @@ from vqseg.core.grid import FLIP_LPS, Grid
 from vqseg.core.image import Image, Labels
 from vqseg.io import display, headers, placement
 from vqseg.io.formats import Kind, has_extension
-from vqseg.io.label_values import labels_from_image, merge_segments, values_in
-from vqseg.io.placement import turn_to
+from vqseg.io.label_values import labels_from_image, list_values, merge_segments
+from vqseg.io.placement import reorient
 from vqseg.io.streams import read_gzip, write_gzip
 
 _SPACE_KINDS = ("domain", "space", "???", "none")
@@ -40,7 +40,9 @@ def read_labels(path: Path) -> Labels:
     keys = [f"Segment{number}" for number in sorted(numbers)]
     if not keys:
         labels = replace(labels_from_image(image), cropped=has_extension(path, ".seg.nrrd"))
-        return headers.with_classes(labels, headers.parse(header.get(headers.KEY)))
+        return headers.restore_classes(
+            labels, headers.parse_comment(header.get(headers.COMMENT_KEY))
+        )
     layers = np.concatenate(list(image.stack))
     # Old versions of Slicer give each segment a layer of its own, and no value.
     stored = [int(header.get(f"{key}_LabelValue", 0)) for key in keys]
@@ -74,34 +76,34 @@ def _read(path: Path) -> tuple[Image, dict[str, Any]]:
     with path.open("rb") as file:
         header = _read_header(file)
         voxels, sizes = _data_file(header, path), header["sizes"].tolist()
-        space, time, channel = _axes(header, path)
+        space, time, channel = _classify_axes(header, path)
         lengths = [1 if axis is None else sizes[axis] for axis in (channel, time)]
         headers.check_size(path, [sizes[axis] for axis in space], *lengths)
         headers.check_size(path, sizes)  # it is read whole
         headers.check_holds(voxels, math.prod(sizes), _RATIOS.get(header["encoding"], 1))
         if header["encoding"] in ("gzip", "gz") and voxels == path and not _SKIPS & header.keys():
-            array = _unpacked(file, header)
+            array = _decompress(file, header)
         else:
             array = nrrd.read_data(header, file, str(path))
     image = Image.from_array(array, channel_axis=channel, frame_axis=time)
     colour = channel is not None and header["kinds"][channel].lower() in _COLOUR_KINDS
-    fields = headers.parse(header.get(headers.KEY))
+    fields = headers.parse_comment(header.get(headers.COMMENT_KEY))
     interval = None if time is None else _interval(header, time) or fields.get("frame_interval")
     image = Image(
         np.asarray(image.stack)[:, :3] if colour else image.stack,
-        _grid(header, space, image.grid.shape),
+        _read_grid(header, space, image.grid.shape),
         frame_interval=interval,
         colour=colour,
         sources=tuple(dict.fromkeys([path, voxels])),
     )
-    image = headers.restored(image, fields)
+    image = headers.restore_geometry(image, fields)
     if fields.get("bare") and not image.grid.oriented:
         image = replace(image, grid=replace(image.grid, order=None))
     return image, header
 
 
 def _read_header(file: BinaryIO) -> dict[str, Any]:
-    """Given bytes, pynrrd drops the letters beyond ASCII that Slicer writes in names."""
+    """Parse the header as text. Given bytes, pynrrd drops the non-ASCII letters in names."""
 
     def lines() -> Iterator[str]:
         for line in iter(file.readline, b""):
@@ -117,16 +119,16 @@ def _data_file(header: dict[str, Any], path: Path) -> Path:
     return path.parent / header.get("data file", header.get("datafile", path.name))
 
 
-def _unpacked(file: BinaryIO, header: dict[str, Any]) -> np.ndarray:
-    """No more than the header claims, where pynrrd would unpack all. It still tells the type."""
+def _decompress(file: BinaryIO, header: dict[str, Any]) -> np.ndarray:
+    """Decompress no more than the header claims; pynrrd would decompress everything."""
     one_voxel = header | {"encoding": "raw", "dimension": 1, "sizes": np.ones(1, int)}
     dtype, sizes = nrrd.read_data(one_voxel, io.BytesIO(bytes(8))).dtype, header["sizes"].tolist()
     (record,) = read_gzip(file, 0, math.prod(sizes) * dtype.itemsize, 1)
     return record.view(dtype).reshape(sizes, order="F")
 
 
-def _axes(header: dict[str, Any], path: Path) -> tuple[list[int], int | None, int | None]:
-    """The axes of space, of time and of channels."""
+def _classify_axes(header: dict[str, Any], path: Path) -> tuple[list[int], int | None, int | None]:
+    """Find the axes of space, of time and of channels."""
     count = len(header["sizes"])
     kinds = header["kinds"] = [k or "none" for k in header.get("kinds", ["domain"] * count)]
     directions = header.get("space directions", np.zeros((count, 1)))
@@ -146,9 +148,9 @@ def _axes(header: dict[str, Any], path: Path) -> tuple[list[int], int | None, in
 
 
 def _is_time(header: dict[str, Any], axis: int, path: Path) -> bool:
-    """Whether the header says so, or the axis is the list of a sequence from Slicer or PLUS."""
+    """Tell whether an axis is marked as time, or is the list axis of a Slicer or PLUS sequence."""
     kinds = header["kinds"]
-    if "time" in (kinds[axis], _of_axis(header, "labels", axis)):
+    if "time" in (kinds[axis], _axis_field(header, "labels", axis)):
         return True
     if axis == len(kinds) - 1 > 1 and "Seq_Frame0001_Timestamp" in header:
         return True
@@ -159,23 +161,23 @@ def _is_time(header: dict[str, Any], axis: int, path: Path) -> bool:
 
 
 def _interval(header: dict[str, Any], axis: int) -> float | None:
-    unit = _of_axis(header, "units", axis)
+    unit = _axis_field(header, "units", axis)
     if header.get(f"axis {axis} index type") == "numeric":
-        unit = unit or ("s" if _of_axis(header, "labels", axis) == "time" else None)
+        unit = unit or ("s" if _axis_field(header, "labels", axis) == "time" else None)
         return headers.interval(header.get(f"axis {axis} index values", "").split(), unit)
-    step = _of_axis(header, "spacings", axis) or 0
-    return headers.interval([0, step], unit) or headers.tracked_interval(header)
+    step = _axis_field(header, "spacings", axis) or 0
+    return headers.interval([0, step], unit) or headers.read_tracked_interval(header)
 
 
-def _of_axis(header: dict[str, Any], key: str, axis: int) -> Any:
+def _axis_field(header: dict[str, Any], key: str, axis: int) -> Any:
     values = header.get(key, ())
     return values[axis] if axis < len(values) else None
 
 
-def _grid(header: dict[str, Any], space: list[int], shape: tuple[int, ...]) -> Grid:
+def _read_grid(header: dict[str, Any], space: list[int], shape: tuple[int, ...]) -> Grid:
     grid = Grid(shape, order="xyz")
-    unit = _of_axis(header, "space units", 0) or _of_axis(header, "units", space[0])
-    scale = headers.millimetres(unit) or 1.0
+    unit = _axis_field(header, "space units", 0) or _axis_field(header, "units", space[0])
+    scale = headers.to_millimetres(unit) or 1.0
     if "space directions" not in header:
         spacing = np.abs(header.get("spacings", np.full(5, np.nan))[space])
         return grid.with_spacing(spacing * scale) if (spacing > 0).all() else grid
@@ -197,13 +199,13 @@ def check(path: Path, item: Image | Labels, kind: Kind) -> None:
 
 
 def write(item: Image | Labels, path: Path) -> None:
-    """pynrrd's writer fails on names beyond ASCII, dates the file and holds a whole loop."""
-    comment = headers.annotate(item)
-    if placement.is_turned(item.grid):
-        item = turn_to(item, placement.unturned(item.grid))
+    """Write NRRD directly: pynrrd fails on non-ASCII names, adds a date and buffers all frames."""
+    comment = headers.make_comment(item)
+    if placement.has_exif_orientation(item.grid):
+        item = reorient(item, placement.as_stored(item.grid))
     first, grid = item.stack[0], item.grid
-    affine = FLIP_LPS @ placement.in_itk(grid).world_affine
-    # Kind, size and direction of each axis. Slicer needs three of space, also for a picture.
+    affine = FLIP_LPS @ placement.grid_in_itk(grid).world_affine
+    # Kind, size and direction of each axis. Slicer needs three of space, also for an image.
     axes = [
         ("domain", size, nrrd.format_vector(step))
         for size, step in zip((*grid.shape, 1), affine[:3, :3].T, strict=False)
@@ -224,10 +226,10 @@ def write(item: Image | Labels, path: Path) -> None:
         "endian: little",
         "encoding: gzip",
         f"space origin: {nrrd.format_vector(affine[:3, 3])}",
-        f"{headers.KEY}:={comment}",
+        f"{headers.COMMENT_KEY}:={comment}",
     ]
     if isinstance(item, Labels) and has_extension(path, ".seg.nrrd"):
-        lines += _segment_fields(item)
+        lines += _describe_segments(item)
     frames = itertools.chain([first], map(item.stack.__getitem__, range(1, item.frames)))
     little_endian = first.dtype.newbyteorder("<")
     with path.open("wb") as file:
@@ -235,12 +237,12 @@ def write(item: Image | Labels, path: Path) -> None:
         write_gzip(file, (frame.astype(little_endian, copy=False).tobytes("F") for frame in frames))
 
 
-def _segment_fields(labels: Labels) -> Iterator[str]:
+def _describe_segments(labels: Labels) -> Iterator[str]:
     yield "Segmentation_MasterRepresentation:=Binary labelmap"
     yield "Segmentation_ContainedRepresentationNames:=Binary labelmap|"
     yield "Segmentation_ReferenceImageExtentOffset:=0 0 0"
     extent = " ".join(f"0 {length - 1}" for length in (*labels.grid.shape, 1)[:3])
-    for place, value in enumerate(values_in(labels)):
+    for place, value in enumerate(list_values(labels)):
         colour = display.to_rgb(display.colour_of(value, labels.colours))
         fields = {
             "ID": f"Segment_{value}",

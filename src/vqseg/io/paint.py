@@ -1,7 +1,8 @@
-"""Paint
+"""Read label values from masks and strokes as painting programs save them.
 
-The rule: each pixel is the canvas, a paint, or part of a soft edge, which goes to the nearest of
-the colours on its sides. A picture with other pixels is refused.
+Each pixel must be the canvas, a paint colour, or part of an anti-aliased edge, which goes to the
+nearest colour on its sides. An image with other pixels is refused. Colours are handled as integer
+codes: 0xRRGGBB, or ``CLEAR`` for a transparent pixel.
 """
 
 from collections import Counter
@@ -19,132 +20,138 @@ CLEAR, BLACK, WHITE = -1, 0, 0xFFFFFF
 GREY = 0x010101  # times a level
 # Colours this near are one paint with some noise, and colours this far apart are two.
 ALIKE, APART = 20, 64
-_MOST_COLOURS = 2**16  # counting stops there
+_MAX_COLOURS = 2**16  # counting stops there
 
 
-def encode(frame: np.ndarray) -> np.ndarray:
-    """The codes of grey, RGB or RGBA. A stroke ends at half the strongest alpha nearby."""
+def encode_colours(frame: np.ndarray) -> np.ndarray:
+    """Turn grey, RGB or RGBA into colour codes. A stroke ends at half its peak opacity."""
     frame = frame >> 8 * (frame.itemsize - 1)
     if len(frame) == 1:
         return frame[0] * np.int32(GREY)
     red, green, blue = frame[:3].astype(np.int32)
     codes = red << 16 | green << 8 | blue
     if len(frame) == 4 and (alpha := frame[3]).min() < 255:
-        codes[alpha <= np.maximum(most_nearby(alpha, 3) // 2, ALIKE)] = CLEAR
+        codes[alpha <= np.maximum(_dilate(alpha, 3) // 2, ALIKE)] = CLEAR
     return codes
 
 
-def rgb(codes: ArrayLike) -> np.ndarray:
-    """Red, green and blue, on a new last axis. Clear is far from every colour."""
+def to_rgb(codes: ArrayLike) -> np.ndarray:
+    """Split codes into red, green and blue, on a new last axis. ``CLEAR`` is far from all."""
     column = np.asarray(codes, np.int32)[..., np.newaxis]
     return np.where(column == CLEAR, -1000, column >> [16, 8, 0] & 255)
 
 
-def difference(first: ArrayLike, second: ArrayLike) -> np.ndarray:
-    """The most that any channel differs, for each of ``first`` with each of ``second``."""
+def colour_distance(first: ArrayLike, second: ArrayLike) -> np.ndarray:
+    """Compute the Chebyshev distance in RGB between each of ``first`` and each of ``second``."""
     return np.abs(
-        rgb(first).reshape(*np.shape(first), *[1] * np.ndim(second), 3) - rgb(second)
+        to_rgb(first).reshape(*np.shape(first), *[1] * np.ndim(second), 3) - to_rgb(second)
     ).max(-1)
 
 
-def planes(pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    for picture in pictures:
-        yield from picture.reshape(-1, *picture.shape[-2:])
+def split_planes(encoded: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    for image in encoded:
+        yield from image.reshape(-1, *image.shape[-2:])
 
 
-def areas(arrays: Iterable[np.ndarray]) -> Counter[int]:
-    """How many pixels have each colour."""
+def count_colours(arrays: Iterable[np.ndarray]) -> Counter[int]:
+    """Count the pixels of each colour."""
     counts = Counter[int]()
     for array in arrays:
         codes, sizes = count_values(array.ravel())
         counts.update(dict(zip(codes.tolist(), sizes.tolist(), strict=True)))
-        if len(counts) > _MOST_COLOURS:
+        if len(counts) > _MAX_COLOURS:
             break
     return counts
 
 
-def most_nearby(picture: np.ndarray, reach: int) -> np.ndarray:
-    """The greatest value within ``reach`` pixels, in each plane."""
+def _dilate(image: np.ndarray, radius: int) -> np.ndarray:
+    """Apply a square maximum filter to each plane."""
     import cv2
 
-    box = np.ones((2 * reach + 1,) * 2, np.uint8)
-    found = [cv2.dilate(plane.astype(np.float32), box) for plane in planes([picture])]
-    return np.reshape(found, picture.shape).astype(picture.dtype)
+    box = np.ones((2 * radius + 1,) * 2, np.uint8)
+    found = [cv2.dilate(plane.astype(np.float32), box) for plane in split_planes([image])]
+    return np.reshape(found, image.shape).astype(image.dtype)
 
 
-_MOST_PAINTS = 16
-_TWINS = 4  # the difference between two colours that no eye tells apart
-_REACH = 8  # pixels from a soft edge to either of its sides
-_SPECKS = 0.002  # the share of the painted pixels that may be neither paint nor edge
+_MAX_PAINTS = 16
+_INDISTINGUISHABLE = 4  # the difference between two colours that no eye tells apart
+_EDGE_RADIUS = 8  # pixels from a soft edge to either of its sides
+_STRAY_FRACTION = 0.002  # the fraction of the painted pixels that may be neither paint nor edge
 
 
-def is_soft(stack: Stack, pictures: Stack, area: Counter[int]) -> bool:
-    """Whether strokes fade out, or many colours are nowhere flat, and are blends or noise."""
+def _has_soft_edges(stack: Stack, encoded: Stack, area: Counter[int]) -> bool:
+    """Tell whether strokes fade out, or many colours occur only as blends or noise."""
     codes = list(area)
-    if len(codes) > 256 or any(len(areas([f[3]])) > 4 for f in stack if len(f) == 4):
+    if len(codes) > 256 or any(len(count_colours([f[3]])) > 4 for f in stack if len(f) == 4):
         return True
     if len(codes) < 3:
         return False
-    between = areas(plane[_on_slope(plane)] for plane in planes(pictures))
+    between = count_colours(plane[_find_blends(plane)] for plane in split_planes(encoded))
     is_stray = np.array([2 * between[code] > area[code] for code in codes])
-    is_stray |= ((difference(codes, codes) <= _TWINS).sum(axis=1) > 1) & (len(codes) > 8)
-    return bool(is_stray.any() and (is_stray & ~np.isin(codes, _flat(pictures))).mean() >= 0.4)
+    is_stray |= ((colour_distance(codes, codes) <= _INDISTINGUISHABLE).sum(axis=1) > 1) & (
+        len(codes) > 8
+    )
+    return bool(
+        is_stray.any() and (is_stray & ~np.isin(codes, _find_flat_colours(encoded))).mean() >= 0.4
+    )
 
 
-def find_paints(pictures: Stack, area: Counter[int], canvas: int) -> list[int] | None:
-    """The canvas, the flat colours, and the boldest colour of each stroke too thin to be flat.
+def _find_paints(encoded: Stack, area: Counter[int], canvas: int) -> list[int] | None:
+    """List the canvas, the flat colours, and the strongest colour of each thin stroke.
 
-    None if those leave pixels unexplained.
+    Returns None if these leave pixels unexplained.
     """
     paints = [canvas]
 
     def add(code: int) -> bool:
-        if is_new := len(paints) <= _MOST_PAINTS and difference(code, paints).min() >= APART:
-            paints.append(WHITE if difference(code, WHITE) <= ALIKE else code)
+        if is_new := len(paints) <= _MAX_PAINTS and colour_distance(code, paints).min() >= APART:
+            paints.append(WHITE if colour_distance(code, WHITE) <= ALIKE else code)
         return bool(is_new)
 
-    for code in sorted(_flat(pictures), key=area.__getitem__, reverse=True):
+    for code in sorted(_find_flat_colours(encoded), key=area.__getitem__, reverse=True):
         add(code)
-    for plane in planes(pictures):
+    for plane in split_planes(encoded):
         while True:
-            places = _places(plane, paints)
-            if np.count_nonzero(places < 0) <= _SPECKS * np.count_nonzero(places > 0):
+            places = _assign_paints(plane, paints)
+            if np.count_nonzero(places < 0) <= _STRAY_FRACTION * np.count_nonzero(places > 0):
                 break
-            apart = plane[(places < 0) & ~most_nearby(places > 0, _REACH)]
-            if not (len(apart) and add(int(apart[difference(canvas, apart).argmax()]))):
+            apart = plane[(places < 0) & ~_dilate(places > 0, _EDGE_RADIUS)]
+            if not (len(apart) and add(int(apart[colour_distance(canvas, apart).argmax()]))):
                 return None
     return paints
 
 
-def harden(picture: np.ndarray, paints: list[int]) -> np.ndarray:
-    """The picture in ``paints`` alone, of which the first is the canvas."""
-    places = [_places(plane, paints).clip(0) for plane in planes([picture])]
-    return np.take(paints, places).reshape(picture.shape)
+def _harden_edges(image: np.ndarray, paints: list[int]) -> np.ndarray:
+    """Give every pixel one of ``paints``, of which the first is the canvas."""
+    places = [_assign_paints(plane, paints).clip(0) for plane in split_planes([image])]
+    return np.take(paints, places).reshape(image.shape)
 
 
-def _places(plane: np.ndarray, paints: list[int]) -> np.ndarray:
-    """Each pixel's place in ``paints``, or -1 if it is neither a paint nor a soft edge."""
+def _assign_paints(plane: np.ndarray, paints: list[int]) -> np.ndarray:
+    """Give each pixel its index in ``paints``, or -1 if it is neither a paint nor a soft edge."""
     shades = np.unique(plane)
     shade = np.searchsorted(shades, plane)
-    differences = difference(paints, shades)
+    differences = colour_distance(paints, shades)
     places = np.full(plane.shape, -1, np.int8)
     canvas = paints[0]
     for place, paint in enumerate(paints):
         others = [other for other in paints[1:] if other != paint]
         is_pale = place > 0 and any(_is_tint(np.array([paint]), o, canvas) for o in others)
-        has_hue = place > 0 and np.ptp(rgb(paint)) > ALIKE and not is_pale
+        has_hue = place > 0 and np.ptp(to_rgb(paint)) > ALIKE and not is_pale
         if has_hue or canvas == CLEAR:  # even a faint line of it is known
             found = ((differences.argmin(axis=0) == place) & _is_tint(shades, paint, canvas))[shade]
         else:
             found = (differences[place] <= ALIKE)[shade]
-            found &= most_nearby(_in_blocks(found), 1)
+            found &= _dilate(_find_2x2_blocks(found), 1)
         if is_pale:  # a bolder paint's edge passes through this colour, but is not level there
-            found &= most_nearby(found & ~_on_slope(plane), 1)
+            found &= _dilate(found & ~_find_blends(plane), 1)
         places[found] = place
     edge = places < 0
-    is_near = np.array([most_nearby(places == place, _REACH)[edge] for place in range(len(paints))])
-    sides = np.where(is_near[..., np.newaxis], rgb(paints)[:, np.newaxis], np.nan)
-    colours = rgb(plane[edge])
+    is_near = np.array(
+        [_dilate(places == place, _EDGE_RADIUS)[edge] for place in range(len(paints))]
+    )
+    sides = np.where(is_near[..., np.newaxis], to_rgb(paints)[:, np.newaxis], np.nan)
+    colours = to_rgb(plane[edge])
     beyond = np.maximum(np.fmin.reduce(sides) - colours, colours - np.fmax.reduce(sides))
     nearest = np.where(is_near, differences[:, shade[edge]], np.inf).argmin(axis=0)
     places[edge] = np.where(beyond.max(axis=1) < APART, nearest, -1)
@@ -152,65 +159,65 @@ def _places(plane: np.ndarray, paints: list[int]) -> np.ndarray:
 
 
 def _is_tint(codes: np.ndarray, paint: int, canvas: int) -> np.ndarray:
-    """Which colours are mixtures of ``paint`` and ``canvas``. A clear canvas mixes with none."""
+    """Tell which colours are mixtures of ``paint`` and ``canvas``, or near a paint on clear."""
     if canvas == CLEAR:
-        return difference(paint, codes) < APART
-    span, offsets = rgb(paint) - rgb(canvas), rgb(codes) - rgb(canvas)
-    shares = (offsets @ span / (span @ span)).clip(0, 1.1)
-    return np.abs(offsets - np.outer(shares, span)).max(axis=1) <= ALIKE
+        return colour_distance(paint, codes) < APART
+    span, offsets = to_rgb(paint) - to_rgb(canvas), to_rgb(codes) - to_rgb(canvas)
+    fractions = (offsets @ span / (span @ span)).clip(0, 1.1)
+    return np.abs(offsets - np.outer(fractions, span)).max(axis=1) <= ALIKE
 
 
-def _flat(pictures: Stack) -> list[int]:
-    """The colours that fill 3×3 pixels somewhere."""
-    return list(areas(p[most_nearby(p, 1) == -most_nearby(-p, 1)] for p in planes(pictures)))
+def _find_flat_colours(encoded: Stack) -> list[int]:
+    """List the colours that fill 3×3 pixels somewhere."""
+    return list(count_colours(p[_dilate(p, 1) == -_dilate(-p, 1)] for p in split_planes(encoded)))
 
 
-def _in_blocks(region: np.ndarray) -> np.ndarray:
-    """The first corners of the region's squares of 2×2 pixels."""
+def _find_2x2_blocks(region: np.ndarray) -> np.ndarray:
+    """Mark the top left corner of each 2×2 square inside the region."""
     pairs = region[1:] & region[:-1]
     return np.pad(pairs[:, 1:] & pairs[:, :-1], (0, 1))
 
 
-def _on_slope(plane: np.ndarray) -> np.ndarray:
-    """Which pixels have a colour between those of two opposite neighbours."""
+def _find_blends(plane: np.ndarray) -> np.ndarray:
+    """Mark the pixels whose colour lies between those of two opposite neighbours."""
     found = np.zeros(plane.shape, bool)
     for codes, marks in (plane, found), (plane.T, found.T):
         changes = codes[:, 1:] != codes[:, :-1]
         rows, columns = np.nonzero(changes[:, 1:] & changes[:, :-1])
-        left, middle, right = (rgb(codes[rows, columns + step]) for step in range(3))
+        left, middle, right = (to_rgb(codes[rows, columns + step]) for step in range(3))
         marks[rows, columns + 1] |= ((middle - left) * (right - middle) >= 0).all(axis=1)
     return found
 
 
 _VIRIDIS_ZERO = 0x440154  # the background of a mask that Matplotlib saved
 _VISIBLE, _LIGHT = 64, 192  # grey levels
-_MOST_NUMBERS = 32  # more dark greys may be a dim scan
-_MOST_GREYS = 5  # among colours; more are a scan's
+_MAX_DARK_VALUES = 32  # more dark greys may be a dim scan
+_MAX_GREYS = 5  # among colours; more are a scan's
 
 
 class BlackOnWhite(InputError):
-    """A picture that could be strokes on a canvas, or a mask with holes."""
+    """An image that could be strokes on a canvas, or a mask with holes."""
 
 
-def painted_values(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]:
-    """Label frames, and each value's colour, from grey, RGB or RGBA on each frame's first axis.
+def read_painted_values(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]:
+    """Convert frames of grey, RGB or RGBA (channels first) to labels and their colours.
 
     Greys on black are their own values. Any other paint takes the value whose standard colour is
     nearest, so that it is the same in every file.
     """
     if all(map(_holds_numbers, stack)):
         return map_frames(lambda frame: frame[0], stack), {}
-    pictures = map_frames(encode, stack)
-    area = areas(pictures)
-    canvas = _canvas(pictures, area, name)
-    if is_soft(stack, pictures, area):
-        if (paints := find_paints(pictures, area, canvas)) is None:
+    encoded = map_frames(encode_colours, stack)
+    area = count_colours(encoded)
+    canvas = _find_canvas(encoded, area, name)
+    if _has_soft_edges(stack, encoded, area):
+        if (paints := _find_paints(encoded, area, canvas)) is None:
             raise _not_labels(name)
-        pictures = map_frames(lambda picture: harden(picture, paints), pictures)
+        encoded = map_frames(lambda image: _harden_edges(image, paints), encoded)
         chosen = paints[1:]
     else:  # an eraser's white is no paint on an off-white canvas
         margin = ALIKE if canvas > BLACK else 0
-        chosen = [code for code in area if difference(code, canvas) > margin]
+        chosen = [code for code in area if colour_distance(code, canvas) > margin]
     if canvas == WHITE and all(code % GREY == 0 and code < APART * GREY for code in chosen):
         raise BlackOnWhite(
             f"{name} is black on white, which could be strokes on a canvas or labels with holes. "
@@ -225,24 +232,27 @@ def painted_values(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]:
         return map_frames(lambda frame: frame[0], stack), {}
     shades = np.array(sorted({*area, *chosen, canvas}))
     table = np.array([values.get(code, 0) for code in shades.tolist()], np.uint8)
-    return map_frames(lambda picture: table[np.searchsorted(shades, picture)], pictures), colours
+    return map_frames(lambda image: table[np.searchsorted(shades, image)], encoded), colours
 
 
 def indices_are_values(stack: Stack, first: np.ndarray, name: str) -> bool:
-    """Whether an indexed picture has hard edges, and the canvas at index 0 if it has one.
+    """Tell whether a palette image has hard edges, and its canvas, if any, at index 0.
 
-    ``stack`` holds its colours, as for ``painted_values``, and ``first`` the colour of index 0.
+    ``stack`` holds its colours, channels first, and ``first`` is the colour of index 0.
     """
     if all(map(_holds_numbers, stack)):
         return True
-    pictures = map_frames(encode, stack)
-    if is_soft(stack, pictures, area := areas(pictures)):
+    encoded = map_frames(encode_colours, stack)
+    if _has_soft_edges(stack, encoded, area := count_colours(encoded)):
         return False
     _refuse_many_greys(list(area), name)
-    zero, commonest = encode(first.reshape(-1, 1, 1)).item(), max(area, key=area.__getitem__)
+    zero, commonest = (
+        encode_colours(first.reshape(-1, 1, 1)).item(),
+        max(area, key=area.__getitem__),
+    )
     if area.keys() == {BLACK, WHITE}:
-        return zero == _canvas(pictures, area, name) == BLACK
-    return zero == commonest or _canvas(pictures, area, name) not in area.keys() - {zero}
+        return zero == _find_canvas(encoded, area, name) == BLACK
+    return zero == commonest or _find_canvas(encoded, area, name) not in area.keys() - {zero}
 
 
 def refuse_scan(stack: Stack, name: str) -> None:
@@ -257,29 +267,31 @@ def refuse_scan(stack: Stack, name: str) -> None:
 
 
 def _holds_numbers(frame: np.ndarray) -> bool:
-    """Whether it is a few opaque greys, too dark for anybody to have painted them."""
+    """Tell whether a frame is a few opaque greys, too dark to have been painted."""
     shown = frame[:3]
     if not (shown.max() < _VISIBLE and (shown == frame[0]).all() and frame[3:].all()):
         return False
-    return bool(shown.max() < _MOST_NUMBERS or len(np.unique(frame[0])) <= _MOST_NUMBERS)
+    return bool(shown.max() < _MAX_DARK_VALUES or len(np.unique(frame[0])) <= _MAX_DARK_VALUES)
 
 
-def _canvas(pictures: Stack, area: Counter[int], name: str) -> int:
-    """The colour that means unlabelled. A picture that is labelled all over lacks it."""
+def _find_canvas(encoded: Stack, area: Counter[int], name: str) -> int:
+    """Find the colour that means unlabelled. A fully labelled image does not contain it."""
     if CLEAR in area:
         return CLEAR
     colour = max(area, key=area.__getitem__)
 
-    def share(counts: Counter[int]) -> float:
-        return np.average(difference(colour, [*counts]) <= ALIKE, weights=[*counts.values()])
+    def fraction(counts: Counter[int]) -> float:
+        return np.average(colour_distance(colour, [*counts]) <= ALIKE, weights=[*counts.values()])
 
-    is_plain = share(area) > 0.5 and np.ptp(rgb(colour)) < APART and rgb(colour).max() > ALIKE
+    is_plain = (
+        fraction(area) > 0.5 and np.ptp(to_rgb(colour)) < APART and to_rgb(colour).max() > ALIKE
+    )
     if any(code % GREY for code in area):
         usual = (code for code in (BLACK, _VIRIDIS_ZERO, WHITE) if code in area)
         return colour if is_plain else next(usual, BLACK)
     # Greys may be a mask or numbers, so only one that surrounds the rest is a canvas.
-    rims = (np.r_[p[0], p[-1], p[:, 0], p[:, -1]] for p in planes(pictures))
-    if not (is_plain and share(area) < 1 and share(areas(rims)) > 0.9):
+    rims = (np.r_[p[0], p[-1], p[:, 0], p[:, -1]] for p in split_planes(encoded))
+    if not (is_plain and fraction(area) < 1 and fraction(count_colours(rims)) > 0.9):
         return BLACK
     if colour < _LIGHT * GREY:
         raise InputError(
@@ -292,7 +304,7 @@ def _canvas(pictures: Stack, area: Counter[int], name: str) -> int:
 def _stable_values(paints: list[int], name: str) -> dict[int, int]:
     """Each paint's value. The closest pairs of paint and standard colour are settled first."""
     _refuse_many_greys(paints, name)
-    distances = np.linalg.norm(rgb(paints)[:, np.newaxis] - display.colour_table()[1:], axis=2)
+    distances = np.linalg.norm(to_rgb(paints)[:, np.newaxis] - display.colour_table()[1:], axis=2)
     further = distances[:, len(display.BASE_COLOURS) :]
     further[further > 0] += 1000  # taken only on an exact match, or when no base colour is free
     values = {}
@@ -304,7 +316,7 @@ def _stable_values(paints: list[int], name: str) -> dict[int, int]:
 
 
 def _refuse_many_greys(codes: list[int], name: str) -> None:
-    if len(codes) > 255 or sum(code % GREY == 0 for code in codes) > _MOST_GREYS:
+    if len(codes) > 255 or sum(code % GREY == 0 for code in codes) > _MAX_GREYS:
         raise _not_labels(name)
 
 

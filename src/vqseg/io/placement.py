@@ -1,7 +1,8 @@
-"""Move voxels between grids without interpolation.
+"""Move voxels between grids that hold the same voxels, without interpolation.
 
-That is not always where they lie: see ``Grid.itk_transform``. Labels are written to overlay their
-scan there, and masks that were drawn there are accepted.
+ITK, and so 3D Slicer, ITK-SNAP and ANTs, does not always show a scan where its header puts it: see
+``Grid.itk_transform``. Labels are written so that they overlay their scan in those programs, and
+masks that were drawn there are accepted.
 """
 
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from vqseg.core.image import Image, Labels
 from vqseg.io.formats import has_extension
 
 # For each EXIF orientation: the stored x and y, in terms of the upright ones.
-_TURNS = {
+_EXIF_AXES = {
     2: [[-1, 0], [0, 1]],
     3: [[-1, 0], [0, -1]],
     4: [[1, 0], [0, -1]],
@@ -28,39 +29,39 @@ _TURNS = {
 }
 
 
-def in_itk(grid: Grid) -> Grid:
-    """The same voxels in the same order, at the places where ITK shows them."""
+def grid_in_itk(grid: Grid) -> Grid:
+    """Return the same voxels in the same order, at the positions where ITK shows them."""
     affine = grid.world_affine
     if grid.itk_transform is not None:
         affine = grid.itk_transform @ affine
-    if not grid.oriented:  # a picture's first stored pixel is at the origin
+    if not grid.oriented:  # an image's first stored pixel is at the origin
         spans = (FLIP_LPS @ affine)[:, : grid.ndim] * np.subtract(grid.shape, 1)
         affine[:, 3] -= FLIP_LPS @ spans.clip(max=0).sum(axis=1)
     return Grid(grid.shape, affine, True, grid.order)
 
 
-def shown_at(grid: Grid, affine: np.ndarray) -> Grid:
-    """``grid``, for a file to which ITK gives ``affine``."""
+def with_itk_affine(grid: Grid, affine: np.ndarray) -> Grid:
+    """Record in ``grid`` that ITK gives its file the affine ``affine``."""
     if grid.matches(replace(grid, affine=affine)):
         return grid
     return replace(grid, itk_transform=affine @ np.linalg.inv(grid.world_affine))
 
 
-def turned(upright: Grid, orientation: int) -> Grid:
-    """``upright``, for a picture that ITK shows without the turn of this EXIF orientation."""
-    if orientation not in _TURNS:
+def with_exif_orientation(upright: Grid, orientation: int) -> Grid:
+    """Record in an upright grid that ITK shows the image without this EXIF orientation."""
+    if orientation not in _EXIF_AXES:
         return upright
     transform = np.eye(4)
-    transform[:2, :2] = _TURNS[orientation]
+    transform[:2, :2] = _EXIF_AXES[orientation]
     return replace(upright, itk_transform=transform)
 
 
-def is_turned(grid: Grid) -> bool:
+def has_exif_orientation(grid: Grid) -> bool:
     return grid.itk_transform is not None and not grid.oriented
 
 
-def unturned(grid: Grid) -> Grid:
-    """The grid of a turned picture's pixels as they are stored; any other grid as it is."""
+def as_stored(grid: Grid) -> Grid:
+    """Undo an EXIF orientation: return the grid of the pixels as the file stores them."""
     if grid.itk_transform is None or grid.oriented:
         return grid
     axes = list(range(grid.ndim))
@@ -70,8 +71,8 @@ def unturned(grid: Grid) -> Grid:
     return replace(grid.transposed(axes), itk_transform=None)
 
 
-def squared(grid: Grid) -> list[Grid]:
-    """What ITK makes of a shear: in reading a tilted DICOM series, and in writing NIfTI."""
+def remove_shear(grid: Grid) -> list[Grid]:
+    """Return ITK's two ways to drop a shear: in reading tilted DICOM, and in writing NIfTI."""
     affine = grid.world_affine
     lengths = np.linalg.norm(affine[:3, :3], axis=0)
     directions = affine[:3, :3] / lengths
@@ -85,12 +86,12 @@ def squared(grid: Grid) -> list[Grid]:
 
 
 def needs_shear(item: Image | Labels) -> bool:
-    """Whether its scan is in a format from which ITK reads a shear, and has one of half a voxel."""
+    """Tell whether ITK reads a shear of over half a voxel from the file of this scan."""
     is_nrrd = any(has_extension(source, ".nrrd", ".nhdr") for source in item.sources[:1])
     if not (is_nrrd or item.grid.order == "zyx"):
         return False
-    shown = in_itk(item.grid)
-    moves = (squared(shown)[1].world_affine - shown.world_affine)[:3, : shown.ndim]
+    shown = grid_in_itk(item.grid)
+    moves = (remove_shear(shown)[1].world_affine - shown.world_affine)[:3, : shown.ndim]
     return bool((np.abs(moves) @ np.subtract(shown.shape, 1)).max() > min(shown.steps) / 2)
 
 
@@ -100,69 +101,73 @@ Placement = Callable[[np.ndarray], np.ndarray]
 
 
 def find_placement(source: Grid, target: Grid, name: str, crop: bool = False) -> Placement | None:
-    """How arrays get from ``source`` to ``target`` without interpolation; None if they cannot.
+    """Find the transposition and flips from ``source`` to ``target``; None if there are none.
 
     With ``crop`` the source may cover another extent of the target's lattice; the rest is 0.
     """
     if source.oriented and target.oriented:
-        return _by_position(source, target, crop)
-    placement = _by_shape(source, target, name)
+        return _place_by_position(source, target, crop)
+    placement = _place_by_shape(source, target, name)
     if placement or not (crop and source.oriented and target.order):
         return placement
-    # Viewers put an unoriented picture at the origin, with a spacing of their own.
+    # Viewers put an unoriented image at the origin, with a spacing of their own.
     affine = source.in_order("xyz").world_affine
     affine[:3, 3] = 0
     viewed = replace(target.in_order("xyz"), affine=affine, oriented=True)
-    return _by_position(source, viewed.in_order(target.order), crop)
+    return _place_by_position(source, viewed.in_order(target.order), crop)
 
 
 def place_labels(source: Grid, target: Grid, name: str, crop: bool = False) -> Placement | None:
-    """As ``find_placement``, but labels also fit a scan that they overlay in ITK."""
+    """Find a placement for labels, which also fit a scan if they overlay it in ITK."""
     if source.oriented and target.oriented:
-        return _by_either_position(source, target, crop)
+        return _place_by_header_or_itk(source, target, crop)
     is_from_itk = any(g.oriented and not _has_placeholder_affine(g) for g in (source, target))
-    if not (is_from_itk and (is_turned(source) or is_turned(target))):
+    if not (is_from_itk and (has_exif_orientation(source) or has_exif_orientation(target))):
         return find_placement(source, target, name, crop)
-    stored, wanted = unturned(source), unturned(target)
+    stored, wanted = as_stored(source), as_stored(target)
     if (place := find_placement(stored, wanted, name, crop)) is None:
         return None
-    return lambda array: _turn(wanted, target)(place(_turn(source, stored)(array)))
+    return lambda array: _reorientation(wanted, target)(
+        place(_reorientation(source, stored)(array))
+    )
 
 
-def turn_to(item: Item, grid: Grid) -> Item:
-    """``item`` on ``grid``, where one of the two is upright and the other is as stored."""
-    stack = map_frames(_turn(item.grid, grid), item.stack)
+def reorient(item: Item, grid: Grid) -> Item:
+    """Apply or undo an EXIF orientation: one of the grids is upright, the other as stored."""
+    stack = map_frames(_reorientation(item.grid, grid), item.stack)
     return cast(Item, replace(item, stack=stack, grid=grid))
 
 
-def _turn(source: Grid, target: Grid) -> Placement:
-    place = _by_position(in_itk(source), in_itk(target), False)
+def _reorientation(source: Grid, target: Grid) -> Placement:
+    place = _place_by_position(grid_in_itk(source), grid_in_itk(target), False)
     assert place is not None
     return place
 
 
-def _by_either_position(source: Grid, target: Grid, crop: bool) -> Placement | None:
-    """By where the voxels lie, or by where ITK shows them."""
+def _place_by_header_or_itk(source: Grid, target: Grid, crop: bool) -> Placement | None:
+    """Match voxels by their true positions, or by where ITK shows them."""
     pairs = [(source, target)]
     # Two files that each keep both positions say where they lie; so does a DICOM SEG.
     knows_both = source.itk_transform is not None and target.itk_transform is not None
     if not (knows_both or (crop and source.order == "zyx")):
-        mine, theirs = in_itk(source), in_itk(target)
-        pairs = [(mine, theirs), *pairs]
-        pairs += [(mine, square) for square in squared(theirs)]
-        pairs += [(square, theirs) for square in squared(mine)]
+        own, other = grid_in_itk(source), grid_in_itk(target)
+        pairs = [(own, other), *pairs]
+        pairs += [(own, square) for square in remove_shear(other)]
+        pairs += [(square, other) for square in remove_shear(own)]
     # A qform that mirrors the sform fits either way. Viewers keep the order of a scan's axes.
     pairs.sort(key=lambda pair: not _are_parallel(*pair))
-    fits = (_by_position(*pair, cropping) for cropping in sorted({False, crop}) for pair in pairs)
+    fits = (
+        _place_by_position(*pair, cropping) for cropping in sorted({False, crop}) for pair in pairs
+    )
     return next(filter(None, fits), None)
 
 
 def _are_parallel(first: Grid, second: Grid) -> bool:
-    mine, theirs = (grid.in_order("xyz").world_affine[:3, :2] for grid in (first, second))
-    return bool(np.allclose(mine, theirs, atol=1e-3 * min(first.steps)))
+    own, other = (grid.in_order("xyz").world_affine[:3, :2] for grid in (first, second))
+    return bool(np.allclose(own, other, atol=1e-3 * min(first.steps)))
 
 
-def _by_position(source: Grid, target: Grid, crop: bool) -> Placement | None:
+def _place_by_position(source: Grid, target: Grid, crop: bool) -> Placement | None:
     shape, wanted = (np.array((*grid.shape, 1)[:3]) for grid in (source, target))
     mapping = np.linalg.solve(target.world_affine, source.world_affine)[:3]
     # An axis of one voxel may have any thickness and direction.
@@ -196,35 +201,31 @@ def _by_position(source: Grid, target: Grid, crop: bool) -> Placement | None:
     return place
 
 
-def _by_shape(source: Grid, target: Grid, name: str) -> Placement | None:
-    """For grids that do not both say where they lie. Formats' conventions go first."""
-    mine, theirs = source.squeezed(), target.squeezed()
+def _place_by_shape(source: Grid, target: Grid, name: str) -> Placement | None:
+    """Match grids of which one has no orientation. The formats' axis orders are tried first."""
+    own, other = source.squeezed(), target.squeezed()
     opposite = {source.order, target.order} == {"xyz", "zyx"}
-    backwards = mine.transposed(range(mine.ndim)[::-1])
-    # Viewers invent a picture's spacing and users override it, so only its pixels are compared.
+    backwards = own.transposed(range(own.ndim)[::-1])
+    # Viewers invent an image's spacing and users override it, so only its pixels are compared.
     is_picture = target.order == "zyx" and not target.oriented
     fits = [
-        grid.shape == theirs.shape if is_picture else grid.matches(theirs)
-        for grid in (mine, backwards)
+        grid.shape == other.shape if is_picture else grid.matches(other)
+        for grid in (own, backwards)
     ]
-    if (
-        opposite
-        and all(fits)
-        and (_has_placeholder_affine(mine) or _has_placeholder_affine(theirs))
-    ):
+    if opposite and all(fits) and (_has_placeholder_affine(own) or _has_placeholder_affine(other)):
         raise InputError(
-            f"{name} and its image are both {'×'.join(map(str, theirs.shape))}, in formats that "
+            f"{name} and its image are both {'×'.join(map(str, other.shape))}, in formats that "
             "list axes in opposite orders, and nothing tells rows from columns. "
             "Save the two in the same format."
         )
     reverse = opposite and fits[1]
     if not (reverse or fits[0]):
         return None
-    space = range(-mine.ndim, 0)
+    space = range(-own.ndim, 0)
 
     def place(array: np.ndarray) -> np.ndarray:
         leading = array.shape[: -source.ndim]
-        array = array.reshape(*leading, *mine.shape)
+        array = array.reshape(*leading, *own.shape)
         moved = np.moveaxis(array, space, space[::-1]) if reverse else array
         return moved.reshape(*leading, *target.shape)
 
@@ -232,5 +233,5 @@ def _by_shape(source: Grid, target: Grid, name: str) -> Placement | None:
 
 
 def _has_placeholder_affine(grid: Grid) -> bool:
-    """Scripts wrap an array of either axis order in an identity affine; ITK never writes one."""
+    """Detect the identity affine, in which scripts wrap arrays of either axis order."""
     return grid.oriented and np.array_equal(grid.affine, np.eye(4))  # type: ignore[arg-type]

@@ -13,7 +13,14 @@ from vqseg.core.frames import LazyStack, Stack, map_frames
 from vqseg.core.image import Image, Labels, luma
 from vqseg.core.threads import parallel_map
 from vqseg.io.channels import contrast_in, join_channels
-from vqseg.io.formats import DETACHABLE, FORMATS, find_format, has_extension, reading, split_series
+from vqseg.io.formats import (
+    DETACHABLE,
+    FORMATS,
+    explain_errors,
+    find_format,
+    has_extension,
+    split_series,
+)
 from vqseg.io.label_values import labels_from_image
 from vqseg.io.paint import BlackOnWhite
 
@@ -30,7 +37,7 @@ def read_image(*paths: PathLike) -> Image:
     Returns
     -------
     Image
-        The frames of a loop are decoded when they are asked for, so its file must stay in place.
+        A cine loop's frames are decoded on demand, so its file must stay in place.
 
     Examples
     --------
@@ -41,7 +48,7 @@ def read_image(*paths: PathLike) -> Image:
     """
     if not paths:
         raise InputError("Found no image to read. Give a file, or one for each channel.")
-    readers = [(path, *_reader(path)) for path in map(Path, paths)]  # imports, on this thread
+    readers = [(path, *_find_reader(path)) for path in map(Path, paths)]  # imports, on this thread
     return join_channels(parallel_map(lambda reader: _read_one(*reader), readers))
 
 
@@ -51,7 +58,7 @@ def read_labels(path: PathLike) -> Labels:
     Parameters
     ----------
     path
-        A file of whole numbers, a segmentation from 3D Slicer or DICOM, or a painted picture,
+        A file of whole numbers, a segmentation from 3D Slicer or DICOM, or a painted image,
         whose canvas becomes 0 and whose colours become values.
 
     Returns
@@ -66,13 +73,13 @@ def read_labels(path: PathLike) -> Labels:
     [1, 2]
     """
     path = Path(path)
-    module, kind = _reader(path)
-    with reading(path, kind):
+    module, kind = _find_reader(path)
+    with explain_errors(path, kind):
         if hasattr(module, "read_labels"):
             labels = module.read_labels(path)
         else:
             labels = labels_from_image(module.read(path))
-        return replace(labels, stack=_guarded(labels.stack, path, kind))
+        return replace(labels, stack=_guard_frames(labels.stack, path, kind))
 
 
 def read_mask(path: PathLike) -> Labels:
@@ -86,7 +93,7 @@ def read_mask(path: PathLike) -> Labels:
 
 
 def stored_files(path: PathLike) -> tuple[Path, ...]:
-    """The existing files that reading ``path`` may open, found without reading its voxels.
+    """List the existing files that reading ``path`` may open, without reading its voxels.
 
     These are the file and its detached data, or all files in a folder. A damaged header
     raises nothing here: reading it does.
@@ -95,20 +102,22 @@ def stored_files(path: PathLike) -> tuple[Path, ...]:
     files = sorted(path.rglob("*")) if path.is_dir() else [path]
     if has_extension(path, *DETACHABLE):
         with suppress(InputError):
-            module, kind = _reader(path)
-            with reading(path, kind):
+            module, kind = _find_reader(path)
+            with explain_errors(path, kind):
                 files += module.data_files(path)
     return tuple(file for file in dict.fromkeys(files) if file.is_file())
 
 
-def _reader(path: Path) -> tuple[ModuleType, str]:
-    with reading(path, "a scan"):
+def _find_reader(path: Path) -> tuple[ModuleType, str]:
+    with explain_errors(path, "a scan"):
         stored = split_series(path)[0]
         if not (stored.is_file() or stored.is_dir()):
             raise InputError(f"{path} does not exist, or is no file or folder. Check the path.")
         found = find_format(path)
     if found is None:
-        known = ", ".join(extension for each in FORMATS for extension in each.extensions)
+        known = ", ".join(
+            extension for known_format in FORMATS for extension in known_format.extensions
+        )
         raise InputError(
             f"{path} is not DICOM, and has none of the extensions {known}. Convert or rename it."
         )
@@ -116,25 +125,25 @@ def _reader(path: Path) -> tuple[ModuleType, str]:
 
 
 def _read_one(path: Path, module: ModuleType, kind: str) -> Image:
-    with reading(path, kind):
+    with explain_errors(path, kind):
         image = module.read(path)
-        image = replace(image, stack=_guarded(image.stack, path, kind))
+        image = replace(image, stack=_guard_frames(image.stack, path, kind))
         first = image.stack[0]
     if first.dtype.kind not in "uif":
         raise InputError(f"{path} holds {first.dtype}; expected real numbers. Save the magnitude.")
-    # A blank first frame says nothing about the colours of a loop.
+    # A blank first frame says nothing about the colours of a cine loop.
     if image.colour and _is_grey(first) and (image.frames == 1 or np.ptp(first) > 0):
-        image = replace(image, stack=map_frames(_grey, image.stack), colour=False)
+        image = replace(image, stack=map_frames(_to_grey, image.stack), colour=False)
     if image.channels == 1 and not image.channel_names and (contrast := contrast_in(path.name)):
         image = replace(image, channel_names=(contrast,))
     return image
 
 
-def _guarded(stack: Stack, path: Path, kind: str) -> Stack:
-    """Frames in this machine's byte order. The first is kept; a bad one raises InputError."""
+def _guard_frames(stack: Stack, path: Path, kind: str) -> Stack:
+    """Convert frames to native byte order, cache the first, and explain decoding errors."""
 
     def decode(index: int) -> np.ndarray:
-        with reading(path, kind):
+        with explain_errors(path, kind):
             frame = stack[index]
         dtype = np.uint8 if frame.dtype == bool else frame.dtype.newbyteorder("=")
         return frame.astype(dtype, copy=not frame.flags.writeable)
@@ -149,5 +158,5 @@ def _is_grey(rgb: np.ndarray) -> bool:
     return np.array_equal(rgb[0], rgb[1]) and np.array_equal(rgb[0], rgb[2])
 
 
-def _grey(rgb: np.ndarray) -> np.ndarray:
+def _to_grey(rgb: np.ndarray) -> np.ndarray:
     return (rgb[0].copy() if _is_grey(rgb) else np.rint(luma(rgb)).astype(rgb.dtype))[np.newaxis]

@@ -1,4 +1,4 @@
-"""Frames on their way from or to a file, one at a time."""
+"""Stream frames from or to a file, one at a time."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -32,10 +32,10 @@ def write_gzip(file: BinaryIO, parts: Iterable[bytes]) -> None:
 
 
 class ForwardStack:
-    """Frames in any order from ``decode()``, which yields them from the first.
+    """Random access to frames that ``decode()`` can only yield in order.
 
     Reading in order keeps nothing. A step back decodes the earlier frames again, and a second
-    in a row spools them, so that walking backwards through a loop takes linear time too.
+    in a row spools them, so that walking backwards through a cine loop takes linear time too.
     """
 
     def __init__(self, length: int, decode: Callable[[], Iterator[np.ndarray]]) -> None:

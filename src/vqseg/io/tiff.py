@@ -1,4 +1,4 @@
-"""TIFF, with ImageJ's or OME's axes and calibration. Printing resolution is not anatomy."""
+"""TIFF, with ImageJ's or OME's axes and calibration. Print resolution (dpi) is ignored."""
 
 import logging
 import math
@@ -20,7 +20,7 @@ from vqseg.core.frames import LazyStack, Stack, map_frames
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
 from vqseg.io import headers, placement
-from vqseg.io.label_values import labels_from_image, labels_from_picture
+from vqseg.io.label_values import labels_from_bitmap, labels_from_image
 
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _RATIOS = {COMPRESSION.NONE: 1, COMPRESSION.PACKBITS: 64, COMPRESSION.LZW: 2560}
@@ -40,7 +40,7 @@ def read(path: Path) -> Image:
     if colour:
         stack = map_frames(lambda frame: frame[:3], stack)
     elif "cf" in metadata:
-        stack = _calibrated(stack, _coefficients(metadata, path))
+        stack = _calibrate(stack, _read_coefficients(metadata, path))
     elif photometric == PHOTOMETRIC.MINISWHITE and stack[0].dtype.kind in "ub":
         stack = map_frames(np.invert, stack)
     elif table is not None:
@@ -50,29 +50,29 @@ def read(path: Path) -> Image:
 
 def read_labels(path: Path) -> Labels:
     image, _, table, metadata = _read(path)
-    fields = headers.parse(metadata.get("Info"))
+    fields = headers.parse_comment(metadata.get("Info"))
     # Any other calibration is one that a mask inherited from its scan.
     if [metadata.get("c0"), metadata.get("c1")] == _SIGNED:
-        image = replace(image, stack=_calibrated(image.stack, _SIGNED))
+        image = replace(image, stack=_calibrate(image.stack, _SIGNED))
     is_ours = "names" in fields
-    labels = labels_from_image(image) if is_ours else labels_from_picture(image, table)
-    return headers.with_classes(labels, fields)
+    labels = labels_from_image(image) if is_ours else labels_from_bitmap(image, table)
+    return headers.restore_classes(labels, fields)
 
 
 def data_files(path: Path) -> list[Path]:
-    """An OME-TIFF may keep planes in other files."""
+    """List the files of an OME-TIFF, which may keep planes in several."""
     with tifffile.TiffFile(path) as file:
-        return _files(file, path) if file.is_ome else []
+        return _list_files(file, path) if file.is_ome else []
 
 
-def _files(file: Any, path: Path) -> list[Path]:
+def _list_files(file: Any, path: Path) -> list[Path]:
     series = file.series[0]
     pages = filter(None, series) if series.is_multifile else ()
     return list(dict.fromkeys([path, *(path.with_name(page.parent.filename) for page in pages)]))
 
 
-def _coefficients(metadata: dict[str, Any], path: Path) -> list[float]:
-    """ImageJ's calibration of values. Its functions 0 to 3 are polynomials of degree 1 to 4."""
+def _read_coefficients(metadata: dict[str, Any], path: Path) -> list[float]:
+    """Read ImageJ's calibration curve. Its functions 0 to 3 are polynomials of degree 1 to 4."""
     if metadata["cf"] not in range(4):
         raise InputError(
             f"{path} has its values calibrated by ImageJ's function {metadata['cf']}, which is no "
@@ -81,7 +81,7 @@ def _coefficients(metadata: dict[str, Any], path: Path) -> list[float]:
     return [metadata.get(f"c{power}", 0) for power in range(metadata["cf"] + 2)]
 
 
-def _calibrated(stack: Stack, coefficients: list[float] | list[int]) -> Stack:
+def _calibrate(stack: Stack, coefficients: list[float] | list[int]) -> Stack:
     dtype = np.int16 if coefficients == _SIGNED else np.float32
     return map_frames(
         lambda f: np.polyval(coefficients[::-1], f.astype(float)).astype(dtype), stack
@@ -89,14 +89,14 @@ def _calibrated(stack: Stack, coefficients: list[float] | list[int]) -> Stack:
 
 
 def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
-    """The stored values, what they stand for, any palette as bytes, and ImageJ's metadata."""
+    """Read the stored values, their photometric kind, any palette, and ImageJ's metadata."""
     file = _open(path)
     series = file.series[0]
     page = series.keyframe
     table = None
     if page.photometric == PHOTOMETRIC.PALETTE and not file.is_imagej:  # its own only tints
         table = (page.colormap >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
-    sources = _files(file, path)
+    sources = _list_files(file, path)
     # An axis that nobody named is depth, as in ImageJ and ITK, unless there is a named depth.
     unnamed = "T" if "Z" in series.axes else "Z"
     axes = "".join(letter if letter in "TZCYXS" else unnamed for letter in series.axes)
@@ -106,7 +106,7 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
             "Save it as an ImageJ hyperstack."
         )
     size = dict.fromkeys("TCS", 1) | dict(zip(axes, series.shape, strict=True))
-    if _orientation(page) > 4:
+    if _read_orientation(page) > 4:
         size["Y"], size["X"] = size["X"], size["Y"]
     shape = tuple(size[letter] for letter in "ZYX" if letter in axes)
     headers.check_size(path, shape, size["C"] * size["S"], size["T"])
@@ -115,7 +115,7 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
     if not axes.startswith("T"):
         headers.check_size(path, shape, size["C"] * size["S"] * size["T"])  # it is read whole
     records = size["T"] if axes.startswith("T") else 1
-    record_at = _record_reader(file, path, records)
+    record_at = _make_record_reader(file, path, records)
     order = [axes.index(letter) for letter in "TCSZYX" if letter in axes]
     record_shape = [size[letter] // (records if letter == "T" else 1) for letter in axes]
 
@@ -125,8 +125,8 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
 
     stack: Stack = LazyStack(records, lambda i: frames_at(i)[0]) if records > 1 else frames_at(0)
     metadata = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
-    pixels = _ome_pixels(file)
-    grid = _grid(file, metadata, pixels, shape)
+    pixels = _read_ome_pixels(file)
+    grid = _read_grid(file, metadata, pixels, shape)
     notes = []
     if grid.affine is None and "PhysicalSizeX" in pixels:
         notes.append("The OME header lacks the size of a voxel along one axis. Give the spacing.")
@@ -137,7 +137,7 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
         )
     image = Image(
         stack,
-        placement.turned(grid, _LEFT_BY_ITK.get(_orientation(page), 1)),
+        placement.with_exif_orientation(grid, _LEFT_BY_ITK.get(_read_orientation(page), 1)),
         frame_interval=_interval(metadata, pixels) if size["T"] > 1 else None,
         colour=page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and size["C"] == 1,
         sources=tuple(sources),
@@ -171,12 +171,12 @@ def _open(path: Path, **options: Any) -> Any:
     return file
 
 
-def _record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.ndarray]:
-    """Reads the values of one of ``records`` equal runs of pages."""
+def _make_record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.ndarray]:
+    """Return a function that reads one of ``records`` equal runs of pages."""
     series = file.series[0]
     page, values, offset = series.keyframe, series.size // records, series.dataoffset
     dtype = series.dtype.newbyteorder(file.byteorder)
-    is_turned = _orientation(page) != 1
+    is_turned = _read_orientation(page) != 1
     if offset is not None and not is_turned:
         file.close()
         headers.check_holds(path, offset + series.nbytes)
@@ -184,36 +184,36 @@ def _record_reader(file: Any, path: Path, records: int) -> Callable[[int], np.nd
             path, dtype, values, offset=offset + i * values * dtype.itemsize
         )
     lock, pages = threading.Lock(), values // page.size
-    picture, is_one_stream = None, _is_one_stream(page) and not series.is_multifile
+    bitmap, is_one_stream = None, _is_one_stream(page) and not series.is_multifile
     if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor == 3 or is_turned:
         import PIL.Image  # it turns pages upright, and needs no further package for LZW or JPEG
 
         # Given a path it would map the file, and scramble pages that lie on their side.
-        picture = PIL.Image.open(path.open("rb"), formats=["TIFF"])
+        bitmap = PIL.Image.open(path.open("rb"), formats=["TIFF"])
 
     def page_at(index: int) -> np.ndarray:
         stored = series[index]
-        if picture is not None:
-            return _with_pillow(picture, stored)
-        return _inflated(stored, dtype) if is_one_stream else stored.asarray()
+        if bitmap is not None:
+            return _decode_with_pillow(bitmap, stored)
+        return _inflate(stored, dtype) if is_one_stream else stored.asarray()
 
     def record_at(index: int) -> np.ndarray:
         with lock:
             return np.array([page_at(index * pages + place) for place in range(pages)])
 
-    for handle in filter(None, (file.filehandle, picture and picture.fp)):
+    for handle in filter(None, (file.filehandle, bitmap and bitmap.fp)):
         weakref.finalize(record_at, handle.close)
     return record_at
 
 
 def _is_one_stream(page: Any) -> bool:
-    """Whether a page is plain values in one strip of Deflate, as vqseg writes it."""
+    """Tell whether a page is plain values in one Deflate strip, as vqseg writes it."""
     is_plain = page.predictor == page.fillorder == 1 and page.bitspersample in (8, 16, 32, 64)
     return is_plain and page.compression in _DEFLATE and page.chunks == page.shape
 
 
-def _inflated(page: Any, dtype: np.dtype) -> np.ndarray:
-    """Such a page, in a third of the time that tifffile's zlib takes."""
+def _inflate(page: Any, dtype: np.dtype) -> np.ndarray:
+    """Decompress such a page with ISA-L, which is three times as fast as tifffile's zlib."""
     handle, unpacker = page.parent.filehandle, isal_zlib.decompressobj()
     handle.seek(page.dataoffsets[0])
     content = unpacker.decompress(handle.read(page.databytecounts[0]), page.keyframe.nbytes + 1)
@@ -222,15 +222,15 @@ def _inflated(page: Any, dtype: np.dtype) -> np.ndarray:
     return np.frombuffer(content, dtype).reshape(page.shape)
 
 
-def _orientation(page: Any) -> int:
-    """1 is upright; from 5 on, rows and columns change places."""
+def _read_orientation(page: Any) -> int:
+    """Read the Orientation tag: 1 is upright, and from 5 on rows and columns are exchanged."""
     return int(page.tags.valueof("Orientation", 1)) or 1
 
 
-def _with_pillow(picture: Any, page: Any) -> np.ndarray:
-    """A page's values as tifffile would give them."""
-    picture.seek(page.index)
-    values, key = np.asarray(picture), page.keyframe
+def _decode_with_pillow(bitmap: Any, page: Any) -> np.ndarray:
+    """Decode a page to the values that tifffile would give."""
+    bitmap.seek(page.index)
+    values, key = np.asarray(bitmap), page.keyframe
     if values.itemsize < key.dtype.itemsize:
         raise InputError("It is 16-bit colour in a compression that is not read. Use Deflate.")
     if key.photometric == PHOTOMETRIC.MINISWHITE and values.itemsize == 1:
@@ -238,7 +238,7 @@ def _with_pillow(picture: Any, page: Any) -> np.ndarray:
     return (np.moveaxis(values, -1, 0) if key.axes[0] == "S" else values).astype(key.dtype)
 
 
-def _ome_pixels(file: Any) -> dict[str, Any]:
+def _read_ome_pixels(file: Any) -> dict[str, Any]:
     if not file.is_ome:
         return {}
     image = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
@@ -257,7 +257,7 @@ def _interval(metadata: dict[str, Any], pixels: dict[str, Any]) -> float | None:
     return headers.interval([0, metadata.get("finterval", 0)], metadata.get("tunit", "s"))
 
 
-def _grid(file: Any, metadata: dict[str, Any], pixels: dict[str, Any], shape: tuple) -> Grid:
+def _read_grid(file: Any, metadata: dict[str, Any], pixels: dict[str, Any], shape: tuple) -> Grid:
     grid = Grid(shape, order="zyx")
     if pixels:
         sizes = [pixels.get(f"PhysicalSize{axis}", 0) for axis in "ZYX"]
@@ -266,14 +266,14 @@ def _grid(file: Any, metadata: dict[str, Any], pixels: dict[str, Any], shape: tu
         across, down = file.pages.first.resolution
         sizes = [abs(metadata.get("spacing", 1)), down and 1 / down, across and 1 / across]
         names = [metadata.get(f"{axis}unit", metadata.get("unit")) for axis in ("z", "y", "")]
-    spacing = np.multiply(sizes, [headers.millimetres(name) for name in names])
-    if _orientation(file.pages.first) > 4:
+    spacing = np.multiply(sizes, [headers.to_millimetres(name) for name in names])
+    if _read_orientation(file.pages.first) > 4:
         spacing = spacing[[0, 2, 1]]
     spacing = spacing[-len(shape) :]
     if (spacing > 0).all():
         grid = grid.with_spacing(spacing.tolist())
     # ImageJ keeps the annotation when its user changes the calibration.
-    annotated = headers.annotated_grid(headers.parse(metadata.get("Info")), grid)
+    annotated = headers.restore_grid(headers.parse_comment(metadata.get("Info")), grid)
     return annotated if np.allclose(annotated.steps, grid.steps, rtol=1e-4) else grid
 
 
@@ -292,7 +292,7 @@ def write(item: Image | Labels, path: Path) -> None:
                 yield from [np.moveaxis(plane, 0, -1)] if is_rgb else plane
 
     metadata: dict[str, Any] = {"axes": "TZYXS" if is_rgb else "TZCYX"}
-    metadata["Info"] = headers.annotate(item)
+    metadata["Info"] = headers.make_comment(item)
     if grid.spacing:
         metadata |= {"unit": "mm", "spacing": grid.spacing[0] if depth > 1 else 1}
     if item.frame_interval:

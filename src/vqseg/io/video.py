@@ -13,7 +13,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
 from vqseg.io import headers
-from vqseg.io.label_values import labels_from_picture
+from vqseg.io.label_values import labels_from_bitmap
 from vqseg.io.streams import ForwardStack
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -27,7 +27,7 @@ def read(path: Path) -> Image:
 
 
 def read_labels(path: Path) -> Labels:
-    return labels_from_picture(read(path))
+    return labels_from_bitmap(read(path))
 
 
 def read_stream(path: Path, opener: Opener, square_pixels: bool = False) -> Image:
@@ -37,7 +37,7 @@ def read_stream(path: Path, opener: Opener, square_pixels: bool = False) -> Imag
     """
     with _container(opener) as container:
         if not container.streams.video:
-            raise InputError(f"{path} holds no pictures. Give a file with a video track.")
+            raise InputError(f"{path} holds no images. Give a file with a video track.")
         stream = container.streams.video[0]
         width, height = stream.codec_context.width, stream.codec_context.height
         headers.check_size(path, (height, width), 3)
@@ -96,8 +96,10 @@ def _decode(opener: Opener, width: int, height: int) -> Iterator[np.ndarray]:
             deep = is_grey and frame.format.components[0].bits > 8
             # Planar RGB would be quicker, but FFmpeg leaves its last columns unset at some widths.
             layout = "gray16le" if deep else "gray" if is_grey else "rgb24"
-            picture = converter.reformat(frame, width, height, layout, **_colours(frame))
-            yield _upright(np.moveaxis(np.atleast_3d(picture.to_ndarray()), -1, 0), *matrix).copy()
+            converted = converter.reformat(frame, width, height, layout, **_colours(frame))
+            yield _upright(
+                np.moveaxis(np.atleast_3d(converted.to_ndarray()), -1, 0), *matrix
+            ).copy()
 
 
 def _colours(frame: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from vqseg.core.files import PathLike, atomic_write, check_outputs
 from vqseg.core.frames import map_frames
 from vqseg.core.image import Image, Labels
 from vqseg.io.formats import FORMATS, Format, Kind, has_extension
-from vqseg.io.label_values import narrowed
+from vqseg.io.label_values import narrow_dtype
 from vqseg.io.placement import needs_shear
 
 
@@ -36,12 +36,12 @@ def write(item: Labels | Image, path: PathLike) -> None:
         )
     path = Path(path)
     check_writable(path, item, "labels" if isinstance(item, Labels) else "image")
-    chosen = _format_for(path)
+    chosen = _choose_format(path)
     if isinstance(item, Labels):
-        item = replace(item, stack=narrowed(item.stack, item.name))
+        item = replace(item, stack=narrow_dtype(item.stack, item.name))
     else:
-        item = replace(item, stack=map_frames(_storable, item.stack))
-        if chosen.order == "zyx":  # the new picture is upright, in ITK too
+        item = replace(item, stack=map_frames(_to_storable, item.stack))
+        if chosen.order == "zyx":  # the new image is upright, in ITK too
             item = replace(item, grid=replace(item.grid, itk_transform=None))
     if chosen.order and (grid := item.grid.in_order(chosen.order)) is not item.grid:
         space = range(-grid.ndim, 0)
@@ -61,13 +61,13 @@ def check_writable(path: PathLike, image: Image | Labels, kind: Kind = "labels")
     """
     path = Path(path)
     check_outputs([path], image.sources)
-    module = _format_for(path).load(path)
+    module = _choose_format(path).load(path)
     if hasattr(module, "check"):
         module.check(path, image, kind)
 
 
 def default_extension(image: Image | Labels) -> str:
-    """The extension that suits the labels of ``image``."""
+    """Choose the extension that suits the labels of ``image``."""
     grid = image.grid
     if needs_shear(image):
         return ".nrrd"
@@ -76,15 +76,15 @@ def default_extension(image: Image | Labels) -> str:
     return ".png" if image.frames == 1 else ".tif"
 
 
-def _format_for(path: Path) -> Format:
+def _choose_format(path: Path) -> Format:
     for candidate in FORMATS:
         if has_extension(path, *candidate.written):
             return candidate
-    known = ", ".join(extension for each in FORMATS for extension in each.written)
+    known = ", ".join(extension for candidate in FORMATS for extension in candidate.written)
     raise InputError(f"{path} is in no format that vqseg writes. End its name in one of {known}.")
 
 
-def _storable(frame: np.ndarray) -> np.ndarray:
-    """In a type that every format has."""
+def _to_storable(frame: np.ndarray) -> np.ndarray:
+    """Convert a frame to a type that every format supports."""
     stand_ins = {"bool": "uint8", "float16": "float32"}
     return frame.astype(stand_ins.get(frame.dtype.name, frame.dtype.name), copy=False)

@@ -3,24 +3,24 @@
 from pathlib import Path
 
 from vqseg.core.image import Image, Labels
-from vqseg.io.dicom.seg_reader import is_segmentation, labels_of
+from vqseg.io.dicom.seg_reader import is_segmentation, read_segmentation
 from vqseg.io.dicom.seg_writer import check, write
-from vqseg.io.dicom.series import files_of, image_of
+from vqseg.io.dicom.series import find_files, read_series
 from vqseg.io.label_values import labels_from_image
 
 __all__ = ["check", "read", "read_labels", "write"]
 
 
 def read(path: Path) -> Image:
-    files = files_of(path)
+    files = find_files(path)
     if not is_segmentation(files[0]):
-        return image_of(files, path)
-    labels = labels_of(files, path)
+        return read_series(files, path)
+    labels = read_segmentation(files, path)
     return Image(labels.array[None, None], labels.grid, sources=labels.sources)
 
 
 def read_labels(path: Path) -> Labels:
-    files = files_of(path)
+    files = find_files(path)
     if is_segmentation(files[0]):
-        return labels_of(files, path)
-    return labels_from_image(image_of(files, path))
+        return read_segmentation(files, path)
+    return labels_from_image(read_series(files, path))

@@ -19,7 +19,7 @@ from vqseg.io.dicom.geometry import Slice
 # sequences, or a private element's group, offset and creator.
 _Path = str | tuple[int, int, str]
 _Value = tuple[Any, ...]  # empty if absent
-_Facts = dict[str, _Value]
+_Attributes = dict[str, _Value]
 _PHILIPS = "Philips MR Imaging DD 005"
 
 # These make channels. The key is also the channel's name.
@@ -98,7 +98,7 @@ _TYPE_NAMES = {
 _DAY = 86400
 
 
-class Sorted(NamedTuple):
+class SortedSlices(NamedTuple):
     """The slices, with the axes frames, channels and depth; and what those are."""
 
     table: np.ndarray
@@ -106,49 +106,53 @@ class Sorted(NamedTuple):
     frame_interval: float | None = None
 
 
-def sort_repeats(places: list[list[Slice]], path: Path) -> Sorted:
-    """Deal the images at each position into volumes, or refuse if their headers do not say how."""
+def sort_repeats(places: list[list[Slice]], path: Path) -> SortedSlices:
+    """Sort the images at each position into volumes, or refuse if the headers do not say how."""
     if all(len(place) == 1 for place in places):
-        return Sorted(np.array(places, object).reshape(1, 1, -1))
-    facts = {each: _facts(each) for place in places for each in place}
+        return SortedSlices(np.array(places, object).reshape(1, 1, -1))
+    attributes = {plane: _read_attributes(plane) for place in places for plane in place}
     # A file that was copied twice counts once.
-    places = [list({tuple(facts[s].values()): s for s in place}.values()) for place in places]
-    _pass_midnight(facts.values())
-    channels = _channels(places, facts, path)
-    volumes = [_frames(stacks, facts, path) for stacks in channels.values()]
+    places = [list({tuple(attributes[s].values()): s for s in place}.values()) for place in places]
+    _unwrap_midnight(attributes.values())
+    channels = _split_channels(places, attributes, path)
+    volumes = [_sort_frames(stacks, attributes, path) for stacks in channels.values()]
     table = np.stack(volumes, axis=1)
     names = tuple(channels) if len(channels) > 1 else ()
-    return Sorted(table, names, _interval([facts[each] for each in table[:, 0, 0]]))
+    return SortedSlices(table, names, _interval([attributes[plane] for plane in table[:, 0, 0]]))
 
 
-def _facts(each: Slice) -> _Facts:
-    facts = {name: _first(each, paths) for name, paths in (_CONTRASTS | _STATES | _TIMES).items()}
-    facts[_CLOCK] = _seconds(facts[_CLOCK], _first(each, ["AcquisitionDate"]))
-    facts["created"] = _seconds(_first(each, ["ContentTime"]), _first(each, ["ContentDate"]))
-    facts["type"] = (
-        *_first(each, _TYPES)[2:],
-        *_first(each, ["MRImageFrameTypeSequence/ComplexImageComponent"]),
-        *_first(each, ["ImageDataTypeSequence/DataType"]),
-        _GE_COMPONENTS.get(_first(each, [(0x0043, 0x2F, "GEMS_PARM_01")]), "NONE"),
+def _read_attributes(plane: Slice) -> _Attributes:
+    attributes = {
+        name: _first_value(plane, paths) for name, paths in (_CONTRASTS | _STATES | _TIMES).items()
+    }
+    attributes[_CLOCK] = _parse_time(attributes[_CLOCK], _first_value(plane, ["AcquisitionDate"]))
+    attributes["created"] = _parse_time(
+        _first_value(plane, ["ContentTime"]), _first_value(plane, ["ContentDate"])
     )
-    header = each.file.header
-    place = each.index + int(header.get("ConcatenationFrameOffsetNumber") or 0)
-    facts["number"] = ((int(header.get("InstanceNumber") or 0) << 20) + place,)
-    facts["identity"] = (header.get("SOPInstanceUID"),)
-    return facts
+    attributes["type"] = (
+        *_first_value(plane, _TYPES)[2:],
+        *_first_value(plane, ["MRImageFrameTypeSequence/ComplexImageComponent"]),
+        *_first_value(plane, ["ImageDataTypeSequence/DataType"]),
+        _GE_COMPONENTS.get(_first_value(plane, [(0x0043, 0x2F, "GEMS_PARM_01")]), "NONE"),
+    )
+    header = plane.file.header
+    place = plane.index + int(header.get("ConcatenationFrameOffsetNumber") or 0)
+    attributes["number"] = ((int(header.get("InstanceNumber") or 0) << 20) + place,)
+    attributes["identity"] = (header.get("SOPInstanceUID"),)
+    return attributes
 
 
-def _first(each: Slice, paths: list[_Path]) -> _Value:
+def _first_value(plane: Slice, paths: list[_Path]) -> _Value:
     for path in paths:
-        value = each.file.value(each.index, path)
+        value = plane.file.value(plane.index, path)
         values = value if isinstance(value, list | MultiValue) else [value]
         if values := [one for one in values if one not in (None, "")]:
             return tuple(round(one, 4) if isinstance(one, float) else one for one in values)
     return ()
 
 
-def _seconds(time: _Value, date: _Value) -> _Value:
-    """A time, with or without its date, as a number. Nothing, if an anonymiser scrambled it."""
+def _parse_time(time: _Value, date: _Value) -> _Value:
+    """Convert a time, with or without its date, to seconds; empty if it was scrambled."""
     clock = r"(\d{8})?(\d\d):?(\d\d):?(\d\d(?:\.\d+)?)(?:[+-]\d{4})?"
     if not (parts := re.fullmatch(clock, "".join(map(str, time)).strip())):
         return ()
@@ -160,41 +164,45 @@ def _seconds(time: _Value, date: _Value) -> _Value:
     return (int(days) * _DAY + int(parts[2]) * 3600 + int(parts[3]) * 60 + float(parts[4]),)
 
 
-def _pass_midnight(facts: Iterable[_Facts]) -> None:
-    """Scanners keep the date on which a series began, and anonymisers remove it."""
+def _unwrap_midnight(attributes: Iterable[_Attributes]) -> None:
+    """Add a day to times after midnight: scanners keep the first date, or none is left."""
     for name in _CLOCK, "created":
-        timed = [one for one in facts if one[name]]
+        timed = [one for one in attributes if one[name]]
         times = np.array([one[name][0] for one in timed])
         if timed and _DAY / 2 < np.ptp(times) < _DAY:
             for one, time in zip(timed, times + _DAY * (times % _DAY < _DAY / 2), strict=True):
                 one[name] = (time,)
 
 
-def _channels(
-    places: list[list[Slice]], facts: dict[Slice, _Facts], path: Path
+def _split_channels(
+    places: list[list[Slice]], attributes: dict[Slice, _Attributes], path: Path
 ) -> dict[str, list[list[Slice]]]:
-    """By each channel's name, its images at each position."""
-    names = [n for n in _CONTRASTS if any(len({facts[s][n] for s in p}) > 1 for p in places)]
-    is_gated = any(one[_TRIGGER] or one[_DELAY] for one in facts.values())
+    """Map each channel's name to its images at each position."""
+    names = [n for n in _CONTRASTS if any(len({attributes[s][n] for s in p}) > 1 for p in places)]
+    is_gated = any(one[_TRIGGER] or one[_DELAY] for one in attributes.values())
     for name, is_moot in (_ECHO, _TE in names), (_TR, is_gated):  # TR then follows the heartbeat
         if name in names and is_moot:
             names.remove(name)
     words: set[str] = set()
     for place in places:
-        types = [set(facts[each]["type"]) - _DIFFUSION_TYPES for each in place]
+        types = [set(attributes[plane]["type"]) - _DIFFUSION_TYPES for plane in place]
         words |= set.union(*types) - set.intersection(*types)
 
-    def contrast(each: Slice) -> tuple[Any, ...]:
-        kind = _type_name(words.intersection(facts[each]["type"])) if words else ""
-        return (kind not in ("magnitude", "tissue"), kind, *(facts[each][name] for name in names))
+    def contrast(plane: Slice) -> tuple[Any, ...]:
+        kind = _type_name(words.intersection(attributes[plane]["type"])) if words else ""
+        return (
+            kind not in ("magnitude", "tissue"),
+            kind,
+            *(attributes[plane][name] for name in names),
+        )
 
     def label(key: tuple[Any, ...]) -> str:
         texts = [" ".join(f"{v:g}" if isinstance(v, float) else str(v) for v in k) for k in key[2:]]
         parts = [name.format(text.lower() or 0) for name, text in zip(names, texts, strict=True)]
         return ", ".join(filter(None, [key[1], *parts]))
 
-    keys = {each: contrast(each) for place in places for each in place}
-    counts = [Counter(keys[each] for each in place) for place in places]
+    keys = {plane: contrast(plane) for place in places for plane in place}
+    counts = [Counter(keys[plane] for plane in place) for place in places]
     fullest = max(counts, key=Counter.total)
     inversions_differ = is_gated and _TI in names  # from slice to slice, with the heartbeat
     for number, count in enumerate(counts, 1):
@@ -211,7 +219,7 @@ def _channels(
     ranks = [sorted(count) for count in counts]
     return {
         label(key): [
-            [each for each in place if keys[each] == rank[channel]]
+            [plane for plane in place if keys[plane] == rank[channel]]
             for place, rank in zip(places, ranks, strict=True)
         ]
         for channel, key in enumerate(ranks[0])
@@ -223,16 +231,18 @@ def _type_name(words: set[str]) -> str:
     return ", ".join(known) or " ".join(sorted(words)).lower().replace("_", " ") or "magnitude"
 
 
-def _frames(stacks: list[list[Slice]], facts: dict[Slice, _Facts], path: Path) -> np.ndarray:
-    """One channel's images at each position, as an array with the axes frames and depth."""
+def _sort_frames(
+    stacks: list[list[Slice]], attributes: dict[Slice, _Attributes], path: Path
+) -> np.ndarray:
+    """Arrange one channel's images in an array with the axes frames and depth."""
 
     def by(*names: str) -> Any:
-        return lambda each: [facts[each][name] for name in names]
+        return lambda plane: [attributes[plane][name] for name in names]
 
     described = by(*_STATES, *_TIMES)
     for last in "created", "number":
         table = np.array([sorted(s, key=by(*_STATES, *_TIMES, last)) for s in stacks], object).T
-        counters = np.array([[(facts[s][last] or [np.nan])[0] for s in row] for row in table])
+        counters = np.array([[(attributes[s][last] or [np.nan])[0] for s in row] for row in table])
         if all(
             _follows(counters[frame], counters[frame + 1])
             for frame in range(len(table) - 1)
@@ -247,11 +257,11 @@ def _frames(stacks: list[list[Slice]], facts: dict[Slice, _Facts], path: Path) -
         )
     for name in _COUNTED:
         # Slices that are acquired apart may count differently, but then share no value.
-        runs = {tuple(facts[each][name] for each in column) for column in table.T}
+        runs = {tuple(attributes[plane][name] for plane in column) for column in table.T}
         if sum(len(set(run)) for run in runs) > len(set().union(*runs)):
             raise _gap(path, f"its slices do not all have each {name}")
     # As acquired, if the numbering tells that; otherwise as sorted.
-    numbers = np.array([[facts[each]["number"][0] for each in row] for row in table])
+    numbers = np.array([[attributes[plane]["number"][0] for plane in row] for row in table])
     ordered = numbers[np.argsort(numbers[:, 0])]
     is_regular = all(map(_follows, ordered, ordered[1:]))
     is_timed = last == "created" and len({*counters[:, 0].tolist()}) == len(table)
@@ -260,12 +270,12 @@ def _frames(stacks: list[list[Slice]], facts: dict[Slice, _Facts], path: Path) -
 
 
 def _follows(earlier: np.ndarray, later: np.ndarray) -> bool:
-    """Whether one volume's counters follow another's: all of them, or each by the same step."""
+    """Tell whether one volume's counters follow another's: all, or each by the same step."""
     steps = later - earlier
     return bool(later.min() > earlier.max() or (steps[0] > 0 and np.ptp(steps) < 1e-4))
 
 
-def _interval(frames: list[_Facts]) -> float | None:
+def _interval(frames: list[_Attributes]) -> float | None:
     """Seconds between frames that are evenly spaced in time, and alike otherwise."""
     if len(frames) < 2 or any(len({one[name] for one in frames}) > 1 for name in _STATES):
         return None

@@ -88,7 +88,7 @@ class DicomFile:
             headers.check_holds(self.path, self._offset + claimed)
 
     def open_pixels(self) -> BinaryIO:
-        """The file, at the start of the pixel data."""
+        """Open the file at the start of its pixel data."""
         file = self.path.open("rb") if self._inflated is None else io.BytesIO(self._inflated)
         file.seek(self._offset)
         return file
@@ -126,7 +126,7 @@ class DicomFile:
             )
 
     def group(self, frame: int, sequence: str) -> Any:
-        """A frame's functional group in an enhanced file; in any other, the header itself."""
+        """Return a frame's functional group in an enhanced file, or else the header itself."""
         for keyword, place in ("PerFrame", frame), ("Shared", 0):
             groups = self.header.get(f"{keyword}FunctionalGroupsSequence")
             if groups and (items := groups[place].get(sequence)):
@@ -134,7 +134,7 @@ class DicomFile:
         return _inside(self.header, sequence)
 
     def value(self, frame: int, path: str | tuple[int, int, str]) -> Any:
-        """A frame's attribute, or None.
+        """Look up an attribute of a frame; None if it is absent.
 
         ``path`` is "Sequence/Keyword", at any depth, and a sequence that the file lacks is passed
         over. For a private attribute it is the group, the offset and the creator.
@@ -205,7 +205,7 @@ class Decoder:
         return values[np.newaxis]
 
     def stored(self, index: int) -> np.ndarray:
-        """A frame's stored values, colours last and as RGB."""
+        """Decode a frame's stored values, with colours last and as RGB."""
         syntax, options = self._file.syntax, self._options
         if not syntax.is_encapsulated:
             with self._file.open_pixels() as file:
@@ -216,10 +216,10 @@ class Decoder:
         is_plain_jpeg &= options["bits_allocated"] == 8
         if is_plain_jpeg and self._photometric != "RGB":
             # Left to itself Pillow also converts YBR, several times faster than pydicom.
-            picture = PIL.Image.open(io.BytesIO(packed), formats=["JPEG"])
-            if picture.size[::-1] != self._file.shape:
+            bitmap = PIL.Image.open(io.BytesIO(packed), formats=["JPEG"])
+            if bitmap.size[::-1] != self._file.shape:
                 raise ValueError("a frame's size is not the header's")
-            return np.array(picture.convert("RGB" if "YBR" in self._photometric else "L"))
+            return np.array(bitmap.convert("RGB" if "YBR" in self._photometric else "L"))
         plugin = "pillow" if is_plain_jpeg else _PLUGINS.get(syntax, "")
         source = encaps.encapsulate([packed])
         return self._decoder.as_array(source, decoding_plugin=plugin, **one_frame)[0]

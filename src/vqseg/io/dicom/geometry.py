@@ -33,15 +33,15 @@ class Slice:
         return abs(float(self.file.value(self.index, f"PixelMeasuresSequence/{keyword}") or 0))
 
 
-def slices_of(file: DicomFile) -> list[Slice]:
-    """Its frames, or none if they do not each have a position."""
+def list_slices(file: DicomFile) -> list[Slice]:
+    """List a file's frames as slices; none, unless each has a position."""
     if file.frames > 1 and "PerFrameFunctionalGroupsSequence" not in file.header:
         return []
-    return _slices_in(file, "Patient") or _slices_in(file, "Volume")
+    return _list_slices_in(file, "Patient") or _list_slices_in(file, "Volume")
 
 
-def _slices_in(file: DicomFile, frame: str) -> list[Slice]:
-    """In the "Patient" or the "Volume" frame of reference."""
+def _list_slices_in(file: DicomFile, frame: str) -> list[Slice]:
+    """List the slices in the "Patient" or the "Volume" frame of reference."""
     group = "Sequence" if frame == "Patient" else "VolumeSequence"
     slices = []
     for index in range(file.frames):
@@ -55,17 +55,17 @@ def _slices_in(file: DicomFile, frame: str) -> list[Slice]:
     return slices
 
 
-def by_position(slices: list[Slice], path: Path) -> list[list[Slice]]:
-    """The slices at each position, in order along their normal."""
+def group_by_position(slices: list[Slice], path: Path) -> list[list[Slice]]:
+    """Group the slices by position, in order along their normal."""
     first = slices[0]
-    steps = np.array([each.steps for each in slices])
+    steps = np.array([plane.steps for plane in slices])
     tolerance = 1e-3 * np.abs(first.steps).max()
-    if len({each.file.shape for each in slices}) > 1 or np.ptp(steps, axis=0).max() > tolerance:
+    if len({plane.file.shape for plane in slices}) > 1 or np.ptp(steps, axis=0).max() > tolerance:
         raise InputError(
             f"{path} has slices of different sizes or orientations, as a localiser does; expected "
             "one parallel stack. Give one file, or a folder with one stack."
         )
-    positions = np.array([each.position for each in slices])
+    positions = np.array([plane.position for plane in slices])
     depths = positions @ first.normal
     if not first.in_patient and depths[0] > depths.mean():
         depths = -depths  # with no directions to go by, viewers stack them as stored
@@ -80,8 +80,8 @@ def by_position(slices: list[Slice], path: Path) -> list[list[Slice]]:
     return [[slices[index] for index in run] for run in runs]
 
 
-def grid_of(first: Slice, last: Slice, count: int) -> Grid:
-    """The grid of ``count`` evenly spaced slices. One slice is a 2-D grid."""
+def make_grid(first: Slice, last: Slice, count: int) -> Grid:
+    """Make the grid of ``count`` evenly spaced slices. One slice gives a 2-D grid."""
     if count == 1:
         thickness = first.measure("SpacingBetweenSlices") or first.measure("SliceThickness") or 1
         columns = [*first.steps, first.normal * thickness]
@@ -98,11 +98,11 @@ def refuse_gaps(stack: list[Slice], path: Path) -> None:
     """Refuse slices, in order along their normal, that are not evenly spaced on a line."""
     if len(stack) < 2:
         return
-    positions = np.array([each.position for each in stack])
+    positions = np.array([plane.position for plane in stack])
     distances = np.linalg.norm(np.diff(positions, axis=0), axis=1)
     usual = float(np.quantile(distances, 0.5, method="lower"))
     # If every other file is missing the rest are evenly spaced, but not as the header says.
-    numbers = sorted(int(each.file.header.get("InstanceNumber") or 0) for each in stack)
+    numbers = sorted(int(plane.file.header.get("InstanceNumber") or 0) for plane in stack)
     stated = stack[0].measure("SpacingBetweenSlices")
     if numbers[-1] - numbers[0] >= len(stack) and stack[0].measure("SliceThickness") <= stated:
         usual = stated if 0 < 1.9 * stated < usual else usual
@@ -129,18 +129,18 @@ _TISSUE_OR_FLOW = (1, 2)  # its data type
 _CENTIMETRES = 3  # its unit
 
 
-def picture_grid(file: DicomFile) -> tuple[Grid, tuple[str, ...]]:
-    """The grid of one frame, and a note if it has to stay uncalibrated."""
+def calibrate_grid(file: DicomFile) -> tuple[Grid, tuple[str, ...]]:
+    """Make the grid of a frame that has no position, with a note if it stays uncalibrated."""
     grid = Grid(file.shape, order="zyx")
     regions = file.header.get("SequenceOfUltrasoundRegions")
-    spacing = _from_regions(regions, file.shape) if regions else _from_pixel_spacing(file)
+    spacing = _read_region_spacing(regions, file.shape) if regions else _read_pixel_spacing(file)
     if isinstance(spacing, str):
         return grid, (f"{spacing}, so sizes are in pixels unless you give a spacing.",)
     return grid.with_spacing(spacing), ()
 
 
-def _from_regions(regions: Any, shape: tuple[int, int]) -> list[float] | str:
-    """Millimetres between rows and between columns, or why there are none."""
+def _read_region_spacing(regions: Any, shape: tuple[int, int]) -> list[float] | str:
+    """Return the row and column spacing in millimetres, or the reason why there is none."""
     tissue = [
         region
         for region in regions
@@ -154,16 +154,16 @@ def _from_regions(regions: Any, shape: tuple[int, int]) -> list[float] | str:
     if not tissue or not (np.isfinite(spacings) & (spacings > 0)).all():
         return "The ultrasound header has no calibrated tissue region"
     if not np.allclose(spacings, spacings[0], rtol=1e-3):
-        return "The picture has tissue regions at different scales"
-    # Cutting off a margin keeps the scale; a picture too small both ways was shrunk.
+        return "The image has tissue regions at different scales"
+    # Cutting off a margin keeps the scale; an image too small both ways was shrunk.
     for region in tissue:
         corner = [region.get(f"RegionLocationMax{axis}1") or 0 for axis in "YX"]
         if (np.array(corner) > np.add(shape, 1)).all():
-            return "The picture was shrunk after calibration (its tissue region exceeds it)"
+            return "The image was shrunk after calibration (its tissue region exceeds it)"
     return spacings[0].tolist()
 
 
-def _from_pixel_spacing(file: DicomFile) -> list[float] | str:
+def _read_pixel_spacing(file: DicomFile) -> list[float] | str:
     stated = np.array(file.value(0, "PixelMeasuresSequence/PixelSpacing") or [0], float)
     # Converters fill in 1 mm where they know nothing.
     if stated.shape != (2,) or not (stated > 0).all() or (stated == 1).all():

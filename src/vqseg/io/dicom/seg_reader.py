@@ -11,7 +11,7 @@ from vqseg.core.grid import Grid
 from vqseg.core.image import Labels
 from vqseg.io import headers
 from vqseg.io.dicom.file import Decoder, DicomFile
-from vqseg.io.dicom.geometry import Slice, by_position, grid_of, picture_grid, slices_of
+from vqseg.io.dicom.geometry import Slice, calibrate_grid, group_by_position, list_slices, make_grid
 from vqseg.io.label_values import merge_segments
 
 VALUE_NOTE = "Label value "  # segments are numbered from 1 without gaps; this keeps the value
@@ -24,7 +24,7 @@ def is_segmentation(file: DicomFile) -> bool:
     return "SegmentSequence" in file.header
 
 
-def labels_of(files: list[DicomFile], path: Path) -> Labels:
+def read_segmentation(files: list[DicomFile], path: Path) -> Labels:
     file = files[0]
     if len(files) > 1 or file.header.SegmentationType == "FRACTIONAL":
         raise InputError(
@@ -58,26 +58,28 @@ def labels_of(files: list[DicomFile], path: Path) -> Labels:
 
 def _grid(file: DicomFile, decoder: Decoder) -> tuple[Grid, list[list[int]]]:
     """Its grid, and its frames at each depth."""
-    if not (slices := slices_of(file)):
+    if not (slices := list_slices(file)):
         frames = list(range(file.frames))
         for kind in "SOPInstanceUID", "FrameNumber":
             if len({str(file.value(index, _SOURCE + kind)) for index in frames}) > 1:
                 raise _several_images(file)
-        return picture_grid(file)[0], [frames]
-    places = by_position(slices, file.path)
+        return calibrate_grid(file)[0], [frames]
+    places = group_by_position(slices, file.path)
     first, last = places[0][0], places[-1][0]
-    depths = _depths([place[0] for place in places], decoder) if places[1:] else np.zeros(1, int)
+    depths = (
+        _number_slices([place[0] for place in places], decoder) if places[1:] else np.zeros(1, int)
+    )
     headers.check_size(file.path, (depths[-1] + 1, *file.shape))
     by_depth: list[list[int]] = [[] for _ in range(depths[-1] + 1)]
     for depth, place in zip(depths, places, strict=True):
-        by_depth[depth] = [each.index for each in place]
-    return grid_of(first, last, len(by_depth)), by_depth
+        by_depth[depth] = [plane.index for plane in place]
+    return make_grid(first, last, len(by_depth)), by_depth
 
 
-def _depths(stack: list[Slice], decoder: Decoder) -> np.ndarray:
-    """The number of each slice in the series that was segmented. Empty ones may be left out."""
+def _number_slices(stack: list[Slice], decoder: Decoder) -> np.ndarray:
+    """Find each slice's index in the segmented series. Empty slices may have been left out."""
     first, file = stack[0], stack[0].file
-    offsets = np.array([each.position for each in stack]) - first.position
+    offsets = np.array([plane.position for plane in stack]) - first.position
     distances = np.linalg.norm(offsets, axis=1)
     nearest = float(np.diff(distances).min())
     sideways = np.abs(offsets - np.outer(distances / distances[-1], offsets[-1])).max()
@@ -113,7 +115,7 @@ def _depths(stack: list[Slice], decoder: Decoder) -> np.ndarray:
 
 
 def _has_every_slice(file: DicomFile, count: int, decoder: Decoder) -> bool:
-    """Whether it has a slice for each image that it refers to, or its writer keeps empty frames."""
+    """Tell whether there is a slice for each referenced image, or empty frames were kept."""
     series = file.header.get("ReferencedSeriesSequence") or []
     images = sum(len(one.get("ReferencedInstanceSequence") or []) for one in series)
     return images == count > 2 or not all(decoder.stored(i).any() for i in range(file.frames))
@@ -121,6 +123,6 @@ def _has_every_slice(file: DicomFile, count: int, decoder: Decoder) -> bool:
 
 def _several_images(file: DicomFile) -> InputError:
     return InputError(
-        f"{file.path} segments several frames of a loop or several volumes; expected one picture "
-        "or one volume. Export it as NIfTI or TIFF."
+        f"{file.path} segments several frames of a cine loop or several volumes; expected one "
+        "image or one volume. Export it as NIfTI or TIFF."
     )

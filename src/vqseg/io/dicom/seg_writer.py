@@ -15,11 +15,11 @@ from vqseg.core.image import Image, Labels
 from vqseg.core.version import __version__
 from vqseg.io import display
 from vqseg.io.dicom.file import DicomFile
-from vqseg.io.dicom.geometry import picture_grid
+from vqseg.io.dicom.geometry import calibrate_grid
 from vqseg.io.dicom.seg_reader import VALUE_NOTE, is_segmentation
-from vqseg.io.dicom.series import files_of, layout
-from vqseg.io.formats import DICOM, Kind, find_format, reading, split_series
-from vqseg.io.label_values import values_in
+from vqseg.io.dicom.series import arrange_slices, find_files
+from vqseg.io.formats import DICOM, Kind, explain_errors, find_format, split_series
+from vqseg.io.label_values import list_values
 from vqseg.io.placement import find_placement
 
 # What an archive files a segmentation under. The standard requires them, if only empty.
@@ -56,11 +56,11 @@ def write(labels: Labels, path: Path) -> None:
     import highdicom
 
     with (
-        reading(labels.sources[0], "a DICOM image that a SEG can refer to"),
+        explain_errors(labels.sources[0], "a DICOM image that a SEG can refer to"),
         warnings.catch_warnings(action="ignore"),  # highdicom's quote the patient's name
     ):
         sources, array, geometry = _on_sources(labels, highdicom)
-        present = values_in(labels) or [1]
+        present = list_values(labels) or [1]
         values = list(range(1, present[-1] + 1)) if present[-1] <= _FEW_SEGMENTS else present
         numbers = np.searchsorted([0, *values], array).astype(np.min_scalar_type(len(values)))
         content = [hashlib.sha256(numbers.tobytes()).hexdigest(), sources[0].SOPInstanceUID]
@@ -93,13 +93,13 @@ def write(labels: Labels, path: Path) -> None:
 def _on_sources(labels: Labels, highdicom: Any) -> tuple[list[Any], np.ndarray, dict[str, Any]]:
     """The headers to refer to, the labels of each of their frames, and any geometry to state."""
     source = labels.sources[0]
-    files = files_of(source)
-    placed = layout(files, source)
-    grid = placed[1] if placed else picture_grid(files[0])[0]
+    files = find_files(source)
+    placed = arrange_slices(files, source)
+    grid = placed[1] if placed else calibrate_grid(files[0])[0]
     if not grid.oriented and (placed or files[0].frames > 1):
         raise InputError(
             "A DICOM SEG is written of a still, or of slices with positions in the patient, and "
-            f"{source} is a loop or a volume without them. Use .seg.nrrd or .nii.gz."
+            f"{source} is a cine loop or a volume without them. Use .seg.nrrd or .nii.gz."
         )
     place = find_placement(labels.grid, grid, labels.name)
     if place is None or is_segmentation(files[0]):
@@ -119,7 +119,7 @@ def _on_sources(labels: Labels, highdicom: Any) -> tuple[list[Any], np.ndarray, 
     (depth,) = _decimals(volume / np.linalg.norm(np.cross(*slices[0].steps)))
     file = slices[0].file
     if "PerFrameFunctionalGroupsSequence" not in file.header:
-        return [_with_geometry(each.file, depth) for each in slices], array, {}
+        return [_with_geometry(plane.file, depth) for plane in slices], array, {}
     header, shared = _with_geometry(file, depth), pydicom.Dataset()
     # Scanners repeat these in every frame; highdicom looks only among the shared groups.
     spacing = file.value(0, "PixelMeasuresSequence/PixelSpacing")
@@ -127,9 +127,9 @@ def _on_sources(labels: Labels, highdicom: Any) -> tuple[list[Any], np.ndarray, 
     shared.PlaneOrientationSequence = [file.group(0, "PlaneOrientationSequence")]
     header.SharedFunctionalGroupsSequence = [shared]
     header.NumberOfFrames = file.frames
-    if file.frames == len(slices) and all(each.file is file for each in slices):
-        return [header], array[np.argsort([each.index for each in slices])], {}
-    positions = [highdicom.PlanePositionSequence("PATIENT", each.position) for each in slices]
+    if file.frames == len(slices) and all(plane.file is file for plane in slices):
+        return [header], array[np.argsort([plane.index for plane in slices])], {}
+    positions = [highdicom.PlanePositionSequence("PATIENT", plane.position) for plane in slices]
     return [header], array, {"plane_positions": positions}
 
 

@@ -21,17 +21,24 @@ from vqseg.io.dicom.dimensions import Sorted, sort_repeats
 from vqseg.io.dicom.file import Decoder, DicomFile
 from vqseg.io.dicom.geometry import (
     Slice,
-    by_position,
-    grid_of,
-    picture_grid,
+    calibrate_grid,
+    group_by_position,
+    list_slices,
+    make_grid,
     refuse_gaps,
-    slices_of,
 )
-from vqseg.io.formats import DICOM, VIDEO, has_extension, looks_like_dicom, reading, split_series
+from vqseg.io.formats import (
+    DICOM,
+    VIDEO,
+    explain_errors,
+    has_extension,
+    looks_like_dicom,
+    split_series,
+)
 
 
-def files_of(path: Path) -> list[DicomFile]:
-    """The file itself, or the one series in a folder, or the series that ``folder@7`` chooses."""
+def find_files(path: Path) -> list[DicomFile]:
+    """Open the file, the one series in a folder, or the series that ``folder@7`` chooses."""
     folder, wanted = split_series(path)
     if not folder.is_dir():
         file = DicomFile(path)
@@ -40,7 +47,7 @@ def files_of(path: Path) -> list[DicomFile]:
                 f"{path} holds no DICOM image. Give an image, or the folder of a series."
             )
         return [file]
-    series = _series_in(folder)
+    series = _group_series(folder)
     if not series:
         raise InputError(f"{folder} holds no DICOM image. Give a file, or a folder of one series.")
     if wanted in series:
@@ -54,11 +61,11 @@ def files_of(path: Path) -> list[DicomFile]:
     raise InputError(f"{folder} {found}. Choose one by giving its path:{listing}")
 
 
-def _series_in(folder: Path) -> dict[str, list[DicomFile]]:
-    """Images by series number; where numbers repeat they become 7.1, 7.2."""
+def _group_series(folder: Path) -> dict[str, list[DicomFile]]:
+    """Group a folder's images by series number. Repeated numbers become 7.1, 7.2."""
     by_uid = defaultdict(list)
     for path in sorted(folder.rglob("*")):
-        if file := _image_in(path):
+        if file := _open_image(path):
             by_uid[file.header.get("SeriesInstanceUID")].append(file)
     by_number = defaultdict(list)
     for files in by_uid.values():
@@ -70,11 +77,11 @@ def _series_in(folder: Path) -> dict[str, list[DicomFile]]:
     }
 
 
-def _image_in(path: Path) -> DicomFile | None:
-    """None for a stray file. A cut-off image is refused, as the series would lack a slice."""
+def _open_image(path: Path) -> DicomFile | None:
+    """Open an image; None for other files. A truncated one is refused, as a slice would be lost."""
     if not path.is_file() or path.name.startswith("."):
         return None
-    with reading(path, "DICOM"):
+    with explain_errors(path, "DICOM"):
         if not looks_like_dicom(path):
             if has_extension(path, *DICOM.extensions) and path.stat().st_size == 0:
                 raise EOFError("it is empty")
@@ -84,7 +91,7 @@ def _image_in(path: Path) -> DicomFile | None:
 
 
 def _holds_pixels(file: DicomFile) -> bool:
-    """False for a report, a directory and the like. An image without pixels is cut off."""
+    """Tell images from reports and directories. An image without pixels is truncated."""
     kind = file.header.file_meta.get("MediaStorageSOPClassUID")
     is_image = not kind or "Image Storage" in kind.name or not file.header
     if is_image and file.header.preamble and not file.pixel_keyword:
@@ -93,13 +100,13 @@ def _holds_pixels(file: DicomFile) -> bool:
 
 
 def _is_by_product(file: DicomFile) -> bool:
-    """Screenshots and segmentations lie beside a scan without being a choice."""
+    """Detect screenshots and segmentations, which are not offered as a folder's scan."""
     kind = file.header.get("SOPClassUID")
     return bool(kind) and ("Secondary Capture" in kind.name or "Segmentation" in kind.name)
 
 
 def _describe(files: list[DicomFile]) -> str:
-    """Descriptions are free text and may name the patient, so only a contrast is taken."""
+    """Describe a series. Its description may name the patient, so only a contrast is taken."""
     header = files[0].header
     parts = [
         header.get("Modality"),
@@ -117,9 +124,9 @@ def _describe(files: list[DicomFile]) -> str:
 _COPY_BYTES = 1 << 20
 
 
-def image_of(files: list[DicomFile], path: Path) -> Image:
-    placed = layout(files, path)
-    image = _volume(*placed, path) if placed else _pictures(files[0])
+def read_series(files: list[DicomFile], path: Path) -> Image:
+    placed = arrange_slices(files, path)
+    image = _read_volumes(*placed, path) if placed else _read_frames(files[0])
     modality = files[0].header.get("Modality")
     if modality == "MR" and any(file.header.get("BurnedInAnnotation") == "YES" for file in files):
         modality = None  # a screen with text on it, and no longer MR's own values
@@ -130,19 +137,19 @@ def image_of(files: list[DicomFile], path: Path) -> Image:
     )
 
 
-def layout(files: list[DicomFile], path: Path) -> tuple[Sorted, Grid] | None:
-    """The slices in order and their grid, or None for one file of pictures without a position."""
+def arrange_slices(files: list[DicomFile], path: Path) -> tuple[Sorted, Grid] | None:
+    """Sort the slices and find their grid; None for a single file without positions."""
     slices: list[Slice] = []
-    stack = [file for file in files if "LOCALIZER" not in _kinds(file)] or files
+    stack = [file for file in files if "LOCALIZER" not in _image_types(file)] or files
     for file in stack:
-        with reading(file.path, "DICOM"):
+        with explain_errors(file.path, "DICOM"):
             file.check()
-            if "MOSAIC" in _kinds(file):
+            if "MOSAIC" in _image_types(file):
                 raise InputError(
-                    f"{file.path} is a Siemens mosaic, a volume tiled into one picture, which "
+                    f"{file.path} is a Siemens mosaic, a volume tiled into one 2-D image, which "
                     "vqseg does not unpack. Convert it to NIfTI, for example with dcm2niix."
                 )
-            own = slices_of(file)
+            own = list_slices(file)
         if len(files) == 1 and (not own or _has_regions(file)):
             return None
         if not own:
@@ -151,12 +158,12 @@ def layout(files: list[DicomFile], path: Path) -> tuple[Sorted, Grid] | None:
                 "volume. Give one file."
             )
         slices += own
-    places = by_position(slices, path)
+    places = group_by_position(slices, path)
     refuse_gaps([place[0] for place in places], path)
-    return sort_repeats(places, path), grid_of(places[0][0], places[-1][0], len(places))
+    return sort_repeats(places, path), make_grid(places[0][0], places[-1][0], len(places))
 
 
-def _kinds(file: DicomFile) -> list[str]:
+def _image_types(file: DicomFile) -> list[str]:
     return file.header.get("ImageType") or []
 
 
@@ -164,18 +171,18 @@ def _has_regions(file: DicomFile) -> bool:
     return bool(file.header.get("SequenceOfUltrasoundRegions"))
 
 
-def _volume(volumes: Sorted, grid: Grid, path: Path) -> Image:
+def _read_volumes(volumes: Sorted, grid: Grid, path: Path) -> Image:
     table, names, interval = volumes
     frames, channels = table.shape[:2]
     headers.check_size(path, grid.shape, channels, frames)
-    decoders = {file: Decoder(file) for file in {each.file for each in table.flat}}
+    decoders = {file: Decoder(file) for file in {plane.file for plane in table.flat}}
 
-    def decode(each: Slice) -> np.ndarray:
-        with reading(each.file.path, "DICOM"):
-            return decoders[each.file].frame(each.index)
+    def decode(plane: Slice) -> np.ndarray:
+        with explain_errors(plane.file.path, "DICOM"):
+            return decoders[plane.file].frame(plane.index)
 
     def frame_at(index: int) -> np.ndarray:
-        planes = np.array([decode(each) for each in table[index].flat])
+        planes = np.array([decode(plane) for plane in table[index].flat])
         return planes.swapaxes(0, 1).reshape(-1, *grid.shape)
 
     first = table.flat[0].file
@@ -185,13 +192,13 @@ def _volume(volumes: Sorted, grid: Grid, path: Path) -> Image:
     return Image(LazyStack(frames, frame_at), grid, names, frame_interval=interval, colour=colour)
 
 
-def _pictures(file: DicomFile) -> Image:
-    """A still or a loop; or the slices of an MR or CT file that gives no positions."""
+def _read_frames(file: DicomFile) -> Image:
+    """Read a still, a cine loop, or the slices of an MR or CT file that gives no positions."""
     header = file.header
-    grid, notes = picture_grid(file)
+    grid, notes = calibrate_grid(file)
     interval = _frame_interval(file)
     if file.syntax in uid.MPEGTransferSyntaxes:
-        video = VIDEO.load(file.path).read_stream(file.path, lambda: _video_in(file))
+        video = VIDEO.load(file.path).read_stream(file.path, lambda: _extract_video(file))
         if video.frames < file.frames or video.grid.shape != grid.shape:
             raise EOFError(f"its video has {video.frames} frames of {video.grid}")
         return replace(video, grid=grid, frame_interval=interval, notes=notes)
@@ -217,8 +224,8 @@ def _frame_interval(file: DicomFile) -> float | None:
 
 
 @contextmanager
-def _video_in(file: DicomFile) -> Iterator[IO[bytes]]:
-    """The fragments of the pixel data, joined into the video file that they are."""
+def _extract_video(file: DicomFile) -> Iterator[IO[bytes]]:
+    """Join the fragments of the pixel data into a temporary video file."""
     with tempfile.TemporaryFile() as video:
         with file.open_pixels() as source:
             for offset, length in file.fragments:

@@ -25,6 +25,8 @@ from .imaging.field import imaging_field as imaging_field
 from .imaging.resample import resample as resample
 from .io.read import read_image as read_image
 from .io.read import read_labels as read_labels
+from .io.transforms import read_transform as read_transform
+from .io.transforms import write_transform as write_transform
 from .io.write import write as write
 from .pipeline.assign import assign as assign
 from .pipeline.assign import write_codebook as write_codebook

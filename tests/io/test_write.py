@@ -19,8 +19,8 @@ LOOP = Labels.from_array(np.ones((3, 4, 5), int), frame_axis=0)
 @pytest.mark.parametrize(
     ("item", "name", "cause"),
     [
-        (VOLUME, "a.png", "one picture, not a volume"),
-        (LOOP, "a.png", "one picture, not 3 frames"),
+        (VOLUME, "a.png", "one 2-D image, not a volume"),
+        (LOOP, "a.png", "one 2-D image, not 3 frames"),
         (LOOP, "a.seg.nrrd", "not 3 frames"),
         (LOOP, "a.dcm", "not 3 frames"),
         (VOLUME, "a.dcm", "refers to the DICOM images"),

@@ -22,8 +22,28 @@ class Originals(NamedTuple):
     grid: Grid
 
 
+class _Timed:
+    """The times of a cine loop's frames, which images and labels share."""
+
+    stack: Stack
+    frame_interval: float | None
+    frame_times: tuple[float, ...] | None
+
+    @property
+    def frames(self) -> int:
+        """The number of frames; 1 for a still or a volume."""
+        return len(self.stack)
+
+    @property
+    def times(self) -> np.ndarray | None:
+        """Each frame's seconds after the first, evenly spaced or not; None if unknown."""
+        if self.frame_times and len(self.frame_times) == self.frames:
+            return np.array(self.frame_times)
+        return np.arange(self.frames) * self.frame_interval if self.frame_interval else None
+
+
 @dataclass(frozen=True, eq=False)
-class Image:
+class Image(_Timed):
     """A scan: one or more channels, in one or more frames, on a grid.
 
     Attributes
@@ -37,7 +57,9 @@ class Image:
     modality
         "US" or "MR", if a header says so.
     frame_interval
-        Seconds between frames, if known.
+        Seconds between frames, if known; their median if they are uneven.
+    frame_times
+        Each frame's seconds after the first, only if they are uneven. ``times`` serves both cases.
     colour
         Whether the channels are the red, green and blue of an image.
     sources
@@ -66,6 +88,7 @@ class Image:
     sources: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
     originals: Originals | None = field(default=None, repr=False, kw_only=True)
+    frame_times: tuple[float, ...] | None = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         kept = self.originals
@@ -83,9 +106,6 @@ class Image:
         frame_axis: int | None = None,
     ) -> "Image":
         """Wrap an array, without copying it. Axes that are not named are space.
-
-        >>> Image.from_array(np.ones((30, 240, 320)), spacing=0.3, frame_axis=0).frames
-        30
 
         Parameters
         ----------
@@ -110,11 +130,6 @@ class Image:
         """
         stack = _move_to_front(_require_numbers(array), frame_axis, channel_axis)
         return cls(stack, _make_grid(stack.shape[2:], spacing, affine))
-
-    @property
-    def frames(self) -> int:
-        """The number of frames; 1 for a still or a volume."""
-        return len(self.stack)
 
     @property
     def channels(self) -> int:
@@ -162,7 +177,7 @@ class Image:
 
 
 @dataclass(frozen=True, eq=False)
-class Labels:
+class Labels(_Timed):
     """Non-negative integers on a grid: a result, a mask or scribbles.
 
     Attributes
@@ -176,9 +191,13 @@ class Labels:
     sources
         The files that it was read or computed from, the image first. None is ever written over.
     cropped
-        Whether its format may leave out empty margins, as segmentations of 3D Slicer and DICOM do.
+        Whether its format may leave out empty margins, as 3D Slicer's, DICOM's and ImageJ's do.
+    painted
+        Whether its file held colours, from which the values were derived.
     frame_interval
-        Seconds between frames, if known.
+        Seconds between frames, if known; their median if they are uneven.
+    frame_times
+        Each frame's seconds after the first, only if they are uneven. ``times`` serves both cases.
 
     Examples
     --------
@@ -194,6 +213,8 @@ class Labels:
     frame_interval: float | None = None
     sources: tuple[Path, ...] = ()
     cropped: bool = False
+    frame_times: tuple[float, ...] | None = field(default=None, repr=False, kw_only=True)
+    painted: bool = field(default=False, repr=False, kw_only=True)
 
     @classmethod
     def from_array(
@@ -225,11 +246,6 @@ class Labels:
         """
         stack = _move_to_front(whole_numbers(np.asarray(array), "The label array"), frame_axis)
         return cls(stack, _make_grid(stack.shape[1:], spacing, affine))
-
-    @property
-    def frames(self) -> int:
-        """The number of frames; 1 for a still or a volume."""
-        return len(self.stack)
 
     @property
     def array(self) -> np.ndarray:

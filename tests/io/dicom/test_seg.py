@@ -220,7 +220,7 @@ def test_a_real_scans_seg_is_valid(tmp_path, data, name):
 
 def test_what_a_seg_cannot_refer_to_is_refused_by_name(tmp_path, dicom):
     for source, cause in [
-        (dicom.dataset(VALUES, FrameTime=40), "is a loop or a volume without"),
+        (dicom.dataset(VALUES, FrameTime=40), "is a cine loop or a volume without"),
         (dicom.dataset(VALUES[0], StudyInstanceUID=""), "no valid StudyInstanceUID"),
     ]:
         with pytest.raises(InputError, match=cause):

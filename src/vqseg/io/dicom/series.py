@@ -17,7 +17,7 @@ from vqseg.core.grid import Grid
 from vqseg.core.image import Image
 from vqseg.io import headers
 from vqseg.io.channels import contrast_in
-from vqseg.io.dicom.dimensions import Sorted, sort_repeats
+from vqseg.io.dicom.dimensions import SortedSlices, sort_repeats
 from vqseg.io.dicom.file import Decoder, DicomFile
 from vqseg.io.dicom.geometry import (
     Slice,
@@ -137,7 +137,7 @@ def read_series(files: list[DicomFile], path: Path) -> Image:
     )
 
 
-def arrange_slices(files: list[DicomFile], path: Path) -> tuple[Sorted, Grid] | None:
+def arrange_slices(files: list[DicomFile], path: Path) -> tuple[SortedSlices, Grid] | None:
     """Sort the slices and find their grid; None for a single file without positions."""
     slices: list[Slice] = []
     stack = [file for file in files if "LOCALIZER" not in _image_types(file)] or files
@@ -171,7 +171,7 @@ def _has_regions(file: DicomFile) -> bool:
     return bool(file.header.get("SequenceOfUltrasoundRegions"))
 
 
-def _read_volumes(volumes: Sorted, grid: Grid, path: Path) -> Image:
+def _read_volumes(volumes: SortedSlices, grid: Grid, path: Path) -> Image:
     table, names, interval = volumes
     frames, channels = table.shape[:2]
     headers.check_size(path, grid.shape, channels, frames)

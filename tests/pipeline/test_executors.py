@@ -2,6 +2,7 @@ import logging
 import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -41,7 +42,7 @@ def test_jobs_that_kill_their_dask_worker_fail_alone():
         time.sleep(0.1)
         return os._exit(1) if number in (0, 4) else 10 // (number - 3)
 
-    with local_cluster(threads_per_worker=2) as running:
+    with local_cluster(threads_per_worker=2, scheduler_kwargs={"allowed_failures": 0}) as running:
         results = run(job, range(7), None, running.scheduler_address)
     assert [n for n, value in enumerate(results) if "died" in str(value)] == [0, 4]
     assert isinstance(results[3], ZeroDivisionError)
@@ -52,7 +53,7 @@ def test_a_run_ends_when_no_dask_worker_is_left(monkeypatch):
     monkeypatch.setattr(executors, "WORKER_TIMEOUT", 0.1)
     with (
         local_cluster(threads_per_worker=1) as running,
-        executors.open_workers(None, running.scheduler_address) as pool,
+        executors.open_workers(1, running.scheduler_address) as pool,
     ):
         results = pool.results(abs, [-1, -2, -3], "")
         assert next(results) == (0, 1)
@@ -78,6 +79,24 @@ def test_jobs_wait_for_each_other_when_memory_is_short(monkeypatch):
     monkeypatch.setattr(executors, "free_memory", lambda: 2 << 20)
     spans = sorted(run(job, range(4), jobs=2))
     assert all(one[1] <= other[0] for one, other in zip(spans, spans[1:], strict=False))  # noqa: RUF007
+
+
+@pytest.mark.parametrize(
+    ("groups", "name"),
+    [
+        ("0::/slurm/job/step", "slurm/job/memory.max"),
+        ("0::/slurm/job/step", "slurm/job/step/memory.high"),
+        (
+            "5:cpu,cpuacct:/\n4:memory:/slurm/job/step\n0::/",
+            "memory/slurm/job/memory.limit_in_bytes",
+        ),
+        ("4:memory:/docker/seen-only-from-outside", "memory/memory.limit_in_bytes"),
+    ],
+)
+def test_the_limit_of_a_control_group_is_kept(monkeypatch, groups, name):
+    files = {"/proc/self/cgroup": groups, f"/sys/fs/cgroup/{name}": "1000\n"}
+    monkeypatch.setattr(Path, "read_text", lambda path: files.get(path.as_posix(), "max"))
+    assert executors.free_memory() == 1000
 
 
 def test_fewer_than_one_job_is_refused():

@@ -5,147 +5,29 @@ import signal
 import sys
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    BrokenExecutor,
-    CancelledError,
-    Executor,
-    Future,
-    wait,
-)
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from functools import partial
-from pathlib import Path
-from queue import Empty, SimpleQueue
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from vqseg.core import progress
 from vqseg.core.errors import InputError
 from vqseg.core.threads import thread_count, thread_limit
 
-POLL_INTERVAL = 0.5  # seconds between looks at which workers are alive
-WORKER_TIMEOUT = 120.0  # seconds to wait for a worker, once all have died
-RESULT_TIMEOUT = 60.0  # seconds for a finished job's result to arrive
-NO_WORKER = "No Dask worker was left to do it. Start workers, and repeat the command."
-LOST = object()  # in place of the result of a job whose worker died
-
 Job = Callable[[Any], Any]
-
-
-class Cluster:
-    """A connection to a Dask scheduler.
-
-    Dask blames a dead worker on every task queued there, and moves them on together to kill the
-    next. So each job is pinned to a free thread. One whose worker dies is tried once more, alone
-    on a worker, after all others.
-    """
-
-    def __init__(self, address: str, jobs: int | None) -> None:
-        try:
-            from distributed import Client
-        except ImportError:
-            raise InputError("A scheduler needs Dask: pip install 'vqseg[cluster]'.") from None
-        try:
-            self._client = Client(address, timeout=10, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"No Dask scheduler answers at {address} ({error}). Start one with "
-                "'dask scheduler' and give the address that it prints."
-            ) from error
-        self._jobs = jobs
-        self._threads: dict[str, int] = {}  # of each living worker
-        self._polled = 0.0
-        self._empty_since: float | None = None
-        self._has_had_workers = False
-
-    def results(self, job: Job, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        """Yield (index, ``job(item)``, its exception or ``LOST``) as each job ends."""
-        waiting = deque(range(len(items)))
-        suspects = yield from self._round(job, items, waiting, alone=False)
-        for index in (yield from self._round(job, items, suspects, alone=True)):
-            yield index, LOST
-
-    def _round(self, job: Job, items: Sequence[Any], waiting: deque[int], alone: bool) -> Any:
-        """Yield results until none waits; return the jobs that were lost with their workers."""
-        running: dict[Any, tuple[int, str]] = {}
-        busy, lost, ended = Counter[str](), deque[int](), SimpleQueue[Any]()
-        while waiting or running:
-            if time.monotonic() > self._polled + POLL_INTERVAL:
-                self._poll_workers()
-                for future in [f for f, (_, at) in running.items() if at not in self._threads]:
-                    future.cancel()
-                    ended.put(future)
-            if not (running or self._threads or self._await_workers()):
-                yield from ((index, InputError(NO_WORKER)) for index in waiting)
-                break
-            for at, threads in self._threads.items():
-                free = (1 if alone else threads) - busy[at]
-                for _ in range(min(free, len(waiting), (self._jobs or len(items)) - len(running))):
-                    index = waiting.popleft()
-                    future = self._client.submit(job, items[index], pure=False, workers=[at])
-                    future.add_done_callback(ended.put)
-                    running[future] = index, at
-                    busy[at] += 1
-            with suppress(Empty):
-                if (future := ended.get(timeout=POLL_INTERVAL)) in running:
-                    index, at = running.pop(future)
-                    busy[at] -= 1
-                    if (value := _outcome(future)) is LOST:
-                        self._polled = 0.0
-                        lost.append(index)
-                    else:
-                        yield index, value
-        return lost
-
-    def _poll_workers(self) -> None:
-        try:
-            self._threads = self._client.nthreads()
-        except Exception as error:
-            raise InputError(
-                "The Dask scheduler was lost. Start it again and repeat the command."
-            ) from error
-        self._polled = time.monotonic()
-        self._has_had_workers |= bool(self._threads)
-
-    def _await_workers(self) -> bool:
-        """Whether any came. The first ones may queue for hours; dead ones return soon or never."""
-        progress.announce("Waiting for Dask workers")
-        demand = self._client.submit(int, pure=False)  # which wakes an adaptive cluster
-        self._empty_since = self._empty_since or time.monotonic()
-        while not self._threads:
-            if self._has_had_workers and time.monotonic() > self._empty_since + WORKER_TIMEOUT:
-                return False
-            time.sleep(POLL_INTERVAL)
-            self._poll_workers()
-        demand.cancel()
-        self._empty_since = None
-        return True
-
-    def close(self) -> None:
-        self._client.close()
-
-
-def _outcome(future: Any) -> Any:
-    """The job's value or exception; or LOST, if its worker died before handing that over."""
-    from distributed import KilledWorker
-
-    if future.status == "error":
-        error = future.exception()
-        return LOST if isinstance(error, KilledWorker) else error
-    if future.status == "finished":
-        with suppress(TimeoutError, CancelledError):
-            return future.result(timeout=RESULT_TIMEOUT)
-    future.cancel()
-    return LOST
-
 
 MEMORY_SHARE = 0.8  # of the free memory, that all local jobs together may take
 FIRST_GUESS = 1 << 30  # bytes for one job, until one has been measured
 LIBRARY_THREADS = (
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM",
 )  # fmt: skip
+POLL_INTERVAL = 0.5  # seconds between looks at a cluster's workers
+WORKER_TIMEOUT = 120.0  # seconds to wait for a worker, once all have died
+LEAST_BACKLOG = 256  # jobs on a Dask scheduler, so that an adaptive cluster sees the demand
+NO_WORKER = "No Dask worker was left to do it. Start workers, and repeat the command."
 DIED = (
     "The process that worked on it died each time it was tried: the memory ran out, or a decoder "
     "crashed. Check the files with 'vqseg info'."
@@ -173,43 +55,59 @@ class Workers:
             yield index, value
 
 
-class LocalWorkers(Workers):
-    """Processes that share this machine's cores, as many at a time as its memory holds."""
+class PoolWorkers(Workers, ABC):
+    """Does jobs on a ``concurrent.futures`` executor, whose processes may die.
 
-    def __init__(self, jobs: int, memory_guess: int) -> None:
-        self._jobs = jobs
-        self._budget = MEMORY_SHARE * free_memory()
-        self._guess = max(memory_guess, FIRST_GUESS)
-        self._peak = 0
-        self._pool: Any = None
+    A dead process takes other jobs with it. Each of those is tried once more at the end, alone, so
+    that only the one to blame fails.
+    """
 
+    _crash: type[Exception] = BrokenExecutor  # what a job raises if its process died
+    _peak = 0  # the most bytes that any process has held
+
+    @abstractmethod
     def _width(self) -> int:
-        return max(1, min(self._jobs, int(self._budget // (self._peak or self._guess))))
+        """How many jobs may be submitted at a time."""
+
+    @abstractmethod
+    def _submit(self, job: Job, item: Any, remaining: int) -> Future[Any]:
+        """Start ``_run_measured`` on an item. ``remaining`` counts the unfinished ones."""
+
+    def _restart(self) -> None:
+        """Make the executor fit for use after a crash."""
+
+    def _is_abandoned(self) -> bool:
+        """Whether no worker is left, and none can be expected."""
+        return False
 
     def _results(self, job: Job, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        waiting = deque(range(len(items)))
+        waiting, suspects = deque(range(len(items))), list[int]()
         while waiting:
-            # A dead process takes the pool with it. Alone, each job shows whether it was to blame.
-            for suspect in (yield from self._until_broken(job, items, waiting)):
-                if (yield from self._until_broken(job, items, deque([suspect]))):
-                    yield suspect, InputError(DIED)
+            suspects += yield from self._run_until_crash(job, items, waiting)
+        for suspect in suspects:
+            if (yield from self._run_until_crash(job, items, deque([suspect]))):
+                yield suspect, InputError(DIED)
 
-    def _until_broken(self, job: Job, items: Sequence[Any], waiting: deque[int]) -> Any:
-        """Yield results until none waits or a process dies; return the jobs lost with it."""
+    def _run_until_crash(
+        self, job: Job, items: Sequence[Any], waiting: deque[int]
+    ) -> Generator[tuple[int, Any], None, list[int]]:
+        """Yield results until none waits or a process dies, and return the jobs lost with it."""
         running: dict[Future[Any], int] = {}
         lost: list[int] = []
         while running or (waiting and not lost):
+            if self._is_abandoned():
+                yield from ((i, InputError(NO_WORKER)) for i in (*running.values(), *waiting))
+                waiting.clear()
+                break
             while waiting and not lost and len(running) < self._width():
-                threads = thread_count() // min(self._width(), len(running) + len(waiting))
-                index = waiting.popleft()
+                remaining, index = len(running) + len(waiting), waiting.popleft()
                 try:
-                    future = self._executor().submit(_measured, job, items[index], threads or 1)
-                    running[future] = index
+                    running[self._submit(job, items[index], remaining)] = index
                 except BrokenExecutor:
                     lost.append(index)
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            for future in wait(running, POLL_INTERVAL, FIRST_COMPLETED).done:
                 index = running.pop(future)
-                if isinstance(error := future.exception(), BrokenExecutor):
+                if future.cancelled() or isinstance(error := future.exception(), self._crash):
                     lost.append(index)
                 elif error:
                     yield index, error
@@ -218,8 +116,25 @@ class LocalWorkers(Workers):
                     self._peak = max(self._peak, peak)
                     yield index, value
         if lost:
-            self.close()
+            self._restart()
         return lost
+
+
+class LocalWorkers(PoolWorkers):
+    """Processes that share this machine's cores, as many at a time as its memory holds."""
+
+    def __init__(self, jobs: int, memory_guess: int) -> None:
+        self._jobs = jobs
+        self._budget = MEMORY_SHARE * free_memory()
+        self._guess = max(memory_guess, FIRST_GUESS)
+        self._pool: Any = None
+
+    def _width(self) -> int:
+        return max(1, min(self._jobs, int(self._budget // (self._peak or self._guess))))
+
+    def _submit(self, job: Job, item: Any, remaining: int) -> Future[Any]:
+        threads = thread_count() // min(self._width(), remaining)
+        return self._executor().submit(_run_measured, job, item, threads or 1)
 
     def _executor(self) -> Executor:
         # Unlike the standard pool, loky's does not run the caller's script again in each process.
@@ -233,33 +148,67 @@ class LocalWorkers(Workers):
         )
         return self._pool
 
+    def _restart(self) -> None:
+        self.close()
+
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(kill_workers=True)
             self._pool = None
 
 
-class ClusterWorkers(Workers):
+class ClusterWorkers(PoolWorkers):
     """The workers of a Dask cluster that sees the same files."""
 
     def __init__(self, address: str, jobs: int | None) -> None:
-        self._cluster = Cluster(address, jobs)
+        try:
+            from distributed import Client, KilledWorker
+        except ImportError:
+            raise InputError("A scheduler needs Dask: pip install 'vqseg[cluster]'.") from None
+        try:
+            self._client = Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"No Dask scheduler answers at {address} ({error}). Start one with "
+                "'dask scheduler' and give the address that it prints."
+            ) from error
+        self._executor = self._client.get_executor(pure=False)
+        self._crash, self._jobs, self._threads = KilledWorker, jobs, 0
+        self._next_poll = 0.0
+        self._deadline: float | None = None  # none at first, as workers may queue for hours
 
-    def _results(self, job: Job, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        for index, value in self._cluster.results(partial(_measured, job, threads=1), items):
-            if value is LOST:
-                yield index, InputError(DIED)
-            else:
-                yield index, value if isinstance(value, BaseException) else value[0]
+    def _width(self) -> int:
+        return self._jobs or max(4 * self._threads, LEAST_BACKLOG)
+
+    def _submit(self, job: Job, item: Any, remaining: int) -> Future[Any]:
+        return self._executor.submit(_run_measured, job, item, 1)
+
+    def _restart(self) -> None:
+        self._next_poll = 0.0
+
+    def _is_abandoned(self) -> bool:
+        if (now := time.monotonic()) > self._next_poll:
+            had_workers, self._next_poll = self._threads > 0, now + POLL_INTERVAL
+            try:
+                self._threads = sum(self._client.nthreads().values())
+            except Exception as error:
+                raise InputError(
+                    "The Dask scheduler was lost. Start it again and repeat the command."
+                ) from error
+            if had_workers:
+                self._deadline = now + WORKER_TIMEOUT
+            if not self._threads:
+                progress.announce("Waiting for Dask workers")
+        return not self._threads and self._deadline is not None and now > self._deadline
 
     def close(self) -> None:
-        self._cluster.close()
+        self._client.close()
 
 
 def open_workers(
     jobs: int | None, scheduler: str | None, *, memory_guess: int = 0
 ) -> AbstractContextManager[Workers]:
-    """The cluster at ``scheduler``; else up to ``jobs`` local processes; else this process."""
+    """Use the cluster at ``scheduler``; else up to ``jobs`` local processes; else this process."""
     if jobs is not None and jobs < 1:
         raise InputError(f"Asked for {jobs} jobs; expected 1 or more.")
     if scheduler is not None:
@@ -268,20 +217,34 @@ def open_workers(
 
 
 def free_memory() -> int:
-    """Bytes that new processes can take, within the limit of a container or a SLURM job."""
+    """Find the bytes that new processes can take, within a container's or SLURM job's limit."""
     import psutil
 
-    free = psutil.virtual_memory().available
-    with suppress(OSError):  # only Linux has control groups
-        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip())
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):  # "max" means no limit
-                free = min(free, int(Path(f"/sys/fs/cgroup{folder}/memory.max").read_text()))
-    return free
+    limits = [psutil.virtual_memory().available]
+    for path in _memory_limit_files():
+        with suppress(OSError, ValueError):  # "max" means no limit
+            limits.append(int(path.read_text()))
+    return min(limits)
 
 
-def _measured(job: Job, item: Any, threads: int) -> tuple[Any, int]:
-    """``job(item)``, and the most bytes that this process has held."""
+def _memory_limit_files() -> Iterator[Path]:
+    """List the limits of this process's control groups and their parents, in cgroup v2 and v1."""
+    try:
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+    except OSError:  # only Linux has control groups
+        return
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        for folder in (PurePosixPath(group), *PurePosixPath(group).parents):
+            if not controllers:
+                yield Path(f"/sys/fs/cgroup{folder}/memory.max")
+                yield Path(f"/sys/fs/cgroup{folder}/memory.high")
+            elif "memory" in controllers.split(","):
+                yield Path(f"/sys/fs/cgroup/memory{folder}/memory.limit_in_bytes")
+
+
+def _run_measured(job: Job, item: Any, threads: int) -> tuple[Any, int]:
+    """Return ``job(item)``, and the most bytes that this process has held."""
     with thread_limit(threads):
         value = job(item)
     if sys.platform == "win32":

@@ -8,6 +8,7 @@ from .analysis.report.page import write_report as write_report
 from .analysis.ventricle import Ventricle as Ventricle
 from .analysis.ventricle import ventricle as ventricle
 from .analysis.volumes import volumes as volumes
+from .core.errors import CheckWarning as CheckWarning
 from .core.errors import GreyScaleError as GreyScaleError
 from .core.errors import InputError as InputError
 from .core.grid import Grid as Grid

@@ -1,20 +1,26 @@
 """Quality checks, and the order in which a person should review results."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
-from math import inf
+from math import inf, isnan
 from statistics import fmean
 from typing import Any, TypeVar
 
 import numpy as np
 
+from vqseg.core.errors import CheckWarning
+
 Name = TypeVar("Name")
 Checks = Mapping[str, float]
 
 NOVEL = "Unlike the training set"
+# "doubt" is the estimated Dice error. The other checks are scaled so that their limit is 1.
+DOUBT_LIMIT = 0.3
 # What it means if a check is past its limit.
 _MEANINGS = {
     "novelty": f"{NOVEL}: its features lie far from every prototype",
+    "doubt": f"Uncertain result: its estimated Dice is below {1 - DOUBT_LIMIT:g}",
     "registration": "Failed registration: a channel does not overlay the first",
     "cut-off brain": "Cut-off brain: part of it lies outside the scan",
     "implausible mask": "Implausible mask: it does not fit the brain",
@@ -28,19 +34,29 @@ def is_novel(checks: Checks) -> bool:
 
 
 def failed(checks: Checks) -> list[str]:
-    """The checks besides novelty that are past their limit, which is 1; the worst first."""
-    past = [name for name, value in checks.items() if value > 1 and name != "novelty"]
-    return sorted(past, key=lambda name: -checks[name])
+    """List the checks besides novelty and doubt that are above 1 or undefined, the worst first."""
+    past = [name for name, value in checks.items() if value > 1 or isnan(value)]
+    return sorted((n for n in past if n not in ("novelty", "doubt")), key=lambda n: -checks[n])
 
 
 def alarms(checks: Checks) -> list[str]:
-    """In words, each check that is past its limit. Novelty is last: any other may be its cause."""
+    """Put each check above its limit in words. Novelty and doubt follow what may be their cause."""
     names = failed(checks) + ["novelty"] * is_novel(checks)
+    names += ["doubt"] * (checks.get("doubt", 0.0) > DOUBT_LIMIT)
     return [_MEANINGS.get(name, f"Fails the check '{name}'") for name in names]
 
 
+def warn_of_alarms(checks: Checks, subject: str = "this result") -> None:
+    """Issue a ``CheckWarning`` at the caller's caller, if any check is above its limit."""
+    if found := alarms(checks):
+        # Python shows each text once. With the figures, each scan of a loop has its own.
+        figures = ", ".join(f"{name} {value:.4g}" for name, value in checks.items())
+        message = f"Check {subject}. {'. '.join(found)}. Its checks: {figures}."
+        warnings.warn(message, CheckWarning, stacklevel=3)
+
+
 def ranked(checks_by_case: Mapping[Name, Checks], odd: Container[Name] = ()) -> list[Name]:
-    """The cases to check, in order: the most novel, those that fail a check, the most doubtful.
+    """Rank cases for review: the most novel, those that fail a check, the most uncertain.
 
     A model's doubt means little on a scan unlike its training set. Where there is no doubt, the
     ``odd`` cases are next, and then those nearest to any check's limit. Ties keep their order.
@@ -54,7 +70,7 @@ def ranked(checks_by_case: Mapping[Name, Checks], odd: Container[Name] = ()) -> 
     def urgency(name: Name) -> tuple[float, ...]:
         checks = checks_by_case[name]
         novelty = checks["novelty"] if is_novel(checks) else 0.0
-        failure = max((checks[each] for each in failed(checks)), default=0.0)
+        failure = max((checks[check] for check in failed(checks)), default=0.0)
         nearness = 0.0 if "doubt" in checks else max(checks.values(), default=0.0)
         return novelty, failure, checks.get("doubt", -1.0), inf if name in odd else nearness
 
@@ -71,24 +87,24 @@ Rows = Sequence[Mapping[str, Any]]
 
 
 def find_outliers(cases: Mapping[str, Rows]) -> dict[str, list[str]]:
-    """Why each odd case is odd, by its name, the oddest first."""
+    """Say why each outlier is one, by its name, the most extreme first."""
     found: list[tuple[float, str, str]] = []
     present = {name: [row for row in rows if row["voxels"]] for name, rows in cases.items()}
     names = {r["class"]: f" ({r['name']})" for rs in cases.values() for r in rs if r.get("name")}
-    sizes = _means(present, "class", lambda key: key.startswith(("area_", "volume_")))
+    sizes = _average_frames(present, "class", lambda key: key.startswith(("area_", "volume_")))
     for (value, key), by_case in sizes.items():
         usual, what = np.median(list(by_case.values())), key.partition("_")[0]
-        for name, score in _deviations(by_case, np.log, SIZE_SPREAD):
+        for name, score in _score_outliers(by_case, np.log, SIZE_SPREAD):
             ratio = by_case[name] / usual
             reason = f"Class {value}{names.get(value, '')} has {ratio:.2g} times the usual {what}"
             found.append((abs(score), name, reason))
-    for (value, _), by_case in _means(present, "class", "voxels".__eq__).items():
+    for (value, _), by_case in _average_frames(present, "class", "voxels".__eq__).items():
         if len(cases) >= LEAST_CASES and len(by_case) >= USUAL_SHARE * len(cases):
             found += [(np.inf, n, f"Class {value} is absent") for n in cases if n not in by_case]
-    for (value, _), by_case in _means(cases, "true_class", "dice".__eq__).items():
+    for (value, _), by_case in _average_frames(cases, "true_class", "dice".__eq__).items():
         found += [
             (-score, name, f"Dice of class {value} is only {by_case[name]:.2f}")
-            for name, score in _deviations(by_case, np.asarray, DICE_SPREAD)
+            for name, score in _score_outliers(by_case, np.asarray, DICE_SPREAD)
             if score < 0
         ]
     reasons = defaultdict(list)
@@ -97,10 +113,10 @@ def find_outliers(cases: Mapping[str, Rows]) -> dict[str, list[str]]:
     return dict(reasons)
 
 
-def _means(
+def _average_frames(
     cases: Mapping[str, Rows], by: str, is_wanted: Callable[[str], bool]
 ) -> dict[tuple[int, str], dict[str, float]]:
-    """(class, key) -> case -> the mean of that figure over the case's frames."""
+    """Average each figure over a case's frames, as (class, key) -> case -> mean."""
     values: dict[tuple[int, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name, rows in cases.items():
         for row in (row for row in rows if by in row):
@@ -108,15 +124,15 @@ def _means(
                 if row[key] is not None:
                     values[row[by], key][name].append(row[key])
     return {
-        group: {name: fmean(each) for name, each in by_case.items()}
+        group: {name: fmean(frames) for name, frames in by_case.items()}
         for group, by_case in values.items()
     }
 
 
-def _deviations(
+def _score_outliers(
     by_case: Mapping[str, float], scale: Callable[..., Any], least_spread: float
 ) -> list[tuple[str, float]]:
-    """The cases beyond the limit, with their distance from the median."""
+    """List the cases beyond the limit, with their modified z-scores."""
     if len(by_case) < LEAST_CASES:
         return []
     offsets = scale(list(by_case.values()))

@@ -1,4 +1,4 @@
-"""The errors that are shown to users."""
+"""The errors and the warning that are shown to users."""
 
 
 class InputError(ValueError):
@@ -25,4 +25,15 @@ class GreyScaleError(InputError):
     --------
     >>> issubclass(GreyScaleError, InputError)
     True
+    """
+
+
+class CheckWarning(UserWarning):
+    """One of a result's checks is above its limit, so look at the result before you use it.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=CheckWarning):  # stop at such a scan
+    ...     result = vqseg.segment(vqseg.phantoms.lesion_phantom(shape=(64, 64)).image, "l2lvq")
     """

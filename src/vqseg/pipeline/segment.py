@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vqseg import presets
+from vqseg.analysis.quality import warn_of_alarms
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike
 from vqseg.core.frames import LazyStack, Stack
@@ -106,10 +107,12 @@ def segment(
     labels = mask, scribbles, getattr(prompts, "scribbles", None)
     label_shapes = [given.shape for given in labels if isinstance(given, np.ndarray)]
     scan = Scan(as_image(image, *label_shapes[:1]), mask, spacing)
-    return scan.segment(
+    result = scan.segment(
         preset, classes=classes, scribbles=scribbles, click=click, box=box, polygon=polygon,
         prompts=prompts, model=model, seed=seed,
     )  # fmt: skip
+    warn_of_alarms(result.checks)
+    return result
 
 
 class Scan:

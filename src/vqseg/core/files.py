@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import re
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import count
@@ -14,8 +15,9 @@ from vqseg.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-LEDGER = ".vqseg-written.json"  # the digests of the files that `protect_edits` wrote in a folder
-LOCK = ".vqseg-lock"
+# The digest of each file as vqseg wrote it: the one way to tell that someone has changed it since.
+Manifest = dict[Path, str]
+MANIFEST_FILE = ".vqseg-written.json"  # a folder's manifest, for callers that keep none themselves
 
 # Temporary file -> the name that it will take, once it is whole.
 _pending: ContextVar[dict[Path, Path | None] | None] = ContextVar("pending", default=None)
@@ -23,8 +25,8 @@ _pending: ContextVar[dict[Path, Path | None] | None] = ContextVar("pending", def
 
 def refuse_overwrite(output: PathLike, inputs: Iterable[PathLike]) -> None:
     """Raise if ``output`` is one of ``inputs``, under any name or link."""
-    place = _place(output)
-    if place.exists() and any(p.exists() and place.samefile(p) for p in map(_place, inputs)):
+    place = _resolve(output)
+    if place.exists() and any(p.exists() and place.samefile(p) for p in map(_resolve, inputs)):
         raise InputError(f"{output} is an input, and would be overwritten. Choose another name.")
 
 
@@ -49,10 +51,11 @@ def check_outputs(outputs: Iterable[PathLike], inputs: Collection[PathLike]) -> 
 def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path with the same extension, which becomes ``path`` on success."""
     path = Path(path)
-    if _place(path).is_dir():
+    if _resolve(path).is_dir():
         raise InputError(f"{path} is a folder, where a file name is expected.")
-    temporary = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name[-64:]}")
-    with transaction() as pending, _explained(path):
+    ending = path.name if len(os.fsencode(path.name)) < 230 else path.name[-56:]
+    temporary = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{ending}")
+    with transaction() as pending, explain_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         pending[temporary] = None
         yield temporary
@@ -70,7 +73,7 @@ def transaction() -> Iterator[dict[Path, Path | None]]:
         yield pending
         for temporary, path in pending.items():
             if path:
-                with _explained(path):
+                with explain_write_errors(path):
                     temporary.replace(path)
     finally:
         _pending.reset(token)
@@ -81,7 +84,7 @@ def transaction() -> Iterator[dict[Path, Path | None]]:
 
 @contextmanager
 def protect_edits(
-    *, set_aside: bool = False, recorded: Mapping[Path, str] | None = None
+    *, set_aside: bool = False, recorded: Manifest | None = None
 ) -> Iterator[list[Path]]:
     """Like ``transaction``, but replace only files that vqseg wrote and nobody has changed since.
 
@@ -91,8 +94,7 @@ def protect_edits(
         Rename any other file that is in the way, and add its new path to the yielded list.
         Otherwise such a file raises ``InputError``, and nothing is written.
     recorded
-        The digests of the files as they were written, if the caller keeps its own record.
-        Otherwise each folder's ledger is read and kept up.
+        The caller's own manifest, which gains the new files. By default, each folder's is used.
     """
     kept: list[Path] = []
     with transaction() as pending:
@@ -100,9 +102,7 @@ def protect_edits(
         yield kept
         new = {path: file_digest(t) for t, path in pending.items() if path and t not in earlier}
         for path, digest in new.items():
-            written = (
-                _ledger(path.parent).get(path.name) if recorded is None else recorded.get(path)
-            )
+            written = _recorded_digest(path, recorded)
             if not _holds_other_than(path, digest, written):
                 continue
             if not set_aside:
@@ -110,69 +110,79 @@ def protect_edits(
             kept.append(rename_aside(path, "edited" if written else "earlier"))
         for folder in {path.parent for path in new if recorded is None}:
             entries = {path.name: digest for path, digest in new.items() if path.parent == folder}
-            with atomic_write(folder / LEDGER) as temporary:
-                temporary.write_text(json.dumps(_ledger(folder) | entries), encoding="utf-8")
+            write_bytes(
+                folder / MANIFEST_FILE, json.dumps(_read_manifest(folder) | entries).encode()
+            )
+    if recorded is not None:
+        recorded.update(new)
 
 
-@contextmanager
-def lock_directory(folder: Path) -> Iterator[None]:
-    """Make ``folder``, and keep other runs out of it until this context or its process ends."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(folder / LOCK)
-    with _explained(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"Another run of vqseg is working in {folder}. Wait for it to end, or choose "
-                "another folder."
-            ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+def write_bytes(path: PathLike, content: bytes) -> None:
+    """Write a file whole or not at all."""
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def refuse_unless_ours(path: Path) -> None:
     """Raise, before any long work, if ``protect_edits`` would refuse new content for ``path``."""
-    if _holds_other_than(path, _ledger(path.parent).get(path.name)):
+    if _holds_other_than(path, _recorded_digest(path, None)):
         raise _not_ours(path)
 
 
-def is_ours(path: Path) -> bool:
+def is_ours(path: Path, recorded: Manifest | None = None) -> bool:
     """Whether ``path`` exists, and is as ``protect_edits`` wrote it."""
-    return path.is_file() and not _holds_other_than(path, _ledger(path.parent).get(path.name))
+    return path.is_file() and not _holds_other_than(path, _recorded_digest(path, recorded))
+
+
+def discard(paths: Iterable[Path], recorded: Manifest) -> list[Path]:
+    """Delete files that are no longer wanted. Set aside those that were edited, and list them."""
+    kept = []
+    for path in paths:
+        if is_ours(path, recorded):
+            path.unlink()
+        elif os.path.lexists(path):
+            kept.append(rename_aside(path, "edited"))
+    return kept
+
+
+def remove_partial_files(folder: Path, is_own: Callable[[str], bool]) -> None:
+    """Delete what a killed process was writing, if ``is_own`` accepts the name it was to take."""
+    for path in folder.glob(".partial-*"):
+        if (found := re.fullmatch(r"\.partial-\w+?-(.+)", path.name)) and is_own(found[1]):
+            path.unlink(missing_ok=True)
 
 
 def rename_aside(path: Path, prefix: str) -> Path:
     """Rename NAME to the first of PREFIX-NAME, PREFIX-2-NAME, ... that is free."""
     names = (f"{prefix}{f'-{n}' * (n > 1)}-{path.name}" for n in count(1))
-    with _explained(path):
+    with explain_write_errors(path):
         return path.rename(next(p for p in map(path.with_name, names) if not os.path.lexists(p)))
 
 
 def file_digest(path: Path) -> str:
-    """The SHA-256 of a file's bytes."""
+    """Compute the SHA-256 of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _place(path: PathLike) -> Path:
-    """Where ``path`` leads once its folders exist: ``new/../a`` is ``a``."""
+def _resolve(path: PathLike) -> Path:
+    """Find where ``path`` leads once its folders exist: ``new/../a`` is ``a``."""
     return Path(os.path.realpath(path))
 
 
-def _ledger(folder: Path) -> dict[str, str]:
+def _recorded_digest(path: Path, recorded: Manifest | None) -> str | None:
+    return _read_manifest(path.parent).get(path.name) if recorded is None else recorded.get(path)
+
+
+def _read_manifest(folder: Path) -> dict[str, str]:
     try:
-        return dict(json.loads((_place(folder) / LEDGER).read_bytes()))
+        return dict(json.loads((_resolve(folder) / MANIFEST_FILE).read_bytes()))
     except (OSError, TypeError, ValueError):
         return {}
 
 
 def _holds_other_than(path: Path, *digests: str | None) -> bool:
-    path = _place(path.parent) / path.name
+    path = _resolve(path.parent) / path.name
     try:
         return file_digest(path) not in digests
     except OSError:  # absent; or unreadable, or a link to a disk that is away
@@ -187,7 +197,8 @@ def _not_ours(path: Path) -> InputError:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explain_write_errors(path: Path) -> Iterator[None]:
+    """Turn an ``OSError`` into an ``InputError`` that names ``path``."""
     try:
         yield
     except OSError as error:

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from vqseg import presets
+from vqseg.core.claims import lock_directory
 from vqseg.core.errors import InputError
-from vqseg.core.files import PathLike, lock_directory
+from vqseg.core.files import PathLike
 from vqseg.core.model import Model
 from vqseg.core.threads import thread_count
 from vqseg.io.datasets import bids

@@ -13,8 +13,9 @@ import numpy as np
 from vqseg import presets
 from vqseg.analysis.quality import ranked
 from vqseg.core import progress
+from vqseg.core.claims import lock_directory
 from vqseg.core.errors import InputError
-from vqseg.core.files import PathLike, lock_directory
+from vqseg.core.files import PathLike
 from vqseg.core.model import Model
 from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.io.inputs import as_image, as_labels

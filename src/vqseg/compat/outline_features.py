@@ -7,8 +7,6 @@ import numpy as np
 from scipy import ndimage, sparse
 from scipy.sparse.linalg import spsolve
 
-from vqseg.imaging.filters import gaussian
-
 Features = dict[str, np.ndarray | float]
 
 _REACH = 16  # of distances to the outline
@@ -24,7 +22,7 @@ def describe(
     exits: np.ndarray,
     prior: np.ndarray | None,
 ) -> Features:
-    """From the cells with strokes, those beyond which the picture goes on, and earlier log-odds."""
+    """From the cells with strokes, those beyond which the image goes on, and earlier log-odds."""
     cells = ((cells - cells.mean()) / max(cells.std(), 1e-18)).astype(np.float32)
     fine, coarse = gaussian(cells, 0.7), gaussian(cells, 2)
     border = ~np.pad(np.ones(np.subtract(cells.shape, 2), bool), 1)
@@ -52,6 +50,10 @@ def describe(
         **_flood(coarse, distance, inside),
         **_profiles(fine, distance, normals),
     }
+
+
+def gaussian(array: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
+    return ndimage.gaussian_filter(array.astype(np.float32), sigma, truncate=3)
 
 
 def log_odds(chance: np.ndarray, floor: float = 2e-3) -> np.ndarray:

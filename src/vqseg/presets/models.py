@@ -2,23 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from weakref import WeakSet
 
 from vqseg import presets
+from vqseg.compat.models import upgrade_model
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike
 from vqseg.core.model import Model, ModelError, read_model, require, require_array, require_number
-from vqseg.presets import l2lvq
 from vqseg.presets.declaration import Kind
-
-# In format 1, the first array or setting of these that a preset's model has tells its kind.
-_KINDS_IN_FORMAT_1 = {
-    "l2lvq": {"window": "windows"},
-    "multispectral": {"splits": "codebook", "grbf_centres": "network"},
-    "ultrasound": {"stages": "outline-v1", "display": "regions"},
-    "brain": {"grbf_centres": "context", "tissues": "tissues"},
-}
 
 _checked: WeakSet[Model] = WeakSet()  # so that a model is checked once, however often it is applied
 
@@ -49,7 +40,7 @@ def load_model(path: PathLike) -> Model:
     """
     with _refusing(str(path)):
         model, version = read_model(path)
-        model = from_format_1(model) if version == 1 else model
+        model = upgrade_model(model) if version == 1 else model
         _check(model)
     return model
 
@@ -68,18 +59,6 @@ def as_model(source: Model | PathLike) -> Model:
 def kind_of(model: Model) -> Kind:
     """What the preset declares about a checked model's kind."""
     return presets.abilities(model.preset).kinds[model.kind]
-
-
-def from_format_1(model: Model) -> Model:
-    """A model that states no kind, and has its features among its settings, in today's form."""
-    signs = _KINDS_IN_FORMAT_1.get(model.preset, {})
-    kind = next((signs[n] for n in signs if n in model.arrays or n in model.settings), "")
-    settings = dict(model.settings)
-    features = settings.pop("features", [])
-    if kind == "windows":
-        features = list(l2lvq.feature_names(l2lvq.checked_window(model)))
-    require(isinstance(features, list), "its features have no names")
-    return replace(model, kind=kind, features=tuple(features), settings=settings)
 
 
 def _check(model: Model) -> None:

@@ -18,11 +18,12 @@ from typing import Any
 import numpy as np
 
 from vqseg import presets
+from vqseg.compat.models import upgrade_model
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike, atomic_write
 from vqseg.core.model import Model
 from vqseg.io.formats import split_series
-from vqseg.presets.models import as_model, from_format_1, load_model
+from vqseg.presets.models import as_model, load_model
 from vqseg.viewer.codebook import PRESET
 from vqseg.viewer.saved import SavedLabels
 from vqseg.viewer.sources import Source
@@ -215,7 +216,7 @@ def _codebook(fields: dict[str, Any]) -> Model:
     classes = tuple(np.unique(arrays["prototype_classes"]).tolist())
     channels, settings = int(fields["channels"]), fields["settings"]
     model = Model(PRESET, classes, channels, arrays, settings, kind="", features=())
-    return as_model(from_format_1(model))
+    return as_model(upgrade_model(model))
 
 
 def relative_path(path: Path, folder: Path) -> str:

@@ -78,6 +78,26 @@ class PromptedSegmenter:
         return self._refined(found, prompts, number + 1)
 
 
+@dataclass(frozen=True, eq=False)
+class _Version1Segmenter(PromptedSegmenter):
+    """An "outline-v1" model knows only strokes. Other prompts go to the shipped network."""
+
+    model: Model
+
+    def outline(self, prompts: ObjectPrompt) -> list[LogitMap]:
+        if (
+            prompts.box
+            or prompts.mask
+            or not (len(prompts.inside) and self.model.settings["stages"])
+        ):
+            return super().outline(prompts)
+        from vqseg.compat.outline import outline_v1  # which loads SciPy
+
+        strokes = prompts.inside, prompts.outside
+        low, high, logits = outline_v1(self.model, self.grey, self.spacing, *strokes)
+        return [LogitMap(Window(low, high), logits)]
+
+
 SegmenterFactory = Callable[
     [np.ndarray, np.ndarray], PromptedSegmenter
 ]  # from a picture and its spacing
@@ -92,9 +112,7 @@ def segmenter_factory(model: Model) -> SegmenterFactory:
     """What outlines from prompts under a model: its own network, or else the shipped one."""
     encoder = encoder_of(model if model.kind == "prompted" else shipped_model())
     if model.kind == "outline-v1":
-        from vqseg.compat.outline import Cascade
-
-        return partial(Cascade, encoder, model=model)
+        return partial(_Version1Segmenter, encoder, model=model)
     return partial(PromptedSegmenter, encoder)
 
 

@@ -4,6 +4,7 @@ A model finds "regions" of speckle, outlines a "prompted" object, or finds its o
 "automatic". Format 1 outlined from strokes by other features: "outline-v1".
 """
 
+from vqseg.compat.models import check_outline_v1
 from vqseg.core.model import (
     SMALLEST,
     Model,
@@ -11,7 +12,6 @@ from vqseg.core.model import (
     require_array,
     require_classes,
     require_features,
-    require_grbf,
     require_number,
 )
 from vqseg.core.prompts import PROMPT_KINDS
@@ -24,23 +24,6 @@ MOST_REGIONS = 16
 MOST_CLASSES = 32
 MOST_PARTS = 16  # separate objects that a trained model finds in a picture
 REGION_FEATURES = ("L2 mean",)
-OUTLINE_V1_FEATURES = (
-    "stiff walker", "soft walker", "earlier log-odds", "earlier chance nearby",
-    "earlier chance around", "distance to outline", "nearness to outline", "distance to ellipse",
-    "misfit of ellipse", "radius", "doubt", "distance to object strokes",
-    "distance to other strokes", "share of the way between strokes",
-    "outline's distance to object strokes", "depth of object strokes", "clearance of other strokes",
-    "amount of object strokes", "towards the strokes' centre", "grey against the strokes'", "grey",
-    "grey around", "grey above the darkest", "side of grey", "side of grey around",
-    "side of grey far around", "side of local grey", "likeness", "likeness around",
-    "local contrast", "contrast", "spread within", "noise", "darkest", "flood",
-    "side of typical grey", "flood's overflow", "distinctness", "pooled grey", "edge",
-    "grey at -6.0", "grey at -4.0", "grey at -2.5", "grey at -1.3", "grey at +1.3", "grey at +2.5",
-    "grey at +4.0", "grey at +6.0", "pooled grey at -6.0", "pooled grey at -4.0",
-    "pooled grey at -2.5", "pooled grey at -1.3", "pooled grey at +1.3", "pooled grey at +2.5",
-    "pooled grey at +4.0", "pooled grey at +6.0", "brightest inward", "darkest inward",
-    "brightest outward", "darkest outward",
-)  # fmt: skip
 
 
 def _check_regions(model: Model) -> None:
@@ -81,20 +64,12 @@ def _check_automatic(model: Model) -> None:
     require_array(model, "novelty_whitening", [size, size])
 
 
-def _check_outline_v1(model: Model) -> None:
-    require_features(model, OUTLINE_V1_FEATURES)
-    require(model.classes == (1, 2), "its classes are not a background and an object")
-    require_number(model.settings.get("stages"), "stages", 0, 3, whole=True)
-    for stage in range(model.settings["stages"]):
-        require_grbf(model, f"stage{stage}_")
-
-
 ABILITIES = Abilities(
     {
         "regions": Kind(_check_regions),
         "prompted": Kind(_check_prompted, needs_prompt=True),
         "automatic": Kind(_check_automatic),
-        "outline-v1": Kind(_check_outline_v1, needs_prompt=True),
+        "outline-v1": Kind(check_outline_v1, needs_prompt=True),
     },
     modality="US",
     finds_objects=True,

@@ -4,15 +4,11 @@ Each answer is the next example's ``last`` input and sets its window. So the net
 its own mistakes, and no pass is computed only to make an example.
 """
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
-import torch
 
-from vqseg.networks.training.network import Network
-from vqseg.networks.training.trainer import Trainer
 from vqseg.networks.unet import Layout
 from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, pixels_of
 from vqseg.presets.outline.segmenter import object_logits
@@ -70,7 +66,6 @@ Arrays = Mapping[str, np.ndarray]
 
 _BATCH, _RATE = 12, 0.004
 _CHECK_EVERY, _MOST_STEPS = 150, 1500
-_GAIN, _PATIENCE = 0.01, 4  # the share of the error that a check must save, within so many checks
 _COPIES = 300
 _MOST_ELASTIC = 0.03  # of a picture, as in random_warp
 _SQUARE = np.ones(2)
@@ -89,12 +84,10 @@ def fine_tune(
 
     Returns the network's arrays, and changed copies of each picture in turn, over and over.
     """
+    from vqseg.networks.training.fine_tuner import FineTuner  # which loads PyTorch
+
     rng = np.random.default_rng(seed)
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
-        network = Network(layout)
-    network.load_encoder(_with_inputs(*start, layout.inputs))
-    trainer = Trainer(network, 2 * _MOST_STEPS, _RATE, decay=0)
+    tuner = FineTuner(layout, _with_inputs(*start, layout.inputs), _MOST_STEPS, _RATE, seed)
     source, elastic = pictures, _elasticity(all_pictures)
 
     def start_episode() -> _Episode:
@@ -102,27 +95,11 @@ def fine_tune(
         return _Episode(rng, *_augmented(rng, picture, elastic), layout.classes)
 
     examples = Passes(start_episode, layout.inputs, _BATCH, rng, mirror)
-    # A running mean of the weights is as good as they would be once the rate had fallen.
-    mean, errors = copy.deepcopy(network), []
-    for _ in trainer.run(examples, every=10):
-        for old, new in zip(mean.state_dict().values(), network.state_dict().values(), strict=True):
-            if old.is_floating_point():
-                old.lerp_(new, 0.2)
-        if validate and trainer.step % _CHECK_EVERY == 0:
-            errors.append(1 - validate(mean.to_arrays()))
-        if trainer.step >= _MOST_STEPS or _has_stalled(errors):
-            break
-    source, trainer.steps, trainer.decay = all_pictures, trainer.step * 5 // 3, 0.4
-    trainer.settled = 0.15
-    for _ in trainer.run(examples, every=_MOST_STEPS):
-        pass
+    tuner.train(examples, validate, _CHECK_EVERY)
+    source = all_pictures
+    arrays = tuner.finish(examples)
     copies = [_augmented(rng, source[n % len(source)], elastic)[0] for n in range(_COPIES)]
-    return network.to_arrays(), copies
-
-
-def _has_stalled(errors: Sequence[float]) -> bool:
-    earlier, recent = errors[:-_PATIENCE], errors[-_PATIENCE:]
-    return bool(earlier) and min(recent) > (1 - _GAIN) * min(earlier)
+    return arrays, copies
 
 
 class _Episode:

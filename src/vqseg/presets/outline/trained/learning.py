@@ -21,6 +21,7 @@ from vqseg.presets.outline.inputs import AUTOMATIC_INPUTS
 from vqseg.presets.outline.segmenter import PromptedSegmenter, shipped_model
 from vqseg.presets.outline.trained.automatic import slice_axis
 from vqseg.presets.outline.trained.detector import Detector
+from vqseg.presets.outline.trained.fine_tuning import fine_tune
 from vqseg.presets.ultrasound import MOST_CLASSES, MOST_PARTS
 
 _LONGEST = 384  # pixels of a picture's side that are kept
@@ -68,8 +69,6 @@ def pictures_in(task: Task, truth: Stack) -> Sample:
 def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[int, Scores]]:
     """A model, and the Dice of the scans that were held out until it no longer gained."""
     require_torch()
-    from vqseg.presets.outline.trained.fine_tuning import fine_tune
-
     pictures = [picture for sample in samples for picture in sample]
     background, values = _classes(pictures)
     numbered = [[_numbered(each, background, values) for each in sample] for sample in samples]

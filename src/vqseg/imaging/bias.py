@@ -1,16 +1,23 @@
-"""The slow multiplicative shading that a receiver coil lays over an MR image.
+"""The bias field of an MR image: the smooth multiplicative shading from the receiver coil.
 
-Its logarithm is a Gaussian process, written in a few separable functions and fitted on a coarse
-lattice. Separability makes a fit cost little more than one pass over the lattice.
+Its logarithm is a Gaussian process, expanded in a few separable eigenfunctions and fitted by
+weighted least squares [1]_ to a regular sample of voxels. Separability makes a fit cost little more
+than one pass over that sample.
+
+References
+----------
+.. [1] K. Van Leemput, F. Maes, D. Vandermeulen and P. Suetens, "Automated model-based bias field
+   correction of MR images of the brain", IEEE Transactions on Medical Imaging 18(10), 885-896,
+   1999.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from vqseg.core.threads import parallel_map
 from vqseg.imaging.masker import Masker
-from vqseg.imaging.sample import VoxelSample, sample_voxels
 
 _REACH = 55.0  # mm over which the field is correlated
 _PER_AXIS = 6
@@ -19,7 +26,115 @@ _PAIR_DISTANCE = 8.0  # mm
 _PAIR_STIFFNESS = 1e-5
 _PAIR_ROUNDS = 5
 _THIN = 10.0  # mm
-_ROUGH_SAMPLE = 6000  # voxels
+_SAMPLE, _ROUGH_SAMPLE = 25_000, 6000  # voxels
+_SMOOTHING = 0.9  # mm
+_PROBE = 2.8  # mm to the neighbours that tell flat from rough
+_DEPTH = 8.0  # mm
+
+
+@dataclass(frozen=True, eq=False)
+class VoxelSample:
+    """Measures at the voxels of a coarse lattice. Those of intensity have a row for each channel.
+
+    Attributes
+    ----------
+    positions
+        The lattice's planes, as indices into the volume along each axis.
+    voxels
+        Where they are in the masker's flat list.
+    values, means, wide_means
+        The voxel itself, and its mean over about 2 and 6 mm.
+    roughness
+        The mean squared difference between ``means`` here and nearby.
+    residuals
+        The difference from the adjacent voxels' mean, scaled to the σ of white noise.
+    interior
+        Whether the voxel is clear of the mask's edge.
+    inner, outer
+        Whether it is too deep to be bone or air, however loose the mask; and whether it is among
+        the 30 % nearest to the surface.
+    """
+
+    lattice: Masker
+    positions: tuple[slice, ...]
+    voxels: np.ndarray
+    values: np.ndarray
+    means: np.ndarray
+    wide_means: np.ndarray
+    roughness: np.ndarray
+    residuals: np.ndarray
+    interior: np.ndarray
+    inner: np.ndarray
+    outer: np.ndarray
+
+    def floors(self) -> np.ndarray:
+        """Give, as (channels, 1), the signal below which a logarithm is only noise."""
+        return 0.02 * np.abs(self.means).mean(axis=1, keepdims=True)
+
+    def relative_roughness(self, gains: np.ndarray | float = 1.0) -> np.ndarray:
+        """Divide each channel's roughness, after ``gains``, by that of a typical voxel."""
+        roughness = self.roughness * gains**2
+        typical = np.median(roughness[:, ::5], axis=1) + 1e-3 * roughness.mean(axis=1) + 1e-30
+        return roughness / typical[:, None]
+
+
+def sample_voxels(masker: Masker, volumes: list[np.ndarray], least: int = _SAMPLE) -> VoxelSample:
+    """Sample channels that are 0 outside the mask, at ``least`` so many voxels."""
+    positions = _choose_planes(masker, least)
+    lattice = Masker.of_volume(
+        masker.mask[positions].copy(), masker.steps * [at.step for at in positions]
+    )
+    where = np.nonzero(lattice.mask)
+    points = np.array([at.start + at.step * i for at, i in zip(positions, where, strict=True)])
+    centres = np.ravel_multi_index(tuple(points), masker.mask.shape)
+
+    def around(reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """List six neighbours, and which are in the mask. The centre replaces the rest."""
+        moves = np.concatenate([np.diag(reach), -np.diag(reach)])[:, :, None]
+        flat = np.ravel_multi_index(
+            tuple((points + moves).swapaxes(0, 1)), masker.mask.shape, "clip"
+        )
+        inside = masker.mask.ravel()[flat]
+        return np.where(inside, flat, centres), inside
+
+    probes, inside = around(np.maximum(np.rint(_PROBE / masker.steps), 1).astype(int))
+    adjacent, touching = around(np.ones(3, int))
+    counts, contacts = inside.sum(axis=0), np.maximum(touching.sum(axis=0), 1)
+    coverage = masker.blur(masker.mask, _SMOOTHING).ravel()
+    at_centres, at_probes = coverage[centres], coverage[probes]
+
+    def measure(volume: np.ndarray) -> list[np.ndarray]:
+        smooth, flat = masker.blur(volume, _SMOOTHING).ravel(), volume.ravel()
+        value, mean, near = flat[centres], smooth[centres] / at_centres, smooth[probes] / at_probes
+        roughness = ((near - mean) ** 2).sum(axis=0) / np.maximum(counts, 1)
+        residuals = (value - flat[adjacent]).sum(axis=0) / np.sqrt(contacts * (contacts + 1))
+        return [value, mean, near.mean(axis=0), roughness, residuals]
+
+    measures = np.array(parallel_map(measure, volumes), float).swapaxes(0, 1)
+    values, means, wide_means, roughness, residuals = measures
+    interior, depth = counts >= np.median(counts), lattice.depth(_DEPTH)
+    inner = interior & (depth >= np.quantile(depth[interior], 0.1))
+    outer = depth <= np.quantile(depth, 0.3)
+    voxels = np.searchsorted(masker.indices, centres)
+    return VoxelSample(
+        lattice, positions, voxels, values, means, wide_means, roughness, residuals, interior,
+        inner, outer,
+    )  # fmt: skip
+
+
+def _choose_planes(masker: Masker, least: int) -> tuple[slice, ...]:
+    """Choose planes about equally far apart along each axis, through ``least`` voxels or more."""
+    strides, count = np.ones(3, int), np.count_nonzero(masker.mask)
+    while True:
+        wider = strides.copy()
+        is_thin = 8 * strides > masker.mask.shape
+        wider[np.argmin(np.where(is_thin, np.inf, (strides + 1) * masker.steps))] += 1
+        if count < least * wider.prod():
+            break
+        strides = wider
+    # Through the fullest planes, so that a mask of a few separate slices is not missed.
+    pairs = zip(masker.areas, strides.tolist(), strict=True)
+    return tuple(slice(int(areas.argmax()) % stride, None, stride) for areas, stride in pairs)
 
 
 class BiasField:
@@ -31,7 +146,7 @@ class BiasField:
     def __init__(self, shape: Sequence[int], lattice: Masker, positions: Sequence[slice]) -> None:
         self._lattice = lattice
         spacing = [s / (at.step or 1) for s, at in zip(lattice.steps, positions, strict=True)]
-        self._axes = [_functions(n, step) for n, step in zip(shape, spacing, strict=True)]
+        self._axes = [_eigenfunctions(n, step) for n, step in zip(shape, spacing, strict=True)]
         self._coarse = [axis[at] for axis, at in zip(self._axes, positions, strict=True)]
         power = np.einsum("a,b,c", *((axis**2).sum(axis=0) for axis in self._axes)).ravel()
         self._kept = np.argsort(-power, kind="stable")[:_FUNCTIONS]
@@ -43,7 +158,7 @@ class BiasField:
         self._means = _contract(shares, self._coarse).flat[self._kept]
 
     def from_pairs(self, logs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Coefficients that need no tissue classes, from the log-intensities at the lattice.
+        """Fit coefficients without tissue classes, from the log-intensities at the lattice.
 
         Most pairs of nearby voxels in flat surroundings are of one tissue, and differ by the
         field and noise alone. The others are outliers. So a large area of one tissue, such as
@@ -76,13 +191,13 @@ class BiasField:
         return coefficients
 
     def fit(self, logs: np.ndarray, weights: np.ndarray, stiffness: float) -> np.ndarray:
-        """Coefficients of the field that is nearest to ``logs``, but for a constant."""
+        """Fit the field's coefficients to ``logs``, up to a constant."""
         shares = weights / weights.sum()
         volumes = (self._lattice.to_box(values) for values in (shares, logs - shares @ logs))
         return _solve(self._normal_equations(self._coarse, *volumes), stiffness * self._scarcity)
 
     def at_lattice(self, coefficients: np.ndarray) -> np.ndarray:
-        """The log-field at the lattice's voxels, over which its mean is 0."""
+        """Evaluate the log-field at the lattice's voxels, over which its mean is 0."""
         return (
             self._evaluate(self._coarse, coefficients)[self._lattice.mask]
             - self._means @ coefficients
@@ -107,7 +222,7 @@ class BiasField:
     def _normal_equations(
         self, axes: Sequence[np.ndarray], weights: np.ndarray, values: np.ndarray
     ) -> np.ndarray:
-        """The Gram matrix, with the right-hand side as a last row."""
+        """Build the Gram matrix, with the right-hand side as a last row."""
         pairs = [(axis[:, :, None] * axis[:, None]).reshape(len(axis), -1) for axis in axes]
         places = np.unravel_index(self._kept, (_PER_AXIS,) * 3)
         gram = _contract(weights, pairs)[tuple(at[:, None] * _PER_AXIS + at for at in places)]
@@ -115,7 +230,7 @@ class BiasField:
 
 
 def initial_fields(sample: VoxelSample, bias: BiasField) -> np.ndarray:
-    """Each channel's coefficients, with no tissue classes."""
+    """Fit each channel's coefficients without tissue classes."""
     flatness = sample.interior / (1 + sample.relative_roughness()) ** 2
     pairs = zip(np.log(np.maximum(sample.means, sample.floors())), flatness, strict=True)
     return np.array(parallel_map(lambda pair: bias.from_pairs(*pair), pairs))
@@ -124,18 +239,18 @@ def initial_fields(sample: VoxelSample, bias: BiasField) -> np.ndarray:
 def bias_gains(
     volume: np.ndarray, mask: np.ndarray, steps: Sequence[float] | np.ndarray
 ) -> np.ndarray:
-    """Factors that remove the field which shows in ``mask`` before any tissue is known."""
+    """Estimate the factors that remove the field within ``mask``, without tissue classes."""
     gains = np.ones(volume.shape, np.float32)
-    box = Masker.of_volume(np.ascontiguousarray(mask & (volume > 0)), steps)
-    if np.count_nonzero(box.mask) > _ROUGH_SAMPLE:
-        sample = sample_voxels(box, [np.float32(1) * volume * box.mask], _ROUGH_SAMPLE)
+    masker = Masker.of_volume(np.ascontiguousarray(mask & (volume > 0)), steps)
+    if np.count_nonzero(masker.mask) > _ROUGH_SAMPLE:
+        sample = sample_voxels(masker, [np.float32(1) * volume * masker.mask], _ROUGH_SAMPLE)
         bias = BiasField(volume.shape, sample.lattice, sample.positions)
         bias.remove(gains, initial_fields(sample, bias)[0])
     return gains
 
 
-def _functions(length: int, step: float) -> np.ndarray:
-    """(length, functions): the leading eigenfunctions of the covariance along one axis."""
+def _eigenfunctions(length: int, step: float) -> np.ndarray:
+    """Compute the covariance's leading eigenfunctions along one axis, as (length, functions)."""
     knots = np.linspace(0, length * step, 16)
 
     def covariance(points: np.ndarray) -> np.ndarray:
@@ -147,7 +262,7 @@ def _functions(length: int, step: float) -> np.ndarray:
 
 
 def _contract(volume: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
-    """Σ volume[i, j, k]·A[i, a]·B[j, b]·C[k, c]"""
+    """Compute Σ volume[i, j, k]·A[i, a]·B[j, b]·C[k, c]"""
     first, second, third = matrices
     return np.tensordot(first.T, second.T @ (volume @ third), 1)
 

@@ -3,7 +3,12 @@
 Each prototype j is a mixture f_j of classes. Its log-prior at a voxel is
 offset_j + slope_j·place − weight·‖f_j − n‖²/2, where n is the neighbours' mean mixture. With one
 prototype for each class and no slopes this is Potts's model. One sweep is made: further ones
-count a voxel's own noise again, as it comes back from its neighbours.
+count a voxel's own noise again, as it comes back from its neighbours. The weight maximises a
+pseudo-likelihood [1]_.
+
+References
+----------
+.. [1] J. Besag, "Statistical analysis of non-lattice data", The Statistician 24(3), 179-195, 1975.
 """
 
 from dataclasses import dataclass
@@ -47,16 +52,16 @@ class Codebook:
 
 
 def mean_field(
-    box: Masker,
+    masker: Masker,
     channels: np.ndarray,
     places: np.ndarray,
     codebook: Codebook,
     outputs: np.ndarray,
     priors: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float]:
-    """Average ``outputs`` over the prototypes' posterior at each voxel. Also gives the weight.
+    """Average ``outputs`` over the prototypes' posterior at each voxel. Return the weight too.
 
-    ``channels`` is (channels, voxels of ``box``), ``places`` is (voxels,), and ``outputs`` is
+    ``channels`` is (channels, voxels of ``masker``), ``places`` is (voxels,), and ``outputs`` is
     (prototypes, anything). ``priors``, as (classes, voxels), adds to each prototype's log-prior by
     its mixture.
     """
@@ -75,29 +80,29 @@ def mean_field(
         own, own_slopes = [*own, priors], np.hstack([own_slopes, mixtures])
     # Mixtures sum to 1, so the last class says nothing new.
     alone = linear_softmax(own, own_slopes, intercepts + codebook.offsets, mixtures.T[:-1])
-    around = neighbour_means(box, alone)
+    around = neighbour_means(masker, alone)
     pulls, constants = mixtures[:, :-1] - mixtures[:, -1:], mixtures[:, -1].copy()
     constants -= 0.5 * (mixtures**2).sum(axis=1)
 
-    some = np.arange(0, len(places), max(len(places) // _SAMPLE, 1))
-    some = some[places[some] <= np.quantile(places[some], _ORDINARY)]
-    scores = slopes @ np.vstack([rows[:, some] for rows in signals]) + intercepts[:, None]
-    closeness = pulls @ around[:, some] + constants[:, None]
-    local = np.outer(codebook.place_slopes, places[some])
+    sample = np.arange(0, len(places), max(len(places) // _SAMPLE, 1))
+    sample = sample[places[sample] <= np.quantile(places[sample], _ORDINARY)]
+    scores = slopes @ np.vstack([rows[:, sample] for rows in signals]) + intercepts[:, None]
+    closeness = pulls @ around[:, sample] + constants[:, None]
+    local = np.outer(codebook.place_slopes, places[sample])
     if priors is not None:
-        local += mixtures @ priors[:, some]
+        local += mixtures @ priors[:, sample]
     weight, offsets = fit_prior(scores, closeness, local, codebook.offsets)
     slopes, intercepts = np.hstack([own_slopes, weight * pulls]), intercepts + weight * constants
     return linear_softmax([*own, around], slopes, intercepts + offsets, outputs.T), weight
 
 
-def neighbour_means(box: Masker, rows: np.ndarray) -> np.ndarray:
-    """Each row's mean over a voxel's 26 neighbours in the mask, the nearer counting for more."""
-    taps = [np.array([side, 1, side]) for side in _SIDE * (box.steps.min() / box.steps) ** 2]
+def neighbour_means(masker: Masker, rows: np.ndarray) -> np.ndarray:
+    """Average each row over a voxel's 26 neighbours in the mask, weighted by nearness."""
+    taps = [np.array([side, 1, side]) for side in _SIDE * (masker.steps.min() / masker.steps) ** 2]
 
     def total(row: np.ndarray) -> np.ndarray:
         # A trace of the voxel itself serves one that has no neighbours.
-        return separable(box.to_box(row), taps)[box.mask] - np.float32(0.999) * row
+        return separable(masker.to_box(row), taps)[masker.mask] - np.float32(0.999) * row
 
     *totals, weights = parallel_map(total, [*rows, np.ones_like(rows[0])])
     return np.divide(totals, weights)
@@ -106,19 +111,19 @@ def neighbour_means(box: Masker, rows: np.ndarray) -> np.ndarray:
 def fit_prior(
     scores: np.ndarray, closeness: np.ndarray, local: np.ndarray, offsets: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """The weight and offsets under which the neighbours best predict each voxel's own data.
+    """Fit the weight and offsets under which neighbours best predict each voxel's own data.
 
     ``scores`` holds log-likelihoods, ``closeness`` what the weight multiplies and ``local`` the
     fixed part of the log-prior, all as (prototypes, voxels). A voxel's noise is not its
-    neighbours', so this pseudo-likelihood needs no labels. It is climbed by scoring, with the outer
-    product of gradients for the curvature.
+    neighbours', so this pseudo-likelihood needs no labels. It is maximised by scoring, with the
+    outer product of gradients for the curvature.
     """
     likelihoods = np.exp(np.maximum(scores - scores.max(axis=0), -60))
     start = np.r_[10.0, offsets]
     anchors = np.r_[1e-7, np.full(len(offsets), _ANCHOR)]
 
     def evaluate(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        """The objective, and the step that should raise it."""
+        """Compute the objective, and the step that should raise it."""
         prior = np.exp(parameters[0] * closeness + parameters[1:, None] + local)
         prior /= prior.sum(axis=0)
         joint = prior * likelihoods

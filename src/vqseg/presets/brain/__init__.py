@@ -20,11 +20,13 @@ from vqseg.presets.declaration import Abilities, Kind
 
 MOST_CLASSES = 128
 TISSUE_NAMES = {1: "CSF", 2: "grey matter", 3: "white matter"}
-GUIDED = "guided"
+CSF, GREY, WHITE = range(3)  # rows in arrays of the tissues
+GUIDED_KINDS = ("guided tissues", "guided context")
+CLASSIFIER_KINDS = ("context", "guided context")
 SHIPPED_KINDS = ("finder", "labeller")
 
 # Guided features: the probability of any of these structures, by the left's number.
-LEARNED = {
+STRUCTURE_FEATURES = {
     "outer CSF": (0, 24), "cortex": (3,), "cerebral white matter": (2,),
     "ventricle": (4, 5, 14, 15), "cerebellar cortex": (8,), "cerebellar white matter": (7,),
     "brainstem": (16, 28), "thalamus": (10,), "striatum": (11, 12, 26), "pallidum": (13,),
@@ -35,24 +37,20 @@ LESION_FEATURE = "lesion"
 SIGNAL_SCALE = 1.0  # mm, as are the next two
 TISSUE_SCALES = (1.5, 3.0, 6.0)
 DEPTH_SCALES = (1.5, 10.0)
-PLACES = ("superior", "anterior", "right", "lateral")  # the last features
-
-
-def kind_name(name: str, guided: bool) -> str:
-    return f"{GUIDED} {name}" if guided else name
+PLACES = ("superior", "anterior", "right", "lateral")
 
 
 def within(name: str, scale: float) -> str:
-    """What the local mean of a feature is called."""
+    """Name the local mean of a feature."""
     return f"{name} within {scale:g} mm"
 
 
 def feature_names(channels: Sequence[str], guided: bool = False) -> tuple[str, ...]:
-    """A voxel's context, for channels with these names."""
+    """List a voxel's features, for channels with these names."""
     return (
         *channels,
         *(within(name, SIGNAL_SCALE) for name in channels),
-        *((*LEARNED, LESION_FEATURE) if guided else ()),
+        *((*STRUCTURE_FEATURES, LESION_FEATURE) if guided else ()),
         "CSF fraction",
         "white matter fraction",
         *(within(name, scale) for name in ("CSF", "white matter") for scale in TISSUE_SCALES),
@@ -69,13 +67,15 @@ def _check_tissues(model: Model) -> None:
 
 def _check_context(model: Model) -> None:
     require_array(model, "tissues", [3, model.channels])
-    require_features(model, feature_names(model.features[: model.channels], GUIDED in model.kind))
+    require_features(
+        model, feature_names(model.features[: model.channels], model.kind in GUIDED_KINDS)
+    )
     require_classes(model, MOST_CLASSES + 1)  # one more may stand for all that is unpainted
     require_grbf(model)
     require(model.settings.get("lesions") in (None, *model.classes), "its lesions are no class")
     if "lesion_prior" in model.settings:
         require_number(model.settings["lesion_prior"], "lesion_prior", 0, 1)
-        require(GUIDED in model.kind and model.settings.get("lesions"), "it has no lesions")
+        require(model.kind in GUIDED_KINDS and model.settings.get("lesions"), "it has no lesions")
     require(model.settings.get("places") in ("own", "known", "none"), "it lacks its 'places'")
 
 

@@ -9,7 +9,7 @@ from vqseg.presets.brain.recognition import Recognition
 
 _LEFT_OUT = 0.1  # of the brain, outside the mask
 _MISMATCH = 0.08  # 1 − Dice of the two networks' brains
-_DOUBT = 0.25  # the mean probability of any structure but the likeliest
+_UNCERTAINTY = 0.25  # the mean probability of any structure but the likeliest
 _SCATTER = 0.15  # of the clearest channel about its prototypes, over what the tissues span
 _GHOSTS = 0.1  # of the brain's signal, in the air
 _AIR = 22.0  # mm from the brain, beyond which there is no more scalp
@@ -19,35 +19,35 @@ _UNRECOGNISED = 2.0
 _SAMPLE = 20_000
 
 
-def checks_of(anatomy: Anatomy) -> dict[str, float]:
+def run_checks(anatomy: Anatomy) -> dict[str, float]:
     found = anatomy.recognition
-    checks = _of_brain(anatomy, found) if found else {}
+    checks = _check_brain(anatomy, found) if found else {}
     if not anatomy.is_human:
         checks["novelty"] = _UNRECOGNISED
-    if len(anatomy.channels) > 1:
-        checks["registration"] = _misalignment(anatomy) / _SHIFTED
+    if len(anatomy.channels.values) > 1:
+        checks["registration"] = _measure_misalignment(anatomy) / _SHIFTED
     return {name: round(float(value), 3) for name, value in checks.items()}
 
 
-def _of_brain(anatomy: Anatomy, recognition: Recognition) -> dict[str, float]:
-    atlas, detection = recognition.atlas, recognition.detection
-    field = overlap(atlas.cells, recognition.signals[0].field)
-    fine, coarse = atlas.brain[field], detection.mask_on(atlas.cells)[field]
+def _check_brain(anatomy: Anatomy, recognition: Recognition) -> dict[str, float]:
+    posteriors, detection = recognition.posteriors, recognition.detection
+    field = overlap(posteriors.cells, recognition.signals[0].field)
+    fine, coarse = posteriors.brain[field], detection.mask_on(posteriors.cells)[field]
     size = np.count_nonzero(fine)
     mismatch = np.count_nonzero(fine != coarse) / (size + np.count_nonzero(coarse))
-    labelled = anatomy.fractions.shape[1] * anatomy.region.steps.prod()
-    left_out = 1 - labelled / (size * np.prod(atlas.cells.steps))
-    doubt = 1 - atlas.probabilities[:, *field][:, ::3].max(axis=0)[fine[::3]].mean()
+    labelled = anatomy.tissues.fractions.shape[1] * anatomy.masker.steps.prod()
+    left_out = 1 - labelled / (size * np.prod(posteriors.cells.steps))
+    uncertainty = 1 - posteriors.probabilities[:, *field][:, ::3].max(axis=0)[fine[::3]].mean()
     return {
         "cut-off brain": detection.missing / MOST_MISSING,
         "implausible mask": max(mismatch / _MISMATCH, left_out / _LEFT_OUT),
-        "novelty": max(doubt / _DOUBT, anatomy.widths.min() / _SCATTER),
-        "ghosting": _ghosting(recognition) / _GHOSTS,
+        "novelty": max(uncertainty / _UNCERTAINTY, anatomy.channels.widths.min() / _SCATTER),
+        "ghosting": _measure_ghosting(recognition) / _GHOSTS,
     }
 
 
-def _ghosting(recognition: Recognition) -> float:
-    """The signal in the air around the top of the head, over the brain's, in the worst channel.
+def _measure_ghosting(recognition: Recognition) -> float:
+    """Compare the signal in the air above the head with the brain's, in the worst channel.
 
     Noise raises all of the air alike, but ghosts lie along one axis. So its spread counts.
     """
@@ -67,21 +67,21 @@ def _ghosting(recognition: Recognition) -> float:
     return max(ratios)
 
 
-def _misalignment(anatomy: Anatomy) -> float:
-    """A channel that overlays the others agrees with their tissues less when it is shifted."""
-    region = anatomy.region
-    steps = np.maximum(np.rint(_SHIFT / region.steps), 1).astype(int) * region.mask.strides
-    steps = steps[region.extents > 10 * _SHIFT]
+def _measure_misalignment(anatomy: Anatomy) -> float:
+    """Compare how well the tissues explain each channel once it is shifted, and as it lies."""
+    masker = anatomy.masker
+    steps = np.maximum(np.rint(_SHIFT / masker.steps), 1).astype(int) * masker.mask.strides
+    steps = steps[masker.extents > 10 * _SHIFT]
     places = (
-        region.indices[:: len(region.indices) // _SAMPLE + 1] + np.r_[0, steps, -steps][:, None]
+        masker.indices[:: len(masker.indices) // _SAMPLE + 1] + np.r_[0, steps, -steps][:, None]
     )
-    kept = region.mask.take(places, mode="clip").all(axis=0)
+    kept = masker.mask.take(places, mode="clip").all(axis=0)
     if not (len(steps) and kept.any()):
         return 0.0
-    voxels = np.searchsorted(region.indices, places[:, kept])
-    tissues, ratios = anatomy.fractions[:, voxels[0]].astype(float), []
+    voxels = np.searchsorted(masker.indices, places[:, kept])
+    tissues, ratios = anatomy.tissues.fractions[:, voxels[0]].astype(float), []
     unmixing = np.linalg.pinv(tissues @ tissues.T) @ tissues
-    for channel in anatomy.channels:
+    for channel in anatomy.channels.values:
         signals = np.clip(channel[voxels], *np.quantile(channel[voxels[0]], [0.01, 0.99]))
         misfits = signals - signals @ unmixing.T @ tissues
         own, *shifted = 1 - misfits.var(axis=1) / (signals.var(axis=1) + 1e-30)

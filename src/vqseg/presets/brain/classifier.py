@@ -1,4 +1,4 @@
-"""The GRBF network behind strokes and labelled scans alike."""
+"""Fit and apply the GRBF classifier that learns a user's classes, from strokes or whole scans."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,8 +9,9 @@ from vqseg.core.errors import InputError
 from vqseg.core.model import Model
 from vqseg.imaging.masker import Masker
 from vqseg.presets import supervised
-from vqseg.presets.brain import LESION_FEATURE, MOST_CLASSES, feature_names, kind_name
-from vqseg.presets.brain.anatomy import in_input_units
+from vqseg.presets.brain import LESION_FEATURE, MOST_CLASSES, feature_names
+from vqseg.presets.brain.features import Columns
+from vqseg.presets.brain.tissues import unscale
 from vqseg.presets.supervised import Examples
 from vqseg.prototypes.grbf import GRBF, fit_grbf
 
@@ -21,7 +22,7 @@ _RARE = 0.15  # classes below this share of the examples are drawn more often
 def draw(
     features: np.ndarray, labels: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, Examples]:
-    """About ``count`` labelled voxels, with plenty of even the rarest class, and their indices."""
+    """Draw about ``count`` labelled voxels, with plenty of even the rarest class."""
     classes = len(np.unique(labels[labels != 0]))
     if classes > MOST_CLASSES:
         raise InputError(
@@ -29,7 +30,7 @@ def draw(
             f"{MOST_CLASSES} classes. Check that they are labels, or merge some."
         )
     voxels, weights = supervised.draw(labels, count, count // (4 * max(classes, 1)), rng)
-    return voxels, Examples(features[:, voxels].T, labels[voxels], weights)
+    return voxels, Examples(features[voxels], labels[voxels], weights)
 
 
 def fit(
@@ -48,16 +49,15 @@ def fit(
         batch=batch,
         seed=seed,
     )
-    # Activations sum to 1, so this takes the boosts out of the odds again.
+    # Activations sum to 1, so this takes the boosts out of the logits again.
     return replace(network, outputs=network.outputs - np.log(boosts)[:, None])
 
 
-def lesion_class(examples: Examples, channels: int) -> int | None:
-    """The class that lies most within the lesions found without labels, if any does."""
-    names = feature_names([""] * channels, guided=True)
-    if examples.features.shape[1] < len(names):
+def find_lesion_class(examples: Examples, columns: Columns) -> int | None:
+    """Find the class that lies most within the lesions found without labels, if any does."""
+    if not columns.is_guided:
         return None
-    is_lesion = examples.features[:, names.index(LESION_FEATURE)] > 0.5
+    is_lesion = examples.features[:, columns.index(LESION_FEATURE)] > 0.5
     values, targets = np.unique(examples.labels, return_inverse=True)
     shares = np.bincount(targets, is_lesion) / np.bincount(targets)
     return int(values[shares.argmax()]) if shares.max() > _LESION_SHARE else None
@@ -67,31 +67,33 @@ def as_model(
     network: GRBF,
     classes: Sequence[int],
     channels: Sequence[str],
+    columns: Columns,
     tissues: np.ndarray,
     places: str,
     lesions: int | None,
 ) -> Model:
-    """``tissues`` is (3, channels) in the input's units: what kind each channel is.
+    """Pack a network as a model.
 
+    ``tissues`` is (3, channels) in the input's units, and records each channel's contrast.
     ``places`` says where the features of place hold: in the "own" scan, in any whose directions
     are "known", or in "none". ``lesions`` is their class, if they have one.
     """
-    guided = network.prototypes.shape[1] > len(feature_names(channels))
     prototypes = network.prototypes
-    signals = prototypes[:, : 2 * len(channels)]
-    signals[:] = in_input_units(signals, np.tile(tissues, 2))
+    for signals in map(columns.indices, (columns.signals, columns.smooth_signals)):
+        prototypes[:, signals] = unscale(prototypes[:, signals], tissues)
     return supervised.pack(
         network, classes, prototypes, {"tissues": tissues}, preset="brain",
-        kind=kind_name("context", guided), channels=len(channels),
-        features=feature_names(channels, guided), settings={"places": places, "lesions": lesions},
+        kind="guided context" if columns.is_guided else "context", channels=len(channels),
+        features=feature_names(channels, columns.is_guided),
+        settings={"places": places, "lesions": lesions},
     )  # fmt: skip
 
 
 def classify(
-    model: Model, table: np.ndarray, region: Masker, plane: tuple[int, int] | None, prior: float
+    model: Model, table: np.ndarray, masker: Masker, plane: tuple[int, int] | None, prior: float
 ) -> np.ndarray:
-    """The class of each row of (voxels, features), as ``probabilities`` has it."""
-    labels = supervised.classify(model, table, region, plane)
+    """Give each row of (voxels, features) its most probable class."""
+    labels = supervised.classify(model, table, masker, plane)
     if prior:
         either = (labels == model.settings["lesions"]) | (_is_lesion(model, table) & (labels > 0))
         if either.any():
@@ -103,7 +105,7 @@ def classify(
 def probabilities(
     model: Model, table: np.ndarray, classes: Sequence[int], prior: float
 ) -> np.ndarray:
-    """(classes, voxels), in which the lesions found with no labels have the weight ``prior``."""
+    """Compute (classes, voxels). The lesions found without labels have the weight ``prior``."""
     found = supervised.probabilities(model, table, classes)
     if prior:
         is_lesion = _is_lesion(model, table)
@@ -114,4 +116,4 @@ def probabilities(
 
 
 def _is_lesion(model: Model, table: np.ndarray) -> np.ndarray:
-    return table[:, model.features.index(LESION_FEATURE, 2 * model.channels)] > 0.5
+    return table[:, Columns.of_model(model).index(LESION_FEATURE)] > 0.5

@@ -34,8 +34,8 @@ _FAR, _DEEP = -0.93, 0.85  # depths about 11 mm outside the brain, and 9 mm insi
 
 
 @dataclass(frozen=True, eq=False)
-class Atlas:
-    """One scan's own probabilistic atlas.
+class Posteriors:
+    """The probability of each structure in one scan.
 
     Attributes
     ----------
@@ -65,7 +65,7 @@ class Atlas:
         return total
 
 
-def label_structures(signal: Signal, detection: Detection) -> Atlas:
+def label_structures(signal: Signal, detection: Detection) -> Posteriors:
     bounds = detection.cells.cut(bounding_box(detection.brain > 0.5))
     centre = bounds.first + (bounds.extents - FINDER_CELL) / 2
     cells = bounds.around(centre, bounds.extents + _MARGIN, LABELLER_CELL)
@@ -91,7 +91,7 @@ def label_structures(signal: Signal, detection: Detection) -> Atlas:
             np.add.at(total, indices, row)
     probabilities = probabilities.reshape(-1, *cells.shape)
     _make_whole(probabilities, depth)
-    return Atlas(cells, values, probabilities, votes[1].reshape(cells.shape))
+    return Posteriors(cells, values, probabilities, votes[1].reshape(cells.shape))
 
 
 def _hemisphere(

@@ -1,13 +1,24 @@
-"""White-matter lesions: what is brighter on a FLAIR than the structure there can explain."""
+"""Detect white-matter lesions as outliers that are bright in a FLAIR, and grow them from cores.
+
+The approach is that of lesion growth [1]_, with thresholds that follow the structures' posteriors.
+
+References
+----------
+.. [1] P. Schmidt, C. Gaser, M. Arsic and others, "An automated tool for detection of
+   FLAIR-hyperintense white-matter lesions in multiple sclerosis", NeuroImage 59(4), 3774-3783,
+   2012.
+"""
 
 import numpy as np
-from scipy import ndimage
 
+from vqseg.core.progress import announce
 from vqseg.imaging.filters import gaussian
 from vqseg.imaging.masker import Masker
+from vqseg.imaging.morphology import components
+from vqseg.presets.brain import GREY, WHITE
 from vqseg.presets.brain.recognition import Recognition
 from vqseg.presets.brain.structure_names import CORTEX, NUCLEI, OUTER_CSF, VENTRICLES
-from vqseg.presets.brain.tissues import GREY, WHITE
+from vqseg.presets.brain.tissues import Channels, tissue_ranges
 
 # In deviations of white matter's signal: how bright a lesion must be, and how much less where the
 # labeller sees one, and beside a lesion's core.
@@ -20,40 +31,52 @@ _SMOOTHING, _AROUND = 0.7, 2.0  # mm
 _SMALLEST = 6.0  # mm³
 
 
-def find_lesions(
-    recognition: Recognition, region: Masker, flair: np.ndarray, tissues: np.ndarray
-) -> np.ndarray:
-    """Flat booleans. ``flair`` is free of bias and 0 in air, and has these pure ``tissues``."""
-    atlas = recognition.atlas
-    priors = region.resample(atlas.of([2]), atlas.cells)[::5]
+def detect_lesions(
+    recognition: Recognition, masker: Masker, channels: Channels
+) -> np.ndarray | None:
+    """Mark the voxels of lesions. None if no channel is a FLAIR."""
+    if (channel := recognition.flair) is None:
+        return None
+    announce("Finding lesions")
+    posteriors = recognition.posteriors
+    tissues = channels.pure[:, channel] - recognition.signals[channel].air
+    flair = channels.values[channel] * np.float32(tissue_ranges(tissues)) + np.float32(
+        tissues[WHITE]
+    )
+    priors = masker.resample(posteriors.of([2]), posteriors.cells)[::5]
     white = flair[::5][priors >= 0.9 * priors.max()]
     level = float(np.median(white))
     deviation = max(1.48 * float(np.median(np.abs(white - level))), _LEAST_DEVIATION * level)
-    scores = ((flair + region.local_mean(flair, _SMOOTHING)) / 2 - level) / (deviation + 1e-30)
+    scores = ((flair + masker.local_mean(flair, _SMOOTHING)) / 2 - level) / (deviation + 1e-30)
     contrast = float(tissues[GREY] - tissues[WHITE]) / (deviation + 1e-30)
-    least = region.resample(_thresholds(recognition, contrast), atlas.cells)
+    least = masker.resample(_compute_thresholds(recognition, contrast), posteriors.cells)
 
-    cores = _without_specks(scores > least, region)
-    density = region.local_mean(cores.astype(np.float32), _AROUND)
+    cores = _remove_specks(scores > least, masker)
+    density = masker.local_mean(cores.astype(np.float32), _AROUND)
     found = (scores > least - _BESIDE * np.minimum(3 * density, 1)) & (density > 0.004)
-    found &= scores * density > _EDGE * region.local_mean(scores * cores, _AROUND)
-    return _without_specks(found, region)
+    found &= scores * density > _EDGE * masker.local_mean(scores * cores, _AROUND)
+    found = _remove_specks(found, masker)
+    found[channels.inferred.get(channel, [])] = False
+    return found
 
 
-def _thresholds(recognition: Recognition, contrast: float) -> np.ndarray:
-    """For each of the atlas's cells. Grey matter lies ``contrast`` deviations above white."""
-    atlas = recognition.atlas
+def _compute_thresholds(recognition: Recognition, contrast: float) -> np.ndarray:
+    """Give each cell's threshold. Grey matter lies ``contrast`` deviations above white."""
+    posteriors = recognition.posteriors
     least = _BRIGHT - _EXPECTED * np.sqrt(recognition.lesions)
-    cortex = atlas.of(CORTEX + OUTER_CSF) * (1 - recognition.lesions)
+    cortex = posteriors.of(CORTEX + OUTER_CSF) * (1 - recognition.lesions)
     least += _CORTEX * max(contrast / 2, 1) * (gaussian(cortex, 1) + 2 * (cortex - 0.4).clip(0))
-    least += max(contrast, 1) * gaussian(atlas.of(NUCLEI), 0.7)
-    least += _PLEXUS * atlas.of(VENTRICLES) ** 2
-    left, right = (gaussian(atlas.of([4]) * side, 1.5) for side in (1 - atlas.right, atlas.right))
+    least += max(contrast, 1) * gaussian(posteriors.of(NUCLEI), 0.7)
+    least += _PLEXUS * posteriors.of(VENTRICLES) ** 2
+    left, right = (
+        gaussian(posteriors.of([4]) * side, 1.5)
+        for side in (1 - posteriors.right, posteriors.right)
+    )
     return least + _SEPTUM * np.sqrt(np.maximum(left * right, 0))
 
 
-def _without_specks(found: np.ndarray, region: Masker) -> np.ndarray:
+def _remove_specks(found: np.ndarray, masker: Masker) -> np.ndarray:
     voxels = np.flatnonzero(found)
-    parts = ndimage.label(region.to_box(found), np.ones((3, 3, 3)))[0].take(region.indices[voxels])
-    found[voxels] = np.bincount(parts)[parts] >= max(_SMALLEST / region.steps.prod(), 2)
+    parts = components(masker.to_box(found))[0].take(masker.indices[voxels])
+    found[voxels] = np.bincount(parts)[parts] >= max(_SMALLEST / masker.steps.prod(), 2)
     return found

@@ -11,7 +11,7 @@ from vqseg.imaging.filters import gaussian
 from vqseg.imaging.resample import resample_array
 from vqseg.presets.brain.contrasts import T1, describe, is_flair
 from vqseg.presets.brain.extraction import Detection, Signal, can_show_a_head, find_brain
-from vqseg.presets.brain.labeller import LESION, Atlas, label_structures
+from vqseg.presets.brain.labeller import LESION, Posteriors, label_structures
 
 _THICK_GREY = (11, 17, 18)  # these fill even a thick slice
 _NEARBY = 2.5  # cells
@@ -30,22 +30,22 @@ class Recognition:
     ----------
     signals
         One for each channel.
-    lead
+    reference
         The channel that they read: a T1-weighted one if there is one.
     is_stripped
         Whether that channel shows little but the brain.
     levels
-        Roughly, CSF, grey and white matter in the atlas's signal.
+        Roughly, CSF, grey and white matter in the posteriors' signal.
     flair
         The channel that is a FLAIR, if any.
     lesions
-        The probability of a lesion in each of the atlas's cells, by the FLAIR or else the lead.
+        The probability of a lesion in each cell, by the FLAIR or else the reference.
     """
 
     detection: Detection
-    atlas: Atlas
+    posteriors: Posteriors
     signals: list[Signal]
-    lead: int
+    reference: int
     is_stripped: bool
     levels: np.ndarray
     flair: int | None
@@ -63,59 +63,67 @@ def recognise(image: Image) -> Recognition | None:
     if (detection := detected(first)) is None:
         return None
     announce("Finding the structures")
-    atlas = label_structures(signals[first], detection)
-    levels, coverage = _levels(atlas, signals, first)
+    posteriors = label_structures(signals[first], detection)
+    levels, coverage = _levels(posteriors, signals, first)
     whole = np.flatnonzero(coverage >= _COVERED * coverage[first]).tolist()
-    lead = next((c for c in whole if describe(levels[c]) == T1 and detected(c)), first)
-    if lead != first:
-        detection = detected(lead) or detection
-        atlas = label_structures(signals[lead], detection)
-        levels = _levels(atlas, signals, lead)[0]
-    if _confidence(atlas) < _LEAST_CONFIDENCE:
+    reference = next((c for c in whole if describe(levels[c]) == T1 and detected(c)), first)
+    if reference != first:
+        detection = detected(reference) or detection
+        posteriors = label_structures(signals[reference], detection)
+        levels = _levels(posteriors, signals, reference)[0]
+    if _confidence(posteriors) < _LEAST_CONFIDENCE:
         return None
-    shown = np.count_nonzero(signals[lead].values > _FAINT * levels[lead, 1])
-    is_stripped, refined = bool(shown < _STRIPPED * np.count_nonzero(atlas.brain)), detection
+    shown = np.count_nonzero(signals[reference].values > _FAINT * levels[reference, 1])
+    is_stripped, refined = bool(shown < _STRIPPED * np.count_nonzero(posteriors.brain)), detection
     if not is_stripped:
-        refined = _refined(detection, atlas)
-        atlas = label_structures(signals[lead], refined)
+        refined = _refined(detection, posteriors)
+        posteriors = label_structures(signals[reference], refined)
     flair = next((c for c, each in enumerate(levels) if is_flair(each)), None)
-    other = atlas if flair is None or flair == lead else label_structures(signals[flair], refined)
+    other = (
+        posteriors
+        if flair is None or flair == reference
+        else label_structures(signals[flair], refined)
+    )
     lesions = other.of(LESION)
-    return Recognition(detection, atlas, signals, lead, is_stripped, levels[lead], flair, lesions)
+    return Recognition(
+        detection, posteriors, signals, reference, is_stripped, levels[reference], flair, lesions
+    )
 
 
-def _refined(detection: Detection, atlas: Atlas) -> Detection:
+def _refined(detection: Detection, posteriors: Posteriors) -> Detection:
     """With the labeller's own brain, wherever the scan shows it.
 
     The labeller is told each cell's depth in the brain. In a whole head the finder's is a
     millimetre off, differently in each scan, and the volumes would follow it.
     """
-    is_shown = atlas.signal > 0
+    is_shown = posteriors.signal > 0
     own, shown = (
-        resample_array(each, atlas.cells, detection.cells)
-        for each in ((1 - atlas.probabilities[0]) * is_shown, is_shown)
+        resample_array(each, posteriors.cells, detection.cells)
+        for each in ((1 - posteriors.probabilities[0]) * is_shown, is_shown)
     )
     return replace(detection, brain=own + (1 - shown).clip(0) * detection.brain)
 
 
-def _confidence(atlas: Atlas) -> float:
+def _confidence(posteriors: Posteriors) -> float:
     """How sure the labeller is of the deep structures, which nothing but a human brain has."""
-    is_shown = atlas.signal > 0
-    maps = [atlas.of([number]) * is_shown for number in _DEEP_STRUCTURES]
+    is_shown = posteriors.signal > 0
+    maps = [posteriors.of([number]) * is_shown for number in _DEEP_STRUCTURES]
     return float(sum(np.square(each).sum() for each in maps) / (np.sum(maps) + _FEW_CELLS))
 
 
-def _levels(atlas: Atlas, signals: list[Signal], lead: int) -> tuple[np.ndarray, np.ndarray]:
+def _levels(
+    posteriors: Posteriors, signals: list[Signal], reference: int
+) -> tuple[np.ndarray, np.ndarray]:
     """(channels, 3): CSF, grey and white matter. Also how many cells of brain each channel shows.
 
     All three are read close together, so that bias hardly matters.
     """
-    thick = atlas.of(_THICK_GREY)
-    maps = [atlas.of([4]), thick, atlas.of([2]) * (gaussian(thick, _NEARBY) > 0.02)]
-    pure, brain = [each >= 0.8 * each.max() for each in maps], atlas.brain
+    thick = posteriors.of(_THICK_GREY)
+    maps = [posteriors.of([4]), thick, posteriors.of([2]) * (gaussian(thick, _NEARBY) > 0.02)]
+    pure, brain = [each >= 0.8 * each.max() for each in maps], posteriors.brain
     levels, coverage = np.zeros((len(signals), 3)), np.zeros(len(signals))
     for channel, signal in enumerate(signals):
-        cells = atlas.signal if channel == lead else signal.on(atlas.cells)
+        cells = posteriors.signal if channel == reference else signal.on(posteriors.cells)
         is_shown = cells > 0
         coverage[channel] = np.count_nonzero(is_shown & brain)
         fluid, grey, white = (cells[each & is_shown] for each in pure)

@@ -1,22 +1,42 @@
-"""Learn the user's classes from a few dabs or a few slices of one scan.
+"""Learn the user's classes from a few short scribbles or a few slices of one scan.
 
-Dabs say nothing about borders, and slices nothing about the rest of the brain. So unpainted voxels
-are examples too, each with a pseudo-label, except where strokes contradict those. The
-more is painted, the more the user's convention prevails.
+Scribbles say nothing about borders, and slices nothing about the rest of the brain. So unpainted
+voxels are examples too, with pseudo-labels, except where strokes contradict those. The more is
+painted, the more the user's convention prevails.
+
+For the pseudo-labels, each tissue belongs to one class. A class that gets no tissue, such as
+lesions, takes the voxels that its strokes explain better, in a mixture of t distributions [1]_.
+
+References
+----------
+.. [1] D. Peel and G. J. McLachlan, "Robust mixture modelling using the t distribution", Statistics
+   and Computing 10(4), 339-348, 2000.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from vqseg.core.errors import InputError
+from vqseg.core.image import lowest_unused
 from vqseg.core.model import Model
 from vqseg.core.progress import announce
+from vqseg.presets.brain import (
+    CSF,
+    DEPTH_SCALES,
+    GREY,
+    PLACES,
+    TISSUE_SCALES,
+    WHITE,
+    classifier,
+    within,
+)
 from vqseg.presets.brain.anatomy import Anatomy
-from vqseg.presets.brain.preset import classifier
-from vqseg.presets.brain.pseudo_labels import Samples, pseudo_labels
+from vqseg.presets.brain.features import Columns
 from vqseg.presets.contract import Task
 from vqseg.presets.supervised import Examples
 from vqseg.prototypes.grbf import standardisation
-from vqseg.prototypes.kernels.nearest import nearest
+from vqseg.prototypes.kernels.nearest import nearest, nearest_with_distances
 
 _PAINTED = 40_000  # voxels to learn from
 _UNPAINTED = 20_000
@@ -26,31 +46,47 @@ _TOLERANCE = 2.0  # contradictions in a cell that halve the weight of its unpain
 _PROTOTYPES = 24
 _STEPS = 600
 
+_LEAST_SHARE = 0.1  # of a class's strokes, on a tissue that it may own
+_UNUSUAL = 0.02  # strokes are not of a tissue if less of it than this is as extreme
+# A few strokes understate how a class varies. These are added, in the brain's standard deviations.
+_SIGNAL_SLACK, _COARSE_SLACK, _PLACE_SLACK = 0.2, 0.35, 0.7
+_FADING = 0.15  # and so is this share of its contrast, for partial volumes
+_DEGREES_OF_FREEDOM = 4
+_LIKELY = 0.3  # under a half, as strokes mark a class's core and not its fainter edge
+_COARSE_FEATURES = (
+    within("CSF", TISSUE_SCALES[-1]),
+    within("white matter", TISSUE_SCALES[-1]),
+    within("brain", DEPTH_SCALES[-1]),
+)
+
 
 def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
-    """A network for the task's strokes, on ``features`` as (features, voxels)."""
+    """Fit a classifier to the task's strokes, on ``features`` as (voxels, features)."""
     announce("Learning from the strokes")
-    strokes, tissues = anatomy.region.transform(task.merged_strokes()), anatomy.probabilities
+    strokes, tissues = (
+        anatomy.masker.transform(task.merged_strokes()),
+        anatomy.tissues.probabilities,
+    )
     if not strokes.any():
         raise InputError(f"{task.image.name}: no stroke lies on the brain. Paint inside it.")
     rng = np.random.default_rng(task.seed)
     voxels, painted = classifier.draw(features, strokes, _PAINTED, rng)
     others = np.sort(rng.integers(len(strokes), size=_UNPAINTED))
-    unpainted = features[:, others].T
+    unpainted = features[others]
     centre, scale = standardisation(unpainted[::8])
-    channels, found = len(anatomy.names), anatomy.lesions
+    columns, found = Columns.of_scan(anatomy), anatomy.lesions
     is_lesion = np.zeros(len(strokes), bool) if found is None else found
     marked, usual = (
-        Samples(
+        _Voxels(
             ((rows - centre) / scale).astype(np.float32),
             tissues[:, at].argmax(axis=0),
             is_lesion[at],
-            range(channels, 2 * channels),
+            columns,
         )
         for rows, at in ((painted.features, voxels), (unpainted, others))
     )
-    lesions = None if found is None else classifier.lesion_class(painted, channels)
-    expected, assumed = pseudo_labels(painted.labels, marked, usual, lesions)
+    lesions = None if found is None else classifier.find_lesion_class(painted, columns)
+    expected, assumed = _infer_labels(painted.labels, marked, usual, lesions)
 
     cells, is_wrong = usual.features[:: _UNPAINTED // _CELLS], expected != painted.labels
     conflicts = np.bincount(nearest(marked.features, cells), painted.weights * is_wrong, len(cells))
@@ -60,4 +96,131 @@ def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
     examples = Examples.joined([painted, rest])
     classes = tuple(np.unique(examples.labels).tolist())
     fitted = classifier.fit(examples, classes, _PROTOTYPES, _STEPS, 256, task.seed)
-    return classifier.as_model(fitted, classes, anatomy.names, anatomy.tissues, "own", lesions)
+    return classifier.as_model(
+        fitted, classes, anatomy.names, columns, anatomy.channels.pure, "own", lesions
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Voxels:
+    """Some voxels' standardised features, as (voxels, features), and their main tissues."""
+
+    features: np.ndarray
+    tissues: np.ndarray
+    is_lesion: np.ndarray
+    columns: Columns
+
+
+def _infer_labels(
+    labels: np.ndarray, painted: _Voxels, usual: _Voxels, lesions: int | None
+) -> list[np.ndarray]:
+    """Infer classes for the painted voxels, which have ``labels``, and for a sample of the brain.
+
+    If only one class is painted, the rest takes the lowest unused value. The class ``lesions``
+    starts from those that were found without labels.
+    """
+    owners = _assign_tissues(labels, painted, usual, lesions)
+    inferred = [owners[samples.tissues] for samples in (painted, usual)]
+    if lesions:
+        for samples, classes in zip((painted, usual), inferred, strict=True):
+            classes[samples.is_lesion] = lesions
+    rare = np.setdiff1d(labels, [*owners, lesions or 0])
+    if len(rare):
+        mixture = _RareClasses([painted.features[labels == value] for value in rare], usual)
+        for samples, classes in zip((painted, usual), inferred, strict=True):
+            posteriors = mixture.posteriors(samples.features)
+            is_rare = posteriors.sum(axis=0) > _LIKELY
+            classes[is_rare] = rare[posteriors[:, is_rare].argmax(axis=0)]
+    return inferred
+
+
+def _assign_tissues(
+    labels: np.ndarray, painted: _Voxels, usual: _Voxels, lesions: int | None
+) -> np.ndarray:
+    """Find the class value that CSF, grey and white matter each belong to."""
+    values = np.unique(labels)
+    counts = np.array([np.bincount(painted.tissues[labels == v], minlength=3) for v in values])
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    owners = np.zeros(3, np.int64)
+    for tissue in range(3):
+        sample = usual.features[usual.tissues == tissue][::5]
+        distances = {}
+        for value, share in zip(values, shares[:, tissue], strict=True):
+            if share >= _LEAST_SHARE and value != lesions and len(sample) > 1:
+                own = painted.features[(labels == value) & (painted.tissues == tissue)]
+                # Pure CSF, as in the ventricles, is itself unusual among sulci.
+                if (tissue == CSF and len(values) > 2) or _is_typical(own, sample, usual.columns):
+                    distances[value] = _mean_distance(sample, own, usual.columns) / share**0.25
+        owners[tissue] = min(distances, key=distances.__getitem__, default=0)
+    for value, main in zip(values, shares.argmax(axis=1), strict=True):
+        if owners[main] != value:  # it only strays into the others
+            owners[owners == value] = 0
+
+    if len(values) == 1:
+        rest = lowest_unused(values)
+        return np.where(owners != 0, owners, rest) if 0 in owners else np.full(3, rest)
+    commonest = values[(counts.sum(axis=1) * (values != lesions)).argmax()]
+    default = owners[GREY] or owners[WHITE] or owners[CSF] or commonest
+    return np.where(owners != 0, owners, default)
+
+
+def _is_typical(strokes: np.ndarray, tissue: np.ndarray, columns: Columns) -> bool:
+    """Tell whether the strokes' mean signal is a usual one for the tissue."""
+    wanted = columns.indices(columns.smooth_signals)
+    signals, centre = tissue[:, wanted], strokes[:, wanted].mean(axis=0)
+    spread = np.cov(signals.T) + 0.01 * np.eye(len(centre))
+    outwards = np.linalg.solve(spread, centre - signals.mean(axis=0))
+    return bool(np.mean((signals - centre) @ outwards >= 0) > _UNUSUAL)
+
+
+def _mean_distance(tissue: np.ndarray, strokes: np.ndarray, columns: Columns) -> float:
+    """Average the distance from a tissue's voxels to the most similar painted one, anywhere."""
+    wanted = columns.indices(name for name in columns.names if name not in PLACES)
+    exemplars = strokes[:: len(strokes) // 64 + 1, wanted]
+    return float(nearest_with_distances(tissue[:, wanted], exemplars)[1].mean())
+
+
+class _RareClasses:
+    """A mixture of Student's distributions, for the three tissues and each further class.
+
+    Those of the further classes stay at their strokes. Expectation-maximisation finds how common
+    they are, and takes their voxels out of the tissues.
+    """
+
+    def __init__(self, strokes: list[np.ndarray], usual: _Voxels) -> None:
+        signals = usual.columns.smooth_signals
+        self._columns = usual.columns.indices([*signals, *_COARSE_FEATURES, *PLACES])
+        sizes = [len(signals), len(_COARSE_FEATURES), len(PLACES)]
+        slack = np.diag(np.repeat([_SIGNAL_SLACK, _COARSE_SLACK, _PLACE_SLACK], sizes) ** 2)
+        points = usual.features[::2, self._columns].astype(float)
+        fixed = []
+        for own in strokes:
+            centre, spread = _moments(own[:, self._columns], np.ones(len(own)))
+            fading = _FADING * (centre - np.median(points, axis=0))
+            fading[len(signals) :] = 0
+            fixed.append((centre, spread + slack + np.outer(fading, fading)))
+
+        tissues = np.eye(3)[usual.tissues[::2]].T
+        posteriors = np.full((len(strokes), len(points)), 0.01 / len(strokes))
+        for _ in range(4):
+            normal = tissues * (1 - posteriors.sum(axis=0)) + 1e-9
+            self._parts = [*(_moments(points, weights) for weights in normal), *fixed]
+            self._priors = np.r_[normal.mean(axis=1), posteriors.mean(axis=1) + 1e-4]
+            posteriors = self.posteriors(usual.features[::2])
+
+    def posteriors(self, features: np.ndarray) -> np.ndarray:
+        """Compute the further classes' posteriors, as (classes, voxels)."""
+        points, scores = features[:, self._columns], []
+        for prior, (centre, spread) in zip(self._priors, self._parts, strict=True):
+            root = np.linalg.cholesky(spread + 0.01 * np.eye(len(centre)))
+            whitened = np.linalg.inv(root) @ (points - centre).T
+            tail = np.log1p((whitened**2).sum(axis=0) / _DEGREES_OF_FREEDOM)
+            height = np.log(prior) - np.log(np.diag(root)).sum()
+            scores.append(height - (_DEGREES_OF_FREEDOM + len(centre)) / 2 * tail)
+        densities = np.exp(scores - np.max(scores, axis=0))
+        return densities[3:] / densities.sum(axis=0)
+
+
+def _moments(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    centre = np.average(points, axis=0, weights=weights)
+    return centre, np.cov(points.T, aweights=weights, bias=True)

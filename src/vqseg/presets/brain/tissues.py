@@ -1,186 +1,181 @@
-"""Find the tissues' prototypes and the bias field where the structures say that each is pure.
+"""Correct the bias field, and classify voxels with a partial-volume model of the three tissues.
 
-Which voxels count does not depend on the prototypes, so blur, thick slices, lesions and a loose
-mask cannot set them sliding.
+The model is a codebook of pure and mixed prototypes [1]_, with a Potts prior from each voxel's
+neighbours and, where a brain is recognised, a prior from its structures [2]_.
+
+References
+----------
+.. [1] D. W. Shattuck, S. R. Sandor-Leahy, K. A. Schaper, D. A. Rottenberg and R. M. Leahy,
+   "Magnetic resonance image tissue classification using a partial volume model", NeuroImage 13(5),
+   856-876, 2001.
+.. [2] K. Van Leemput, F. Maes, D. Vandermeulen and P. Suetens, "Automated model-based tissue
+   classification of MR images of the brain", IEEE Transactions on Medical Imaging 18(10), 897-908,
+   1999.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vqseg.imaging.bias import BiasField
-from vqseg.imaging.sample import VoxelSample
+from vqseg.core.errors import InputError
+from vqseg.core.image import Image
+from vqseg.core.threads import parallel_map
+from vqseg.imaging.bias import BiasField, sample_voxels
+from vqseg.imaging.masker import Masker
+from vqseg.imaging.potts import Codebook, mean_field
+from vqseg.presets.brain import CSF, GREY, WHITE
+from vqseg.presets.brain.priors import Priors, find_pure_tissues
+from vqseg.presets.brain.recognition import Recognition
+from vqseg.presets.brain.tissue_signals import fit_to_intensities, fit_to_structures
 
-CSF, GREY, WHITE = range(3)
-TINY = 1e-30
+# There are three pure prototypes, and four on each border between two tissues. The rest count as
+# CSF: one with no signal, for bone and vessels, and five for CSF that shares its voxel with bone.
+# Where CSF is bright those five look like brain, so they are expected only at the mask's surface.
+_PURE, _STEPS = np.eye(3), (np.arange(4)[:, None] + 0.5) / 4
+_BORDERS = [
+    (1 - _STEPS) * _PURE[a] + _STEPS * _PURE[b]
+    for a, b in ((CSF, GREY), (GREY, WHITE), (CSF, WHITE))
+]
+# For each prototype: its shares of the tissues, its signal in terms of theirs, the logarithm of how
+# common it is, and how that rises towards the surface.
+MIXTURES = np.vstack([_PURE, *_BORDERS, _PURE[[CSF] * 6]])
+SIGNALS = np.vstack([_PURE, *_BORDERS, np.outer(0.15 * np.arange(6), _PURE[CSF])])
+_OFFSETS = np.repeat([0.0, -1.0, -3.0, 0.0], [3, 8, 5, 5])
+_BORDER = np.uint8(MIXTURES[:, CSF] == 0)  # 0 for those with CSF, 1 for grey and white matter
+_SURFACE_SLOPES = np.repeat([0.0, 6.0], [16, 5])
 
-_ROUNDS = 4
-_BIAS_TRUST = np.array([0.1, 2.0, 1.0])  # for each tissue
-_STIFFNESS = 1e-4
-_OUTLIER = 4.5  # mean absolute deviations at which a voxel keeps a quarter of its weight
-_SURE = 0.85  # of the highest probability, from which a voxel may be pure
-_FLATTEST = 1 / 3  # of a typical voxel's roughness: most of the thin cortex holds some CSF
-_FEWEST = 40  # voxels of the ventricles, from which they give CSF's prototype
-_WIDE, _PURE = 0.018, 0.6  # ventricles that are this share of the brain have this share pure
-_BANDWIDTH = 0.08  # of the contrast between CSF and grey matter
-_DISAGREEMENT = 3.0  # counts for more than noise, as neighbours do not average it away
-_LEADS_SHARE = 0.1  # of its least disagreement with another channel
+_SURROUNDINGS = 1.5  # mm
+_EXPOSED = 0.22  # the share of those that is outside the mask, about 1 mm below its surface
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    """A scan's bias-corrected channels, at a masker's voxels.
+
+    Attributes
+    ----------
+    values
+        (channels, voxels), scaled so that white matter is 0 and the tissues span 1.
+    pure
+        (3, channels): the tissues' signals, in the input's units.
+    prototypes, widths
+        (prototypes, channels) and (2, channels), as in ``TissueSignals`` but scaled as ``values``.
+    inferred
+        Channel -> the voxels where it has no signal, and holds what their tissues would give.
+    """
+
+    values: np.ndarray
+    pure: np.ndarray
+    prototypes: np.ndarray
+    widths: np.ndarray
+    inferred: Mapping[int, np.ndarray] = field(default_factory=dict)
+
+    def in_input_units(self) -> np.ndarray:
+        """Undo the scaling of ``values``. A channel is 0 where it has no signal."""
+        values = unscale(self.values.T, self.pure.astype(np.float32)).T
+        for channel, voxels in self.inferred.items():
+            values[channel, voxels] = 0
+        return values
 
 
 @dataclass(frozen=True, eq=False)
 class Tissues:
-    """The signals of a scan's three tissues.
+    """CSF, grey and white matter at a masker's voxels.
 
     Attributes
     ----------
-    prototypes
-        (3, channels), after bias correction.
-    widths
-        (2, channels): the scatter to expect where grey matter meets CSF, and white matter. A
-        channel counts there by its inverse square.
-    fields
-        Each channel's bias field, as coefficients.
-    mixed
-        The prototypes that mixed voxels lie between.
+    probabilities, fractions
+        (3, voxels): the probability that a tissue is the voxel's largest, and its fraction.
+    smoothing
+        The Potts weight.
     """
 
-    prototypes: np.ndarray
-    widths: np.ndarray
-    fields: np.ndarray
-    mixed: np.ndarray
+    probabilities: np.ndarray
+    fractions: np.ndarray
+    smoothing: float
+
+    def assign(self, voxels: np.ndarray | None, tissue: int) -> "Tissues":
+        """Make the marked voxels pure ``tissue``."""
+        if voxels is None or not voxels.any():
+            return self
+        indices = np.flatnonzero(voxels)
+        probabilities, fractions = self.probabilities.copy(), self.fractions.copy()
+        probabilities[:, indices] = fractions[:, indices] = _PURE[:, [tissue]]
+        return replace(self, probabilities=probabilities, fractions=fractions)
 
 
-def fit_to_structures(
-    sample: VoxelSample, bias: BiasField, structures: np.ndarray, lead: int
-) -> Tissues:
-    """Fit with the probabilities of outer CSF, cortex, white matter and ventricles at the sample.
-
-    The ``lead`` channel is the one that gave them.
-    """
-    priors, ventricles = structures[:3].copy(), structures[3]
-    priors[CSF] += ventricles
-    sure = (priors / (priors.max(axis=1, keepdims=True) + TINY) - _SURE).clip(0) / (1 - _SURE)
-    roughness, classes = sample.roughness[lead], priors.argmax(axis=0)
-    typical = _midmeans(roughness, sure)[:, None] + TINY
-    relative, sure = (roughness / typical) ** 2, sure * sample.interior
-    purity = sure / (1 + relative) ** 2 + 1e-12
-    logs = np.zeros_like(sample.means)
-    for _ in range(_ROUNDS):
-        centres = purity @ (sample.means * np.exp(-logs)).T / purity.sum(axis=1, keepdims=True)
-        fields = refitted_fields(
-            sample, bias, logs, centres, classes, purity, _BIAS_TRUST, _STIFFNESS
+def correct_bias(
+    image: Image, used: Sequence[int], masker: Masker, recognition: Recognition | None
+) -> Channels:
+    """Fit the tissues' signals and bias fields of the channels ``used``, and remove the fields."""
+    volumes = parallel_map(masker.crop, [image.stack[0][channel] for channel in used])
+    origins = np.array([shift_to_positive(volume, masker) for volume in volumes])
+    sample = sample_voxels(masker, volumes)
+    if (is_blank := np.ptp(sample.values, axis=1) == 0).any():
+        raise InputError(
+            f"{image.name}: channel {used[is_blank.argmax()] + 1} has one value throughout the "
+            "mask; expected an MR image. Leave that channel out, or check the mask."
         )
-        logs = np.array([bias.at_lattice(field) for field in fields])
-    gains = np.exp(-logs)
-    values, means = sample.values * gains, sample.means * gains
-    purity[GREY] = sure[GREY] / (1 + relative[GREY] / _FLATTEST**2) ** 2
-    pure = np.column_stack([_midmeans(row, purity) for row in means])
+    bias = BiasField(masker.mask.shape, sample.lattice, sample.positions)
+    if recognition:
+        reference = used.index(recognition.reference) if recognition.reference in used else 0
+        structures = find_pure_tissues(recognition, masker, sample.positions)
+        signals = fit_to_structures(sample, bias, structures, reference)
+    else:
+        signals = fit_to_intensities(sample, bias)
+    white, ranges = signals.prototypes[WHITE], tissue_ranges(signals.prototypes)
+    values = np.empty((len(volumes), np.count_nonzero(masker.mask)), np.float32)
 
-    fluid = ventricles if np.count_nonzero(ventricles > 0.5) >= _FEWEST else priors[CSF]
-    inside = np.flatnonzero(fluid >= 0.5 * fluid.max())
-    solidity = (pure[GREY] - pure[CSF])[lead] * (sample.wide_means * gains)[lead, inside]
-    deepest_first = values[:, inside[np.argsort(solidity, kind="stable")]]
-    pure[CSF] = _pure_fluid(deepest_first, len(inside) / len(fluid), pure[GREY, lead], lead)
-    mixed = _agreeing(pure, means[:, sample.interior], lead)
-    noise = noise_variances(sample, gains, mixed, purity[WHITE])
-    widths = _widths(values, mixed, noise, priors * sample.interior, lead)
-    return Tissues(pure, widths, fields, mixed)
+    def correct(row: int) -> None:
+        bias.remove(volumes[row], signals.fields[row])
+        np.subtract(volumes[row][masker.mask], np.float32(white[row]), out=values[row])
+        values[row] *= np.float32(1 / ranges[row])
 
-
-def refitted_fields(
-    sample: VoxelSample,
-    bias: BiasField,
-    logs: np.ndarray,
-    centres: np.ndarray,
-    classes: np.ndarray,
-    purity: np.ndarray,
-    tissue_trust: np.ndarray,
-    stiffness: float,
-) -> np.ndarray:
-    """What is left between a pure voxel and its tissue's centre is bias, unless it is an outlier.
-
-    ``logs`` holds the present fields at the sample's voxels.
-    """
-    floors, masses = sample.floors(), purity.sum(axis=1, keepdims=True) + 1e-9
-    expected = np.maximum(centres.T[:, classes], floors)
-    misfits = sample.means * np.exp(-logs) - expected
-    scales = (purity @ np.abs(misfits).T / masses + 0.1 * floors.T).T[:, classes]
-    trust = (tissue_trust @ purity + 1e-9) * (expected / scales) ** 2
-    trust /= (1 + (misfits / (_OUTLIER * scales)) ** 2) ** 2
-    targets = logs + misfits / expected
-    return np.array([bias.fit(*pair, stiffness) for pair in zip(targets, trust, strict=True)])
+    parallel_map(correct, range(len(volumes)))
+    prototypes = (SIGNALS @ signals.mixed - white) / ranges
+    return Channels(values, signals.prototypes + origins, prototypes, signals.widths / ranges)
 
 
-def noise_variances(
-    sample: VoxelSample, gains: np.ndarray, prototypes: np.ndarray, white: np.ndarray
-) -> np.ndarray:
-    """Each channel's in pure ``white`` matter, with the steps between the mixed prototypes."""
-    noise = np.average((sample.residuals * gains) ** 2, axis=1, weights=white + 1e-9)
-    steps = 0.1 * np.abs(np.diff(prototypes, axis=0)).min(axis=0)
-    return noise + steps**2 + 1e-6 * (sample.values * gains).var(axis=1) + TINY
+def classify_tissues(masker: Masker, channels: Channels, priors: Priors | None) -> Tissues:
+    """Find each tissue's probability and fraction in each voxel."""
+    # The clearest channel comes first, so that not even rounding depends on the channels' order.
+    order = np.argsort(channels.widths[0])
+    values, prototypes = channels.values[order], channels.prototypes[:, order]
+    widths = channels.widths[_BORDER][:, order]
+    exposure = np.log(np.maximum(1 - masker.depth(_SURROUNDINGS), 1e-4) / _EXPOSED)
+    bone = _detect_bone(values[0][exposure > 0], prototypes[:3, 0], widths[0, 0])
+    offsets = _OFFSETS + 3 * np.log(bone + 1e-3) * (_SURFACE_SLOPES > 0)
+    codebook = Codebook(prototypes, widths, MIXTURES, offsets, _SURFACE_SLOPES)
+    outputs = np.hstack([_PURE[MIXTURES.argmax(axis=1)], MIXTURES])
+    log_priors = priors.logarithms() if priors else None
+    maps, smoothing = mean_field(masker, values, exposure, codebook, outputs, log_priors)
+    if priors:
+        priors.correct(maps[:3], maps[3:])
+    return Tissues(maps[:3], maps[3:], smoothing)
 
 
-def _pure_fluid(values: np.ndarray, share: float, grey: float, lead: int) -> np.ndarray:
-    """CSF's signal, from (channels, voxels) of ventricles that are this ``share`` of the brain.
-
-    The narrower they are, the fewer of the first voxels are pure. So few are a noisy guide, and it
-    is moved towards the nearest mode of them all.
-    """
-    count = int(_PURE * values.shape[1] * min(share / _WIDE, 1) ** 2) + 3
-    pure = np.median(values[:, :count], axis=1)
-    bandwidth = _BANDWIDTH * abs(grey - pure[lead]) + TINY
-    for _ in range(2):
-        weights = np.exp(-0.5 * np.minimum(np.abs(values[lead] - pure[lead]) / bandwidth, 9) ** 2)
-        pure = values @ weights / weights.sum()
-    return pure
+def unscale(values: np.ndarray, pure: np.ndarray) -> np.ndarray:
+    """Undo the scaling of ``Channels.values``, with channels on the last axis."""
+    return values * tissue_ranges(pure) + pure[WHITE]
 
 
-def _agreeing(pure: np.ndarray, means: np.ndarray, lead: int) -> np.ndarray:
-    """Prototypes under which each channel puts the border of CSF where the lead does.
-
-    Flow, vessels and slice thickness give sulci a signal that the ventricles do not foretell.
-    """
-    offsets, gap = means - pure[GREY, :, None], pure[CSF, lead] - pure[GREY, lead]
-    shares = np.clip(offsets[lead] * gap / (gap**2 + TINY), 0, 1)
-    weights, mixed = np.maximum(0.3 - np.abs(shares - 0.5), 0), pure.copy()
-    if weights.any():
-        mixed[CSF] = pure[GREY] + offsets @ weights / (shares @ weights)
-        mixed[CSF, lead] = pure[CSF, lead]
-    return mixed
+def tissue_ranges(pure: np.ndarray) -> np.ndarray:
+    """Measure what the three tissues' signals span in each channel."""
+    spans = np.ptp(pure, axis=0)
+    return np.where(spans > 0, spans, 1)
 
 
-def _widths(
-    values: np.ndarray, prototypes: np.ndarray, noise: np.ndarray, priors: np.ndarray, lead: int
-) -> np.ndarray:
-    """On each border, a channel scatters by its noise and by how far it and the lead disagree.
-
-    So a T2 that is thick-sliced, and far off in the sulci, still helps to tell grey from white.
-    """
-    variances, offsets = np.array([noise, noise]), values - prototypes[GREY, :, None]
-    if len(noise) == 1:
-        return np.sqrt(variances)
-    for variance, (tissue, other, least) in zip(
-        variances, [(CSF, WHITE, 0.1), (WHITE, CSF, -0.2)], strict=True
-    ):
-        gaps = prototypes[tissue] - prototypes[GREY]
-        shares = offsets[lead] * gaps[lead] / (gaps[lead] ** 2 + TINY)
-        weights = (priors[GREY] + priors[tissue]) * (shares > least) * (priors[other] < 0.2) + TINY
-        misfits = np.average((offsets - np.outer(gaps, shares)) ** 2, axis=1, weights=weights)
-        # In units of each channel's squared contrast. Noise explains a part.
-        contrasts = gaps**2 + noise
-        excess = np.maximum((misfits - noise) / contrasts - noise[lead] / contrasts[lead], 0)
-        excess[lead] = _LEADS_SHARE * min(np.delete(excess, lead).min(), 0.3)
-        variance += _DISAGREEMENT * excess * contrasts
-        variance *= noise[lead] / variance[lead]  # disagreement shifts weight, but smooths no more
-    return np.sqrt(variances)
+def shift_to_positive(volume: np.ndarray, masker: Masker) -> float:
+    """Move a z-scored volume's minimum to 0, in place, as a bias field scales about no signal."""
+    if volume.min() >= 0:
+        return 0.0
+    origin = min(float(np.quantile(volume[masker.mask][::7], 0.002)), 0.0)
+    np.subtract(volume, origin, out=volume, where=masker.mask)
+    return origin
 
 
-def _midmeans(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each row of ``weights``, the mean of the middle fifth of ``values``.
-
-    Unlike a median, it does not jump where the values are whole numbers.
-    """
-    order = np.argsort(values)
-    masses = np.cumsum(weights[:, order] + 1e-12, axis=1, dtype=float)
-    shares = np.diff(np.clip(masses / masses[:, -1:], 0.4, 0.6), prepend=0.4)
-    return shares @ values[order] / shares.sum(axis=1)
+def _detect_bone(surface: np.ndarray, tissues: np.ndarray, width: float) -> float:
+    """Score 0 for a tight mask, up to 1 if a tenth of its surface is darker than any tissue."""
+    darker = np.count_nonzero(surface < tissues.min() - 2.5 * width)
+    return min(10 * darker / max(len(surface), 1), 1.0)

@@ -9,11 +9,16 @@ from vqseg.core.errors import InputError
 from vqseg.core.frames import Stack
 from vqseg.core.model import Model
 from vqseg.core.threads import one_blas_thread
-from vqseg.presets.brain import MOST_CLASSES, PLACES, feature_names
-from vqseg.presets.brain.anatomy import anatomy_of
-from vqseg.presets.brain.context import NOWHERE, context_of, has_places, with_default_structures
+from vqseg.presets.brain import MOST_CLASSES, PLACES, classifier
+from vqseg.presets.brain.anatomy import analyse
 from vqseg.presets.brain.contrasts import require_like
-from vqseg.presets.brain.preset import classifier
+from vqseg.presets.brain.features import (
+    NOWHERE,
+    Columns,
+    compute_features,
+    has_places,
+    with_default_structures,
+)
 from vqseg.presets.contract import Task
 from vqseg.presets.supervised import Examples
 
@@ -27,7 +32,10 @@ _FOLDS = 3
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """The labelled voxels that are drawn from one scan."""
+
     examples: Examples
+    columns: Columns
     channel_names: tuple[str, ...]
     tissues: np.ndarray
     is_placed: bool
@@ -35,26 +43,34 @@ class Sample:
 
 @one_blas_thread()
 def sample(task: Task, truth: Stack) -> Sample:
-    anatomy = anatomy_of(task)
-    labels = anatomy.region.transform(task.training_labels(truth[0]))
+    anatomy = analyse(task)
+    labels = anatomy.masker.transform(task.training_labels(truth[0]))
     if not labels.any():
         raise InputError("Its labels are 0 throughout the mask. Check that they are this scan's.")
     rng = np.random.default_rng(task.seed)
-    _, examples = classifier.draw(context_of(anatomy), labels, _EXAMPLES, rng)
+    _, examples = classifier.draw(compute_features(anatomy), labels, _EXAMPLES, rng)
     examples = replace(examples, weights=examples.weights / examples.weights.sum())
-    return Sample(examples, anatomy.names, anatomy.tissues, has_places(anatomy.region))
+    return Sample(
+        examples,
+        Columns.of_scan(anatomy),
+        anatomy.names,
+        anatomy.channels.pure,
+        has_places(anatomy.masker),
+    )
 
 
 def learn(samples: Sequence[Sample], seed: int) -> Model:
     model = _fit(samples, seed)
     if model.settings["lesions"] is None:
         return model
-    guided = [part for part in samples if part.examples.features.shape[1] == len(model.features)]
-    return replace(model, settings={**model.settings, "lesion_prior": _lesion_prior(guided, seed)})
+    guided = [part for part in samples if part.columns.is_guided]
+    return replace(
+        model, settings={**model.settings, "lesion_prior": _choose_lesion_prior(guided, seed)}
+    )
 
 
-def _lesion_prior(samples: Sequence[Sample], seed: int) -> float:
-    """The weight of the lesions that are found with no labels, by cross-validation.
+def _choose_lesion_prior(samples: Sequence[Sample], seed: int) -> float:
+    """Choose the weight of the lesions that are found without labels, by cross-validation.
 
     A few patients teach a network their own scanners and lesions, and it then does worse on the
     next than no labels do. So it departs from those only as far as that pays on unseen scans.
@@ -77,24 +93,25 @@ def _fit(samples: Sequence[Sample], seed: int) -> Model:
     first = samples[0]
     for place, part in enumerate(samples, 1):
         require_like(first.tissues, part.tissues, f"Scan {place}", "the first scan")
-    parts, channels = [part.examples for part in samples], len(first.channel_names)
-    plain = len(feature_names(first.channel_names))
-    if is_guided := any(part.features.shape[1] > plain for part in parts):
-        parts = [
-            part if part.features.shape[1] > plain
-            else replace(part, features=with_default_structures(part.features, channels))
-            for part in parts
-        ]  # fmt: skip
+    columns = Columns(first.columns.channels, any(part.columns.is_guided for part in samples))
+    parts = []
+    for part in samples:
+        table = part.examples.features
+        if part.columns != columns:
+            table = with_default_structures(table, part.columns)
+        parts.append(replace(part.examples, features=table))
     examples = Examples.joined(parts)
-    lesions = classifier.lesion_class(examples, channels)
+    lesions = classifier.find_lesion_class(examples, columns)
     classes = examples.classes(MOST_CLASSES)[0].tolist()
     # Some examples hide their place and structure, so that a slab or a bare array is served too.
     is_placed = np.concatenate([np.full(len(s.examples.labels), s.is_placed) for s in samples])
     is_placed[::_UNPLACED] = False
-    examples.features[~is_placed, -len(PLACES) :] = NOWHERE
-    if is_guided:
+    examples.features[np.flatnonzero(~is_placed)[:, None], columns.indices(PLACES)] = NOWHERE
+    if columns.is_guided:
         hidden = examples.features[::_UNPLACED]
-        hidden[:] = with_default_structures(hidden, channels)
+        hidden[:] = with_default_structures(hidden, columns)
     fitted = classifier.fit(examples, classes, _PROTOTYPES, _STEPS, 512, seed)
     places = "known" if is_placed.any() else "none"
-    return classifier.as_model(fitted, classes, first.channel_names, first.tissues, places, lesions)
+    return classifier.as_model(
+        fitted, classes, first.channel_names, columns, first.tissues, places, lesions
+    )

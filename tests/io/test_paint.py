@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from PIL import ImageDraw, ImageFilter
 
 from vqseg import InputError, Labels, read_labels, write
+from vqseg.io.label_values import describe_classes, require_consistent_classes
 from vqseg.io.read import read_mask
 
 STROKES = np.zeros((40, 50), np.uint8)
@@ -239,3 +240,43 @@ def test_pages_share_their_paints(read):
     pages = [broad(WHITE, RED, WHITE, blur=0.7)[1], broad(WHITE, WHITE, GREEN, blur=0.7)[1]]
     labels = read(pages[0], "a.tif", save_all=True, append_images=pages[1:]).array
     assert [np.unique(page).tolist() for page in labels] == [[0, 1], [0, 2]]
+
+
+def test_any_two_colours_keep_their_values_or_are_refused(read, rng):
+    pairs = [((250, 50, 83), (255, 96, 55)), ((128, 0, 0), RED), (WHITE, RED), ((128,) * 3, BLUE)]
+    pairs += rng.integers(0, 256, (40, 2, 3)).tolist()
+    refused = 0
+    for first, second in pairs:
+        alone = [read(painted(BLACK, one, BLACK, BLACK)).array.max() for one in (first, second)]
+        if alone[0] == alone[1]:
+            refused += 1
+            with pytest.raises(InputError, match="would both be"):
+                read(painted(BLACK, first, second, BLACK))
+        else:
+            together = read(painted(BLACK, first, second, BLACK)).array
+            assert_array_equal(together, np.array([0, *alone, 0])[STROKES])
+    assert refused <= 3
+    with pytest.raises(InputError, match="#ed1c24 and #ff0000"):
+        read(painted(BLACK, RED, (237, 28, 36), BLACK))
+
+
+def test_similar_colours_with_soft_edges_do_not_merge(read):
+    labels = read(broad(BLACK, (120, 40, 200), (160, 40, 160), blur=0.7)[1]).array
+    assert labels[28, 60] != labels[60, 75]
+    assert len(np.unique(labels)) == 3
+
+
+def test_a_study_may_not_mix_its_classes(read):
+    def check(*cases):
+        require_consistent_classes(dict(zip("ab", map(describe_classes, cases), strict=True)))
+
+    red, other_red = (read(painted(BLACK, one, BLACK, BLACK)) for one in (RED, (237, 28, 36)))
+    check(red, read(painted(BLACK, GREEN, RED, BLUE)))
+    palettes = [PIL.Image.fromarray(STROKES) for _ in range(2)]
+    palettes[0].putpalette([*BLACK, *RED, *GREEN, *BLUE])
+    palettes[1].putpalette([*BLACK, *GREEN, *RED, *BLUE])
+    named = [Labels(red.stack, red.grid, names) for names in ({1: "liver"}, {2: "Liver"})]
+    check(red, named[0])
+    for cases in (red, other_red), map(read, palettes), named:
+        with pytest.raises(InputError, match="throughout the study"):
+            check(*cases)

@@ -27,6 +27,8 @@ def info(file: Path, as_json: bool) -> None:
         print(json.dumps(facts))
         return
     notes = facts.pop("notes")
+    if times := facts["frame_times_s"]:
+        facts["frame_times_s"] = f"uneven, from 0 to {times[-1]:.6g}; --json lists them"
     facts["spacing_mm"] = facts["spacing_mm"] or "uncalibrated: sizes are in pixels"
     for key, value in facts.items():
         if value not in (None, []) and key != "affine":
@@ -52,6 +54,7 @@ def summarise(image: "Image") -> dict[str, Any]:
         "spacing_mm": grid.spacing and [float(f"{step:.7g}") for step in grid.spacing],
         "orientation": _orientation(grid),
         "frame_interval_s": image.frame_interval,
+        "frame_times_s": image.frame_times and list(image.frame_times),
         "modality": image.modality,
         "channel_names": list(image.channel_names),
         "colour": image.colour,

@@ -4,6 +4,8 @@ Each format has a module with ``read(path) -> Image``. It may add ``read_labels(
 ``write(item, path)`` and ``check(path, item, kind)``. It is imported when its format is met.
 """
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -47,11 +49,12 @@ _PAIRS = (".hdr", ".img", ".hdr.gz", ".img.gz")
 _VIDEO = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg")
 NIFTI = Format("NIfTI, Analyze or MGH", "nifti", (*_NIFTI, *_PAIRS, ".mgh", ".mgz"), "xyz", _NIFTI)
 DICOM = Format("DICOM", "dicom", (".dcm", ".dicom", ".ima"), "zyx", (".dcm",))
+TIFF = Format("TIFF", "tiff", (".tif", ".tiff"), "zyx", (".tif", ".tiff"))
 VIDEO = Format("video", "video", _VIDEO, "zyx", extra="video")
 FORMATS = (
     NIFTI,
     Format("NRRD", "nrrd", (".nrrd", ".nhdr"), "xyz", (".seg.nrrd", ".nrrd")),
-    Format("TIFF", "tiff", (".tif", ".tiff"), "zyx", (".tif", ".tiff")),
+    TIFF,
     Format("PNG, JPEG or BMP", "bitmap", (".png", ".jpg", ".jpeg", ".bmp"), "zyx", (".png",)),
     Format("NumPy", "npy", (".npy",), None, (".npy",)),
     DICOM,
@@ -67,11 +70,18 @@ def has_extension(path: Path, *extensions: str) -> bool:
 
 
 def split_series(path: PathLike) -> tuple[Path, str | None]:
-    """What is on disk, and the DICOM series that ``folder@7`` chooses in it (else None)."""
-    path = Path(path)
-    folder, mark, series = str(path).rpartition("@")
-    if mark and not path.exists() and Path(folder).is_dir():
-        return Path(folder), series
+    """Split a path into what is on disk and the choice that follows ``@``, if any.
+
+    The choice is a series of a DICOM folder (``exam@7``), what a file's pages are
+    (``a.tif@channels``), or an image of an annotation file (``coco.json@a.png``).
+    """
+    path, text = Path(path), os.fspath(path)
+    if "@" not in text or path.exists():
+        return path, None
+    for mark in reversed(list(re.finditer("@", text))):
+        stored, choice = Path(text[: mark.start()]), text[mark.end() :]
+        if stored.is_file() or (stored.is_dir() and Path(choice).name == choice):
+            return stored, choice
     return path, None
 
 
@@ -88,7 +98,8 @@ def _read_start(path: Path) -> bytes:
 
 def find_format(path: Path) -> Format | None:
     """Identify an existing file or folder by its extension or, for DICOM, by its content."""
-    if split_series(path)[0].is_dir() or _read_start(path)[128:] == b"DICM":
+    path = split_series(path)[0]
+    if path.is_dir() or _read_start(path)[128:] == b"DICM":
         return DICOM
     for candidate in FORMATS:
         if has_extension(path, *candidate.extensions):

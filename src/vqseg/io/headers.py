@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,19 @@ MAX_FRAMES = 1_000_000
 DEFLATE_RATIO = 1032
 ANY_RATIO = 10**6
 COMMENT_KEY = "vqseg"
+_STAMP_ROUNDING = 1e-3  # seconds; many formats keep time stamps in whole milliseconds
+
+NO_SPACING = (
+    "The header gives no valid voxel size, so sizes are in pixels unless you give a spacing."
+)
+
+
+def sides_note(cause: str) -> str:
+    """Word the note for a volume whose header does not tell left from right."""
+    return (
+        f"Left and right may be swapped: {cause}. Check them against a landmark before you report "
+        "a side."
+    )
 
 
 def check_size(path: Path | str, shape: Sequence[int], channels: int = 1, frames: int = 1) -> None:
@@ -69,17 +82,46 @@ def to_millimetres(unit: object) -> float:
     return _look_up(_MILLIMETRES, unit)
 
 
-def interval(times: Iterable[float | str], unit: object = "s") -> float | None:
-    """The usual seconds from one of ``times`` to the next, or None if they do not say."""
-    steps = np.diff(np.array(list(times), float)) * _look_up(_SECONDS, unit)
-    usual = float(f"{np.median(steps):.9g}") if len(steps) else 0
-    return usual if 0 < usual < np.inf else None
+class Timing(NamedTuple):
+    """The seconds between frames, and each frame's time if they are unevenly spaced."""
+
+    interval: float
+    times: tuple[float, ...] | None = None
 
 
-def read_tracked_interval(header: Mapping[str, str]) -> float | None:
-    """The seconds between the frames of a sequence that PLUS recorded, as NRRD or MetaImage."""
+def find_timing(stamps: Iterable[float | str], unit: object = "s") -> Timing | None:
+    """Derive a cine loop's timing from its frames' time stamps; None if they do not give one."""
+    seconds = np.array(list(stamps), float) * _look_up(_SECONDS, unit)
+    steps = np.diff(seconds)
+    if not (len(steps) and np.isfinite(steps).all() and steps.min() >= 0 and np.median(steps) > 0):
+        return None
+    seconds -= seconds[0]
+    deviation = np.abs(seconds - np.linspace(0, seconds[-1], len(seconds))).max()
+    if deviation <= min(_STAMP_ROUNDING, 0.1 * steps.mean()):
+        return Timing(float(f"{steps.mean():.7g}"))
+    return Timing(float(f"{np.median(steps):.7g}"), tuple(seconds.round(7).tolist()))
+
+
+def find_tracked_timing(header: Mapping[str, str]) -> Timing | None:
+    """Read the time stamps of a sequence that PLUS recorded, as NRRD or MetaImage."""
     stamps = (key for key in header if key.startswith("Seq_Frame") and key.endswith("_Timestamp"))
-    return interval(sorted(float(header[key]) for key in stamps))
+    return find_timing(sorted(float(header[key]) for key in stamps))
+
+
+def with_timing(image: Image, timing: Timing | None) -> Image:
+    """Give a cine loop this timing. Times that are not one for each frame are dropped."""
+    if timing is None or image.frames == 1:
+        return image
+    times = timing.times if len(timing.times or ()) == image.frames else None
+    return replace(image, frame_interval=timing.interval, frame_times=times)
+
+
+def restore_timing(fields: dict[str, Any], stated: Timing | None) -> Timing | None:
+    """Take the timing in vqseg's comment, unless the header has since been given another."""
+    interval = fields.get("frame_interval")
+    if not interval or (stated and not math.isclose(stated.interval, interval, rel_tol=1e-4)):
+        return stated
+    return Timing(interval, tuple(fields.get("frame_times", ())) or None)
 
 
 def _look_up(table: dict[str, float], unit: object) -> float:
@@ -97,6 +139,8 @@ def make_comment(item: Image | Labels) -> str:
         "bare": grid.order is None and not grid.oriented,  # it is unknown which axis is x
         "frame_interval": item.frame_interval and float(item.frame_interval),
     }
+    if item.frame_times:
+        fields["frame_times"] = list(map(float, item.frame_times))
     if grid.itk_transform is not None:
         fields["itk_transform"] = grid.itk_transform.tolist()
     if isinstance(item, Labels):

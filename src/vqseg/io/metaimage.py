@@ -34,22 +34,32 @@ def read(path: Path) -> Image:
     ndim = 2 if is_sequence else min(len(size), 3)
     headers.check_size(path, size, channels)
     array = _read_values(reader, voxels, header, offset, math.prod(size) * channels)
+    grid, notes = _read_grid(reader, header, ndim)
+    image = Image(
+        np.moveaxis(array.reshape(-1, *grid.shape, channels), -1, 1),
+        grid,
+        colour=channels == 3 and array.dtype == np.uint8,
+        sources=tuple(dict.fromkeys([path, voxels])),
+        notes=notes,
+    )
+    stamps = dict(re.findall(r"(Seq_\w+) *= *(\S+)", header))
+    return headers.with_timing(image, headers.find_tracked_timing(stamps))
+
+
+def _read_grid(reader: Any, header: str, ndim: int) -> tuple[Grid, tuple[str, ...]]:
+    """Read the geometry, with notes on what the header leaves open and ITK would fill in."""
+    size = reader.GetSize()
+    stated = re.search(r"^ *Element(?:Spacing|Size) *=(.*)", header, re.MULTILINE)
+    if not (stated and (np.abs(np.array(stated[1].split()[:ndim], float)) > 0).all()):
+        return Grid(size[:ndim][::-1], order="zyx"), (headers.NO_SPACING,)
     affine = np.eye(4)
     directions = np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing()
     affine[:ndim, :ndim] = directions[:ndim, :ndim]
     affine[:ndim, 3] = reader.GetOrigin()[:ndim]
     grid = Grid(size[:ndim], FLIP_LPS @ affine, order="xyz").in_order("zyx")
-    stack = np.moveaxis(array.reshape(-1, *grid.shape, channels), -1, 1)
-    colour = channels == 3 and array.dtype == np.uint8
-    return Image(
-        stack,
-        grid,
-        frame_interval=headers.read_tracked_interval(
-            dict(re.findall(r"(Seq_\w+) *= *(\S+)", header))
-        ),
-        colour=colour,
-        sources=tuple(dict.fromkeys([path, voxels])),
-    )
+    if ndim == 2 or re.search(r"^ *(TransformMatrix|Rotation|Orientation) *=", header, re.M):
+        return grid, ()
+    return grid, (headers.sides_note("the header gives no directions, so LPS was assumed"),)
 
 
 def _read_header(path: Path) -> tuple[str, Path, int]:

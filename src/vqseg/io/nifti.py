@@ -72,13 +72,58 @@ def _read_image(file: Any, path: Path) -> Image:
     image = Image(
         stack,
         replace(grid, order=None) if fields.get("bare") and not grid.oriented else grid,
-        frame_interval=_frame_interval(file) if frames > 1 else None,
         colour=file.dataobj.dtype.names is not None,
         sources=tuple(source for source in dict.fromkeys(sources) if source.exists()),
+        notes=(headers.NO_SPACING,) if _lacks_spacing(file) else _check_sides(file),
     )
-    # The header holds all geometry but an image's turn.
+    image = headers.with_timing(image, headers.restore_timing(fields, _read_timing(file)))
+    # The header holds all geometry except an EXIF orientation.
     is_turned = "itk_transform" in fields and not (fields["oriented"] or grid.oriented)
     return headers.restore_geometry(image, fields) if is_turned else image
+
+
+def _lacks_spacing(file: Any) -> bool:
+    """Tell whether the affine rests on a voxel size that nibabel made up, or that is NaN."""
+    header = file.header
+    sizes = np.array(header.get_zooms()[:3])
+    has_sform = isinstance(header, nibabel.Nifti1Header) and header["sform_code"]
+    if has_sform or _has_spm_matrix(file) or (np.isfinite(sizes) & (sizes != 1)).all():
+        return False
+    stored = _read_stored_header(file)
+    if isinstance(file, nibabel.MGHImage):
+        return not stored["goodRASFlag"]
+    sizes = stored["pixdim"][1:4][: len(sizes)][np.greater(file.shape[:3], 1)]
+    return not (np.isfinite(sizes) & (sizes != 0)).all()
+
+
+def _read_stored_header(file: Any) -> np.ndarray:
+    """Read the header's fields as stored. On loading, nibabel replaces a voxel size of 0 by 1."""
+    dtype = file.header.structarr.dtype
+    with file.file_map.get("header", file.file_map["image"]).get_prepare_fileobj("rb") as source:
+        return np.frombuffer(source.read(dtype.itemsize), dtype)[0]
+
+
+def _has_spm_matrix(file: Any) -> bool:
+    return "mat" in file.file_map and Path(file.file_map["mat"].filename).is_file()
+
+
+def _check_sides(file: Any) -> tuple[str, ...]:
+    """Give a note if the header of a volume does not settle which side is left."""
+    header = file.header
+    if isinstance(file, nibabel.MGHImage) or min((*file.shape, 1)[:3]) == 1:
+        return ()
+    if not isinstance(header, nibabel.Nifti1Header):
+        cause = "Analyze does not record them, so the radiological convention was assumed"
+        return () if _has_spm_matrix(file) else (headers.sides_note(cause),)
+    if not (header["qform_code"] and header["sform_code"]):
+        return ()
+    try:
+        qform, sform = header.get_qform()[:3, :3], header.get_sform()[:3, :3]
+    except (ValueError, nibabel.spatialimages.HeaderDataError):
+        return ()
+    if np.linalg.det(qform) * np.linalg.det(sform) < 0 or qform[0] @ sform[0] < 0:
+        return (headers.sides_note("the qform and sform disagree on them, and the sform was used"),)
+    return ()
 
 
 def _read_frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) -> Stack:
@@ -121,6 +166,8 @@ def _read_frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) 
 
 def _read_grid(file: Any) -> Grid:
     header, shape = file.header, tuple(map(int, file.shape[:3]))
+    if _lacks_spacing(file):
+        return Grid(shape, order="xyz")
     affine = np.array(file.affine, float)
     if isinstance(file, nibabel.MGHImage):  # its directions are not always of unit length
         lengths = np.linalg.norm(header["Mdc"], axis=1)
@@ -172,12 +219,11 @@ def _pixel_sizes(header: Any) -> np.ndarray:
     return np.where(sizes > 0, sizes, 1)
 
 
-def _frame_interval(file: Any) -> float | None:
+def _read_timing(file: Any) -> headers.Timing | None:
     if not isinstance(file.header, nibabel.Nifti1Header):
         return None
     unit = _SECONDS.get(int(file.header["xyzt_units"]) & _TIME_BITS, 0)
-    interval = float(file.header["pixdim"][4]) * unit
-    return interval if 0 < interval < math.inf else None
+    return headers.find_timing([0, float(file.header["pixdim"][4]) * unit])
 
 
 def _read_comment(file: Any) -> dict[str, Any]:
@@ -224,6 +270,7 @@ def _make_comment(item: Image | Labels) -> str | None:
     """Return vqseg's comment, if there is anything that the header cannot hold."""
     grid = item.grid
     has_more = (item.names or item.colours) if isinstance(item, Labels) else item.channels > 1
+    has_more = has_more or item.frame_times
     is_bare = not (grid.order or grid.oriented)
     return (
         headers.make_comment(item)
@@ -273,4 +320,6 @@ def _find_source_header(item: Image | Labels) -> Any:
         return None
     grid = _read_grid(file)
     same = grid.shape == item.grid.shape and np.array_equal(grid.affine, item.affine)  # type: ignore[arg-type]
-    return file.header if same and isinstance(file.header, nibabel.Nifti1Header) else None
+    if not (same and isinstance(file.header, nibabel.Nifti1Header)):
+        return None
+    return _read_stored_header(file) if _lacks_spacing(file) else file.header

@@ -88,14 +88,17 @@ def _read(path: Path) -> tuple[Image, dict[str, Any]]:
     image = Image.from_array(array, channel_axis=channel, frame_axis=time)
     colour = channel is not None and header["kinds"][channel].lower() in _COLOUR_KINDS
     fields = headers.parse_comment(header.get(headers.COMMENT_KEY))
-    interval = None if time is None else _interval(header, time) or fields.get("frame_interval")
+    grid, notes = _read_grid(header, space, image.grid.shape)
     image = Image(
         np.asarray(image.stack)[:, :3] if colour else image.stack,
-        _read_grid(header, space, image.grid.shape),
-        frame_interval=interval,
+        grid,
         colour=colour,
         sources=tuple(dict.fromkeys([path, voxels])),
+        notes=notes,
     )
+    if time is not None:
+        timing = headers.restore_timing(fields, _read_timing(header, time))
+        image = headers.with_timing(image, timing)
     image = headers.restore_geometry(image, fields)
     if fields.get("bare") and not image.grid.oriented:
         image = replace(image, grid=replace(image.grid, order=None))
@@ -160,13 +163,13 @@ def _is_time(header: dict[str, Any], axis: int, path: Path) -> bool:
     return kinds[axis] == "list" and is_sequence
 
 
-def _interval(header: dict[str, Any], axis: int) -> float | None:
+def _read_timing(header: dict[str, Any], axis: int) -> headers.Timing | None:
     unit = _axis_field(header, "units", axis)
     if header.get(f"axis {axis} index type") == "numeric":
         unit = unit or ("s" if _axis_field(header, "labels", axis) == "time" else None)
-        return headers.interval(header.get(f"axis {axis} index values", "").split(), unit)
+        return headers.find_timing(header.get(f"axis {axis} index values", "").split(), unit)
     step = _axis_field(header, "spacings", axis) or 0
-    return headers.interval([0, step], unit) or headers.read_tracked_interval(header)
+    return headers.find_tracked_timing(header) or headers.find_timing([0, step], unit)
 
 
 def _axis_field(header: dict[str, Any], key: str, axis: int) -> Any:
@@ -174,22 +177,32 @@ def _axis_field(header: dict[str, Any], key: str, axis: int) -> Any:
     return values[axis] if axis < len(values) else None
 
 
-def _read_grid(header: dict[str, Any], space: list[int], shape: tuple[int, ...]) -> Grid:
+def _read_grid(
+    header: dict[str, Any], space: list[int], shape: tuple[int, ...]
+) -> tuple[Grid, tuple[str, ...]]:
+    """Read the geometry, with notes on what the header leaves open."""
     grid = Grid(shape, order="xyz")
     unit = _axis_field(header, "space units", 0) or _axis_field(header, "units", space[0])
-    scale = headers.to_millimetres(unit) or 1.0
+    scale = headers.to_millimetres(unit) if unit and unit != "???" else 1.0
     if "space directions" not in header:
-        spacing = np.abs(header.get("spacings", np.full(5, np.nan))[space])
-        return grid.with_spacing(spacing * scale) if (spacing > 0).all() else grid
+        spacing = np.abs(header.get("spacings", np.full(5, np.nan))[space]) * scale
+        return (grid.with_spacing(spacing) if (spacing > 0).all() else grid), ()
     directions = header["space directions"][space][:, :3]
+    if not (scale and directions.any(axis=1).all()):
+        return grid, (headers.NO_SPACING,)
     rows = directions.shape[1]
     affine = np.eye(4)
     affine[:rows, : len(space)] = directions.T * scale
     affine[:rows, 3] = header.get("space origin", np.zeros(rows))[:3] * scale
-    name = header.get("space", "LPS").upper()
-    letters = [word[0] for word in name.split("-")] if "-" in name else name
+    name = header.get("space", "").upper()
+    letters = "".join(word[0] for word in name.split("-")) if name.count("-") > 1 else name
+    is_anatomical = letters[:3] in ("RAS", "LAS", "LPS")
+    letters = letters if is_anatomical else "LPS"  # as ITK assumes
     signs = [1 if letters[0] == "R" else -1, 1 if letters[1] == "A" else -1, 1, 1]
-    return replace(grid, affine=np.diag(signs) @ affine, oriented=True)
+    grid = replace(grid, affine=np.diag(signs) @ affine, oriented=True)
+    if is_anatomical or grid.squeezed().ndim == 2:
+        return grid, ()
+    return grid, (headers.sides_note("the header names no anatomical space, so LPS was assumed"),)
 
 
 def check(path: Path, item: Image | Labels, kind: Kind) -> None:

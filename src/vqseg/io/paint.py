@@ -21,6 +21,20 @@ GREY = 0x010101  # times a level
 # Colours this near are one paint with some noise, and colours this far apart are two.
 ALIKE, APART = 20, 64
 _MAX_COLOURS = 2**16  # counting stops there
+_MAX_PAINTS = 16
+_MIN_PATCH = 100  # pixels of one flat colour, which are a paint even if another is similar
+_INDISTINGUISHABLE = 4  # the difference between two colours that no eye tells apart
+_EDGE_RADIUS = 8  # pixels from a soft edge to either of its sides
+_STRAY_FRACTION = 0.002  # the fraction of the painted pixels that may be neither paint nor edge
+_VIRIDIS_ZERO = 0x440154  # the background of a mask that Matplotlib saved
+_VISIBLE, _LIGHT = 64, 192  # grey levels
+_MAX_DARK_VALUES = 32  # more dark greys may be a dim scan
+_MAX_GREYS = 5  # among colours; more are a scan's
+# The pure forms of the colours that display.BASE_COLOURS gives the values 1 to 7.
+_NAMED_COLOURS = (
+    [0xFF0000], [0x00FF00, 0x008000], [0x0000FF], [0xFFFF00], [0x00FFFF], [0xFF00FF], [0xFFA500],
+)  # fmt: skip
+_FIRST_CELL = 32  # the value of black; the last of the 216 cells is 247
 
 
 def encode_colours(frame: np.ndarray) -> np.ndarray:
@@ -73,12 +87,6 @@ def _dilate(image: np.ndarray, radius: int) -> np.ndarray:
     return np.reshape(found, image.shape).astype(image.dtype)
 
 
-_MAX_PAINTS = 16
-_INDISTINGUISHABLE = 4  # the difference between two colours that no eye tells apart
-_EDGE_RADIUS = 8  # pixels from a soft edge to either of its sides
-_STRAY_FRACTION = 0.002  # the fraction of the painted pixels that may be neither paint nor edge
-
-
 def _has_soft_edges(stack: Stack, encoded: Stack, area: Counter[int]) -> bool:
     """Tell whether strokes fade out, or many colours occur only as blends or noise."""
     codes = list(area)
@@ -88,12 +96,11 @@ def _has_soft_edges(stack: Stack, encoded: Stack, area: Counter[int]) -> bool:
         return False
     between = count_colours(plane[_find_blends(plane)] for plane in split_planes(encoded))
     is_stray = np.array([2 * between[code] > area[code] for code in codes])
-    is_stray |= ((colour_distance(codes, codes) <= _INDISTINGUISHABLE).sum(axis=1) > 1) & (
-        len(codes) > 8
-    )
-    return bool(
-        is_stray.any() and (is_stray & ~np.isin(codes, _find_flat_colours(encoded))).mean() >= 0.4
-    )
+    if len(codes) > 8:
+        is_stray |= (colour_distance(codes, codes) <= _INDISTINGUISHABLE).sum(axis=1) > 1
+    if not is_stray.any():
+        return False
+    return bool((is_stray & ~np.isin(codes, _find_flat_colours(encoded))).mean() >= 0.4)
 
 
 def _find_paints(encoded: Stack, area: Counter[int], canvas: int) -> list[int] | None:
@@ -103,13 +110,13 @@ def _find_paints(encoded: Stack, area: Counter[int], canvas: int) -> list[int] |
     """
     paints = [canvas]
 
-    def add(code: int) -> bool:
-        if is_new := len(paints) <= _MAX_PAINTS and colour_distance(code, paints).min() >= APART:
+    def add(code: int, apart: int = APART) -> bool:
+        if is_new := len(paints) <= _MAX_PAINTS and colour_distance(code, paints).min() >= apart:
             paints.append(WHITE if colour_distance(code, WHITE) <= ALIKE else code)
         return bool(is_new)
 
     for code in sorted(_find_flat_colours(encoded), key=area.__getitem__, reverse=True):
-        add(code)
+        add(code, ALIKE + 1 if area[code] >= _MIN_PATCH and code % GREY else APART)
     for plane in split_planes(encoded):
         while True:
             places = _assign_paints(plane, paints)
@@ -189,12 +196,6 @@ def _find_blends(plane: np.ndarray) -> np.ndarray:
     return found
 
 
-_VIRIDIS_ZERO = 0x440154  # the background of a mask that Matplotlib saved
-_VISIBLE, _LIGHT = 64, 192  # grey levels
-_MAX_DARK_VALUES = 32  # more dark greys may be a dim scan
-_MAX_GREYS = 5  # among colours; more are a scan's
-
-
 class BlackOnWhite(InputError):
     """An image that could be strokes on a canvas, or a mask with holes."""
 
@@ -202,8 +203,7 @@ class BlackOnWhite(InputError):
 def read_painted_values(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]:
     """Convert frames of grey, RGB or RGBA (channels first) to labels and their colours.
 
-    Greys on black are their own values. Any other paint takes the value whose standard colour is
-    nearest, so that it is the same in every file.
+    A paint's value depends on its colour alone, so it is the same in every file.
     """
     if all(map(_holds_numbers, stack)):
         return map_frames(lambda frame: frame[0], stack), {}
@@ -214,20 +214,23 @@ def read_painted_values(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]
         if (paints := _find_paints(encoded, area, canvas)) is None:
             raise _not_labels(name)
         encoded = map_frames(lambda image: _harden_edges(image, paints), encoded)
-        chosen = paints[1:]
+        flat = _find_flat_colours(encoded)
+        chosen = {code: code if code in flat else _undilute(code, canvas) for code in paints[1:]}
     else:  # an eraser's white is no paint on an off-white canvas
         margin = ALIKE if canvas > BLACK else 0
-        chosen = [code for code in area if colour_distance(code, canvas) > margin]
+        chosen = {code: code for code in area if colour_distance(code, canvas) > margin}
     if canvas == WHITE and all(code % GREY == 0 and code < APART * GREY for code in chosen):
         raise BlackOnWhite(
             f"{name} is black on white, which could be strokes on a canvas or labels with holes. "
             "Paint in colour or in white on black, or save labels as 0 and 1."
         )
+    values = {code: _choose_value(paint) for code, paint in chosen.items()}
+    colours = {values[code]: f"#{paint:06x}" for code, paint in chosen.items()}
     if canvas <= BLACK and all(code % GREY == 0 and code != BLACK for code in chosen):
-        values, colours = {code: code // GREY for code in chosen}, {}
+        colours = {}  # these greys are numbers
     else:
-        values = _stable_values(sorted(chosen), name)
-        colours = {value: f"#{code:06x}" for code, value in values.items()}
+        _refuse_many_greys(list(chosen), name)
+        _refuse_shared_values(values, name)
     if len(stack[0]) == 1 and not colours and area.keys() <= {BLACK, *chosen}:
         return map_frames(lambda frame: frame[0], stack), {}
     shades = np.array(sorted({*area, *chosen, canvas}))
@@ -246,10 +249,8 @@ def indices_are_values(stack: Stack, first: np.ndarray, name: str) -> bool:
     if _has_soft_edges(stack, encoded, area := count_colours(encoded)):
         return False
     _refuse_many_greys(list(area), name)
-    zero, commonest = (
-        encode_colours(first.reshape(-1, 1, 1)).item(),
-        max(area, key=area.__getitem__),
-    )
+    zero = encode_colours(first.reshape(-1, 1, 1)).item()
+    commonest = max(area, key=area.__getitem__)
     if area.keys() == {BLACK, WHITE}:
         return zero == _find_canvas(encoded, area, name) == BLACK
     return zero == commonest or _find_canvas(encoded, area, name) not in area.keys() - {zero}
@@ -301,18 +302,44 @@ def _find_canvas(encoded: Stack, area: Counter[int], name: str) -> int:
     return colour
 
 
-def _stable_values(paints: list[int], name: str) -> dict[int, int]:
-    """Each paint's value. The closest pairs of paint and standard colour are settled first."""
-    _refuse_many_greys(paints, name)
-    distances = np.linalg.norm(to_rgb(paints)[:, np.newaxis] - display.colour_table()[1:], axis=2)
-    further = distances[:, len(display.BASE_COLOURS) :]
-    further[further > 0] += 1000  # taken only on an exact match, or when no base colour is free
-    values = {}
-    for _ in paints:
-        paint, place = divmod(int(distances.argmin()), distances.shape[1])
-        values[paints[paint]] = place + 1
-        distances[paint, :] = distances[:, place] = np.inf
-    return values
+def _choose_value(paint: int) -> int:
+    """Map a paint to its label value.
+
+    A grey is its own level, and one of vqseg's class colours is that class. A shade of red, green,
+    blue, yellow, cyan, magenta or orange is 1 to 7. Any other is numbered by its cell in a 6×6×6
+    division of RGB.
+    """
+    if paint % GREY == 0 and paint != BLACK:
+        return paint // GREY
+    colour, standard = to_rgb(paint), display.colour_table()[1:]
+    distances = np.linalg.norm(standard - colour, axis=1)
+    if distances.min() == 0:
+        return int(distances.argmin()) + 1
+    nearest = int(distances[: len(_NAMED_COLOURS)].argmin())
+    base = int(display.BASE_COLOURS[nearest][1:], 16)
+    if colour_distance(paint, [base, *_NAMED_COLOURS[nearest]]).min() < APART:
+        return nearest + 1
+    return _FIRST_CELL + int(np.rint(colour / 51) @ [36, 6, 1])
+
+
+def _undilute(code: int, canvas: int) -> int:
+    """Estimate the paint of a stroke so thin that it is everywhere mixed with the canvas."""
+    if canvas == CLEAR or (canvas == BLACK and code % GREY == 0):
+        return code
+    start, step = to_rgb(canvas), to_rgb(code) - to_rgb(canvas)
+    moves = np.abs(step) > ALIKE
+    room = np.where(step > 0, 255 - start, start)[moves] / np.abs(step[moves])
+    return int(np.rint(start + room.min() * step).clip(0, 255) @ [1 << 16, 1 << 8, 1])
+
+
+def _refuse_shared_values(values: dict[int, int], name: str) -> None:
+    first_with: dict[int, int] = {}
+    for code, value in values.items():
+        if (first := first_with.setdefault(value, code)) != code:
+            raise InputError(
+                f"{name} has the colours #{first:06x} and #{code:06x}, which would both be the "
+                f"class {value}. Repaint one, or save the labels as numbers or with a palette."
+            )
 
 
 def _refuse_many_greys(codes: list[int], name: str) -> None:

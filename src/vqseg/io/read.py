@@ -9,13 +9,15 @@ import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike
-from vqseg.core.frames import LazyStack, Stack, map_frames
+from vqseg.core.frames import LazyStack, Stack, as_array, map_frames
 from vqseg.core.image import Image, Labels, luma
 from vqseg.core.threads import parallel_map
+from vqseg.io import headers
 from vqseg.io.channels import contrast_in, join_channels
 from vqseg.io.formats import (
     DETACHABLE,
     FORMATS,
+    TIFF,
     explain_errors,
     find_format,
     has_extension,
@@ -32,7 +34,8 @@ def read_image(*paths: PathLike) -> Image:
     ----------
     *paths
         A file, or a folder of DICOM files; ``"folder@7"`` chooses series 7 of several. Several
-        paths are the scan's channels, and come out on the grid of the first.
+        paths are the scan's channels, and come out on the grid of the first. ``"a.tif@channels"``,
+        ``@frames`` or ``@slices`` says what a TIFF's pages are.
 
     Returns
     -------
@@ -74,8 +77,13 @@ def read_labels(path: PathLike) -> Labels:
     """
     path = Path(path)
     module, kind = _find_reader(path)
+    path, pages = _split_pages(path)
     with explain_errors(path, kind):
-        if hasattr(module, "read_labels"):
+        if kind == TIFF.name:
+            labels = module.read_labels(path, pages)
+        elif pages:
+            raise InputError(f"{path} is followed by @{pages}, but labels have one channel.")
+        elif hasattr(module, "read_labels"):
             labels = module.read_labels(path)
         else:
             labels = labels_from_image(module.read(path))
@@ -88,8 +96,8 @@ def read_mask(path: PathLike) -> Labels:
         return read_labels(path)
     except BlackOnWhite:
         image = read_image(path)
-    inside = map_frames(lambda frame: (frame[0] > frame.max() / 2).view(np.uint8), image.stack)
-    return Labels(inside, image.grid, frame_interval=image.frame_interval, sources=image.sources)
+    inside = map_frames(lambda frame: frame[:1] > frame.max() / 2, image.stack)
+    return labels_from_image(replace(image, stack=inside, colour=False))
 
 
 def stored_files(path: PathLike) -> tuple[Path, ...]:
@@ -109,24 +117,51 @@ def stored_files(path: PathLike) -> tuple[Path, ...]:
 
 
 def _find_reader(path: Path) -> tuple[ModuleType, str]:
+    """Import the module for the format of ``path``, and return it with the format's name."""
     with explain_errors(path, "a scan"):
         stored = split_series(path)[0]
         if not (stored.is_file() or stored.is_dir()):
             raise InputError(f"{path} does not exist, or is no file or folder. Check the path.")
         found = find_format(path)
     if found is None:
-        known = ", ".join(
-            extension for known_format in FORMATS for extension in known_format.extensions
-        )
+        known = ", ".join(extension for other in FORMATS for extension in other.extensions)
         raise InputError(
             f"{path} is not DICOM, and has none of the extensions {known}. Convert or rename it."
         )
     return found.load(path), found.name
 
 
+def _split_pages(path: Path) -> tuple[Path, str | None]:
+    """Split off the ``@channels``, ``@frames`` or ``@slices`` of a file's path."""
+    stored, pages = split_series(path)
+    if pages is None or stored.is_dir():
+        return path, None
+    known = ("channels", "frames", "slices") if find_format(stored) is TIFF else ("channels",)
+    if pages not in known:
+        raise InputError(f"{stored} is followed by @{pages}; expected @{' or @'.join(known)}.")
+    return stored, pages
+
+
+def _frames_as_channels(image: Image) -> Image:
+    """Reinterpret the fourth axis of a file, which is otherwise read as time."""
+    if image.frames == 1 and image.channels > 1:
+        return image
+    if image.frames == 1 or image.channels > 1:
+        raise InputError(
+            f"{image.name} has no fourth axis that could be channels. Leave out the @."
+        )
+    headers.check_size(image.name, image.grid.shape, image.frames)
+    stack = as_array(image.stack).swapaxes(0, 1)
+    return replace(image, stack=stack, frame_interval=None, frame_times=None)
+
+
 def _read_one(path: Path, module: ModuleType, kind: str) -> Image:
+    path, pages = _split_pages(path)
     with explain_errors(path, kind):
-        image = module.read(path)
+        if kind == TIFF.name:
+            image = module.read(path, pages)
+        else:
+            image = _frames_as_channels(module.read(path)) if pages else module.read(path)
         image = replace(image, stack=_guard_frames(image.stack, path, kind))
         first = image.stack[0]
     if first.dtype.kind not in "uif":

@@ -26,6 +26,8 @@ _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _RATIOS = {COMPRESSION.NONE: 1, COMPRESSION.PACKBITS: 64, COMPRESSION.LZW: 2560}
 _DEFLATE = (COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
 _RATIOS |= dict.fromkeys(_DEFLATE, headers.DEFLATE_RATIO)
+_PAGE_AXES = {"channels": "C", "frames": "T", "slices": "Z"}
+_COLOUR_SPACES = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
 _SIGNED = [-32768, 1]  # the calibration by which ImageJ keeps signed 16-bit values
 # ITK applies a page's flips but not its transposition, which leaves these EXIF orientations.
 _LEFT_BY_ITK = {5: 5, 6: 7, 7: 5, 8: 7}
@@ -34,8 +36,8 @@ _LEFT_BY_ITK = {5: 5, 6: 7, 7: 5, 8: 7}
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-def read(path: Path) -> Image:
-    image, photometric, table, metadata = _read(path)
+def read(path: Path, pages: str | None = None) -> Image:
+    image, photometric, table, metadata = _read(path, pages)
     stack, colour = image.stack, image.colour
     if colour:
         stack = map_frames(lambda frame: frame[:3], stack)
@@ -48,8 +50,8 @@ def read(path: Path) -> Image:
     return replace(image, stack=stack, colour=colour)
 
 
-def read_labels(path: Path) -> Labels:
-    image, _, table, metadata = _read(path)
+def read_labels(path: Path, pages: str | None = None) -> Labels:
+    image, _, table, metadata = _read(path, pages)
     fields = headers.parse_comment(metadata.get("Info"))
     # Any other calibration is one that a mask inherited from its scan.
     if [metadata.get("c0"), metadata.get("c1")] == _SIGNED:
@@ -88,7 +90,7 @@ def _calibrate(stack: Stack, coefficients: list[float] | list[int]) -> Stack:
     )
 
 
-def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
+def _read(path: Path, pages: str | None) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
     """Read the stored values, their photometric kind, any palette, and ImageJ's metadata."""
     file = _open(path)
     series = file.series[0]
@@ -97,14 +99,7 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
     if page.photometric == PHOTOMETRIC.PALETTE and not file.is_imagej:  # its own only tints
         table = (page.colormap >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
     sources = _list_files(file, path)
-    # An axis that nobody named is depth, as in ImageJ and ITK, unless there is a named depth.
-    unnamed = "T" if "Z" in series.axes else "Z"
-    axes = "".join(letter if letter in "TZCYXS" else unnamed for letter in series.axes)
-    if len(set(axes)) < len(axes):
-        raise InputError(
-            f"{path} has the shape {series.shape} and does not name its axes. "
-            "Save it as an ImageJ hyperstack."
-        )
+    axes = _name_axes(series, path, pages)
     size = dict.fromkeys("TCS", 1) | dict(zip(axes, series.shape, strict=True))
     if _read_orientation(page) > 4:
         size["Y"], size["X"] = size["X"], size["Y"]
@@ -130,20 +125,39 @@ def _read(path: Path) -> tuple[Image, int, np.ndarray | None, dict[str, Any]]:
     notes = []
     if grid.affine is None and "PhysicalSizeX" in pixels:
         notes.append("The OME header lacks the size of a voxel along one axis. Give the spacing.")
-    if "Z" in axes and "Z" not in series.axes:
+    if "Z" in axes and "Z" not in series.axes and not pages:
         notes.append(
-            f"The TIFF's {size['Z']} pages were read as depth. If they are time, save it as an "
-            "ImageJ hyperstack with frames."
+            f"The TIFF does not say what its {size['Z']} pages are, so they were read as depth. "
+            "End its path in @channels, @frames or @slices to say so."
         )
     image = Image(
         stack,
         placement.with_exif_orientation(grid, _LEFT_BY_ITK.get(_read_orientation(page), 1)),
-        frame_interval=_interval(metadata, pixels) if size["T"] > 1 else None,
-        colour=page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and size["C"] == 1,
+        colour=page.photometric in _COLOUR_SPACES and "S" in axes and size["C"] == 1,
         sources=tuple(sources),
         notes=tuple(notes),
     )
+    image = headers.with_timing(image, _read_timing(metadata, pixels))
     return image, page.photometric, table, metadata
+
+
+def _name_axes(series: Any, path: Path, pages: str | None) -> str:
+    """Give each axis its letter among TZCYXS. ``pages`` is the user's word for the pages."""
+    if pages:
+        # tifffile saves an array of three or four planes as the planar samples of one page.
+        stacked = series.axes[: series.axes.index("Y")]
+        if len(stacked) > 1:
+            raise InputError(f"{path} has the axes {series.axes} already. Leave out @{pages}.")
+        return _PAGE_AXES[pages] * len(stacked) + series.axes[len(stacked) :]
+    # An unnamed axis is depth, as in ImageJ and ITK, unless there is a named depth.
+    unnamed = "T" if "Z" in series.axes else "Z"
+    axes = "".join(letter if letter in "TZCYXS" else unnamed for letter in series.axes)
+    if len(set(axes)) < len(axes):
+        raise InputError(
+            f"{path} has the shape {series.shape} and does not name its axes. "
+            "Save it as an ImageJ hyperstack."
+        )
+    return axes
 
 
 def _open(path: Path, **options: Any) -> Any:
@@ -245,16 +259,19 @@ def _read_ome_pixels(file: Any) -> dict[str, Any]:
     return (image[0] if isinstance(image, list) else image)["Pixels"]
 
 
-def _interval(metadata: dict[str, Any], pixels: dict[str, Any]) -> float | None:
-    if "TimeIncrement" in pixels:
-        return headers.interval([0, pixels["TimeIncrement"]], pixels.get("TimeIncrementUnit", "s"))
-    planes = pixels.get("Plane")
+def _read_timing(metadata: dict[str, Any], pixels: dict[str, Any]) -> headers.Timing | None:
+    """Prefer each plane's own time to the nominal step, in OME's header and then in ImageJ's."""
+    planes, timing = pixels.get("Plane"), None
     if isinstance(planes, list) and all("DeltaT" in plane for plane in planes):
         times = {plane["TheT"]: plane["DeltaT"] for plane in planes}
-        return headers.interval(
-            map(times.__getitem__, sorted(times)), planes[0].get("DeltaTUnit", "s")
-        )
-    return headers.interval([0, metadata.get("finterval", 0)], metadata.get("tunit", "s"))
+        stamps = (times[frame] for frame in sorted(times))
+        timing = headers.find_timing(stamps, planes[0].get("DeltaTUnit", "s"))
+    if "TimeIncrement" in pixels:
+        step, unit = pixels["TimeIncrement"], pixels.get("TimeIncrementUnit", "s")
+    else:
+        step, unit = metadata.get("finterval", 0), metadata.get("tunit", "s")
+    fields = headers.parse_comment(metadata.get("Info"))
+    return timing or headers.restore_timing(fields, headers.find_timing([0, step], unit))
 
 
 def _read_grid(file: Any, metadata: dict[str, Any], pixels: dict[str, Any], shape: tuple) -> Grid:
@@ -272,7 +289,7 @@ def _read_grid(file: Any, metadata: dict[str, Any], pixels: dict[str, Any], shap
     spacing = spacing[-len(shape) :]
     if (spacing > 0).all():
         grid = grid.with_spacing(spacing.tolist())
-    # ImageJ keeps the annotation when its user changes the calibration.
+    # ImageJ keeps the comment when its user changes the calibration.
     annotated = headers.restore_grid(headers.parse_comment(metadata.get("Info")), grid)
     return annotated if np.allclose(annotated.steps, grid.steps, rtol=1e-4) else grid
 

@@ -44,17 +44,18 @@ def read_stream(path: Path, opener: Opener, square_pixels: bool = False) -> Imag
         if square_pixels:
             width = round(width * (stream.sample_aspect_ratio or 1))
             headers.check_size(path, (height, width), 3)
-        frames = _count_frames(container, stream)
+        stamps = _read_time_stamps(container, stream)
         rate = stream.average_rate or stream.guessed_rate
-    headers.check_size(path, (1,), frames=frames)
-    stack = ForwardStack(frames, lambda: _decode(opener, width, height))
-    return Image(
-        stack,
-        Grid(stack[0].shape[1:], order="zyx"),
-        frame_interval=float(1 / rate) if rate and frames > 1 else None,
-        colour=len(stack[0]) == 3,
-        sources=(path,),
+    headers.check_size(path, (1,), frames=len(stamps))
+    stack = ForwardStack(len(stamps), lambda: _decode(opener, width, height))
+    first = stack[0]
+    image = Image(
+        stack, Grid(first.shape[1:], order="zyx"), colour=len(first) == 3, sources=(path,)
     )
+    timing = headers.find_timing(stamps)
+    if rate and not (timing and (timing.times or abs(timing.interval * rate - 1) > 0.02)):
+        timing = headers.Timing(float(1 / rate))  # exact, where the stamps are rounded or missing
+    return headers.with_timing(image, timing)
 
 
 @contextmanager
@@ -64,17 +65,18 @@ def _container(opener: Opener) -> Iterator[Any]:
         yield container
 
 
-def _count_frames(container: Any, stream: Any) -> int:
-    """From the packets, without decoding. Fewer than the header promises mean a cut-off file."""
-    shown = stored = 0
+def _read_time_stamps(container: Any, stream: Any) -> list[float]:
+    """List the frames' times, NaN where unknown, without decoding. Refuse a truncated file."""
+    stamps, stored, tick = [], 0, float(stream.time_base)
     last = 0.0  # when the last frame starts, in seconds
     for packet in container.demux(stream):
         if packet.is_corrupt:
             raise EOFError(f"frame {stored + 1} is incomplete")
         if packet.size:
             stored += 1
-            shown += not packet.is_discard
-            last = max(last, float((packet.pts or 0) * stream.time_base))
+            last = max(last, (packet.pts or 0) * tick)
+            if not packet.is_discard:
+                stamps.append(np.nan if packet.pts is None else packet.pts * tick)
     # AVI counts repeated frames that it does not store, and Matroska has only a duration.
     rate = float(stream.average_rate or stream.guessed_rate or 0)
     promised = stream.frames
@@ -82,7 +84,7 @@ def _count_frames(container: Any, stream: Any) -> int:
         promised = round((container.duration or 0) / av.time_base * rate)
     if max(stored, round(last * rate) + 1) < promised:
         raise EOFError(f"it ends after {stored} of {promised} frames")
-    return shown
+    return sorted(stamps)
 
 
 def _decode(opener: Opener, width: int, height: int) -> Iterator[np.ndarray]:

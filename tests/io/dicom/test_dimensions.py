@@ -231,7 +231,7 @@ def test_copies_count_once_and_echoes_with_one_uid_twice(series):
 
 @pytest.mark.parametrize(
     ("keyword", "seconds"),
-    [("TriggerTime", 0.04), ("AcquisitionTime", 1.5), ("AcquisitionDateTime", None)],
+    [("TriggerTime", 0.04), ("AcquisitionTime", 1.5), ("AcquisitionDateTime", 2.0)],
 )
 def test_time_between_volumes(series, keyword, seconds):
     folder = series([{keyword: value} for value in CLASSIC_TIMES[keyword]])

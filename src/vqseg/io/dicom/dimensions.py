@@ -14,6 +14,7 @@ from pydicom.multival import MultiValue
 
 from vqseg.core.errors import InputError
 from vqseg.io.dicom.geometry import Slice
+from vqseg.io.headers import Timing, find_timing
 
 # An attribute is the first of some paths that has a value. A path is a keyword, perhaps inside
 # sequences, or a private element's group, offset and creator.
@@ -103,7 +104,7 @@ class SortedSlices(NamedTuple):
 
     table: np.ndarray
     channel_names: tuple[str, ...] = ()
-    frame_interval: float | None = None
+    timing: Timing | None = None
 
 
 def sort_repeats(places: list[list[Slice]], path: Path) -> SortedSlices:
@@ -118,7 +119,7 @@ def sort_repeats(places: list[list[Slice]], path: Path) -> SortedSlices:
     volumes = [_sort_frames(stacks, attributes, path) for stacks in channels.values()]
     table = np.stack(volumes, axis=1)
     names = tuple(channels) if len(channels) > 1 else ()
-    return SortedSlices(table, names, _interval([attributes[plane] for plane in table[:, 0, 0]]))
+    return SortedSlices(table, names, _read_timing([attributes[plane] for plane in table[:, 0, 0]]))
 
 
 def _read_attributes(plane: Slice) -> _Attributes:
@@ -275,14 +276,14 @@ def _follows(earlier: np.ndarray, later: np.ndarray) -> bool:
     return bool(later.min() > earlier.max() or (steps[0] > 0 and np.ptp(steps) < 1e-4))
 
 
-def _interval(frames: list[_Attributes]) -> float | None:
-    """Seconds between frames that are evenly spaced in time, and alike otherwise."""
+def _read_timing(frames: list[_Attributes]) -> Timing | None:
+    """Time the frames by the first clock that advances, if they differ in nothing but time."""
     if len(frames) < 2 or any(len({one[name] for one in frames}) > 1 for name in _STATES):
         return None
     for name, unit in _SECONDS.items():
-        steps = np.diff([(one[name] or [np.nan])[0] for one in frames]) * unit
-        if steps.min() > 0 and np.ptp(steps) <= 0.2 * steps.mean():
-            return round(float(steps.mean()), 6)
+        stamps = np.array([(one[name] or [np.nan])[0] for one in frames], float)
+        if np.diff(stamps).min() > 0:
+            return find_timing(((stamps - stamps[0]) * unit).round(6))
     return None
 
 

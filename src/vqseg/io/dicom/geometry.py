@@ -48,7 +48,7 @@ def _list_slices_in(file: DicomFile, frame: str) -> list[Slice]:
         position = file.value(index, f"PlanePosition{group}/ImagePosition{frame}")
         cosines = file.value(index, f"PlaneOrientation{group}/ImageOrientation{frame}")
         spacing = file.value(index, "PixelMeasuresSequence/PixelSpacing")
-        if not (position and cosines and spacing):
+        if not (position and cosines and spacing and all(spacing)):
             return []
         steps = np.array(cosines, float).reshape(2, 3)[::-1] * np.array(spacing, float)[:, None]
         slices.append(Slice(file, index, np.array(position, float), steps, frame == "Patient"))

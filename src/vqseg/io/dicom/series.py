@@ -172,7 +172,7 @@ def _has_regions(file: DicomFile) -> bool:
 
 
 def _read_volumes(volumes: SortedSlices, grid: Grid, path: Path) -> Image:
-    table, names, interval = volumes
+    table, names, timing = volumes
     frames, channels = table.shape[:2]
     headers.check_size(path, grid.shape, channels, frames)
     decoders = {file: Decoder(file) for file in {plane.file for plane in table.flat}}
@@ -189,23 +189,24 @@ def _read_volumes(volumes: SortedSlices, grid: Grid, path: Path) -> Image:
     contrast = contrast_in(str(first.header.get("SeriesDescription")))
     colour = decoders[first].colour and channels == 1
     names = names or ((contrast,) if contrast and not colour else ())
-    return Image(LazyStack(frames, frame_at), grid, names, frame_interval=interval, colour=colour)
+    image = Image(LazyStack(frames, frame_at), grid, names, colour=colour)
+    return headers.with_timing(image, timing)
 
 
 def _read_frames(file: DicomFile) -> Image:
     """Read a still, a cine loop, or the slices of an MR or CT file that gives no positions."""
     header = file.header
     grid, notes = calibrate_grid(file)
-    interval = _frame_interval(file)
+    timing = _read_timing(file)
     if file.syntax in uid.MPEGTransferSyntaxes:
         video = VIDEO.load(file.path).read_stream(file.path, lambda: _extract_video(file))
         if video.frames < file.frames or video.grid.shape != grid.shape:
             raise EOFError(f"its video has {video.frames} frames of {video.grid}")
-        return replace(video, grid=grid, frame_interval=interval, notes=notes)
+        return headers.with_timing(replace(video, grid=grid, notes=notes), timing)
     decoder = Decoder(file)
     stack = LazyStack(file.frames, decoder.frame)
-    if file.frames == 1 or interval or header.get("Modality") not in ("MR", "CT"):
-        return Image(stack, grid, frame_interval=interval, colour=decoder.colour, notes=notes)
+    if file.frames == 1 or timing or header.get("Modality") not in ("MR", "CT"):
+        return headers.with_timing(Image(stack, grid, colour=decoder.colour, notes=notes), timing)
     volume = Grid((file.frames, *file.shape), order="zyx")
     headers.check_size(file.path, volume.shape)
     if grid.spacing and (depth := abs(float(header.get("SpacingBetweenSlices") or 0))):
@@ -215,12 +216,13 @@ def _read_frames(file: DicomFile) -> Image:
     return Image(array, volume, colour=decoder.colour, notes=(note, *notes))
 
 
-def _frame_interval(file: DicomFile) -> float | None:
+def _read_timing(file: DicomFile) -> headers.Timing | None:
+    """Prefer each frame's own time to the nominal frame time, and that to the frame rate."""
     header = file.header
-    times = np.atleast_1d(np.array(header.get("FrameTimeVector") or 0, float))[1:]
+    steps = np.atleast_1d(np.array(header.get("FrameTimeVector") or 0, float))
     rate = float(header.get("CineRate") or 0)
-    milliseconds = header.get("FrameTime") or (times.mean() if len(times) else rate and 1000 / rate)
-    return float(milliseconds) / 1000 if file.frames > 1 and milliseconds > 0 else None
+    nominal = float(header.get("FrameTime") or (rate and 1000 / rate))
+    return headers.find_timing(steps.cumsum(), "ms") or headers.find_timing([0, nominal], "ms")
 
 
 @contextmanager

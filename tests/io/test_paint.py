@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import ImageDraw, ImageFilter
 
-from vqseg import InputError, Labels, read_labels, write
+from vqseg import InputError, Labels, read_labels, train, write
 from vqseg.io.label_values import describe_classes, require_consistent_classes
 from vqseg.io.read import read_mask
 
@@ -280,3 +280,14 @@ def test_a_study_may_not_mix_its_classes(read):
     for cases in (red, other_red), map(read, palettes), named:
         with pytest.raises(InputError, match="throughout the study"):
             check(*cases)
+
+
+def test_training_refuses_two_colours_of_one_value(tmp_path, rng):
+    for name, colour in ("a", RED), ("b", (237, 28, 36)):
+        PIL.Image.fromarray(rng.integers(0, 255, STROKES.shape, "u1")).save(
+            tmp_path / f"{name}.png"
+        )
+        mask = painted(BLACK, colour, GREEN, BLACK)
+        PIL.Image.fromarray(mask).save(tmp_path / f"{name}_labels.png")
+    with pytest.raises(InputError, match="'#ff0000' the value 1, but those of b give '#ed1c24'"):
+        train(tmp_path, "multispectral", folds=0, jobs=1)

@@ -10,7 +10,6 @@ import numpy as np
 from vqseg.core.errors import InputError
 from vqseg.core.frames import LazyStack, Stack, map_frames
 from vqseg.core.image import Image, Originals
-from vqseg.imaging.resample import covered, index_mapping, resample, shape_3d, stack_channels
 from vqseg.io import headers
 from vqseg.io.placement import find_placement
 
@@ -32,6 +31,8 @@ def join_channels(images: Sequence[Image]) -> Image:
     first = images[0]
     if len(images) == 1:
         return first
+    from vqseg.imaging.resample import stack_channels  # one file needs no OpenCV
+
     channels = sum(image.channels for image in images)
     headers.check_size(first.name, first.grid.shape, channels)
     stacks, notes = [first.stack], [note for image in images for note in image.notes]
@@ -68,6 +69,8 @@ def join_channels(images: Sequence[Image]) -> Image:
 
 def _resample_channel(image: Image, first: Image) -> tuple[Stack, str]:
     """Resample to the first image's grid, by the headers. Voxels outside become NaN."""
+    from vqseg.imaging.resample import covered, index_mapping, resample, shape_3d
+
     found = f"{image.name} is on the grid {image.grid}, but {first.name} is on {first.grid}"
     if not (image.grid.oriented and first.grid.oriented):
         raise InputError(

@@ -17,6 +17,7 @@ from vqseg.core.image import Labels
 from vqseg.core.model import Model
 from vqseg.io.datasets.cases import Case
 from vqseg.io.inputs import as_labels
+from vqseg.io.label_values import describe_classes, require_consistent_classes
 from vqseg.pipeline.cases import Cases, Spacing, as_cases, memory_guess, open_scan
 from vqseg.pipeline.executors import Job, Workers, open_workers
 from vqseg.pipeline.segment import choose_preset
@@ -38,6 +39,7 @@ class _Sampled:
     sample: Any
     channels: int
     class_names: dict[int, str]
+    class_meanings: dict[int, str]
     notes: tuple[str, ...]
 
 
@@ -112,6 +114,9 @@ def run_training(
     with open_workers(jobs, scheduler, memory_guess=memory_guess(cases)) as workers:
         sampled = _each(workers, partial(_sample, preset, spacing), seeded, "Sampling scans")
         _require_same_channels(cases, sampled)
+        require_consistent_classes(
+            {case.name: part.class_meanings for case, part in zip(cases, sampled, strict=True)}
+        )
         samples, recipe = [part.sample for part in sampled], presets.load(preset)
         if folds and validates_itself:
             model, scores = cast(SelfValidating, recipe).learn_and_validate(samples, seed)
@@ -188,7 +193,8 @@ def _sample(preset: str, spacing: Spacing, item: tuple[Case, int]) -> _Sampled:
     task = replace(scan.task_for(preset), seed=seed)
     sample = presets.load(preset).sample(task, scan.frames_of(truth, preset))
     channels = 1 if scan.image.colour else scan.image.channels
-    return _Sampled(sample, channels, dict(truth.names), (*case.notes, *task.image.notes))
+    notes = (*case.notes, *task.image.notes)
+    return _Sampled(sample, channels, dict(truth.names), describe_classes(truth), notes)
 
 
 def _score(spacing: Spacing, item: tuple[Case, Model]) -> Scores:

@@ -235,7 +235,9 @@ def test_copies_count_once_and_echoes_with_one_uid_twice(series):
 )
 def test_time_between_volumes(series, keyword, seconds):
     folder = series([{keyword: value} for value in CLASSIC_TIMES[keyword]])
-    assert read_image(folder).frame_interval == seconds
+    image = read_image(folder)
+    assert image.frame_interval == seconds
+    assert image.frame_times == ((0, 2, 4, 61) if keyword == "AcquisitionDateTime" else None)
 
 
 @pytest.mark.parametrize(("order", "depths"), [([1, 2, 3], [0, 1, 2]), ([3, 2, 1], [2, 1, 0])])

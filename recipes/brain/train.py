@@ -103,7 +103,8 @@ def train(name, heads, aside, checkpoint, further):
         earlier = shipped_model(name).settings["steps"]
     trainer = Trainer(
         network, further or recipe.steps, RATE / 2 if further else RATE, checkpoint,
-        settled=recipe.settled, speck=recipe.speck, thinning=recipe.thinning,
+        settled=recipe.settled, subsampling=recipe.thinning,
+        loss=lambda found, true: segmentation_loss(found, true, recipe.speck),
     )  # fmt: skip
     examples = recipe.examples(heads, recipe.batch, np.random.default_rng(earlier + trainer.step))
     unseen = recipe.examples(aside, 16, np.random.default_rng(0)).batch()

@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch")
 from vqseg.networks.training.network import Network  # noqa: E402
 from vqseg.networks.training.trainer import (  # noqa: E402
     Trainer,
-    orthogonalised,
+    orthogonalise,
     segmentation_loss,
 )
 
@@ -84,5 +84,5 @@ def test_the_loss_is_cross_entropy_plus_dice_on_labelled_cells():
 def test_updates_are_near_the_polar_factor(rng, shape):
     matrix = rng.normal(size=shape) * np.geomspace(1, 30, shape[1])
     left, _, right = np.linalg.svd(matrix, full_matrices=False)
-    values = left.T @ orthogonalised(torch.tensor(matrix).float()).numpy() @ right.T
+    values = left.T @ orthogonalise(torch.tensor(matrix).float()).numpy() @ right.T
     np.testing.assert_allclose(values, np.eye(8), atol=0.35)

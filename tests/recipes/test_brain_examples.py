@@ -81,7 +81,7 @@ def test_a_volume_network_learns_and_runs_alike_in_onnx_runtime(head, rng):
         3, LABELLER_INPUTS, (8, 8), (0, 1), 1, len(LABELLER_CLASSES), len(LABELLER_CLASSES)
     )
     trainer, examples = (
-        Trainer(Network(layout), 24, 0.05, settled=0.2, thinning=3),
+        Trainer(Network(layout), 24, 0.05, settled=0.2, subsampling=3),
         LabellerExamples([head], 1, rng),
     )
     batch = examples.batch()

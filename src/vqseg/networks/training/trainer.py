@@ -1,13 +1,6 @@
-"""The one training loop: any U-Net, any source of examples, on a GPU if there is one.
+"""The one training loop: any U-Net, any source of examples, on a GPU if there is one."""
 
-PyTorch's own takes only matrices and works in bfloat16, which most CPUs emulate slowly.
-
-References
-----------
-Jordan et al., "Muon: an optimizer for hidden layers in neural networks", 2024.
-"""
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -22,9 +15,19 @@ from vqseg.networks.training.network import Network
 
 _MOMENTUM = 0.92
 _WEIGHT_DECAY = 0.03
+_WARM_UP = 30  # steps
 
 
 class Muon(torch.optim.Optimizer):
+    """Momentum with orthogonalised updates, for convolution kernels.
+
+    PyTorch's own Muon takes only matrices and works in bfloat16, which most CPUs emulate slowly.
+
+    References
+    ----------
+    Jordan et al., "Muon: an optimizer for hidden layers in neural networks", 2024.
+    """
+
     def __init__(self, kernels: Iterable[torch.Tensor]) -> None:
         super().__init__(kernels, {"lr": 0.0})
 
@@ -35,13 +38,13 @@ class Muon(torch.optim.Optimizer):
             momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
             update = kernel.grad.lerp(momentum.lerp_(kernel.grad, 1 - _MOMENTUM), _MOMENTUM)
             kernel.mul_(1 - rate * _WEIGHT_DECAY)
-            kernel.sub_(orthogonalised(update.flatten(1)).view(kernel.shape), alpha=rate)
+            kernel.sub_(orthogonalise(update.flatten(1)).view(kernel.shape), alpha=rate)
 
 
-def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
-    """``matrix`` with its singular values moved near 1, by Newton–Schulz iterations."""
+def orthogonalise(matrix: torch.Tensor) -> torch.Tensor:
+    """Move the singular values of ``matrix`` near 1, by Newton–Schulz iterations."""
     if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+        return orthogonalise(matrix.T).T
     matrix = matrix / (matrix.norm() + 1e-12)
     # Iterating on the small Gram matrix spares all but one product with the long side.
     gram, identity = matrix @ matrix.T, torch.eye(len(matrix), device=matrix.device)
@@ -52,14 +55,33 @@ def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
     return product @ matrix
 
 
-_WARM_UP = 30  # steps
+def segmentation_loss(
+    probabilities: torch.Tensor, fractions: torch.Tensor, speck: float = 0
+) -> torch.Tensor:
+    """Add cross-entropy and 1 − Dice of each example's classes but the first, where labelled.
+
+    Coarser ``probabilities`` are interpolated as logarithms, just as when they are used. The Dice
+    of a class with only ``speck`` voxels counts half, so that slivers at an edge do not lead.
+    """
+    logs = (probabilities + 1e-7).log()
+    if logs.shape != fractions.shape:
+        mode = "bilinear" if logs.ndim == 4 else "trilinear"
+        logs = functional.interpolate(logs, fractions.shape[2:], mode=mode).log_softmax(1)
+    logs, fractions = logs.flatten(2), fractions.flatten(2)
+    labelled = fractions.sum(1, keepdim=True)
+    entropy = -(fractions * logs).sum() / (labelled.sum() + 1)
+    found, true = logs[:, 1:].exp() * labelled, fractions[:, 1:]
+    sizes = true.sum(2)
+    dice = 2 * (found * true).sum(2) / (found.sum(2) + sizes + 1)
+    weights = sizes / (sizes + speck + 1e-30)
+    return entropy + ((1 - dice) * weights).sum() / (weights.sum() + 1e-6)
 
 
 class Examples(Protocol):
     def batch(self) -> tuple[np.ndarray, np.ndarray]:
-        """Inputs (batch, inputs, *cells), and each class's share (batch, classes, *cells).
+        """Give inputs (batch, inputs, *shape) and the loss's targets.
 
-        A cell whose shares are all 0 is unlabelled.
+        By default these are each class's fraction (batch, classes, *shape); all 0 is unlabelled.
         """
 
     def answered(self, probabilities: np.ndarray) -> None:
@@ -76,15 +98,18 @@ class Trainer:
     checkpoint
         A file that ``save`` writes, and from which training resumes if it exists.
     decay
-        The share of the steps, at the end, over which the rate falls to 0.
+        The fraction of the steps, at the end, over which the rate falls to 0.
     settled
-        The share of the steps, at the end, in which normalisation uses its running statistics, as
-        it does in use. Batches of a few volumes are too unlike each other to stand in for those.
-    speck
-        As in ``segmentation_loss``.
-    thinning
-        Only one cell in so many is classified and scored, which with many classes saves much time.
-        The examples then hear no answers.
+        The fraction of the steps, at the end, in which batch normalisation is frozen, as it is in
+        use. Batches of a few volumes are too unlike each other to stand in for those.
+    loss
+        A function of the network's probabilities and the batch's targets.
+    subsampling
+        Only one voxel in so many is classified and scored, which with many classes saves much time.
+        The examples' ``answered`` is then not called.
+    bfloat16
+        Whether the U-Net runs in bfloat16, which is nearly twice as fast on a processor that has
+        instructions for it, and much slower on others.
     """
 
     def __init__(
@@ -96,10 +121,12 @@ class Trainer:
         *,
         decay: float = 0.7,
         settled: float = 0,
-        speck: float = 0,
-        thinning: int = 1,
+        loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = segmentation_loss,
+        subsampling: int = 1,
+        bfloat16: bool = False,
     ) -> None:
-        self.decay, self.settled, self.speck, self.thinning = decay, settled, speck, thinning
+        self.decay, self.settled, self.loss = decay, settled, loss
+        self.subsampling, self.bfloat16 = subsampling, bfloat16
         torch.set_num_threads(thread_count())
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.layout = torch.channels_last if network.layout.ndim == 2 else torch.channels_last_3d
@@ -133,43 +160,22 @@ class Trainer:
                 torch.save({"step": self.step, "parts": parts}, temporary)
 
     def _learn(self, examples: Examples) -> float:
-        inputs, shares = (torch.from_numpy(part).to(self.device) for part in examples.batch())
+        inputs, targets = (torch.from_numpy(part).to(self.device) for part in examples.batch())
         self.network.train(self.step < (1 - self.settled) * self.steps)
-        features = self.network.encode(inputs.contiguous(memory_format=self.layout))
-        if self.thinning > 1:
-            some = slice(self.step % self.thinning, None, self.thinning)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+            features = self.network.encode(inputs.contiguous(memory_format=self.layout))
+        if self.subsampling > 1:
+            some = slice(self.step % self.subsampling, None, self.subsampling)
             features = features.movedim(1, -1).flatten(1, -2)[:, some].transpose(1, 2)
-            shares = shares.flatten(2)[..., some].contiguous()
-        probabilities = self.network.classify(features)
-        loss = segmentation_loss(probabilities, shares, self.speck)
+            targets = targets.flatten(2)[..., some].contiguous()
+        probabilities = self.network.classify(features.float())
+        loss = self.loss(probabilities, targets)
         loss.backward()
         left = (1 - self.step / self.steps) / self.decay if self.decay else 1
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = self.rate * min((self.step + 1) / _WARM_UP, 1, left)
             optimiser.step()
             optimiser.zero_grad()
-        if self.thinning == 1:
+        if self.subsampling == 1:
             examples.answered(probabilities.numpy(force=True))
         return loss.item()
-
-
-def segmentation_loss(
-    probabilities: torch.Tensor, shares: torch.Tensor, speck: float = 0
-) -> torch.Tensor:
-    """Cross-entropy, plus 1 − Dice of each example's classes but the first, on labelled cells.
-
-    Coarser ``probabilities`` are interpolated as logarithms, just as when they are used. The Dice
-    of a class with only ``speck`` cells counts half, so that slivers at a patch's edge do not lead.
-    """
-    logs = (probabilities + 1e-7).log()
-    if logs.shape != shares.shape:
-        mode = "bilinear" if logs.ndim == 4 else "trilinear"
-        logs = functional.interpolate(logs, shares.shape[2:], mode=mode).log_softmax(1)
-    logs, shares = logs.flatten(2), shares.flatten(2)
-    labelled = shares.sum(1, keepdim=True)
-    entropy = -(shares * logs).sum() / (labelled.sum() + 1)
-    found, true = logs[:, 1:].exp() * labelled, shares[:, 1:]
-    sizes = true.sum(2)
-    dice = 2 * (found * true).sum(2) / (found.sum(2) + sizes + 1)
-    weights = sizes / (sizes + speck + 1e-30)
-    return entropy + ((1 - dice) * weights).sum() / (weights.sum() + 1e-6)

@@ -96,3 +96,26 @@ def test_a_mask_saved_as_video(tmp_path, save_video):
     frames[:, 11:30, 13:41] = 255
     labels = read_labels(save_video(tmp_path / "a.mp4", frames, "mpeg4"))
     np.testing.assert_array_equal(labels.array, frames)
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+@pytest.mark.parametrize("colours", ["grey", "colour", "colour later"])
+@pytest.mark.parametrize(("codec", "layout"), [("libx264", "yuv420p"), ("mjpeg", "yuvj422p")])
+def test_frames_are_ffmpegs(
+    tmp_path, save_video, rng, monkeypatch, codec, layout, colours, is_long
+):
+    av = pytest.importorskip("av")
+    if is_long:
+        monkeypatch.setattr("vqseg.io.video._MAX_KEPT_BYTES", 100)
+    frames = rng.integers(0, 256, (8, 34, 50, 3), np.uint8)
+    grey = {"grey": 8, "colour": 0, "colour later": 4}[colours]
+    frames[:grey] = frames[:grey, ..., :1]
+    path = save_video(tmp_path / "a.mkv", frames, codec, layout)
+    with av.open(str(path)) as container:
+        expected = np.array(
+            [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+        )
+    expected = expected @ [0.299, 0.587, 0.114] if grey else np.moveaxis(expected, -1, 1)
+    loop = read_image(path)
+    for _ in range(2):  # the second pass opens the file again
+        assert np.abs(loop.array - expected.astype(float)).max() <= (0.51 if grey else 0)

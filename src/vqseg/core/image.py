@@ -290,6 +290,16 @@ def luma(rgb: np.ndarray) -> np.ndarray:
     return np.einsum("c,c...", np.array([0.299, 0.587, 0.114], np.float32), rgb)
 
 
+def is_grey(rgb: np.ndarray) -> bool:
+    """Tell whether red, green and blue, which lie on the first axis, are equal everywhere."""
+    return np.array_equal(rgb[0], rgb[1]) and np.array_equal(rgb[0], rgb[2])
+
+
+def to_grey(rgb: np.ndarray) -> np.ndarray:
+    """Convert a colour frame to one channel of the same type."""
+    return (rgb[0].copy() if is_grey(rgb) else np.rint(luma(rgb)).astype(rgb.dtype))[np.newaxis]
+
+
 def lowest_unused(values: Container[int]) -> int:
     """Find the lowest label value, from 1, that is not among ``values``."""
     return next(value for value in itertools.count(1) if value not in values)

@@ -10,7 +10,7 @@ import numpy as np
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike
 from vqseg.core.frames import LazyStack, Stack, as_array, map_frames
-from vqseg.core.image import Image, Labels, luma
+from vqseg.core.image import Image, Labels, is_grey, to_grey
 from vqseg.core.threads import parallel_map
 from vqseg.io import headers
 from vqseg.io.channels import contrast_in, join_channels
@@ -167,8 +167,8 @@ def _read_one(path: Path, module: ModuleType, kind: str) -> Image:
     if first.dtype.kind not in "uif":
         raise InputError(f"{path} holds {first.dtype}; expected real numbers. Save the magnitude.")
     # A blank first frame says nothing about the colours of a cine loop.
-    if image.colour and _is_grey(first) and (image.frames == 1 or np.ptp(first) > 0):
-        image = replace(image, stack=map_frames(_to_grey, image.stack), colour=False)
+    if image.colour and is_grey(first) and (image.frames == 1 or np.ptp(first) > 0):
+        image = replace(image, stack=map_frames(to_grey, image.stack), colour=False)
     if image.channels == 1 and not image.channel_names and (contrast := contrast_in(path.name)):
         image = replace(image, channel_names=(contrast,))
     return image
@@ -187,11 +187,3 @@ def _guard_frames(stack: Stack, path: Path, kind: str) -> Stack:
     if len(stack) == 1:
         return first[np.newaxis]
     return LazyStack(len(stack), lambda index: decode(index) if index else first)
-
-
-def _is_grey(rgb: np.ndarray) -> bool:
-    return np.array_equal(rgb[0], rgb[1]) and np.array_equal(rgb[0], rgb[2])
-
-
-def _to_grey(rgb: np.ndarray) -> np.ndarray:
-    return (rgb[0].copy() if _is_grey(rgb) else np.rint(luma(rgb)).astype(rgb.dtype))[np.newaxis]

@@ -1,17 +1,20 @@
 """Video, through PyAV. Frames are time, and are decoded as they are asked for."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 import av
+import cv2
 import numpy as np
 from av.video.reformatter import ColorRange, VideoReformatter
 
 from vqseg.core.errors import InputError
 from vqseg.core.grid import Grid
-from vqseg.core.image import Image, Labels
+from vqseg.core.image import Image, Labels, to_grey
 from vqseg.io import headers
 from vqseg.io.label_values import labels_from_bitmap
 from vqseg.io.streams import ForwardStack
@@ -20,6 +23,9 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 # Playlists, which would have FFmpeg open other files or addresses, are not among them.
 _CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts,mpegvideo,h264,hevc"
+_PLANAR_YUV = re.compile(r"yuvj?4\d\dp")
+_MAX_KEPT_BYTES = 8 << 20
+_NEUTRAL = 128  # U and V of grey
 
 
 def read(path: Path) -> Image:
@@ -35,7 +41,8 @@ def read_stream(path: Path, opener: Opener, square_pixels: bool = False) -> Imag
 
     With ``square_pixels``, frames are stretched in width to the proportions that a player shows.
     """
-    with _container(opener) as container:
+    with ExitStack() as cleanup:
+        container = cleanup.enter_context(_open_container(opener))
         if not container.streams.video:
             raise InputError(f"{path} holds no images. Give a file with a video track.")
         stream = container.streams.video[0]
@@ -44,10 +51,20 @@ def read_stream(path: Path, opener: Opener, square_pixels: bool = False) -> Imag
         if square_pixels:
             width = round(width * (stream.sample_aspect_ratio or 1))
             headers.check_size(path, (height, width), 3)
-        stamps = _read_time_stamps(container, stream)
+        stamps, packets = _scan_packets(container, stream)
+        headers.check_size(path, (1,), frames=len(stamps))
         rate = stream.average_rate or stream.guessed_rate
-    headers.check_size(path, (1,), frames=len(stamps))
-    stack = ForwardStack(len(stamps), lambda: _decode(opener, width, height))
+        # Opening a video costs as much as several frames, so a short one is opened only once.
+        unused = [(cleanup.pop_all(), packets)] if packets else []
+
+    def decode() -> Iterator[np.ndarray]:
+        cleanup, packets = unused.pop() if unused else (ExitStack(), None)
+        with cleanup:
+            packets = packets or cleanup.enter_context(_open_container(opener)).demux(video=0)
+            frames = (frame for packet in packets for frame in packet.decode())
+            yield from _convert_frames(frames, width, height)
+
+    stack = ForwardStack(len(stamps), decode)
     first = stack[0]
     image = Image(
         stack, Grid(first.shape[1:], order="zyx"), colour=len(first) == 3, sources=(path,)
@@ -59,19 +76,26 @@ def read_stream(path: Path, opener: Opener, square_pixels: bool = False) -> Imag
 
 
 @contextmanager
-def _container(opener: Opener) -> Iterator[Any]:
+def _open_container(opener: Opener) -> Iterator[Any]:
     options = {"format_whitelist": _CONTAINERS}
     with opener() as file, av.open(file, "r", container_options=options) as container:
         yield container
 
 
-def _read_time_stamps(container: Any, stream: Any) -> list[float]:
-    """List the frames' times, NaN where unknown, without decoding. Refuse a truncated file."""
+def _scan_packets(container: Any, stream: Any) -> tuple[list[float], list[Any] | None]:
+    """List the frames' times (NaN where unknown) without decoding, and refuse a truncated file.
+
+    The packets are returned too, if they are few enough to keep in memory.
+    """
     stamps, stored, tick = [], 0, float(stream.time_base)
+    packets, size = [], 0
     last = 0.0  # when the last frame starts, in seconds
     for packet in container.demux(stream):
         if packet.is_corrupt:
             raise EOFError(f"frame {stored + 1} is incomplete")
+        size += packet.size
+        if size <= _MAX_KEPT_BYTES:
+            packets.append(packet)
         if packet.size:
             stored += 1
             last = max(last, (packet.pts or 0) * tick)
@@ -84,40 +108,81 @@ def _read_time_stamps(container: Any, stream: Any) -> list[float]:
         promised = round((container.duration or 0) / av.time_base * rate)
     if max(stored, round(last * rate) + 1) < promised:
         raise EOFError(f"it ends after {stored} of {promised} frames")
-    return sorted(stamps)
+    return sorted(stamps), packets if size <= _MAX_KEPT_BYTES else None
 
 
-def _decode(opener: Opener, width: int, height: int) -> Iterator[np.ndarray]:
-    """Frames as a player shows them, channels first."""
-    with _container(opener) as container:
-        converter = VideoReformatter()
-        matrix = None
-        for frame in container.decode(video=0):
-            matrix = matrix or _display_matrix(frame)
-            is_grey = frame.format.name.startswith("gray")
-            deep = is_grey and frame.format.components[0].bits > 8
-            # Planar RGB would be quicker, but FFmpeg leaves its last columns unset at some widths.
-            layout = "gray16le" if deep else "gray" if is_grey else "rgb24"
-            converted = converter.reformat(frame, width, height, layout, **_colours(frame))
-            yield _upright(
-                np.moveaxis(np.atleast_3d(converted.to_ndarray()), -1, 0), *matrix
-            ).copy()
+def _convert_frames(frames: Iterable[Any], width: int, height: int) -> Iterator[np.ndarray]:
+    """Yield frames as a player shows them, channels first."""
+    converter = VideoReformatter()
+    matrix = grey_levels = None
+    for frame in frames:
+        may_be_grey = matrix is None or grey_levels is not None
+        luminance = _get_neutral_luminance(frame, width, height) if may_be_grey else None
+        if matrix is None:  # the first frame decides, unless it is blank
+            matrix = _read_display_matrix(frame)
+            if luminance is not None and luminance.min() < luminance.max():
+                grey_levels = _tabulate_grey_levels(frame.format.name, frame.color_range)
+        if grey_levels is None:
+            channels = _convert(converter, frame, width, height)
+        elif luminance is not None:
+            channels = cv2.LUT(luminance, grey_levels)[np.newaxis]
+        else:
+            channels = to_grey(_convert(converter, frame, width, height))
+        yield np.ascontiguousarray(_apply_display_matrix(channels, *matrix))
 
 
-def _colours(frame: Any) -> dict[str, Any]:
-    """Its range of levels, which older versions of PyAV do not take from the frame."""
+def _convert(converter: VideoReformatter, frame: Any, width: int, height: int) -> np.ndarray:
+    """Convert a frame to grey or RGB, channels first."""
+    if frame.format.name.startswith("gray"):
+        layout = "gray16le" if frame.format.components[0].bits > 8 else "gray"
+        return converter.reformat(frame, width, height, layout).to_ndarray()[np.newaxis].copy()
+    # Planar RGB would be quicker, but FFmpeg leaves its last columns unset at some widths.
+    packed = converter.reformat(frame, width, height, "rgb24", **_range_options(frame)).to_ndarray()
+    channels = np.empty((3, height, width), np.uint8)
+    cv2.split(packed, list(channels))
+    return channels
+
+
+def _get_neutral_luminance(frame: Any, width: int, height: int) -> np.ndarray | None:
+    """Return the Y plane of an 8-bit YUV frame that has no colour, and needs no resizing."""
+    if not _PLANAR_YUV.fullmatch(frame.format.name) or (frame.width, frame.height) != (
+        width,
+        height,
+    ):
+        return None
+    luminance, *chroma = map(_view_plane, frame.planes)
+    is_neutral = all(cv2.minMaxLoc(plane)[:2] == (_NEUTRAL, _NEUTRAL) for plane in chroma)
+    return luminance if is_neutral else None
+
+
+@cache
+def _tabulate_grey_levels(layout: str, colour_range: int) -> np.ndarray:
+    """Map each Y to the grey that it shows, by having FFmpeg convert a ramp."""
+    ramp = av.VideoFrame(256, 4, layout)
+    ramp.color_range = colour_range
+    for plane, values in zip(ramp.planes, (np.arange(256), _NEUTRAL, _NEUTRAL), strict=True):
+        _view_plane(plane)[:] = values
+    return _convert(VideoReformatter(), ramp, 256, 4)[0, 0].copy()
+
+
+def _view_plane(plane: Any) -> np.ndarray:
+    return np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))
+
+
+def _range_options(frame: Any) -> dict[str, Any]:
+    """State the range of levels, which older versions of PyAV do not take from the frame."""
     is_full = frame.format.name.startswith("yuv") and frame.color_range == ColorRange.JPEG
     return {"src_color_range": ColorRange.JPEG} if is_full else {}
 
 
-def _display_matrix(frame: Any) -> list[int]:
+def _read_display_matrix(frame: Any) -> list[int]:
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return [1, 0, 0, 1]
     return np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].tolist()
 
 
-def _upright(channels: np.ndarray, a: int, b: int, c: int, d: int) -> np.ndarray:
-    """Turned and mirrored by a display matrix, which takes (x, y) to (ax + cy, bx + dy)."""
+def _apply_display_matrix(channels: np.ndarray, a: int, b: int, c: int, d: int) -> np.ndarray:
+    """Rotate and mirror by a display matrix, which takes (x, y) to (ax + cy, bx + dy)."""
     if not (a or d):
         channels, a, b, c, d = channels.swapaxes(1, 2), c, a, d, b
     if b or c:

@@ -3,7 +3,7 @@
 import io
 import itertools
 import warnings
-from functools import cached_property, reduce
+from functools import cache, cached_property, lru_cache, reduce
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,6 +11,8 @@ import numpy as np
 import PIL.Image
 import pydicom
 from pydicom import encaps, filereader, pixels, uid
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
+from pydicom.tag import BaseTag
 
 from vqseg.core.errors import InputError
 from vqseg.io import headers
@@ -18,6 +20,20 @@ from vqseg.io import headers
 _CONVERTED = "UnassignedPerFrameConvertedAttributesSequence"  # a classic file's, in an enhanced one
 _FRAME_STARTS = (b"\xff\xd8", b"\xff\x4f")  # of JPEG and of JPEG 2000
 _ITEM_HEADER = 8
+_PLAIN_KINDS = ("US", "DS", "IS", "CS", "UI")  # value representations that need no character set
+_PLAIN_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
+_COLOURS = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_RCT", "YBR_ICT", "PALETTE COLOR")
+# GDCM may end the process on damaged data, so it gets only what the others cannot decode.
+_PLUGINS = dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pillow")
+_PLUGINS |= dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls")
+# pydicom's decoding options, and the attributes that give them.
+_PIXEL_OPTIONS = {
+    "photometric_interpretation": "PhotometricInterpretation",
+    "bits_allocated": "BitsAllocated",
+    "bits_stored": "BitsStored",
+    "pixel_representation": "PixelRepresentation",
+    "planar_configuration": "PlanarConfiguration",
+}
 
 # pydicom remarks on every value that bends the standard, and its remarks quote patients' data.
 warnings.filterwarnings("ignore", category=UserWarning, module="pydicom")
@@ -56,25 +72,30 @@ class DicomFile:
             self.pixel_vr = pixels.VR or "OW"
             self._offset, self._length = pixels.value_tell, pixels.length
 
+    def get(self, keyword: str) -> Any:
+        """Look up an attribute of the header; None if it is absent."""
+        return _get(self.header, keyword)
+
     @cached_property
     def frames(self) -> int:
-        return int(self.header.get("NumberOfFrames") or 1)
+        return int(self.get("NumberOfFrames") or 1)
 
     @cached_property
     def shape(self) -> tuple[int, int]:
-        return int(self.header.Rows), int(self.header.Columns)
+        return int(self.get("Rows")), int(self.get("Columns"))
+
+    @cached_property
+    def samples(self) -> int:
+        return self.get("SamplesPerPixel") or 1
 
     @property
     def frame_bits(self) -> int:
-        is_halved = self.header.PhotometricInterpretation == "YBR_FULL_422"
-        samples = 2 if is_halved else self.header.get("SamplesPerPixel", 1)
-        return self.shape[0] * self.shape[1] * samples * self.header.BitsAllocated
+        samples = 2 if self.get("PhotometricInterpretation") == "YBR_FULL_422" else self.samples
+        return self.shape[0] * self.shape[1] * samples * self.get("BitsAllocated")
 
     def check(self) -> None:
         """Refuse it if its header claims more than the limits or than it holds."""
-        headers.check_size(
-            self.path, self.shape, self.header.get("SamplesPerPixel", 1), self.frames
-        )
+        headers.check_size(self.path, self.shape, self.samples, self.frames)
         claimed = (self.frames * self.frame_bits + 7) // 8
         if self.syntax.is_encapsulated:
             ratio = 64 if self.syntax == uid.RLELossless else headers.ANY_RATIO
@@ -128,8 +149,8 @@ class DicomFile:
     def group(self, frame: int, sequence: str) -> Any:
         """Return a frame's functional group in an enhanced file, or else the header itself."""
         for keyword, place in ("PerFrame", frame), ("Shared", 0):
-            groups = self.header.get(f"{keyword}FunctionalGroupsSequence")
-            if groups and (items := groups[place].get(sequence)):
+            groups = self.get(f"{keyword}FunctionalGroupsSequence")
+            if groups and (items := _get(groups[place], sequence)):
                 return items[0]
         return _inside(self.header, sequence)
 
@@ -146,13 +167,35 @@ class DicomFile:
                 return None
         *sequences, keyword = path.split("/")
         item = self.group(frame, sequences[0]) if sequences else self.header
-        if item is self.header and keyword in (converted := self.group(frame, _CONVERTED)):
-            item = converted
-        return reduce(_inside, sequences[1:], item).get(keyword)
+        if item is self.header and self.get("PerFrameFunctionalGroupsSequence"):
+            converted = self.group(frame, _CONVERTED)
+            item = converted if keyword in converted else item
+        return _get(reduce(_inside, sequences[1:], item), keyword)
+
+
+def _get(item: Any, keyword: str) -> Any:
+    """Do ``item.get(keyword)``, but parse a value that the files of a series share only once."""
+    tag, kind = _look_up(keyword)
+    if (element := item.get_item(tag)) is None:
+        return None
+    if element.is_raw and kind in _PLAIN_KINDS and element.VR in (kind, None):
+        return _parse(element._replace(value_tell=0))
+    return item[tag].value
+
+
+@cache
+def _look_up(keyword: str) -> tuple[BaseTag, str]:
+    tag = pydicom.tag.Tag(keyword)
+    return tag, pydicom.datadict.dictionary_VR(tag)
+
+
+@lru_cache(maxsize=256)
+def _parse(element: RawDataElement) -> Any:
+    return convert_raw_data_element(element).value
 
 
 def _inside(item: Any, sequence: str) -> Any:
-    return (item.get(sequence) or [item])[0]
+    return (_get(item, sequence) or [item])[0]
 
 
 def _read(file: BinaryIO, offset: int, length: int) -> bytes:
@@ -160,18 +203,12 @@ def _read(file: BinaryIO, offset: int, length: int) -> bytes:
     return file.read(length)
 
 
-_COLOURS = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_RCT", "YBR_ICT", "PALETTE COLOR")
-# GDCM may end the process on damaged data, so it gets only what the others cannot decode.
-_PLUGINS = dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pillow")
-_PLUGINS |= dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls")
-
-
 class Decoder:
     """Frames of one file, channels first: RGB, or grey with white high and rescaled."""
 
     def __init__(self, file: DicomFile) -> None:
         self._file = file
-        self._photometric = file.header.PhotometricInterpretation
+        self._photometric = file.get("PhotometricInterpretation")
         self.colour = self._photometric in _COLOURS
         if not self.colour and not self._photometric.startswith("MONOCHROME"):
             raise InputError(
@@ -185,10 +222,16 @@ class Decoder:
         is_deep = file.syntax == uid.JPEGExtended12Bit and file.header.BitsStored > 8
         if is_deep or not self._decoder.is_available:
             raise self._unknown_syntax()
-        self._options = pixels.as_pixel_options(
-            file.header, pixel_keyword=file.pixel_keyword, pixel_vr=file.pixel_vr
-        )
-        self._options.pop("extended_offsets", None)
+        stated = {option: file.get(keyword) for option, keyword in _PIXEL_OPTIONS.items()}
+        self._options = {option: value for option, value in stated.items() if value is not None}
+        self._options |= {
+            "rows": file.shape[0],
+            "columns": file.shape[1],
+            "samples_per_pixel": file.samples,
+            "number_of_frames": file.frames,
+            "pixel_keyword": file.pixel_keyword,
+            "pixel_vr": file.pixel_vr,
+        }
 
     def frame(self, index: int) -> np.ndarray:
         values = self.stored(index)
@@ -207,6 +250,9 @@ class Decoder:
     def stored(self, index: int) -> np.ndarray:
         """Decode a frame's stored values, with colours last and as RGB."""
         syntax, options = self._file.syntax, self._options
+        is_plain = self._file.samples == 1 and self._file.pixel_keyword == "PixelData"
+        if is_plain and syntax in _PLAIN_SYNTAXES and options["bits_allocated"] in (8, 16):
+            return self._read_plain(index)
         if not syntax.is_encapsulated:
             with self._file.open_pixels() as file:
                 return self._decoder.as_array(file, index=index, **options)[0]
@@ -223,6 +269,19 @@ class Decoder:
         plugin = "pillow" if is_plain_jpeg else _PLUGINS.get(syntax, "")
         source = encaps.encapsulate([packed])
         return self._decoder.as_array(source, decoding_plugin=plugin, **one_frame)[0]
+
+    def _read_plain(self, index: int) -> np.ndarray:
+        """Read uncompressed grey values, without the cost of setting up pydicom's decoder."""
+        bits, is_signed = self._options["bits_allocated"], self._options["pixel_representation"]
+        values = np.empty(self._file.shape, f"<{'i' if is_signed else 'u'}{bits // 8}")
+        with self._file.open_pixels() as file:
+            file.seek(index * values.nbytes, io.SEEK_CUR)
+            if file.readinto(values.data) < values.nbytes:  # type: ignore[attr-defined]
+                raise EOFError("its pixel data end early")
+        if unused := bits - self._options["bits_stored"]:  # these bits may hold an overlay
+            values <<= unused
+            values >>= unused
+        return values
 
     @cached_property
     def _palette(self) -> np.ndarray:

@@ -35,7 +35,7 @@ class Slice:
 
 def list_slices(file: DicomFile) -> list[Slice]:
     """List a file's frames as slices; none, unless each has a position."""
-    if file.frames > 1 and "PerFrameFunctionalGroupsSequence" not in file.header:
+    if file.frames > 1 and not file.get("PerFrameFunctionalGroupsSequence"):
         return []
     return _list_slices_in(file, "Patient") or _list_slices_in(file, "Volume")
 
@@ -102,7 +102,7 @@ def refuse_gaps(stack: list[Slice], path: Path) -> None:
     distances = np.linalg.norm(np.diff(positions, axis=0), axis=1)
     usual = float(np.quantile(distances, 0.5, method="lower"))
     # If every other file is missing the rest are evenly spaced, but not as the header says.
-    numbers = sorted(int(plane.file.header.get("InstanceNumber") or 0) for plane in stack)
+    numbers = sorted(int(plane.file.get("InstanceNumber") or 0) for plane in stack)
     stated = stack[0].measure("SpacingBetweenSlices")
     if numbers[-1] - numbers[0] >= len(stack) and stack[0].measure("SliceThickness") <= stated:
         usual = stated if 0 < 1.9 * stated < usual else usual
@@ -132,7 +132,7 @@ _CENTIMETRES = 3  # its unit
 def calibrate_grid(file: DicomFile) -> tuple[Grid, tuple[str, ...]]:
     """Make the grid of a frame that has no position, with a note if it stays uncalibrated."""
     grid = Grid(file.shape, order="zyx")
-    regions = file.header.get("SequenceOfUltrasoundRegions")
+    regions = file.get("SequenceOfUltrasoundRegions")
     spacing = _read_region_spacing(regions, file.shape) if regions else _read_pixel_spacing(file)
     if isinstance(spacing, str):
         return grid, (f"{spacing}, so sizes are in pixels unless you give a spacing.",)

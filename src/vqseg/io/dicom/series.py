@@ -66,10 +66,10 @@ def _group_series(folder: Path) -> dict[str, list[DicomFile]]:
     by_uid = defaultdict(list)
     for path in sorted(folder.rglob("*")):
         if file := _open_image(path):
-            by_uid[file.header.get("SeriesInstanceUID")].append(file)
+            by_uid[file.get("SeriesInstanceUID")].append(file)
     by_number = defaultdict(list)
     for files in by_uid.values():
-        by_number[int(files[0].header.get("SeriesNumber") or 0)].append(files)
+        by_number[int(files[0].get("SeriesNumber") or 0)].append(files)
     return {
         f"{number}.{place}" if len(namesakes) > 1 else str(number): files
         for number, namesakes in sorted(by_number.items())
@@ -92,16 +92,18 @@ def _open_image(path: Path) -> DicomFile | None:
 
 def _holds_pixels(file: DicomFile) -> bool:
     """Tell images from reports and directories. An image without pixels is truncated."""
+    if file.pixel_keyword:
+        return True
     kind = file.header.file_meta.get("MediaStorageSOPClassUID")
     is_image = not kind or "Image Storage" in kind.name or not file.header
-    if is_image and file.header.preamble and not file.pixel_keyword:
+    if is_image and file.header.preamble:
         raise EOFError("it ends before its pixels")
-    return bool(file.pixel_keyword)
+    return False
 
 
 def _is_by_product(file: DicomFile) -> bool:
     """Detect screenshots and segmentations, which are not offered as a folder's scan."""
-    kind = file.header.get("SOPClassUID")
+    kind = file.get("SOPClassUID")
     return bool(kind) and ("Secondary Capture" in kind.name or "Segmentation" in kind.name)
 
 
@@ -127,8 +129,8 @@ _COPY_BYTES = 1 << 20
 def read_series(files: list[DicomFile], path: Path) -> Image:
     placed = arrange_slices(files, path)
     image = _read_volumes(*placed, path) if placed else _read_frames(files[0])
-    modality = files[0].header.get("Modality")
-    if modality == "MR" and any(file.header.get("BurnedInAnnotation") == "YES" for file in files):
+    modality = files[0].get("Modality")
+    if modality == "MR" and any(file.get("BurnedInAnnotation") == "YES" for file in files):
         modality = None  # a screen with text on it, and no longer MR's own values
     return replace(
         image,
@@ -164,11 +166,11 @@ def arrange_slices(files: list[DicomFile], path: Path) -> tuple[SortedSlices, Gr
 
 
 def _image_types(file: DicomFile) -> list[str]:
-    return file.header.get("ImageType") or []
+    return file.get("ImageType") or []
 
 
 def _has_regions(file: DicomFile) -> bool:
-    return bool(file.header.get("SequenceOfUltrasoundRegions"))
+    return bool(file.get("SequenceOfUltrasoundRegions"))
 
 
 def _read_volumes(volumes: SortedSlices, grid: Grid, path: Path) -> Image:

@@ -22,7 +22,7 @@ LOOP = Labels.from_array(np.ones((3, 4, 5), int), frame_axis=0)
         (VOLUME, "a.png", "one 2-D image, not a volume"),
         (LOOP, "a.png", "one 2-D image, not 3 frames"),
         (LOOP, "a.seg.nrrd", "not 3 frames"),
-        (LOOP, "a.dcm", "not 3 frames"),
+        (LOOP, "a.dcm", "refers to the DICOM images"),
         (VOLUME, "a.dcm", "refers to the DICOM images"),
         (VOLUME, "a.jpg", "no format that vqseg writes"),
         (Labels.from_array(np.full((2, 2), 70000)), "a.png", "would lose values"),

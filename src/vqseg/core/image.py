@@ -192,6 +192,8 @@ class Labels(_Timed):
         The files that it was read or computed from, the image first. None is ever written over.
     cropped
         Whether its format may leave out empty margins, as 3D Slicer's, DICOM's and ImageJ's do.
+    open_ended
+        Whether its format may leave out a cine loop's last frames, if they are empty.
     painted
         Whether its file held colours, from which the values were derived.
     frame_interval
@@ -214,6 +216,7 @@ class Labels(_Timed):
     sources: tuple[Path, ...] = ()
     cropped: bool = False
     frame_times: tuple[float, ...] | None = field(default=None, repr=False, kw_only=True)
+    open_ended: bool = field(default=False, repr=False, kw_only=True)
     painted: bool = field(default=False, repr=False, kw_only=True)
 
     @classmethod

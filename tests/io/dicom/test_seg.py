@@ -218,9 +218,45 @@ def test_a_real_scans_seg_is_valid(tmp_path, data, name):
     assert not errors_in(tmp_path / "seg.dcm")
 
 
+@pytest.mark.parametrize("kind", ["ultrasound", "uncalibrated", "many classes", "mr", "mr volumes"])
+def test_a_cine_loop(tmp_path, dicom, oblique, kind):
+    values = np.stack([VALUES, VALUES[::-1], 0 * VALUES]) if kind == "mr volumes" else VALUES.copy()
+    values[-1] = 0
+    if kind.startswith("mr"):
+        for time, frame in enumerate(values):
+            volume = frame.reshape(-1, 6, 7)
+            dicom.series(tmp_path / "loop", volume, oblique, f"{time}-", TriggerTime=40 * time)
+    else:
+        regions = [dicom.region(0.02 * (kind != "uncalibrated"), corner=(5, 6))]
+        dataset = dicom.dataset(values, FrameTime=40, SequenceOfUltrasoundRegions=regions)
+        dataset.SOPClassUID = pydicom.uid.UltrasoundMultiFrameImageStorage
+        dicom.save(dataset, tmp_path / "loop")
+    names = {value: f"part {value}" for value in range(1, 30 if kind == "many classes" else 3)}
+    loop = read_image(tmp_path / "loop")
+    write(Labels(values, loop.grid, names, sources=loop.sources), tmp_path / "seg.dcm")
+    labels = as_labels(tmp_path / "seg.dcm", loop.grid)
+    assert_array_equal(labels.array, values)
+    assert labels.names == names
+    if not kind.startswith("mr"):
+        seg = highdicom.seg.segread(tmp_path / "seg.dcm")
+        found = seg.get_pixels_by_source_frame(
+            dataset.SOPInstanceUID, range(1, 6), combine_segments=True
+        )
+        assert_array_equal(found, values)
+    assert not errors_in(tmp_path / "seg.dcm")
+
+
+def test_colours_are_those_that_highdicom_reads(tmp_path, dicom):
+    source = dicom.save(dicom.dataset(VALUES[0]), tmp_path / "us")
+    save_seg(source, tmp_path / "seg.dcm", VALUES[0], colours={1: "#fa3253"})
+    segment = highdicom.seg.segread(tmp_path / "seg.dcm").get_segment_description(1)
+    colour = highdicom.color.CIELabColor.from_dicom_value(segment.RecommendedDisplayCIELabValue)
+    assert_allclose(colour.to_rgb(), (250, 50, 83), atol=2)
+
+
 def test_what_a_seg_cannot_refer_to_is_refused_by_name(tmp_path, dicom):
     for source, cause in [
-        (dicom.dataset(VALUES, FrameTime=40), "is a cine loop or a volume without"),
+        (dicom.dataset(VALUES, FrameTime=40), "each of the 5 frames"),
         (dicom.dataset(VALUES[0], StudyInstanceUID=""), "no valid StudyInstanceUID"),
     ]:
         with pytest.raises(InputError, match=cause):

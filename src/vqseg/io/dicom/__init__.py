@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
+
+from vqseg.core.frames import map_frames
 from vqseg.core.image import Image, Labels
 from vqseg.io.dicom.seg_reader import is_segmentation, read_segmentation
 from vqseg.io.dicom.seg_writer import check, write
@@ -16,7 +19,8 @@ def read(path: Path) -> Image:
     if not is_segmentation(files[0]):
         return read_series(files, path)
     labels = read_segmentation(files, path)
-    return Image(labels.array[None, None], labels.grid, sources=labels.sources)
+    stack = map_frames(lambda frame: frame[np.newaxis], labels.stack)
+    return Image(stack, labels.grid, sources=labels.sources)
 
 
 def read_labels(path: Path) -> Labels:

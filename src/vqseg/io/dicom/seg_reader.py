@@ -1,12 +1,15 @@
 """Read a DICOM Segmentation object (SEG) as labels."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from vqseg.core.errors import InputError
+from vqseg.core.frames import LazyStack
 from vqseg.core.grid import Grid
 from vqseg.core.image import Labels
 from vqseg.io import headers
@@ -38,8 +41,14 @@ def read_segmentation(files: list[DicomFile], path: Path) -> Labels:
         if value and segment.SegmentLabel != f"Class {value}":
             names[value] = str(segment.SegmentLabel)
     decoder = Decoder(file)
-    grid, frames_by_depth = _grid(file, decoder)
-    if any(len({file.value(i, _SEGMENT) for i in at}) < len(at) for at in frames_by_depth):
+    grid, frames_by_depth = _read_grid(file, decoder)
+    times = _number_time_points(file, grid.oriented)
+    headers.check_size(path, grid.shape, frames=max(times) + 1)
+    frames_at = defaultdict(list)
+    for depth, frames in enumerate(frames_by_depth):
+        for index in frames:
+            frames_at[times[index], depth].append(index)
+    if any(len({file.value(i, _SEGMENT) for i in at}) < len(at) for at in frames_at.values()):
         raise _several_images(file)
 
     def masks(frames: list[int]) -> Iterator[tuple[int, np.ndarray]]:
@@ -50,30 +59,45 @@ def read_segmentation(files: list[DicomFile], path: Path) -> Labels:
             else:
                 yield values[file.value(index, _SEGMENT)], stored != 0
 
-    highest = max(values.values())
-    planes = [merge_segments(masks(at), file.shape, highest, str(path)) for at in frames_by_depth]
-    stack = np.reshape(planes, (1, *grid.shape))
-    return Labels(stack, grid, names, sources=(path, file.path), cropped=grid.oriented)
+    def merge_volume(time: int) -> np.ndarray:
+        planes = [
+            merge_segments(
+                masks(frames_at[time, depth]), file.shape, max(values.values()), str(path)
+            )
+            for depth in range(len(frames_by_depth))
+        ]
+        return np.reshape(planes, grid.shape)
+
+    stack = LazyStack(max(times) + 1, merge_volume)
+    labels = Labels(stack, grid, names, sources=(path, file.path), cropped=grid.oriented)
+    return replace(labels, open_ended=len(stack) > 1)
 
 
-def _grid(file: DicomFile, decoder: Decoder) -> tuple[Grid, list[list[int]]]:
-    """Its grid, and its frames at each depth."""
+def _number_time_points(file: DicomFile, has_positions: bool) -> list[int]:
+    """Find each frame's index in time: as stated, or else the number of its source frame."""
+    frames = range(file.frames)
+    stated = [file.value(index, "FrameContentSequence/TemporalPositionIndex") for index in frames]
+    if all(stated) and len(set(stated)) > 1:
+        return [number - 1 for number in stated]
+    if has_positions:
+        return [0] * file.frames
+    if len({file.value(index, f"{_SOURCE}SOPInstanceUID") for index in frames}) > 1:
+        raise _several_images(file)
+    return [max(int(file.value(index, f"{_SOURCE}FrameNumber") or 1), 1) - 1 for index in frames]
+
+
+def _read_grid(file: DicomFile, decoder: Decoder) -> tuple[Grid, list[list[int]]]:
+    """Return the grid, and the frames at each depth."""
     if not (slices := list_slices(file)):
-        frames = list(range(file.frames))
-        for kind in "SOPInstanceUID", "FrameNumber":
-            if len({str(file.value(index, _SOURCE + kind)) for index in frames}) > 1:
-                raise _several_images(file)
-        return calibrate_grid(file)[0], [frames]
+        return calibrate_grid(file)[0], [list(range(file.frames))]
     places = group_by_position(slices, file.path)
-    first, last = places[0][0], places[-1][0]
-    depths = (
-        _number_slices([place[0] for place in places], decoder) if places[1:] else np.zeros(1, int)
-    )
+    stack = [place[0] for place in places]
+    depths = _number_slices(stack, decoder) if len(stack) > 1 else np.zeros(1, int)
     headers.check_size(file.path, (depths[-1] + 1, *file.shape))
     by_depth: list[list[int]] = [[] for _ in range(depths[-1] + 1)]
     for depth, place in zip(depths, places, strict=True):
         by_depth[depth] = [plane.index for plane in place]
-    return make_grid(first, last, len(by_depth)), by_depth
+    return make_grid(stack[0], stack[-1], len(by_depth)), by_depth
 
 
 def _number_slices(stack: list[Slice], decoder: Decoder) -> np.ndarray:
@@ -123,6 +147,6 @@ def _has_every_slice(file: DicomFile, count: int, decoder: Decoder) -> bool:
 
 def _several_images(file: DicomFile) -> InputError:
     return InputError(
-        f"{file.path} segments several frames of a cine loop or several volumes; expected one "
-        "image or one volume. Export it as NIfTI or TIFF."
+        f"{file.path} segments several frames or several volumes, but does not give their order "
+        "in time. Export it as NIfTI or TIFF."
     )

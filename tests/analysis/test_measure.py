@@ -49,8 +49,10 @@ def test_width_and_depth_follow_the_picture_in_either_axis_order(tmp_path):
         assert (row["width_mm"], row["depth_mm"]) == (20, 10)
 
 
-def test_each_object_s_ellipse_has_its_holes_filled(rng):
-    labels = ndimage.gaussian_filter(rng.normal(size=(60, 70)), 0.7) > 0
+def test_each_closed_object_s_ellipse_has_its_holes_filled(rng):
+    cells = rng.random((5, 14, 6, 14)) > 0.15
+    cells &= np.hypot(*np.ogrid[-6.5:7, -6.5:7])[:, None] < rng.uniform(4, 6.4, (5, 1, 6, 1))
+    labels = cells.reshape(70, 84)
     numbers, count = ndimage.label(labels, np.ones((3, 3)))
     expected, holes = [], 0
     for part in (numbers == number + 1 for number in range(count)):
@@ -63,6 +65,43 @@ def test_each_object_s_ellipse_has_its_holes_filled(rng):
     assert holes > 20
     np.testing.assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0), rtol=1e-5)
     assert measure(labels)[0]["ellipse_major_px"] == rows[0]["ellipse_major_px"]
+
+
+@pytest.mark.parametrize("spacing", [(0.5, 0.5), (0.3, 0.7)])
+@pytest.mark.parametrize("angle", [0, 0.6, 2])
+@pytest.mark.parametrize("bone", [1, 3, 12])
+def test_open_and_cut_skulls_have_the_ellipse_of_the_whole(spacing, angle, bone):
+    head = ellipse(60, 45, angle, spacing)
+    skull = head & ~ellipse(60 - bone, 45 - bone, angle, spacing)
+    y, x = np.indices(head.shape) / np.reshape(head.shape, (2, 1, 1)) - 0.5
+    turns = np.arctan2(y, x) / (2 * np.pi) % 1
+    cut = int(0.3 * len(head))
+    shapes = {
+        "small gap": skull & (np.abs(turns - 0.1) > 0.005),
+        "a third missing": skull & (turns > 0.33),
+        "two halves": skull & (turns % 0.5 > 0.08),
+        "dashes": skull & (turns % 0.125 > 0.02),
+        "cut skull": skull[cut:],
+        "cut head": head[:-cut],
+        "cut on two sides": head[:, int(0.2 * head.shape[1]) : int(0.8 * head.shape[1])],
+    }
+    if bone > 10:  # such thick dashes are objects in their own right
+        del shapes["dashes"]
+    whole = measure(head, spacing=spacing)[0]["ellipse_circumference_mm"]
+    found = {
+        name: measure(shape, spacing=spacing)[0]["ellipse_circumference_mm"]
+        for name, shape in shapes.items()
+    }
+    assert found == pytest.approx(dict.fromkeys(shapes, whole), rel=0.01)
+
+
+def test_an_outline_that_settles_no_ellipse_has_empty_cells():
+    head = ellipse(60, 45, 0, (0.5, 0.5))
+    y, x = np.indices(head.shape) - 140
+    cross = (np.minimum(np.abs(y), np.abs(x)) < 5) & head
+    for shape in (head[:90], cross, np.ones((50, 50), bool), head[138:146, 15:30]):
+        (row,) = measure(shape)
+        assert row["ellipse_major_px"] is row["ellipse_circumference_px"] is None
 
 
 def test_classes_can_be_left_out():
@@ -124,7 +163,8 @@ def test_memory_order_and_type_change_nothing(rng, shape):
     others = measure(np.asfortranarray(labels * 300), spacing=spacing)
     for row, other in zip(rows, others, strict=True):
         assert other["class"] == 300 * row["class"]
-        assert list(other.values())[2:] == pytest.approx(list(row.values())[2:], rel=2e-3)
+        figures = (np.array(list(cells.values())[2:], float) for cells in (other, row))
+        np.testing.assert_allclose(*figures, rtol=2e-3)
 
 
 def test_means_leave_out_nan_and_name_their_channels():
@@ -159,6 +199,19 @@ def test_a_pulsing_class_has_beats_and_its_background_has_none(cli, tmp_path):
     assert json.loads(cli("measure", path, "--beats", "--json").out) == rows
     assert "fractional_area_change" in cli("measure", path).out
     assert "no beats" in cli("measure", path, "--beats", "--without", 2).err
+
+
+def test_uneven_frames_keep_their_times_and_a_known_background_is_not_guessed():
+    radii = 30 + 4 * np.cos((np.arange(40) - 3) * np.pi / 6)
+    frames = 1 + (np.hypot(*(np.indices((20, 60)) - [[[9.5]], [[5]]])) < radii[:, None, None])
+    frames[:, :, -1] = 2  # so the object has all four corners
+    times = tuple(np.cumsum([0] + [0.03, 0.03, 0.06] * 13).round(2).tolist())
+    labels = replace(Labels.from_array(frames, frame_axis=0), frame_times=times)
+    rows = measure(vqseg.Result(labels, None, (1, 2), {}, {}, background=1), beats=True)
+    assert [(row["class"], row["smallest_time_s"]) for row in rows] == [
+        (2, times[frame]) for frame in (9, 21, 33)
+    ]
+    assert tuple(row["time_s"] for row in measure(labels, without=1)) == times
 
 
 def test_half_a_real_beat_is_one_beat(data):

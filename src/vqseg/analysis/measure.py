@@ -13,11 +13,15 @@ from vqseg.core import progress
 from vqseg.core.errors import InputError
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
+from vqseg.core.result import Result
+from vqseg.imaging.blank import background_of
 from vqseg.imaging.runs import Runs
 from vqseg.io.inputs import ImageLike, LabelsLike, align_labels, as_image, as_labels
 
 Row = dict[str, Any]
 
+FEATURES = ("thickness", "shape", "echogenicity", "texture")
+BINS, MAX_BINS = 32, 1024  # grey levels for texture
 CALIPERS = (
     "longest_diameter", "perpendicular_diameter", "width", "depth", "ellipse_major",
     "ellipse_minor", "ellipse_circumference",
@@ -25,20 +29,23 @@ CALIPERS = (
 
 
 def measure(
-    labels: LabelsLike,
+    labels: LabelsLike | Result,
     image: ImageLike | None = None,
     *,
     spacing: float | Sequence[float] | None = None,
     objects: bool = False,
     without: int | Collection[int] | None = None,
     beats: bool = False,
+    features: str | Collection[str] = (),
+    bins: int = BINS,
 ) -> list[Row]:
     """Measure each class: area or volume, outline, diameters, ellipse and mean intensity.
 
     Parameters
     ----------
     labels
-        A label map or a mask: ``Labels``, an array or a path.
+        A label map or a mask: ``Labels``, an array or a path. Of a ``Result``, the background is
+        left out.
     image
         Gives the mean intensities, and the spacing if the labels have none.
     spacing
@@ -49,6 +56,11 @@ def measure(
         A class or several to leave out, such as ``result.background``.
     beats
         For a loop, a row for each beat of each class that pulses, in place of the frames' rows.
+    features
+        Further columns: any of "thickness", "shape", "echogenicity" and "texture", or "all". The
+        last two need the image. They follow IBSI's definitions [1]_.
+    bins
+        For texture, the number of grey levels between each region's least and greatest intensity.
 
     Returns
     -------
@@ -56,41 +68,78 @@ def measure(
         Rows, as ``pandas.DataFrame`` takes them. Each key ends in its unit: ``area_mm2``, or
         ``area_px2`` where the spacing is not known. Loops have rows for each frame.
 
+    References
+    ----------
+    .. [1] A. Zwanenburg et al., "Image biomarker standardisation initiative", arXiv:1612.07003.
+
     Examples
     --------
     >>> (row,) = measure(np.pad(np.ones((20, 10), int), 5), spacing=0.5)
     >>> row["area_mm2"], row["perimeter_mm"]
     (50.0, 30.0)
+    >>> (row,) = measure(np.pad(np.ones((10, 80), int), 5), spacing=0.5, features="thickness")
+    >>> round(row["thickness_mean_mm"], 1)
+    5.0
     """
-    labels, image = _on_one_grid(labels, image, spacing)
-    grid = labels.grid.squeezed()
+    background = None
+    if isinstance(labels, Result):
+        background = labels.background
+        labels = labels.labels
+    features = parse_features(features)
+    _check_request(features, image is not None, objects, beats, bins)
+    labels, image = _place_on_one_grid(labels, image, spacing)
+    left_out = {background or 0, *(without if isinstance(without, Collection) else [without or 0])}
     frames = max(labels.frames, image.frames if image else 1)
-    interval = labels.frame_interval or (image.frame_interval if image else None)
-    left_out = set(without if isinstance(without, Collection) else [without or 0])
+    times = labels.times if labels.frames == frames else None
+    times = image.times if times is None and image else times
     if beats:
-        if objects:
-            raise InputError("Beats are those of whole classes. Leave out --objects (objects).")
-        return _beat_rows(labels, interval, left_out)
+        if background is None:  # a background only mirrors a pulse; it is the class in the corners
+            left_out.add(int(background_of(labels.stack[0]) or 0))
+        return _list_beats(labels, times, left_out)
+
+    grid = labels.grid.squeezed()
+    field = _find_field(image, grid) if image and "echogenicity" in features else None
     by_frame = []
-    for frame in progress.track(range(frames), "Measuring", frames) if frames > 1 else [0]:
-        if frame < labels.frames:  # one label map may serve a whole time series
-            runs = Runs(labels.stack[frame].reshape(grid.shape), left_out)
+    for index in progress.track(range(frames), "Measuring", frames) if frames > 1 else [0]:
+        if index < labels.frames:  # one label map may serve a whole time series
+            frame = labels.stack[index].reshape(grid.shape)
+            runs = Runs(frame, left_out)
             regions = Regions(runs, grid, objects) if len(runs) else None
-        channels = _channels(image, frame) if image else {}
-        by_frame.append(_rows(regions, channels, labels, objects) if regions else [])
+        rows: dict[int, Row] = {}
+        if regions:
+            channels = _name_channels(image, index, grid) if image else {}
+            rows = _list_regions(regions, channels, labels, objects)
+        if regions and features:
+            from vqseg.analysis.features import describe_region  # which loads OpenCV
+
+            for region, row in rows.items():
+                figures = describe_region(regions, region, features, frame, channels, field, bins)
+                row |= {key: _round_if_number(figure) for key, figure in figures.items()}
+        by_frame.append(list(rows.values()))
     if frames == 1:
         return by_frame[0]
     if labels.frames > 1:
-        by_frame = _with_lost_classes(by_frame, grid)
+        by_frame = _add_lost_classes(by_frame, grid)
     return [
-        {"frame": frame, **({"time_s": round_figure(frame * interval)} if interval else {}), **row}
-        for frame, rows in enumerate(by_frame)
-        for row in rows
+        {"frame": index} | ({} if times is None else {"time_s": round_figure(times[index])}) | row
+        for index, rows_of_frame in enumerate(by_frame)
+        for row in rows_of_frame
     ]
 
 
+def parse_features(features: str | Collection[str]) -> tuple[str, ...]:
+    """Check the names of features, which may also be given between commas, and order them."""
+    text = features if isinstance(features, str) else ",".join(features)
+    names = set(text.lower().replace(",", " ").split())
+    if unknown := sorted(names - {*FEATURES, "all"}):
+        raise InputError(
+            f"Found the feature {unknown[0]!r}; expected {', '.join(FEATURES)} or all."
+        )
+    return tuple(name for name in FEATURES if {name, "all"} & names)
+
+
 def size_keys(grid: Grid) -> tuple[str, str]:
-    """The keys of a region's size and of its outline."""
+    """Name the columns of a region's size and of its outline."""
     unit = _unit(grid)
     if grid.squeezed().ndim == 2:
         return f"area_{unit}2", f"perimeter_{unit}"
@@ -101,7 +150,27 @@ def _unit(grid: Grid) -> str:
     return "px" if grid.affine is None else "mm"
 
 
-def _on_one_grid(
+def _check_request(
+    features: Collection[str], has_image: bool, objects: bool, beats: bool, bins: int
+) -> None:
+    if beats and (objects or features):
+        raise InputError(
+            "Beats are those of whole classes' areas. Leave out --objects and --features "
+            "(objects, features)."
+        )
+    if not has_image and {"echogenicity", "texture"} & set(features):
+        raise InputError("Echogenicity and texture need the scan. Give it with --image (image).")
+    if not 2 <= bins <= MAX_BINS:
+        raise InputError(f"Found {bins} bins; expected 2 to {MAX_BINS}.")
+
+
+def _find_field(image: Image, grid: Grid) -> np.ndarray:
+    from vqseg.imaging.field import imaging_field
+
+    return imaging_field(image).reshape(grid.shape)
+
+
+def _place_on_one_grid(
     source: LabelsLike, scan: ImageLike | None, spacing: float | Sequence[float] | None
 ) -> tuple[Labels, Image | None]:
     bare_shape = source.shape if isinstance(source, np.ndarray) else None
@@ -123,31 +192,29 @@ def _on_one_grid(
     return labels, image
 
 
-def _channels(image: Image, frame: int) -> dict[str, np.ndarray]:
-    """What to average, by the key of its mean."""
-    if image.colour:
-        return {"mean": image.grey(frame)}
-    channels = image.stack[frame]
-    if len(channels) == 1:
-        return {"mean": channels[0]}
+def _name_channels(image: Image, frame: int, grid: Grid) -> dict[str, np.ndarray]:
+    """List a frame's channels by the ending of their columns' keys, such as "_t1"."""
+    if image.colour or image.channels == 1:
+        return {"": image.grey(frame).reshape(grid.shape)}
+    channels = image.stack[frame].reshape(-1, *grid.shape)
     is_named = len(set(image.channel_names)) == len(channels)
     names = image.channel_names if is_named else range(1, len(channels) + 1)
-    return {f"mean_{name}": channel for name, channel in zip(names, channels, strict=True)}
+    return {f"_{name}": channel for name, channel in zip(names, channels, strict=True)}
 
 
-def _rows(
+def _list_regions(
     regions: Regions, channels: dict[str, np.ndarray], labels: Labels, objects: bool
-) -> list[Row]:
+) -> dict[int, Row]:
+    """Make each region's row. They are keyed by the region's index, in the table's order."""
     (size, outline), unit = size_keys(labels.grid), _unit(labels.grid)
-    shape = labels.grid.squeezed().shape
     calipers = [(f"{k}_{unit}", c) for k, c in zip(CALIPERS, regions.calipers.T, strict=False)]
     figures = {size: regions.sizes, outline: regions.outlines, **dict(calipers[:2])}
-    figures |= {key: regions.means(channel.reshape(shape)) for key, channel in channels.items()}
+    figures |= {f"mean{ending}": regions.means(channel) for ending, channel in channels.items()}
     order, counts = np.arange(len(regions.values)), regions.objects
     if objects:
         # A volume of one slice is measured in 2-D, but its centres keep their axes' letters.
         letters, centres = list("ijk"), regions.centres()
-        if shape != labels.grid.shape:
+        if regions.grid.shape != labels.grid.shape:
             del letters[labels.grid.shape.index(1)]
         figures |= {f"centre_{a}": c for a, c in zip(letters, centres, strict=False)}
         counts = order - np.searchsorted(regions.values, regions.values) + 1
@@ -155,16 +222,16 @@ def _rows(
         order = np.lexsort([*centres[::-1], -longest, -regions.voxels, regions.values])
     figures |= calipers[2:]
     table = np.array(list(figures.values())).T[order].tolist()
-    heads = np.column_stack([regions.values, counts, regions.voxels[order]]).tolist()
-    return [
-        {"class": value, "name": labels.names.get(value)}
+    heads = np.column_stack([regions.values, counts, regions.voxels[order], order]).tolist()
+    return {
+        region: {"class": value, "name": labels.names.get(value)}
         | {"object" if objects else "objects": count, "voxels": voxels}
         | dict(zip(figures, map(round_figure, cells), strict=True))
-        for (value, count, voxels), cells in zip(heads, table, strict=True)
-    ]
+        for (value, count, voxels, region), cells in zip(heads, table, strict=True)
+    }
 
 
-def _with_lost_classes(by_frame: list[list[Row]], grid: Grid) -> list[list[Row]]:
+def _add_lost_classes(by_frame: list[list[Row]], grid: Grid) -> list[list[Row]]:
     """Give a class a row of size 0, with the state "lost", in the frames that lack it."""
     zeros = {"objects": 0, "voxels": 0, **dict.fromkeys(size_keys(grid), 0.0)}
     examples = {row["class"]: row for rows in by_frame for row in rows}
@@ -181,32 +248,28 @@ def _with_lost_classes(by_frame: list[list[Row]], grid: Grid) -> list[list[Row]]
     return completed
 
 
-def _beat_rows(labels: Labels, interval: float | None, without: Collection[int]) -> list[Row]:
+def _list_beats(labels: Labels, times: np.ndarray | None, without: Collection[int]) -> list[Row]:
     size = size_keys(labels.grid)[0]
-    times = np.arange(labels.frames) * interval if interval else None
-    first = labels.stack[0]
-    corners = first[np.ix_(*([0, -1] for _ in first.shape))]
     rows = []
     for value, curve in area_curves(labels).items():
-        if value in without or (corners == value).mean() > 0.5:  # a background only mirrors a pulse
+        if value in without:
             continue
         for number, beat in enumerate(find_beats(curve, times), 1):
             ends = {"largest": beat.largest, "smallest": beat.smallest}
-            rows.append(
-                {"class": value, "name": labels.names.get(value), "beat": number}
-                | {f"{end}_frame": frame for end, frame in ends.items()}
-                | {
-                    f"{end}_time_s": round_figure(f * interval)
-                    for end, f in ends.items()
-                    if interval
-                }
-                | {f"{end}_{size}": round_figure(curve[frame]) for end, frame in ends.items()}
-                | {f"fractional_{size.partition('_')[0]}_change": round_figure(beat.change)}
-                | {"whole": beat.whole}
-            )
+            row: Row = {"class": value, "name": labels.names.get(value), "beat": number}
+            row |= {f"{end}_frame": frame for end, frame in ends.items()}
+            if times is not None:
+                row |= {f"{end}_time_s": round_figure(times[frame]) for end, frame in ends.items()}
+            row |= {f"{end}_{size}": round_figure(curve[frame]) for end, frame in ends.items()}
+            row[f"fractional_{size.partition('_')[0]}_change"] = round_figure(beat.change)
+            rows.append(row | {"whole": beat.whole})
     return rows
 
 
 def round_figure(value: float) -> float | None:
-    """Without the noise that a header's single-precision spacing leaves in the last digits."""
+    """Round to 7 digits, past which a header's spacing is noise. NaN becomes None."""
     return float(f"{value:.7g}") if math.isfinite(value) else None
+
+
+def _round_if_number(figure: Any) -> Any:
+    return figure if figure is None or isinstance(figure, str) else round_figure(figure)

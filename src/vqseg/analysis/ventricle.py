@@ -233,8 +233,10 @@ def _read_view(
         labels = align_labels(labels, replace(plane, oriented=False))
     if scan is not None:
         scan = as_image(scan)
-        times = labels if labels.frame_interval or scan.frames != labels.frames else scan
-        labels = replace(labels, frame_interval=times.frame_interval)
+        if labels.times is None and scan.frames == labels.frames:
+            labels = replace(
+                labels, frame_interval=scan.frame_interval, frame_times=scan.frame_times
+            )
         if scan.grid.spacing:
             labels = align_labels(labels, scan.grid)
     grid = labels.grid.squeezed()
@@ -323,9 +325,7 @@ def _find_view_beats(view: ApicalView) -> list[Beat]:
         change = 1 - volumes[ends[1]] / volumes[ends[0]]
         beats = [Beat(*ends, change, whole=False)] if change > 0.01 else []
     else:
-        interval = view.labels.frame_interval
-        times = np.arange(len(volumes)) * interval if interval else None
-        beats = find_beats(volumes, times, MIN_EJECTION)
+        beats = find_beats(volumes, view.labels.times, MIN_EJECTION)
     if not beats:
         raise InputError(
             f"Class {view.value} of {name} does not beat: its volume is steady, drifts or only "
@@ -352,8 +352,8 @@ def _measure_beat(views: Sequence[ApicalView], beats: Sequence[Beat]) -> Row:
     for prefix, view, beat in zip(("", "second_"), views, beats, strict=False):
         frames = {f"{prefix}ed": beat.largest, f"{prefix}es": beat.smallest}
         row |= {f"{phase}_frame": frame for phase, frame in frames.items()}
-        if interval := view.labels.frame_interval:
-            row |= {f"{phase}_time_s": round_figure(f * interval) for phase, f in frames.items()}
+        if (times := view.labels.times) is not None:
+            row |= {f"{phase}_time_s": round_figure(times[f]) for phase, f in frames.items()}
 
     pairs = [_tracings_of(view, beat) for view, beat in zip(views, beats, strict=True)]
     calibrated = all(view.calibrated for view in views)

@@ -136,6 +136,12 @@ jobs = count("--jobs", "Work on at most this many scans at once.", 1)
 scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers."
 )
+features = click.option(
+    "--features",
+    multiple=True,
+    metavar="NAMES",
+    help="Also measure these, between commas: thickness, shape, echogenicity, texture; or all.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -25,6 +25,8 @@ csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
     help="A class to leave out, such as the background.",
 )
 @click.option("--beats", is_flag=True, help="For a loop: only a row for each beat.")
+@common.features
+@common.count("--bins", "Grey levels for texture.", 2, default=32)
 @csv_option
 @common.as_json
 def measure(
@@ -34,6 +36,8 @@ def measure(
     objects: bool,
     without: tuple[int, ...],
     beats: bool,
+    features: tuple[str, ...],
+    bins: int,
     as_csv: bool,
     as_json: bool,
 ) -> None:
@@ -50,7 +54,7 @@ def measure(
         scan = vqseg.read_image(*image) if image else None
         read = vqseg.read_labels(labels)
         rows_of = partial(vqseg.measure, read, scan, spacing=spacing, without=without)
-        rows = rows_of(objects=objects, beats=beats)
+        rows = rows_of(objects=objects, beats=beats, features=features, bins=bins)
         shows_beats = rows and "state" in rows[0] and not (as_csv or as_json)
         beat_rows = rows_of(beats=True) if shows_beats else []
     common.print_notes(scan.notes if scan else ())
@@ -61,6 +65,9 @@ def measure(
         common.print_notes([f"{labels} is 0 everywhere{other}: there is nothing to measure."])
     elif any(key.endswith(("_px", "_px2", "_px3")) for key in rows[0]):
         common.print_notes(["No spacing is known, so sizes are in pixels. Give --spacing for mm."])
+    if not (as_csv or as_json):  # sentences would widen the table
+        notes = [f"Class {row['class']}. {note}" for row in rows if (note := row.pop("note", None))]
+        common.print_notes(dict.fromkeys(notes))
     _print_rows(rows, as_csv, as_json)
     if beat_rows:
         print()

@@ -27,7 +27,7 @@ from vqseg.networks.models import network_model
 from vqseg.networks.training.network import Network
 from vqseg.networks.training.trainer import Trainer
 from vqseg.networks.unet import Layout
-from vqseg.presets.outline.inputs import INPUTS
+from vqseg.presets.outline import INPUTS
 from vqseg.presets.outline.segmenter import SHIPPED, PromptedSegmenter
 from vqseg.presets.outline.trained.fine_tuning import Passes
 from vqseg.presets.outline.window import Window

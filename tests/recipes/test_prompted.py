@@ -7,7 +7,7 @@ import numpy as np
 from recipes.outline.examples import Source, episodes
 from recipes.outline.objects import random_picture
 from vqseg.analysis.metrics import dice
-from vqseg.presets.outline.inputs import INPUTS
+from vqseg.presets.outline import INPUTS
 from vqseg.presets.outline.trained.augment import random_sector, random_warp
 from vqseg.presets.outline.trained.fine_tuning import Passes
 

@@ -1,5 +1,6 @@
 """vqseg segment"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +32,29 @@ _KINDS: dict[str, Any] = {
     type=common.numbers(int, "row,column in whole pixels, such as 80,130"),
     multiple=True,
     metavar="ROW,COLUMN",
-    help="ultrasound: a pixel in the object; three numbers in a volume. It may be repeated.",
+    help="A pixel in the object to outline; in a volume, I,J,K. It may be repeated.",
 )
 @click.option(
     "--box",
+    "boxes",
     type=common.numbers(int, "top,left,bottom,right in whole pixels, such as 40,60,120,200"),
+    multiple=True,
     metavar="T,L,B,R",
-    help="ultrasound: a box around the object, in pixels.",
+    help="A box around the object; in a volume, I0,J0,K0,I1,J1,K1. It may be repeated.",
 )
+@click.option(
+    "--polygon",
+    "polygons",
+    type=common.numbers(float, "the row and column of each corner, such as 10,50,90,10,90,90"),
+    multiple=True,
+    metavar="R,C,R,C,...",
+    help="A lasso around the object, with corners as for --click. It may be repeated.",
+)
+@click.option(
+    "--class", "value", type=int, metavar="N", help="The class of clicks, boxes and polygons."
+)
+@click.option("--frame", type=int, metavar="N", help="The frame that they mark, if not 0.")
+@click.option("--background", type=int, metavar="N", help="The class of the background.")
 @common.model
 @common.spacing
 @common.seed
@@ -57,7 +73,11 @@ def segment(
     mask: Path | None,
     scribbles: Path | None,
     clicks: tuple[list[int], ...],
-    box: list[int] | None,
+    boxes: tuple[list[int], ...],
+    polygons: tuple[list[float], ...],
+    value: int | None,
+    frame: int | None,
+    background: int | None,
     model: Path | None,
     spacing: list[float] | None,
     seed: int,
@@ -74,12 +94,15 @@ def segment(
     from vqseg.core import progress
     from vqseg.core.files import check_outputs, transaction
     from vqseg.io.write import check_writable
+    from vqseg.pipeline.prompts import parse_prompts
     from vqseg.pipeline.segment import Scan
 
     if assign and (classes or scribbles):
         raise InputError("--assign sets the classes itself. Leave out --classes and --scribbles.")
     if object_class and not save_mask:
         raise InputError("--object chooses the class for --save-mask. Give that too.")
+    if (value, frame) != (None, None) and not (clicks or boxes or polygons):
+        raise InputError("--class and --frame apply to --click, --box or --polygon. Give one too.")
     maps = {name: path for name, path in offered.items() if path}
     with common.showing_progress():
         image = vqseg.read_image(*images)
@@ -94,10 +117,15 @@ def segment(
 
         scan = Scan(image, mask, spacing)
         progress.announce("Segmenting")
-        result = scan.segment(
-            preset, classes=classes, scribbles=scribbles, click=clicks or None, box=box,
-            model=model, seed=seed,
-        )  # fmt: skip
+        given = parse_prompts(image.grid, clicks or None, boxes or None, polygons or None)
+        prompts = vqseg.Prompts(
+            [replace(point, value=value, frame=frame or 0) for point in given.points],
+            [replace(box, value=value, frame=frame or 0) for box in given.boxes],
+            [replace(polygon, value=value, frame=frame or 0) for polygon in given.polygons],
+            scribbles,
+            background,
+        )
+        result = scan.segment(preset, classes=classes, prompts=prompts, model=model, seed=seed)
         if assign:
             result = scan.segment(model=vqseg.assign(result.model, assign), seed=seed)
         result = result.request(*{OUTPUTS[name].request or "" for name in maps} - {""})

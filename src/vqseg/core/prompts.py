@@ -175,14 +175,20 @@ def default_object_class(background: int | None) -> int:
 
 
 def map_corners(prompts: Prompts, move: Callable[[np.ndarray], np.ndarray]) -> Prompts:
-    """Apply ``move`` to each shape's coordinates, which it gets as an array (corners, axes)."""
+    """Apply ``move`` to each shape's coordinates, which it gets as an array (corners, axes).
+
+    A box's corners are its first and its last voxel.
+    """
+
+    def move_box(box: Box) -> Box:
+        stop = np.array([[0], [1]])
+        corners = move(np.reshape(box.bounds, (2, -1)) - stop)
+        return replace(box, bounds=tuple((np.sort(corners, axis=0) + stop).ravel()))
+
     return replace(
         prompts,
         points=[replace(p, index=tuple(move(np.array([p.index]))[0])) for p in prompts.points],
-        boxes=[
-            replace(box, bounds=tuple(move(np.reshape(box.bounds, (2, -1))).ravel()))
-            for box in prompts.boxes
-        ],
+        boxes=[move_box(box) for box in prompts.boxes],
         polygons=[replace(p, vertices=tuple(move(np.array(p.vertices)))) for p in prompts.polygons],
     )
 

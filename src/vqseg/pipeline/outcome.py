@@ -29,7 +29,9 @@ def result_of(
     interval = image.frame_interval if frames > 1 else None
     dtype = np.min_scalar_type(max(outcome.classes))
 
-    def masked(values: np.ndarray) -> np.ndarray:
+    def masked(values: np.ndarray, frame: int) -> np.ndarray:
+        if task.measured is not None and frames > 1:
+            values = values * task.measured[frame]
         return values.copy(order="K") if task.mask is None else values * task.mask
 
     def restored(painted: np.ndarray) -> np.ndarray:
@@ -40,13 +42,13 @@ def result_of(
         return values
 
     def labels_at(frame: int) -> np.ndarray:
-        labels = masked(outcome.labels[frame].astype(dtype, copy=False))
+        labels = masked(outcome.labels[frame].astype(dtype, copy=False), frame)
         if (painted := task.scribbles.get(frame)) is not None:
             labels[painted != 0] = restored(painted)
         return labels.reshape(grid.shape)
 
     def map_at(name: str, stack: Stack, frame: int) -> np.ndarray:
-        values = masked(stack[frame])
+        values = masked(stack[frame], frame)
         if OUTPUTS[name].is_labels:
             return whole_numbers(values, name).reshape(grid.shape)
         if name == "probabilities" and (painted := task.scribbles.get(frame)) is not None:

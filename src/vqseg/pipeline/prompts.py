@@ -45,7 +45,7 @@ def parse_prompts(
     axes = sorted({grid.squeezed().ndim, grid.ndim})
     points = [Point(whole_pixels(given, "click", axes)) for given in _as_list(click, 1)]
     boxes = [Box(whole_pixels(given, "box", [2 * n for n in axes])) for given in _as_list(box, 1)]
-    polygons = [Polygon(given) for given in _as_list(polygon, 2)]
+    polygons = [Polygon(vertices) for vertices in _list_polygons(polygon, axes[0])]
     return _swap_if_columns_first(Prompts(points, boxes, polygons), grid)
 
 
@@ -71,9 +71,9 @@ def check_prompts(prompts: Prompts, grid: Grid, task: Task, preset: str) -> Prom
     )
 
 
-def describe_prompts(prompts: Prompts, grid: Grid) -> dict[str, Any]:
-    """List prompts for ``Result.settings``, in the coordinates of ``segment``'s shorthands."""
-    shown = _swap_if_columns_first(prompts, grid)
+def describe_prompts(checked: Prompts, given: Prompts, grid: Grid) -> dict[str, Any]:
+    """List prompts for ``Result.settings``, as the command's options take them."""
+    shown = _swap_if_columns_first(checked, grid)
     boxes = [list(box.bounds) for box in shown.boxes]
     described: dict[str, Any] = {
         "click": [list(point.index) for point in shown.points] or None,
@@ -81,6 +81,12 @@ def describe_prompts(prompts: Prompts, grid: Grid) -> dict[str, Any]:
     }
     if shown.polygons:
         described["polygon"] = [np.ravel(polygon.vertices).tolist() for polygon in shown.polygons]
+    for name, values in (
+        ("class", {shape.value for shape in given.shapes}),
+        ("frame", {shape.frame for shape in given.shapes}),
+    ):
+        if len(values) == 1 and any(values):
+            described[name] = values.pop()
     if shown.background is not None:
         described["background"] = shown.background
     return described
@@ -92,6 +98,15 @@ def _as_list(given: Any, depth: int) -> list[Any]:
     while isinstance(first, list | tuple | np.ndarray) and np.iterable(first) and len(first):
         first, found = first[0], found + 1
     return [] if given is None else list(given) if found > depth else [given]
+
+
+def _list_polygons(given: Polygons | None, axes: int) -> list[Any]:
+    """List each polygon's vertices. A command or a table gives its numbers in one flat list."""
+    rows = _as_list(given, 1)
+    arrays = [np.array(row, object) for row in rows]
+    if rows and all(array.ndim == 1 and len(array) >= 6 for array in arrays):
+        return [[row[n : n + axes] for n in range(0, len(row), axes)] for row in rows]
+    return _as_list(given, 2)
 
 
 def _swap_if_columns_first(prompts: Prompts, grid: Grid) -> Prompts:

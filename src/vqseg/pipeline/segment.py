@@ -56,7 +56,8 @@ def segment(
         An ``Image``, an array or a path; or a list of arrays or paths, one for each channel.
         The preset "brain" registers the channels to the first.
     preset
-        "l2lvq", "multispectral", "ultrasound" or "brain". A model or a DICOM header may settle it.
+        "outline", "ultrasound", "brain", "multispectral" or "l2lvq". A model or a DICOM header may
+        settle it.
     classes
         How many classes to find without scribbles.
     mask
@@ -189,7 +190,7 @@ class Scan:
         settings: dict[str, Any] = {
             "preset": name,
             "classes": classes,
-            **describe_prompts(task.prompts, task.image.grid),
+            **describe_prompts(task.prompts, prompts, task.image.grid),
             "seed": seed,
             "spacing": self._spacing,
         }

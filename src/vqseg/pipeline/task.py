@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from vqseg.core.errors import InputError
-from vqseg.core.frames import Stack, map_frames
+from vqseg.core.frames import LazyStack, Stack, map_frames
 from vqseg.core.image import Image, Labels
 from vqseg.imaging.resample import resample
 from vqseg.io.inputs import LabelsLike, as_labels
@@ -38,20 +39,45 @@ def as_mask(mask: Labels) -> np.ndarray:
 
 
 def make_task(image: Image, mask: np.ndarray | None) -> Task:
-    """A volume of one slice becomes 2-D. NaN and infinite voxels become 0, and leave the mask."""
+    """Make a task of an image. A volume of one slice becomes 2-D.
+
+    Voxels that are NaN or infinite in every frame become 0, and leave the mask.
+    """
     if (grid := image.grid.squeezed()) is not image.grid:
         stack = map_frames(lambda frame: frame.reshape(-1, *grid.shape), image.stack)
         image = replace(image, stack=stack, grid=grid)
     has_mask, mask = mask is not None, None if mask is None else mask.reshape(grid.shape)
     if image.stack[0].dtype.kind != "f" or all(np.isfinite(f).all() for f in image.stack):
         return Task(image, mask, has_mask=has_mask)
-    inside = np.ones(grid.shape, bool) if mask is None else mask.copy()
-    for frame in image.stack:
-        inside &= np.isfinite(frame).all(axis=0)
+    source = image.stack
+    measured = LazyStack(len(source), lambda frame: np.isfinite(source[frame]).all(axis=0))
+    inside = reduce(np.logical_or, measured) & (True if mask is None else mask)
     if not inside.any():
         raise InputError(f"{image.name} is NaN in every voxel to segment. Check how it was made.")
-    stack = map_frames(lambda frame: np.nan_to_num(frame, posinf=0, neginf=0), image.stack)
-    return Task(replace(image, stack=stack), inside, has_mask=has_mask)
+
+    def fill_gaps(frame: int) -> np.ndarray:
+        values, missing = (
+            np.nan_to_num(source[frame], posinf=0, neginf=0),
+            inside & ~measured[frame],
+        )
+        for other in sorted(range(len(source)), key=lambda other: abs(other - frame))[1:]:
+            if not missing.any():
+                break
+            found = missing & measured[other]
+            values[:, found] = source[other][:, found]
+            missing &= ~found
+        return values
+
+    stack = fill_gaps(0)[np.newaxis] if len(source) == 1 else LazyStack(len(source), fill_gaps)
+    task = Task(replace(image, stack=stack), inside, has_mask=has_mask)
+    if not (gaps := [str(n) for n, frame in enumerate(measured) if (inside & ~frame).any()]):
+        return task
+    frames = f"frame{'s' * (len(gaps) > 1)} {', '.join(gaps[:6])}{', ...' * (len(gaps) > 6)}"
+    note = (
+        f"Some voxels are NaN only in {frames} ({len(gaps)} of {len(source)}). They were read from "
+        "the nearest frame, and where frames have labels of their own, they are 0."
+    )
+    return replace(task, image=replace(task.image, notes=(*image.notes, note)), measured=measured)
 
 
 def with_strokes(task: Task, strokes: Stack, name: str) -> Task:

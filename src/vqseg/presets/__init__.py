@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from vqseg.presets.contract import Preset
     from vqseg.presets.declaration import Abilities
 
-NAMES = ("l2lvq", "multispectral", "ultrasound", "brain")
+NAMES = ("l2lvq", "multispectral", "outline", "ultrasound", "brain")
 
 
 def load(name: str) -> "Preset":

@@ -46,6 +46,11 @@ class Task:
         may leave the rest 0.
     has_mask
         Whether the user gave a mask. If not, ``mask`` only leaves out NaN voxels.
+    measured
+        Where each frame had a value, if some voxels are NaN in some frames only. ``image`` has
+        those from the nearest frame that does.
+    find_field
+        Finds the part of the image that shows tissue, if the modality has a screen around that.
     """
 
     image: Image
@@ -58,6 +63,8 @@ class Task:
     cache: dict[str, Any] = field(default_factory=dict)
     plane: tuple[int, int] | None = None
     has_mask: bool = False
+    measured: Stack | None = None
+    find_field: Callable[[Image], np.ndarray] | None = None
 
     @property
     def scribbles(self) -> Mapping[int, np.ndarray]:

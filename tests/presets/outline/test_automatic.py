@@ -71,7 +71,7 @@ def test_an_empty_mask_teaches_that_the_object_can_be_absent(trained):
     assert sum(result.labels.array.any() for result in results) <= 1
 
 
-def test_loops_and_volumes_are_labelled_picture_by_picture(trained):
+def test_loops_and_volumes_are_labelled_image_by_image(trained):
     greys = np.stack([organ(seed)[0] for seed in range(20, 25)])
     expected = np.stack([vqseg.segment(grey, model=trained).labels.array for grey in greys])
     loop = vqseg.segment(vqseg.Image.from_array(greys, frame_axis=0), model=trained)
@@ -92,7 +92,7 @@ def test_strokes_correct_it_and_a_strange_value_is_background(trained):
     assert (vqseg.segment(GREY, model=trained, scribbles=agreeing).labels.array == before).all()
 
 
-def test_a_click_adds_an_object_and_a_box_chooses_one(trained):
+def test_a_stroke_adds_an_object_and_a_box_chooses_one(trained):
     other, truth = organ(22)
     pair, both = np.hstack([GREY, other]), np.hstack([TRUTH, truth])
     (top, left), (bottom, right) = np.argwhere(truth).min(axis=0), np.argwhere(truth).max(axis=0)
@@ -106,7 +106,7 @@ def test_a_click_adds_an_object_and_a_box_chooses_one(trained):
     assert dice(clicked == CAVITY, cyst | (both[:, :160] == CAVITY)) > 0.85
 
 
-def test_a_picture_of_something_else_is_novel(trained):
+def test_an_image_of_something_else_is_novel(trained):
     bands = (100 + 90 * np.sin(ROWS / 3) * np.cos(COLUMNS / 9)).astype(np.uint8)
     assert vqseg.segment(GREY, model=trained).checks["novelty"] < 1
     assert vqseg.segment(bands, model=trained).checks["novelty"] > 1
@@ -118,15 +118,68 @@ def test_odd_settings_are_refused(trained, change):
         vqseg.segment(GREY, model=replace(trained, settings={**trained.settings, **change}))
 
 
-def test_the_background_is_what_surrounds_the_labels():
-    def classes(labels):
-        return learning._classes(learning.pictures_in(Scan(image).task, labels[np.newaxis]))
+def test_the_background_is_0_or_else_what_surrounds_the_labels():
+    def classes(*truths):
+        task = Scan(vqseg.Image.from_array(GREY)).task
+        samples = [learning.sample_images(task, truth[np.newaxis]) for truth in truths]
+        return learning._find_classes([image for sample in samples for image in sample])
 
-    image = vqseg.Image.from_array(GREY)
-    assert classes(255 * (TRUTH > 0)) == (0, [255])
-    assert classes(np.where(TRUTH > 0, 1, 2)) == (2, [1])
+    inside = TRUTH > 0
+    assert classes(255 * inside) == (0, [255])
+    assert classes(255 * ~inside) == (0, [255])  # a layer or an organ may fill the border
+    assert classes(np.where(inside, 1, 2)) == (2, [1])
+    assert classes(1 + inside, 2 * inside) == (1, [2])  # from segment, and from the viewer
+    assert classes(1 + inside, (1 + inside) * (ROWS > 9)) == (0, [1, 2])
     with pytest.raises(vqseg.InputError, match="no object"):
         classes(0 * TRUTH)
+
+
+@pytest.mark.parametrize("spacing", [(1, 1, 1), (3, 1, 1), (1, 1, 3)])
+@pytest.mark.parametrize("drawn", [[20], [14, 20, 26], [19, 20], list(range(12, 30, 2))])
+@pytest.mark.parametrize("axis", range(3))
+def test_training_cuts_a_volume_along_its_labelled_slices(axis, drawn, spacing):
+    ball = np.linalg.norm(np.indices((40, 40, 40)) - 20, axis=0) < 12
+    labels = ball * np.isin(np.indices(ball.shape)[axis], drawn)
+    task = Scan(vqseg.Image.from_array(1.0 * ball, spacing=spacing)).task
+    sample = learning.sample_images(task, labels[np.newaxis])
+    assert len(sample) == len(drawn)
+    assert all(dice(own.labels > 0, own.image > 127) > 0.99 for own in sample)
+
+
+def test_slices_that_are_labelled_in_three_planes_are_all_learned():
+    indices = np.indices((40, 40, 40))
+    ball = np.linalg.norm(indices - 20, axis=0) < 12
+    task = Scan(vqseg.Image.from_array(1.0 * ball)).task
+    sample = learning.sample_images(task, (ball & (indices == 20).any(axis=0))[np.newaxis])
+    assert [own.slice_axis for own in sample] == [0, 1, 2]
+    assert len(learning.sample_images(task, ball[np.newaxis])) == 23 + 8  # whole, with empty ones
+
+
+def test_a_volume_is_turned_to_the_patients_directions_that_the_model_learned(trained):
+    model = replace(trained, settings={**trained.settings, "slice_axis": 0, "axis_codes": "SPL"})
+    slices = np.stack([organ(seed)[0] for seed in range(20, 23)])
+    expected = vqseg.segment(slices, model=model).labels.array
+    stored = slices.transpose(2, 0, 1)[::-1, :, ::-1]  # right, superior, anterior
+    image = vqseg.Image.from_array(stored, affine=np.eye(4)[:, [0, 2, 1, 3]])
+    labels = vqseg.segment(image, model=model).labels.array
+    assert expected.any() and (labels[::-1, :, ::-1].transpose(1, 2, 0) == expected).all()
+
+
+def test_a_click_takes_the_class_that_the_model_finds_or_else_has_to_name_one(trained):
+    before = vqseg.segment(GREY, model=trained).labels.array
+    centre = np.argwhere(TRUTH == CAVITY).mean(axis=0).round()
+    assert (vqseg.segment(GREY, model=trained, click=centre).labels.array == before).all()
+    cyst = disc(18, 20, 11)
+    image = np.where(cyst, GREY // 8, GREY)
+    with pytest.raises(vqseg.InputError, match="Say which"):
+        vqseg.segment(GREY, model=trained, click=(18, 20))
+    prompts = vqseg.Prompts([vqseg.Point((18, 20), CAVITY)])
+    labels = vqseg.segment(image, model=trained, prompts=prompts).labels.array
+    assert dice(labels == CAVITY, cyst | (TRUTH == CAVITY)) > 0.85
+    with pytest.raises(vqseg.InputError, match="hold the value 2"):
+        vqseg.segment(GREY, model=trained, prompts=vqseg.Prompts([vqseg.Point((18, 20), 2)]))
+    with pytest.raises(vqseg.InputError, match="one of the model's objects"):
+        vqseg.segment(GREY, model=trained, prompts=vqseg.Prompts(background=WALL))
 
 
 def test_without_pytorch_it_segments_and_training_says_what_to_install(tmp_path):

@@ -11,7 +11,7 @@ from recipes.outline.strokes import Sketcher
 from vqseg.analysis.metrics import dice
 from vqseg.core.threads import thread_limit
 from vqseg.phantoms.speckle import lesion_phantom, speckle
-from vqseg.presets.outline.inputs import INPUTS
+from vqseg.presets.outline import INPUTS
 from vqseg.presets.outline.segmenter import SHIPPED, shipped_model
 
 from .drawing import Drawing

@@ -8,9 +8,6 @@ import numpy as np
 from vqseg.imaging.morphology import distance_to
 from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window
 
-INPUTS = ("grey", "texture", "inside", "outside", "between", "box", "guide", "last")
-AUTOMATIC_INPUTS = ("grey", "texture", "depth", "off centre", "last")  # with no prompts
-
 _REACH = 5  # cells over which a stroke's input falls to 1/e
 _BEYOND = 24  # cells around the window in which strokes still count
 _NOTHING = np.zeros((CELLS, CELLS), np.float32)

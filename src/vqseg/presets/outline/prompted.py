@@ -4,14 +4,15 @@ import itertools
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.threads import parallel_map
-from vqseg.imaging.field import imaging_field
 from vqseg.presets.contract import Outcome, Task
+from vqseg.presets.outline import MOST_CLASSES
 from vqseg.presets.outline.compositing import Compositor, Objects
 from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.marks import Marks, marks_by_frame
@@ -19,7 +20,6 @@ from vqseg.presets.outline.roles import find_roles
 from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory, shipped_model
 from vqseg.presets.outline.volume import Volume
 from vqseg.presets.outline.window import doubt
-from vqseg.presets.ultrasound import MOST_CLASSES
 
 
 def segment_prompted(task: Task) -> Outcome:
@@ -85,9 +85,9 @@ def outline_all(outliner: PromptedSegmenter, prompts: Mapping[int, list[ObjectPr
 
 def field_of(task: Task, objects: Objects) -> np.ndarray | None:
     """Where objects may be. A mask replaces the imaging field, and an object beyond it voids it."""
-    if task.has_mask:
+    if task.has_mask or task.find_field is None:
         return task.mask
-    field = task.cached("field", lambda: imaging_field(task.image))
+    field = task.cached("field", partial(task.find_field, task.image))
     for each in (each for own in objects.values() for each in own):
         cells = np.argwhere(each.logits > 0)[::7] + 0.5
         pixels = each.window.low + cells * each.window.size / each.logits.shape

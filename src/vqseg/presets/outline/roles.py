@@ -120,7 +120,7 @@ def _infer_background(
     within = lead > _MARGIN
     if len(outermost := np.flatnonzero(within.any(axis=0) & ~within.any(axis=1))):
         return names[max(outermost, key=lambda outer: lead[:, outer].sum())]
-    if ringed := [value for value in names if rings_in(strokes[value], outliner.grey.shape)]:
+    if ringed := [value for value in names if rings_in(strokes[value], outliner.image.shape)]:
         return ringed[0]
     if len(names) == 1:
         return unused

@@ -30,7 +30,7 @@ class PromptedSegmenter:
     """The prompted network on one picture, whose pixels have the proportions ``spacing``."""
 
     encoder: Encoder
-    grey: np.ndarray
+    image: np.ndarray
     spacing: np.ndarray
 
     def predict(
@@ -42,13 +42,13 @@ class PromptedSegmenter:
     ) -> np.ndarray:
         """One pass: each class's probabilities on the window's cells, the background's first."""
         direction = -1 if mirror else 1
-        inputs = encoder_inputs(self.grey, window, prompts, last)
+        inputs = encoder_inputs(self.image, window, prompts, last)
         turned = {name: values[:, ::direction] for name, values in inputs.items()}
         return self.encoder.probabilities(turned)[..., ::direction]
 
     def one_pass(self, prompts: ObjectPrompt, mirror: bool = False) -> LogitMap:
         """The object after one pass, which is enough where a guide or a box shows its size."""
-        window = prompts.first_window(self.grey.shape, self.spacing)
+        window = prompts.first_window(self.image.shape, self.spacing)
         return select_objects(self.predict(window, prompts, None, mirror), window, prompts)
 
     def outline(self, prompts: ObjectPrompt) -> list[LogitMap]:
@@ -58,7 +58,7 @@ class PromptedSegmenter:
     def two_passes(self, prompts: ObjectPrompt) -> tuple[LogitMap, float]:
         """The object after two passes, and the chance that its strokes lie in the background."""
         last = self.one_pass(prompts)
-        window = last.next_window(self.grey.shape, self.spacing)
+        window = last.next_window(self.image.shape, self.spacing)
         _, own, decoy = probabilities = self.predict(window, prompts, last)
         marked = window.mark(prompts.inside, len(own))
         chance = decoy[marked].sum() / ((own + decoy)[marked].sum() + 1e-6)
@@ -68,7 +68,7 @@ class PromptedSegmenter:
         """From pass ``number`` on. Passes are mirrored in turn, and the last two averaged."""
         if number <= _FEWEST_PASSES and len(parts := _separate(last, prompts)) > 1:
             return [found for part in parts for found in self._refined(*part, number)]
-        window = last.next_window(self.grey.shape, self.spacing)
+        window = last.next_window(self.image.shape, self.spacing)
         probabilities = self.predict(window, prompts, last, mirror=number % 2 == 0)
         found = select_objects(probabilities, window, prompts)
         moves = np.array([last.window.low - window.low, last.window.high - window.high])
@@ -94,7 +94,7 @@ class _Version1Segmenter(PromptedSegmenter):
         from vqseg.compat.outline import outline_v1  # which loads SciPy
 
         strokes = prompts.inside, prompts.outside
-        low, high, logits = outline_v1(self.model, self.grey, self.spacing, *strokes)
+        low, high, logits = outline_v1(self.model, self.image, self.spacing, *strokes)
         return [LogitMap(Window(low, high), logits)]
 
 
@@ -104,8 +104,9 @@ SegmenterFactory = Callable[
 
 
 @cache
-def shipped_model() -> Model:
-    return load_model(SHIPPED)
+def shipped_model(preset: str = "outline") -> Model:
+    """Load the shipped network, as a model of one of the presets that use it."""
+    return replace(load_model(SHIPPED), preset=preset)
 
 
 def segmenter_factory(model: Model) -> SegmenterFactory:

@@ -27,13 +27,13 @@ _TOLERANCE = 0.05  # the share of an object that a round may still change
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    grey: np.ndarray
+    image: np.ndarray
     spacing: np.ndarray
     segmenter_factory: SegmenterFactory
 
     def slice(self, axis: int, index: int) -> PromptedSegmenter:
         return self.segmenter_factory(
-            np.moveaxis(self.grey, axis, 0)[index], np.delete(self.spacing, axis)
+            np.moveaxis(self.image, axis, 0)[index], np.delete(self.spacing, axis)
         )
 
     def key_plane(self, marks: Marks) -> Plane:
@@ -47,7 +47,7 @@ class Volume:
         middles = [self._middle(box) for box in marks.enclosures if box.plane is None]
         for axis, index in dict.fromkeys([*middles, *marks.planes()]):
             plane = self.slice(axis, index)
-            prompted = roles.prompts(marks.on_slice(axis, index), plane.grey.shape)
+            prompted = roles.prompts(marks.on_slice(axis, index), plane.image.shape)
             for value, prompts in prompted.items():
                 own = found.setdefault(value, [])
                 strokes = marks.strokes or {roles.background: np.empty((0, 3), int)}
@@ -56,7 +56,7 @@ class Volume:
                     if len(each.inside) and _contains(own, np.insert(each.inside, axis, index, 1)):
                         continue
                     for section in plane.outline(each):
-                        region = section.on(Window.whole(plane.grey.shape), plane.grey.shape) > 0
+                        region = section.on(Window.whole(plane.image.shape), plane.image.shape) > 0
                         voxels = np.insert(pixels_of(region), axis, index, 1)
                         if len(voxels) and not _contains(own, voxels):
                             own.append(self._solid_from(region, axis, index, limits))
@@ -113,7 +113,7 @@ class Volume:
         ends = np.quantile(reach or [[index, index + 1]], [0.3, 0.7], axis=0).diagonal()
         low, high = bounds.low.astype(float), bounds.high.astype(float)
         low[axis], high[axis] = min(ends[0], index), max(ends[1], index + 1)
-        window = Window(low, high).with_margin(self.grey.shape, self.spacing)
+        window = Window(low, high).with_margin(self.image.shape, self.spacing)
         inward = _flat(window, axis).view((depth - gap) / depth.max(), _SHAPE[0])
         offsets = _cell_centres(window, axis) - index - 0.5
         heights = offsets / np.where(offsets < 0, low[axis] - index - 0.5, high[axis] - index - 0.5)
@@ -123,7 +123,7 @@ class Volume:
 
     def _refined(self, solid: LogitMap, marks: ObjectPrompt) -> LogitMap:
         """The mean prediction of slices along each axis, by how squarely they cut the surface."""
-        window = solid.next_window(self.grey.shape, self.spacing)
+        window = solid.next_window(self.image.shape, self.spacing)
         last = solid.on(window, _SHAPE)
         own = replace(marks, inside=marks.inside[solid.at(marks.inside) > -MAX_LOGIT])
         steps = window.size * self.spacing
@@ -141,7 +141,7 @@ class Volume:
         """The logits of a solid's cells, from guided passes over slices along one axis."""
         window, flat = solid.window, _flat(solid.window, axis)
         painted = np.bincount(np.vstack([marks.inside, marks.outside])[:, axis], minlength=1)
-        spread = _spread(solid.extent, axis, _SLICES, self.grey.shape[axis])
+        spread = _spread(solid.extent, axis, _SLICES, self.image.shape[axis])
         fullest = np.argsort(-painted)[:4]
         indices = np.union1d(spread, fullest[painted[fullest] > 0])
         cells = (indices + 0.5 - window.low[axis]) * _SHAPE[0] / window.size[axis] - 0.5

@@ -1,37 +1,29 @@
 """The preset for B-mode and envelope images.
 
-| Given | Prepare | Features | Prototypes | Regularise |
-| --- | --- | --- | --- | --- |
-| A prompt, or a trained model | Window | Learned | GRBF | Optical flow, in loops |
-| Nothing | Imaging field | Speckle statistics | L2 means | Potts |
-
-Each job is imported when it is asked for, as a run needs only one.
+With a prompt or a trained model it is the preset "outline", kept off the screen's blank border.
+With neither it finds regions of one echo level.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import Any
 
 from vqseg.core.errors import InputError
-from vqseg.core.frames import Stack
 from vqseg.core.model import Model
+from vqseg.imaging.field import imaging_field
 from vqseg.presets.contract import Outcome, Scores, Task
-from vqseg.presets.outline.upright import is_sideways, transposed, transposed_task, upright
+from vqseg.presets.outline import preset as outline
+from vqseg.presets.outline.segmenter import shipped_model
 
-if TYPE_CHECKING:
-    from vqseg.presets.outline.trained.learning import Sample
+sample = outline.sample
 
 
 def segment(task: Task) -> Outcome:
-    kind, has_prompt = task.model and task.model.kind, bool(task.prompts)
-    if kind == "automatic":
-        from vqseg.presets.outline.trained.automatic import segment_automatically
-
-        return upright(segment_automatically, task)
-    if has_prompt and kind != "regions":
-        from vqseg.presets.outline.prompted import segment_prompted
-
-        return upright(segment_prompted, task)
-    if has_prompt:
+    kind = task.model and task.model.kind
+    if kind == "automatic" or (task.prompts and kind != "regions"):
+        model = task.model or shipped_model("ultrasound")
+        return outline.segment(replace(task, model=model, find_field=imaging_field))
+    if task.prompts:
         raise InputError(
             "The model finds regions of speckle and cannot use strokes or a box. Leave out either, "
             "or give a model from 'vqseg train --preset ultrasound'."
@@ -41,26 +33,15 @@ def segment(task: Task) -> Outcome:
             "The model outlines objects from strokes, but none were given. Give scribbles or a "
             "box; or leave the model out, to find regions of different echogenicity."
         )
-    from vqseg.presets.ultrasound.regions import segment_regions
+    from vqseg.presets.ultrasound.regions import segment_regions  # which loads Numba
 
     return segment_regions(task)
 
 
-def sample(task: Task, truth: Stack) -> "Sample":
-    from vqseg.presets.outline.trained.learning import pictures_in
-
-    if is_sideways(task):
-        task, truth = transposed_task(task), transposed(truth)
-    return pictures_in(task, truth)
-
-
-def learn(samples: Sequence["Sample"], seed: int) -> Model:
+def learn(samples: Sequence[Any], seed: int) -> Model:
     return learn_and_validate(samples, seed)[0]
 
 
-def learn_and_validate(
-    samples: Sequence["Sample"], seed: int
-) -> tuple[Model, Mapping[int, Scores]]:
-    from vqseg.presets.outline.trained.learning import learn_model
-
-    return learn_model(samples, seed)
+def learn_and_validate(samples: Sequence[Any], seed: int) -> tuple[Model, Mapping[int, Scores]]:
+    model, scores = outline.learn_and_validate(samples, seed)
+    return replace(model, preset="ultrasound"), scores

@@ -13,7 +13,7 @@ from vqseg.networks.unet import Layout
 from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, pixels_of
 from vqseg.presets.outline.segmenter import object_logits
 from vqseg.presets.outline.trained.augment import random_contrast, random_warp
-from vqseg.presets.outline.trained.detector import candidates, likeliest_parts
+from vqseg.presets.outline.trained.automatic import find_candidates, split_parts
 from vqseg.presets.outline.window import CELLS, LogitMap, Window
 
 _WAITING = 6  # batches of episodes under way, so that one's passes fall in different batches
@@ -124,9 +124,9 @@ class _Episode:
         self.passes += 1
         is_first = self.passes == 1
         parts = (
-            candidates(probabilities, 3)
+            find_candidates(probabilities, 3)
             if is_first
-            else likeliest_parts(object_logits(probabilities), 1)
+            else split_parts(object_logits(probabilities), 1)
         )
         if not parts or self.rng.random() > (0.8 if is_first else 0.3):
             return False

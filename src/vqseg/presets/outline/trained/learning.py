@@ -1,4 +1,4 @@
-"""Learn a user's own classes from labelled pictures, starting from the shipped network."""
+"""Learn a user's own classes from labelled images, by fine-tuning the shipped network."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -7,73 +7,109 @@ from statistics import fmean
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from vqseg.analysis.metrics import dice
 from vqseg.core.errors import InputError
 from vqseg.core.frames import Stack
 from vqseg.core.model import Model
+from vqseg.imaging.morphology import components
 from vqseg.networks.inference import Encoder
 from vqseg.networks.models import layout_of, network_model
 from vqseg.networks.training import require_torch
 from vqseg.presets.contract import Scores, Task
+from vqseg.presets.outline import AUTOMATIC_INPUTS, MOST_CLASSES, MOST_PARTS
 from vqseg.presets.outline.compositing import Compositor
-from vqseg.presets.outline.inputs import AUTOMATIC_INPUTS
+from vqseg.presets.outline.orientation import Orientation, axis_codes, coarsest_axis
 from vqseg.presets.outline.segmenter import PromptedSegmenter, shipped_model
-from vqseg.presets.outline.trained.automatic import slice_axis
-from vqseg.presets.outline.trained.detector import Detector
+from vqseg.presets.outline.trained.automatic import AutomaticSegmenter
 from vqseg.presets.outline.trained.fine_tuning import fine_tune
-from vqseg.presets.ultrasound import MOST_CLASSES, MOST_PARTS
 
-_LONGEST = 384  # pixels of a picture's side that are kept
-_MOST_PICTURES = 24  # of one loop or volume
+_LONGEST = 384  # pixels of an image's side that are kept
+_MOST_IMAGES = 24  # of one loop or volume
 _HELD_OUT, _MOST_HELD_OUT = 0.2, 40
 _FOLDS = 5
 _PROTOTYPES = 6  # for each class
 _SQUARE = np.ones(2)
 
+SegmenterFor = Callable[[np.ndarray], AutomaticSegmenter]
+
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
-    """A picture in bytes with square pixels, its labels, and where those count."""
+class TrainingImage:
+    """A 2-D image in bytes with square pixels, its labels, and where those count.
 
-    grey: np.ndarray
+    Attributes
+    ----------
+    slice_axis
+        For a volume's slice, the axis that it was cut across, with the axes ordered as slices, rows
+        and columns. None if that is the one coarsest axis.
+    axis_codes
+        The patient's directions along that axis, the rows and the columns, if they are known.
+    """
+
+    image: np.ndarray
     labels: np.ndarray
     known: np.ndarray
+    slice_axis: int | None = None
+    axis_codes: str = ""
+
+    def turn_to(self, codes: str) -> "TrainingImage":
+        """Turn it to face as slices with these axis codes do, if it lies in their plane."""
+        if (turn := Orientation.between(self.axis_codes[1:], codes[1:])) is None:
+            return self
+        arrays = (
+            np.ascontiguousarray(turn.apply(a)) for a in (self.image, self.labels, self.known)
+        )
+        image, labels, known = arrays
+        return TrainingImage(image, labels, known, self.slice_axis, codes)
 
 
-Sample = list[Labelled]  # of one scan
+Sample = list[TrainingImage]  # of one scan
 
 
-def pictures_in(task: Task, truth: Stack) -> Sample:
-    """The labelled frames or slices of a scan.
+def sample_images(task: Task, truth: Stack) -> Sample:
+    """Collect the labelled frames or slices of a scan.
 
     An empty truth says that there is no object. Empty frames among labelled ones say nothing, and
     nor do empty slices, unless they lie around a solid of three slices or more.
     """
-    image, steps = task.image, task.image.grid.steps
-    known = np.ones(image.grid.shape, bool) if task.mask is None else task.mask
-    if image.grid.ndim == 2:
-        frames = [n for n, labels in enumerate(truth) if labels.any()] or range(len(truth))
-        return [_reduced(image.grey(n), truth[n], known, steps) for n in _some(frames)]
-    axis = slice_axis(steps)
-    grey, labels, known = (np.moveaxis(each, axis, 0) for each in (image.grey(0), truth[0], known))
-    drawn = np.flatnonzero(labels.any(axis=(1, 2))).tolist()
-    is_solid = not drawn or len(drawn) == drawn[-1] - drawn[0] + 1 >= 3
-    empty = sorted(set(range(len(grey))) - set(drawn)) if is_solid else []
-    slices = _some(drawn) + _some(empty, _MOST_PICTURES // 3)
-    return [
-        _reduced(grey[n], labels[n], known[n], steps[:axis] + steps[axis + 1 :]) for n in slices
-    ]
+    image, grid = task.image, task.image.grid
+    known = np.ones(grid.shape, bool) if task.mask is None else task.mask
+    standard, sample = Orientation.rows_first(grid), []
+    if grid.ndim == 2:
+        steps = np.take(grid.steps, standard.axes)
+        for n in _choose_some([n for n, own in enumerate(truth) if own.any()] or range(len(truth))):
+            arrays = map(standard.apply, (image.grey(n), truth[n], known))
+            sample.append(_downsample(steps, *arrays))
+        return sample
+    coarsest, codes, volumes = (
+        coarsest_axis(grid),
+        axis_codes(grid),
+        (image.grey(), truth[0], known),
+    )
+    usual_axis = standard.axes[0] if coarsest is None else coarsest
+    for axis, indices in _choose_slices(truth[0] != 0, usual_axis).items():
+        turn = standard.with_first(axis)
+        steps = np.take(grid.steps, turn.axes[1:])
+        slice_axis = None if axis == coarsest else standard.axes.index(axis)
+        own_codes = codes and "".join(codes[n] for n in turn.axes)
+        for index in indices:
+            plane = _downsample(steps, *(turn.apply(volume)[index] for volume in volumes))
+            sample.append(replace(plane, slice_axis=slice_axis, axis_codes=own_codes))
+    return sample
 
 
 def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[int, Scores]]:
-    """A model, and the Dice of the scans that were held out until it no longer gained."""
+    """Fit a model, and report the Dice of the scans that were held out for early stopping."""
     require_torch()
-    pictures = [picture for sample in samples for picture in sample]
-    background, values = _classes(pictures)
-    numbered = [[_numbered(each, background, values) for each in sample] for sample in samples]
-    everything = [each for sample in numbered for each in sample]
-    parts = _usual_parts([labels for _, labels in everything], len(values))
+    views = Counter((image.slice_axis, image.axis_codes) for own in samples for image in own)
+    slice_axis, codes = views.most_common(1)[0][0]
+    samples = [[image.turn_to(codes) for image in sample] for sample in samples]
+    background, values = _find_classes([image for sample in samples for image in sample])
+    numbered = [[_number_classes(image, values) for image in sample] for sample in samples]
+    everything = [pair for sample in numbered for pair in sample]
+    parts = _count_usual_parts([labels for _, labels in everything], len(values))
     mirror = len(values) == 1  # two classes may differ only in their side
     may_be_absent = any(labels.max() <= 1 for _, labels in everything)
     shipped = shipped_model()
@@ -84,75 +120,105 @@ def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[in
         prototypes=_PROTOTYPES * (1 + len(values)),
     )
 
-    def detectors(arrays: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], Detector]:
+    def make_segmenters(arrays: Mapping[str, np.ndarray]) -> SegmenterFor:
         encoder = Encoder(layout, arrays)
-        return lambda grey: Detector(
-            PromptedSegmenter(encoder, grey, _SQUARE), values, parts, mirror, may_be_absent
+        return lambda image: AutomaticSegmenter(
+            PromptedSegmenter(encoder, image, _SQUARE), values, parts, mirror, may_be_absent
         )
 
     count = min(round(_HELD_OUT * len(samples)), _MOST_HELD_OUT)
     held_out = np.random.default_rng(seed).permutation(len(samples))[:count].tolist()
-    history: list[dict[int, Scores]] = []
+    scores: dict[int, Scores] = {}
 
     def validate(arrays: Mapping[str, np.ndarray]) -> float:
-        detector = detectors(arrays)
-        history.append({n: _scores(samples[n], detector, background) for n in held_out})
-        return fmean([fmean(each.values()) for each in history[-1].values() if each] or [0])
+        segmenter_for = make_segmenters(arrays)
+        scores.update({n: _score(samples[n], segmenter_for, values) for n in held_out})
+        return fmean([fmean(own.values()) for own in scores.values() if own] or [0])
 
-    trained = [each for n, sample in enumerate(numbered) if n not in held_out for each in sample]
+    trained = [pair for n, sample in enumerate(numbered) if n not in held_out for pair in sample]
     start = layout_of(shipped), shipped.arrays
     arrays, copies = fine_tune(
         start, layout, trained, everything, mirror, validate if held_out else None, seed
     )
-    detector = detectors(arrays)
-    arrays |= _novelty_arrays(
-        np.array([detector(grey).summary() for grey in copies]), len(everything)
-    )
+    segmenter_for = make_segmenters(arrays)
+    summaries = np.array([segmenter_for(image).summarise() for image in copies])
+    arrays |= _fit_novelty(summaries, len(everything))
     settings = {
         "background": background,
         "parts": parts,
         "mirror": mirror,
         "may_be_absent": may_be_absent,
+        "slice_axis": slice_axis,
+        "axis_codes": codes or None,
         "adapted_from": shipped.settings["trained_on"],  # its data keep their credit
     }
-    model = network_model(
-        "ultrasound", "automatic", [background, *values], layout, arrays, settings
-    )
-    return model, {n: each for n, each in (history[-1] if history else {}).items() if each}
+    model = network_model("outline", "automatic", [background, *values], layout, arrays, settings)
+    return model, {n: own for n, own in scores.items() if own}
 
 
-def _some(indices: Sequence[int], most: int = _MOST_PICTURES) -> list[int]:
-    return (
-        [indices[n * len(indices) // most] for n in range(most)]
-        if len(indices) > most
-        else [*indices]
-    )
+def _choose_slices(labelled: np.ndarray, usual_axis: int) -> dict[int, list[int]]:
+    """Choose the slices to learn from, by axis. Single labelled slices show their own axes."""
+    counts = [labelled.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
+    singles = {axis: _find_peaks(own) for axis, own in enumerate(counts) if len(own) > 2}
+    shares = {
+        axis: counts[axis][own].sum() / max(labelled.sum(), 1) for axis, own in singles.items()
+    }
+    axes = [axis for axis, share in shares.items() if share > 0.15 and sum(shares.values()) > 0.5]
+    if len(axes) > 1:
+        return {axis: _choose_some(singles[axis]) for axis in axes}
+    axis = axes[0] if axes else usual_axis
+    drawn = np.flatnonzero(counts[axis]).tolist()
+    is_solid = not drawn or len(drawn) == drawn[-1] - drawn[0] + 1 >= 3
+    empty = np.flatnonzero(counts[axis] == 0).tolist() if is_solid else []
+    return {axis: _choose_some(drawn) + _choose_some(empty, _MOST_IMAGES // 3)}
 
 
-def _reduced(
-    grey: np.ndarray, labels: np.ndarray, known: np.ndarray, steps: Sequence[float]
-) -> Labelled:
-    extent = np.multiply(grey.shape, steps)
+def _find_peaks(counts: np.ndarray) -> list[int]:
+    """Find where one or two counts stand far above their neighbours, by a greyscale opening."""
+    eroded = sliding_window_view(np.pad(counts, 2), 3).min(axis=1)
+    return np.flatnonzero(counts > 4 * sliding_window_view(eroded, 3).max(axis=1)).tolist()
+
+
+def _choose_some(indices: Sequence[int], most: int = _MOST_IMAGES) -> list[int]:
+    """Choose up to ``most`` indices, evenly spread."""
+    count = min(len(indices), most)
+    return [indices[n * len(indices) // count] for n in range(count)]
+
+
+def _downsample(steps: np.ndarray, *arrays: np.ndarray) -> TrainingImage:
+    """Bring an image, its labels and their mask to square pixels, no more than are needed."""
+    image, labels, known = arrays
+    extent = steps * image.shape
     size = np.rint(extent * min(_LONGEST / extent.max(), 1 / min(steps))).clip(1).astype(int)
-    small = cv2.resize(grey.astype(np.float32), size[::-1], interpolation=cv2.INTER_AREA)
-    nearest = np.ix_(
-        *(
-            ((np.arange(n) + 0.5) * old / n).astype(int)
-            for n, old in zip(size, grey.shape, strict=True)
-        )
-    )
+    small = cv2.resize(image.astype(np.float32), size[::-1], interpolation=cv2.INTER_AREA)
     small = 255 * (small - small.min()) / max(np.ptp(small), 1e-30)
-    return Labelled(np.rint(small).astype(np.uint8), labels[nearest], known[nearest])
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int)
+        for new, old in zip(size, image.shape, strict=True)
+    )
+    nearest = np.ix_(rows, columns)
+    return TrainingImage(np.rint(small).astype(np.uint8), labels[nearest], known[nearest])
 
 
-def _classes(pictures: Sequence[Labelled]) -> tuple[int, list[int]]:
-    """The background, which is what most of the pictures' borders hold; and the other values."""
-    borders: Counter[int] = Counter()
+def _find_classes(images: Sequence[TrainingImage]) -> tuple[int, list[int]]:
+    """Find the background's value, and the objects' values.
+
+    The background is 0. Labels that have no 0, as ``segment`` writes them, name it otherwise: by
+    the value that most of their borders have, unless labels with a 0 show that to be an object.
+    """
     values: set[int] = set()
-    for each in pictures:
-        borders.update(np.append(each.labels[[0, -1]], each.labels[:, [0, -1]]).tolist())
-        values.update(np.unique(each.labels[each.known]).tolist())
-    background = borders.most_common(1)[0][0]
+    beside_zero: set[int] = set()
+    borders: Counter[int] = Counter()
+    for image in images:
+        own = set(np.unique(image.labels[image.known]).tolist())
+        values |= own
+        if 0 in own:
+            beside_zero |= own
+        else:
+            border = np.append(image.labels[[0, -1]], image.labels[:, [0, -1]])
+            borders.update(border[np.isin(border, list(own))].tolist() or [0])
+    outermost = borders.most_common(1)[0][0] if borders else 0
+    background = 0 if outermost in beside_zero else outermost
     objects = sorted(values - {0, background})
     if not objects:
         raise InputError("The labels hold no object. Mark objects with values above 0.")
@@ -164,53 +230,49 @@ def _classes(pictures: Sequence[Labelled]) -> tuple[int, list[int]]:
     return background, objects
 
 
-def _numbered(
-    picture: Labelled, background: int, values: Sequence[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The picture, and its classes from 1 for the background, with 0 where they are not known."""
-    numbers = np.where(picture.labels == 0, 1, 1 + np.searchsorted(values, picture.labels) + 1)
-    numbers[picture.labels == background] = 1
-    return picture.grey, (numbers * picture.known).astype(np.uint8)
+def _number_classes(image: TrainingImage, values: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Pair an image with its classes, numbered from 1 for the background, and 0 where unknown."""
+    numbers = np.where(np.isin(image.labels, values), 2 + np.searchsorted(values, image.labels), 1)
+    return image.image, (numbers * image.known).astype(np.uint8)
 
 
-def _usual_parts(labels: Sequence[np.ndarray], classes: int) -> int:
-    """How many separate objects to look for: as many as all but the busiest tenth have."""
+def _count_usual_parts(labels: Sequence[np.ndarray], classes: int) -> int:
+    """Decide how many objects to look for: as many as all but the busiest tenth of images have."""
     counts = []
-    for each in labels:
-        sizes = cv2.connectedComponentsWithStats((each > 1).view(np.uint8))[2][1:, cv2.CC_STAT_AREA]
+    for own in labels:
+        sizes = np.bincount(components(own > 1)[0].ravel())[1:]
         counts.append(int(np.sum(sizes > 0.02 * sizes.max(initial=0))))
     usual = int(np.quantile([count for count in counts if count] or [1], 0.9, method="higher"))
     return min(max(usual if usual == 1 else 2 * usual, classes), MOST_PARTS)
 
 
-def _scores(sample: Sample, detector: Callable[[np.ndarray], Detector], background: int) -> Scores:
+def _score(sample: Sample, segmenter_for: SegmenterFor, values: Sequence[int]) -> Scores:
+    """Compute the Dice of each class that a scan has, or is found to have."""
     found, true = [], []
-    for each in sample:
-        own = detector(each.grey)
-        canvas = Compositor((background, *own.values), background, each.grey.shape)
-        found.append(canvas.labels(own.find().objects)[each.known])
-        true.append(each.labels[each.known])
+    for own in sample:
+        compositor = Compositor((0, *values), 0, own.image.shape)
+        found.append(compositor.labels(segmenter_for(own.image).find().objects)[own.known])
+        true.append(own.labels[own.known])
     labels, truth = np.concatenate(found), np.concatenate(true)
-    values = sorted({*np.unique(labels).tolist(), *np.unique(truth).tolist()} - {0, background})
-    return {value: dice(labels == value, truth == value) for value in values}
+    present = [value for value in values if value in labels or value in truth]
+    return {value: dice(labels == value, truth == value) for value in present}
 
 
-def _novelty_arrays(summaries: np.ndarray, pictures: int) -> dict[str, np.ndarray]:
-    """An ellipsoid around the summaries of copies of so many pictures: a centre, and a metric.
+def _fit_novelty(summaries: np.ndarray, images: int) -> dict[str, np.ndarray]:
+    """Fit a Mahalanobis distance to the summaries of augmented copies of so many images.
 
-    It is wide enough for those of pictures that are left out when it is fitted.
+    It is scaled by cross-validation, so that 99 % of left-out images lie within 1.
     """
-    folds = np.arange(len(summaries)) % (pictures if pictures > 1 else _FOLDS) % _FOLDS
+    folds = np.arange(len(summaries)) % (images if images > 1 else _FOLDS) % _FOLDS
     distances = []
     for fold in np.unique(folds):
-        centre, metric = _ellipsoid(summaries[folds != fold])
+        centre, metric = _fit_whitening(summaries[folds != fold])
         distances += np.linalg.norm((summaries[folds == fold] - centre) @ metric.T, axis=1).tolist()
-    centre, metric = _ellipsoid(summaries)
-    metric /= np.quantile(distances, 0.99)
-    return {"novelty_mean": centre, "novelty_whitening": metric}
+    centre, metric = _fit_whitening(summaries)
+    return {"novelty_mean": centre, "novelty_whitening": metric / np.quantile(distances, 0.99)}
 
 
-def _ellipsoid(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _fit_whitening(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     covariance = np.cov(points.T)
     covariance += 0.05 * np.diag(covariance.diagonal()) + 1e-6 * np.eye(len(covariance))
     return points.mean(axis=0), np.linalg.inv(np.linalg.cholesky(covariance))

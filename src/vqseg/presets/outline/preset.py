@@ -1,0 +1,49 @@
+"""The entry points of the preset "outline". Each job is imported only when it is asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from vqseg.core.errors import InputError
+from vqseg.core.frames import Stack
+from vqseg.core.model import Model
+from vqseg.presets.contract import Outcome, Scores, Task
+from vqseg.presets.outline.orientation import Orientation
+from vqseg.presets.outline.segmenter import shipped_model
+
+if TYPE_CHECKING:
+    from vqseg.presets.outline.trained.learning import Sample
+
+
+def segment(task: Task) -> Outcome:
+    if task.model and task.model.kind == "automatic":
+        from vqseg.presets.outline.trained.automatic import segment_automatically
+
+        return segment_automatically(task)
+    if not task.prompts:
+        raise InputError(
+            "Nothing marks an object to outline. Give a click, a box, a polygon or scribbles; or a "
+            "model from 'vqseg train', which needs none."
+        )
+    from vqseg.presets.outline.prompted import segment_prompted
+
+    task = replace(task, model=task.model or shipped_model("outline"))
+    return Orientation.rows_first(task.image.grid).run(segment_prompted, task)
+
+
+def sample(task: Task, truth: Stack) -> "Sample":
+    from vqseg.presets.outline.trained.learning import sample_images
+
+    return sample_images(task, truth)
+
+
+def learn(samples: Sequence["Sample"], seed: int) -> Model:
+    return learn_and_validate(samples, seed)[0]
+
+
+def learn_and_validate(
+    samples: Sequence["Sample"], seed: int
+) -> tuple[Model, Mapping[int, Scores]]:
+    from vqseg.presets.outline.trained.learning import learn_model
+
+    return learn_model(samples, seed)

@@ -47,6 +47,9 @@ def test_width_and_depth_follow_the_picture_in_either_axis_order(tmp_path):
     for source in (labels, tmp_path / "a.tif", tmp_path / "a.nii"):
         (row,) = measure(source)
         assert (row["width_mm"], row["depth_mm"]) == (20, 10)
+    vqseg.write(Labels.from_array(labels.array), tmp_path / "scan.png")
+    (row,) = measure(tmp_path / "a.nii", tmp_path / "scan.png")  # which takes the labels' spacing
+    assert (row["width_mm"], row["depth_mm"]) == (20, 10)
 
 
 def test_each_closed_object_s_ellipse_has_its_holes_filled(rng):

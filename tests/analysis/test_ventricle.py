@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -182,6 +183,26 @@ def test_the_command_takes_loops_and_frames_in_any_format(cli, tmp_path):
         assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-3)
     assert "median" in cli("ventricle", tmp_path / "loop.nii.gz").out
     assert "--second-view" in cli("ventricle", *both[::2]).err
+
+
+def test_the_report_draws_the_axis_on_the_cavity_in_each_view(cli, rng, tmp_path):
+    labels = loop(tilt=30)
+    speckle = (rng.rayleigh(50, labels.array.shape) / (1 + 3 * labels.array)).clip(1, 255)
+    scan = vqseg.Image.from_array(speckle.astype("u1"), spacing=0.7, frame_axis=0)
+    vqseg.write(labels, path := tmp_path / "Jane Doe.tif")
+    vqseg.write(scan, tmp_path / "scan.tif")
+    options = "--image", tmp_path / "scan.tif", "--second-view", path, "--report"
+    assert cli("ventricle", path, *options, tmp_path / "page.html").status == 0
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert (page.count("<image"), page.count("End-systole of"), "Jane" in page) == (2, 2, False)
+    assert f"{100 * ventricle(labels).medians['ejection_fraction']:.2f}" in page
+    axis = re.search(r'd="M([^M"]*)M[^"]*" stroke="#f0e442"', page)[1]
+    base, apex = np.array(re.findall(r"[\d.]+", axis), float).reshape(2, 2) * 140.7 / 480 - 70.5
+    towards_apex = np.array([np.sin(np.pi / 6), -np.cos(np.pi / 6)])  # right and up
+    assert np.ravel([base, apex]) == pytest.approx(
+        np.outer([-42, 43], towards_apex).ravel(), abs=1.5
+    )
+    assert cli("ventricle", path, "--report", path).status == 2
 
 
 def test_real_mitral_planes_are_found_from_the_cavity_alone(data):

@@ -170,21 +170,26 @@ def _find_field(image: Image, grid: Grid) -> np.ndarray:
     return imaging_field(image).reshape(grid.shape)
 
 
+def calibrate(labels: Labels, grid: Grid | None, spacing: float | Sequence[float] | None) -> Labels:
+    """Put labels on their image's grid, with the given spacing, else its, else their own."""
+    if spacing is not None:
+        labels = replace(labels, grid=labels.grid.with_spacing(spacing))
+    if grid is None:
+        return labels
+    if spacing is None and not grid.spacing:
+        own = labels.grid if grid.ndim == 3 else labels.grid.squeezed()
+        spacing = (own.in_order(grid.order) if grid.order else own).spacing
+    return align_labels(labels, grid if spacing is None else grid.with_spacing(spacing))
+
+
 def _place_on_one_grid(
     source: LabelsLike, scan: ImageLike | None, spacing: float | Sequence[float] | None
 ) -> tuple[Labels, Image | None]:
     bare_shape = source.shape if isinstance(source, np.ndarray) else None
     image = None if scan is None else as_image(scan, bare_shape)
     labels = as_labels(source, image.grid if image and bare_shape else None)
-    if spacing is not None:
-        labels = replace(labels, grid=labels.grid.with_spacing(spacing))
-    if image is None:
-        return labels, None
-    spacing = spacing if spacing is not None or image.grid.spacing else labels.grid.spacing
-    labels = align_labels(
-        labels, image.grid if spacing is None else image.grid.with_spacing(spacing)
-    )
-    if labels.frames not in (1, image.frames):
+    labels = calibrate(labels, image.grid if image else None, spacing)
+    if image and labels.frames not in (1, image.frames):
         raise InputError(
             f"{labels.name} has {labels.frames} frames, but {image.name} has {image.frames}. "
             "Give the scan that the labels were made from."

@@ -18,11 +18,11 @@ from vqseg.analysis.discs import (
     outline_cavity,
     trace_ventricle,
 )
-from vqseg.analysis.measure import Row, round_figure
+from vqseg.analysis.measure import Row, calibrate, round_figure
 from vqseg.core import progress
 from vqseg.core.errors import InputError
 from vqseg.core.frames import spread
-from vqseg.core.image import Labels
+from vqseg.core.image import Image, Labels
 from vqseg.core.result import Result
 from vqseg.io.inputs import ImageLike, LabelsLike, align_labels, as_image, as_labels
 
@@ -42,8 +42,8 @@ class ApicalView:
 
     Attributes
     ----------
-    labels, value
-        The 2-D labels, and the class that is the cavity.
+    labels, image, value
+        The 2-D labels, their scan if it was given, and the class that is the cavity.
     tracings
         One for each frame, or None where the cavity is missing or misshapen.
     notes
@@ -51,6 +51,7 @@ class ApicalView:
     """
 
     labels: Labels
+    image: Image | None
     value: int
     tracings: list[Tracing | None]
     notes: tuple[str, ...]
@@ -185,7 +186,10 @@ def trace_view(
 ) -> ApicalView:
     """Trace the ventricle in each frame, whether it beats or not. See ``ventricle``."""
     background = source.background if isinstance(source, Result) else None
-    labels = _read_view(source, spacing, image)
+    if isinstance(image, np.ndarray) and image.ndim == 3 and image.shape[2] > 4:
+        image = Image.from_array(image, frame_axis=0)  # as for the labels
+    scan = None if image is None else as_image(image)
+    labels = _read_view(source, spacing, scan)
     notes = []
     if value is None:
         value, classes = _choose_cavity(labels, background)
@@ -210,12 +214,11 @@ def trace_view(
         notes.append(
             f"The file's 1 mm a pixel is not used: the cavity would be {length:.0f} mm long."
         )
-    return ApicalView(labels, value, tracings, tuple(notes))
+    scan = scan if scan and scan.frames == labels.frames else None
+    return ApicalView(labels, scan, value, tracings, tuple(notes))
 
 
-def _read_view(
-    source: Any, spacing: float | Sequence[float] | None, scan: ImageLike | None
-) -> Labels:
+def _read_view(source: Any, spacing: float | Sequence[float] | None, scan: Image | None) -> Labels:
     """Read a view as 2-D frames. Loops are often saved as volumes, with time for depth."""
     if isinstance(source, Result):
         source = source.labels
@@ -231,17 +234,10 @@ def _read_view(
             raise InputError(f"{labels.name} has volumes over time; expected a 2-D apical view.")
         plane = grid.transposed([0, 1] if grid.order == "xyz" else [1, 2])
         labels = align_labels(labels, replace(plane, oriented=False))
-    if scan is not None:
-        scan = as_image(scan)
-        if labels.times is None and scan.frames == labels.frames:
-            labels = replace(
-                labels, frame_interval=scan.frame_interval, frame_times=scan.frame_times
-            )
-        if scan.grid.spacing:
-            labels = align_labels(labels, scan.grid)
-    grid = labels.grid.squeezed()
-    labels = align_labels(labels, grid)
-    return labels if spacing is None else replace(labels, grid=grid.with_spacing(spacing))
+    labels = align_labels(labels, labels.grid.squeezed())
+    if scan and labels.times is None and scan.frames == labels.frames:
+        labels = replace(labels, frame_interval=scan.frame_interval, frame_times=scan.frame_times)
+    return calibrate(labels, scan.grid.squeezed() if scan else None, spacing)
 
 
 def _join_frames(stills: Sequence[Labels]) -> Labels:

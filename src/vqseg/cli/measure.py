@@ -81,11 +81,13 @@ def measure(
 @common.spacing
 @common.file("--image", "The scan, for its spacing and frame times.")
 @common.file("--second-image", "The second view's scan.")
+@common.file("--report", "Write a page with the long axis, the discs and the volume curve.")
 @csv_option
 @common.as_json
 def ventricle(
     labels: tuple[Path, ...],
     second_view: tuple[Path, ...],
+    report: Path | None,
     as_csv: bool,
     as_json: bool,
     **options: Any,
@@ -99,6 +101,10 @@ def ventricle(
     _require_one_format(as_csv, as_json)
     with common.showing_progress():
         beats = vqseg.ventricle(labels, second_view or None, **options)
+    if report:
+        from vqseg.analysis.report.ventricle import write_ventricle_report
+
+        write_ventricle_report(beats, report)
     common.print_notes(beats.notes)
     shows_medians = len(beats) > 1 and not (as_csv or as_json)
     _print_rows(beats + [{"beat": "median"} | beats.medians] * shows_medians, as_csv, as_json)

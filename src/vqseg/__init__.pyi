@@ -32,7 +32,7 @@ from .io.write import write as write
 from .pipeline.assign import assign as assign
 from .pipeline.assign import write_codebook as write_codebook
 from .pipeline.batch.run import batch as batch
-from .pipeline.batch.summary import Study as Study
+from .pipeline.batch.study import Study as Study
 from .pipeline.despeckle import despeckle as despeckle
 from .pipeline.register import register as register
 from .pipeline.segment import segment as segment

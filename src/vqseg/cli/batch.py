@@ -1,6 +1,7 @@
 """vqseg batch"""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,12 @@ import click
 
 from vqseg.cli import common
 
-MOST_NOTES = 5  # the table has them all
+MOST_NOTES = MOST_CASES = 5  # to print; the tables have them all
+
+
+def _choose(name: str, *options: str) -> Any:
+    text = f"BIDS: only these {name}. It may be repeated."
+    return click.option(*options, name, multiple=True, metavar="LIST", help=text)
 
 
 @click.command()
@@ -22,6 +28,13 @@ MOST_NOTES = 5  # the table has them all
 @click.option(
     "--contrasts", metavar="LIST", help="BIDS: use just these in every scan, as in T1w,FLAIR."
 )
+@_choose("subjects", "--subject", "--participant-label")
+@_choose("sessions", "--session")
+@_choose("runs", "--run")
+@_choose("acquisitions", "--acquisition")
+@click.option("--morphometry", is_flag=True, help="brain: add the cortex's regions and thickness.")
+@click.option("--mni", is_flag=True, help="brain: add maps in MNI space, and lesion frequency.")
+@click.option("--ventricle", is_flag=True, help="Cine loops: add volumes and ejection fraction.")
 @click.option(
     "--background/--no-background",
     default=True,
@@ -38,13 +51,15 @@ def batch(cases: Path, output: Path, **options: Any) -> None:
     scans; or a BIDS data set, whose results are BIDS derivatives.
     """
     import vqseg
-    from vqseg.analysis.quality import alarms, is_novel
-    from vqseg.pipeline.batch.layout import BEATS, VOLUMES
+    from vqseg.pipeline.batch.study import BEATS, REGIONS, REVIEW, VENTRICLE, VOLUMES
 
     def print_failure(case: str, cause: str) -> None:
         print(f"Failed: {case}: {cause}", file=sys.stderr)
 
-    with common.showing_progress():
+    with (
+        common.showing_progress(),
+        warnings.catch_warnings(action="ignore", category=vqseg.CheckWarning),  # printed below
+    ):
         study = vqseg.batch(cases, output, on_failure=print_failure, **options)
     common.print_notes(study.remarks)
     notes = [f"{note} ({count} of the cases)" for note, count in study.notes.most_common()]
@@ -56,18 +71,18 @@ def batch(cases: Path, output: Path, **options: Any) -> None:
         print(f"Set aside: {path}", file=sys.stderr)
     print(
         f"{len(study.segmented)} segmented, {len(study.labels) - len(study.segmented)} up to date, "
-        f"{len(study.failures)} failed; {len(study.outliers)} unlike the rest."
+        f"{len(study.failures)} failed."
     )
-    if any(study.checks.values()):
-        novel = sum(map(is_novel, study.checks.values()))
-        unlike = f" ({novel} unlike the training set)" if novel else ""
-        print(f"Check first: {', '.join(study.ranking[:5])}{unlike}")
-    for name in [name for name in study.ranking[:5] if alarms(study.checks[name])]:
-        print(f"  {name}: {'; '.join(alarms(study.checks[name]))}.")
-    if study.volumes:
-        print(f"Volumes: {study.table.with_name(VOLUMES)}")
-    if study.beats:
-        print(f"Beats: {study.table.with_name(BEATS)}")
+    suspects = [name for name in study.ranking if study.reasons(name)]
+    if suspects:
+        print(f"Check first: {', '.join(suspects[:MOST_CASES])}")
+    for name in suspects[:MOST_CASES]:
+        print(f"  {name}: {'; '.join(study.reasons(name))}.")
+    if len(suspects) > MOST_CASES:
+        print(f"  And {len(suspects) - MOST_CASES} more, in {study.table.with_name(REVIEW)}.")
+    for file in VOLUMES, REGIONS, BEATS, VENTRICLE:
+        if getattr(study, name := Path(file).stem):
+            print(f"{name.capitalize()}: {study.table.with_name(file)}")
     print(f"Table: {study.table}\nPage:  {study.page}")
     if study.failures:
         sys.exit(1)

@@ -13,8 +13,7 @@ from vqseg.core.files import PathLike
 from vqseg.core.image import Image
 from vqseg.io.datasets.bids import is_dataset, read_dataset
 from vqseg.io.datasets.cases import Case, name_key, read_case_table
-from vqseg.io.datasets.folders import read_case_folder
-from vqseg.io.datasets.masks import masks_as_outlines, masks_as_regions
+from vqseg.io.datasets.folders import masks_as_outlines, masks_as_regions, read_case_folder
 from vqseg.io.inputs import as_image
 from vqseg.pipeline.segment import Scan, choose_preset
 
@@ -39,7 +38,7 @@ def as_cases(cases: Cases, preset: str | None, output: Path | None = None) -> li
 
 
 def open_scan(case: Case, spacing: Spacing) -> Scan:
-    """The case's channels and mask. ``spacing`` serves if the case has none of its own."""
+    """Read the case's channels and mask. ``spacing`` serves if the case has none of its own."""
     image = as_image(case.images)
     if len(case.channel_names) == image.channels:
         image = replace(image, channel_names=case.channel_names)
@@ -47,10 +46,17 @@ def open_scan(case: Case, spacing: Spacing) -> Scan:
 
 
 def case_spacing(case: Case, image: Image, default: Spacing) -> Spacing:
-    """The spacing that replaces that of the case's ``image``, if any."""
+    """Choose the spacing that replaces that of the case's ``image``, if any."""
     grid = image.grid.squeezed()
-    if case.spacing or not case.pixel_size or grid.ndim == 3:
+    if case.spacing or not case.pixel_size:
         return case.spacing or default
+    if grid.ndim == 3 and len(case.pixel_size) < 3:  # it says nothing of the slices
+        if grid.spacing is None and default is None:
+            raise InputError(
+                f"The table gives the pixel size {list(case.pixel_size)} mm, but {image.name} is a "
+                "volume with no spacing. Give a size for each of its three axes."
+            )
+        return default
     if grid.spacing is None:
         return case.pixel_size
     if not np.allclose(grid.with_spacing(case.pixel_size).steps, grid.spacing, rtol=0.05):
@@ -62,7 +68,7 @@ def case_spacing(case: Case, image: Image, default: Spacing) -> Spacing:
 
 
 def memory_guess(cases: Sequence[Case]) -> int:
-    """Bytes that the largest case may need."""
+    """Guess the bytes that the largest case may need."""
     return MEMORY_PER_INPUT_BYTE * max((case.input_bytes() for case in cases), default=0)
 
 

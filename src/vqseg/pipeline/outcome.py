@@ -15,7 +15,7 @@ from vqseg.core.result import Map, Result
 from vqseg.presets.contract import Outcome, Task
 
 
-def result_of(
+def make_result(
     outcome: Outcome,
     task: Task,
     image: Image,
@@ -23,60 +23,69 @@ def result_of(
     strokes: Labels | None,
     settings: dict[str, Any],
 ) -> Result:
-    """``image`` is the scan as it was given, and ``sources`` are its files and the mask's."""
+    """Place an outcome on ``image``, the scan as it was given, whose files are ``sources``."""
     grid, frames = image.grid, len(outcome.labels)
     sources += strokes.sources if strokes else ()
     interval = image.frame_interval if frames > 1 else None
+    times = image.frame_times if frames > 1 else None
     dtype = np.min_scalar_type(max(outcome.classes))
 
-    def masked(values: np.ndarray, frame: int) -> np.ndarray:
+    def apply_mask(values: np.ndarray, frame: int) -> np.ndarray:
         if task.measured is not None and frames > 1:
             values = values * task.measured[frame]
         return values.copy(order="K") if task.mask is None else values * task.mask
 
-    def restored(painted: np.ndarray) -> np.ndarray:
-        """The label of each painted voxel."""
+    def stroke_labels(painted: np.ndarray) -> np.ndarray:
+        """Give the label of each painted voxel."""
         values = given = painted[painted != 0]
         for value, label in outcome.stroke_values.items():
             values = np.where(given == value, np.int64(label), values)
         return values
 
     def labels_at(frame: int) -> np.ndarray:
-        labels = masked(outcome.labels[frame].astype(dtype, copy=False), frame)
+        labels = apply_mask(outcome.labels[frame].astype(dtype, copy=False), frame)
         if (painted := task.scribbles.get(frame)) is not None:
-            labels[painted != 0] = restored(painted)
+            labels[painted != 0] = stroke_labels(painted)
         return labels.reshape(grid.shape)
 
     def map_at(name: str, stack: Stack, frame: int) -> np.ndarray:
-        values = masked(stack[frame], frame)
+        values = apply_mask(stack[frame], frame)
         if OUTPUTS[name].is_labels:
             return whole_numbers(values, name).reshape(grid.shape)
         if name == "probabilities" and (painted := task.scribbles.get(frame)) is not None:
-            values[:, painted != 0] = np.equal.outer(outcome.classes, restored(painted))
+            values[:, painted != 0] = np.equal.outer(outcome.classes, stroke_labels(painted))
         return values.reshape(-1, *grid.shape)
 
     def place_map(name: str, given: Map) -> Any:
         output, computed = OUTPUTS[name], given()
         if output.kind == "transform" or isinstance(computed, Image | Labels):
             return computed
-        stack = _stack(frames, partial(map_at, name, computed))
+        stack = _lazy_stack(frames, partial(map_at, name, computed))
         if not output.is_labels:
-            return Image(stack, grid, frame_interval=interval, sources=sources)
+            return Image(stack, grid, frame_interval=interval, sources=sources, frame_times=times)
         colours = {1: output.colour} if output.colour else {}
-        return Labels(stack, grid, given.names, colours, interval, sources)
+        return Labels(stack, grid, given.names, colours, interval, sources, frame_times=times)
 
     maps = {}
     for name, compute in outcome.maps.items():
         given = compute if isinstance(compute, Map) else Map(compute)
         maps[name] = replace(given, compute=partial(place_map, name, given))
 
-    def kept(by_value: Mapping[int, str]) -> dict[int, str]:
+    def keep_unchanged(by_value: Mapping[int, str]) -> dict[int, str]:
         return {v: text for v, text in by_value.items() if outcome.stroke_values.get(v, v) == v}
 
-    names = {**outcome.model.class_names, **kept(strokes.names if strokes else {})}
-    colours = kept(strokes.colours if strokes else {})
+    names = {**outcome.model.class_names, **keep_unchanged(strokes.names if strokes else {})}
+    colours = keep_unchanged(strokes.colours if strokes else {})
     return Result(
-        labels=Labels(_stack(frames, labels_at), grid, names, colours, interval, sources),
+        labels=Labels(
+            _lazy_stack(frames, labels_at),
+            grid,
+            names,
+            colours,
+            interval,
+            sources,
+            frame_times=times,
+        ),
         model=outcome.model,
         classes=outcome.classes,
         maps=maps,
@@ -88,5 +97,5 @@ def result_of(
     )
 
 
-def _stack(frames: int, frame_at: Callable[[int], np.ndarray]) -> Stack:
+def _lazy_stack(frames: int, frame_at: Callable[[int], np.ndarray]) -> Stack:
     return frame_at(0)[np.newaxis] if frames == 1 else LazyStack(frames, frame_at)

@@ -19,7 +19,7 @@ from vqseg.core.prompts import Prompts
 from vqseg.core.result import Result
 from vqseg.core.version import __version__
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
-from vqseg.pipeline.outcome import result_of
+from vqseg.pipeline.outcome import make_result
 from vqseg.pipeline.prompts import (
     Boxes,
     Clicks,
@@ -197,7 +197,7 @@ class Scan:
         given = {"mask": task.has_mask, "scribbles": bool(strokes), "model": bool(model)}
         settings |= given | {"version": __version__}
         task = with_points_painted(task)
-        return result_of(outcome, task, self.image, self._sources, strokes, settings)
+        return make_result(outcome, task, self.image, self._sources, strokes, settings)
 
     def placed(self, labels: LabelsLike, preset: str | None = None) -> Labels:
         """Labels that were drawn on any channel, where ``preset`` has that channel."""

@@ -1,7 +1,7 @@
 import pytest
 
 from vqseg import InputError
-from vqseg.io.datasets.bids import is_dataset, read_dataset
+from vqseg.io.datasets.bids import is_dataset, read_attributes, read_dataset
 from vqseg.pipeline.cases import as_cases
 
 
@@ -44,7 +44,7 @@ def test_subjects_and_sessions_are_found_and_all_else_is_passed_over(tmp_path):
     assert dataset.cases[0].identifiers == {"participant_id": "sub-01", "session_id": "ses-a"}
     assert "lie on the T2w" in dataset.cases[2].notes[0]
     assert dataset.notes[0].endswith(": sub-03.")
-    assert "1 with T1w, FLAIR; 1 with T1w; 1 with T2w, FLAIR" in dataset.notes[1]
+    assert dataset.notes[1].endswith(": T1map, T2starw, inplaneT2.")
     assert as_cases(tmp_path, "brain") == dataset.cases
     assert read_dataset(tmp_path / "sub-01").cases == dataset.cases[:2]
 
@@ -65,6 +65,8 @@ def test_subjects_and_sessions_are_found_and_all_else_is_passed_over(tmp_path):
         ("echo-1_T1w echo-2_T1w echo-1_T2w echo-2_T2w", ["echo-1_T1w echo-2_T2w"]),
         ("echo-1_T1w echo-2_T1w T1w", ["T1w"]),
         ("chunk-1_T1w chunk-2_T1w chunk-2_T2w", ["chunk-1_T1w", "chunk-2_T1w chunk-2_T2w"]),
+        ("UNIT1 inv-1_MP2RAGE inv-2_MP2RAGE FLAIR", ["UNIT1 FLAIR"]),
+        ("UNIT1 T1w", ["T1w"]),
         ("PDw FLAIR T2w T1w", ["T1w T2w FLAIR PDw"]),
     ],
 )
@@ -80,6 +82,66 @@ def test_chosen_contrasts_are_those_of_every_case(tmp_path):
     for contrasts in (["T1w", "t1"], ["dwi"]):
         with pytest.raises(InputError, match="expected some of T1w"):
             read_dataset(tmp_path, contrasts)
+
+
+def test_unit1_stands_in_for_a_t1w_or_is_chosen_by_name(tmp_path):
+    make(session(tmp_path, "T1w UNIT1"), "sub-2/anat/sub-2_UNIT1.nii")
+    assert pairs(read_dataset(tmp_path, ["T1w"])) == ["T1w", "UNIT1"]
+    assert pairs(read_dataset(tmp_path, ["unit1"])) == ["UNIT1", "UNIT1"]
+    assert [case.missing() for case in read_dataset(tmp_path, ["t1"]).cases] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("*acq-bad*", ["T1w acq-good_FLAIR", "T1w"]),
+        ("\ufeff# remark\r\n*_FLAIR.nii.gz\r\n!*good*\r\n", ["T1w acq-good_FLAIR", "T1w"]),
+        ("/sub-1/anat/*FLAIR*\nsub-2/", ["T1w"]),
+        ("**/anat/sub-1_*", ["T1w"]),
+    ],
+)
+def test_what_bidsignore_excludes_is_passed_over_with_a_note(tmp_path, lines, expected):
+    make(session(tmp_path, "T1w acq-bad_FLAIR acq-good_FLAIR"), "sub-2/anat/sub-2_T1w.nii")
+    (tmp_path / ".bidsignore").write_bytes(lines.encode())
+    dataset = read_dataset(tmp_path)
+    assert pairs(dataset) == expected
+    assert "sub-1_acq-bad_FLAIR.nii.gz" in dataset.notes[-1]
+    if "FLAIR" in expected[0]:
+        assert pairs(read_dataset(tmp_path / "sub-1")) == expected[:1]
+
+
+@pytest.mark.parametrize(
+    ("filters", "expected"),
+    [
+        ({"sub": ["sub-1"], "run": ["2"]}, ["run-02_T1w acq-a_FLAIR"]),
+        ({"acq": ["z"]}, ["run-01_T1w acq-z_FLAIR", "run-02_T1w acq-z_FLAIR"]),
+        ({"ses": ["b"]}, ["ses-b_T1w"]),
+        ({"sub": ["2"], "ses": []}, ["ses-a_T1w", "ses-b_T1w"]),
+        ({"sub": ["2", "3"]}, "sub-3"),
+        ({"sub": ["2"], "run": [1]}, "sub-2, run-1"),
+    ],
+)
+def test_filters(tmp_path, filters, expected):
+    session(tmp_path, "run-01_T1w run-02_T1w acq-a_FLAIR acq-z_FLAIR")
+    make(tmp_path, *(f"sub-2/ses-{s}/anat/sub-2_ses-{s}_T1w.nii" for s in "ab"))
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=f"of {expected} that"):
+            read_dataset(tmp_path, None, filters)
+    else:
+        assert pairs(read_dataset(tmp_path, None, filters)) == expected
+
+
+def test_a_case_has_the_attributes_of_its_subject_and_session(tmp_path):
+    make(tmp_path, "sub-1/ses-a/anat/sub-1_ses-a_T1w.nii", "sub-2/anat/sub-2_T1w.nii")
+    table = "participant_id\tage\tsite\tscore\nsub-1\t30\t007\tn/a\n"
+    (tmp_path / "participants.tsv").write_text(table)
+    (tmp_path / "sub-1/sub-1_sessions.tsv").write_text("session_id\tage\nses-a\t31.5\nses-b\t33\n")
+    assert read_attributes(read_dataset(tmp_path)) == {
+        "sub-1_ses-a": {"age": 31.5, "site": "007", "score": None}, "sub-2": {},
+    }  # fmt: skip
+    (tmp_path / "participants.tsv").write_text(table + "1\t40\t007\t2\n")
+    with pytest.raises(InputError, match="row 3 repeats sub-1"):
+        read_attributes(read_dataset(tmp_path))
 
 
 def test_doubtful_or_absent_files_fail_their_own_case_only(tmp_path):

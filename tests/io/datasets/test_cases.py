@@ -101,6 +101,10 @@ def test_other_names_for_a_role_are_understood(tmp_path, column, role):
         ("lesion_mask", "lost.png"), ("t2", "lost.nii.gz"), ("rater 2", "b.png"),
         ("image_roi", "b.png"), ("second", "series"), ("model", "lab.vqseg"),
         ("spacing_x", "0.3"), ("spacing (cm)", "0.03"), ("bbox", "1 2 3 4"),
+        ("Box (mm)", "1 2 3 4"), ("box (x y w h)", "1 2 3 4"), ("click (x y)", "1 2"),
+        ("click2", "1 2"), ("ClickPoint", "1 2"), ("seed point", "1 2"), ("centre_x", "1"),
+        ("ROI", "1 2 3 4"), ("px/mm", "3"), ("PixelWidth", "0.3"), ("resolution (mm)", "0.3"),
+        ("pixel size (µm)", "300"), ("preset", "brain"), ("classes", "3"),
     ],
 )  # fmt: skip
 def test_a_column_that_may_be_an_input_is_refused_unless_it_is_a_note(tmp_path, column, cell):
@@ -119,7 +123,8 @@ def test_metadata_passes(tmp_path):
     row = {
         "subject": "007", "label": "benign", "strokes": "2", "lesion size": "1.5", "mask ok": "y",
         "original": "IM1.dcm", "report": "report.pdf", "slice spacing": "3", "left": "yes",
-        "history": "long@" * 100, "copy": "007/a.dcm",
+        "history": "long@" * 100, "copy": "007/a.dcm", "n clicks": "3", "points": "12",
+        "seed": "1", "resolution": "800x600", "frame": "7", "x": "1", "right": "2",
     }  # fmt: skip
     text = f"case,image,{','.join(row)}\na,007/a.dcm,{','.join(row.values())}\n"
     assert read(tmp_path, text) == [Case("a", (tmp_path / "007/a.dcm",))]
@@ -159,6 +164,40 @@ def test_a_click_is_a_place_or_a_file(tmp_path):
     assert (case.click, case.scribbles) == (None, tmp_path / "a_click.png")
     with pytest.raises(InputError, match=r"row 2 has the click '80\.13'"):
         read(tmp_path, "case,image,click\na,a.png,80.13\n")
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "expected"),
+    [
+        ("clicks", '"5,6"', {"click": (5, 6)}),
+        ("Click (row col) [px]", "5;6", {"click": (5, 6)}),
+        ("clicks", '"5,6; 7,8"', {"click": ((5, 6), (7, 8))}),
+        ("click", '"[(5, 6), (7, 8)]"', {"click": ((5, 6), (7, 8))}),
+        ("Box (px)", "1 2 3 4", {"box": (1, 2, 3, 4)}),
+        ("boxes", "1 2 3 4 5 6;1 1 1 2 2 2", {"box": ((1, 2, 3, 4, 5, 6), (1, 1, 1, 2, 2, 2))}),
+        ("box_top,box_left,Bottom (px),right", "1,2,3,4", {"box": (1, 2, 3, 4)}),
+        ("polygon", "1 1; 1 9; 8.5 5", {"polygon": (((1, 1), (1, 9), (8.5, 5)),)}),
+        ("polygon", "1 1 1 9 8 5", {"polygon": (((1, 1), (1, 9), (8, 5)),)}),
+        ("click,frame,centre_x", "5 6,0,3", {"click": (5, 6)}),
+    ],
+)
+def test_near_spellings_of_a_prompt_are_used(tmp_path, columns, cells, expected):
+    assert read(tmp_path, f"case,image,{columns}\na,a.png,{cells}\n")[0].prompts == expected
+
+
+@pytest.mark.parametrize("name", ["pixel size (mm/pixel)", "PixelSpacing", "mm/px", "voxel size"])
+def test_near_spellings_of_a_pixel_size_are_used(tmp_path, name):
+    assert read(tmp_path, f"case,image,{name}\na,a.png,0.3\n")[0].pixel_size == (0.3,)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells"),
+    [("x,y", "1,2"), ("row,col", "1,2"), ("x0,y0,x1,y1", "1,2,3,4"), ("click,frame", "5 6,12"),
+     ("top,left,width,height", "1,2,3,4")],
+)  # fmt: skip
+def test_coordinates_that_would_be_passed_over_are_refused(tmp_path, columns, cells):
+    with pytest.raises(InputError, match="looks like an input"):
+        read(tmp_path, f"case,image,{columns}\na,a.png,{cells}\n")
 
 
 def folder_cases(folder, *names, preset="brain"):

@@ -18,6 +18,7 @@ from vqseg.core import progress
 from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.phantoms.speckle import lesion_phantom
 from vqseg.pipeline.batch.job import Job
+from vqseg.pipeline.batch.worker import update_case
 from vqseg.pipeline.executors import Workers
 from vqseg.pipeline.segment import Scan
 
@@ -125,7 +126,7 @@ def test_a_killed_run_leaves_no_process_and_a_second_one_completes_it(reference,
         assert time.monotonic() < deadline
         time.sleep(0.05)
     expected = results(study.table.parent)
-    assert all(expected[k] == v for k, v in results(tmp_path).items() if ".partial-" not in k)
+    assert all(expected[k] == v for k, v in results(tmp_path).items() if "/." not in f"/{k}")
     (tmp_path / f"c{COUNT - 1}").mkdir(exist_ok=True)
     (tmp_path / f"c{COUNT - 1}/.partial-0-labels.png").write_text("cut off")
     assert 0 < len(vqseg.batch(table, tmp_path, "l2lvq").segmented) <= COUNT - 2
@@ -159,17 +160,25 @@ def test_a_second_run_does_only_what_is_missing_or_changed(table):
     assert [len(again(model=models[n])) for n in (0, 0, 1)] == [3, 0, 3]
 
 
+def test_cases_are_segmented_again_when_the_code_or_the_weights_change(table, monkeypatch):
+    counts = []
+    for version in "1+a", "1+a", "1+b":
+        monkeypatch.setattr("vqseg.pipeline.batch.job.build_version", lambda v=version: v)
+        counts.append(len(vqseg.batch(table, table.with_name("out"), "l2lvq").segmented))
+    assert counts == [3, 0, 3]
+
+
 def test_the_voxels_beside_a_header_count_as_input(tmp_path):
     import nibabel
 
     case, job = (
         Case("a", (tmp_path / "a.hdr",)),
-        Job(tmp_path / "out", "l2lvq", None, None, None, 0),
+        Job(tmp_path / "out", "l2lvq"),
     )
     for seed in (0, 1):
         voxels = np.random.default_rng(seed).integers(1, 255, (32, 40, 1), np.uint8)
         nibabel.save(nibabel.Nifti1Pair(voxels, np.eye(4)), case.images[0])
-        assert job(case)[1]
+        assert update_case(job, case)[1]
 
 
 def test_labels_that_were_edited_or_are_out_of_date_are_set_aside(table):
@@ -227,7 +236,7 @@ def test_the_user_s_own_files_in_the_output_folder_are_set_aside(cli, table):
 def test_a_folder_of_the_first_release_resumes_and_loses_nothing(table):
     out = table.with_name("out")
     vqseg.batch(table, out, "l2lvq")
-    for path in (out / ".vqseg-written.json", out / "review.csv"):
+    for path in (out / ".vqseg-written.json", out / ".vqseg-cases.json", out / "review.csv"):
         path.unlink()
     for path in out.glob("*/result.json"):
         record = json.loads(path.read_text()) | {"settings": "of 0.1.0"}
@@ -314,7 +323,8 @@ def test_novel_cases_come_first_and_then_doubtful_ones(table, monkeypatch):
     checks = [{"doubt": d, "novelty": n} for d, n in [(0.1, 0.9), (0.3, 0.5), (0.0, 1.5)]]
     alter_results(monkeypatch, lambda result, number: replace(result, checks=checks[number]))
     for _ in range(2):
-        study = vqseg.batch(table, table.with_name("out"), "l2lvq")
+        with pytest.warns(vqseg.CheckWarning, match="Check c2:"):
+            study = vqseg.batch(table, table.with_name("out"), "l2lvq")
         assert study.ranking == ("c2", "c1", "c0")
     assert study.table.with_name("review.csv").read_text().splitlines()[:3] == [
         "case,rank,doubt,novelty,reasons",
@@ -324,6 +334,12 @@ def test_novel_cases_come_first_and_then_doubtful_ones(table, monkeypatch):
     page = study.page.read_text()
     marks = ["Unlike the training set", ">c2<", "Most doubtful first", ">c1<", ">c0<"]
     assert sorted(marks, key=page.index) == marks
+
+
+def test_check_first_names_only_cases_that_have_a_reason(cli, table, monkeypatch):
+    alter_results(monkeypatch, lambda result, n: replace(result, checks={"ghosting": 0.6 * n}))
+    run = cli("batch", table, "-o", table.with_name("out"), "--preset", "l2lvq")
+    assert "Check first: c2\n  c2: Ghosts" in run.out and "c1" not in run.out
 
 
 def test_an_object_is_written_as_a_mask_and_listed_without_its_background(cli, table, monkeypatch):
@@ -368,6 +384,7 @@ def test_a_pulsing_loop_has_a_table_of_beats(table, rng):
     assert [(row["case"], row["largest_frame"], row["smallest_frame"]) for row in beats] == [
         ("a", "2", "8"), ("a", "14", "20"),
     ]  # fmt: skip
+    shutil.rmtree(out / "a")
     vqseg.batch(table, out, "l2lvq")
     assert not (out / "beats.csv").exists()
 
@@ -422,13 +439,13 @@ def test_a_loop_has_rows_for_each_frame(table):
 
 
 def test_memory_does_not_grow_with_a_loop_s_length(tmp_path, rng):
-    job, peaks = Job(tmp_path / "out", "l2lvq", None, None, None, 0), []
+    job, peaks = Job(tmp_path / "out", "l2lvq"), []
     frame = rng.rayleigh(np.repeat([10, 40], 150), (300, 300)).astype(np.uint8)
     for count in (2, 20, 120):  # the first only loads the code
         loop = np.broadcast_to(frame, (count, *frame.shape))
         vqseg.write(vqseg.Image.from_array(loop, frame_axis=0), tmp_path / f"{count}.tif")
         tracemalloc.start()
-        job(Case(str(count), (tmp_path / f"{count}.tif",)))
+        update_case(job, Case(str(count), (tmp_path / f"{count}.tif",)))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 20 * frame.size

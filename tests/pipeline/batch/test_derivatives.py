@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 from dataclasses import replace
 
@@ -64,8 +65,8 @@ def test_a_head_gets_every_derivative_and_a_row_that_agrees_with_them(cli, tmp_p
         "Left-Thalamus_ml": voxels("seg-aseg_dseg") == 10,
     }.items():
         assert float(row[column]) == pytest.approx(amounts.sum() * 0.027, rel=1e-4), column
-    assert voxels("label-GM_probseg")[voxels("dseg") == 2].mean() > 0.6
-    tissues = list(csv.DictReader(file("dseg.tsv").open(), delimiter="\t"))
+    assert voxels("label-GM_probseg")[voxels("seg-tissues_dseg") == 2].mean() > 0.6
+    tissues = list(csv.DictReader(file("seg-tissues_dseg.tsv").open(), delimiter="\t"))
     assert [(each["index"], each["abbreviation"], each["mapping"]) for each in tissues] == [
         ("1", "CSF", "3"), ("2", "GM", "1"), ("3", "WM", "2"),
     ]  # fmt: skip
@@ -80,19 +81,21 @@ def test_a_second_run_does_only_what_has_changed_and_keeps_what_was_edited(datas
     first = run(dataset)
     output, before = first.page.parent, contents(first.page.parent)
     assert first.segmented == ("sub-1_run-1", "sub-1_run-2", "sub-2")
-    assert first.labels["sub-2"] == output / "sub-2/anat/sub-2_dseg.nii.gz"
+    assert first.labels["sub-2"] == output / "sub-2/anat/sub-2_seg-tissues_dseg.nii.gz"
     assert (run(dataset).segmented, contents(output)) == ((), before)
 
     description = json.loads(before["dataset_description.json"]) | {"Authors": ["A"]}
     (output / "dataset_description.json").write_text(json.dumps(description))
-    (output / "sub-1/anat/sub-1_run-1_dseg.tsv").write_text("edited")
-    (output / "sub-1/anat/.partial-0a-sub-1_run-1_dseg.nii.gz").write_text("cut off")
+    (output / "sub-1/anat/sub-1_run-1_seg-tissues_dseg.tsv").write_text("edited")
+    (output / "sub-1/anat/.partial-0a-sub-1_run-1_seg-tissues_dseg.nii.gz").write_text("cut off")
     (dataset / "sub-2/anat/sub-2_T2w.nii.gz").rename(dataset / "sub-2/anat/sub-2_acq-x_T2w.nii.gz")
     study = run(dataset)
     assert study.segmented == ("sub-1_run-1", "sub-2")
     assert [path.read_text() for path in study.set_aside] == ["edited"]
-    assert set(contents(output)) - set(before) == {"sub-1/anat/edited-sub-1_run-1_dseg.tsv"}
-    assert "acq-x_T2w" in (output / "sub-2/anat/sub-2_dseg.json").read_text()
+    assert set(contents(output)) - set(before) == {
+        "sub-1/anat/edited-sub-1_run-1_seg-tissues_dseg.tsv"
+    }
+    assert "acq-x_T2w" in (output / "sub-2/anat/sub-2_seg-tissues_dseg.json").read_text()
     assert json.loads((output / "dataset_description.json").read_text()) == description
 
 
@@ -106,9 +109,44 @@ def test_a_failed_scan_has_a_row_and_leaves_its_neighbour_s_results_alone(cli, d
     assert [row["class_1_ml"] for row in rows] == ["", "6.912", "6.912"]
     after = contents(output)
     assert [name for name in after if "run-1" in name] == [
-        "sub-1/anat/outdated-sub-1_run-1_dseg.nii.gz"
+        "sub-1/anat/outdated-sub-1_run-1_seg-tissues_dseg.nii.gz"
     ]
     assert all(after[name] == before[name] for name in before if "run-2" in name)
+
+
+def test_at_most_one_sidecar_applies_to_each_file(dataset):
+    def parts(path):
+        return set(path.name.partition(".")[0].split("_"))
+
+    anat = dataset / "sub-2/anat"
+    for entities in "acq-x", "acq-x_ce-gad":
+        (anat / f"sub-2_{entities}_T1w.nii.gz").write_bytes(
+            (anat / "sub-2_T1w.nii.gz").read_bytes()
+        )
+    study = run(dataset, subjects="2")
+    folder = study.labels["sub-2"].parent
+    assert len(study.labels) == 3
+    for scan in folder.glob("sub-*.nii.gz"):
+        for extension, count in ("json", 1), ("tsv", "dseg" in parts(scan)):
+            assert sum(parts(p) <= parts(scan) for p in folder.glob(f"sub-*.{extension}")) == count
+
+
+@pytest.mark.parametrize("doi", [None, "doi:10.1234/abc"])
+def test_no_folder_above_the_study_is_named_in_the_output(dataset, doi):
+    source = dataset.rename(dataset.with_name("DOE_JANE"))
+    (source / "dataset_description.json").write_text(json.dumps({"DatasetDOI": doi}))
+    (source / f"{SCANS[0]}.nii.gz").write_text("damaged")
+    (output := source.with_name("out")).mkdir()
+    old = {"GeneratedBy": [{"Name": "vqseg", "Version": "0.2.0"}]}
+    old["DatasetLinks"] = {"raw": source.as_uri()}
+    (output / "dataset_description.json").write_text(json.dumps(old))
+    study = run(source, output)
+    assert "DOE_JANE" in study.failures["sub-1_run-1"] and SCANS[0] in study.volumes[0]["notes"]
+    for path in filter(lambda path: path.is_file(), output.rglob("*")):
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        assert b"DOE_JANE" not in content and source.parent.name.encode() not in content, path
+    links = json.loads((output / "dataset_description.json").read_text())["DatasetLinks"]
+    assert links == {"raw": doi or "sourcedata/raw"}
 
 
 def test_a_cluster_writes_the_same_derivatives(dataset):
@@ -151,7 +189,8 @@ def test_the_page_puts_a_failed_check_first_and_says_what_it_means(dataset, monk
         return replace(segment(scan, *arguments, **options), checks=checks)
 
     monkeypatch.setattr(Scan, "segment", checked)
-    study = run(dataset)
+    with pytest.warns(vqseg.CheckWarning):
+        study = run(dataset)
     marks = [">sub-2<", "a channel does not overlay the first", ">sub-1_run-1<"]
     assert sorted(marks, key=study.page.read_text().index) == marks
     assert [row["alarms"][:19] for row in study.volumes] == ["", "", "Failed registration"]

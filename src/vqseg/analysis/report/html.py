@@ -38,7 +38,7 @@ def write_page(path: PathLike, template: str, **values: Any) -> None:
             file.writelines(page)
 
 
-def picture_uri(content: bytes, kind: str) -> str:
+def image_uri(content: bytes, kind: str) -> str:
     """An encoded picture as the ``src`` of an ``img``."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
@@ -47,4 +47,4 @@ def figure_uri(figure: "Figure") -> str:
     """A Matplotlib figure as the ``src`` of an ``img``."""
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=130)
-    return picture_uri(content.getvalue(), "png")
+    return image_uri(content.getvalue(), "png")

@@ -9,9 +9,9 @@ import numpy as np
 from vqseg.analysis import quality
 from vqseg.analysis.measure import Row, measure, size_keys
 from vqseg.analysis.report.anatomy import best_channel, channels_of, painter_of
-from vqseg.analysis.report.html import picture_uri, write_page
+from vqseg.analysis.report.html import image_uri, write_page
 from vqseg.analysis.report.overlay import Painter
-from vqseg.analysis.report.privacy import anonymous
+from vqseg.analysis.report.privacy import anonymise
 from vqseg.analysis.report.views import View
 from vqseg.analysis.volumes import (
     class_volumes,
@@ -97,7 +97,7 @@ def _scan(given: Result, source: ImageLike) -> dict[str, Any]:
     curve = size if labels.frames > 1 else next((k for k in columns_of(rows) if "mean" in k), size)
     return {
         "summary": _summary(image, shows_channels=bool(channels)),
-        "notes": anonymous(result.notes, labels.sources + image.sources, WITHHELD),
+        "notes": anonymise(result.notes, labels.sources + image.sources, WITHHELD),
         "checks": result.checks,
         "alarms": quality.alarms(result.checks),
         "shown": painter.shown,
@@ -192,7 +192,7 @@ def _headings(rows: Sequence[Row]) -> dict[str, str]:
 
 
 def _jpeg(picture: np.ndarray) -> str:
-    return picture_uri(encode_picture(picture, "jpeg"), "jpeg")
+    return image_uri(encode_picture(picture, "jpeg"), "jpeg")
 
 
 def _summary(image: Image, shows_channels: bool) -> str:
@@ -230,7 +230,7 @@ def _prototypes(model: Model) -> dict[str, Any] | None:
     described = {"count": len(classes), "classes": classes[shown].tolist()}
     if window := model.settings.get("window"):
         greys = (255 * values / values.max()).astype(np.uint8).reshape(len(values), -1, window[-1])
-        tiles = [picture_uri(encode_picture(grey, "png"), "png") for grey in greys]
+        tiles = [image_uri(encode_picture(grey, "png"), "png") for grey in greys]
         return described | {"tiles": list(zip(tiles, values.mean(axis=1).tolist(), strict=True))}
     shades = (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-30)
     names = model.features or range(1, values.shape[1] + 1)
@@ -242,9 +242,10 @@ def _command(result: Result) -> str:
     words = ["vqseg segment IMAGE... -o LABELS"]
     for key, value in result.settings.items():
         if key != "version" and value is not None and value is not False:
-            for each in value if key == "click" else [value]:
-                text = ",".join(map(str, each)) if isinstance(each, list | tuple) else each
-                words.append(f"--{key} {key.upper() if each is True else text}")
+            is_several = isinstance(value, list) and any(isinstance(v, list) for v in value)
+            for item in value if is_several else [value]:
+                text = ",".join(map(str, item)) if isinstance(item, list | tuple) else item
+                words.append(f"--{key} {key.upper() if item is True else text}")
     return " ".join(words)
 
 

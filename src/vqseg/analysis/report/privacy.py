@@ -10,16 +10,17 @@ from vqseg.io.read import stored_files
 _ANY_FILE = re.compile(r"[/\\]|\w\.[^\W\d]\w+")
 
 
-def anonymous(messages: Sequence[str], inputs: Iterable[Path], withheld: str) -> list[str]:
-    """The messages with "[file]" for each input and part of one.
+def anonymise(messages: Sequence[str], inputs: Iterable[Path], withheld: str) -> list[str]:
+    """Put "[file]" in the messages for each input, by any ending of its path.
 
-    One that seems to name any other file is replaced by ``withheld``.
+    A message that seems to name any other file is replaced by ``withheld``.
     """
     if not messages:
         return []
     paths = {p for given in inputs for p in (given, split_series(given)[0], *stored_files(given))}
     paths |= {folder for path in paths for folder in path.parents if folder.parent in paths}
-    names = {form for path in paths for form in (str(path), path.name) if form} | {"[file]"}
+    endings = (Path(*path.parts[start:]) for path in paths for start in range(len(path.parts)))
+    names = {"[file]", *map(str, endings)}
     known = re.compile(
         rf"(?<!\w)({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})(?!\w)"
     )

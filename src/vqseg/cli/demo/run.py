@@ -10,7 +10,7 @@ import numpy as np
 from vqseg.analysis.evaluation import compare
 from vqseg.analysis.measure import measure
 from vqseg.analysis.report.anatomy import painter_of
-from vqseg.analysis.report.html import picture_uri, write_page
+from vqseg.analysis.report.html import image_uri, write_page
 from vqseg.analysis.report.overlay import Painter, side_by_side
 from vqseg.analysis.report.page import write_report
 from vqseg.analysis.volumes import volumes
@@ -27,7 +27,7 @@ from vqseg.phantoms.head import head_phantom
 from vqseg.phantoms.phantom import Phantom
 from vqseg.phantoms.speckle import lesion_phantom
 from vqseg.pipeline.batch.run import batch
-from vqseg.pipeline.batch.summary import Study
+from vqseg.pipeline.batch.study import Study
 from vqseg.pipeline.segment import segment
 
 SUBJECTS = 4
@@ -81,7 +81,7 @@ class Figure:
 
     @property
     def uri(self) -> str:
-        return picture_uri(encode_picture(self.rgb, "jpeg"), "jpeg")
+        return image_uri(encode_picture(self.rgb, "jpeg"), "jpeg")
 
 
 def run_demo(folder: Path) -> list[dict[str, Any]]:

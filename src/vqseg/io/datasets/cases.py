@@ -5,6 +5,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike
@@ -19,7 +20,8 @@ from vqseg.io.datasets.columns import (
 from vqseg.io.tables import column_name, is_blank, path_in, rows_from_header, unprotected
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
-_PIXELS = {"box": ([4], "top, left, bottom, right"), "click": ([2, 3], "row, column")}
+# How many numbers a shape has in an image and in a volume, and what they are.
+_SHAPES = {"box": ((4, 6), "top, left, bottom, right"), "click": ((2, 3), "row, column")}
 # What would leave the folder, hide it, be refused by some file system or clash with the study's
 # own files; and the escape character itself, so that two names never share a folder.
 _UNSAFE = re.compile(r'[/\\:*?"<>|%\x00-\x1f]|^\.|[. ]$|\.(?=csv$|html$)', re.IGNORECASE)
@@ -43,11 +45,9 @@ class Case:
     spacing
         Millimetres between its voxels, in place of any other spacing.
     pixel_size
-        The same, for a 2-D picture or loop whose file gives none; else the two must agree.
-    box
-        Top, left, bottom and right of its object.
-    click
-        The array indices of a pixel in its object.
+        The same, for a scan whose file gives none; else the two must agree.
+    box, click, polygon
+        Its prompts, as ``segment`` takes them: one of each kind, or several.
     """
 
     name: str
@@ -60,15 +60,22 @@ class Case:
     notes: tuple[str, ...] = ()
     spacing: tuple[float, ...] | None = None
     pixel_size: tuple[float, ...] | None = None
-    box: tuple[int, ...] | None = None
-    click: tuple[int, ...] | None = None
+    box: tuple[Any, ...] | None = None
+    click: tuple[Any, ...] | None = None
+    polygon: tuple[Any, ...] | None = None
+
+    @property
+    def prompts(self) -> dict[str, Any]:
+        """The shapes that it has, as keywords of ``segment``."""
+        shapes = {"click": self.click, "box": self.box, "polygon": self.polygon}
+        return {kind: given for kind, given in shapes.items() if given}
 
     @property
     def files(self) -> tuple[Path, ...]:
         return self.images + tuple(filter(None, (self.mask, self.scribbles, self.labels)))
 
     def missing(self) -> str | None:
-        """What it lacks, if anything."""
+        """Say what it lacks, if anything."""
         problems = [f"its cell under '{column}' is empty" for column in self.blank_columns]
         problems += [f"{path} does not exist" for path in self.files if not exists(path)]
         return f"Missing file: {'; '.join(problems)}." if problems else None
@@ -102,7 +109,7 @@ def read_case_table(path: PathLike) -> list[Case]:
             raise InputError(
                 f"{path}, row {number} has no name under 'case'. Add one, or remove the row."
             )
-        case = _case(row, path.absolute().parent, f"{path}, row {number}")
+        case = _parse_case(row, path.absolute().parent, f"{path}, row {number}")
         if (first := first_rows.setdefault(name_key(case.name), number)) != number:
             raise InputError(
                 f"{path}, rows {first} and {number} are both the case {case.name!r}. "
@@ -115,22 +122,22 @@ def read_case_table(path: PathLike) -> list[Case]:
 
 
 def name_key(name: str) -> str:
-    """Equal for names that some file system takes for one folder."""
+    """Give the same key to names that some file system takes for one folder."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def folder_name(case: Case) -> str:
-    """The case's name, with %XX for each character that a folder's name must not have."""
+    """Escape, as %XX, each character of a case's name that a folder's name must not have."""
     name = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", case.name) or "%"
     return f"%{ord(name[0]):02X}{name[1:]}" if os.name == "nt" and _DEVICE.match(name) else name
 
 
-def _case(row: dict[str, str], folder: Path, where: str) -> Case:
+def _parse_case(row: dict[str, str], folder: Path, where: str) -> Case:
     cells = {name: cell for name, cell in row.items() if not is_blank(cell)}
     paths = {name: path_in(cell, folder) for name, cell in cells.items()}
     channels = list(filter(is_image_column, row))
     names = tuple(name.partition("_")[2] for name in channels)
-    box = cells.get("box") or ";".join(cells[side] for side in SIDES if side in cells)
+    box = cells.get("box") or ",".join(cells[side] for side in SIDES if side in cells)
     return Case(
         name=unprotected(row["case"]),
         images=tuple(paths[name] for name in channels if name in paths),
@@ -139,15 +146,16 @@ def _case(row: dict[str, str], folder: Path, where: str) -> Case:
         labels=paths.get("labels"),
         channel_names=names if all(names) else (),
         blank_columns=tuple(name for name in channels if name not in paths),
-        spacing=_spacing(cells.get("spacing"), where),
-        pixel_size=_spacing(cells.get("pixel_size"), where),
-        box=_pixels(box, "box", where),
-        click=_pixels(cells.get("click", ""), "click", where),
+        spacing=_parse_spacing(cells.get("spacing"), where),
+        pixel_size=_parse_spacing(cells.get("pixel_size"), where),
+        box=_parse_shapes(box, "box", where),
+        click=_parse_shapes(cells.get("click", ""), "click", where),
+        polygon=_parse_polygons(cells.get("polygon", ""), where),
     )
 
 
-def _spacing(cell: str | None, where: str) -> tuple[float, ...] | None:
-    """Millimetres, from cells such as 0.3, "0,3", "0.3,0.25", 0.3x0.25 or 0.3\\0.25."""
+def _parse_spacing(cell: str | None, where: str) -> tuple[float, ...] | None:
+    """Read millimetres from cells such as 0.3, "0,3", "0.3,0.25", 0.3x0.25 or 0.3\\0.25."""
     if cell is None:
         return None
     text = unicodedata.normalize("NFKC", cell).lower().replace("mm", "").strip("'[]() ")
@@ -168,14 +176,40 @@ def _spacing(cell: str | None, where: str) -> tuple[float, ...] | None:
     return tuple(map(float, parts))
 
 
-def _pixels(cell: str, column: str, where: str) -> tuple[int, ...] | None:
-    if not cell:
-        return None
-    counts, expected = _PIXELS[column]
-    parts = re.split(r"[\s,;]+", cell.strip("'[]() "))
-    if len(parts) not in counts or not all(re.fullmatch(r"-?\d{1,9}(\.0*)?", p) for p in parts):
+def _parse_shapes(cell: str, column: str, where: str) -> tuple[Any, ...] | None:
+    """Read one click or box, such as "80,130", or several: "80,130; 9,9" or "(80, 130), (9, 9)"."""
+    counts, expected = _SHAPES[column]
+    shapes = _split_numbers(cell)
+    if all(len(shape) == 1 for shape in shapes):  # semicolons between the numbers of one
+        shapes = [[shape[0] for shape in shapes]] if shapes else []
+    is_whole = all(re.fullmatch(r"-?\d{1,9}(\.0*)?", part) for shape in shapes for part in shape)
+    if not is_whole or any(len(shape) not in counts for shape in shapes):
         raise InputError(
-            f"{where} has the {column} {cell!r}; expected whole numbers of pixels: {expected}. "
-            f"If the column holds something else, rename it to 'note_{column}'."
+            f"{where} has the {column} {cell!r}; expected whole numbers of pixels: {expected}, "
+            f"with ';' before another {column}. If the column holds something else, rename it to "
+            f"'note_{column}'."
         )
-    return tuple(int(float(part)) for part in parts)
+    found = tuple(tuple(int(float(part)) for part in shape) for shape in shapes)
+    return found[0] if len(found) == 1 else found or None
+
+
+def _parse_polygons(cell: str, where: str) -> tuple[Any, ...] | None:
+    """Read a polygon's vertices, with ";" or brackets between them; or "row,column,row,..."."""
+    groups = _split_numbers(cell)
+    if all(len(group) > 3 for group in groups):
+        polygons = [[group[i : i + 2] for i in range(0, len(group), 2)] for group in groups]
+    else:
+        polygons = [groups]
+    is_number = all(re.fullmatch(f"-?{_NUMBER}", part) for group in groups for part in group)
+    if not is_number or any(len(p) < 3 or {*map(len, p)} not in ({2}, {3}) for p in polygons):
+        raise InputError(
+            f"{where} has the polygon {cell!r}; expected three vertices or more, as in "
+            "'10,10; 10,50; 40,30'. If the column holds something else, rename it to "
+            "'note_polygon'."
+        )
+    return tuple(tuple(tuple(map(float, vertex)) for vertex in p) for p in polygons) or None
+
+
+def _split_numbers(cell: str) -> list[list[str]]:
+    groups = (re.findall(r"[^\s,']+", group) for group in re.split(r"[;|()\[\]\n]", cell))
+    return [group for group in groups if group]

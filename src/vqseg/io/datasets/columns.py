@@ -1,64 +1,52 @@
-"""What each column of a table of cases is for."""
+"""What each column of a table of cases is for. One that looks like an input is used or refused."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from vqseg.core.errors import InputError
 from vqseg.io.channels import contrast_in
+from vqseg.io.datasets.names import ROLES, SUSPECT, find_role, words_in
 from vqseg.io.formats import FORMATS, has_extension, looks_like_dicom, split_series
-from vqseg.io.tables import path_in
-
-# Word -> the field of Case that it fills.
-ROLES = {
-    word: role
-    for role, words in {
-        "mask": "mask masks brainmask",
-        "scribbles": "scribbles scribble strokes click clicks ring lasso prompt",
-        "labels": "labels label labelmap truth groundtruth gt seg segmentation segmentations",
-    }.items()
-    for word in words.split()
-}
-# Words for what was drawn or computed on a scan. The others in ROLES may also name a scan.
-DRAWN = ROLES.keys() - {"strokes", "click", "clicks", "ring", "lasso", "prompt"}
-# Words that may name something drawn, but do not say whether it is a region, strokes or a truth.
-DOUBTFUL = {
-    "annotation", "annotations", "aseg", "contour", "contours", "csf", "dseg", "gm", "lesion",
-    "lesions", "manual", "outline", "outlines", "pred", "prediction", "probseg", "pve", "roi",
-    "stroke", "structures", "tumor", "tumour", "wm", "wmh",
-}  # fmt: skip
-SUSPECT = ROLES.keys() | DOUBTFUL
-
-
-def words_in(name: str) -> list[str]:
-    """The runs of letters in ``name``, in lower case."""
-    return re.findall(r"[^\W\d_]+", name.casefold())
-
+from vqseg.io.tables import is_blank, path_in
 
 LAYOUT = (
     "the columns 'case' and 'image' (or 'image_t1', 'image_t2', ...), and optionally 'mask', "
-    "'scribbles', 'labels', 'spacing', 'box' and 'click'"
+    "'scribbles', 'labels', 'spacing' (mm), 'click' (row,column), 'box' (top,left,bottom,right) "
+    "and 'polygon'"
 )
 SIDES = ("top", "left", "bottom", "right")
 
-_FILLERS = {
-    "path", "paths", "file", "files", "filename", "filepath", "name", "image", "images", "img",
-    "brain", "ground", "true",
-}  # fmt: skip
-_NOTES = re.compile(r"(notes?|comments?|remarks?)(_.*)?")
+_IN_PIXELS = r"(_coord(inate)?s?|_positions?)?((_in)?_(px|pixels?|voxels?))?"
+_MM_PER_PIXEL = r"mm(_per)?_(pixel|px|voxel)"
+_IN_MM = rf"((_in)?_(mm|{_MM_PER_PIXEL}))?"
+# The columns of numbers that are used, with the units and orders that their names may state.
 _NUMBERS = {
-    "spacing": re.compile(r"spacing(_in)?(_mm)?"),
-    "pixel_size": re.compile(r"pixel_?(size|spacing)(_in)?(_mm)?|mm(_per)?_(pixel|px)"),
-    "box": re.compile(r"box"),
+    "spacing": rf"spacing{_IN_MM}",
+    "pixel_size": rf"(pixel|px|voxel)_?(size|spacing){_IN_MM}|{_MM_PER_PIXEL}",
+    "click": rf"click(_?s)?(_row_col(umn)?|_r_?c|_y_?x)?{_IN_PIXELS}",
+    "box": rf"box(_?es)?(_top_left_bottom_right|_t_?l_?b_?r)?{_IN_PIXELS}",
+    "polygon": rf"polygons?{_IN_PIXELS}",
 }
-_UNCLEAR_NUMBERS = re.compile(
-    r"(pixel_?size|(pixel_?)?spacing)_([xyz]|rows?|col(umn)?s?|[cuμ]m)(_mm)?|[xyz]_spacing(_mm)?"
-    r"|(b|bounding_?)box|click_([xyz]|row|col(umn)?)"
+_SIDE = re.compile(rf"(?:box_)?({'|'.join(SIDES)}){_IN_PIXELS}")
+_NOTES = re.compile(r"(notes?|comments?|remarks?)(_.*)?")
+
+# Signs that a column of numbers is meant as an input, although its name is none of the above.
+_SCALE = re.compile(
+    r"(pixel|px|voxel)s?_?(size|width|height|dim)|(?<!slice_)(?<!slice)spacing(?!_?between)|pixdim"
+    r"|(^|_)([mcuμ]m(_per)?_(pixel|px|voxel)|(pixels?|px)(_per)?_[mc]m)"
+    r"|(resolution|scale|calibration)_(in_)?[mcuμ]m"
 )
+_PROMPT = re.compile(r"click|(^|_|b|bounding)box|polygon|lasso|prompt")
+_PLACE = re.compile(r"(^|_)(point|seed|roi|rect|cent(er|re)|coord|landmark)")
+_AXES = {
+    "x", "y", "z", "i", "j", "k", "row", "col", "column", "xmin", "xmax", "ymin", "ymax", *SIDES,
+}  # fmt: skip
+_SETTINGS = ("preset", "classes")  # which are the whole run's
 _LOOKS_LIKE_PATH = re.compile(r"\w\.[a-z]\w{1,5}$|[a-z]\w+[/\\]\w", re.IGNORECASE)
-_INPUT_EXTENSIONS = (".vqseg", *(extension for each in FORMATS for extension in each.extensions))
+_INPUT_EXTENSIONS = (".vqseg", *(ending for known in FORMATS for ending in known.extensions))
 
 
 def is_header(names: list[str]) -> bool:
@@ -73,15 +61,17 @@ def is_image_column(name: str) -> bool:
 def assign_columns(
     table: Path, names: Sequence[str], columns: Sequence[Sequence[str]]
 ) -> dict[str, int]:
-    """The place of each column that is used, by its meaning. The rest are metadata, or refused."""
+    """Find the place of each column that is used, by its meaning. The rest must be metadata."""
     folder = table.absolute().parent
+    columns = [[cell for cell in cells if not is_blank(cell)] for cells in columns]
     images = [place for place, name in enumerate(names) if is_image_column(name)]
     images = [place for place in images if _names_files(columns[place], folder)] or images
+    sides = {name: found[1] for name in names if (found := _SIDE.fullmatch(name))}
     used: dict[str, int] = {}
     for place, name in enumerate(names):
-        meaning = name if place in images else _meaning(name, columns[place], folder)
-        if name in SIDES and set(SIDES) <= set(names):
-            meaning = name
+        meaning = name if place in images else _find_meaning(name, columns[place], folder)
+        if name in sides and set(sides.values()) == set(SIDES):
+            meaning = sides[name]
         if meaning and (first := used.setdefault(meaning, place)) != place:
             raise InputError(
                 f"{table} has the column '{meaning}' twice, as '{names[first]}' and '{name}'. "
@@ -89,49 +79,68 @@ def assign_columns(
             )
     if "box" in used and "top" in used:
         raise InputError(f"{table} has the column 'box', and one for each side too. Keep either.")
+
     places = [place for key, place in used.items() if place in images or key in ROLES.values()]
-    inputs = [path_in(cell, folder) for place in places for cell in columns[place] if cell]
+    inputs = [path_in(cell, folder) for place in places for cell in columns[place]]
     known = {split_series(path)[0] for path in inputs if exists(path)}
     known |= {parent for path in known for parent in path.parents}
-    for place, name in enumerate(names):
-        if place not in used.values() and _looks_like_input(name, columns[place], folder, known):
+    for place, (name, cells) in enumerate(zip(names, columns, strict=True)):
+        if place in used.values() or _NOTES.fullmatch(name) or not cells:
+            continue
+        if _holds_settings(name, cells, names, used) or _holds_inputs(name, cells, folder, known):
             raise InputError(
-                f"{table} has the column '{name}', which looks like an input, but vqseg cannot "
-                f"tell of what. Expected {LAYOUT}. Rename it to one of those, or to "
+                f"{table} has the column '{name}', which looks like an input, but is none that "
+                f"vqseg can use. Expected {LAYOUT}. Rename it to one of those, or to "
                 f"'note_{name}' if it is not to be used."
             )
     return used
 
 
-def _meaning(name: str, cells: Sequence[str], folder: Path) -> str | None:
+def _find_meaning(name: str, cells: Sequence[str], folder: Path) -> str | None:
     if name in ("case", *ROLES.values()):
         return name
-    if name == "click" and not _names_files(cells, folder):
-        return name
-    for meaning, pattern in _NUMBERS.items():
-        if pattern.fullmatch(name):
-            return meaning
-    parts = re.sub("(?<=[a-z])(path|file|filename)$", r"_\1", name).split("_")  # MaskPath
-    words = [word for word in parts if word not in _FILLERS and not contrast_in(word)]
-    roles = {ROLES.get(word) for word in words}
-    # 'label' may be a diagnosis, and 'strokes' a count.
-    return roles.pop() if len(roles) == 1 and _names_files(cells, folder) else None
+    # 'label' may be a diagnosis, 'strokes' a count, and 'click' a pair of numbers.
+    role = find_role("_".join(word for word in name.split("_") if not contrast_in(word)))
+    if role and _names_files(cells, folder):
+        return role
+    return next((key for key, pattern in _NUMBERS.items() if re.fullmatch(pattern, name)), None)
 
 
 def _names_files(cells: Sequence[str], folder: Path) -> bool:
-    return any(
-        _LOOKS_LIKE_PATH.search(cell) or exists(path_in(cell, folder)) for cell in cells if cell
-    )
+    return any(_LOOKS_LIKE_PATH.search(cell) or exists(path_in(cell, folder)) for cell in cells)
 
 
-def _looks_like_input(name: str, cells: Sequence[str], folder: Path, known: set[Path]) -> bool:
-    """Whether a column that has no meaning names scans or labels, or gives a spacing or a box."""
-    if _NOTES.fullmatch(name):
+def _holds_settings(
+    name: str, cells: Sequence[str], names: Sequence[str], used: Collection[str]
+) -> bool:
+    """Whether an unused column seems to give a spacing, a prompt's place or a run's setting."""
+    numbers = max(len(re.findall(r"\d+(?:\.\d+)?", cell)) for cell in cells)
+    has_shapes = any(key in used for key in ("click", "box", "top", "polygon"))
+    if name in _SETTINGS:
+        return name == "preset" or bool(numbers)
+    if not numbers:
         return False
-    if _UNCLEAR_NUMBERS.fullmatch(name):
-        return any(cells)
+    if re.fullmatch(r"((click|box|key)_?)?frame(_(index|number|no))?", name):
+        return has_shapes and set(cells) != {"0"}  # shapes go on the first frame
+    is_position = numbers > 1 or bool(_AXES.intersection(words_in(name)))
+    if _SCALE.search(name) or (_PROMPT.search(name) and is_position):
+        return True
+    if has_shapes or "scribbles" in used:
+        return False
+    axes = {other for other in names if _is_axis(other)}
+    is_one_of_a_pair = name in axes and len(axes) > 1 and axes != {"left", "right"}
+    return is_one_of_a_pair or bool(_PLACE.search(name) and is_position)
+
+
+def _is_axis(name: str) -> bool:
+    words = set(words_in(name)) - {"px", "min", "max"}
+    return len(words) == 1 and words <= _AXES
+
+
+def _holds_inputs(name: str, cells: Sequence[str], folder: Path, known: set[Path]) -> bool:
+    """Whether an unused column names scans, labels or models."""
     is_suspect = contrast_in(name) or SUSPECT.intersection(words_in(name))
-    for path in {path_in(cell, folder) for cell in cells if cell}:
+    for path in {path_in(cell, folder) for cell in cells}:
         is_input = has_extension(path, *_INPUT_EXTENSIONS)
         if not exists(path):
             if is_input and is_suspect:

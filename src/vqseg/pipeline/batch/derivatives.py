@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,77 +12,91 @@ from typing import Any
 import numpy as np
 
 from vqseg.core.errors import InputError
-from vqseg.core.files import atomic_write
+from vqseg.core.files import write_bytes
 from vqseg.core.image import Labels
+from vqseg.core.outputs import OUTPUTS, Output
 from vqseg.core.result import Result
 from vqseg.core.version import build_version
 from vqseg.io.datasets.bids import DESCRIPTION, BidsCase
 from vqseg.io.display import colour_of
-from vqseg.pipeline.batch.layout import STUDY_FILES, Files, Place
+from vqseg.io.write import default_extension
+from vqseg.pipeline.batch.study import STUDY_FILES
 
 BIDS_VERSION = "1.10.0"
 SOURCE = "raw"  # what the sidecars call the data set that was read
 
+Files = dict[str, Any]  # name -> labels, an image or bytes
+
 # BIDS's own abbreviation and number for a tissue. Its numbers are not vqseg's.
 _STANDARD = {"grey matter": ("GM", 1), "white matter": ("WM", 2), "csf": ("CSF", 3)}
-_IGNORED = (*STUDY_FILES, "edited-*", "earlier-*", "outdated-*")
-_RESULT = re.compile(r"_(dseg|probseg|mask|record|thumbnail)\.")
+_SUFFIXES = ("dseg", "probseg", "mask")  # any other is not in the standard, and so is ignored
+_MASK_TYPES = {"mask": "Brain", "lesions": "Lesion", "abnormal": "Lesion"}
+_TISSUES = Output("labels", "labels", "Labels, as named in the TSV file", "seg-tissues_dseg")
+_OBJECT = Output("object", "mask", "The object", "desc-object_mask")
 
 
-@dataclass(frozen=True, kw_only=True)
-class BidsPlace(Place):
-    """A session's anat folder, which its scans share. What BIDS has no name for is hidden."""
+@dataclass
+class _Derivative:
+    ending: str  # of its name, after the case's and the space
+    item: Any
+    output: Output
 
-    case: BidsCase
 
-    @property
-    def record(self) -> Path:
-        return self.folder / f".{self.case.name}_record.json"
+def name_derivatives(case: BidsCase, result: Result, mask: Labels | None) -> Files:
+    """Name a case's results, and make their sidecars. The labels come first.
 
-    @property
-    def thumbnail(self) -> Path:
-        return self.folder / f".{self.case.name}_thumbnail.jpg"
+    At most one sidecar of a folder may apply to a file, and one applies to every file that has all
+    its entities. So a map in a template's space has none of its own, but shares its original's.
+    """
+    derivatives = list(_list_derivatives(result, mask))
+    sources = [f"bids:{SOURCE}:{source}" for source in case.sources]
+    files: Files = {}
+    for derivative in derivatives:
+        output, item = derivative.output, derivative.item
+        space = output.space or case.space
+        stem = "_".join(filter(None, [case.name, space and f"space-{space}", derivative.ending]))
+        files[stem + default_extension(item)] = item
+        if output.space:
+            continue
+        parts = set(derivative.ending.split("_"))
+        warped = [d for d in derivatives if d.output.space and parts <= set(d.ending.split("_"))]
+        sentences = [f"{output.description}."]
+        for other in warped if not case.space else ():
+            entities = sorted({f"space-{other.output.space}", *other.ending.split("_")} - parts)
+            sentences.append(f"With {' and '.join(entities)}: {other.output.description}.")
+        sidecar: dict[str, Any] = {"Description": " ".join(sentences), "Sources": sources}
+        if len(sentences) == 1:
+            sidecar["SpatialReference"] = sources[0]
+        if output.kind == "mask":
+            sidecar["Type"] = _MASK_TYPES.get(output.name, "ROI")
+        if output.unit:
+            sidecar["Units"] = output.unit
+        files[f"{stem}.json"] = _encode_json(sidecar)
+        if output.kind == "labels":
+            values = result.classes if output is _TISSUES else item.names
+            files[f"{stem}.tsv"] = _tabulate_names(item, sorted(values))
+    return files
 
-    def files(self, result: Result, mask: Labels | None, extension: str) -> Files:
-        files: Files = {}
-        sources = [f"bids:{SOURCE}:{source}" for source in self.case.sources]
 
-        def add(ending: str, item: Any, description: str, **fields: str) -> None:
-            stem = f"{self.case.name}_{ending}"
-            sidecar = {"Description": description, "Sources": sources, **fields}
-            files[stem + extension] = item
-            files[f"{stem}.json"] = _json(sidecar | {"SpatialReference": sources[0]})
-
-        def add_labels(ending: str, item: Labels, values: Iterable[int], description: str) -> None:
-            add(ending, item, description)
-            files[f"{self.case.name}_{ending}.tsv"] = _table_of_names(item, values)
-
-        labels = result.labels
-        # By BIDS's inheritance, this sidecar also applies to the structures.
-        add_labels("dseg", labels, result.classes, "Labels, as named in the matching TSV file.")
-        is_mixed = "fractions" in result.maps
-        shares = result.map("fractions") if is_mixed else result.probabilities
-        what = "The share of each voxel that is" if is_mixed else "The probability of"
-        for channel, (value, label) in enumerate(_labels(result).items()):
-            stack = np.stack([frame[channel : channel + 1].clip(0, 1) for frame in shares.stack])
-            name = labels.names.get(value, f"class {value}")
-            add(f"label-{label}_probseg", replace(shares, stack=stack), f"{what} {name}.")
-        if mask is not None and not ("mask" in result.maps and _same(mask, result.map("mask"))):
-            add("desc-object_mask", mask, "The object.", Type="ROI")
-        for output in result.outputs:
-            if output.bids:
-                item, description = result.map(output.name), f"{output.description}."
-                if output.kind == "labels":
-                    add_labels(output.bids, item, item.names, description)
-                elif output.kind == "mask":
-                    kind = {"mask": "Brain", "lesions": "Lesion"}.get(output.name, "ROI")
-                    add(output.bids, item, description, Type=kind)
-                else:
-                    add(output.bids, item, description)
-        return files
-
-    def may_write(self, name: str) -> bool:
-        return bool(_RESULT.search(name))
+def _list_derivatives(result: Result, mask: Labels | None) -> Iterator[_Derivative]:
+    """List the labels, each class's fraction or probability, and each output that BIDS names."""
+    soft = OUTPUTS["fractions" if "fractions" in result.maps else "probabilities"]
+    items = {_TISSUES: result.labels, replace(soft, bids="probseg"): result.map(soft.name)}
+    items |= {output: result.map(output.name) for output in result.outputs if output.bids}
+    brain = items.get(OUTPUTS["mask"])
+    if mask and not (brain and np.array_equal(mask.array, brain.array)):
+        items[_OBJECT] = mask
+    for output, item in items.items():
+        assert output.bids
+        if output.kind != "fractions":
+            yield _Derivative(output.bids, item, output)
+            continue
+        most = 1 if output.bids == "probseg" else None  # modulated fractions can be above 1
+        for channel, (value, label) in enumerate(_abbreviate_classes(result).items()):
+            stack = np.stack([frame[channel : channel + 1].clip(0, most) for frame in item.stack])
+            name = result.labels.names.get(value, f"class {value}")
+            named = replace(output, description=f"{output.description}: {name}")
+            yield _Derivative(f"label-{label}_{output.bids}", replace(item, stack=stack), named)
 
 
 def check_output(output: Path, root: Path) -> None:
@@ -92,36 +107,59 @@ def check_output(output: Path, root: Path) -> None:
         below = place.relative_to(source).parts
         if not below or below[0].startswith("sub-"):
             raise InputError(f"{output} is part of the data set that is read. {remedy}")
-    if os.path.lexists(output / DESCRIPTION) and _own_description(output) is None:
+    if os.path.lexists(output / DESCRIPTION) and _read_own_description(output) is None:
         raise InputError(f"{output} holds a data set that vqseg did not make. {remedy}")
 
 
-def describe(output: Path, root: Path) -> None:
+def describe_dataset(output: Path, root: Path) -> None:
     """Make ``output`` a derivative of the data set at ``root``. What a user has added stays."""
-    place, source = Path(os.path.realpath(output)), Path(os.path.realpath(root))
-    is_inside = place.is_relative_to(source)
-    link = "../" * len(place.relative_to(source).parts) if is_inside else source.as_uri()
-    earlier = _own_description(output) or {}
+    earlier = _read_own_description(output) or {}
     ours, *others = earlier.get("GeneratedBy", [{"Name": "vqseg"}])
+    links = dict(earlier.get("DatasetLinks", {}))
+    # Releases before 0.3 wrote the source's absolute path. Any other link is the user's own.
+    if links.get(SOURCE, "").startswith("file:") and "+" not in ours.get("Version", ""):
+        del links[SOURCE]
+    if re.fullmatch(r"(\.\./)*|sourcedata/raw", links.get(SOURCE, "")):
+        links[SOURCE] = _link_to_source(output, root)
     description = {
         "Name": "vqseg",
         "BIDSVersion": BIDS_VERSION,
         "DatasetType": "derivative",
         **earlier,
         "GeneratedBy": [ours | {"Version": build_version()}, *others],
-        "DatasetLinks": earlier.get("DatasetLinks", {}) | {SOURCE: link},
+        "DatasetLinks": links,
     }
     if description != earlier:
-        with atomic_write(output / DESCRIPTION) as temporary:
-            temporary.write_bytes(_json(description))
+        write_bytes(output / DESCRIPTION, _encode_json(description))
+
+    suffixes = {(output.bids or "dseg").rpartition("_")[2] for output in OUTPUTS.values()}
+    patterns = [*STUDY_FILES, "edited-*", "earlier-*", "outdated-*"]
+    patterns += [f"*_{suffix}.*" for suffix in sorted(suffixes.difference(_SUFFIXES))]
     ignore = output / ".bidsignore"
     lines = ignore.read_bytes().splitlines() if ignore.is_file() else []
-    if lacking := [line for line in map(str.encode, _IGNORED) if line not in lines]:
-        with atomic_write(ignore) as temporary:
-            temporary.write_bytes(b"\n".join([*lines, *lacking, b""]))
+    if lacking := [line for line in map(str.encode, patterns) if line not in lines]:
+        write_bytes(ignore, b"\n".join([*lines, *lacking, b""]))
 
 
-def _own_description(output: Path) -> dict[str, Any] | None:
+def _link_to_source(output: Path, root: Path) -> str:
+    """Say where the source is, without naming any folder outside ``output``.
+
+    A folder's name can be a patient's. So a source that lies elsewhere is given by its DOI, or else
+    by the place where BIDS expects a copy or link.
+    """
+    place, source = Path(os.path.realpath(output)), Path(os.path.realpath(root))
+    if place.is_relative_to(source):
+        return "../" * len(place.relative_to(source).parts)
+    if source.is_relative_to(place):
+        return source.relative_to(place).as_posix()
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        doi = json.loads((root / DESCRIPTION).read_bytes())["DatasetDOI"]
+        if found := re.search(r"10\.\d{4,}/\S+", doi):
+            return f"doi:{found[0]}"
+    return "sourcedata/raw"
+
+
+def _read_own_description(output: Path) -> dict[str, Any] | None:
     try:
         description = json.loads((output / DESCRIPTION).read_bytes())
         return description if description["GeneratedBy"][0]["Name"] == "vqseg" else None
@@ -129,8 +167,8 @@ def _own_description(output: Path) -> dict[str, Any] | None:
         return None
 
 
-def _labels(result: Result) -> dict[int, str]:
-    """For each class, a value of BIDS's entity "label": letters and digits, and no two alike."""
+def _abbreviate_classes(result: Result) -> dict[int, str]:
+    """Give each class a value of BIDS's entity "label": letters and digits, and no two alike."""
     labels: dict[int, str] = {}
     for value in result.classes:
         name = result.labels.names.get(value, "")
@@ -143,18 +181,14 @@ def _labels(result: Result) -> dict[int, str]:
     return labels
 
 
-def _table_of_names(labels: Labels, values: Iterable[int]) -> bytes:
+def _tabulate_names(labels: Labels, values: list[int]) -> bytes:
     lines = ["index\tname\tabbreviation\tcolor\tmapping"]
-    for value in sorted(values):
+    for value in values:
         name = " ".join(labels.names.get(value, "").split()) or f"class {value}"
         short, number = _STANDARD.get(name.casefold(), ("n/a", "n/a"))
         lines.append(f"{value}\t{name}\t{short}\t{colour_of(value, labels.colours)}\t{number}")
     return "\n".join([*lines, ""]).encode()
 
 
-def _same(first: Labels, second: Labels) -> bool:
-    return np.array_equal(first.array, second.array)
-
-
-def _json(fields: dict[str, Any]) -> bytes:
+def _encode_json(fields: dict[str, Any]) -> bytes:
     return (json.dumps(fields, indent=2, ensure_ascii=False) + "\n").encode()

@@ -19,7 +19,7 @@ from vqseg.core.frames import LazyStack
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.phantoms.speckle import lesion_phantom
 from vqseg.viewer import Session
-from vqseg.viewer.launch import require_window
+from vqseg.viewer.napari import require_window
 from vqseg.viewer.live import Live
 from vqseg.viewer.worklist import Worklist
 
@@ -52,15 +52,15 @@ def brain(preset):
 def latencies(session, edits, plane=None):
     """Median seconds until the visible labels, all labels, and the measurements are new."""
     events = []
-    live = Live(session, lambda: events.append((time.perf_counter(), live.shown)))
+    live = Live(session, lambda: events.append((time.perf_counter(), live.snapshot)))
     times = []
     for edit in edits:
         events.clear()
-        before, start = live.shown, time.perf_counter()
+        before, start = live.snapshot, time.perf_counter()
         edit()
         live.update(plane=plane)
         live.wait()
-        assert not live.shown.error, live.shown.error
+        assert not live.snapshot.error, live.snapshot.error
         tests = [
             lambda shown, before=before: shown.labels is not before.labels,
             lambda shown: not shown.busy,

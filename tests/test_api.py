@@ -71,6 +71,12 @@ def function_faults(function):
             yield from [f"{hint.__name__} is not exported"] * (hint not in PUBLIC.values())
 
 
+def is_described_in_prose(method):
+    """A short method needs no sections and no example if its docstring names every parameter."""
+    parameters, doc = set(inspect.signature(method).parameters) - {"self", "cls"}, own_doc(method)
+    return "\n---" not in doc and parameters <= set(re.findall(r"``(\w+)``", doc))
+
+
 def class_faults(cls):
     described = listed(cls, "Parameters") | listed(cls, "Attributes")
     if not issubclass(cls, Exception):
@@ -78,7 +84,7 @@ def class_faults(cls):
     for name, member, is_property in members(cls):
         if not (member.__doc__ or (is_property and name in described)):
             yield f"{name}: no docstring"
-        elif not is_property:
+        elif not (is_property or is_described_in_prose(member)):
             yield from (f"{name}: {fault}" for fault in function_faults(member))
             if f".{name}(" not in section(member, "Examples") + section(cls, "Examples"):
                 yield f"{name}: no example, here or in the class"

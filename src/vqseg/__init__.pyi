@@ -42,7 +42,7 @@ from .prototypes.estimators.annealing import AnnealedVQ as AnnealedVQ
 from .prototypes.estimators.grbf import GRBFClassifier as GRBFClassifier
 from .prototypes.estimators.lvq import L2LVQ as L2LVQ
 from .prototypes.estimators.lvq import L2LVQClassifier as L2LVQClassifier
-from .viewer.advice import Suggestion as Suggestion
 from .viewer.codebook import Branch as Branch
 from .viewer.codebook import Codebook as Codebook
 from .viewer.session import Session as Session
+from .viewer.suggestions import Suggestion as Suggestion

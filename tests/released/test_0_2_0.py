@@ -54,8 +54,9 @@ def assert_whole(session, path):
     }
     assert state.assignment == {int(key): v for key, v in document["assignment"].items()}
     assert state.is_empty == document["no_object"]
-    box = state.box and {"class": state.box.value, "bounds": list(state.box.bounds)}
-    assert box == document["box"]
+    box = document["box"]
+    assert state.prompts == ((vqseg.Box(box["bounds"], box["class"]),) if box else ())
+    assert state.background == (1 if state.preset == "ultrasound" else None)
     runs = document["strokes"]["runs"].get("0")
     painted = session.scribbles.array.ravel(document["strokes"]["order"])
     assert (painted == (np.repeat(runs["values"], runs["lengths"]) if runs else 0)).all()

@@ -22,12 +22,12 @@ class Watched(Live):
 
     def _note(self):
         with self.changed:
-            self.seen.append(self.shown)
+            self.seen.append(self.snapshot)
             self.changed.notify_all()
 
     def until(self, holds):
         with self.changed:
-            assert self.changed.wait_for(lambda: holds(self.shown), PATIENCE)
+            assert self.changed.wait_for(lambda: holds(self.snapshot), PATIENCE)
 
 
 class Gate:
@@ -66,16 +66,16 @@ def test_the_slice_overtakes_an_older_volume_which_is_never_shown(
     session.paint(1, voxel, width=3)
     live.update(plane=(2, voxel[2]))
     live.until(lambda shown: shown.labels.array[voxel] == 1)
-    preview, since = live.shown, len(live.seen)
+    preview, since = live.snapshot, len(live.seen)
     assert preview.busy and not preview.labels.array[..., 0 : voxel[2]].any()
 
     gate.opened.set()
     live.wait()
     assert all(shown.labels.array[voxel] == 1 for shown in live.seen[since:])
     whole = session.result.labels.array
-    assert np.array_equal(live.shown.labels.array, whole) and not live.shown.busy
+    assert np.array_equal(live.snapshot.labels.array, whole) and not live.snapshot.busy
     assert (preview.labels.array[..., voxel[2]] == whole[..., voxel[2]]).mean() > 0.99
-    assert live.shown.measurements == session.measurements()
+    assert live.snapshot.measurements == session.measurements()
 
 
 @pytest.mark.parametrize("axis", [0, 2])
@@ -86,12 +86,12 @@ def test_a_volumes_first_slice_is_outlined_as_a_picture(axis, monkeypatch):
     live, gate = Watched(session), Gate(session, monkeypatch)
     live.update(plane=(axis, 24))
     assert gate.reached.wait(PATIENCE)
-    shown, truth = (np.moveaxis(each.array, axis, 0) for each in (live.shown.labels, ball.truth))
+    shown, truth = (np.moveaxis(each.array, axis, 0) for each in (live.snapshot.labels, ball.truth))
     assert (shown[24] == truth[24]).mean() > 0.93 and not shown[:24].any()
     gate.opened.set()
     live.wait()
     session.paint(1, [voxel + 9], width=1)
-    assert session.engine.preview(session.state, 0, (axis, 33), live.shown.labels.stack) is None
+    assert session.engine.preview(session.state, 0, (axis, 33), live.snapshot.labels.stack) is None
     live.close()
 
 
@@ -122,11 +122,11 @@ def test_looking_around_or_renaming_does_not_start_again(session, monkeypatch):
     live.update()
     assert gate.reached.wait(PATIENCE)
     session.edit_class(1, "fluid")
-    live.update(plane=(0, 5), uncertainty=True)
+    live.update(plane=(0, 5), overlay="uncertainty")
     gate.opened.set()
     live.wait()
-    assert gate.runs == 1 and live.shown.labels.names[1] == "fluid"
-    assert np.array_equal(live.shown.uncertainty, session.uncertainty())
+    assert gate.runs == 1 and live.snapshot.labels.names[1] == "fluid"
+    assert np.array_equal(live.snapshot.uncertainty, session.uncertainty())
 
 
 def test_closing_stops_a_long_run(session, monkeypatch):
@@ -153,10 +153,10 @@ def test_the_painted_frame_of_a_loop_comes_first(lesion, monkeypatch):
     session.paint(2, [(64, 65), (64, 95)], frame=1)
     live.update(frame=1)
     assert gate.reached.wait(PATIENCE)
-    assert live.shown.labels.array[:, 55, 80].tolist() == [0, 2, 0]
+    assert live.snapshot.labels.array[:, 55, 80].tolist() == [0, 2, 0]
     gate.opened.set()
     live.wait()
-    assert live.shown.labels.array[:, 55, 80].tolist() == [2, 2, 2]
+    assert live.snapshot.labels.array[:, 55, 80].tolist() == [2, 2, 2]
 
 
 def test_an_error_takes_the_old_labels_away_until_it_is_mended(lesion):
@@ -171,8 +171,10 @@ def test_an_error_takes_the_old_labels_away_until_it_is_mended(lesion):
         edit()
         live.update()
         live.wait()
-        assert error in live.shown.error and bool(live.shown.error) == bool(error)
-        assert live.shown.labels.array.all() if not error else not live.shown.labels.array.any()
+        assert error in live.snapshot.error and bool(live.snapshot.error) == bool(error)
+        assert (
+            live.snapshot.labels.array.all() if not error else not live.snapshot.labels.array.any()
+        )
 
 
 def test_a_fault_becomes_a_message(session, monkeypatch):
@@ -180,4 +182,4 @@ def test_a_fault_becomes_a_message(session, monkeypatch):
     live = Watched(session)
     live.update()
     live.wait()
-    assert "ZeroDivisionError" in live.shown.error and not live.shown.busy
+    assert "ZeroDivisionError" in live.snapshot.error and not live.snapshot.busy

@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from vqseg import InputError
-from vqseg.viewer import Session, launch, opening
+from vqseg.viewer import Session, opening
+from vqseg.viewer import napari as launch
 from vqseg.viewer.worklist import Worklist
 
 

@@ -54,14 +54,14 @@ def test_version_1_is_read(stored):
 
 
 def test_what_is_read_is_written_again(stored):
-    added = {"version": 2, "box": None, "no_object": False, "labels": None}
+    added = {"version": 3, "background": None, "prompts": [], "no_object": False, "labels": None}
     write_project(read_project(stored), copy := stored.with_name("copy.vqproj"))
     assert json.loads(copy.read_text()) == json.loads(VERSION_1) | added
 
 
 def test_a_later_version_asks_for_an_upgrade(stored):
-    stored.write_text(VERSION_1.replace('"version": 1', '"version": 3'))
-    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
+    stored.write_text(VERSION_1.replace('"version": 1', '"version": 4'))
+    with pytest.raises(InputError, match=r"format 4.*Upgrade"):
         read_project(stored)
 
 
@@ -78,6 +78,7 @@ def test_a_later_version_asks_for_an_upgrade(stored):
         ('"3": 7}', '"4": 7}'),
         ("#ff8800", "orange"),
         ('"uint8"', '"object"'),
+        ("[1, 0, 7]", "[1, 0, 65543]"),
         ('"mode": "assign"', '"mode": null'),
     ],
 )

@@ -1,6 +1,8 @@
 """Saving a session, and opening it again."""
 
+import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,8 +10,8 @@ import pytest
 import vqseg
 from vqseg import InputError
 from vqseg.viewer import Session
-from vqseg.viewer.opening import open_session
-from vqseg.viewer.rescue import Rescue, left_behind
+from vqseg.viewer.live import Live
+from vqseg.viewer.opening import RecoveryCopy, find_recovery_copy, open_session
 
 
 @pytest.fixture
@@ -116,10 +118,13 @@ def test_saved_labels_stand_whatever_would_be_computed_now(lesion_file, monkeypa
         Session.open(path)
 
 
-def test_a_box_and_the_mark_for_no_object_are_saved(lesion_file):
+def test_prompts_and_the_mark_for_no_object_are_saved(lesion_file):
     session, path = Session(lesion_file, box=(30, 40, 99, 120)), lesion_file.with_suffix(".vqproj")
+    session.click(1, (5, 5))
+    session.draw_lasso(session.add_class(), [(2.5, 2), (2, 30), (20, 9)])
     session.save(path)
-    assert Session.open(path).state.box == (2, (30, 40, 99, 120))
+    assert Session.open(path).state.prompts == session.state.prompts
+    assert session.state.prompts[0] == vqseg.Box((30, 40, 99, 120), 2)
     session.mark_empty()
     session.save()
     assert (Session.open(path).labels.array == 1).all()
@@ -137,11 +142,68 @@ def test_saving_never_destroys_what_another_window_saved_meanwhile(saved):
 
 def test_unsaved_work_has_a_copy_for_as_long_as_it_is_unsaved(lesion_file):
     (earlier := lesion_file.with_name("lesion-rescued-1.vqproj")).write_text("of another day")
-    session, rescue = Session(lesion_file), Rescue()
+    session, rescue = Session(lesion_file), RecoveryCopy()
     for column in (20, 40):
         session.paint(2, (9, column))
         rescue.update(session)
         assert Session.open(rescue.path).scribbles.array[9, column] == 2
     session.save(lesion_file.with_suffix(".vqproj"))
     rescue.update(session)
-    assert left_behind(session) == earlier and earlier.read_text() == "of another day"
+    assert find_recovery_copy(session) == earlier and earlier.read_text() == "of another day"
+
+
+@pytest.mark.parametrize("bad", ["[500, 5]", "[5, 5, 5]", '"here"'])
+def test_a_damaged_prompt_is_refused(lesion_file, bad):
+    Session(lesion_file, click=(61, 83)).save(path := lesion_file.with_suffix(".vqproj"))
+    path.write_text(path.read_text().replace("[61, 83]", bad))
+    with pytest.raises(InputError, match="damaged"):
+        Session.open(path)
+
+
+def as_format_2(path, names):
+    """Rewrite a project of strokes as 0.2.0 saved it, with these names for the classes 1 and 2."""
+    document = json.loads(path.read_text())
+    del document["background"], document["prompts"]
+    for value, name in zip("12", names, strict=True):
+        document["classes"][value]["name"] = name
+    path.write_text(json.dumps(document | {"version": 2, "box": None}))
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+@pytest.mark.parametrize(
+    ("inside", "old_names", "names"),
+    [
+        (2, ["liver", "cyst"], ["liver", "cyst"]),
+        (1, ["background", "object"], ["object", "background"]),
+        (1, ["cyst", "background"], ["cyst", "background"]),
+    ],
+)
+def test_format_2_gets_the_background_that_its_labels_had(
+    lesion, lesion_file, has_labels, inside, old_names, names
+):
+    session = Session(lesion_file)
+    session.set_background(3 - inside)
+    session.paint(inside, [(64, 65), (64, 95)])
+    session.paint(3 - inside, [(15, 30), (15, 130), (113, 130), (113, 30)])
+    if has_labels:
+        session.labels  # noqa: B018
+    session.save(path := lesion_file.with_suffix(".vqproj"))
+    as_format_2(path, old_names)
+    opened = Session.open(path)
+    assert (opened.state.background, list(opened.state.names.values())) == (3 - inside, names)
+    assert np.array_equal(opened.labels.array, session.labels.array) and not opened.unsaved
+
+
+def test_saved_labels_keep_their_notes_and_checks(lesion_file, monkeypatch):
+    session = Session(lesion_file, click=(64, 80))
+    segment = session.engine.scan.segment
+    flagged = {"notes": (f"{lesion_file} is odd.",), "checks": {"novelty": 3.0}}
+    monkeypatch.setattr(
+        session.engine.scan, "segment", lambda *a, **k: replace(segment(*a, **k), **flagged)
+    )
+    session.labels  # noqa: B018
+    session.save(path := lesion_file.with_suffix(".vqproj"))
+    live = Live(Session.open(path), lambda: None)
+    live.update()
+    live.wait()
+    assert live.snapshot.notes == ("The scan is odd.",) and "Unlike" in live.snapshot.alarms[0]

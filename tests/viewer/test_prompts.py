@@ -26,8 +26,7 @@ def test_a_box_is_the_librarys(lesion):
 @pytest.mark.parametrize("background", [1, 2])
 def test_a_box_takes_any_class_and_strokes_correct_it(lesion, background):
     session = Session(lesion.image)
-    session.edit_class(3 - background, "vessel")
-    session.edit_class(background, "background")
+    session.set_background(background)
     session.draw_box(value := session.add_class("cyst"), CORNERS)
     session.paint(background, (38, 80), width=9)
     labels = session.result.labels.array
@@ -35,12 +34,11 @@ def test_a_box_takes_any_class_and_strokes_correct_it(lesion, background):
     assert session.result.probabilities.array[session.result.classes.index(value), 64, 80] > 0.5
 
 
-def test_a_lasso_is_a_closed_ring_around_an_object_of_the_chosen_class(lesion):
+def test_a_lasso_marks_an_object_of_the_chosen_class(lesion):
     session = Session(lesion.image)
     session.draw_lasso(value := session.add_class(), LOOP)
-    strokes, truth = session.scribbles.array, lesion.truth.array == 2
-    assert strokes[round(64 + 42 * np.sin(-0.14)), 124] == 1  # where the hand did not go
-    assert truth[strokes == value].all() and dice(session.labels.array == value, truth) > 0.85
+    assert session.state.prompts == (vqseg.Polygon(LOOP, value),) and not session.state.strokes.runs
+    assert dice(session.labels.array == value, lesion.truth.array == 2) > 0.85
     session.undo()
     assert session.state.is_blank
 
@@ -54,14 +52,35 @@ def test_a_further_box_marks_a_further_object(lesion):
 
 
 @pytest.mark.parametrize("is_loop", [True, False])
-def test_a_box_on_a_later_frame_or_on_a_slice_is_a_ring(lesion, is_loop):
+def test_a_box_on_a_later_frame_or_on_a_slice_stays_a_box(lesion, is_loop):
     pictures = np.stack([lesion.image.array] * 5)
     image = vqseg.Image.from_array(pictures, frame_axis=0 if is_loop else None)
     session = Session(image, "ultrasound")
     session.draw_box(2, CORNERS if is_loop else [(2, *c) for c in CORNERS], frame=2 * is_loop)
-    strokes = session.scribbles.array
-    assert session.state.box is None and np.flatnonzero(strokes.any(axis=(1, 2))).tolist() == [2]
+    bounds = (34, 50, 95, 111) if is_loop else (2, 34, 50, 3, 95, 111)
+    assert session.state.prompts == (vqseg.Box(bounds, 2, 2 * is_loop),)
     assert dice(session.labels.array[2] == 2, lesion.truth.array == 2) > 0.8
+
+
+def test_the_eraser_removes_the_prompts_that_it_touches(lesion):
+    session = Session(lesion.image)
+    session.draw_box(2, CORNERS)
+    session.click(2, (64, 80))
+    session.click(1, (40, 80))
+    box, inside, _ = session.state.prompts
+    session.paint(0, (41, 81), width=3)
+    assert session.state.prompts == (box, inside)
+    session.paint(0, [(70, 40), (70, 60)], width=1)
+    assert session.state.prompts == (inside,)
+
+
+@pytest.mark.parametrize("shape", [(160, 128), (160, 128, 1)])
+def test_a_given_click_and_box_are_rows_and_columns_in_nifti(lesion, tmp_path, shape):
+    image = vqseg.Image.from_array(lesion.image.array.T.reshape(shape), affine=np.eye(4))
+    vqseg.write(image, path := tmp_path / "lesion.nii.gz")
+    prompts = {"click": (60, 90), "box": (34, 50, 95, 111)}
+    expected = vqseg.segment(path, "ultrasound", **prompts).labels.array
+    assert np.array_equal(Session(path, "ultrasound", **prompts).labels.array, expected)
 
 
 def test_a_drawn_length_calibrates_without_segmenting_again(lesion):
@@ -99,6 +118,7 @@ def test_no_object_holds_until_one_is_marked(lesion):
         ("ultrasound", lambda s: s.draw_lasso(2, [(5, 5)]), "encloses nothing"),
         ("ultrasound", lambda s: s.calibrate([(5, 5), (5, 5)], 10), "above 0"),
         ("ultrasound", lambda s: s.calibrate([(5, 5), (5, 9)], -1), "above 0"),
+        ("ultrasound", lambda s: s.click(2, (500, 5)), "outside the image"),
         ("l2lvq", lambda s: s.draw_box(2, CORNERS), "takes no box"),
         ("multispectral", lambda s: s.mark_empty(), "no background"),
     ],

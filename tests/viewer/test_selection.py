@@ -9,12 +9,12 @@ napari = pytest.importorskip("napari")
 
 from napari.layers._source import layer_source  # noqa: E402
 
-from vqseg.viewer.napari.selection import session_of  # noqa: E402
+from vqseg.viewer.napari.selection import session_from_layers  # noqa: E402
 
 
 def image_of(data, path=None, **options):
     with layer_source(path=str(path) if path else None):
-        return session_of([napari.layers.Image(data, **options)]).image
+        return session_from_layers([napari.layers.Image(data, **options)]).image
 
 
 @pytest.mark.parametrize(

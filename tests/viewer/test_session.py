@@ -7,7 +7,8 @@ import pytest
 import vqseg
 from vqseg import InputError
 from vqseg.analysis.metrics import dice
-from vqseg.viewer import Session, advice
+from vqseg.viewer import Session
+from vqseg.viewer.suggestions import suggest_places
 
 INSIDE, AROUND = [(64, 65), (64, 95)], [(15, 30), (15, 130), (113, 130), (113, 30)]
 
@@ -26,7 +27,7 @@ def test_the_first_preset_suits_the_scan(lesion_file, brain):
 
 
 def test_it_needs_neither_qt_nor_napari():
-    code = "import sys, vqseg.viewer.live, vqseg.viewer.launch\n"
+    code = "import sys, vqseg.viewer.live, vqseg.viewer.napari\n"
     code += "print({'qtpy', 'napari'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
@@ -115,14 +116,73 @@ def test_a_new_name_does_not_segment_again(lesion):
     assert session.result.labels.names[2] == "cyst"
 
 
-def test_what_no_stroke_marks_never_takes_another_classs_name(lesion):
-    session = Session(lesion.image, "ultrasound")
-    session.edit_class(1, "vessel")
-    session.paint(2, INSIDE)
-    labels = session.result.labels
-    assert labels.array[0, 0] == 1
-    assert labels.names == {1: "background", 2: "object"}
-    assert 1 not in labels.colours and 1 not in session.scribbles.names
+def test_renaming_the_background_changes_no_label(lesion):
+    labels = []
+    for name in ("background", "liver"):
+        session = Session(lesion.image, "ultrasound")
+        session.edit_class(1, name)
+        session.edit_class(2, "background" if name == "liver" else "cyst")
+        session.draw_box(2, [(34, 50), (94, 110)])
+        session.paint(1, [(15, 30), (15, 130)])
+        labels.append(session.labels)
+    assert np.array_equal(labels[0].array, labels[1].array)
+    assert labels[1].names == {1: "liver", 2: "background"} and list(labels[1].colours) == [2]
+    with pytest.raises(InputError, match="is the background"):
+        session.remove_class(1)
+
+
+def swapped_strokes(lesion):
+    """1 in the object, and 2 around it."""
+    strokes = painted(lesion.image).scribbles.array
+    return np.choose(strokes, np.array([0, 2, 1], np.uint8))
+
+
+@pytest.mark.parametrize("only_object", [False, True])
+def test_strokes_from_a_file_have_the_roles_that_the_library_gives_them(lesion, only_object):
+    strokes = swapped_strokes(lesion)
+    strokes *= (strokes == 1) | (not only_object)
+    session = Session(lesion.image, scribbles=strokes)
+    assert session.state.names == {1: "object", 2: "background"}
+    expected = vqseg.segment(lesion.image, "ultrasound", scribbles=strokes)
+    assert np.array_equal(session.labels.array, expected.labels.array)
+
+
+def test_classes_that_the_user_named_keep_their_roles_when_strokes_are_loaded(lesion):
+    session = Session(lesion.image)
+    session.edit_class(2, "cyst")
+    session.load_strokes(swapped_strokes(lesion))
+    assert session.state.names == {1: "background", 2: "cyst"}
+    assert dice(session.labels.array == 2, lesion.truth.array == 2) > 0.85
+
+
+def test_a_change_to_outlining_finds_the_background_among_the_strokes(lesion):
+    session = Session(lesion.image, "multispectral", scribbles=swapped_strokes(lesion))
+    assert session.state.background is None
+    session.use("ultrasound")
+    assert session.state.background == 2 and session.labels.array[55, 80] == 1
+
+
+@pytest.mark.parametrize("preset", ["ultrasound", "multispectral"])
+def test_label_values_above_255_survive_editing_and_saving(lesion_file, preset):
+    strokes = np.choose(painted(lesion_file).scribbles.array, [0, 300, 2035])
+    session = Session(lesion_file, preset, scribbles=strokes)
+    session.paint(2035, (60, 80))
+    assert np.unique(session.labels.array).tolist() == [300, 2035]
+    session.save(path := lesion_file.with_suffix(".vqproj"))
+    opened = Session.open(path)
+    assert np.array_equal(opened.labels.array, session.labels.array)
+    assert np.array_equal(opened.scribbles.array, session.scribbles.array)
+    if preset == "multispectral":
+        opened.assign(1, 2035)
+        quick = opened.codebook.labels(opened.state.assignment)
+        assert (quick == 2035).all() and (opened.labels.array == 2035).all()
+
+
+def test_a_map_is_written_with_the_users_spacing(lesion_file):
+    session = painted(lesion_file)
+    session.calibrate([(0, 0), (0, 10)], 2.5)
+    session.save_map("probabilities", path := lesion_file.with_name("posteriors.nrrd"))
+    assert vqseg.read_image(path).grid.spacing == (0.25, 0.25)
 
 
 def test_the_tree_splits_the_codebook(brain):
@@ -159,7 +219,7 @@ def test_suggestions_prefer_a_patch_of_doubt_to_a_border():
     doubt[:, 149:152] = 1
     doubt[40:60, 40:60] = doubt[140:160, 240:260] = 0.8
     strokes[45:55, 61:66] = 1
-    places = list(advice.doubtful_places(doubt, strokes, vqseg.Grid(doubt.shape), 0, 2))
+    places = list(suggest_places(doubt, strokes, vqseg.Grid(doubt.shape), 0, 2))
     assert np.abs(np.subtract([p.voxel for p in places], [(150, 250), (50, 50)])).max() < 8
 
 
@@ -194,7 +254,7 @@ def test_a_loop_keeps_strokes_by_frame(lesion, tmp_path):
         (lambda s: s.assign(33, 1), "from 1 to 32"),
         (lambda s: s.edit_class(1, colour="red"), "#ff8800"),
         (lambda s: s.use("liver"), "no preset"),
-        (lambda s: s.load_strokes(np.full((128, 160), 300)), "Renumber"),
+        (lambda s: s.load_strokes(np.full((128, 160), 70000)), "Renumber"),
         (lambda s: s.load_strokes(np.ones((5, 5))), "grid"),
         (lambda s: s.save("work.json"), r"\.vqproj"),
     ],
@@ -234,7 +294,7 @@ def test_a_class_that_the_model_lacks_is_labelled_without_it(lesion):
     session = session.with_model(session.result.model)
     session.paint(session.add_class("vessel"), [(30, 20), (100, 20)])
     assert session.result.classes == (1, 2, 3) and not session.result.settings["model"]
-    assert "does not know 'vessel'" in session.engine.notes(session.state)[-1]
+    assert "does not know 'vessel'" in session.result.notes[-1]
 
 
 def test_widening_from_a_real_lesion_goes_in_small_steps(data):

@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from vqseg import Grid
-from vqseg.viewer.strokes import Strokes, draw_line
+from vqseg.viewer.edits import draw_line
+from vqseg.viewer.stacks import Strokes
 
 
-@given(hnp.arrays(np.uint8, hnp.array_shapes(min_dims=2, max_dims=3)), st.sampled_from("CF"))
+@given(hnp.arrays(np.uint16, hnp.array_shapes(min_dims=2, max_dims=3)), st.sampled_from("CF"))
 def test_a_frame_comes_back_as_it_went_in(array, order):
     blank = Strokes(array.shape, 3, order)
     strokes = blank.with_frame(1, array)

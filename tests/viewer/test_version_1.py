@@ -49,7 +49,7 @@ def test_an_old_outline_lasts_until_an_edit_and_is_saved_in_the_new_format(tmp_p
     assert np.array_equal(session.labels.array, today.labels.array)
     session.undo()
     session.save()
-    assert json.loads(session.path.read_text())["version"] == 2
+    assert json.loads(session.path.read_text())["version"] == 3
     assert np.array_equal(Session.open(session.path).labels.array, old)
 
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest
 import vqseg
 from vqseg.analysis.metrics import dice
 from vqseg.viewer import Session
-from vqseg.viewer.launch import require_window
+from vqseg.viewer.napari import require_window
 
 try:
     require_window()
@@ -115,6 +116,7 @@ def answering(*answers):
 
 def choose(user, button, entry, *answers):
     left = answering(*answers) if answers else []
+    button.menu().aboutToShow.emit()
     next(a for a in button.menu().actions() if a.text().startswith(entry)).trigger()
     user.focus()
     assert not left
@@ -159,11 +161,15 @@ def test_click_box_lasso_and_calibration(sit, lesion, lesion_file):
         assert "<" not in user.viewer.help and "object" in user.viewer.help
         user.drag(*gesture)
         assert dice(np.array(user.editor.layers.labels.data) == 2, disc) > 0.85
-        assert user.session.state.box == ((2, (34, 50, 95, 111)) if key == "b" else None)
+        (prompt,) = user.session.state.prompts
+        assert (prompt == vqseg.Box((34, 50, 95, 111), 2)) == (key == "b")
         assert (user.sees((34, 54)) == (255, 255, 0)) == (key == "b")
     user.click("Click")
     user.right_click((40, 80))
     assert user.editor.layers.labels.data[40, 80] == 1
+    user.key("e")
+    user.drag((40, 70), (40, 90))
+    assert user.session.state.prompts == (prompt,)
 
     user.key("m")
     left = answering(20.0)
@@ -261,7 +267,7 @@ def test_cases_of_any_size_and_kind_follow_each_other(sit, lesion, tmp_path):
         assert len(user.viewer.layers) == 4 and user.editor.navigation.frame == 0
         assert 0 < max(user.sees(middle)) < 255 and np.ptp(user.sees(middle)) == 0
         user.drag(*np.add(middle, [(-30, -30), (0, 0), (30, 30)]))
-        assert user.session.state.box.bounds[:2] == (middle[0] - 30, middle[1] - 30)
+        assert user.session.state.prompts[0].bounds[:2] == (middle[0] - 30, middle[1] - 30)
         assert np.array_equal(user.editor.layers.labels.data, user.session.labels.array)
         user.key(Qt.Key.Key_Right)
         user.key(Qt.Key.Key_Return)
@@ -276,6 +282,40 @@ def test_without_pytorch_training_says_what_to_install(sit, study, monkeypatch):
     user.key("t")
     user.wait_for_the_worklist()
     assert "PyTorch" in user.panel.cases.message.text()
+
+
+def test_classes_above_255_are_drawn_and_painted(sit, lesion):
+    strokes = np.zeros((128, 160), np.uint16)
+    strokes[64, 65:95] = 1001
+    user = sit(Session(lesion.image, scribbles=strokes))
+    user.editor.display.overlay.setCurrentText("Filled")
+    user.key("3")
+    user.drag((50, 70), (50, 90))
+    assert user.session.scribbles.array[50, 80] == user.editor.layers.labels.data[72, 80] == 1001
+    assert np.ptp(user.sees((72, 80))) > 20 > np.ptp(user.sees((10, 10)))
+
+
+def test_an_alarm_is_shown_and_outlasts_saving(sit, lesion_file, monkeypatch):
+    user = sit(session := Session(lesion_file))
+    segment, checks = session.engine.scan.segment, {"novelty": 2.0}
+    monkeypatch.setattr(
+        session.engine.scan, "segment", lambda *a, **k: replace(segment(*a, **k), checks=checks)
+    )
+    user.drag(*INSIDE)
+    assert user.message.startswith("Unlike the training set") and user.panel.message.styleSheet()
+    session.save(project := lesion_file.with_suffix(".vqproj"))
+    assert sit(Session.open(project)).message.startswith("Unlike the training set")
+
+
+def test_a_results_maps_are_shown_and_exported(sit, tmp_path):
+    vqseg.write(vqseg.phantoms.head_phantom(spacing=3).image, path := tmp_path / "head.nii.gz")
+    user = sit(Session(path, "brain"))
+    user.editor.display.overlay.setCurrentText("Structures")
+    user.wait()
+    structures = user.session.result.map("structures").array
+    assert structures.max() > 40 and np.array_equal(user.editor.layers.labels.data, structures)
+    choose(user, user.panel.export_button, "Structures", tmp_path / "aseg.nii.gz")
+    assert np.array_equal(vqseg.read_labels(tmp_path / "aseg.nii.gz").array, structures)
 
 
 def test_erase_undo_and_redo(sit, lesion):
@@ -473,7 +513,7 @@ def test_real_files_show(sit, data, name):
     picture = user.session.image.stack[0].sum(axis=0, dtype=float)
     brightest = np.unravel_index(picture.argmax(), picture.shape)
     user.editor.navigation.go_to(0, brightest)
-    assert max(user.sees(brightest)) > 100 and not user.editor.live.shown.error
+    assert max(user.sees(brightest)) > 100 and not user.editor.live.snapshot.error
 
 
 def test_the_command_opens_the_window_and_survives_ctrl_c(lesion_file, cli, monkeypatch):

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,10 +11,13 @@ import pytest
 import vqseg
 from vqseg import InputError
 from vqseg.analysis.metrics import dice
+from vqseg.pipeline.segment import Scan
 from vqseg.viewer.worklist import Status, Worklist, learning
 from vqseg.viewer.worklist.export import export
 
 from .study import SHAPE, centre, truth
+
+TABLES = ("measurements", "cases")
 
 
 def paint(worklist, value=2):
@@ -95,7 +99,7 @@ def test_only_checked_cases_are_trained_on(study, monkeypatch):
         label(worklist, "ab")
         worklist.go_to("c")
         paint(worklist)
-        assert "without 1 started" in learning.summary(worklist, learning.train(worklist))
+        assert "without 1 started" in learning.summarise(worklist, learning.train(worklist))
         learning.propose(worklist)
         first, second = worklist.names[3:]
         assert worklist.checks(first)["doubt"] > worklist.checks(second)["doubt"]
@@ -105,7 +109,7 @@ def test_only_checked_cases_are_trained_on(study, monkeypatch):
         worklist.accept()
         learning.train(worklist)
         assert learned == [["a", "b"], ["a", "b", first]]
-        assert worklist.status(second) == Status.PROPOSED and learning.unranked(worklist) == [
+        assert worklist.status(second) == Status.PROPOSED and learning.list_unranked(worklist) == [
             second
         ]
         assert np.array_equal(worklist.load(first).labels.array, proposal)
@@ -141,9 +145,9 @@ def test_the_export_keeps_checked_and_unchecked_apart(study):
     assert [case.name for case in vqseg.pipeline.cases.as_cases(study, None)] == [*"abcde"]
 
 
-@pytest.mark.parametrize(("rest", "value"), [(0, 255), (0, 1), (1, 2)])
+@pytest.mark.parametrize(("rest", "value"), [(0, 255), (0, 1), (1, 2), (0, 1001)])
 def test_labels_that_came_with_the_cases_count_and_can_be_corrected(study, rest, value):
-    given = np.where(truth("a"), value, rest).astype(np.uint8)
+    given = np.where(truth("a"), value, rest).astype(np.uint16)
     vqseg.write(vqseg.Labels.from_array(given), study / "a_mask.png")
     vqseg.write(vqseg.Labels.from_array(np.zeros(SHAPE, np.uint8)), study / "b_mask.png")
     with Worklist(study) as worklist:
@@ -158,13 +162,99 @@ def test_labels_that_came_with_the_cases_count_and_can_be_corrected(study, rest,
     assert np.array_equal(vqseg.read_labels(study / "a_mask.png").array, given)
 
 
+def files_in(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.glob("*/[!.]*"))
+
+
+def test_a_scan_out_of_reach_keeps_its_exported_labels_and_rows(study, tmp_path):
+    with Worklist(study) as worklist:
+        label(worklist, "ab")
+        worklist.go_to("c")
+        paint(worklist)
+        folder = export(worklist).folder
+        files, tables = files_in(folder), [table(folder / f"{t}.csv") for t in TABLES]
+        for name in "bc":
+            (study / f"{name}.png").rename(tmp_path / f"{name}.png")
+        for _ in range(2):
+            assert export(worklist).counts == {"labels": 1, "kept": 2}
+        assert files_in(folder) == files and table(folder / "cases.csv") == tables[1]
+        kept = table(folder / "measurements.csv")[1]
+        assert kept["status"] == "kept" and "does not exist" in kept["notes"]
+        assert kept | {"status": "accepted", "notes": ""} == tables[0][1]
+
+    with Worklist(study) as worklist:  # which no longer lists them
+        assert len(export(worklist).set_aside) == 2
+    assert files_in(folder) == ["labels/a.png", "labels/outdated-b.png", "unchecked/outdated-c.png"]
+    (tmp_path / "b.png").rename(study / "b.png")
+    with Worklist(study) as worklist:
+        assert export(worklist).counts == {"labels": 2}
+
+
+def test_checked_labels_that_no_longer_hold_are_set_aside(study):
+    vqseg.write(vqseg.Labels.from_array(2 * truth("b").astype("u1")), study / "b_labels.png")
+    with Worklist(study) as worklist:
+        label(worklist, "a")
+        folder = export(worklist).folder
+    (study / "b_labels.png").unlink()
+    with Worklist(study) as worklist:
+        worklist.session.paint(2, (9, 9))
+        worklist.save()
+        export(worklist)
+    assert files_in(folder) == ["labels/outdated-a.png", "labels/outdated-b.png", "unchecked/a.png"]
+
+
+def test_a_scan_that_is_back_as_it_was_is_accepted_again(study):
+    original = (study / "a.png").read_bytes()
+    with Worklist(study) as worklist:
+        label(worklist, "a")
+        worklist.go_to("c")
+        shutil.copy(study / "b.png", study / "a.png")
+        assert worklist.go_to("a").changed_inputs and worklist.status("a") == Status.STARTED
+        worklist.go_to("c")
+    (study / "a.png").write_bytes(original)
+    with Worklist(study) as worklist:
+        assert export(worklist).counts == {"labels": 1}
+
+
+def test_the_export_gives_alarms_and_names_only_cases_that_have_one(study, monkeypatch):
+    segment = Scan.segment
+
+    def flag_b(scan, *arguments, **options):
+        novelty = 2.0 if scan.image.sources[0].stem in "ab" else 0.5
+        return replace(segment(scan, *arguments, **options), checks={"novelty": novelty})
+
+    monkeypatch.setattr(Scan, "segment", flag_b)
+    with Worklist(study) as worklist:
+        label(worklist, "a")
+        for name in "bc":
+            worklist.go_to(name)
+            paint(worklist)
+        done = export(worklist)
+    assert list(done.alarms) == ["b"]
+    notes = [row["notes"][:6] for row in table(done.folder / "measurements.csv")]
+    assert notes[:3] == ["Unlike", "Unlike", ""]
+
+
+def test_a_case_whose_strokes_have_the_other_roles_gets_the_studys_values(study):
+    strokes = np.zeros(SHAPE, np.uint8)
+    strokes[[6, 90], 6:105] = strokes[6:90, [6, 105]] = 2
+    strokes[centre("b")] = 1
+    vqseg.write(vqseg.Labels.from_array(strokes), study / "b_scribbles.png")
+    with Worklist(study) as worklist:
+        label(worklist, "a")
+        assert worklist.go_to("b").state.names == {1: "background", 2: "object"}
+        worklist.accept()
+        exported = vqseg.read_labels(export(worklist).folder / "labels" / "b.png").array
+    assert set(np.unique(exported)) == {0, 2} and dice(exported == 2, truth("b")) > 0.85
+
+
 def test_a_click_in_the_table_starts_its_case(study):
     (path := study / "cases.csv").write_text(
         "case,image,click\na,a.png,{} {}\n".format(*centre("a"))
     )
     with Worklist(path) as worklist:
         assert states(worklist) == {"a": "started"}
-        assert worklist.session.scribbles.array[centre("a")] == 2
+        assert worklist.session.state.prompts == (vqseg.Point(centre("a"), 2),)
         assert worklist.session.labels.array[truth("a") > 0].mean() > 1.7
 
 
@@ -215,7 +305,7 @@ def test_a_damaged_record_is_refused_and_the_strokes_outlive_it(study):
     with Worklist(study) as worklist:
         label(worklist, "b")
     record = worklist.folder / "worklist.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 3}))
     with pytest.raises(InputError, match="Upgrade"):
         Worklist(study)
     record.write_text("{")

@@ -24,7 +24,7 @@ def label(images: tuple[Path, ...], output: Path | None, **options: Any) -> None
     IMAGE is the scan, a file for each channel, or a saved .vqproj project; or a folder or table of
     cases, to label in turn.
     """
-    from vqseg.viewer.launch import require_window, run_window
+    from vqseg.viewer.napari import require_window, run_window
     from vqseg.viewer.opening import open_work
 
     require_window()

@@ -1,4 +1,4 @@
-"""A scan's codebook, as a person explores it: a tree of its prototypes, and their voxels."""
+"""A scan's codebook as a tree of similar prototypes, with the voxels that each one wins."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from vqseg.core.model import Model
 from vqseg.core.result import Result
-from vqseg.viewer.strokes import order_of
+from vqseg.viewer.stacks import memory_order
 
 PRESET = "multispectral"  # anneals the codebook, whichever preset learns from the strokes
 
@@ -22,7 +22,7 @@ class Branch:
     prototypes
         Their numbers, from 1.
     share
-        Of the voxels.
+        Their fraction of the voxels.
     profile
         Their mean in each channel or frame, in the scan's units.
     children
@@ -41,7 +41,7 @@ class Branch:
     children: tuple["Branch", ...] = ()
 
     def __iter__(self) -> Iterator["Branch"]:
-        """Itself and all below it, parents first."""
+        """Yield this branch and all below it, parents first."""
         yield self
         for child in self.children:
             yield from child
@@ -80,12 +80,12 @@ class Codebook:
 
     @property
     def features(self) -> list[str]:
-        """What each value of a profile is."""
+        """The name of each value in a profile."""
         return list(self.model.features)
 
     @cached_property
     def tree(self) -> Branch:
-        """Ward's clustering. Every prototype counts alike, so rare tissue keeps a branch."""
+        """Ward's clustering [1]_. Prototypes weigh the same, so rare tissue keeps a branch."""
         from scipy.cluster.hierarchy import ward
 
         masses, profiles = self.model.arrays["masses"], self.model.prototypes
@@ -115,7 +115,7 @@ class Codebook:
         return [branch for branch in self.tree if prototype in branch.prototypes][::-1]
 
     def similar(self, prototypes: Collection[int]) -> list[int]:
-        """Rank all the other prototypes by their likeness to some.
+        """Rank all the other prototypes by their distance to these.
 
         Parameters
         ----------
@@ -147,7 +147,7 @@ class Codebook:
         numpy.ndarray
             Every prototype's class.
         """
-        return with_classes(self.model, assignment).prototype_classes
+        return apply_assignment(self.model, assignment).prototype_classes
 
     def labels(self, assignment: Mapping[int, int]) -> np.ndarray:
         """Label the scan by an assignment, without finding the winners again.
@@ -162,14 +162,17 @@ class Codebook:
         numpy.ndarray
             On the grid, as the pipeline would give it.
         """
-        table = bytes([0, *self.classes(assignment).tolist()]).ljust(256, b"\0")
-        order = order_of(self.winners)
+        classes = [0, *self.classes(assignment).tolist()]
+        if max(classes) > 255:
+            return np.array(classes, np.uint16)[self.winners]
+        table = bytes(classes).ljust(256, b"\0")
+        order = memory_order(self.winners)
         values = self.winners.tobytes(order).translate(table)  # indexing would widen each byte
         return np.frombuffer(values, np.uint8).reshape(self.winners.shape, order=order)
 
 
-def with_classes(codebook: Model, assignment: Mapping[int, int]) -> Model:
-    """The model that gives an assignment's labels. Without one, it numbers the prototypes."""
+def apply_assignment(codebook: Model, assignment: Mapping[int, int]) -> Model:
+    """Make the model that gives an assignment's labels. Without one, it numbers the prototypes."""
     from vqseg.presets.multispectral.codebook import assign_classes  # which loads the kernels
 
     return assign_classes(codebook, assignment) if assignment else codebook

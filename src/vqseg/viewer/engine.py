@@ -1,4 +1,4 @@
-"""From a state to labels, through the pipeline that the command uses. Safe from two threads."""
+"""Compute a state's labels through the pipeline that the command uses. Safe from two threads."""
 
 import threading
 from collections.abc import Sequence
@@ -9,28 +9,30 @@ from functools import partial
 import numpy as np
 
 from vqseg.core.errors import InputError
-from vqseg.core.frames import LazyStack, Stack, map_frames
+from vqseg.core.frames import LazyStack, Stack
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
 from vqseg.core.model import Model
+from vqseg.core.prompts import Box, Point, Polygon, Prompts, Shape, map_corners
 from vqseg.core.result import Map, Result
 from vqseg.io.display import colour_of
 from vqseg.io.inputs import LabelsLike
+from vqseg.pipeline.prompts import check_prompts
 from vqseg.pipeline.segment import Scan
 from vqseg.presets.models import kind_of
-from vqseg.viewer.codebook import PRESET, Codebook, with_classes
-from vqseg.viewer.saved import SavedLabels
-from vqseg.viewer.state import MOST_CLASSES, REST, State
-from vqseg.viewer.strokes import Strokes, draw_line
-
-Plane = tuple[int, int]  # a volume's axis, and a slice's index along it
+from vqseg.viewer.codebook import PRESET, Codebook, apply_assignment
+from vqseg.viewer.edits import Plane, lies_in, slice_at
+from vqseg.viewer.stacks import SavedLabels, Strokes, memory_order
+from vqseg.viewer.state import BACKGROUND_NAME, State
 
 
 class Engine:
-    """One scan, with what stays the same for a whole session.
+    """One scan, with the inputs that stay the same for a whole session.
 
     Attributes
     ----------
+    file_image
+        The scan as it was read. Strokes lie on its grid, whatever spacing was given.
     model
         A fitted model that strokes correct.
     codebook_model
@@ -45,18 +47,21 @@ class Engine:
         model: Model | None,
         seed: int,
     ) -> None:
-        self.scan = Scan(image, mask, spacing)
-        self.mask, self.spacing, self.seed, self.given_model = mask, spacing, seed, model
+        self.scan, self.file_image = Scan(image, mask, spacing), image
+        self.mask, self.seed, self.given_model = mask, seed, model
         is_codebook = model is not None and kind_of(model).assignable
         self.model = None if is_codebook else model
         self.codebook_model = model if is_codebook else None
-        self.file_image = image  # strokes lie on its grid, whatever spacing was given
-        self.is_picture = image.frames == 1 and image.grid.squeezed().ndim == 2
+        self.is_automatic = bool(self.model and not kind_of(self.model).needs_prompt)
+        self.is_single_slice = image.frames == 1 and image.grid.squeezed().ndim == 2
         self._codebook: Codebook | None = None
-        self._warm: set[str] = set()
         self._annealing = threading.Lock()
         self._latest: tuple[object, Result] | None = None
         self._saved: list[tuple[object, SavedLabels]] = []
+
+    def blank_strokes(self) -> Strokes:
+        image = self.file_image
+        return Strokes(image.grid.shape, image.frames, memory_order(image.stack[0][0]))
 
     def codebook(self) -> Codebook:
         with self._annealing:
@@ -69,212 +74,215 @@ class Engine:
         grid = self.file_image.grid
         return grid.with_spacing(state.spacing) if state.spacing else grid
 
-    def registered(self, state: State) -> Stack | None:
-        """The channels where the preset has moved them, which is where strokes must go."""
+    def registered_channels(self, state: State) -> Stack | None:
+        """Return the channels after the preset's registration, if it moves any."""
         if state.mode == "assign" or not state.abilities.registers_channels:
             return None
         task = self.scan.task_for(state.preset)
         return None if task is self.scan.task else task.image.stack
 
     def can_label(self, state: State) -> bool:
-        """Whether there is anything to go by."""
-        model = self.model
-        unprompted = not kind_of(model).needs_prompt if model else state.abilities.own_classes
-        return bool(state.mode == "assign" or state.prompted or state.is_empty or unprompted)
+        """Tell whether there are prompts, or a way to segment without any."""
+        needs_none = self.is_automatic if self.model else state.abilities.own_classes
+        return bool(state.mode == "assign" or state.prompted or state.is_empty or needs_none)
+
+    def check_prompt(self, state: State, shape: Shape) -> Shape:
+        """Refuse a prompt that the preset does not take, or that lies off the scan or its mask."""
+        check_prompts(_bundle([shape]), self.file_image.grid, self.scan.task, state.preset)
+        return shape
+
+    def infer_background(self, state: State) -> int | None:
+        """Ask the library which value of strokes from elsewhere is the background."""
+        scribbles = Labels(state.strokes, self.file_image.grid)
+        with suppress(InputError):  # the same error appears when the labels are asked for
+            if state.is_outlining:
+                return self.scan.segment(state.preset, scribbles=scribbles).background
+        return None
 
     def scribbles(self, state: State) -> Labels:
-        """Only painted classes are named: a value without strokes may stand for all the rest."""
-        image, painted = self.file_image, sorted(state.strokes.values)
-        names, colours = ({v: each[v] for v in painted} for each in (state.names, state.colours))
+        """Return the strokes, with the names of the painted classes and of the background."""
+        image, values = self.file_image, state.strokes.values | {state.background}
+        names = {value: name for value, name in state.names.items() if value in values}
+        colours = {value: state.colours[value] for value in names}
         return Labels(state.strokes, image.grid, names, colours, image.frame_interval)
 
     def result(self, state: State) -> Result:
-        """With the user's names and spacing, and with the saved labels if there are any."""
-        result, grid = self._computed(state), self.grid(state)
+        """Return the result with the user's names and spacing, and with any saved labels."""
+        result, grid = self._compute(state), self.grid(state)
         labels = replace(self.labels(state), sources=result.labels.sources)
         is_numbered = state.mode == "assign" and not state.assignment
         names = {v: name for v, name in labels.names.items() if v in result.model.classes}
 
-        def on_grid(lazy: Map) -> Image | Labels:
-            return replace(lazy(), grid=grid)
+        def calibrate(lazy: Map) -> object:
+            found = lazy()
+            is_native = getattr(found, "grid", None) is result.labels.grid
+            return replace(found, grid=grid) if is_native else found
 
         return replace(
             result,
             labels=labels,
             model=result.model if is_numbered else replace(result.model, class_names=names),
-            maps={n: replace(m, compute=partial(on_grid, m)) for n, m in result.maps.items()},
+            maps={n: replace(m, compute=partial(calibrate, m)) for n, m in result.maps.items()},
             settings={**result.settings, "spacing": state.spacing and list(state.spacing)},
         )
 
+    def outcome(self, state: State) -> SavedLabels | Result:
+        """Return the saved labels or, if there are none, segment. Both have notes and checks."""
+        return self.saved(state) or self._compute(state)
+
     def labels(self, state: State) -> Labels:
-        """Saved labels cost no segmentation."""
-        if saved := self.saved(state):
-            return self._named(saved, saved.classes, saved.background, state)
-        return self._labels_of(self._computed(state), state)
-
-    def background(self, state: State) -> int | None:
-        return (self.saved(state) or self._computed(state)).background
-
-    def notes(self, state: State) -> tuple[str, ...]:
-        if self.saved(state):
-            return ()
-        unknown = ", ".join(repr(state.names[value]) for value in self._beyond_model(state))
-        note = f"The model does not know {unknown}, so it is left out here. Mark every class."
-        return self._computed(state).notes + (note,) * bool(unknown)
+        return self._name_labels(self.outcome(state), state)
 
     def saved(self, state: State) -> SavedLabels | None:
-        """The labels that stand for this state, in place of computed ones."""
-        found = next((labels for recipe, labels in self._saved if recipe == state.recipe), None)
+        """Find the labels that stand for this state in place of computed ones."""
+        found = next((labels for key, labels in self._saved if key == state.cache_key), None)
         if found is None and state.is_empty and state.mode == "paint":
             value, image = state.background or 0, self.file_image
-            frames = [np.broadcast_to(np.uint8(value), image.grid.shape)] * image.frames
-            background = value if state.abilities.takes_box else None
-            self.keep(state, found := SavedLabels.of(frames, [value], background))
+            background = value if state.is_outlining else None
+            frames = [np.broadcast_to(value, image.grid.shape)] * image.frames
+            found = self.keep(state, SavedLabels.compress(frames, [value], background))
         return found
 
     def keep(self, state: State, labels: SavedLabels | Result | None = None) -> SavedLabels:
-        """Let labels, by default the present ones, stand whenever this state comes back."""
+        """Save labels, by default the present ones, for whenever this state comes back."""
         if labels is None and (saved := self.saved(state)):
             return saved
-        labels = labels or self._computed(state)
-        if isinstance(labels, Result):
-            labels = SavedLabels.of(labels.labels.stack, labels.classes, labels.background)
-        self._saved = [(state.recipe, labels), *self._saved]
+        if isinstance(labels := labels or self._compute(state), Result):
+            image = self.file_image  # a project holds neither its path nor its reader's notes
+            notes = (
+                n.replace(image.name, "The scan") for n in labels.notes if n not in image.notes
+            )
+            labels = replace(
+                SavedLabels.compress(labels.labels.stack, labels.classes, labels.background),
+                notes=tuple(notes),
+                checks={name: float(value) for name, value in labels.checks.items()},
+                maps=tuple(labels.maps),
+            )
+        self._saved = [(state.cache_key, labels), *self._saved]
         return labels
 
     def is_ready(self, state: State) -> bool:
-        """Whether its labels are there without segmenting."""
-        return bool(self.saved(state) or (self._latest and self._latest[0] == state.recipe))
+        """Tell whether the labels are there without segmenting."""
+        return bool(self.saved(state) or (self._latest and self._latest[0] == state.cache_key))
 
     def preview(self, state: State, frame: int, plane: Plane | None, old: Stack) -> Labels | None:
-        """``old`` with at least the visible picture new; None if that is no quicker than all."""
+        """Update the visible slice in ``old``. Return None if that is no faster than all."""
         if state.mode == "assign":
-            codebook, is_assigned = self.codebook(), bool(state.assignment)
+            codebook = self.codebook()
+            names, colours = _describe_assignment(state, codebook.model.classes)
             stack = codebook.labels(state.assignment)[np.newaxis]
-            colours = state.colours if is_assigned else _palette(codebook.model.classes)
-            return Labels(stack, self.grid(state), state.names if is_assigned else {}, colours)
-        if not state.prompted or self.is_ready(state):
+            return Labels(stack, self.grid(state), names, colours)
+        if not state.prompted or self.is_ready(state) or self.is_single_slice:
             return None
-        if len(state.strokes) > 1:
-            return self._preview_frame(state, frame, old)
-        if plane is None or self.is_picture:
-            return None
-        merged, (axis, index) = old[0].copy("K"), plane
-        part = (slice(None),) * axis + (slice(index, index + 1),)
-        if not state.abilities.takes_box:
-            new = self._labels_of(self._segment(self.scan, state, plane), state)
-            merged[part] = new.stack[0][part]
-        elif outlined := self._preview_slice(state, part):
-            new, merged[part] = outlined, outlined.stack[0]
+        part, frames = slice_at(plane), len(state.strokes)
+        if not state.is_outlining:
+            if plane is None or frames > 1:
+                return None
+            new = self._name_labels(self._segment(self.scan, state, plane), state)
+            visible = new.stack[0][part]
+        elif result := self.segment_slice(state, frame, plane):
+            new = self._name_labels(result, state)
+            visible = new.stack[0]
         else:
             return None
-        return replace(new, stack=merged[np.newaxis])
+        merged = old[min(frame, len(old) - 1)].astype(state.classes.dtype)
+        merged[part] = visible
 
-    def warm_up(self, state: State, plane: Plane | None) -> None:
-        """Segment from two made-up dabs, so that the first real stroke finds everything ready."""
-        if state.mode == "assign" or not state.is_blank or state.preset in self._warm:
-            return
-        self._warm.add(state.preset)
-        grid, inside = self.file_image.grid, self.scan.task.mask
-        inside = np.ones(grid.shape, bool) if inside is None else inside.reshape(grid.shape)
-        voxels, dabs = np.flatnonzero(inside), state.strokes[0]
-        for value, share in zip(state.names, (0.3, 0.5), strict=False):
-            voxel = np.unravel_index(voxels[int(share * len(voxels))], grid.shape)
-            draw_line(dabs, grid, np.array([voxel], float), 7, value)
-        trial = replace(state, strokes=state.strokes.with_frame(0, dabs))
-        with suppress(InputError):
-            if self.preview(trial, 0, plane, trial.strokes) is None and len(trial.strokes) == 1:
-                self._segment(self.scan, trial)
+        def frame_at(index: int) -> np.ndarray:
+            return merged if index == frame else old[min(index, len(old) - 1)]
 
-    def _computed(self, state: State) -> Result:
-        """The latest is kept, so a new name, colour or spacing costs nothing."""
-        if (latest := self._latest) is None or latest[0] != state.recipe:
-            latest = self._latest = state.recipe, self._segment(self.scan, state)
+        return replace(new, stack=LazyStack(frames, frame_at) if frames > 1 else merged[None])
+
+    def segment_slice(self, state: State, frame: int, plane: Plane | None) -> Result | None:
+        """Segment one slice of one frame as an image of its own, if it holds all the marks."""
+        image, part, strokes = self.scan.image, slice_at(plane), state.strokes[frame]
+        if state.key_frames != {frame} or (plane is None and image.grid.squeezed().ndim == 3):
+            return None
+        if np.count_nonzero(strokes[part]) < np.count_nonzero(strokes):
+            return None
+        if not all(lies_in(prompt, frame, plane) for prompt in state.active_prompts):
+            return None
+        grid, mask = replace(image.grid, shape=strokes[part].shape), self.scan.task.mask
+        image = replace(image, stack=image.stack[frame][np.newaxis, :, *part], grid=grid)
+        start = np.array([axis.start or 0 for axis in part] + [0] * (grid.ndim - len(part)))
+        shapes = [replace(prompt, frame=0) for prompt in state.active_prompts]
+        prompts = replace(
+            map_corners(_bundle(shapes), lambda corners: corners - start),
+            scribbles=Labels(strokes[np.newaxis, *part], grid) if state.strokes.runs else None,
+            background=state.background,
+        )
+        with suppress(InputError):  # which the whole scan may not give
+            scan = Scan(image, None if mask is None else mask.reshape(strokes.shape)[part])
+            return self._run(scan, state, prompts)
+        return None
+
+    def _compute(self, state: State) -> Result:
+        """Segment, and cache the result, so that a new name, colour or spacing costs nothing."""
+        if (latest := self._latest) is None or latest[0] != state.cache_key:
+            latest = self._latest = state.cache_key, self._segment(self.scan, state)
         return latest[1]
 
     def _segment(self, scan: Scan, state: State, plane: Plane | None = None) -> Result:
         if state.mode == "assign":
-            codebook = with_classes(self.codebook().model, state.assignment)
+            codebook = apply_assignment(self.codebook().model, state.assignment)
             return scan.segment(model=codebook, seed=self.seed)
         if state.is_empty:
             raise InputError("The scan is marked as having no object, so nothing is segmented.")
         if not self.can_label(state):
             raise InputError("There are no labels yet. Paint a stroke in each class.")
-        model = None if self._beyond_model(state) else self.model
-        run = partial(scan.segment, state.preset, model=model, seed=self.seed, plane=plane)
-        scribbles = self.scribbles(state) if state.strokes.runs else None
-        if state.box is None or not state.abilities.takes_box:
-            return run(scribbles=scribbles)
-        if model and not kind_of(model).needs_prompt:
-            return run(scribbles=scribbles, box=state.box.bounds)
-        # To the library, a box is the class 2 on a background of 1.
-        firsts = [0, *filter(None, [state.background]), state.box.value]
-        ours = np.array(list(dict.fromkeys([*firsts, *range(MOST_CLASSES + 1)])), np.uint8)
-        if scribbles:
-            theirs = np.argsort(ours).astype(np.uint8)
-            scribbles = Labels(map_frames(theirs.take, scribbles.stack), scribbles.grid)
-        result = run(scribbles=scribbles, box=state.box.bounds)
-        return replace(
-            result,
-            labels=replace(result.labels, stack=map_frames(ours.take, result.labels.stack)),
-            classes=tuple(ours.take(result.classes).tolist()),
-            background=result.background and int(ours[result.background]),
+        prompts = replace(
+            _bundle(state.active_prompts),
+            scribbles=self.scribbles(state) if state.strokes.runs else None,
+            background=state.background,
         )
+        return self._run(scan, state, prompts, plane)
 
-    def _beyond_model(self, state: State) -> list[int]:
-        """Marked classes that the model cannot give. It takes any background."""
-        if state.mode == "assign" or not self.model or kind_of(self.model).needs_prompt:
-            return []
-        rest = state.background if state.abilities.takes_box else None
-        return sorted(state.prompted - {*self.model.classes, rest})
+    def _run(
+        self, scan: Scan, state: State, prompts: Prompts, plane: Plane | None = None
+    ) -> Result:
+        """Segment. The model is left out if a class is marked that it cannot give."""
+        model, notes = self.model, []
+        marked = state.prompted - {state.background if state.is_outlining else None}
+        if model and self.is_automatic and (unknown := sorted(marked - set(model.classes))):
+            names = ", ".join(repr(state.names[value]) for value in unknown)
+            notes = [f"The model does not know {names}, so it is left out here. Mark every class."]
+            model = None
+        result = scan.segment(
+            state.preset, prompts=prompts or None, model=model, seed=self.seed, plane=plane
+        )
+        return replace(result, notes=(*result.notes, *notes))
 
-    def _preview_slice(self, state: State, part: tuple[slice, ...]) -> Labels | None:
-        """A slice that holds all strokes, as a picture. Any other depends on the whole object."""
-        image, inside, painted = self.scan.image, self.scan.task.mask, state.strokes[0]
-        if np.count_nonzero(painted[part]) < np.count_nonzero(painted):
-            return None
-        shape = painted[part].shape
-        grid = replace(image.grid, shape=shape)
-        picture = replace(image, stack=image.stack[0][np.newaxis, :, *part], grid=grid)
-        scribbles = Labels(painted[np.newaxis, *part], grid)
-        with suppress(InputError):  # which the whole volume may not give
-            still = Scan(picture, None if inside is None else inside[part])
-            result = still.segment(state.preset, scribbles=scribbles, model=self.model)
-            return self._labels_of(result, state)
-        return None
-
-    def _preview_frame(self, state: State, frame: int, old: Stack) -> Labels | None:
-        """The first frame to be prompted, on its own. Any later one depends on its neighbours."""
-        strokes, image = state.strokes, self.file_image
-        if not state.abilities.labels_each_frame or state.key_frames != {frame}:
-            return None
-        still = Scan(replace(image, stack=image.stack[frame][np.newaxis]), self.mask, self.spacing)
-        runs = {0: strokes.runs[frame]} if strokes.runs else {}
-        alone = replace(state, strokes=Strokes(strokes.shape, 1, strokes.order, runs))
-        new = self._labels_of(self._segment(still, alone), state)
-
-        def frame_at(index: int) -> np.ndarray:
-            return new.stack[0] if index == frame else old[min(index, len(old) - 1)]
-
-        return replace(new, stack=LazyStack(len(strokes), frame_at))
-
-    def _labels_of(self, result: Result, state: State) -> Labels:
-        return self._named(result.labels.stack, result.classes, result.background, state)
-
-    def _named(
-        self, stack: Stack, classes: Sequence[int], background: int | None, state: State
-    ) -> Labels:
-        """With the user's names. A background that borrows another class's value gets no colour."""
-        rest = None if background in state.prompted else background
-        names = {v: REST if v == rest else state.names.get(v, f"class {v}") for v in classes if v}
-        colours = {v: colour_of(v, state.colours) for v in names if v != rest}
-        if state.mode == "assign":  # as in the preview, since new colours are slow to draw
-            colours = dict(state.colours) if state.assignment else _palette(classes)
-            names = names if state.assignment else {}
+    def _name_labels(self, found: SavedLabels | Result, state: State) -> Labels:
+        """Apply the user's names and colours. The background gets no colour, so it is not drawn."""
+        stack = found.labels.stack if isinstance(found, Result) else found
+        names = {v: state.names.get(v, f"class {v}") for v in found.classes if v}
+        hidden = state.background if found.background is None else found.background
+        colours = {v: colour_of(v, state.colours) for v in names if v != hidden}
+        if found.background and found.background != state.background:
+            names[found.background] = BACKGROUND_NAME  # labels that an earlier release saved
+        if state.mode == "assign":
+            names, colours = _describe_assignment(state, found.classes)
         image = self.file_image
-        interval = image.frame_interval if len(stack) > 1 else None
-        return Labels(stack, self.grid(state), names, colours, interval, image.sources)
+        labels = Labels(stack, self.grid(state), names, colours, sources=image.sources)
+        if len(stack) == 1:
+            return labels
+        return replace(labels, frame_interval=image.frame_interval, frame_times=image.frame_times)
 
 
-def _palette(values: Sequence[int]) -> dict[int, str]:
-    return {value: colour_of(value) for value in values}
+def _bundle(shapes: Sequence[Shape]) -> Prompts:
+    return Prompts(
+        [shape for shape in shapes if isinstance(shape, Point)],
+        [shape for shape in shapes if isinstance(shape, Box)],
+        [shape for shape in shapes if isinstance(shape, Polygon)],
+    )
+
+
+def _describe_assignment(
+    state: State, classes: Sequence[int]
+) -> tuple[dict[int, str], dict[int, str]]:
+    """Return the names and colours of an assignment's labels, or of numbered prototypes."""
+    if not state.assignment:
+        return {}, {value: colour_of(value) for value in classes}
+    # Unassigned classes keep their colours, since napari is slow to draw a new set of them.
+    colours = {v: colour for v, colour in state.colours.items() if v != state.background}
+    return {v: state.names[v] for v in set(state.assignment.values())}, colours

@@ -1,32 +1,32 @@
-"""From a command line or a file dialog to a session, or to a worklist."""
+"""Open a session or a worklist from paths, and keep unsaved work so that it can be recovered."""
 
+import glob
 from collections.abc import Sequence
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 from vqseg.core.errors import InputError
-from vqseg.io.formats import DICOM, find_format, has_extension, is_image_file
+from vqseg.io.formats import DICOM, find_format, has_extension, is_image_file, split_series
 from vqseg.io.inputs import as_image
-from vqseg.viewer.project import is_project
+from vqseg.viewer.project import EXTENSION, is_project, write_project
 from vqseg.viewer.session import Session
-from vqseg.viewer.worklist import Worklist
-from vqseg.viewer.worklist.record import EXTENSION, FILE
+from vqseg.viewer.worklist import Worklist, record
 
 Work = Session | Worklist
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
-_FILES_TO_JUDGE = 50
+_FILES_TO_SAMPLE = 50
 
 
 def open_work(paths: Sequence[Path], folder: Path | None = None, **options: Any) -> Work:
-    """A worklist for a table or a folder of scans, kept in ``folder``; or else a session."""
+    """Open a table or a folder of scans as a worklist, kept in ``folder``; or else a session."""
     options = {name: value for name, value in options.items() if value is not None}
     first = paths[0]
     if len(paths) > 1 or not (first.is_dir() or has_extension(first, *_TABLES)):
         if folder:
             raise InputError("-o is for a folder or a table of cases. For one scan, leave it out.")
         return open_session(paths, **options)
-    if not folder and first.is_dir() and (slices := _dicom_files(first)):
+    if not folder and first.is_dir() and (slices := _sample_dicom_series(first)):
         try:
             return open_session(paths, **options)
         except InputError:
@@ -62,14 +62,53 @@ def open_session(
     return session
 
 
-def _dicom_files(folder: Path) -> list[Path]:
-    """Some of its files, if it may be one series: mostly DICOM, and not a subfolder a case."""
+class RecoveryCopy:
+    """A project file with unsaved work, rewritten after every edit, so that a crash loses none.
+
+    ``path`` is the copy, beside the project or the scan, for as long as there is one.
+    """
+
+    def __init__(self) -> None:
+        self.path: Path | None = None
+        self._work: object = None
+
+    def update(self, session: Session) -> None:
+        """Write the copy; or remove it, once all is saved."""
+        if not session.unsaved:
+            return self.discard()
+        if self._work != session.state.work:
+            names = (name_beside(session, f"-rescued-{n}{EXTENSION}") for n in count(1))
+            path = self.path or next(name for name in names if not name.exists())
+            write_project(session.project, path)
+            self.path, self._work = path, session.state.work
+
+    def discard(self) -> None:
+        if self.path:
+            self.path.unlink(missing_ok=True)
+        self.path = self._work = None
+
+
+def find_recovery_copy(session: Session) -> Path | None:
+    """Find the newest copy that an earlier window left of work on this scan or project."""
+    start = name_beside(session, "-rescued-")
+    copies = start.parent.glob(f"{glob.escape(start.name)}*{EXTENSION}")
+    return max(copies, key=lambda path: path.stat().st_mtime, default=None)
+
+
+def name_beside(session: Session, ending: str) -> Path:
+    """Make a path beside the project or, if there is none, the scan, and named after it."""
+    path = session.path or split_series(next(iter(session.sources["image"].paths), "scan"))[0]
+    return path.with_name(Path(path.name.removesuffix(".gz")).stem + ending)
+
+
+def _sample_dicom_series(folder: Path) -> list[Path]:
+    """List some of a folder's files if it may be one DICOM series, and otherwise none."""
     entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
-    if any(path.suffix == EXTENSION or path.name == FILE for path in entries):
+    if any(path.suffix == record.EXTENSION or path.name == record.FILE for path in entries):
         return []
     files = [path for path in entries if path.name != "DICOMDIR"]
-    if files := list(islice(filter(is_image_file, files), _FILES_TO_JUDGE)):
+    if files := list(islice(filter(is_image_file, files), _FILES_TO_SAMPLE)):
         found = [path for path in files if find_format(path) is DICOM]
         return found if 2 * len(found) > len(files) else []
     subfolders = [path for path in entries if path.is_dir()]
-    return _dicom_files(subfolders[0]) if len(subfolders) == 1 else []
+    return _sample_dicom_series(subfolders[0]) if len(subfolders) == 1 else []

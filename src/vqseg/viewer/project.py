@@ -1,57 +1,110 @@
-"""The project file: one JSON document with a session's state, and the way to its scan.
+"""The project file: one JSON document with a session's state, its labels and its inputs' paths.
 
 It holds no voxel of the scan and nothing from its header. Paths are relative to the file.
-Version 2 added the box, the mark for no object, and the labels themselves.
+``compat.projects`` upgrades the earlier formats.
 """
 
 import base64
+import hashlib
 import json
 import math
 import os
-import re
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vqseg import presets
-from vqseg.compat.models import upgrade_model
+from vqseg.compat.projects import upgrade_project
 from vqseg.core.errors import InputError
-from vqseg.core.files import PathLike, atomic_write
+from vqseg.core.files import PathLike, atomic_write, file_digest
 from vqseg.core.model import Model
-from vqseg.io.formats import split_series
-from vqseg.presets.models import as_model, load_model
+from vqseg.core.prompts import Box, Point, Polygon, Shape
+from vqseg.io.formats import is_image_file, split_series
+from vqseg.presets.models import as_model
 from vqseg.viewer.codebook import PRESET
-from vqseg.viewer.saved import SavedLabels
-from vqseg.viewer.sources import Source
-from vqseg.viewer.state import MOST_CLASSES, Box, State
-from vqseg.viewer.strokes import Strokes
+from vqseg.viewer.edits import trace_prompt
+from vqseg.viewer.stacks import SavedLabels, Strokes
+from vqseg.viewer.state import SHAPE_KINDS, Classes, State
 
 EXTENSION = ".vqproj"
 FORMAT = "vqseg-project"
-FORMAT_VERSION = 2
-_MODEL_OF_VERSION_1 = Path(__file__).parents[1] / "compat" / "outline_v1.vqseg"
+FORMAT_VERSION = 3
 # What reading a damaged document raises.
 DAMAGE = (ArithmeticError, AttributeError, LookupError, OSError, TypeError, ValueError, zlib.error)
+_COORDINATES: dict[type[Shape], str] = {Point: "index", Box: "bounds", Polygon: "vertices"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files of an image, a mask or a model. One that came from memory has none.
+
+    Attributes
+    ----------
+    paths
+        What to open: a file or a DICOM folder for each channel.
+    files
+        Everything that was read through them.
+    """
+
+    paths: tuple[Path, ...] = ()
+    checksum: str = ""
+    files: tuple[Path, ...] = ()
+
+    @classmethod
+    def describe(cls, given: object, files: Iterable[Path]) -> "Source":
+        """Describe what was ``given``, as paths or as an object, and read from ``files``."""
+        files = tuple(file.absolute() for file in files)
+        parts = given if isinstance(given, list | tuple) else [given]
+        paths = [Path(part).absolute() for part in parts if isinstance(part, str | Path)]
+        if not paths:
+            folders = {file for file in files if file.is_dir()}
+            loose = (file for file in files if folders.isdisjoint(file.parents))
+            paths = [file for file in loose if file in folders or is_image_file(file)]
+        digest = hashlib.sha256()
+        for file in filter(Path.is_file, files):
+            digest.update(bytes.fromhex(file_digest(file)))
+        return cls(tuple(paths), digest.hexdigest() if paths else "", files)
+
+    def locate(self, role: str, project: PathLike) -> Any:
+        """Return what a session takes for this role, if it is still there."""
+        missing = [path for path in self.paths if not split_series(path)[0].exists()]
+        if missing or not self.paths:
+            cause = f"{missing[0]} is gone" if missing else "it came from no file"
+            raise InputError(
+                f"{project} cannot find its {role}: {cause}. To go on, {_advise(role)}"
+            )
+        return self.paths if role == "image" else self.paths[0]
+
+    def compare(self, now: "Source", role: str, project: PathLike, is_named: bool) -> list[str]:
+        """Refuse a change, or give a note about it if the user named the file."""
+        if self.checksum in ("", now.checksum):
+            return []
+        if is_named:
+            return [f"The {role} is not the one that was saved. Check that the strokes fit."]
+        raise InputError(
+            f"The {role} ({', '.join(map(str, now.paths))}) has changed since {project} was "
+            f"saved. To use it as it is, {_advise(role)}"
+        )
 
 
 @dataclass(frozen=True)
 class Project:
-    """All that restores a session.
+    """Everything that restores a session.
 
     Attributes
     ----------
     sources
         By role: "image", and perhaps "mask" and "model".
     codebook
-        The prototypes that the assignment counts. Annealing again might number them otherwise.
+        The prototypes that the assignment refers to. Annealing again might number them otherwise.
     labels
         Those that the user had seen, if they had been computed.
-    labelled_by
-        For a project of version 1, which has no labels: the shipped model that gave them.
+    legacy_model, infer_background
+        Only for earlier formats: see ``compat.projects.upgrade_project``.
     """
 
     state: State
@@ -59,7 +112,8 @@ class Project:
     seed: int
     codebook: Model | None
     labels: SavedLabels | None = None
-    labelled_by: Model | None = None
+    legacy_model: Path | None = None
+    infer_background: bool = False
 
 
 def is_project(path: PathLike) -> bool:
@@ -74,7 +128,7 @@ def write_project(project: Project, path: PathLike) -> None:
         "version": FORMAT_VERSION,
         "sources": {
             role: {
-                "paths": [relative_path(p, folder) for p in source.paths],
+                "paths": [relative_path(file, folder) for file in source.paths],
                 "sha256": source.checksum,
             }
             for role, source in project.sources.items()
@@ -83,12 +137,12 @@ def write_project(project: Project, path: PathLike) -> None:
         "seed": project.seed,
         "preset": state.preset,
         "mode": state.mode,
-        "classes": classes_fields(state.names, state.colours),
+        **encode_classes(state.classes),
         "assignment": dict(state.assignment),
-        "codebook": project.codebook and _codebook_fields(project.codebook),
-        "box": state.box and {"class": state.box.value, "bounds": state.box.bounds},
+        "codebook": project.codebook and _encode_codebook(project.codebook),
+        "prompts": [_encode_prompt(prompt) for prompt in state.prompts],
         "no_object": state.is_empty,
-        "labels": project.labels and _labels_fields(project.labels),
+        "labels": project.labels and _encode_labels(project.labels),
         "strokes": {
             "shape": list(map(int, strokes.shape)),
             "frames": strokes.frames,
@@ -109,10 +163,14 @@ def read_project(path: PathLike) -> Project:
     if not path.is_file():
         raise InputError(f"{path} does not exist or is not a file. Check the project's path.")
     try:
-        document = json.loads(path.read_bytes())
+        document, folder = json.loads(path.read_bytes()), path.absolute().parent
         _require(document["format"] == FORMAT, "its format is another")
-        if document["version"] <= FORMAT_VERSION:
-            return _project(document, path.absolute().parent)
+        if document["version"] == FORMAT_VERSION:
+            return _decode_project(document, folder)
+        if document["version"] < FORMAT_VERSION:
+            document, model, infer_background = upgrade_project(document)
+            project = _decode_project(document, folder)
+            return replace(project, legacy_model=model, infer_background=infer_background)
     except DAMAGE as error:
         raise InputError(
             f"{path} is damaged or is not a vqseg project ({error!r:.200}). "
@@ -124,71 +182,90 @@ def read_project(path: PathLike) -> Project:
     )
 
 
-def _project(document: dict[str, Any], folder: Path) -> Project:
-    if is_first := document["version"] == 1:
-        document |= {"box": None, "no_object": False, "labels": None}
-    names, colours = read_classes(document["classes"])
-    box, spacing = document["box"], document["spacing"]
+def encode_classes(classes: Classes) -> dict[str, Any]:
+    entries = {v: {"name": name, "colour": classes.colours[v]} for v, name in classes.names.items()}
+    return {"classes": entries, "background": classes.background}
+
+
+def decode_classes(document: dict[str, Any]) -> Classes:
+    entries = {int(value): entry for value, entry in document["classes"].items()}
+    _require(min(entries) > 0 and document["background"] in (None, *entries), "classes")
+    return Classes(
+        {value: str(entry["name"]) for value, entry in entries.items()},
+        {value: entry["colour"] for value, entry in entries.items()},
+        document["background"],
+    )
+
+
+def relative_path(path: Path, folder: Path) -> str:
+    """Express a path from a folder. A link keeps its own name, as its target may move apart."""
+    path, folder = path.parent.resolve() / path.name, folder.resolve()
+    return Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()
+
+
+def _decode_project(document: dict[str, Any], folder: Path) -> Project:
+    spacing, strokes = document["spacing"], _decode_strokes(document["strokes"])
     state = State(
         preset=document["preset"],
-        names=names,
-        colours=colours,
-        strokes=_strokes(document["strokes"]),
+        classes=decode_classes(document),
+        strokes=strokes,
+        prompts=tuple(_decode_prompt(fields, strokes) for fields in document["prompts"]),
         assignment={int(key): int(value) for key, value in document["assignment"].items()},
         mode=document["mode"],
-        box=box and Box(int(box["class"]), tuple(map(int, box["bounds"]))),
         is_empty=bool(document["no_object"]),
         spacing=spacing and tuple(map(float, spacing)),
     )
-    codebook = document["codebook"] and _codebook(document["codebook"])
+    codebook = document["codebook"] and _decode_codebook(document["codebook"])
     prototypes = range(1, len(codebook.prototypes) + 1 if codebook else 1)
     _require(state.preset in presets.NAMES and state.mode in ("paint", "assign"), "preset or mode")
-    _require(state.prompted | {*state.assignment.values()} <= set(names), "unknown class")
-    _require(state.box is None or len(state.box.bounds) == 4, "the box")
+    _require(state.used_classes <= set(state.names), "unknown class")
     _require(all(key in prototypes for key in state.assignment), "unknown prototype")
     sources = {
-        role: Source(tuple(_found(text, folder) for text in entry["paths"]), entry["sha256"])
+        role: Source(tuple(_find_file(text, folder) for text in entry["paths"]), entry["sha256"])
         for role, entry in document["sources"].items()
     }
     _require({"image"} <= set(sources) <= {"image", "mask", "model"}, "sources")
-    labels = document["labels"] and _labels(document["labels"], state.strokes)
-    labelled_by = None
-    if is_first and state.mode == "paint" and state.prompted and "model" not in sources:
-        shipped = load_model(_MODEL_OF_VERSION_1)
-        labelled_by = shipped if shipped.preset == state.preset else None
-    return Project(state, sources, int(document["seed"]), codebook, labels, labelled_by)
+    labels = document["labels"] and _decode_labels(document["labels"], strokes)
+    return Project(state, sources, int(document["seed"]), codebook, labels)
 
 
-def classes_fields(names: Mapping[int, str], colours: Mapping[int, str]) -> dict[int, Any]:
-    return {value: {"name": name, "colour": colours[value]} for value, name in names.items()}
+def _encode_prompt(prompt: Shape) -> dict[str, Any]:
+    kind, indices = SHAPE_KINDS[type(prompt)], getattr(prompt, _COORDINATES[type(prompt)])
+    return {"kind": kind, "class": prompt.value, "frame": prompt.frame, "indices": indices}
 
 
-def read_classes(fields: dict[str, Any]) -> tuple[dict[int, str], dict[int, str]]:
-    """The names and the colours."""
-    names = {int(value): str(entry["name"]) for value, entry in fields.items()}
-    colours = {int(value): entry["colour"] for value, entry in fields.items()}
-    _require(bool(names) and all(0 < value <= MOST_CLASSES for value in names), "classes")
-    _require(all(re.fullmatch("#[0-9a-f]{6}", colour) for colour in colours.values()), "colours")
-    return names, colours
+def _decode_prompt(fields: dict[str, Any], strokes: Strokes) -> Shape:
+    kind = {name: kind for kind, name in SHAPE_KINDS.items()}[fields["kind"]]
+    prompt = kind(fields["indices"], int(fields["class"]), fields["frame"])
+    path = trace_prompt(prompt)
+    is_inside = (path >= 0).all() and (path <= np.subtract(strokes.shape, 1)).all()
+    _require(bool(is_inside and prompt.value and prompt.frame < strokes.frames), "a prompt")
+    return prompt
 
 
-def _labels_fields(labels: SavedLabels) -> dict[str, Any]:
-    frames = [base64.b64encode(frame).decode() for frame in labels.packed]
-    return {"classes": labels.classes, "background": labels.background, "zlib": frames}
+def _encode_labels(labels: SavedLabels) -> dict[str, Any]:
+    fields = {key: value for key, value in vars(labels).items() if key not in ("shape", "packed")}
+    return fields | {"zlib": [base64.b64encode(frame).decode() for frame in labels.packed]}
 
 
-def _labels(fields: dict[str, Any], strokes: Strokes) -> SavedLabels:
-    packed = tuple(base64.b64decode(frame, validate=True) for frame in fields["zlib"])
-    background = fields["background"] and int(fields["background"])
-    labels = SavedLabels(strokes.shape, packed, tuple(map(int, fields["classes"])), background)
+def _decode_labels(fields: dict[str, Any], strokes: Strokes) -> SavedLabels:
+    labels = SavedLabels(
+        strokes.shape,
+        tuple(base64.b64decode(frame, validate=True) for frame in fields["zlib"]),
+        tuple(map(int, fields["classes"])),
+        fields["background"] and int(fields["background"]),
+        tuple(map(str, fields["notes"])),
+        {name: float(value) for name, value in fields["checks"].items()},
+        tuple(map(str, fields["maps"])),
+    )
     _require(len(labels) in (1, strokes.frames) and math.prod(labels.shape) < 1 << 32, "labels")
     _require(all(frame.max() <= max(labels.classes) for frame in labels), "the labels' classes")
     return labels
 
 
-def _strokes(fields: dict[str, Any]) -> Strokes:
+def _decode_strokes(fields: dict[str, Any]) -> Strokes:
     runs = {
-        int(frame): (np.array(entry["values"], np.uint8), np.array(entry["lengths"], np.intp))
+        int(frame): (np.array(entry["values"], np.uint16), np.array(entry["lengths"], np.intp))
         for frame, entry in fields["runs"].items()
     }
     strokes = Strokes(tuple(fields["shape"]), int(fields["frames"]), fields["order"], runs)
@@ -199,7 +276,7 @@ def _strokes(fields: dict[str, Any]) -> Strokes:
     return strokes
 
 
-def _codebook_fields(model: Model) -> dict[str, Any]:
+def _encode_codebook(model: Model) -> dict[str, Any]:
     arrays = {
         name: {"type": array.dtype.name, "values": array.tolist()}
         for name, array in model.arrays.items()
@@ -208,27 +285,28 @@ def _codebook_fields(model: Model) -> dict[str, Any]:
     return {"channels": model.channels, "settings": settings, "arrays": arrays}
 
 
-def _codebook(fields: dict[str, Any]) -> Model:
+def _decode_codebook(fields: dict[str, Any]) -> Model:
     arrays = {
         name: np.array(entry["values"], entry["type"]) for name, entry in fields["arrays"].items()
     }
     _require(all(array.dtype.kind in "uif" for array in arrays.values()), "the codebook's types")
     classes = tuple(np.unique(arrays["prototype_classes"]).tolist())
-    channels, settings = int(fields["channels"]), fields["settings"]
-    model = Model(PRESET, classes, channels, arrays, settings, kind="", features=())
-    return as_model(upgrade_model(model))
+    channels, settings = int(fields["channels"]), dict(fields["settings"])
+    features = tuple(settings.pop("features"))
+    return as_model(
+        Model(PRESET, classes, channels, arrays, settings, kind="codebook", features=features)
+    )
 
 
-def relative_path(path: Path, folder: Path) -> str:
-    """A linked file keeps its own name, since its target may lie in a store that moves apart."""
-    path, folder = path.parent.resolve() / path.name, folder.resolve()
-    return Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()
-
-
-def _found(text: str, folder: Path) -> Path:
-    """Where the path leads or, if nothing is there, its namesake beside the project."""
+def _find_file(text: str, folder: Path) -> Path:
+    """Follow a relative path or, if nothing is there, look for its name beside the project."""
     places = [Path(os.path.normpath(folder.resolve() / text)), folder / Path(text).name]
     return next((place for place in places if split_series(place)[0].exists()), places[0])
+
+
+def _advise(role: str) -> str:
+    option = "IMAGE..." if role == "image" else f"--{role} F"
+    return f"name it: 'vqseg label PROJECT {option}', or Session.open(project, {role}=...)."
 
 
 def _require(holds: bool, what: str) -> None:

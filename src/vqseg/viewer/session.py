@@ -1,46 +1,44 @@
-"""Interactive segmentation of one scan, with no window: its inputs, its results and its files."""
+"""Interactive segmentation of one scan, with no window: its inputs, edits, results and files."""
 
 import copy
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vqseg import presets
 from vqseg.analysis.measure import Row, measure
 from vqseg.core.errors import InputError
-from vqseg.core.files import PathLike, file_digest, protect_edits, refuse_overwrite
-from vqseg.core.image import Image, Labels
+from vqseg.core.files import Manifest, PathLike, file_digest, protect_edits, refuse_overwrite
+from vqseg.core.image import Image, Labels, lowest_unused
 from vqseg.core.model import Model
+from vqseg.core.prompts import Shape
 from vqseg.core.result import Result
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
 from vqseg.io.write import write
-from vqseg.pipeline.prompts import Clicks
+from vqseg.pipeline.prompts import Boxes, Clicks
 from vqseg.pipeline.segment import choose_preset
 from vqseg.presets.models import as_model
-from vqseg.viewer import advice
-from vqseg.viewer.annotation import Annotation
+from vqseg.viewer import edits, exchange
 from vqseg.viewer.codebook import Codebook
 from vqseg.viewer.engine import Engine
-from vqseg.viewer.project import EXTENSION, Project, is_project, read_project, write_project
-from vqseg.viewer.sources import Source, source_of
-from vqseg.viewer.state import (
-    State,
-    colours_for,
-    first_classes,
-    likely_preset,
-)
-from vqseg.viewer.strokes import Strokes, order_of
+from vqseg.viewer.project import EXTENSION, Project, Source, is_project, read_project, write_project
+from vqseg.viewer.state import Classes, Mode, State, guess_preset
+from vqseg.viewer.suggestions import Suggestion, compute_uncertainty, suggest_places
 
-_FRAMES_TO_JUDGE = 16  # of a loop, when looking for the next stroke
+UNDO_STEPS = 200
+_FRAMES_TO_SEARCH = 16  # of a cine loop, for the place of the next stroke
 
 
-class Session(Annotation):
-    """Paint strokes or assign prototypes, and read the result.
+class Session:
+    """Mark objects, paint strokes or assign prototypes, and read the result.
 
-    Edits return at once; labels are computed when they are asked for.
+    Edits return at once; labels are computed when they are asked for. Points are voxel indices, as
+    (points, axes), and ``value`` is a class's label value.
 
     Parameters
     ----------
@@ -50,7 +48,7 @@ class Session(Annotation):
     Attributes
     ----------
     state
-        The classes, strokes and assignment as they are now.
+        The classes, prompts, strokes and assignment as they are now.
     path
         The project file that it was last opened from or saved to.
     notes
@@ -68,42 +66,18 @@ class Session(Annotation):
     >>> session = Session(image, "ultrasound")
     >>> session.edit_class(2, name="lesion")
     >>> session.draw_box(2, [(24, 24), (72, 72)])
-    >>> session.paint(1, [(48, 26)], width=3)
+    >>> session.click(1, (48, 26))
     >>> session.result.labels.array[48, [26, 48]].tolist()
     [1, 2]
-    >>> session.undo()
-    >>> session.redo()
     >>> session.calibrate([(0, 0), (0, 80)], millimetres=20)
     >>> [row["name"] for row in session.measurements()]
     ['background', 'lesion']
-    >>> session.uncertainty().shape, len(session.suggestions(1))
-    ((96, 96), 1)
 
-    Keep the work, and its results:
+    Keep the work:
 
-    >>> session.save_labels("labels.png")
-    >>> session.save_strokes("strokes.png")
-    >>> session.save_model("model.vqseg")
     >>> session.save("work.vqproj")
     >>> Session.open("work.vqproj", image=image).state.names
     {1: 'background', 2: 'lesion'}
-
-    Other prompts, classes and inputs:
-
-    >>> session.clear()
-    >>> session.draw_lasso(2, [(12, 12), (12, 84), (84, 84), (84, 12)])
-    >>> session.load_strokes("strokes.png")
-    >>> session.set_strokes(np.zeros((96, 96), np.uint8))
-    >>> session.mark_empty()
-    >>> session.remove_class(session.add_class("cyst", colour="#ff8800"))
-    >>> session = Session(image).following(session).with_mask(np.tri(96)).with_model(None)
-    >>> session.start_from(click=(60, 40))
-    >>> session.save_report("report.html")
-
-    Assign prototypes, in place of painting:
-
-    >>> session.use(mode="assign")
-    >>> session.assign(session.codebook.tree.children[0].prototypes, 2)
     """
 
     def __init__(
@@ -114,50 +88,38 @@ class Session(Annotation):
         mask: LabelsLike | None = None,
         scribbles: LabelsLike | None = None,
         click: Clicks | None = None,
-        box: Sequence[int] | None = None,
+        box: Boxes | None = None,
         model: Model | PathLike | None = None,
         spacing: float | Sequence[float] | None = None,
         seed: int = 0,
     ) -> None:
         scan = as_image(image)
-        self.sources = {"image": source_of(image, scan.sources)}
-        inside = None
+        self.sources = {"image": Source.describe(image, scan.sources)}
         if mask is not None:
-            self.sources["mask"], inside = _read_mask(mask)
+            self.sources["mask"], mask = _read_mask(mask)
         if model is not None:
             self.sources["model"], model = _read_model(model)
         steps = None if spacing is None else tuple(np.atleast_1d(spacing).tolist())
-        engine = Engine(scan, inside, steps, model, seed)
+        self.engine = Engine(scan, mask, steps, model, seed)
         if not (preset or model):
-            preset = likely_preset(scan, has_mask=mask is not None)
+            preset = guess_preset(scan, has_mask=mask is not None)
         presets.load(preset := choose_preset(preset, model, scan))
-
-        strokes = Strokes(scan.grid.shape, scan.frames, order_of(scan.stack[0][0]))
-        names = first_classes(preset)
-        state = State(preset, names, colours_for(names, {}), strokes, spacing=steps)
-        super().__init__(engine, state if model is None else state.with_model(model))
-        self.start_from(scribbles, box, click)
-        self._on_disk: dict[Path, str] = {}  # the project's digest, as it was read or written
+        state = State(preset, Classes.default(preset), self.engine.blank_strokes(), spacing=steps)
+        self.state = state if model is None else state.with_model(model)
         self.path: Path | None = None
-        self.notes = scan.notes
-        self.changed_inputs = False
+        self.notes, self.changed_inputs = scan.notes, False
+        self.shared_classes: set[int] = set()
+        self._stroke_files: tuple[Path, ...] = ()
+        self._on_disk: Manifest = {}  # the project's digest, as it was read or written
+        self._forget_edits()
+        self.start_from(scribbles, box, click)
 
     @classmethod
     def open(cls, path: PathLike, **inputs: Any) -> "Session":
-        """Restore a project. It shows the labels that were saved, until the next edit.
+        """Restore the project at ``path``. It shows its saved labels until the next edit.
 
-        Parameters
-        ----------
-        path
-            A file that ``save`` wrote.
-        **inputs
-            ``image``, ``mask`` and ``model`` stand in for the project's own, and may differ from
-            them. Otherwise inputs that are gone or have changed are refused.
-
-        Returns
-        -------
-        Session
-            With the project's classes, prompts and labels, and nothing to undo.
+        Inputs that are gone or have changed are refused, unless ``inputs`` names an ``image``, a
+        ``mask`` or a ``model`` to stand in for them.
         """
         project = read_project(path)
         state = project.state
@@ -165,87 +127,156 @@ class Session(Annotation):
         found = {r: s.locate(r, path) for r, s in project.sources.items() if r not in given}
         preset = None if "model" in given | found else state.preset
         session = cls(preset=preset, spacing=state.spacing, seed=project.seed, **given, **found)
-        changes: tuple[str, ...] = ()
+        changes: list[str] = []
         for role, source in project.sources.items():
             changes += source.compare(session.sources[role], role, path, role in given)
-        strokes, blank, engine = state.strokes, session.state.strokes, session.engine
+        strokes, blank = state.strokes, session.state.strokes
         if (strokes.shape, strokes.frames) != (blank.shape, blank.frames):
             raise InputError(
                 f"{path} is for {strokes.frames} frame(s) of {strokes.shape} voxels, but "
                 f"{session.image.name} has {blank.frames} of {blank.shape}. Give its own scan."
             )
-        engine.codebook_model = project.codebook or engine.codebook_model
         session.changed_inputs = bool(changes) or session.sources.keys() != project.sources.keys()
-        if not session.changed_inputs:
-            if project.labels:
-                engine.keep(state, project.labels)
-            elif model := project.labelled_by:
-                scribbles = engine.scribbles(state)
-                result = engine.scan.segment(scribbles=scribbles, model=model, seed=project.seed)
-                engine.keep(state, result)
+        state = exchange.restore_project(session.engine, project, not session.changed_inputs)
         session.state = session._saved = state
-        session.path, session.notes = Path(path).absolute(), session.notes + changes
+        session.path, session.notes = Path(path).absolute(), (*session.notes, *changes)
         session._on_disk = {session.path: file_digest(session.path)}
         return session
 
     def with_mask(self, mask: LabelsLike) -> "Session":
-        """Carry the work over into another mask. Prototypes keep their numbers.
-
-        Parameters
-        ----------
-        mask
-            As for ``segment``.
-
-        Returns
-        -------
-        Session
-            A new one, with nothing to undo.
-        """
+        """Make a session with the same work inside another ``mask``, and nothing to undo."""
         source, inside = _read_mask(mask)
         return self._with_inputs({**self.sources, "mask": source}, inside, self.engine.given_model)
 
     def with_model(self, model: Model | PathLike | None) -> "Session":
-        """Let the same strokes correct another model.
-
-        Parameters
-        ----------
-        model
-            A fitted model or its file; None for no model.
-
-        Returns
-        -------
-        Session
-            A new one, with nothing to undo.
-        """
+        """Make a session in which the same strokes correct another ``model``, or none."""
         return self._with_model(*((None, None) if model is None else _read_model(model)))
 
     def following(self, earlier: "Session") -> "Session":
-        """Take over the preset, the classes and the model of the scan before.
-
-        Parameters
-        ----------
-        earlier
-            That scan's session.
-
-        Returns
-        -------
-        Session
-            The one to go on with. It takes nothing over from another kind of scan.
-        """
+        """Take over the preset, classes and model of an ``earlier`` scan of the same kind."""
         source, model = earlier.sources.get("model"), earlier.engine.given_model
-        if _sort_of(self.image) != _sort_of(earlier.image):
+        if _classify_scan(self.image) != _classify_scan(earlier.image):
             self.notes += ("The model was left behind: it is for other scans.",) * bool(model)
             return self
         self.use(earlier.state.preset)
-        self.state = self.state.with_classes(earlier.state.names, earlier.state.colours)
         session = self._with_model(source, model)
-        session.state = session.state.with_classes(earlier.state.names, earlier.state.colours)
+        session.state = exchange.adopt_classes(session.engine, session.state, earlier.state.classes)
         session.start_from()
         return session
 
+    def start_from(
+        self,
+        scribbles: LabelsLike | None = None,
+        box: Boxes | None = None,
+        click: Clicks | None = None,
+    ) -> None:
+        """Add any ``scribbles``, ``box`` and ``click``, and leave nothing to undo or save."""
+        if scribbles is not None:
+            self.load_strokes(scribbles)
+        self.state = self._saved = exchange.add_shorthands(self.engine, self.state, click, box)
+        self._forget_edits()
+
+    def use(self, preset: str | None = None, mode: Mode | None = None) -> None:
+        """Change the ``preset`` that learns from strokes, or the ``mode``: "paint" or "assign"."""
+        old, was_saved = self.state, not self.unsaved
+        presets.load(preset := choose_preset(preset or old.preset, self.engine.model, self.image))
+        if mode not in (None, "paint", "assign"):
+            raise InputError(f"There is no mode {mode!r}. Choose 'paint' or 'assign'.")
+        self.state = replace(old.with_preset(preset), mode=mode or old.mode)
+        if was_saved:
+            self._saved = self.state
+        self.state = exchange.require_background(self.engine, self.state)
+
+    def add_class(self, name: str | None = None, colour: str | None = None) -> int:
+        """Add a class with a ``name`` and a ``colour``. Return its value, the lowest one free."""
+        value = lowest_unused(self.state.names)
+        self._apply(edits.edit_class(self.state, value, name, colour))
+        return value
+
+    def edit_class(self, value: int, name: str | None = None, colour: str | None = None) -> None:
+        """Give the class ``value`` another ``name``, or a ``colour`` such as "#ff8800"."""
+        self.state.classes.require(value)
+        self._apply(edits.edit_class(self.state, value, name, colour))
+
+    def remove_class(self, value: int) -> None:
+        """Remove the class ``value``, with its strokes, prompts and assignment."""
+        self._require_unshared(value)
+        self._apply(edits.remove_class(self.state, value))
+
+    def set_background(self, value: int) -> None:
+        """Make the class ``value`` the background. The one before becomes an object."""
+        for affected in {value, self.state.background or value}:
+            self._require_unshared(affected)
+        self._apply(edits.set_background(self.state, value))
+
+    def click(self, value: int, voxel: ArrayLike, frame: int = 0) -> None:
+        """Mark one ``voxel`` of a ``frame`` as the class ``value``, which may be the background."""
+        self._add_prompt(edits.make_point(self.state, value, voxel, frame))
+
+    def draw_box(self, value: int, corners: ArrayLike, frame: int = 0) -> None:
+        """Mark an object of the class ``value`` by two opposite ``corners``, on a ``frame``."""
+        self._add_prompt(edits.make_box(self.state, value, corners, frame))
+
+    def draw_lasso(self, value: int, points: ArrayLike, frame: int = 0) -> None:
+        """Mark an object of the class ``value`` by ``points`` around it, on a ``frame``'s slice."""
+        self._add_prompt(edits.make_polygon(self.state, value, points, frame))
+
+    def paint(self, value: int, points: ArrayLike, width: float = 5, frame: int = 0) -> None:
+        """Draw a stroke through ``points`` on a ``frame``, ``width`` voxels wide.
+
+        The ``value`` 0 erases strokes, and the clicks, boxes and lassos that it touches.
+        """
+        self._apply(edits.paint(self.state, self.image.grid, value, points, width, frame))
+
+    def set_strokes(self, array: np.ndarray, frame: int = 0) -> None:
+        """Replace the strokes of a ``frame`` by an ``array``. New values become classes."""
+        self._apply(edits.set_frame(self.state, array, frame))
+
+    def load_strokes(self, scribbles: LabelsLike) -> None:
+        """Replace all strokes by ``scribbles``, whose background is found as ``segment`` does."""
+        labels = self.engine.scan.placed(scribbles, self.state.preset)
+        keep_classes = bool(self.shared_classes)
+        self._apply(exchange.import_strokes(self.engine, self.state, labels, keep_classes))
+        self._stroke_files += labels.sources
+
+    def clear(self) -> None:
+        """Remove all strokes and prompts, the assignment and the mark for no object."""
+        self._apply(edits.clear(self.state))
+
+    def mark_empty(self) -> None:
+        """Mark the scan as having no object. The prompts go, and the next one undoes the mark."""
+        self._apply(edits.mark_empty(self.state))
+
+    def calibrate(self, ends: ArrayLike, millimetres: float) -> None:
+        """Set the spacing from the two ``ends`` of a line, and its length in ``millimetres``."""
+        self._apply(edits.calibrate(self.state, self.image.grid, ends, millimetres))
+
+    def assign(self, prototypes: int | Iterable[int], value: int) -> None:
+        """Give ``prototypes``, numbered from 1, the class ``value``; 0 takes it away again."""
+        count = len(self.codebook.model.prototypes)
+        self._apply(edits.assign(self.state, prototypes, value, count))
+
+    def undo(self) -> None:
+        """Take back the last edit."""
+        self._step(self._history, self._undone)
+
+    def redo(self) -> None:
+        """Repeat the edit that ``undo`` took back."""
+        self._step(self._undone, self._history)
+
+    @property
+    def image(self) -> Image:
+        """The scan, with the spacing that is in force."""
+        return replace(self.engine.file_image, grid=self.engine.grid(self.state))
+
+    @property
+    def unsaved(self) -> bool:
+        """Whether closing now would lose work."""
+        return self.state.work != self._saved.work
+
     @property
     def result(self) -> Result:
-        """What ``vqseg.segment`` gives for the strokes, or for the assigned codebook."""
+        """What ``vqseg.segment`` gives for the prompts, or for the assigned codebook."""
         return self.engine.result(self.state)
 
     @property
@@ -263,82 +294,6 @@ class Session(Annotation):
         """The scan's prototypes, which are annealed when they are first asked for."""
         return self.engine.codebook()
 
-    def measurements(self, frame: int = 0) -> list[Row]:
-        """Measure the labels of one frame.
-
-        Parameters
-        ----------
-        frame
-            Its index.
-
-        Returns
-        -------
-        list of dict
-            The rows of ``measure``, without intensities.
-        """
-        labels = self.labels
-        return measure(replace(labels, stack=labels.stack[min(frame, labels.frames - 1)][None]))
-
-    def uncertainty(self, frame: int = 0) -> np.ndarray:
-        """Map the doubt about one frame's labels.
-
-        Parameters
-        ----------
-        frame
-            Its index.
-
-        Returns
-        -------
-        numpy.ndarray
-            On the grid: 0 where the label is certain, 1 where it is a toss-up.
-        """
-        if self.state.is_empty and self.state.mode == "paint":
-            return np.zeros(self.image.grid.shape, np.float32)
-        stack = self.result.probabilities.stack
-        return advice.uncertainty(stack[min(frame, len(stack) - 1)])
-
-    def suggestions(self, count: int = 8) -> list[advice.Suggestion]:
-        """Find places, well apart, where the next stroke would help most.
-
-        Parameters
-        ----------
-        count
-            The most places to give.
-
-        Returns
-        -------
-        list of Suggestion
-            The best comes first.
-        """
-        frames, grid = self.labels.frames, self.image.grid
-        places: list[advice.Suggestion] = []
-        for frame in range(0, frames, -(-frames // _FRAMES_TO_JUDGE)):
-            strokes = self.state.strokes[frame]
-            places += advice.doubtful_places(self.uncertainty(frame), strokes, grid, frame, count)
-        return sorted(places, reverse=True)[:count]
-
-    def save(self, path: PathLike | None = None) -> None:
-        """Write the project, with the labels if there are any yet.
-
-        Parameters
-        ----------
-        path
-            A name that ends in .vqproj; by default, the project's last. If that file has changed
-            since it was read or written here, it is set aside first.
-        """
-        if (path := path or self.path) is None or not is_project(path):
-            raise InputError(f"Found {path} as the project's name; end it in {EXTENSION}.")
-        path, state = Path(path).absolute(), self.state
-        if self.engine.is_ready(state):
-            self.engine.keep(state)
-        if path in self._on_disk:
-            with protect_edits(set_aside=True, recorded=self._on_disk) as kept:
-                write_project(self.project, path)
-            self.notes += tuple(f"{path.name} had changed, and is now {k.name}." for k in kept)
-        else:
-            write_project(self.project, path)
-        self._saved, self.path, self._on_disk = state, path, {path: file_digest(path)}
-
     @property
     def project(self) -> Project:
         """What ``save`` writes."""
@@ -346,49 +301,90 @@ class Session(Annotation):
         codebook = engine.codebook_model if state.assignment else None
         return Project(state, self.sources, engine.seed, codebook, engine.saved(state))
 
-    def save_labels(self, path: PathLike) -> None:
-        """Write the labels.
+    def measurements(self, frame: int = 0) -> list[Row]:
+        """Measure the labels of one ``frame``. Return the rows of ``measure``."""
+        labels = self.labels
+        return measure(Labels(_frame_of(labels, frame)[np.newaxis], labels.grid, labels.names))
 
-        Parameters
-        ----------
-        path
-            As for ``write``. It is never one of the inputs.
+    def uncertainty(self, frame: int = 0) -> np.ndarray:
+        """Map the uncertainty of one ``frame``: 0 where a label is certain, 1 for a toss-up."""
+        if self.state.is_empty and self.state.mode == "paint":
+            return np.zeros(self.image.grid.shape, np.float32)
+        return compute_uncertainty(_frame_of(self.result.probabilities, frame))
+
+    def suggestions(self, count: int = 8) -> list[Suggestion]:
+        """Find up to ``count`` places where the next stroke would help most, the best first."""
+        frames, grid = self.labels.frames, self.image.grid
+        places: list[Suggestion] = []
+        for frame in range(0, frames, -(-frames // _FRAMES_TO_SEARCH)):
+            strokes = self.state.strokes[frame]
+            places += suggest_places(self.uncertainty(frame), strokes, grid, frame, count)
+        return sorted(places, reverse=True)[:count]
+
+    def save(self, path: PathLike | None = None) -> None:
+        """Write the project, with any labels, to a ``path`` that ends in .vqproj, or to its last.
+
+        If that file has changed since it was read or written here, it is set aside first.
         """
-        write(self.labels, self._output(path))
+        if (path := path or self.path) is None or not is_project(path):
+            raise InputError(f"Found {path} as the project's name; end it in {EXTENSION}.")
+        path, state = Path(path).absolute(), self.state
+        if self.engine.is_ready(state):
+            self.engine.keep(state)
+        if path not in self._on_disk and path.is_file():  # the user chose to replace it
+            self._on_disk[path] = file_digest(path)
+        with protect_edits(set_aside=True, recorded=self._on_disk) as kept:
+            write_project(self.project, path)
+        self.notes += tuple(f"{path.name} had changed, and is now {k.name}." for k in kept)
+        self._saved, self.path = state, path
+
+    def save_labels(self, path: PathLike) -> None:
+        """Write the labels to ``path``, as ``write`` does. No input is ever replaced."""
+        write(self.labels, self._check_output(path))
+
+    def save_map(self, name: str, path: PathLike) -> None:
+        """Write the result's map of this ``name``, such as "structures", to ``path``."""
+        write(self.result.map(name), self._check_output(path))
 
     def save_strokes(self, path: PathLike) -> None:
-        """Write the strokes, for ``vqseg segment --scribbles``.
-
-        Parameters
-        ----------
-        path
-            As for ``write``. It is never one of the inputs.
-        """
-        write(replace(self.scribbles, sources=self.image.sources), self._output(path))
+        """Write the strokes to ``path``, for ``vqseg segment --scribbles``."""
+        write(replace(self.scribbles, sources=self.image.sources), self._check_output(path))
 
     def save_model(self, path: PathLike) -> None:
-        """Write the result's model, for ``vqseg segment --model``.
-
-        Parameters
-        ----------
-        path
-            The model file.
-        """
-        self.result.model.save(self._output(path))
+        """Write the result's model to ``path``, for ``vqseg segment --model``."""
+        self.result.model.save(self._check_output(path))
 
     def save_report(self, path: PathLike) -> None:
-        """Write a page about the result, as ``write_report`` does.
-
-        Parameters
-        ----------
-        path
-            The HTML file.
-        """
+        """Write a page about the result to ``path``, as ``write_report`` does."""
         from vqseg.analysis.report.page import write_report
 
-        write_report(self.result, self.image, self._output(path))
+        write_report(self.result, self.image, self._check_output(path))
 
-    def _output(self, path: PathLike) -> PathLike:
+    def _apply(self, state: State) -> None:
+        if state.work != self.state.work:
+            self._history.append(replace(self.state, mode=state.mode))
+            self._undone.clear()
+        self.state = state
+
+    def _step(self, source: deque[State], target: deque[State]) -> None:
+        """Take the last state of ``source``. The choice of preset is no edit, so it stays."""
+        if source:
+            target.append(self.state)
+            state = replace(source.pop(), preset=self.state.preset)
+            self.state = exchange.require_background(self.engine, state)
+
+    def _forget_edits(self) -> None:
+        self._history, self._undone = deque[State](maxlen=UNDO_STEPS), deque[State]()
+
+    def _add_prompt(self, prompt: Shape) -> None:
+        self._apply(edits.add_prompt(self.state, self.engine.check_prompt(self.state, prompt)))
+
+    def _require_unshared(self, value: int) -> None:
+        self.state.classes.require(value)
+        if value in self.shared_classes:
+            raise InputError(f"Other scans use {self.state.names[value]!r}, so it has to stay.")
+
+    def _check_output(self, path: PathLike) -> PathLike:
         inputs = [file for source in self.sources.values() for file in source.files]
         refuse_overwrite(path, [*inputs, *self._stroke_files, *filter(None, [self.path])])
         return path
@@ -405,24 +401,28 @@ class Session(Annotation):
         return other
 
     def _with_model(self, source: Source | None, model: Model | None) -> "Session":
-        sources = {role: each for role, each in self.sources.items() if role != "model"}
+        sources = {role: own for role, own in self.sources.items() if role != "model"}
         sources |= {"model": source} if source else {}
         other = self._with_inputs(sources, self.engine.mask, model)
         if model is not None:
-            other.state = other.state.with_model(model)
+            other.state = exchange.require_background(other.engine, other.state.with_model(model))
         return other
 
 
 def _read_mask(mask: LabelsLike) -> tuple[Source, LabelsLike]:
     read = read_if_mask_file(mask)
-    return source_of(mask, read.sources if isinstance(read, Labels) else []), read
+    return Source.describe(mask, read.sources if isinstance(read, Labels) else []), read
 
 
 def _read_model(model: Model | PathLike) -> tuple[Source, Model]:
     checked = as_model(model)
-    return source_of(model, [] if isinstance(model, Model) else [Path(model)]), checked
+    return Source.describe(model, [] if isinstance(model, Model) else [Path(model)]), checked
 
 
-def _sort_of(image: Image) -> tuple[object, ...]:
+def _classify_scan(image: Image) -> tuple[object, ...]:
     channels = 1 if image.colour else image.channels
-    return likely_preset(image, has_mask=False), image.grid.squeezed().ndim, channels
+    return guess_preset(image, has_mask=False), image.grid.squeezed().ndim, channels
+
+
+def _frame_of(item: Image | Labels, frame: int) -> np.ndarray:
+    return item.stack[min(frame, item.frames - 1)]  # a time series has one frame of labels

@@ -1,45 +1,131 @@
-"""What a person has decided about a scan. Each edit makes a new state, so undo is a list."""
+"""The user's classes, prompts and assignment. States are immutable, so undo is a list of them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal
+
+import numpy as np
 
 from vqseg import presets
 from vqseg.core.errors import InputError
 from vqseg.core.image import Image, lowest_unused
 from vqseg.core.model import Model
+from vqseg.core.prompts import Box, Point, Polygon, Shape
 from vqseg.io.display import colour_of
 from vqseg.presets.declaration import Abilities
 from vqseg.presets.models import kind_of
-from vqseg.viewer.strokes import Strokes
+from vqseg.viewer.stacks import Strokes, require_label
 
 Mode = Literal["paint", "assign"]
-MOST_CLASSES = 255
-REST = "background"  # the name of whatever is no object
-_ONE_OBJECT = (REST, "object")
+SHAPE_KINDS: dict[type[Shape], str] = {Point: "points", Box: "boxes", Polygon: "polygons"}
+BACKGROUND_NAME, OBJECT_NAME = "background", "object"  # until the user chooses others
 
 
-class Box(NamedTuple):
-    """An object's class, and its (top, left, bottom, right) in a picture or a first frame."""
+@dataclass(frozen=True)
+class Classes:
+    """The classes of a scan or of a study.
 
-    value: int
-    bounds: tuple[int, ...]
+    Attributes
+    ----------
+    names, colours
+        By label value. Missing colours are filled in.
+    background
+        The class around objects, whatever its name. None if the preset finds no objects.
+    """
+
+    names: Mapping[int, str]
+    colours: Mapping[int, str] = field(default_factory=dict)
+    background: int | None = None
+
+    def __post_init__(self) -> None:
+        require_label(max(self.names))
+        object.__setattr__(self, "names", dict(sorted(self.names.items())))
+        keys = self.keys  # the first standard colours are the clearest, so they go with the keys
+        colours = {v: self.colours.get(v) or colour_of(keys.get(v, v)) for v in self.names}
+        object.__setattr__(self, "colours", colours)
+        for colour in colours.values():
+            if not re.fullmatch("#[0-9a-f]{6}", colour):
+                raise InputError(f"Found the colour {colour!r}; expected one such as '#ff8800'.")
+
+    @classmethod
+    def default(cls, preset: str) -> "Classes":
+        abilities = presets.abilities(preset)
+        if abilities.finds_objects:
+            return cls({1: BACKGROUND_NAME, 2: OBJECT_NAME}, background=1)
+        return cls(abilities.own_classes or {1: "class 1", 2: "class 2"})
+
+    @property
+    def keys(self) -> dict[int, int]:
+        """Class -> its key, 1 to 9: its value or, for a higher one, a key that is free."""
+        free = [key for key in range(1, 10) if key not in self.names]
+        high = dict(zip([value for value in self.names if value > 9], free, strict=False))
+        return {value: value for value in self.names if value <= 9} | high
+
+    @property
+    def objects(self) -> list[int]:
+        return [value for value in self.names if value != self.background]
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The smallest type that holds every class."""
+        return np.min_scalar_type(max(self.names))
+
+    def is_default(self, preset: str) -> bool:
+        return self.names == Classes.default(preset).names
+
+    def require(self, value: int) -> None:
+        if value not in self.names:
+            raise InputError(
+                f"There is no class {value}; there are {list(self.names)}. Add it first."
+            )
+
+    def add(self, values: Collection[int], names: Mapping[int, str]) -> "Classes":
+        """Add the ``values`` that are new, with their ``names`` where they have any."""
+        new = {value: names.get(value, f"class {value}") for value in values}
+        return replace(self, names=new | dict(self.names))
+
+    def for_objects(
+        self, values: Collection[int], names: Mapping[int, str], background: int | None = None
+    ) -> "Classes":
+        """Make the classes for these objects and a background, keeping names that were chosen."""
+        is_unnamed = set(self.names.values()) == {BACKGROUND_NAME, OBJECT_NAME}
+        known = ({} if is_unnamed else {v: self.names[v] for v in self.objects}) | dict(names)
+        new = {v: known.get(v, f"class {v}" if len(values) > 1 else OBJECT_NAME) for v in values}
+        if not background:
+            is_free = self.background and self.background not in values
+            background = self.background if is_free else lowest_unused(new)
+        assert background
+        old_name = self.names[background] if background == self.background else BACKGROUND_NAME
+        new[background] = names.get(background, old_name)
+        return Classes(new, self.colours, background)
+
+    def for_model(self, model: Model) -> "Classes":
+        """Make the classes with which a model is corrected."""
+        if kind_of(model).needs_prompt:
+            return self
+        if (background := model.settings.get("background")) is not None:
+            objects = set(model.classes) - {0, background}
+            return self.for_objects(objects, model.class_names, background)
+        known = {**self.names, **model.class_names}
+        names = {value: known.get(value, f"class {value}") for value in model.classes}
+        return Classes(names, self.colours, self.background if self.background in names else None)
 
 
 @dataclass(frozen=True)
 class State:
-    """Classes, prompts and assignment.
+    """Everything that the user has decided about one scan.
 
     Attributes
     ----------
     preset
         What learns from the strokes. Prototypes always come from an annealed codebook.
-    names, colours
-        Of every class, by its label value.
+    prompts
+        The clicks, boxes and lassos, in the order in which they were drawn.
     assignment
         Prototype, from 1 -> class.
     mode
-        Whether the labels come from the strokes or from the assignment.
+        Whether the labels come from the strokes and prompts, or from the assignment.
     is_empty
         Whether the scan is marked as having no object.
     spacing
@@ -47,144 +133,108 @@ class State:
     """
 
     preset: str
-    names: Mapping[int, str]
-    colours: Mapping[int, str]
+    classes: Classes
     strokes: Strokes
+    prompts: tuple[Shape, ...] = ()
     assignment: Mapping[int, int] = field(default_factory=dict)
     mode: Mode = "paint"
-    box: Box | None = None
     is_empty: bool = False
     spacing: tuple[float, ...] | None = None
+
+    @property
+    def names(self) -> Mapping[int, str]:
+        return self.classes.names
+
+    @property
+    def colours(self) -> Mapping[int, str]:
+        return self.classes.colours
 
     @property
     def abilities(self) -> Abilities:
         return presets.abilities(self.preset)
 
     @property
-    def recipe(self) -> tuple[object, ...]:
-        """All that the labels depend on."""
-        if self.mode == "assign":
-            return (self.assignment,)
-        return self.preset, self.strokes, self.box, self.is_empty
-
-    @property
-    def work(self) -> tuple[object, ...]:
-        """All that would be a loss."""
-        marks = self.strokes, self.box, self.is_empty, self.assignment
-        return self.names, self.colours, self.spacing, *marks
-
-    @property
-    def prompted(self) -> set[int]:
-        """The classes that a stroke or the box marks."""
-        return self.strokes.values | ({self.box.value} if self.box else set())
-
-    @property
-    def key_frames(self) -> set[int]:
-        """The frames that have strokes or the box."""
-        return {*self.strokes.runs, *([0] if self.box else [])}
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether nothing has been said about this scan's labels."""
-        return not (self.prompted or self.assignment or self.is_empty)
+    def is_outlining(self) -> bool:
+        """Whether the preset outlines objects from prompts, and need not be shown a background."""
+        return "points" in self.abilities.prompts
 
     @property
     def background(self) -> int | None:
-        """The class that is called "background"."""
-        return background_in(self.names)
+        """The class around objects. The classes remember it while another preset is in use."""
+        return self.classes.background if self.abilities.finds_objects else None
 
-    def with_classes(self, names: Mapping[int, str], colours: Mapping[int, str]) -> "State":
-        """These classes, and those of its own that are in use."""
-        used = self.prompted | set(self.assignment.values())
-        names = dict(sorted(({v: self.names[v] for v in used} | dict(names)).items()))
-        return replace(self, names=names, colours=colours_for(names, {**self.colours, **colours}))
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        """The fields that the labels depend on."""
+        if self.mode == "assign":
+            return (self.assignment,)
+        return self.preset, self.strokes, self.prompts, self.background, self.is_empty
+
+    @property
+    def work(self) -> tuple[object, ...]:
+        """The fields that count as unsaved changes."""
+        marks = self.strokes, self.prompts, self.is_empty, self.assignment
+        return self.classes, self.spacing, *marks
+
+    @property
+    def active_prompts(self) -> list[Shape]:
+        """The prompts that the preset takes."""
+        return [p for p in self.prompts if SHAPE_KINDS[type(p)] in self.abilities.prompts]
+
+    @property
+    def prompted(self) -> set[int]:
+        """The classes that have a stroke or an active prompt."""
+        return self.strokes.values | {p.value for p in self.active_prompts if p.value}
+
+    @property
+    def used_classes(self) -> set[int]:
+        prompted = {prompt.value for prompt in self.prompts if prompt.value}
+        return self.strokes.values | prompted | set(self.assignment.values())
+
+    @property
+    def key_frames(self) -> set[int]:
+        """The frames that have a stroke or an active prompt."""
+        return {*self.strokes.runs, *(prompt.frame for prompt in self.active_prompts)}
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing has been marked or assigned."""
+        return not (self.used_classes or self.is_empty)
+
+    def with_classes(self, classes: Classes) -> "State":
+        """Take these classes. Keep its own that are in use, and its background if they lack one."""
+        background = classes.background or self.background
+        kept = {v: self.names[v] for v in self.names if v in {*self.used_classes, background}}
+        colours = {**self.colours, **classes.colours}
+        return replace(self, classes=Classes(kept | dict(classes.names), colours, background))
+
+    def with_preset(self, preset: str) -> "State":
+        """Change the preset, and with it the classes if they are still the default ones."""
+        state = replace(self, preset=preset)
+        if self.is_blank and self.classes.is_default(self.preset):
+            return replace(state, classes=replace(Classes.default(preset), colours=self.colours))
+        return state
 
     def with_model(self, model: Model) -> "State":
-        """Offer the model's classes. A codebook is opened for assigning, as far as it has come."""
-        state, is_codebook = self, kind_of(model).assignable
-        if state.preset != model.preset and state.is_blank:
-            state = state.with_classes(first_classes(model.preset), {})
-        state = replace(state, preset=model.preset, mode="assign" if is_codebook else "paint")
-        if not is_codebook:
-            return state.with_classes(classes_of(model, state.names), {})
-        state = replace(state, assignment={})
+        """Take the model's preset and classes. A codebook opens with its present assignment."""
+        state = self.with_preset(model.preset)
+        if not kind_of(model).assignable:
+            return replace(state, mode="paint").with_classes(state.classes.for_model(model))
+        state = replace(state, mode="assign", assignment={})
         if not model.class_names and len(model.classes) == len(model.prototypes):
             return state
-        state = state.with_classes(classes_of(model, state.names), {})
+        state = state.with_classes(state.classes.for_model(model))
         return replace(state, assignment=dict(enumerate(model.prototype_classes.tolist(), 1)))
 
-    def with_background(self) -> "State":
-        """With a class called "background", if it has none yet."""
-        return self.with_classes(with_background(self.names), {})
 
-
-def first_classes(preset: str) -> dict[int, str]:
-    """The classes that a new session offers."""
-    abilities = presets.abilities(preset)
-    usual = _ONE_OBJECT if abilities.finds_objects else ("class 1", "class 2")
-    return dict(abilities.own_classes or enumerate(usual, 1))
-
-
-def classes_of(model: Model, known: Mapping[int, str]) -> dict[int, str]:
-    """The classes to paint with a model. Those that it does not name keep their ``known`` names."""
-    if max(model.classes) > MOST_CLASSES:
-        raise InputError(f"The model has classes above {MOST_CLASSES}, the viewer's limit.")
-    if kind_of(model).needs_prompt:
-        return dict(known)
-    known = {**known, **model.class_names}
-    if (rest := model.settings.get("background")) is None:
-        return {value: known.get(value, f"class {value}") for value in model.classes}
-    if rest:
-        known = {value: name for value, name in known.items() if name != REST} | {rest: REST}
-    return object_classes(set(model.classes) - {0, rest}, known)
-
-
-def object_classes(values: set[int], known: Mapping[int, str]) -> dict[int, str]:
-    """Names for these objects, and a class with which to paint the background."""
-    known = {} if tuple(known.values()) == _ONE_OBJECT else known  # nobody chose those names
-    rest = background_in(known)
-    names = {v: known[v] for v in values & known.keys() if v != rest}
-    names = {v: names.get(v, f"class {v}" if len(values) > 1 else "object") for v in values}
-    return with_background(names if rest is None or rest in values else {**names, rest: REST})
-
-
-def background_in(names: Mapping[int, str]) -> int | None:
-    return next((value for value, name in names.items() if name.casefold() == REST), None)
-
-
-def with_background(names: Mapping[int, str]) -> dict[int, str]:
-    if background_in(names) is not None:
-        return dict(sorted(names.items()))
-    return dict(sorted({**names, free_class(names): REST}.items()))
-
-
-def free_class(names: Mapping[int, str]) -> int:
-    if (value := lowest_unused(names)) > MOST_CLASSES:
-        raise InputError(f"There are {MOST_CLASSES} classes already, which is the limit.")
-    return value
-
-
-def class_keys(names: Mapping[int, str]) -> dict[int, int]:
-    """Class -> its key, 1 to 9: its value or, for a higher one, a key that is free."""
-    free = [key for key in range(1, 10) if key not in names]
-    high = dict(zip([value for value in names if value > 9], free, strict=False))
-    return {value: value for value in names if value <= 9} | high
-
-
-def colours_for(names: Mapping[int, str], given: Mapping[int, str]) -> dict[int, str]:
-    """By default that of its key, since the first colours are the clearest."""
-    keys = class_keys(names)
-    return {value: given.get(value) or colour_of(keys.get(value, value)) for value in names}
-
-
-def likely_preset(image: Image, has_mask: bool) -> str:
-    """A first choice, from the scan alone. The window shows it, and offers the others."""
-    able = {name: presets.abilities(name) for name in presets.NAMES}
+def guess_preset(image: Image, has_mask: bool) -> str:
+    """Choose a first preset from the scan alone. The window shows it, and offers the others."""
+    abilities = {name: presets.abilities(name) for name in presets.NAMES}
     is_volume = image.grid.squeezed().ndim == 3
-    is_picture = (image.colour or image.channels == 1) and not image.channel_names
+    is_grey = (image.colour or image.channels == 1) and not image.channel_names
     is_video = image.frames > 1 and image.stack[0].dtype == "uint8"
     is_mr = image.modality == "MR" or (image.grid.oriented and not is_video)
-    modality = "US" if image.modality == "US" or (is_picture and not (is_volume or is_mr)) else "MR"
+    modality = "US" if image.modality == "US" or (is_grey and not (is_volume or is_mr)) else "MR"
     if modality == "MR" and is_volume and has_mask and image.frames == 1:
-        return next(name for name in able if able[name].own_classes)
-    return next(name for name in able if able[name].modality == modality)
+        return next(name for name in abilities if abilities[name].own_classes)
+    return next(name for name in abilities if abilities[name].modality == modality)

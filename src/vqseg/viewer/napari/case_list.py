@@ -2,11 +2,11 @@
 
 import html
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QBrush, QColor
@@ -20,32 +20,47 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from vqseg.analysis.quality import is_novel
+from vqseg.analysis.quality import alarms
 from vqseg.core import progress
 from vqseg.pipeline.train import Training
-from vqseg.viewer.live import explained
+from vqseg.viewer.live import describe_error
 from vqseg.viewer.napari.controls import RIGHT, List, Message, button, row
+from vqseg.viewer.napari.editor import Editor
 from vqseg.viewer.session import Session
 from vqseg.viewer.worklist import Status, Worklist, learning
-from vqseg.viewer.worklist.export import CHECKED, FAILED, UNCHECKED, Export, export
-
-if TYPE_CHECKING:
-    from vqseg.viewer.napari.panel import Panel
+from vqseg.viewer.worklist.export import CHECKED, FAILED, KEPT, UNCHECKED, Export, export
 
 NAME, STATE, DOUBT = range(3)
 _DONE, _OPEN, _WRONG = "#5fd3a5", "#f0c05a", "#ff7b7b"
 _ENOUGH = 10  # cases to start training with
+_MOST_NAMED = 3  # cases to check first
 
 
 class _Stopped(BaseException):
     """Ends a job at its next step."""
 
 
+class Host(Protocol):
+    """What the list needs from the panel that shows the open case."""
+
+    editor: Editor | None
+    cases: "CaseList | None"
+
+    @property
+    def is_waiting(self) -> bool: ...
+    def run_later(self, job: Callable[[], Any], then: Callable[[Any], None]) -> None: ...
+    def when_done(self, future: Future[Any], then: Callable[[Any], None]) -> None: ...
+    def autosave(self) -> bool: ...
+    def show_session(self, session: Session) -> None: ...
+
+
 class CaseList(QDockWidget):
+    """The cases with their states, and the buttons that act on the whole study."""
+
     _progressed = Signal(str)
     _ended = Signal(object, object)  # a job's future, and what to call with its result
 
-    def __init__(self, panel: "Panel", worklist: Worklist) -> None:
+    def __init__(self, panel: Host, worklist: Worklist) -> None:
         super().__init__()
         self.setObjectName("vqseg cases")
         self._panel, self.worklist = panel, worklist
@@ -53,18 +68,23 @@ class CaseList(QDockWidget):
         self.is_working = False
         self._cells: list[tuple[str, ...]] = []
         self._build()
-        self._progressed.connect(self.message.say, Qt.ConnectionType.QueuedConnection)
+        self._progressed.connect(self.message.show_message, Qt.ConnectionType.QueuedConnection)
         self._ended.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
-        self.message.say(
+        self.message.show_message(
             f"Mark the object, then accept it. After about {_ENOUGH} cases, train: the rest are "
             f"then proposed. Every edit is saved in {worklist.folder.name}."
         )
 
-    def shut(self) -> None:
+    def detach(self) -> None:
         self._stop.set()
         self._ended.disconnect()
         self._worker.shutdown()
         self.worklist.close()
+
+    def list_keys(self) -> dict[str, Callable[[], Any]]:
+        steps = {"Down": 1, "PageDown": 1, "Up": -1, "PageUp": -1}
+        moves = {key: partial(self.step, step) for key, step in steps.items()}
+        return {"Enter": self.accept, "X": self.mark_empty, "T": self.train, **moves}
 
     def step(self, step: int) -> None:
         if names := self.worklist.neighbours(step):
@@ -73,26 +93,28 @@ class CaseList(QDockWidget):
     def go_to(self, names: Sequence[str]) -> None:
         """Open the first of them that can be read."""
         if not self._panel.is_waiting:
-            self._panel.later(partial(self.worklist.load_first, names), self._show)
+            self._panel.run_later(partial(self.worklist.load_first, names), self._show)
 
     def accept(self) -> None:
-        """Once the labels are whole; unless the user has gone on drawing meanwhile."""
+        """Accept the labels once they are whole, unless the user has gone on drawing meanwhile."""
         if (editor := self._panel.editor) is None or self._panel.is_waiting:
             return
         editor.edit()
-        recipe = editor.session.state.recipe
+        cache_key = editor.session.state.cache_key
 
         def finish(session: Session) -> None:
             if session.engine.can_label(session.state):
                 session.engine.keep(session.state)
 
         def go_on(_: None) -> None:
-            if editor.session.state.recipe == recipe:
+            if editor.session.state.cache_key == cache_key:
                 self.worklist.accept()
                 if names := self.worklist.unchecked():
                     self.go_to(names)
                 elif not self.is_working:
-                    self.message.say("Every case is checked. Export all writes the results.")
+                    self.message.show_message(
+                        "Every case is checked. Export all writes the results."
+                    )
                 self.refresh()
 
         self._panel.when_done(editor.live.run(finish), go_on)
@@ -108,22 +130,22 @@ class CaseList(QDockWidget):
 
     def propose(self, outcome: str = "") -> None:
         """Rank the proposals that have not been made yet, if there are any."""
-        if learning.unranked(self.worklist):
+        if learning.list_unranked(self.worklist):
             self._start(learning.propose, partial(self._proposed, outcome))
         elif outcome:
-            self.message.say(outcome)
+            self.message.show_message(outcome)
 
     def export(self) -> None:
         self._start(export, self._exported)
 
     def refresh_open_case(self) -> None:
-        """After an edit, which seldom changes its row. A long list takes too long for each."""
-        if self._cells_of(self.worklist.current) not in self._cells:
+        """Refresh only if the open case's row has changed, since a long list is slow."""
+        if self._describe_case(self.worklist.current) not in self._cells:
             self.refresh()
 
     def refresh(self) -> None:
         worklist, table = self.worklist, self.table
-        cells = [self._cells_of(name) for name in worklist.names]
+        cells = [self._describe_case(name) for name in worklist.names]
         for place, own in enumerate(cells):
             if self._cells[place : place + 1] != [own]:
                 item = table.topLevelItem(place) or QTreeWidgetItem(table)
@@ -175,19 +197,19 @@ class CaseList(QDockWidget):
         page.setMinimumWidth(260)
         self.setWidget(page)
 
-    def _cells_of(self, name: str) -> tuple[str, ...]:
-        """The three texts, the state's colour, and a tip."""
+    def _describe_case(self, name: str) -> tuple[str, ...]:
+        """Return a row's three texts, its state's colour, and a tooltip."""
         if problem := self.worklist.problems.get(name):
             return name, FAILED, "", _WRONG, problem
         status, checks = self.worklist.status(name), self.worklist.checks(name) or {}
         doubt = f"{checks['doubt']:.2f}" if "doubt" in checks else ""
-        if is_novel(checks):
-            return name, "unusual", doubt, _OPEN, "Proposed, on a scan unlike those trained on"
+        if reasons := alarms(checks):
+            return name, "check", doubt, _WRONG, f"Proposed. {'. '.join(reasons)}."
         colour = _DONE if status.is_checked else _OPEN * (status == Status.STARTED)
         return name, str(status), doubt, colour, ""
 
     def _show(self, loaded: tuple[str, Session]) -> None:
-        """A case stays open in the middle of a stroke, or if it could not be saved."""
+        """Open a loaded case, unless a stroke is being drawn or the open one cannot be saved."""
         is_new = loaded[0] != self.worklist.current or self.worklist.session.state.is_blank
         is_drawing = QApplication.mouseButtons() != Qt.MouseButton.NoButton
         if self._panel.cases is self and not is_drawing and self._panel.autosave() and is_new:
@@ -212,22 +234,23 @@ class CaseList(QDockWidget):
 
     def _deliver(self, future: Future[Any], then: Callable[[Any], None]) -> None:
         self.is_working = False
-        self.message.say("Stopped.")
+        self.message.show_message("Stopped.")
         try:
             with suppress(_Stopped):
                 then(future.result())
         except Exception as error:
-            self.message.say(explained(error), True)
+            self.message.show_message(describe_error(error), "error")
         self.refresh()
 
     def _trained(self, training: Training) -> None:
-        self.propose(learning.summary(self.worklist, training))
+        self.propose(learning.summarise(self.worklist, training))
 
     def _proposed(self, outcome: str, _: None) -> None:
-        """Go to the most doubtful proposal, unless the user is busy with the open case."""
+        """Go to the most uncertain proposal, unless the user is busy with the open case."""
         worklist = self.worklist
         names = [name for name in worklist.names if worklist.checks(name) is not None]
-        self.message.say(f"{outcome} {len(names)} proposed, the most doubtful first.".strip())
+        text = f"{outcome} {len(names)} proposed, the most uncertain first.".strip()
+        self._report(text, {name: alarms(worklist.checks(name) or {}) for name in names})
         session = worklist.session
         is_idle = not session.engine.can_label(session.state)
         is_idle |= worklist.status(worklist.current).is_checked
@@ -238,7 +261,19 @@ class CaseList(QDockWidget):
         counts = done.counts
         text = f"Wrote {counts[CHECKED]} checked and {counts[UNCHECKED]} unchecked cases, and "
         text += f"measurements.csv, in {done.folder}."
+        if counts[KEPT]:
+            text += f" {counts[KEPT]} cannot be read, and stay as they were last exported."
         text += f" {counts[FAILED]} failed." * bool(counts[FAILED])
-        if kept := done.set_aside:
-            text += f" {len(kept)} changed file(s) were renamed first, such as {kept[0].name}."
-        self.message.say(text)
+        if renamed := done.set_aside:
+            text += f" {len(renamed)} earlier file(s) were set aside, such as {renamed[0].name}."
+        self._report(text, done.alarms)
+
+    def _report(self, text: str, reasons: Mapping[str, list[str]]) -> None:
+        """Show a message, and name the first cases that have a reason to be checked."""
+        flagged = [
+            f"{name} ({own[0].partition(':')[0].lower()})" for name, own in reasons.items() if own
+        ]
+        if flagged:
+            more = f" and {len(flagged) - _MOST_NAMED} more" * (len(flagged) > _MOST_NAMED)
+            text += f" Check first: {', '.join(flagged[:_MOST_NAMED])}{more}."
+        self.message.show_message(text, "alarm" if flagged else "note")

@@ -1,31 +1,29 @@
-"""The controls of one open session. They edit it, and show what ``Live`` makes of that."""
+"""The controls and keys of one open session. They edit it, and show what ``Live`` computes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import napari
 from qtpy.QtCore import QSignalBlocker, Qt, QTimer, Signal
-from qtpy.QtWidgets import QLabel, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QComboBox, QLabel, QTabWidget, QVBoxLayout, QWidget
+from superqt import QDoubleRangeSlider
 
 from vqseg.analysis.measure import size_keys
 from vqseg.analysis.report.page import heading
-from vqseg.viewer.advice import Suggestion
-from vqseg.viewer.live import Live, Shown, explained
-from vqseg.viewer.napari.class_list import ClassList
-from vqseg.viewer.napari.codebook_tree import CodebookTree
-from vqseg.viewer.napari.controls import button, row
-from vqseg.viewer.napari.curve import AreaCurve
-from vqseg.viewer.napari.layers import Layers
+from vqseg.core.image import Image
+from vqseg.core.outputs import OUTPUTS
+from vqseg.viewer.live import Live, Snapshot, describe_error
+from vqseg.viewer.napari.controls import CurvePlot, Level, button, choice, row
+from vqseg.viewer.napari.layers import OVERLAYS, Layers
+from vqseg.viewer.napari.lists import ClassList, CodebookTree
 from vqseg.viewer.napari.navigation import Navigation
-from vqseg.viewer.napari.pages import Display, PaintPage
-from vqseg.viewer.napari.tools import ENCLOSING, TOOLS, Tools
+from vqseg.viewer.napari.tools import ENCLOSING, TOOLS, ToolPage, Tools
 from vqseg.viewer.session import Session
-from vqseg.viewer.state import class_keys
+from vqseg.viewer.suggestions import Suggestion
 
-Say = Callable[[str, bool], None]  # a message, and whether it is an error
-
-_PATIENCE = 400  # ms
+_BUSY_DELAY = 400  # ms before slow work is announced
+_DRAWN_KINDS = ("mask", "labels", "probability", "measurement")
 _MODES = ("paint", "assign")
 _HOW_TO_ASSIGN = (
     "Click the image or a row, then press a class's key; 0 clears. W adds the most similar "
@@ -33,15 +31,71 @@ _HOW_TO_ASSIGN = (
 )
 
 
-class Habits(NamedTuple):
-    """What carries over to the next scan's editor."""
+class ToolSettings(NamedTuple):
+    """The settings that carry over to the next scan's editor."""
 
     tool: str = "paint"
     brush: int | None = None
     overlay: str = ""
 
 
+class Display(QWidget):
+    """The choice of channel, plane, overlay and contrast."""
+
+    def __init__(self, image: Image, layers: Layers, navigation: Navigation, overlay: str) -> None:
+        super().__init__()
+        self._scan, self._navigation, views = layers.scan, navigation, navigation.views
+        names = image.channel_names or [f"channel {c + 1}" for c in range(image.channels)]
+        self.channel = choice(names, "The channel in view (C)", layers.show_channel)
+        self.plane = choice(
+            [view.title.split(",")[0] for view in views],
+            "The plane in view (O)",
+            lambda index: navigation.show(views[index]),
+        )
+        self.overlay = choice(map(str.title, OVERLAYS), "What lies over the scan (S)")
+        self.overlay.setCurrentIndex(OVERLAYS.index(overlay))
+        self.overlay.currentIndexChanged.connect(lambda: layers.show_overlay(self.overlay_name))
+        self.contrast = QDoubleRangeSlider(Qt.Orientation.Horizontal)
+        self.contrast.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.contrast.valueChanged.connect(self._set_contrast)
+        self.channel.currentIndexChanged.connect(self.refresh)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addLayout(row(QLabel("Show"), self.channel, self.plane, self.overlay))
+        layout.addLayout(row(QLabel("Contrast"), self.contrast))
+        self.channel.setVisible(image.channels > 1 and not image.colour)
+        self.plane.setVisible(len(views) > 1)
+        layers.show_overlay(overlay)
+        self.refresh()
+
+    @property
+    def overlay_name(self) -> str:
+        return self.overlay.currentText().lower()
+
+    def offer_maps(self, names: Collection[str]) -> None:
+        """List, after the labels' own overlays, the result's maps that can be drawn on the scan."""
+        outputs = [output for output in OUTPUTS.values() if output.name in names]
+        drawn = [o.name.title() for o in outputs if o.kind in _DRAWN_KINDS and not o.space]
+        listed = [self.overlay.itemText(i) for i in range(len(OVERLAYS), self.overlay.count())]
+        for title in set(listed) - set(drawn):
+            self.overlay.removeItem(self.overlay.findText(title))
+        self.overlay.addItems([title for title in drawn if title not in listed])
+
+    def refresh(self) -> None:
+        with QSignalBlocker(self.plane), QSignalBlocker(self.contrast):
+            self.contrast.setRange(*self._scan.contrast_limits_range)
+            self.contrast.setValue(tuple(self._scan.contrast_limits))
+            if view := self._navigation.view:
+                self.plane.setCurrentIndex(self._navigation.views.index(view))
+
+    def _set_contrast(self, limits: tuple[float, float]) -> None:
+        if limits[0] < limits[1]:
+            self._scan.contrast_limits = limits
+
+
 class Editor(QWidget):
+    """The part of the panel that belongs to one session."""
+
     edited = Signal()  # the session may have changed
     _progressed = Signal()
 
@@ -49,29 +103,29 @@ class Editor(QWidget):
         self,
         viewer: napari.Viewer,
         session: Session,
-        say: Say,
-        habits: Habits,
+        show_message: Callable[[str, Level], None],
+        settings: ToolSettings,
         earlier: Layers | None,
     ) -> None:
         super().__init__()
-        self._say = say
+        self._show_message = show_message
         self.viewer, self.session = viewer, session
         self.live = Live(session, self._progressed.emit)
         self.navigation = Navigation(viewer, session)
-        self.layers = Layers(viewer, session, self.navigation, self.live.shown, earlier)
+        self.layers = Layers(viewer, session, self.navigation, self.live.snapshot, earlier)
         self.tools = Tools(viewer, session, self.layers, self.navigation, self.edit, self)
-        self._tool = habits.tool if habits.tool in TOOLS else "paint"
+        self._tool = settings.tool if settings.tool in TOOLS else "paint"
         self.navigation.start()
         self._places: list[Suggestion] | None = None
         self._visits = 0
         self._frame, self._mode = self.navigation.frame, ""
-        self._said: tuple[str, bool] | None = None
-        self._was_busy = self._is_shut = False
-        self._patience = QTimer(self, singleShot=True, interval=_PATIENCE)
-        self._patience.timeout.connect(self._show)
+        self._status: tuple[str, Level] | None = None
+        self._was_busy = self._is_detached = False
+        self._busy_timer = QTimer(self, singleShot=True, interval=_BUSY_DELAY)
+        self._busy_timer.timeout.connect(self._show)
         self._soon = QTimer(self, singleShot=True, interval=0)
         self._soon.timeout.connect(self.edit)
-        self._build(habits)
+        self._build(settings)
         self._progressed.connect(self._show, Qt.ConnectionType.QueuedConnection)
         strokes = self.layers.strokes
         self._links = [
@@ -81,6 +135,7 @@ class Editor(QWidget):
             (strokes.events.brush_size, self._show_tools),
             (strokes.events.selected_label, lambda: self.classes.choose(strokes.selected_label)),
             (viewer.dims.events.order, self.display.refresh),
+            (viewer.dims.events.order, self._follow_frame),
             (viewer.dims.events.point, self._follow_frame),
         ]
         for event, slot in self._links:
@@ -89,13 +144,14 @@ class Editor(QWidget):
         self.edit()
 
     @property
-    def habits(self) -> Habits:
-        """The next scan starts with a tool that marks something."""
+    def settings(self) -> ToolSettings:
+        """The present settings, but with a tool that marks something."""
         tool = "paint" if self._tool == "erase" else self._tool
-        return Habits(tool, int(self.layers.strokes.brush_size), self.display.overlay.currentText())
+        overlay = self.display.overlay_name if self.display.overlay_name in OVERLAYS else ""
+        return ToolSettings(tool, int(self.layers.strokes.brush_size), overlay)
 
-    def shut(self) -> None:
-        self._is_shut = True
+    def detach(self) -> None:
+        self._is_detached = True
         self.live.close()
         self.tools.close()
         self.navigation.close()
@@ -103,24 +159,43 @@ class Editor(QWidget):
             event.disconnect(slot)
         self.viewer.mouse_drag_callbacks.remove(self._click)
         self._progressed.disconnect()
-        self._patience.stop()
+        self._busy_timer.stop()
         self._soon.stop()
 
+    def bind_keys(self, more: Mapping[str, Callable[[], Any]]) -> None:
+        """Bind the keys, and ``more``, to the session's layers, so that they leave with them."""
+        actions: dict[str, Callable[[], Any]] = {
+            **{str(key): partial(self.press_key, key) for key in range(10)},
+            **{tool.key: partial(self.use_tool, name) for name, tool in TOOLS.items()},
+            "C": partial(_choose_next, self.display.channel),
+            "O": partial(_choose_next, self.display.plane),
+            "S": partial(_choose_next, self.display.overlay),
+            "N": self.suggest,
+            "W": self.tree.widen,
+            "Shift-W": self.tree.narrow,
+            "X": partial(self.edit, self.session.mark_empty),
+            "Escape": self.tree.clearSelection,
+            "Control-Z": partial(self.edit, self.session.undo),
+            "Control-Shift-Z": partial(self.edit, self.session.redo),
+        }
+        for layer in self.layers.all:
+            for key, action in (actions | dict(more)).items():
+                layer.bind_key(key, lambda _, action=action: action(), overwrite=True)
+        for key in "-=":  # napari's would step to values that are no class
+            self.layers.strokes.bind_key(key, ..., overwrite=True)
+
     def edit(self, change: Callable[..., Any] | None = None, *arguments: Any) -> None:
-        """Change the session, and set the labels on their way."""
+        """Change the session, and start computing its labels."""
         before = self.session.state
         try:
             self.layers.commit()
             if change:
                 change(*arguments)
             if self.session.state is not before:
-                self._said = None  # so that "Saved" or an earlier refusal gives way
+                self._status = None  # so that "Saved" or an earlier refusal gives way
         except Exception as error:
-            self._say(explained(error), True)
-        where = self.navigation
-        self.live.update(
-            where.frame, where.plane, self.display.overlay.currentText() == "Uncertainty"
-        )
+            self._show_message(describe_error(error), "error")
+        self.live.update(self.navigation.frame, self.navigation.plane, self.display.overlay_name)
         self._show()
         self.edited.emit()
 
@@ -131,39 +206,39 @@ class Editor(QWidget):
             self._show_tools()
 
     def press_key(self, key: int) -> None:
-        values = {own: value for value, own in class_keys(self.session.state.names).items()}
+        values = {own: value for value, own in self.session.state.classes.keys.items()}
         self.press_class(values.get(key, key))
 
     def press_class(self, value: int) -> None:
-        """A class's key: paint with it from now on, or give it to the chosen prototypes."""
+        """Paint with a class from now on, or give it to the chosen prototypes."""
         self.classes.choose(value)
         if self.session.state.mode == "assign":
             if prototypes := self.tree.prototypes:
                 self.edit(self.session.assign, prototypes, value)
-                self.layers.light_up(())  # which would hide the outcome
+                self.layers.highlight(())  # which would hide the outcome
         elif value in self.session.state.names:
-            is_rest = value == self.session.state.background and self._tool in ENCLOSING
-            self.tools.use("paint" if is_rest or self._tool == "erase" else self._tool)
+            is_background = value == self.session.state.background and self._tool in ENCLOSING
+            self.tools.use("paint" if is_background or self._tool == "erase" else self._tool)
             self._show_tools()
 
     def suggest(self) -> None:
-        """Go to the most doubtful place; asked again, to the next."""
+        """Go to the most uncertain place; asked again, to the next."""
         if self._places is None:
             self.live.suggest()
         else:
             self._visit(self._places)
 
-    def _build(self, habits: Habits) -> None:
+    def _build(self, settings: ToolSettings) -> None:
         session = self.session
-        self.layers.strokes.brush_size = habits.brush or self.layers.strokes.brush_size
-        overlay = habits.overlay or _usual_overlay(session)
+        self.layers.strokes.brush_size = settings.brush or self.layers.strokes.brush_size
+        overlay = settings.overlay or _default_overlay(session)
         self.display = Display(session.image, self.layers, self.navigation, overlay)
         self.display.overlay.currentIndexChanged.connect(lambda: self.edit())
         self.classes = ClassList(session, self.edit)
         self.classes.itemSelectionChanged.connect(self._show_tools)
         self.classes.itemClicked.connect(lambda: self.press_class(self.classes.value))
-        self.paint = PaintPage(self.layers, self.tools, self.use_tool, self._use_preset)
-        self.curve = AreaCurve(session.image.frames, self.navigation.go_to_frame)
+        self.paint = ToolPage(self.layers, self.tools, self.use_tool, self._use_preset)
+        self.curve = CurvePlot(session.image.frames, self.navigation.go_to_frame)
         self.tree = CodebookTree()
         self.tree.itemSelectionChanged.connect(self._show_choice)
         assign = QVBoxLayout(page := QWidget())
@@ -178,7 +253,7 @@ class Editor(QWidget):
         edits = row(
             button("Add class", "Add a class", self._add_class),
             button("Remove", "Remove the chosen class and its strokes", self._remove_class),
-            button("Clear", "Remove all strokes and the box", partial(self.edit, session.clear)),
+            button("Clear", "Remove all strokes and prompts", partial(self.edit, session.clear)),
             button("Undo", "Ctrl+Z", partial(self.edit, session.undo)),
             button("Redo", "Ctrl+Shift+Z", partial(self.edit, session.redo)),
         )
@@ -189,56 +264,60 @@ class Editor(QWidget):
         layout.addLayout(edits)
         layout.addWidget(self.tabs, 1)
         layout.addWidget(self.curve)
-        layout.addWidget(button("Where next? (N)", "Go to the most doubtful place", self.suggest))
+        layout.addWidget(button("Where next? (N)", "Go to the most uncertain place", self.suggest))
 
     def _show(self) -> None:
-        if self._is_shut:  # its layers may be another scan's by now
+        if self._is_detached:  # its layers may be another scan's by now
             return
-        shown, state = self.live.shown, self.session.state
-        self.layers.show(shown)
-        self.classes.show_classes(shown.measurements)
-        if shown.codebook:
-            self.tree.show_codebook(shown.codebook, state)
+        snapshot, state = self.live.snapshot, self.session.state
+        self.display.offer_maps(snapshot.maps)
+        self.layers.show(snapshot)
+        self.classes.show_classes(snapshot.measurements)
+        if snapshot.codebook:
+            self.tree.show_codebook(snapshot.codebook, state)
         if state.mode != self._mode:
             self._mode = state.mode
             self.tree.clearSelection()
             self.tools.use(self._tool if state.mode == "paint" else None)
-        self._show_curve(shown)
+        self._show_curve(snapshot)
         self._show_tools()
-        self._show_message(shown)
-        if shown.places is not self._places:
-            self._places, self._visits = shown.places, 0
+        self._show_status(snapshot)
+        if snapshot.places is not self._places:
+            self._places, self._visits = snapshot.places, 0
             self.layers.mark(None)
-            if shown.places is not None:
-                self._visit(shown.places)
+            if snapshot.places is not None:
+                self._visit(snapshot.places)
 
-    def _show_curve(self, shown: Shown) -> None:
+    def _show_curve(self, snapshot: Snapshot) -> None:
         state = self.session.state
         is_loop = state.strokes.frames > 1 and state.mode == "paint"
         self.curve.setVisible(is_loop := is_loop and state.abilities.labels_each_frame)
         if is_loop:
             title = heading(size_keys(self.session.image.grid)[0])
-            areas, colours = shown.areas or {}, self.layers.colours
-            self.curve.show_areas(areas, colours, title, state.key_frames, self._frame)
+            areas, colours = snapshot.areas or {}, snapshot.labels.colours
+            self.curve.show_curves(areas, colours, title, state.key_frames, self._frame)
 
     def _show_choice(self) -> None:
-        self.layers.light_up(chosen := self.tree.prototypes)
-        if chosen and (codebook := self.live.shown.codebook):
+        self.layers.highlight(chosen := self.tree.prototypes)
+        if chosen and (codebook := self.live.snapshot.codebook):
             share = sum(codebook.branches(prototype)[0].share for prototype in chosen)
-            self._say(f"{len(chosen)} chosen, with {share:.1%} of the voxels.", False)
+            self._show_message(f"{len(chosen)} chosen, with {share:.1%} of the voxels.", "note")
 
-    def _show_message(self, shown: Shown) -> None:
-        """Quick work goes unannounced: the words would flicker, and repainting delays it."""
-        if shown.busy and not self._was_busy:
-            self._patience.start()
-        self._was_busy = bool(shown.busy)
-        if shown.busy and self._patience.isActive():
+    def _show_status(self, snapshot: Snapshot) -> None:
+        """Show errors, progress, alarms and notes. Announcing quick work would only flicker."""
+        if snapshot.busy and not self._was_busy:
+            self._busy_timer.start()
+        self._was_busy = bool(snapshot.busy)
+        if snapshot.busy and self._busy_timer.isActive():
             return
-        notes = " ".join(dict.fromkeys(self.session.notes + shown.notes))
-        said = shown.error or (shown.busy and f"{shown.busy}…") or notes, bool(shown.error)
-        if said != self._said:  # leave other messages standing
-            self._said = said
-            self._say(*said)
+        notes = [*(f"{alarm}." for alarm in snapshot.alarms), *self.session.notes, *snapshot.notes]
+        status: tuple[str, Level]
+        status = " ".join(dict.fromkeys(notes)), "alarm" if snapshot.alarms else "note"
+        if snapshot.error or snapshot.busy:
+            status = (snapshot.error, "error") if snapshot.error else (f"{snapshot.busy}…", "note")
+        if status != self._status:  # leave other messages standing
+            self._status = status
+            self._show_message(*status)
 
     def _show_tools(self) -> None:
         state = self.session.state
@@ -250,10 +329,11 @@ class Editor(QWidget):
 
     def _use_preset(self, preset: str) -> None:
         self.edit(self.session.use, preset)
-        self.display.overlay.setCurrentText(_usual_overlay(self.session))
+        self.display.overlay.setCurrentText(_default_overlay(self.session).title())
         self.use_tool(self._tool)
 
     def _follow_frame(self) -> None:
+        self.layers.draw_guides()
         if self.navigation.frame != self._frame:
             self._frame = self.navigation.frame
             self.edit()
@@ -269,27 +349,32 @@ class Editor(QWidget):
         self.edit(self.session.remove_class, self.classes.value)
 
     def _click(self, viewer: napari.Viewer, event: Any) -> Any:
-        """A click that is no drag chooses the prototype of the voxel under it."""
+        """Choose the prototype of the voxel under a click that is no drag."""
         start, voxel = event.pos, self.navigation.voxel_at(event.position)
         yield
         while event.type == "mouse_move":
             yield
-        codebook = self.live.shown.codebook
+        codebook = self.live.snapshot.codebook
         if codebook and self._mode == "assign" and abs(event.pos - start).max() < 4:
             self.tree.choose(int(codebook.winners[voxel]) if voxel else 0)
-            self.layers.light_up(self.tree.prototypes)
+            self.layers.highlight(self.tree.prototypes)
 
     def _visit(self, places: list[Suggestion]) -> None:
         if not places:
-            return self._say("No place is in doubt.", False)
+            return self._show_message("No place is uncertain.", "note")
         _, frame, voxel = places[self._visits % len(places)]
         self._visits += 1
-        frame = frame if self.live.shown.labels.frames > 1 else self._frame
+        frame = frame if self.live.snapshot.labels.frames > 1 else self._frame
         place = self.navigation.go_to(frame, voxel)
         self.layers.mark(place)
         self.navigation.bring_into_view(place)
-        self._say("Mark what lies in the ring. N goes on to the next place.", False)
+        self._show_message("Mark what lies in the ring. N goes on to the next place.", "note")
 
 
-def _usual_overlay(session: Session) -> str:
-    return "Outlines" if session.state.abilities.takes_box else "Filled"
+def _default_overlay(session: Session) -> str:
+    return "outlines" if session.state.is_outlining else "filled"
+
+
+def _choose_next(box: QComboBox) -> None:
+    if not box.isHidden():
+        box.setCurrentIndex((box.currentIndex() + 1) % box.count())

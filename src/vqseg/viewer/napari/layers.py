@@ -1,30 +1,128 @@
-"""The layers of one session: the scan, its labels, what is lit up, and the prompts."""
+"""napari's layers for one session, and the arrays through which they read it frame by frame."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import cv2
 import napari
 import numpy as np
 from napari.components.overlays import BrushCircleOverlay
 from napari.layers import Image, Labels, Layer, Points, Vectors
 from napari.utils import Colormap, DirectLabelColormap
+from numpy.typing import DTypeLike
 
-from vqseg.io.display import to_hex, to_rgb
-from vqseg.viewer.live import Shown
-from vqseg.viewer.napari.arrays import FrameArray, LabelArray, StrokeArray
+from vqseg.core import image as core
+from vqseg.core.image import lowest_unused
+from vqseg.core.outputs import OUTPUTS
+from vqseg.core.prompts import Point
+from vqseg.io.display import colour_of, to_hex, to_rgb
+from vqseg.viewer.edits import lies_in, trace_prompt
+from vqseg.viewer.live import UNCERTAINTY, Snapshot
 from vqseg.viewer.napari.navigation import Navigation
 from vqseg.viewer.session import Session
-from vqseg.viewer.state import MOST_CLASSES, REST
+from vqseg.viewer.stacks import Strokes
 
-OVERLAYS = ("Filled", "Outlines", "Uncertainty", "Nothing")
+OVERLAYS = ("filled", "outlines", UNCERTAINTY, "nothing")  # and then the result's maps
+Line = tuple[np.ndarray, str]  # the voxels that it runs through, and its colour
+GUIDE_COLOUR = "#ffff00"
 L = TypeVar("L", bound=Layer)
-_NAMES = ("scan", "labels", "uncertainty", "chosen prototypes", "next stroke", "box", "strokes")
+_NAMES = ("scan", "labels", "uncertainty", "chosen prototypes", "next stroke", "guides", "strokes")
 _CLEAR_TO_RED = Colormap([(1, 0, 0.2, 0), (1, 0, 0.2, 1)], name="clear to red")
 
 
+class FrameArray:
+    """An array-like with frames on its first axis; that axis is absent if there is one frame."""
+
+    def __init__(
+        self,
+        frames: int,
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        frame_at: Callable[[int], np.ndarray],
+    ) -> None:
+        self._frames, self._frame_at = frames, frame_at
+        self.dtype: np.dtype = np.dtype(dtype)
+        self.shape = (frames, *shape) if frames > 1 else shape
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        """Return a copy, since napari paints into what it is given."""
+        frames, within = self._split(key)
+        if isinstance(frames, range):
+            return np.array([self._frame_at(frame)[within] for frame in frames], self.dtype)
+        return np.array(self._frame_at(frames)[within], self.dtype)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(FrameArray.__getitem__(self, slice(None)), dtype)
+
+    def _split(self, key: Any) -> tuple[int | range, tuple[Any, ...]]:
+        key = key if isinstance(key, tuple) else (key,)
+        return (0, key) if self._frames == 1 else (range(self._frames)[key[0]], key[1:])
+
+
+class LabelArray(FrameArray):
+    """Labels whose slices show only a rim of the ``drawn`` classes, if ``outline`` is a width.
+
+    Around the rim lies one of the value ``halo``, so that it shows on bright and on dark speckle.
+    napari's own contours take as long as segmenting an ultrasound image.
+    """
+
+    outline, halo = 0, 0
+    drawn: Collection[int] = ()
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        labels, width = super().__getitem__(key), self.outline
+        if not width or (plane := labels.squeeze()).ndim != 2:
+            return labels
+        table = np.zeros(256**self.dtype.itemsize, self.dtype)
+        table[list(self.drawn)] = list(self.drawn)
+        plane = cv2.LUT(np.ascontiguousarray(plane), table) if len(table) == 256 else table[plane]
+        disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * width + 1,) * 2)
+        is_near_edge = cv2.morphologyEx(plane, cv2.MORPH_GRADIENT, disc) != 0
+        outlined = np.where(plane, plane, self.dtype.type(self.halo)) * is_near_edge
+        return outlined.reshape(labels.shape)
+
+
+class StrokeArray(FrameArray):
+    """The session's strokes, for napari's tools to draw on. ``commit`` hands the changes over."""
+
+    def __init__(self, session: Session) -> None:
+        strokes = session.state.strokes
+        super().__init__(strokes.frames, strokes.shape, np.uint8, self._decode)
+        self._session = session
+        self._drafts: dict[int, np.ndarray] = {}
+        self._decoded: tuple[Strokes, int, np.ndarray] | None = None
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        frames, within = self._split(key)
+        if not isinstance(frames, range):
+            frames, values = range(frames, frames + 1), [values]
+        elif np.isscalar(values):
+            values = [values] * len(frames)
+        for frame, own in zip(frames, values, strict=True):
+            if frame not in self._drafts:
+                self._drafts[frame] = self._decode(frame).astype(self.dtype, copy=False)
+            self._drafts[frame][within] = own
+
+    def commit(self) -> None:
+        while self._drafts:
+            frame, array = self._drafts.popitem()
+            self._session.set_strokes(array, frame)
+            self._decoded = self._session.state.strokes, frame, array
+
+    def _decode(self, frame: int) -> np.ndarray:
+        if frame in self._drafts:
+            return self._drafts[frame]
+        strokes = self._session.state.strokes
+        if self._decoded is None or self._decoded[:2] != (strokes, frame):
+            self._decoded = strokes, frame, strokes[frame]
+        return self._decoded[2]
+
+
 class Layers:
-    """They read from the session and from ``shown``, so an update copies no volume.
+    """The scan, its labels and the prompts. An update copies no volume.
 
     Adding and removing layers takes napari most of a second, so those of the ``earlier`` scan are
     taken over where they fit.
@@ -35,18 +133,22 @@ class Layers:
         viewer: napari.Viewer,
         session: Session,
         navigation: Navigation,
-        shown: Shown,
+        snapshot: Snapshot,
         earlier: "Layers | None",
     ) -> None:
-        self._viewer, self._session, self._shown = viewer, session, shown
+        self._viewer, self._session, self._snapshot = viewer, session, snapshot
+        self._navigation = navigation
         image = self._image = session.image
         shape, self._channel = image.grid.shape, 0
         self._frame_at = lru_cache(maxsize=1)(image.stack.__getitem__)
         self._limits: dict[int, Any] = {}
         self._overlay = OVERLAYS[0]
         self._drawn = session.state.strokes
-        self._box: object = None
+        self._lines: list[Line] = []
+        self._extra: Sequence[Line] = ()
+        self._guide_colours: list[str] = []
         axes, blank = len(navigation.scale), np.broadcast_to(np.uint8(0), shape)
+        self._blank = blank
         self._kind: object = axes, image.colour, navigation.units
         if earlier and earlier._kind != self._kind:
             earlier.remove()
@@ -66,62 +168,76 @@ class Layers:
                 old[name].scale = navigation.scale
             return old[name]
 
-        picture = data(image.stack[0].dtype, self._picture, *[3] * image.colour)
+        intensities = data(image.stack[0].dtype, self._intensities, *[3] * image.colour)
         self._label_data = LabelArray(image.frames, shape, np.uint8, self._labels_at)
         self.draft = StrokeArray(session)
-        doubt = data(np.float32, lambda _: blank if (u := self._shown.uncertainty) is None else u)
-        winners = data(np.uint8, lambda _: b.winners if (b := self._shown.codebook) else blank)
-        self.scan = layer(Image, "scan", picture, rgb=image.colour, contrast_limits=(0, 1))
+        heat = data(np.float32, self._heat_at)
+        winners = data(np.uint8, lambda _: b.winners if (b := self._snapshot.codebook) else blank)
+        self.scan = layer(Image, "scan", intensities, rgb=image.colour, contrast_limits=(0, 1))
         self.labels = layer(Labels, "labels", self._label_data)
         self.uncertainty = layer(
-            Image, "uncertainty", doubt, colormap=_CLEAR_TO_RED, contrast_limits=(0, 1),
+            Image, "uncertainty", heat, colormap=_CLEAR_TO_RED, contrast_limits=(0, 1),
             visible=False,
         )  # fmt: skip
-        self.lit = layer(Labels, "chosen prototypes", winners, opacity=0.7, visible=False)
+        self.chosen = layer(Labels, "chosen prototypes", winners, opacity=0.7, visible=False)
         self.marker = layer(Points, "next stroke", np.empty((0, axes)), visible=False)
         self.guides = layer(
-            Vectors, "box", np.empty((0, 2, axes)), opacity=1, vector_style="line", visible=False
+            Vectors, "guides", np.empty((0, 2, axes)), opacity=1, vector_style="line", visible=False
         )
         self.strokes = layer(Labels, "strokes", self.draft)
-        below = (self.scan, self.labels, self.uncertainty, self.lit, self.marker, self.guides)
+        below = (self.scan, self.labels, self.uncertainty, self.chosen, self.marker, self.guides)
         self.all: tuple[Layer, ...] = (*below, self.strokes)
         self.strokes.brush_size = max(3, round(max(shape) / 90))
         self.guides.edge_width = max(shape) / 300
         self._fit_contrast()
-        for each in (self.labels, self.lit, self.marker, self.guides):
-            each.editable = False
-        for each in (self.lit, self.marker):
-            self._set_visible(each, False)
+        for drawn in (self.labels, self.chosen, self.marker, self.guides):
+            drawn.editable = False
+        for hidden in (self.chosen, self.marker):
+            self._set_visible(hidden, False)
         for overlay in viewer.canvas.overlays.values():
             # Its box is a stray dot, and drawing that after layers are removed can crash Mesa.
             if isinstance(overlay, BrushCircleOverlay):
                 overlay.box = False
-        self._list()
+        self._list_layers()
 
     def use_mode(self, mode: str | None, with_guides: bool) -> None:
-        """One of napari's; None hides the prompts. Deleted layers come back."""
+        """Set one of napari's modes; None hides the prompts. Deleted layers come back."""
         self._set_visible(self.strokes, bool(mode))
-        self._set_visible(self.guides, bool(mode and (with_guides or self._box)))
-        self._list()
+        self._set_visible(self.guides, bool(mode and (with_guides or self._lines)))
+        self._list_layers()
         self.strokes.mode = mode or "pan_zoom"
 
-    def guide(self, line: Sequence[Sequence[float]], frame: int) -> None:
-        """Draw the box, and a line through voxels that is being dragged."""
-        lines, shape = [(frame, line)] if len(line) else [], self._image.grid.shape
-        if box := self._session.state.box:
-            top, left, bottom, right = np.subtract(box.bounds, (0, 0, 1, 1))
-            corners = np.zeros((5, len(shape)))
-            sides = [(top, left), (top, right), (bottom, right), (bottom, left), (top, left)]
-            corners[:, np.greater(shape, 1)] = sides
-            lines.append((0, corners.tolist()))
-        vectors = [np.empty((0, 2, self.guides.ndim))]
-        for own, voxels in lines:
-            points = np.array([[own] * (self._image.frames > 1) + [*voxel] for voxel in voxels])
+    def draw_guides(self, lines: Sequence[Line] | None = None) -> None:
+        """Draw the visible slice's prompts, and other ``lines``: by default, those drawn last."""
+        self._extra = self._extra if lines is None else lines
+        frame, plane, state = self._navigation.frame, self._navigation.plane, self._session.state
+        self._lines = [*self._extra]
+        for prompt in (p for p in state.active_prompts if lies_in(p, frame, plane)):
+            if isinstance(prompt, Point):
+                colour = _brighten(state.colours[prompt.value or 0])
+                self._lines += [(arm, colour) for arm in self._draw_cross(prompt.index)]
+            else:
+                self._lines.append((trace_prompt(prompt), GUIDE_COLOUR))
+        vectors, colours = [np.empty((0, 2, self.guides.ndim))], []
+        for voxels, colour in self._lines:
+            points = np.insert(voxels, [0] * (self._image.frames > 1), frame, axis=1)
             steps = np.diff(points, axis=0)
             vectors.append(np.stack([points[:-1], steps], 1)[steps.any(axis=1)])
-        if not np.array_equal(data := np.concatenate(vectors), self.guides.data):
-            self.guides.data = data
-            self.guides.edge_color = "yellow"
+            colours += [colour] * len(vectors[-1])
+        data = np.concatenate(vectors)
+        if colours != self._guide_colours or not np.array_equal(data, self.guides.data):
+            self.guides.data, self._guide_colours = data, colours
+            self.guides.edge_color = colours or GUIDE_COLOUR
+        if colours:
+            self._set_visible(self.guides, self.strokes.visible)
+
+    def _draw_cross(self, voxel: Sequence[float]) -> list[np.ndarray]:
+        """Make the two arms of a cross in the visible plane."""
+        grid, plane = self._image.grid, self._navigation.plane
+        arms = np.diag(max(np.multiply(grid.shape, grid.steps)) / 70 / np.array(grid.steps))
+        return [
+            np.array([voxel - arm, voxel + arm]) for arm in arms if not (plane and arm[plane[0]])
+        ]
 
     def commit(self) -> None:
         """Hand what napari's tools have drawn to the session."""
@@ -136,58 +252,59 @@ class Layers:
                 if layer in self._viewer.layers:
                     self._viewer.layers.remove(layer)
 
-    def show(self, shown: Shown) -> None:
-        """Redraw what has changed in ``shown`` or in the session."""
-        old, self._shown, state = self._shown, shown, self._session.state
-        if not self._colour_labels() and shown.labels.stack is not old.labels.stack:
+    def show(self, snapshot: Snapshot) -> None:
+        """Redraw what has changed in ``snapshot`` or in the session."""
+        old, self._snapshot, state = self._snapshot, snapshot, self._session.state
+        is_new = snapshot.labels.stack is not old.labels.stack or snapshot.map is not old.map
+        if not self._colour_labels() and is_new:
             self.labels.refresh(extent=False, thumbnail=False)
-        if shown.registered is not old.registered:
+        if snapshot.registered is not old.registered:
             self.scan.refresh(extent=False)
-        if state.box != self._box:
-            self._box = state.box
-            self.guide([], 0)
-            self._set_visible(self.guides, self.guides.visible or self.strokes.visible)
-        if self.strokes.opacity != (opacity := 0.15 if state.strokes.is_dense else 0.9):
+        self.draw_guides()
+        is_dense = state.strokes.coverage(self._navigation.frame) > 0.5  # as finished labels are
+        if self.strokes.opacity != (opacity := 0.15 if is_dense else 0.9):
             self.strokes.opacity = opacity
-        hidden = state.background if state.strokes.is_dense else None
+        hidden = state.background if is_dense else None
         colours = {value: colour for value, colour in state.colours.items() if value != hidden}
         is_redrawn = self._colour(self.strokes, colours)
         if not is_redrawn and state.strokes is not self._drawn:
             self.strokes.refresh(extent=False, thumbnail=False)
         self._drawn = state.strokes
-        if shown.uncertainty is not old.uncertainty:
+        if snapshot.uncertainty is not old.uncertainty or snapshot.map is not old.map:
             self.uncertainty.refresh(extent=False, thumbnail=False)
 
     @property
     def colours(self) -> dict[int, str]:
-        """Of the labels that are drawn. The background around objects is left clear."""
-        labels, finds_objects = self._shown.labels, self._session.state.abilities.finds_objects
-        hidden = {v for v, name in labels.names.items() if finds_objects and name == REST}
-        return {value: colour for value, colour in labels.colours.items() if value not in hidden}
+        """The colours of the labels or the map in view. The background has none."""
+        if self._overlay in OVERLAYS:
+            return dict(self._snapshot.labels.colours)
+        if not isinstance(labels := self._snapshot.map, core.Labels):
+            return {}
+        return {v: OUTPUTS[self._overlay].colour or colour_of(v) for v in labels.names or [1]}
 
     def show_overlay(self, overlay: str) -> None:
         self._overlay = overlay
-        is_outlined, width = overlay == "Outlines", round(max(self._image.grid.shape) / 280)
+        is_outlined, width = overlay == "outlines", round(max(self._image.grid.shape) / 280)
         self.labels.opacity = 1 if is_outlined else 0.35
         self._label_data.outline = is_outlined * max(width, 1)
         if not self._colour_labels():
             self.labels.refresh(extent=False, thumbnail=False)
-        self._hide_and_show()
+        self._update_visibility()
 
     def show_channel(self, channel: int) -> None:
-        """Each keeps the contrast that it was given."""
+        """Show a channel, with the contrast that it last had."""
         self._limits[self._channel], self._channel = self.scan.contrast_limits, channel
         self._fit_contrast()
         self.scan.refresh(extent=False)
 
-    def light_up(self, prototypes: Collection[int]) -> None:
+    def highlight(self, prototypes: Collection[int]) -> None:
         if prototypes:
-            self._colour(self.lit, dict.fromkeys(prototypes, "#ff00ff"))
-        self._set_visible(self.lit, bool(prototypes))
-        self._hide_and_show()
+            self._colour(self.chosen, dict.fromkeys(prototypes, "#ff00ff"))
+        self._set_visible(self.chosen, bool(prototypes))
+        self._update_visibility()
 
     def mark(self, place: np.ndarray | None) -> None:
-        """Ring a place in napari's world, or none."""
+        """Draw a ring around a place in napari's world, or around none."""
         if place is not None:
             self.marker.data = [place / self.marker.scale]
             self.marker.size = max(self._image.grid.shape) / 22
@@ -195,19 +312,21 @@ class Layers:
             self.marker.border_width = 0.08
         self._set_visible(self.marker, place is not None)
 
-    def _hide_and_show(self) -> None:
-        """Chosen prototypes are shown alone."""
-        overlay = None if self.lit.visible else self._overlay
-        self._set_visible(self.labels, overlay in ("Filled", "Outlines"))
-        self._set_visible(self.uncertainty, overlay == "Uncertainty")
+    def _update_visibility(self) -> None:
+        """Show the layer that the overlay needs; or the chosen prototypes alone."""
+        overlay = None if self.chosen.visible else self._overlay
+        output = OUTPUTS.get(overlay or "")
+        is_labels = output.is_labels if output else overlay in ("filled", "outlines")
+        self._set_visible(self.labels, is_labels)
+        self._set_visible(self.uncertainty, not is_labels and overlay not in (None, "nothing"))
 
     def _set_visible(self, layer: Layer, is_visible: bool) -> None:
         if layer.visible != is_visible:  # even an idle setting redraws, and resets the tool
             layer.visible = is_visible
-            self._list()
+            self._list_layers()
 
-    def _list(self) -> None:
-        """Adding a layer is slow, so each joins napari's list only once it is to be seen."""
+    def _list_layers(self) -> None:
+        """Add the visible layers to napari's list. That is slow, so the others wait."""
         listed = self._viewer.layers
         for place, layer in enumerate(self.all):
             if (layer.visible or layer is self.strokes) and layer not in listed:
@@ -215,55 +334,66 @@ class Layers:
                 listed.insert(next(above, len(listed)), layer)
         listed.selection.active = self.strokes
 
-    def _picture(self, frame: int) -> np.ndarray:
-        registered, shape = self._shown.registered, self._image.grid.shape
+    def _intensities(self, frame: int) -> np.ndarray:
+        registered, shape = self._snapshot.registered, self._image.grid.shape
         channels = self._frame_at(frame) if registered is None else registered[frame]
         channels = channels.reshape(-1, *shape)
         return np.moveaxis(channels, 0, -1) if self._image.colour else channels[self._channel]
 
     def _labels_at(self, frame: int) -> np.ndarray:
-        labels = self._shown.labels
+        labels = self._snapshot.labels if self._overlay in OVERLAYS else self._snapshot.map
+        if not isinstance(labels, core.Labels):
+            return self._blank
         return labels.stack[min(frame, labels.frames - 1)]  # a time series has one for all
 
+    def _heat_at(self, frame: int) -> np.ndarray:
+        """Return the uncertainty, or a map of real numbers scaled to at most 1."""
+        image, uncertainty = self._snapshot.map, self._snapshot.uncertainty
+        if self._overlay not in OVERLAYS and isinstance(image, core.Image):
+            values = image.stack[min(frame, image.frames - 1)][0]
+            return values / max(np.nanmax(values), 1)
+        return self._blank if uncertainty is None else uncertainty
+
     def _fit_contrast(self) -> None:
-        low, high = self._contrast()
-        self.scan.contrast_limits_range = _roomier(low, high)
+        low, high = self._estimate_contrast()
+        self.scan.contrast_limits_range = min(low, 0), high + (high - low) / 2
         self.scan.contrast_limits = self._limits.get(self._channel, (low, high))
 
-    def _contrast(self) -> tuple[float, float]:
-        """From black to all but the brightest specks, in a frame that is unlikely to be blank."""
-        picture = self._picture(self._image.frames // 2)
-        if picture.dtype == np.uint8 and picture.max() > 127:
+    def _estimate_contrast(self) -> tuple[float, float]:
+        """Span from black to the 99.7th percentile, in a frame that is unlikely to be blank."""
+        intensities = self._intensities(self._image.frames // 2)
+        if intensities.dtype == np.uint8 and intensities.max() > 127:
             return 0, 255
-        values = picture.ravel("K")[:: picture.size // 100_000 + 1 | 1]
+        values = intensities.ravel("K")[:: intensities.size // 100_000 + 1 | 1]
         values = values[np.isfinite(values) & (values != 0)]
         low, high = np.quantile(values, [0.005, 0.997]).tolist() if values.size else (0, 1)
         low = 0 if 0 < low < 0.7 * high else low
         return low, high if high > low else low + 1
 
     def _colour_labels(self) -> bool:
-        """Outlines are as bright as their colours go, on a black halo."""
+        """Colour the labels. Outlines get their colours at full brightness, on a black halo."""
         colours, data = self.colours, self._label_data
         if data.outline:
             data.drawn = tuple(colours)
-            data.halo = next((v for v in range(MOST_CLASSES, 0, -1) if v not in colours), 0)
-            colours = {v: _brightest(c) for v, c in colours.items()} | {data.halo: "#000000"}
+            data.halo = lowest_unused(colours)
+            colours = {v: _brighten(c) for v, c in colours.items()} | {data.halo: "#000000"}
         return self._colour(self.labels, colours)
 
     def _colour(self, layer: Labels, colours: Mapping[int, str]) -> bool:
-        """Whether the colours were new, in which case napari has redrawn the layer."""
+        """Set a layer's colours. Return whether they were new, so that napari has redrawn it."""
+        dtype = np.min_scalar_type(max([*colours, *self._session.state.names]))
+        if dtype > layer.data.dtype:
+            data: Any = layer.data  # napari colours bytes much faster, so layers start as bytes
+            data.dtype = dtype
+            layer.data = data
         if is_new := self._colours.get(layer) != colours:
             self._colours[layer] = colours
-            # napari takes a table of nothing but these for a wish for random colours.
+            # napari would take a table with only 0 and None as asking for random colours.
             clear: Any = dict.fromkeys((0, None, *([] if colours else [1])), "transparent")
             layer.colormap = DirectLabelColormap(color_dict={**colours, **clear})
         return is_new
 
 
-def _brightest(colour: str) -> str:
+def _brighten(colour: str) -> str:
     rgb = np.array(to_rgb(colour)) + 1e-3
     return to_hex(rgb * 255 / rgb.max())
-
-
-def _roomier(low: float, high: float) -> tuple[float, float]:
-    return min(low, 0), high + (high - low) / 2

@@ -10,15 +10,15 @@ import numpy as np
 from napari.components.overlays import TextOverlay
 
 from vqseg.analysis.report.views import View, views_of
-from vqseg.viewer.engine import Plane
-from vqseg.viewer.napari.selection import size_of
+from vqseg.viewer.edits import Plane
+from vqseg.viewer.napari.selection import convert_unit
 from vqseg.viewer.session import Session
 
 _SIDES = ("middle_left", "middle_right", "top_center", "bottom_center")
 
 
 class Navigation:
-    """Between napari's axes and a session's grid.
+    """Converts between napari's axes and a session's grid.
 
     Attributes
     ----------
@@ -35,13 +35,13 @@ class Navigation:
         self._is_loop = self._frames > 1
         self._steps, self.units = np.array(self._grid.steps), None
         axes = self._is_loop + self._grid.ndim
-        theirs = viewer.layers.extent.units if viewer.layers else None
-        if theirs and len(theirs) >= axes and self._grid.spacing:
-            sizes = [size_of(unit, "mm") for unit in theirs[-self._grid.ndim :]]
+        other_units = viewer.layers.extent.units if viewer.layers else None
+        if other_units and len(other_units) >= axes and self._grid.spacing:
+            sizes = [convert_unit(unit, "mm") for unit in other_units[-self._grid.ndim :]]
             if all(sizes):
-                self._steps, self.units = self._steps / sizes, theirs[-axes:]
+                self._steps, self.units = self._steps / sizes, other_units[-axes:]
         interval = session.image.frame_interval
-        seconds = size_of(self.units[0], "s") if self.units and self._is_loop else 0
+        seconds = convert_unit(self.units[0], "s") if self.units and self._is_loop else 0
         between_frames = interval / seconds if interval and seconds else 1.0
         self.scale = (between_frames,) * self._is_loop + tuple(self._steps.tolist())
         first = session.state.strokes[0][np.newaxis]
@@ -55,7 +55,7 @@ class Navigation:
         self._events = (viewer.dims.events.order, viewer.scene.camera.events.orientation)
 
     def start(self) -> None:
-        """Once the layers are there."""
+        """Go to the first view. Call it once the layers are there."""
         voxel = [length // 2 for length in self._grid.shape]
         for view in self.views if self._grid.ndim == 3 else []:
             voxel[view.axes[2]] = view.index
@@ -110,7 +110,7 @@ class Navigation:
         self._show_letters()
 
     def go_to(self, frame: int, voxel: tuple[int, ...] | list[int]) -> np.ndarray:
-        """Show the slices through a voxel. Returns its place in napari's world."""
+        """Show the slices through a voxel. Return its place in napari's world."""
         dims = self._viewer.dims
         place = np.multiply([frame] * self._is_loop + [*voxel], self.scale)
         dims.set_point(range(dims.ndim - len(place), dims.ndim), place.tolist())
@@ -129,7 +129,7 @@ class Navigation:
             camera.center = tuple(target)
 
     def voxel_at(self, position: tuple[float, ...]) -> tuple[int, ...] | None:
-        """The voxel at a place in napari's world, if there is one."""
+        """Find the voxel at a place in napari's world, if there is one."""
         voxel = self.nearest_voxel(position)
         return voxel if (self._indices(position) == voxel).all() else None
 
@@ -148,7 +148,7 @@ class Navigation:
         return [axis - self._first for axis in self._viewer.dims.displayed]
 
     def _show_letters(self) -> None:
-        """From what napari shows, so that they stay true when its own buttons turn the view."""
+        """Derive the letters from napari's view, so that they stay true when it is turned."""
         ends = [self._ends.get(axis, "") for axis in self._displayed()]
         if len(ends) != 2 or not all(ends):
             return self._write(("",) * 4)

@@ -1,4 +1,4 @@
-"""A session from the image layers that the user has selected in napari."""
+"""Make a session from the image layers that the user has selected in napari."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,14 +17,17 @@ from vqseg.viewer.session import Session
 _NO_UNITS = "The layer's scale has no units, and was taken as millimetres."
 
 
-def session_of(layers: Sequence[ImageLayer]) -> Session:
-    """The layers are channels. Their files are read anew, since napari keeps no orientation."""
+def session_from_layers(layers: Sequence[ImageLayer]) -> Session:
+    """Take the layers as channels. Their files are read again, as napari keeps no orientation."""
     first = layers[0]
     paths = list(dict.fromkeys(Path(layer.source.path or "\0") for layer in layers))
     has_files = all(layer.source.path for layer in layers) and all(map(find_format, paths))
-    image = as_image(paths) if has_files else _wrapped(layers)
+    image = as_image(paths) if has_files else _wrap_arrays(layers)
     axes = slice(-min(image.grid.ndim, first.ndim), None)
-    scale, sizes = np.abs(first.scale[axes]), [size_of(unit, "mm") for unit in first.units[axes]]
+    scale, sizes = (
+        np.abs(first.scale[axes]),
+        [convert_unit(unit, "mm") for unit in first.units[axes]],
+    )
     if any(sizes) and not all(sizes):
         raise InputError(
             f"The layer {first.name!r} has the units {', '.join(map(str, first.units))}; expected "
@@ -36,20 +39,20 @@ def session_of(layers: Sequence[ImageLayer]) -> Session:
     own = image.grid.spacing
     if own and len(own) == len(spacing) and np.allclose(sorted(own), sorted(spacing), rtol=1e-3):
         return Session(image)  # a reader has copied the file's own
-    session = Session(image, spacing=_by_axis(spacing, first, image, has_files))
+    session = Session(image, spacing=_order_spacing(spacing, first, image, has_files))
     session.notes += () if any(sizes) else (_NO_UNITS,)
     return session
 
 
-def size_of(unit: Any, measure: str) -> float:
-    """How many of ``measure`` one of napari's units is; 0 if it measures something else."""
+def convert_unit(unit: Any, measure: str) -> float:
+    """Express one of napari's units in ``measure``; 0 if it measures something else."""
     return float((1 * unit).to(measure).magnitude) if unit.is_compatible_with(measure) else 0
 
 
-def _wrapped(layers: Sequence[ImageLayer]) -> Image:
+def _wrap_arrays(layers: Sequence[ImageLayer]) -> Image:
     first = layers[0]
     arrays = [np.asarray(layer.data[0] if layer.multiscale else layer.data) for layer in layers]
-    seconds = size_of(first.units[0], "s") * abs(float(first.scale[0]))
+    seconds = convert_unit(first.units[0], "s") * abs(float(first.scale[0]))
     frame_axis = 0 if seconds or first.ndim == 4 else None
     if first.rgb:
         image = Image.from_array(arrays[0][..., :3], channel_axis=-1, frame_axis=frame_axis)
@@ -63,8 +66,10 @@ def _wrapped(layers: Sequence[ImageLayer]) -> Image:
     return replace(image, colour=first.rgb, frame_interval=seconds or None)
 
 
-def _by_axis(spacing: np.ndarray, layer: ImageLayer, image: Image, has_files: bool) -> list[float]:
-    """napari's reader and ours may list a file's axes in opposite orders."""
+def _order_spacing(
+    spacing: np.ndarray, layer: ImageLayer, image: Image, has_files: bool
+) -> list[float]:
+    """Match the spacing to our axes, which napari's reader may list in the opposite order."""
     if np.allclose(spacing, spacing[0]):
         return [float(spacing[0])]
     shape = tuple(layer.level_shapes[0][: layer.ndim][-image.grid.ndim :].tolist())

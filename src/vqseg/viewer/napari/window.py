@@ -10,12 +10,11 @@ from qtpy.QtCore import Qt, QtMsgType, qInstallMessageHandler
 from qtpy.QtWidgets import QDockWidget
 
 from vqseg.viewer.napari.panel import Panel
-from vqseg.viewer.opening import Work
-from vqseg.viewer.rescue import Rescue
+from vqseg.viewer.opening import RecoveryCopy, Work
 
 
 def open_window(work: Work | None) -> Panel:
-    """napari's own docks start hidden, to leave room for the scan. Its Window menu has them."""
+    """Open napari with the panel. Its own docks start hidden; its Window menu has them."""
     viewer = napari.Viewer(title="vqseg", show_welcome_screen=False)
     panel = Panel(viewer)
     dock = viewer.window.add_dock_widget(panel, name="vqseg", add_vertical_stretch=False)
@@ -47,14 +46,14 @@ def run(work: Work | None, without_display: str) -> None:
         napari.run()
     finally:
         signal.signal(signal.SIGTERM, on_terminate)
-        _rescue(panel)
+        _keep_unsaved_work(panel)
 
 
-def _rescue(panel: Panel) -> None:
-    """Ctrl+C in the terminal, or a shutdown, ends the window without a chance to ask."""
+def _keep_unsaved_work(panel: Panel) -> None:
+    """Keep the recovery copy, since Ctrl+C or a shutdown leaves no chance to ask."""
     panel.autosave()
-    if copy := panel.rescue.path:
+    if copy := panel.recovery.path:
         print(f"Your unsaved work is in {copy}", file=sys.stderr)
-    panel.rescue = Rescue()  # so that the copy stays
+    panel.recovery = RecoveryCopy()  # so that the copy stays
     if panel.editor:
         panel.close_work()

@@ -1,105 +1,157 @@
 """Write the labels and measurements of a whole worklist."""
 
-from collections import Counter
+import csv
+import json
+from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from vqseg.analysis.measure import Row, measure, size_keys
+from vqseg.analysis.quality import alarms
 from vqseg.core import progress
 from vqseg.core.errors import InputError
-from vqseg.core.files import atomic_write, check_outputs, is_ours, protect_edits
+from vqseg.core.files import check_outputs, is_ours, protect_edits, rename_aside, write_bytes
 from vqseg.io.datasets.cases import folder_name
-from vqseg.io.tables import as_csv, columns_of
+from vqseg.io.tables import as_csv, columns_of, unprotected
 from vqseg.io.write import default_extension, write
+from vqseg.viewer.exchange import export_labels
 from vqseg.viewer.project import relative_path
-from vqseg.viewer.session import Session
-from vqseg.viewer.worklist.truth import as_truth
 from vqseg.viewer.worklist.worklist import Worklist
 
-CHECKED, UNCHECKED, FAILED = "labels", "unchecked", "failed"
+CHECKED, UNCHECKED, KEPT, FAILED = "labels", "unchecked", "kept", "failed"
+_TABLES = ("measurements", "beats", "cases")
+Tables = defaultdict[str, list[Row]]
 
 
 @dataclass(frozen=True)
 class Export:
-    """Where it went, how many cases are "labels", "unchecked" or "failed", and what was renamed."""
+    """What an export did.
+
+    Attributes
+    ----------
+    counts
+        Of the cases that are ``CHECKED``, ``UNCHECKED``, ``KEPT`` as last exported, or ``FAILED``.
+    set_aside
+        The new names of files that had been edited, or that no longer hold a case's labels.
+    alarms
+        Case -> why its labels need a look.
+    """
 
     folder: Path
     counts: Counter[str]
     set_aside: list[Path]
+    alarms: dict[str, list[str]]
 
 
 def export(worklist: Worklist) -> Export:
-    """Write ``export`` in the work's folder, whole or not at all. Edited files are set aside.
+    """Write the folder ``export`` in the work's folder, whole or not at all.
 
     ``labels`` gets the checked cases' labels, and ``unchecked`` the others'. ``measurements.csv``
     has them all. ``cases.csv`` is a table for ``vqseg train``, with the checked labels alone.
+
+    A case that cannot be read keeps its files and rows of the last export. Only unchecked labels
+    that newer ones supersede are deleted; any other file that is out of date is set aside.
     """
     folder, names = worklist.folder / "export", sorted(worklist.names)
-    inputs = [path for case in worklist.cases.values() for path in case.files]
-    inputs = [path for path in inputs if folder.resolve() in path.resolve().parents]
-    tables: dict[str, list[Row]] = {"measurements": [], "beats": [], "cases": []}
-    counts, written = Counter[str](), set()
+    inputs = [path.resolve() for case in worklist.cases.values() for path in case.files]
+    inputs = [path for path in inputs if folder.resolve() in path.parents]
+    old_files, old_rows = _list_exported_labels(folder, inputs), _read_exported_rows(folder)
+    tables, counts, superseded = Tables(list), Counter[str](), []
+    found_alarms: dict[str, list[str]] = {}
     with protect_edits(set_aside=True) as set_aside:
         for name in progress.track(names, "Exporting", len(names)):
+            stem = folder_name(worklist.cases[name])
             try:
                 with progress.listening(lambda *_: None):
-                    path = _export_case(worklist, name, folder, inputs, tables)
+                    path, rows, reasons = _export_case(worklist, name, folder, inputs)
             except InputError as error:
                 worklist.problems[name] = str(error)
-                tables["measurements"].append({"case": name, "status": FAILED, "notes": str(error)})
-                counts[FAILED] += 1
-                continue
-            if path:
-                written.add(path)
-                counts[path.parent.name] += 1
-        for table, rows in tables.items():
-            if rows:
-                check_outputs([path := folder / f"{table}.csv"], [worklist.source])
-                written.add(path)
-                columns = sorted(columns_of(rows), key=lambda column: column == "notes")
-                with atomic_write(path) as temporary:
-                    temporary.write_text(as_csv(rows, columns), encoding="utf-8", errors="replace")
-    for path in [
-        *folder.glob("*.csv"),
-        *folder.glob(f"{CHECKED}/*"),
-        *folder.glob(f"{UNCHECKED}/*"),
-    ]:
-        if path not in written and path.resolve() not in inputs and is_ours(path):
-            path.unlink()  # of a case that has since been checked, changed or removed
-    return Export(folder, counts, set_aside)
+                status = KEPT if old_files.pop(stem, None) else FAILED
+                rows = old_rows[name] if status == KEPT else Tables(list)
+                failure: Row = {"case": name, "status": status, "notes": str(error)}
+                rows["measurements"] = [row | failure for row in rows["measurements"]] or [failure]
+                counts[status] += 1
+            else:
+                if path:
+                    superseded += [old for old in old_files.pop(stem, []) if old != path]
+                    counts[path.parent.name] += 1
+                found_alarms |= {name: reasons} if reasons else {}
+            for table in _TABLES:
+                tables[table] += rows[table]
+        for table in filter(tables.get, _TABLES):
+            check_outputs([path := folder / f"{table}.csv"], [worklist.source])
+            columns = sorted(columns_of(tables[table]), key=lambda column: column == "notes")
+            write_bytes(path, as_csv(tables[table], columns).encode(errors="replace"))
+    outdated = [path for paths in old_files.values() for path in paths]
+    outdated += [folder / f"{table}.csv" for table in _TABLES if not tables[table]]
+    for path in filter(is_ours, superseded + outdated):
+        if path in superseded and path.parent.name == UNCHECKED:
+            path.unlink()
+        else:
+            set_aside.append(rename_aside(path, "outdated"))
+    return Export(folder, counts, set_aside, found_alarms)
 
 
 def _export_case(
-    worklist: Worklist, name: str, folder: Path, inputs: list[Path], tables: dict[str, list[Row]]
-) -> Path | None:
-    """Write its labels if it has any, and add its rows to the tables."""
-    case, session = worklist.cases[name], worklist.load(name)
+    worklist: Worklist, name: str, folder: Path, inputs: list[Path]
+) -> tuple[Path | None, Tables, list[str]]:
+    """Write a case's labels if it has any. Return their file, its rows, and its alarms."""
+    case, session, tables = worklist.cases[name], worklist.load(name), Tables(list)
+    engine, state = session.engine, session.state
     head: Row = {"case": name, "status": str(worklist.status(name))}
-    if not session.engine.can_label(session.state):
-        tables["measurements"].append(head)
-        return None
-    labels, is_checked = as_truth(session), worklist.is_checked(name, session)
+    if not engine.can_label(state):
+        return None, Tables(list, measurements=[head]), []
+    labels, outcome = export_labels(engine, state), engine.outcome(state)
+    is_checked, spacing = worklist.is_checked(name, session), state.spacing
     path = folder / (CHECKED if is_checked else UNCHECKED)
     path /= folder_name(case) + default_extension(labels)
     check_outputs([path], inputs)
-    spacing, image = session.state.spacing, session.engine.file_image
-    rows = measure(labels, image, spacing=spacing) or [_nothing(session)]
-    beats = measure(labels, spacing=spacing, beats=True) if labels.frames > 1 else []
-    notes = " ".join(dict.fromkeys(session.notes + session.engine.notes(session.state)))
-    checks = {key: round(value, 4) for key, value in (worklist.checks(name) or {}).items()}
-    write(labels, path)
-    tables["measurements"] += [{**head, **row, **checks, "notes": notes or None} for row in rows]
-    tables["beats"] += [head | row for row in beats]
+
+    no_object: Row = {"objects": 0, "voxels": 0, size_keys(session.image.grid)[0]: 0.0}
+    reasons = alarms(outcome.checks)
+    notes = [*(f"{reason}." for reason in reasons), *session.notes, *outcome.notes]
+    tail: Row = {key: round(value, 4) for key, value in outcome.checks.items()}
+    tail["notes"] = " ".join(dict.fromkeys(notes)) or None
+    rows = measure(labels, engine.file_image, spacing=spacing) or [no_object]
+    tables["measurements"] = [head | row | tail for row in rows]
+    if labels.frames > 1:
+        tables["beats"] = [head | row for row in measure(labels, spacing=spacing, beats=True)]
+
     channels = case.channel_names or range(1, len(case.images) + 1)
     columns = [f"image_{channel}" for channel in channels] if len(channels) > 1 else ["image"]
     files = {**dict(zip(columns, case.images, strict=False)), "mask": case.mask}
     files["labels"] = path if is_checked else None
     listed = {column: relative_path(file, folder) for column, file in files.items() if file}
     given = {"spacing": "x".join(f"{step:.7g}" for step in spacing)} if spacing else {}
-    tables["cases"].append({"case": name, **listed, **given})
-    return path
+    tables["cases"] = [{"case": name, **listed, **given}]
+    write(labels, path)
+    return path, tables, [] if is_checked else reasons
 
 
-def _nothing(session: Session) -> Row:
-    """The figures of a scan with no object."""
-    return {"objects": 0, "voxels": 0, size_keys(session.image.grid)[0]: 0.0}
+def _list_exported_labels(folder: Path, inputs: list[Path]) -> dict[str, list[Path]]:
+    """List the label files of earlier exports, by their names without the extension."""
+    files = defaultdict(list)
+    for path in [*folder.glob(f"{CHECKED}/*"), *folder.glob(f"{UNCHECKED}/*")]:
+        if path.resolve() not in inputs:
+            files[Path(path.name.removesuffix(".gz")).stem].append(path)
+    return files
+
+
+def _read_exported_rows(folder: Path) -> defaultdict[str, Tables]:
+    """Read the last export's rows, by case. A table that was edited is set aside instead."""
+    rows = defaultdict[str, Tables](lambda: Tables(list))
+    for table in _TABLES:
+        if is_ours(path := folder / f"{table}.csv"):
+            with path.open(encoding="utf-8", newline="") as file:
+                for cells in csv.DictReader(file):
+                    row = {unprotected(key): _parse_cell(c) for key, c in cells.items() if c}
+                    rows[unprotected(cells["case"])][table].append(row)
+    return rows
+
+
+def _parse_cell(cell: str) -> object:
+    with suppress(ValueError):
+        if isinstance(value := json.loads(cell.lower()), int | float):  # or True, or False
+            return value
+    return unprotected(cell)

@@ -12,9 +12,9 @@ from vqseg.io.write import default_extension, write
 from vqseg.pipeline.cases import open_scan
 from vqseg.pipeline.train import Training, run_training
 from vqseg.presets.models import load_model
-from vqseg.viewer.advice import uncertainty
+from vqseg.viewer.exchange import export_labels
+from vqseg.viewer.suggestions import compute_uncertainty
 from vqseg.viewer.worklist.record import Status
-from vqseg.viewer.worklist.truth import as_truth
 from vqseg.viewer.worklist.worklist import Worklist
 
 _FOLDS = 3
@@ -32,7 +32,7 @@ def train(worklist: Worklist) -> Training:
             except InputError:
                 continue  # it is among the worklist's problems
             if worklist.is_checked(name, session):
-                labels = as_truth(session)
+                labels = export_labels(session.engine, session.state)
                 write(labels, path := Path(folder, f"{len(cases)}{default_extension(labels)}"))
                 case = replace(
                     worklist.cases[name], labels=path, scribbles=None, box=None, click=None
@@ -41,18 +41,23 @@ def train(worklist: Worklist) -> Training:
         if not cases:
             raise InputError("No case is accepted yet. Label a few, and accept each with Enter.")
         training = run_training(cases, record.preset, _FOLDS, None, record.seed, 1, None)
-    named = {value: name for value, name in record.names.items() if value in training.model.classes}
+    named = {v: name for v, name in record.classes.names.items() if v in training.model.classes}
     worklist.use_model(model := replace(training.model, class_names=named))
     return replace(training, model=model)
 
 
-def summary(worklist: Worklist, training: Training) -> str:
-    """What it learned from, and how well it did on cases that it did not see."""
+def summarise(worklist: Worklist, training: Training) -> str:
+    """Say what the model was trained on, and its Dice on held-out cases."""
     text = f"Trained on {training.scans}."
     if started := sum(worklist.status(name) == Status.STARTED for name in worklist.names):
         text = f"Trained on {training.scans}, without {started} started but not accepted."
-    rest = worklist.session.state.background
-    scores = {n: [d for v, d in own.items() if v != rest] for n, own in training.scores.items()}
+    if unread := [name for name in worklist.problems if worklist.status(name).is_checked]:
+        text += f" Left out {len(unread)} that cannot be read, such as {unread[0]}."
+    background = worklist.record.classes.background
+    scores = {
+        name: [dice for value, dice in by_class.items() if value != background]
+        for name, by_class in training.scores.items()
+    }
     if dice := {name: fmean(own) for name, own in scores.items() if own}:
         worst = min(dice, key=dice.__getitem__)
         text += f" Dice {fmean(dice.values()):.2f} on {len(dice)} held out"
@@ -60,15 +65,15 @@ def summary(worklist: Worklist, training: Training) -> str:
     return text
 
 
-def unranked(worklist: Worklist) -> list[str]:
-    """The cases whose proposal has not been made yet."""
+def list_unranked(worklist: Worklist) -> list[str]:
+    """List the cases whose proposal has not been made yet."""
     proposed = (name for name in worklist.names if worklist.status(name) == Status.PROPOSED)
     return [name for name in proposed if worklist.checks(name) is None]
 
 
 def propose(worklist: Worklist) -> None:
-    """Rank the cases without work by the model's doubt. Their labels are made when they open."""
-    if not (path := worklist.model_file) or not (names := unranked(worklist)):
+    """Rank the cases without work by estimated error. Their labels are made when they open."""
+    if not (path := worklist.model_file) or not (names := list_unranked(worklist)):
         return
     model, record, checks = load_model(path), worklist.record, {}
     for name in progress.track(names, "Proposing labels", len(names)):
@@ -79,8 +84,8 @@ def propose(worklist: Worklist) -> None:
             checks[name] = dict(result.checks)
             if "doubt" not in result.checks:
                 labelled = result.labels.stack[0] != 0
-                doubt = uncertainty(result.probabilities.stack[0])
-                checks[name]["doubt"] = float(doubt.sum() / max(labelled.sum(), 1))
+                uncertainty = compute_uncertainty(result.probabilities.stack[0])
+                checks[name]["doubt"] = float(uncertainty.sum() / max(labelled.sum(), 1))
         except InputError as error:
             worklist.problems[name] = str(error)
     if worklist.model_file == path:

@@ -1,22 +1,22 @@
-"""What a worklist remembers beside its projects: one JSON document."""
+"""The worklist file: one JSON document with the settings, and the state of each case."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
 from vqseg import presets
+from vqseg.compat.projects import upgrade_worklist
 from vqseg.core.errors import InputError
 from vqseg.core.files import atomic_write
-from vqseg.viewer.project import DAMAGE, classes_fields, read_classes
-from vqseg.viewer.state import background_in, colours_for, first_classes
+from vqseg.viewer.project import DAMAGE, decode_classes, encode_classes
+from vqseg.viewer.state import Classes
 
 EXTENSION = ".vqwork"  # of the folder
 FILE = "worklist.json"
 FORMAT = "vqseg-worklist"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Status(StrEnum):
@@ -31,7 +31,7 @@ class Status(StrEnum):
 
     @property
     def is_checked(self) -> bool:
-        """Whether a person stands for its labels. Only such cases are trained on."""
+        """Whether a person has approved its labels. Only such cases are trained on."""
         return self in (Status.ACCEPTED, Status.NO_OBJECT, Status.GIVEN)
 
 
@@ -42,7 +42,7 @@ class Entry:
     Attributes
     ----------
     status
-        What the user has made of it; None while it has no project.
+        None while it has no project.
     classes
         Those that its work or its given labels use.
     spacing
@@ -71,8 +71,7 @@ class Record:
 
     source: str
     preset: str
-    names: dict[int, str]
-    colours: dict[int, str]
+    classes: Classes
     spacing: list[float] | None = None
     seed: int = 0
     model: str | None = None
@@ -82,32 +81,32 @@ class Record:
     cases: dict[str, Entry] = field(default_factory=dict)
 
     def classes_in_use(self, without: str | None = None) -> set[int]:
-        """Those of all cases, or of all but one."""
+        """Collect the classes of all cases, or of all but one."""
         entries = self.cases.items()
         return {
             value for name, entry in entries if name != without for value in entry.classes or ()
         }
 
-    def add_classes(self, names: Mapping[int, str], meant: set[int]) -> None:
-        """Before any work they replace the classes. Later, they only add the ``meant`` values."""
-        if self.classes_in_use() or self.names != first_classes(self.preset):
-            rest = background_in(self.names)
-            if rest in meant and rest != background_in(names):
-                raise InputError(
-                    f"The value {rest} is the background in the work so far, but an object in the "
-                    "new labels or model. Renumber them, or start in another folder, with -o."
-                )
-            names = {**{v: names[v] for v in meant & names.keys()}, **self.names}
-        self.names = dict(sorted(names.items()))
-        self.colours = colours_for(self.names, self.colours)
+    def add_classes(self, new: Classes, values: set[int]) -> None:
+        """Add these ``values`` of the ``new`` classes. Before any work, take all in its place."""
+        old = self.classes
+        if not self.classes_in_use() and old.is_default(self.preset):
+            self.classes = new
+        elif old.background in values and old.background != new.background:
+            raise InputError(
+                f"The value {old.background} is the background in the work so far, but an object "
+                "in the new labels or model. Renumber them, or start in another folder, with -o."
+            )
+        else:
+            self.classes = old.add(values & new.names.keys(), new.names)
 
     def save(self, folder: Path) -> None:
-        fields = {k: v for k, v in vars(self).items() if k not in ("names", "colours", "cases")}
+        fields = {k: v for k, v in vars(self).items() if k not in ("classes", "cases")}
         document = {
             "format": FORMAT,
             "version": FORMAT_VERSION,
             **fields,
-            "classes": classes_fields(self.names, self.colours),
+            **encode_classes(self.classes),
             "cases": {
                 name: {key: value for key, value in vars(entry).items() if value is not None}
                 for name, entry in self.cases.items()
@@ -118,15 +117,16 @@ class Record:
 
 
 def read_record(folder: Path) -> Record | None:
-    """None if the work has not begun."""
+    """Read a folder's worklist file. Return None if the work has not begun."""
     if not (path := folder / FILE).exists():
         return None
     try:
         document = json.loads(path.read_bytes())
         if document.pop("format") != FORMAT:
             raise ValueError("its format is another")
-        if (version := document.pop("version")) <= FORMAT_VERSION:
-            return _record(document)
+        document = upgrade_worklist(document) if document["version"] == 1 else document
+        if (version := document.pop("version")) == FORMAT_VERSION:
+            return _decode_record(document)
     except DAMAGE as error:
         raise InputError(
             f"{path} is damaged ({error!r:.200}). Move it away: the cases' strokes are in other "
@@ -138,10 +138,10 @@ def read_record(folder: Path) -> Record | None:
     )
 
 
-def _record(document: dict[str, Any]) -> Record:
-    names, colours = read_classes(document.pop("classes"))
+def _decode_record(document: dict[str, Any]) -> Record:
+    classes = decode_classes({key: document.pop(key) for key in ("classes", "background")})
     cases = {name: Entry(**fields) for name, fields in document.pop("cases").items()}
     for entry in cases.values():
         entry.status = entry.status and Status(entry.status)
     presets.abilities(document["preset"])
-    return Record(**document, names=names, colours=colours, cases=cases)
+    return Record(**document, classes=classes, cases=cases)

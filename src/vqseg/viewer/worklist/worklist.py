@@ -1,23 +1,34 @@
-"""The open case of a worklist: moving from one to the next, and saving as the user goes."""
+"""A study's cases, labelled in turn: their state and order, their model, and the open case."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from vqseg import presets
+from vqseg.analysis.quality import ranked
+from vqseg.core import progress
+from vqseg.core.claims import lock_directory
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike
 from vqseg.core.model import Model
+from vqseg.io.datasets.cases import Case, folder_name
+from vqseg.io.inputs import as_image, as_labels
+from vqseg.pipeline.cases import as_cases, case_spacing
+from vqseg.presets.models import as_model, kind_of
 from vqseg.viewer import project
+from vqseg.viewer.exchange import adopt_classes, import_labels, zero_background
 from vqseg.viewer.session import Session
-from vqseg.viewer.state import (
-    colours_for,
-)
-from vqseg.viewer.worklist.cases import Cases
-from vqseg.viewer.worklist.record import Status
+from vqseg.viewer.state import Classes, guess_preset
+from vqseg.viewer.worklist.record import EXTENSION, Entry, Record, Status, read_record
 
 
-class Worklist(Cases):
+class Worklist:
     """Scans to label in turn, with the same classes and model. All work is kept in one folder.
 
     Parameters
@@ -25,7 +36,8 @@ class Worklist(Cases):
     source
         A folder or table of cases, as ``batch`` takes it; or the folder of earlier work.
     folder
-        Where the work is kept. By default ``labels.vqwork`` in the source, or beside a table.
+        Where the work is kept. By default ``labels.vqwork`` in the source, or beside a table. It is
+        locked until ``close``.
     preset, model, spacing, seed
         As for ``segment``. They are remembered.
 
@@ -61,12 +73,28 @@ class Worklist(Cases):
         spacing: float | Sequence[float] | None = None,
         seed: int | None = None,
     ) -> None:
-        super().__init__(source, folder, preset, model, spacing, seed)
-        with ExitStack() as on_failure:
-            on_failure.callback(self.close)
-            names = [name for name in (self.current, *self.names) if name in self.cases]
-            self.show(*self.load_first(names))
-            on_failure.pop_all()
+        self.source, self.folder = _resolve_folders(Path(source).absolute(), folder)
+        self.problems: dict[str, str] = {}
+        self._changed: set[str] = set()  # cases whose inputs differ from their project's, for now
+        self._lock = threading.RLock()  # training and exporting run beside the window
+        given = None if model is None else as_model(model)
+        record = read_record(self.folder)
+        if given and preset not in (None, given.preset):
+            raise InputError(f"The model is for the preset {given.preset!r}. Leave out {preset!r}.")
+        preset = preset or (given and given.preset) or (record and record.preset) or None
+        preset = preset or _guess_study_preset(as_cases(self.source, None, self.folder))
+        self.cases = {case.name: case for case in as_cases(self.source, preset, self.folder)}
+        with ExitStack() as held:
+            try:
+                held.enter_context(lock_directory(self.folder))
+            except InputError as error:
+                raise InputError(f"{error} -o names the folder for the work.") from error
+            self._resume(read_record(self.folder), preset, given)
+            if spacing is not None:
+                self.record.spacing = np.atleast_1d(spacing).tolist()
+            self.record.seed = self.record.seed if seed is None else seed
+            self.show(*self.load_first([n for n in (self.current, *self.names) if n in self.cases]))
+            self._folder_lock = held.pop_all()
 
     def __enter__(self) -> "Worklist":
         return self
@@ -74,70 +102,151 @@ class Worklist(Cases):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def close(self) -> None:
+        """Unlock the folder."""
+        self._folder_lock.close()
+
+    @property
+    def names(self) -> list[str]:
+        """The cases in order. Proposals come last, the most uncertain first."""
+        return [name for name in self.record.cases if name in self.cases]
+
     @property
     def current(self) -> str:
         return self.record.current or ""
 
+    @property
+    def model_file(self) -> Path | None:
+        return self.folder / self.record.model if self.record.model else None
+
+    def status(self, name: str) -> Status:
+        if own := self.record.cases[name].status:
+            return Status.STARTED if name in self._changed else own
+        if self.cases[name].labels:
+            return Status.GIVEN
+        if _comes_with_work(self.cases[name]):
+            return Status.STARTED
+        return Status.PROPOSED if self._proposes else Status.TO_DO
+
+    def is_checked(self, name: str, loaded: Session) -> bool:
+        """Tell whether the labels that ``load`` gave are approved. The case may be edited since."""
+        return self.status(name).is_checked and loaded.engine.saved(loaded.state) is not None
+
+    def checks(self, name: str) -> Mapping[str, float] | None:
+        """Return the checks of a case's proposal; None if it has none, or none yet."""
+        return self.record.cases[name].checks if self.status(name) == Status.PROPOSED else None
+
     def neighbours(self, step: int) -> list[str]:
-        """The cases after the open one, for a ``step`` of 1; or those before it, for -1."""
+        """List the cases after the open one, for a ``step`` of 1; or those before it, for -1."""
         names = self.names[::step]
         return names[names.index(self.current) + 1 :]
 
     def unchecked(self) -> list[str]:
-        """The other cases that need a look: from the open one on, then from the top."""
+        """List the other cases that need a look: from the open one on, then from the top."""
         others = self.neighbours(1) + self.neighbours(-1)[::-1]
         return [name for name in others if not self.status(name).is_checked]
+
+    def rank(self, checks: Mapping[str, Mapping[str, float]]) -> None:
+        """Record proposals' checks, and put the proposals in order."""
+        with self._lock:
+            entries = self.record.cases
+            for name, own in checks.items():
+                entries[name].checks = dict(own)
+            proposed = {name: c for name in self.names if (c := self.checks(name)) is not None}
+            order = [*(name for name in entries if name not in proposed), *ranked(proposed)]
+            self.record.cases = {name: entries[name] for name in order}
+            self.record.save(self.folder)
+
+    def use_model(self, model: Model) -> None:
+        """Propose with this model from now on. A case with work keeps the one that it had."""
+        if model.preset != self.record.preset:
+            raise InputError(
+                f"The model is for the preset {model.preset!r}, and this worklist for "
+                f"{self.record.preset!r}. Start 'vqseg label' with --model to change both."
+            )
+        with self._lock:
+            record, latest = self.record, self.model_file
+            paths = (self.folder / "models" / f"model-{n}.vqseg" for n in itertools.count(1))
+            model.save(path := next(path for path in paths if not path.exists()))
+            if latest and latest.exists() and latest.read_bytes() == path.read_bytes():
+                return path.unlink()
+            if not kind_of(model).assignable:
+                record.add_classes(record.classes.for_model(model), set(model.classes))
+            record.model = project.relative_path(path, self.folder)
+            self._proposes = not kind_of(model).needs_prompt
+            for entry in record.cases.values():
+                entry.checks = None
+            record.save(self.folder)
+
+    def load(self, name: str) -> Session:
+        """Open a case as it was left, without making it the open one."""
+        try:
+            session = self._load(self.cases[name])
+        except InputError as error:
+            self.problems[name] = str(error)
+            raise
+        self.problems.pop(name, None)
+        return session
+
+    def load_first(self, names: Sequence[str]) -> tuple[str, Session]:
+        """Load the first case that can be read. Those before it get their ``problems``."""
+        if not names:
+            raise InputError("There is no further case.")
+        for name in names:
+            with suppress(InputError):
+                return name, self.load(name)
+        raise InputError(f"{names[0]}: {self.problems[names[0]]}")
+
+    def show(self, name: str, session: Session) -> Session:
+        """Make what ``load`` gave the open case."""
+        with self._lock:
+            record = self.record
+            session.state = state = adopt_classes(session.engine, session.state, record.classes)
+            session.shared_classes = record.classes_in_use(without=name)
+            session.start_from()
+            self.session, record.current, self._opened = session, name, state
+            self._written, self._offered = state.cache_key, record.classes
+            self._checked = state.cache_key if self.status(name).is_checked else None
+            record.save(self.folder)
+        return session
 
     def go_to(self, *names: str) -> Session:
         """Save the open case, and open the first of these that can be read."""
         self.save()
         return self.show(*self.load_first(names))
 
-    def show(self, name: str, session: Session) -> Session:
-        """Make what ``load`` gave the open case."""
-        with self._lock:
-            record, state = self.record, session.state
-            session.state = state = state.with_classes(record.names, record.colours)
-            session.shared_classes = self.record.classes_in_use(without=name)
-            session.start_from()
-            self.session, record.current, self._opened = session, name, state
-            self._written, self._offered = state.recipe, dict(record.names)
-            self._checked = state.recipe if self.status(name).is_checked else None
-            record.save(self.folder)
-        return session
-
     def save(self) -> None:
         """Write whatever has changed in the open case. Call it after each edit."""
         with self._lock:
             record, state = self.record, self.session.state
-            entry, path = record.cases[self.current], self._project(self.current)
-            before = (replace(entry), record.names, record.colours)
-            # A model that arrived meanwhile may have brought classes.
-            added = {v: name for v, name in record.names.items() if v not in self._offered}
-            record.names = dict(sorted({**added, **state.names}.items()))
-            record.colours = colours_for(record.names, {**record.colours, **state.colours})
-            self._offered = dict(state.names)
+            entry = record.cases[self.current]
+            before = replace(entry), record.classes
+            if state.classes != self._offered:
+                added = record.classes.names.keys() - self._offered.names.keys()  # by a new model
+                record.classes = state.classes.add(added, record.classes.names)
+                self._offered = state.classes
             if state.spacing != self._opened.spacing or entry.spacing:
                 entry.spacing = list(state.spacing) if state.spacing else None
-            if state.recipe != self._written:
+            if state.cache_key != self._written:
                 if entry.status and entry.status.is_checked:  # first, in case of a crash
                     entry.status = Status.STARTED
                     record.save(self.folder)
-                entry.status, entry.classes = self._write(path)
-                self._written = state.recipe
-            if before != (entry, record.names, record.colours):
+                entry.status, entry.classes = self._write_project()
+                self._written = state.cache_key
+                self._changed.discard(self.current)
+            if before != (entry, record.classes):
                 record.save(self.folder)
 
     def accept(self) -> None:
-        """Take the open case's labels as right, and keep them as they are now."""
+        """Approve the open case's labels, and keep them as they are now."""
         state = self.session.state
         if state.mode == "assign" and not state.assignment:
             raise InputError("No prototype has a class yet. Assign some, or go back to Paint.")
         if not self.session.engine.can_label(state):
             raise InputError("There is nothing to accept. Mark the object, or say there is none.")
         self.session.engine.keep(state)
-        if state.recipe != self._checked:
-            self._checked, self._written = state.recipe, ()
+        if state.cache_key != self._checked:
+            self._checked, self._written = state.cache_key, ()
         self.save()
 
     def remember_tool(self, tool: str, brush: int | None) -> None:
@@ -146,16 +255,111 @@ class Worklist(Cases):
                 self.record.tool, self.record.brush = tool, brush
                 self.record.save(self.folder)
 
-    def _write(self, path: Path) -> tuple[Status | None, list[int] | None]:
-        """Bring the open case's project up to date. Returns its status and the classes in use."""
-        session, state = self.session, self.session.state
-        is_checked = state.recipe == self._checked
-        if state.is_blank and not (is_checked or self.came_with_work(self.current)):
+    def _load(self, case: Case) -> Session:
+        if missing := case.missing():
+            raise InputError(missing)
+        record, path, image = self.record, self._project_path(case.name), as_image(case.images)
+        if len(case.channel_names) == image.channels:
+            image = replace(image, channel_names=case.channel_names)
+        spacing = record.cases[case.name].spacing or case_spacing(case, image, record.spacing)
+        if path.exists():
+            session = Session.open(path, image=image, mask=case.mask)
+            steps = None if spacing is None else tuple(np.atleast_1d(spacing).tolist())
+            session.state = replace(session.state, spacing=steps)
+            (self._changed.add if session.changed_inputs else self._changed.discard)(case.name)
+        else:
+            session = Session(
+                image, record.preset, mask=case.mask, spacing=spacing, seed=record.seed,
+                model=None if case.labels else self.model_file,
+            )  # fmt: skip
+            session.state = session.state.with_classes(record.classes)
+            if case.labels:
+                session.state = import_labels(session.engine, session.state, as_labels(case.labels))
+            else:
+                session.start_from(case.scribbles, case.box, case.click)
+        session.state = adopt_classes(session.engine, session.state, record.classes)
+        session.notes += case.notes
+        return session
+
+    def _write_project(self) -> tuple[Status | None, list[int] | None]:
+        """Bring the open case's project up to date. Return its status and the classes in use."""
+        session, state, path = self.session, self.session.state, self._project_path(self.current)
+        is_checked, used = state.cache_key == self._checked, state.used_classes
+        if state.is_blank and not (is_checked or _comes_with_work(self.cases[self.current])):
             path.unlink(missing_ok=True)
             return None, None
-        used = state.prompted | set(state.assignment.values())
         if is_checked:
             used |= set(session.engine.keep(state).classes) & set(state.names)
         project.write_project(session.project, path)
         checked = Status.NO_OBJECT if state.is_empty else Status.ACCEPTED
         return checked if is_checked else Status.STARTED, sorted(used)
+
+    def _resume(self, record: Record | None, preset: str, model: Model | None) -> None:
+        source = project.relative_path(self.source, self.folder)
+        self.record = record = record or Record(source, preset, Classes.default(preset))
+        if record.preset != preset:
+            record.preset, record.model = preset, None
+            if not record.classes_in_use():
+                record.classes = Classes.default(preset)
+        record.source, file = source, self.model_file
+        self._proposes = bool(file and not kind_of(as_model(file)).needs_prompt)
+        for name in self.cases:
+            has_project = self._project_path(name).exists()
+            entry = record.cases.setdefault(name, Entry())
+            entry.status = (entry.status or Status.STARTED) if has_project else None
+        self._read_given_classes()
+        if model:
+            self.use_model(model)
+
+    def _read_given_classes(self) -> None:
+        """Take the classes of the labels that came with the cases, so that new labels match."""
+        record, finds_objects = self.record, presets.abilities(self.record.preset).finds_objects
+        given = {name: case.labels for name, case in self.cases.items() if case.labels}
+        new = [name for name in given if record.cases[name].classes is None]
+        found: dict[str, set[int]] = {}
+        names: dict[int, str] = {}
+        for name in progress.track(new, "Reading labels", len(new)):
+            with suppress(InputError):  # it is reported when the case is opened
+                labels, found[name] = zero_background(as_labels(given[name]), finds_objects)
+                names |= labels.names
+        if values := set().union(*found.values()):
+            if finds_objects:
+                classes = record.classes.for_objects(values, names)
+            else:
+                known = {**record.classes.names, **names}
+                classes = Classes({value: known.get(value, f"class {value}") for value in values})
+            record.add_classes(classes, values)
+        for name, own in found.items():
+            record.cases[name].classes = sorted(own)
+
+    def _project_path(self, name: str) -> Path:
+        return self.folder / "projects" / f"{folder_name(self.cases[name])}{project.EXTENSION}"
+
+
+def _comes_with_work(case: Case) -> bool:
+    return bool(case.labels or case.scribbles or case.box or case.click)
+
+
+def _resolve_folders(source: Path, folder: PathLike | None) -> tuple[Path, Path]:
+    """Return the cases' folder or table, and the work's folder."""
+    if source.is_dir() and (record := read_record(source)):
+        return Path(os.path.normpath(source.resolve() / record.source)), source
+    usual = source / f"labels{EXTENSION}" if source.is_dir() else source.with_suffix(EXTENSION)
+    place = Path(folder).absolute() if folder else usual
+    if place.resolve() == source.resolve():
+        raise InputError(f"{source} holds the cases. Give another folder for the work, with -o.")
+    other = (place.resolve() / record.source).resolve() if (record := read_record(place)) else None
+    if other and other.exists() and other != source.resolve():
+        raise InputError(f"{place} holds the work on {other}. Give another folder with -o.")
+    return source, place
+
+
+def _guess_study_preset(cases: Iterable[Case]) -> str:
+    """Choose the preset by the first case that can be read."""
+    errors = []
+    for case in cases:
+        try:
+            return guess_preset(as_image(case.images), has_mask=case.mask is not None)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]

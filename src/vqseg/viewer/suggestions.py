@@ -1,4 +1,4 @@
-"""Where the labels are in doubt, and where a stroke would help most."""
+"""Uncertainty maps, and the places where a stroke would help most (uncertainty sampling)."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,11 +7,11 @@ import numpy as np
 
 from vqseg.core.grid import Grid
 from vqseg.imaging.filters import gaussian
-from vqseg.viewer.strokes import order_of
+from vqseg.viewer.stacks import memory_order
 
-_CELLS = 96  # along the longest side of the coarse grid on which places are judged
-_DAB = 1.5  # cells: σ of what one stroke covers
-_APART = 8  # cells between suggestions, and from earlier strokes
+_GRID_SIZE = 96  # along the longest side of the coarse grid on which places are scored
+_STROKE_SIGMA = 1.5  # coarse voxels that a short stroke covers
+_SEPARATION = 8  # coarse voxels between suggestions, and from earlier strokes
 
 
 class Suggestion(NamedTuple):
@@ -38,31 +38,31 @@ class Suggestion(NamedTuple):
     voxel: tuple[int, ...]
 
 
-def uncertainty(probabilities: np.ndarray) -> np.ndarray:
-    """0 where the likeliest class is certain or there is none; 1 where it has a half or less."""
+def compute_uncertainty(probabilities: np.ndarray) -> np.ndarray:
+    """Map the highest posterior to 0 where it is 1 or absent, and to 1 where it is 0.5 or less."""
     best = probabilities.max(axis=0)
     return (2 - 2 * best).clip(0, 1) * (best > 0)
 
 
-def doubtful_places(
-    doubt: np.ndarray, strokes: np.ndarray, grid: Grid, frame: int, count: int
+def suggest_places(
+    uncertainty: np.ndarray, strokes: np.ndarray, grid: Grid, frame: int, count: int
 ) -> Iterator[Suggestion]:
-    """The middles of the widest doubtful regions, best first.
+    """Yield the centres of the widest uncertain regions, best first.
 
-    Every border is a thin line of doubt that no stroke can remove, so doubt is averaged over a
-    dab. Beside earlier strokes it counts less: they have said what can be said there.
+    Every border is a thin uncertain line that no stroke can remove, so the uncertainty is averaged
+    over the size of a short stroke. It counts less near earlier strokes.
     """
     steps = np.array(grid.steps)
-    cell = max(steps * grid.shape) / _CELLS
-    strides = np.maximum(cell // steps, 1).astype(int)
-    sizes = steps * strides / cell
-    coarse = doubt[tuple(slice(None, None, stride) for stride in strides)]
+    coarse_step = max(steps * grid.shape) / _GRID_SIZE
+    strides = np.maximum(coarse_step // steps, 1).astype(int)
+    sizes = steps * strides / coarse_step
+    coarse = uncertainty[tuple(slice(None, None, stride) for stride in strides)]
     painted = np.zeros(coarse.shape, np.float32)
     painted[tuple(axis // s for axis, s in zip(_nonzero(strokes), strides, strict=True))] = 1
-    nearness = gaussian(painted, _APART / 2 / sizes)
+    nearness = gaussian(painted, _SEPARATION / 2 / sizes)
     nearness /= nearness.max() or 1
-    score = gaussian(coarse, _DAB / sizes) * np.sqrt(coarse) * (1 - 0.5 * nearness)
-    reach = np.ceil(_APART / sizes).astype(int)
+    score = gaussian(coarse, _STROKE_SIGMA / sizes) * np.sqrt(coarse) * (1 - 0.5 * nearness)
+    reach = np.ceil(_SEPARATION / sizes).astype(int)
     for _ in range(count):
         best = np.array(np.unravel_index(score.argmax(), score.shape))
         if (top := float(score[tuple(best)])) <= 0:
@@ -72,6 +72,6 @@ def doubtful_places(
 
 
 def _nonzero(array: np.ndarray) -> tuple[np.ndarray, ...]:
-    """As ``np.nonzero``, which is ten times slower on a volume."""
-    order = order_of(array)
+    """Do what ``np.nonzero`` does, ten times faster on a volume."""
+    order = memory_order(array)
     return np.unravel_index(np.flatnonzero(array.ravel(order) != 0), array.shape, order)

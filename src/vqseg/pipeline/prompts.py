@@ -212,13 +212,3 @@ def _outside_image(task: Task) -> str:
         f"lies outside the image, which has {rows} rows and {columns} columns. Give the row first, "
         "in pixels, counted from 0."
     )
-
-
-def checked_box(box: Sequence[int], task: Task, preset: str) -> tuple[int, ...]:
-    grid = task.image.grid
-    return check_prompts(parse_prompts(grid, box=box), grid, task, preset).boxes[0].bounds
-
-
-def checked_clicks(clicks: Clicks, task: Task, preset: str) -> list[tuple[int, ...]]:
-    grid = task.image.grid
-    return [p.index for p in check_prompts(parse_prompts(grid, clicks), grid, task, preset).points]

@@ -19,8 +19,8 @@ from vqseg.core.frames import LazyStack
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.phantoms.speckle import lesion_phantom
 from vqseg.viewer import Session
-from vqseg.viewer.napari import require_window
 from vqseg.viewer.live import Live
+from vqseg.viewer.napari import require_window
 from vqseg.viewer.worklist import Worklist
 
 REPEATS = 7

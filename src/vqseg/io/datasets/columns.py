@@ -41,9 +41,8 @@ _SCALE = re.compile(
 )
 _PROMPT = re.compile(r"click|(^|_|b|bounding)box|polygon|lasso|prompt")
 _PLACE = re.compile(r"(^|_)(point|seed|roi|rect|cent(er|re)|coord|landmark)")
-_AXES = {
-    "x", "y", "z", "i", "j", "k", "row", "col", "column", "xmin", "xmax", "ymin", "ymax", *SIDES,
-}  # fmt: skip
+_PAIRS = [("x", "y"), ("i", "j"), ("row", "col"), ("row", "column"), ("top", "left")]
+_AXES = {"xmin", "xmax", "ymin", "ymax", *SIDES, *(axis for pair in _PAIRS for axis in pair)}
 _SETTINGS = ("preset", "classes")  # which are the whole run's
 _LOOKS_LIKE_PATH = re.compile(r"\w\.[a-z]\w{1,5}$|[a-z]\w+[/\\]\w", re.IGNORECASE)
 _INPUT_EXTENSIONS = (".vqseg", *(ending for known in FORMATS for ending in known.extensions))
@@ -127,14 +126,9 @@ def _holds_settings(
         return True
     if has_shapes or "scribbles" in used:
         return False
-    axes = {other for other in names if _is_axis(other)}
-    is_one_of_a_pair = name in axes and len(axes) > 1 and axes != {"left", "right"}
+    bare = {re.sub(r"[\d_]|min|max|px", "", other): other for other in reversed(names)}
+    is_one_of_a_pair = any(bare.get(a) == name and b in bare for a, b in _PAIRS)
     return is_one_of_a_pair or bool(_PLACE.search(name) and is_position)
-
-
-def _is_axis(name: str) -> bool:
-    words = set(words_in(name)) - {"px", "min", "max"}
-    return len(words) == 1 and words <= _AXES
 
 
 def _holds_inputs(name: str, cells: Sequence[str], folder: Path, known: set[Path]) -> bool:

@@ -270,7 +270,7 @@ def _make_comment(item: Image | Labels) -> str | None:
     """Return vqseg's comment, if there is anything that the header cannot hold."""
     grid = item.grid
     has_more = (item.names or item.colours) if isinstance(item, Labels) else item.channels > 1
-    has_more = has_more or item.frame_times
+    has_more = bool(has_more or item.frame_times)
     is_bare = not (grid.order or grid.oriented)
     return (
         headers.make_comment(item)

@@ -201,7 +201,8 @@ def _make_shared_groups(labelled: Grid, grid: Grid, plane: Slice | None) -> Any:
     if plane is None:
         if (stated := labelled.squeezed().in_order("zyx").spacing) is None:
             return _make_item()
-        measures = _make_item(PixelSpacing=_format_decimals(stated), SliceThickness=None)
+        # The thickness is nominal: highdicom requires one, and dciodvfy refuses an empty one.
+        measures = _make_item(PixelSpacing=_format_decimals(stated), SliceThickness=1)
         return _make_item(PixelMeasuresSequence=[measures])
     spacing = np.linalg.norm(plane.steps, axis=1)
     # Headers' thicknesses and spacings are often missing or wrong; the positions are not.
@@ -324,7 +325,7 @@ def _write_pixels(file: BinaryIO, masks: Iterable[np.ndarray], size: int) -> Non
 
 
 def _make_item(**elements: Any) -> Any:
-    item = pydicom.Dataset()
+    item: Any = pydicom.Dataset()
     item.update(elements)
     return item
 

@@ -1,8 +1,9 @@
 """The imaging field: the part of a scanner's screen that shows tissue.
 
 Tissue is a wide area with texture along both axes; borders, banners, grey bars and text are flat,
-thin or crisp. The field is the tissue's convex hull, so that it keeps dark anatomy, less the
-cut-out of a curved probe. It is found on coarse cells, and then its edge on pixels.
+thin or crisp. The field is the convex hull of the tissue and of the sparse or smooth echoes that
+adjoin it, less the cut-out of a curved probe. The hull keeps dark anatomy. The field is found on
+coarse cells, and then its edge on pixels.
 """
 
 import math
@@ -12,9 +13,11 @@ import cv2
 import numpy as np
 
 from vqseg.core.image import Image
+from vqseg.imaging.filters import block_means
+from vqseg.imaging.morphology import bounding_box, components, dilate, erode, seeded_components
 
 _CELLS_ACROSS = 130
-_CELL = 3  # pixels along a cell's side, in the reduced picture
+_CELL = 3  # pixels along a cell's side, in the reduced screen
 _SAMPLED_FRAMES = 4
 _NARROWEST = 7  # cells; anything thinner is not tissue by itself
 
@@ -28,6 +31,8 @@ class _Cells(NamedTuple):
     text: np.ndarray  # crisp, bright marks on black
     ramp: np.ndarray  # changes downwards, and not at all across
     bright: np.ndarray  # clearly above the background
+    echo: np.ndarray  # changes gradually along both axes, as even sparse or smooth tissue does
+    side: np.ndarray  # a step to the next cell across
 
 
 def imaging_field(image: Image) -> np.ndarray:
@@ -52,15 +57,15 @@ def imaging_field(image: Image) -> np.ndarray:
     """
     channel = 1 if image.colour else 0  # green stands for brightness, and costs no arithmetic
     frames = np.unique(np.linspace(0, image.frames - 1, _SAMPLED_FRAMES).astype(int)).tolist()
-    picture = image.stack[frames[0]][channel]
+    screen = image.stack[frames[0]][channel]
     for frame in frames[1:]:
-        picture = np.maximum(picture, image.stack[frame][channel])
-    if picture.dtype.kind == "f" and not np.isfinite(picture).all():
-        picture = np.nan_to_num(picture, posinf=0, neginf=0)
-    picture = picture.reshape(image.grid.squeezed().shape)
-    find = _on_screen if picture.ndim == 2 else _in_volume
+        screen = np.maximum(screen, image.stack[frame][channel])
+    if screen.dtype.kind == "f" and not np.isfinite(screen).all():
+        screen = np.nan_to_num(screen, posinf=0, neginf=0)
+    screen = screen.reshape(image.grid.squeezed().shape)
+    find = _on_screen if screen.ndim == 2 else _in_volume
     # NIfTI and its kin keep a screen's columns first.
-    field = find(picture.T).T if image.grid.order == "xyz" else find(picture)
+    field = find(screen.T).T if image.grid.order == "xyz" else find(screen)
     return field.reshape(image.grid.shape)
 
 
@@ -84,80 +89,88 @@ def _in_volume(volume: np.ndarray) -> np.ndarray:
     return field & np.expand_dims(_on_screen(volume.max(axis=thinnest)), thinnest)
 
 
-def _on_screen(picture: np.ndarray) -> np.ndarray:
-    everything = np.ones(picture.shape, bool)
-    size = max(round(math.sqrt(picture.size) / _CELLS_ACROSS), _CELL)
-    if min(picture.shape) < 2 * _NARROWEST * size:
+def _on_screen(screen: np.ndarray) -> np.ndarray:
+    everything = np.ones(screen.shape, bool)
+    size = max(round(math.sqrt(screen.size) / _CELLS_ACROSS), _CELL)
+    if min(screen.shape) < 2 * _NARROWEST * size:
         return everything
-    black, cells = _classify_cells(_reduced(picture, size))
+    black, cells = _classify_cells(_reduced(screen, size))
     tissue = _main_parts(cells.tissue | cells.faint)
     if tissue.mean() < 0.02:
         return everything
+    tissue = _add_weak_echoes(tissue, cells.echo)
     hull = _hull(tissue)
     bars = _bars(cells)
     if hull.all() and not bars.any():
         return everything
     field = hull & ~_probe(hull, tissue, cells) | _dark_anatomy(hull, cells)
-    pixels = _to_pixels(field, picture, size, black)
-    for row, column in np.argwhere(bars & _dilate(field, 2)) * size:
+    pixels = _to_pixels(field, screen, size, black)
+    for row, column in np.argwhere(bars & dilate(field, 2)) * size:
         pixels[row : row + size, column : column + size] = False
     return pixels
 
 
-def _reduced(picture: np.ndarray, size: int) -> np.ndarray:
+def _reduced(screen: np.ndarray, size: int) -> np.ndarray:
     """A few pixels of each whole cell. They are picked, not averaged, so that texture stays."""
-    rows, columns = (length // size for length in picture.shape)
-    if picture.dtype not in (np.uint8, np.uint16):
-        picture = picture.astype(np.float32)
-    whole, shape = picture[: rows * size, : columns * size], (columns * _CELL, rows * _CELL)
+    rows, columns = (length // size for length in screen.shape)
+    if screen.dtype not in (np.uint8, np.uint16):
+        screen = screen.astype(np.float32)
+    whole, shape = screen[: rows * size, : columns * size], (columns * _CELL, rows * _CELL)
     return cv2.resize(whole, shape, interpolation=cv2.INTER_NEAREST)
 
 
-def _classify_cells(picture: np.ndarray) -> tuple[float, _Cells]:
+def _classify_cells(screen: np.ndarray) -> tuple[float, _Cells]:
     """The background's grey level, and the cells."""
-    sample = np.sort(picture[::5, ::5], axis=None).astype(float)
-    black, span = sample[0], float(picture.max()) - sample[0]
+    sample = np.sort(screen[::5, ::5], axis=None).astype(float)
+    black, span = sample[0], float(screen.max()) - sample[0]
     gaps = np.diff(sample)
     level = gaps.min(where=gaps > 0, initial=span / 255)  # one grey level, at most of 8 bits
-    rim = np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]]).astype(float)
+    rim = np.concatenate([screen[0], screen[-1], screen[:, 0], screen[:, -1]]).astype(float)
     rim = rim[rim <= black + 0.12 * span]
     noise = 0.0
-    if len(rim) > sum(picture.shape):  # half the rim is dark
+    if len(rim) > sum(screen.shape):  # half the rim is dark
         noise = np.sort(np.abs(np.diff(rim)))[len(rim) // 2]  # a video grabber's
         low, lower, upper = np.sort(rim)[len(rim) * np.array([4, 5, 15]) // 20]
         if noise == 0 or (noise <= 3 * level and upper - lower <= 2 * noise + level):
             black = low + 4 * noise
         else:
             noise = 0.0  # strong, or with a grain: that is speckle
-    lit, dim, down, across, jump = _cell_statistics(picture, black, black + 0.03 * span)
+    lit, dim, down, across, jump = _cell_statistics(screen, black, black + 0.03 * span)
     blank = np.minimum(down, across) <= 0.15 * level
+    means = block_means(screen, _CELL)
     if noise:  # smooth tissue has no more texture than that, but its level changes
-        means = cv2.resize(
-            picture.astype(np.float32), lit.shape[::-1], interpolation=cv2.INTER_AREA
-        )
         change = cv2.morphologyEx(means, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
         blank |= (down + across <= 4 * noise) & (change <= 1.2 * noise)
     text = (dim >= 0.2) & (jump > 0.3 * span)
     tissue = (lit > 0.7) & ~blank & ~text
-    # A banner is flat between its letters, and spans the screen. A grey background is wider.
-    for lines, painted in [(tissue, blank & (dim == 0)), (tissue.T, (blank & (dim == 0)).T)]:
-        if (banner := painted.mean(axis=1) > 0.35).mean() < 0.3:
-            lines[banner] = False
-    centres = picture[1::_CELL, 1::_CELL].astype(np.float32)
+    padded = np.pad(means, 1, "reflect")
+    neighbours = padded[1:-1, 2:], padded[1:-1, :-2], padded[2:, 1:-1], padded[:-2, 1:-1]
+    steps = np.abs(np.subtract(neighbours, means))
+    echo = (steps.min(axis=0) > 0.1 * level + noise) & (lit > 0) & ~dilate(jump > 0.25 * span, 1)
+    # A banner is flat between its letters, and spans the screen near an edge. A grey background
+    # is wider.
+    painted = blank & (dim == 0) & ~echo
+    for axis in (0, 1):
+        banner = painted.mean(axis=1 - axis) > 0.35
+        if banner.mean() < 0.3:
+            banner[len(banner) // 5 : -len(banner) // 5] = False
+            tissue.swapaxes(0, axis)[banner] = echo.swapaxes(0, axis)[banner] = False
+    centres = screen[1::_CELL, 1::_CELL].astype(np.float32)
     fall = np.abs(cv2.Sobel(centres, -1, 0, 1, ksize=1))
     faint, ramp = (lit == 1) & (dim == 1), (jump == 0) & (fall > 0.015 * span) & (dim == 0)
-    return black, _Cells(tissue, faint, blank, text, ramp, centres > black + 0.12 * span)
+    bright, side = centres > black + 0.12 * span, steps[0] > 0.06 * span
+    return black, _Cells(tissue, faint, blank, text, ramp, bright, echo, side)
 
 
-def _cell_statistics(picture: np.ndarray, black: float, dark: float) -> tuple[np.ndarray, ...]:
+def _cell_statistics(screen: np.ndarray, black: float, dark: float) -> tuple[np.ndarray, ...]:
     """Five maps, with a value for each cell.
 
     They are the share of pixels above ``black``; the share at or below ``dark``; the mean step
     between neighbours, downwards and across; and the largest step across.
     """
     # Each pixel of a cell gets a plane of its own, so that all else is arithmetic on small planes.
-    rows, columns = (length // _CELL for length in picture.shape)
-    pixels = picture.reshape(rows, _CELL, columns, _CELL).transpose(1, 3, 0, 2)
+    rows, columns = (length // _CELL for length in screen.shape)
+    pixels = screen.reshape(rows, _CELL, columns, _CELL).transpose(1, 3, 0, 2)
     pixels = np.ascontiguousarray(pixels, np.float32)
     down, across = (np.abs(np.diff(pixels, axis=axis)) for axis in (0, 1))
     lit, dim = (
@@ -179,8 +192,31 @@ def _main_parts(candidates: np.ndarray) -> np.ndarray:
     is_main = np.append(False, areas >= np.where(is_strip, 0.15, 0.03))
     parts = is_main.take(np.asarray(numbers, np.intp))
     for _ in range(_NARROWEST - 2):
-        parts = _dilate(parts, 1) & candidates
+        parts = dilate(parts, 1) & candidates
     return parts
+
+
+def _add_weak_echoes(tissue: np.ndarray, echo: np.ndarray) -> np.ndarray:
+    """Add the areas of sparse or smooth echoes that adjoin the tissue, and the layers above it.
+
+    Black muscle may lie between such a layer and the tissue.
+    """
+    patches = _density(echo, (_NARROWEST, _NARROWEST)) > 0.3
+    rows, columns = bounding_box(tissue)
+    # Below the tissue, a thin strip is a toolbar or a trace, so only tall patches count there.
+    tall = dilate(erode(patches, (_NARROWEST, 1)), (_NARROWEST, 1))
+    above = dilate(patches | (_density(echo, (1, 3 * _NARROWEST)) > 0.8), 1)
+    areas = np.vstack([above[: rows.start], patches[rows], tall[rows.stop :]])
+    found = seeded_components(areas | tissue, tissue)
+    rows, columns = bounding_box(found)
+    _, numbers, stats, _ = cv2.connectedComponentsWithStats((areas & ~found).view(np.uint8))
+    x, y, width, _, area = stats.T
+    is_within = (x >= columns.start - _NARROWEST) & (x + width <= columns.stop + _NARROWEST)
+    is_layer = is_within & (y < rows.start) & (2 * width > columns.stop - columns.start)
+    found |= (is_layer | (area > 0.3 * found.sum()))[numbers] & (numbers > 0)
+    grown = tissue | found & echo
+    # Around clear tissue, such echoes are only the blur of its edge.
+    return grown if np.mean(dilate(_hull(tissue), 2)[_hull(grown)]) < 0.98 else tissue
 
 
 def _bars(cells: _Cells) -> np.ndarray:
@@ -189,7 +225,8 @@ def _bars(cells: _Cells) -> np.ndarray:
     if np.count_nonzero(cells.ramp) < _NARROWEST:
         return np.zeros_like(cells.ramp)
     middles = (_density(cells.blank, window) > 0.85) & (_density(cells.ramp, window) > 0.35)
-    return _dilate((_density(middles, window) > 0) & cells.blank, 1)
+    middles &= _density(dilate(cells.side, (0, 4)), window) > 0.3  # unlike smooth tissue
+    return dilate((_density(middles, window) > 0) & cells.blank, 1)
 
 
 def _probe(hull: np.ndarray, tissue: np.ndarray, cells: _Cells) -> np.ndarray:
@@ -215,9 +252,9 @@ def _probe(hull: np.ndarray, tissue: np.ndarray, cells: _Cells) -> np.ndarray:
 
 def _dark_anatomy(hull: np.ndarray, cells: _Cells) -> np.ndarray:
     """Those parts outside the hull that are tissue fading to black, and no part of a screen."""
-    numbers, count = _components(~hull)
-    clear = ~_dilate(hull, 2)
-    edge = ~hull & _dilate(hull, 1)
+    numbers, count = components(~hull)
+    clear = ~dilate(hull, 2)
+    edge = ~hull & dilate(hull, 1)
 
     def share(of: np.ndarray, among: np.ndarray) -> np.ndarray:
         totals = np.bincount(numbers[among], minlength=count + 1)
@@ -226,21 +263,21 @@ def _dark_anatomy(hull: np.ndarray, cells: _Cells) -> np.ndarray:
     has_marks = share(cells.text, clear) > 0
     is_blank = share(cells.blank, ~hull) > 0.5
     is_painted = share(cells.bright & cells.blank, ~hull) > 0.02
-    is_cut = share(_dilate(cells.bright & hull, 1), edge) > 0.6
+    is_cut = share(dilate(cells.bright & hull, 1), edge) > 0.6
     is_cut[numbers[0]] = True  # echoes fade with depth, not beside the probe
     return (~(has_marks | is_painted | is_blank & is_cut)).take(numbers) & ~hull
 
 
-def _to_pixels(field: np.ndarray, picture: np.ndarray, size: int, black: float) -> np.ndarray:
+def _to_pixels(field: np.ndarray, screen: np.ndarray, size: int, black: float) -> np.ndarray:
     """Enlarge cells to pixels, and move the edge outwards until it meets the background."""
     pixels = field.repeat(size, axis=1).repeat(size, axis=0).view(np.uint8)
-    below, beside = (length % size for length in picture.shape)
+    below, beside = (length % size for length in screen.shape)
     pixels = cv2.copyMakeBorder(pixels, 0, below, 0, beside, cv2.BORDER_REPLICATE).view(bool)
-    values, width = picture.ravel(), picture.shape[1]
+    values, width = screen.ravel(), screen.shape[1]
     walk = np.arange(size + 2)[:, None, None]
     for cells, length, along, across in [
         (field, width, 1, width),
-        (field.T, len(picture), width, 1),
+        (field.T, len(screen), width, 1),
     ]:
         lines, edges = np.divmod(np.flatnonzero(cells[:, 1:] != cells[:, :-1]), len(cells.T) - 1)
         x = (edges + 1) * size + np.where(cells[lines, edges], walk, -1 - walk)
@@ -255,19 +292,9 @@ def _to_pixels(field: np.ndarray, picture: np.ndarray, size: int, black: float) 
     return pixels
 
 
-def _dilate(region: np.ndarray, radius: int) -> np.ndarray:
-    return cv2.dilate(region.view(np.uint8), np.ones((2 * radius + 1,) * 2, np.uint8)).view(bool)
-
-
 def _density(region: np.ndarray, window: tuple[int, int]) -> np.ndarray:
     """How much of the window around each cell is in ``region``."""
     return cv2.boxFilter(region.view(np.uint8), cv2.CV_32F, window[::-1])
-
-
-def _components(region: np.ndarray) -> tuple[np.ndarray, int]:
-    """The connected parts, numbered from 1, and how many there are."""
-    count, numbers = cv2.connectedComponents(region.view(np.uint8))
-    return numbers, count - 1
 
 
 def _hull(region: np.ndarray) -> np.ndarray:

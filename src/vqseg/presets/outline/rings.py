@@ -1,71 +1,98 @@
-"""Find the closed rings among strokes."""
+"""Recognise the lassos among painted strokes, which a file of scribbles does not name."""
 
 import cv2
 import numpy as np
 
-from vqseg.imaging.morphology import distance_to
+from vqseg.imaging.morphology import components, distance_to
 from vqseg.presets.outline.inputs import pixels_of
 from vqseg.presets.outline.window import Window
 
-_CELLS = 64
-_BRIDGE = 3.5  # cells; a gap of twice this, an eighth of the ring's width, still closes it
+_CELLS, _MARGIN = 80, 0.25  # of the window on a stroke: its cells, and its margin on each side
+_BRIDGES = (3.5, 7, 11)  # cells: the radii of the closings that are tried, to bridge gaps
+_DRAWN = 0.82  # of a ring's length, at least, is painted or is the image's edge
 _HOLLOW = 0.5  # of a stroke's convex hull, at least, is one hole; not so in a spiral or a zigzag
+_CURVED = 0.25  # of a ring that the image's edge closes, at least, is within its strokes' hulls
 _NARROWEST = 8  # pixels
 
 
 def rings_in(pixels: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
-    """The inner edge (n, 2) of each ring among the strokes ``pixels`` that lies in no other ring.
+    """Find the inner edge (n, 2) of each ring among the strokes ``pixels`` that lies in no other.
 
-    The picture's edge may close a ring.
+    A ring may have gaps, may be drawn in pieces, and may be closed by the image's edges.
     """
     if not len(pixels):
         return []
     bounds = Window.around(pixels)
+    if bounds.size.min() < _NARROWEST:
+        return []
     ink = np.zeros(bounds.size, np.uint8)
     ink[tuple((pixels - bounds.low).T)] = 1
-    rings = []
-    for outline in cv2.findContours(ink, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        left, top, width, height = cv2.boundingRect(outline)
-        corner = bounds.low + np.array([top, left])
-        is_at_edge = (corner == 0).any() or (corner + np.array([height, width]) == shape).any()
-        if min(width, height) >= _NARROWEST and (is_at_edge or _goes_round(outline)):
-            part = np.ascontiguousarray(ink[top : top + height, left : left + width])
-            own = cv2.drawContours(0 * part, [outline], 0, 1, cv2.FILLED, offset=(-left, -top))
-            ring = _inner_edge(pixels_of((own & part).view(bool)) + corner, shape)
-            rings += [] if ring is None else [ring]
+    rings, pieces = [], []
+    for contour in cv2.findContours(ink, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        left, top, width, height = cv2.boundingRect(contour)
+        part = np.ascontiguousarray(ink[top : top + height, left : left + width])
+        own = cv2.drawContours(0 * part, [contour], 0, 1, cv2.FILLED, offset=(-left, -top))
+        stroke = pixels_of((own & part).view(bool)) + bounds.low + (top, left)
+        may_close = _goes_round(contour) or _edges_reached(Window.around(stroke), shape).any()
+        if may_close and (ring := _find_inner_edge([stroke], shape)) is not None:
+            rings.append(ring)
+        else:
+            pieces.append(stroke)
+    if len(pieces) > 1 and not rings and (ring := _find_inner_edge(pieces, shape)) is not None:
+        rings.append(ring)
     return rings
 
 
-def _goes_round(outline: np.ndarray) -> bool:
-    """A quick test that most open strokes fail: closed, or as long as both sides of a ring."""
-    hull = cv2.convexHull(outline)
-    is_closed = cv2.contourArea(outline) > _HOLLOW * cv2.contourArea(hull)
-    return is_closed or cv2.arcLength(outline, True) > 1.6 * cv2.arcLength(hull, True)
+def _goes_round(contour: np.ndarray) -> bool:
+    """Test quickly whether a stroke is closed, or nearly as long as both sides of a ring."""
+    hull = cv2.convexHull(contour)
+    is_closed = cv2.contourArea(contour) > _HOLLOW * cv2.contourArea(hull)
+    return is_closed or cv2.arcLength(contour, True) > 1.4 * cv2.arcLength(hull, True)
 
 
-def _inner_edge(stroke: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
-    bounds = Window.around(stroke)
-    for axis, length in enumerate(shape):  # join the ends that meet one edge of the picture
-        for edge in (0, length - 1):
-            if len(ends := stroke[stroke[:, axis] == edge]):
-                span = Window.around(ends)
-                line = np.linspace(span.low, span.high - 1, span.size.max()).astype(int)
-                stroke = np.vstack([stroke, line])
-    margin = 0.1 * bounds.size
-    window = Window(bounds.low - margin, bounds.high + margin)
-    ink = window.mark(stroke, _CELLS)
-    clear = (distance_to(ink) > _BRIDGE).view(np.uint8)
-    count, regions, sizes, _ = cv2.connectedComponentsWithStats(clear, connectivity=4)
-    if count <= 2:  # 0 is the stroke, and 1 is all around it
+def _edges_reached(bounds: Window, shape: tuple[int, ...]) -> np.ndarray:
+    """Tell whether strokes all but touch the image's first and last edge on each axis: (2, 2)."""
+    return np.array([bounds.low, shape - bounds.high]) <= 0.03 * bounds.size
+
+
+def _find_inner_edge(strokes: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray | None:
+    pixels = np.vstack(strokes)
+    bounds = Window.around(pixels)
+    if bounds.size.min() < _NARROWEST:
         return None
-    core = regions == 2 + sizes[2:, cv2.CC_STAT_AREA].argmax()
-    hole = (distance_to(core) <= _BRIDGE + 0.5).view(np.uint8)
-    if hole.sum() < _HOLLOW * cv2.contourArea(cv2.convexHull(cv2.findNonZero(ink.view(np.uint8)))):
-        return None
-    line = cv2.findContours(hole, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0][0]
+    window, is_edge = bounds.scale(1 + 2 * _MARGIN), _edges_reached(bounds, shape)
     step = window.size / _CELLS
-    corners = window.low + (line.reshape(-1, 2)[:, ::-1] + 0.5) * step - 0.5
-    # Where the picture's edge closed it, the object may go on beyond.
-    before = (bounds.low == 0) & (corners < 1.5 * step)
-    after = (bounds.high == shape) & (corners > shape - 1.5 * step - 1)
-    return corners + 3 * step * after - 3 * step * before
+    corners = np.array([bounds.low, bounds.high - 1])
+    ink = window.mark(pixels, _CELLS).astype(np.uint8)
+    for side, axis in np.argwhere(is_edge):  # the image's edge counts as painted
+        ends = corners.copy()
+        ends[:, axis] = corners[side, axis]
+        cv2.line(ink, *window.cells_of(ends, _CELLS)[:, ::-1].astype(int).tolist(), 1)
+    contour = _trace_hole(ink)
+    if contour is None:
+        return None
+    if is_edge.any():
+        hulls = sum(cv2.contourArea(cv2.convexHull(stroke.astype(np.int32))) for stroke in strokes)
+        if hulls < _CURVED * cv2.contourArea(contour) * step.prod():
+            return None
+    ring = window.low + (contour[:, ::-1] + 0.5) * step - 0.5
+    # Where the image's edge closed it, the object may go on beyond.
+    before = is_edge[0] & (ring < corners[0] + 1.5 * step)
+    after = is_edge[1] & (ring > corners[1] - 1.5 * step)
+    return ring + 4 * step * after - 4 * step * before
+
+
+def _trace_hole(ink: np.ndarray) -> np.ndarray | None:
+    """Trace the large hole that a morphological closing leaves in the ink, as (n, 2) of x and y."""
+    distance, hull = distance_to(ink), cv2.contourArea(cv2.convexHull(cv2.findNonZero(ink)))
+    for bridge in _BRIDGES:
+        regions, count = components(distance > bridge, diagonal=False)
+        if count < 2:  # the first region lies all around the ink
+            continue
+        core = regions == 2 + np.bincount(regions.ravel())[2:].argmax()
+        hole = (distance_to(core) <= bridge + 0.5).view(np.uint8)
+        if hole.sum() >= _HOLLOW * hull:
+            contour = cv2.findContours(hole, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0][0][:, 0]
+            is_drawn = distance[contour[:, 1], contour[:, 0]] <= 2.5
+            return contour if is_drawn.mean() >= _DRAWN else None
+    return None

@@ -2,6 +2,7 @@
 
 import csv
 from functools import partial
+from itertools import product
 
 import numpy as np
 from harness import best_time, data_folder, duration, print_table
@@ -10,6 +11,7 @@ from skimage import measure as peer
 from sklearn.metrics import f1_score
 
 import vqseg
+from vqseg.analysis.ventricle import trace_view
 from vqseg.phantoms.brain import brain_phantom
 from vqseg.phantoms.speckle import lesion_phantom
 
@@ -82,7 +84,64 @@ def circumferences(data):
     print(f"The ellipse's circumference is off by {np.mean(misses):.2f} mm on average.")
 
 
+def rotated_grid(tilt, spacing, reach):
+    """Millimetres along a line at ``tilt`` degrees, and across it."""
+    y, x = np.meshgrid(*(np.arange(-reach - 0.013, reach, s) for s in spacing), indexing="ij")
+    cos, sin = np.cos(np.radians(tilt)), np.sin(np.radians(tilt))
+    return x * cos - y * sin, x * sin + y * cos
+
+
+def analytic_shapes():
+    """Spheroids that are cut below their equator, and arcs, on square and oblong pixels."""
+    volumes, fractions, means, extremes, lengths = [], [], [], [], []
+    for tilt, spacing in product(range(0, 360, 25), [(0.4, 0.4), (0.3, 0.6)]):
+        along, across = rotated_grid(tilt, spacing, 65)
+        for cut in (0, 0.5):
+            masks, truth = [], []
+            for semi_axis, radius in [(85 / (1 + cut), 24), (72 / (1 + cut), 17)]:
+                height = (along - 40) / semi_axis + 1
+                masks.append((np.hypot(height, across / radius) < 1) & (height > -cut))
+                truth.append(np.pi * radius**2 * semi_axis * (2 / 3 + cut - cut**3 / 3) / 1000)
+            (beat,) = vqseg.ventricle(masks, spacing=spacing)
+            volumes += [beat["edv_ml"] / truth[0] - 1, beat["esv_ml"] / truth[1] - 1]
+            fractions.append(beat["ejection_fraction"] - (1 - truth[1] / truth[0]))
+        for radius, thickness in [(150, 12), (50, 24)]:
+            is_band = np.abs(np.hypot(along, across + radius - 15) - radius) < thickness / 2
+            is_band &= np.abs(np.arctan2(along, across + radius - 15)) < 45 / radius
+            (row,) = vqseg.measure(is_band, spacing=spacing, features="thickness")
+            means.append(row["thickness_mean_mm"] / thickness - 1)
+            extremes += [row[f"thickness_{key}_mm"] / thickness - 1 for key in ("min", "max")]
+            lengths.append(row["midline_length_mm"] / 90 - 1)
+    errors = {
+        "Ventricular volume, %": volumes,
+        "Ejection fraction, points": fractions,
+        "Mean thickness, %": means,
+        "Least and greatest thickness, %": extremes,
+        "Midline length, %": lengths,
+    }
+    rows = [
+        [name, f"{100 * np.abs(found).mean():.1f}", f"{100 * np.abs(found).max():.1f}"]
+        for name, found in errors.items()
+    ]
+    print_table("Analytic shapes at 15 tilts", ["Error in", "Mean", "Worst"], rows)
+
+
+def mitral_planes(data):
+    """Compare the base that the cavity alone gives with the middle of its border to the atrium."""
+    errors = []
+    for path in sorted((data / "ultrasound/heart/beats").glob("*_labels.png")):
+        labels = vqseg.read_labels(path).array
+        (tracing,) = trace_view(labels == 1).tracings
+        valve = np.argwhere((labels == 1) & ndimage.binary_dilation(labels == 3, iterations=2))
+        errors.append(100 * np.linalg.norm(valve.mean(axis=0) - tracing.base) / tracing.length)
+    print(
+        f"The base is off by {np.median(errors):.1f} % of the axis; at worst {max(errors):.1f} %."
+    )
+
+
 def main():
     speed()
+    analytic_shapes()
     if data := data_folder():
         circumferences(data)
+        mitral_planes(data)

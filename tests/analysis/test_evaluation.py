@@ -102,7 +102,7 @@ def test_pairing_by_overlap_is_the_best_there_is(seed, true_classes, given_class
     table = Contingency.of([(labels, truth)])
     rows, columns = linear_sum_assignment(table.counts, maximize=True)
     best = table.best_renaming()
-    assert table.agreement(best) >= table.counts[rows, columns].sum()
+    assert table.count_agreeing(best) >= table.counts[rows, columns].sum()
     assert len(set(best.values())) == len(rows)
 
 

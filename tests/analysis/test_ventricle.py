@@ -70,6 +70,11 @@ def test_the_long_axis_joins_the_middle_of_the_base_to_the_apex(tilt, length, wi
     assert tracing.segments().shape == (22, 2, 2)
 
 
+def test_all_frames_have_their_base_at_the_same_end():
+    first, second = trace_view([cavity(85, 48, tilt=5), cavity(80, 45, tilt=175)]).tracings
+    assert (first.apex - first.base) @ (second.apex - second.base) > 0
+
+
 def test_a_loop_has_a_row_for_each_beat_and_their_medians():
     beats = ventricle(replace(loop((1, 0.5, 1), tilt=20), frame_interval=0.05))
     assert [(b["ed_frame"], b["es_frame"]) for b in beats] == [(2, 8), (14, 20), (26, 32)]

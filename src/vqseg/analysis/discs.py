@@ -91,20 +91,23 @@ def find_base_direction(outlines: Sequence[np.ndarray]) -> np.ndarray:
 
     The base is the wider and flatter end. The image's own axes play no part.
     """
-    best_score, best_direction = -np.inf, np.zeros(2)
+    largest = max(outlines, key=polygon_area)
+    ends: list[np.ndarray] = []
     for angle in np.linspace(0, 2 * np.pi, START_DIRECTIONS, endpoint=False):
-        start = np.array([np.cos(angle), np.sin(angle)])
-        score, direction = 0.0, np.zeros(2)
+        _, base, apex = _find_landmarks(largest, np.array([np.cos(angle), np.sin(angle)]))
+        if all(_unit(base - apex) @ end < 0.99 for end in ends):
+            ends.append(_unit(base - apex))
+
+    def score(towards_base: np.ndarray) -> float:
+        total = 0.0
         for outline in outlines:
-            hinges, base, apex = _find_landmarks(outline, start)
+            hinges, base, apex = _find_landmarks(outline, towards_base)
             width, bulge = _measure_end(outline, hinges)
-            length = np.linalg.norm(base - apex)
             # An axis that runs across the cavity, from one wall, is short.
-            score += (width - 3 * bulge) * length**3
-            direction += (base - apex) / length
-        if score > best_score:
-            best_score, best_direction = score, direction
-    return _unit(best_direction)
+            total += (width - 3 * bulge) * float(np.linalg.norm(base - apex)) ** 3
+        return total
+
+    return max(ends, key=score)
 
 
 def trace_ventricle(

@@ -74,7 +74,9 @@ def fit_open_ellipse(box: tuple[slice, ...], mask: np.ndarray, grid: Grid) -> np
         to_circle = np.array([[cos, -sin], [sin, cos]]) @ (np.array([2, 2j]) / axes)
         places, directions = (points - centre) @ to_circle, tangents @ to_circle
         # Contours run anticlockwise, so a skull's inner side runs the other way round the centre.
-        is_outer = np.abs(np.angle(directions * places.conj() * -1j)) < np.pi / 4
+        fitted, is_outer = is_outer, np.abs(np.angle(directions * places.conj() * -1j)) < np.pi / 4
+        if np.array_equal(fitted, is_outer):
+            break
     sectors = np.unique(np.floor(np.angle(places[is_outer]) / (2 * np.pi) * 72))
     if len(sectors) < MIN_COVERAGE * 72:
         return None

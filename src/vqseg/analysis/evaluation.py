@@ -13,8 +13,8 @@ from vqseg.core.errors import InputError
 from vqseg.core.image import Labels
 from vqseg.io.inputs import LabelsLike, as_labels
 
-MOST_CELLS = 1_000_000  # of a contingency table that is written out in full
-MOST_NAMED = 12  # pairs of classes in a note
+MAX_CELLS = 1_000_000  # of a contingency table that is written out in full
+MAX_NAMED = 12  # pairs of classes in a note
 
 
 class Evaluation:
@@ -31,11 +31,12 @@ class Evaluation:
     Attributes
     ----------
     dice, detection, false_alarms, hausdorff95
-        Class -> score; NaN where there is no basis. Distances are in ``unit``.
+        Class -> score; NaN where it is undefined. ``detection`` is the sensitivity, and
+        ``false_alarms`` the false-positive rate. Distances are in ``unit``.
     volume_error
         Class -> (labelled - true) / true voxels.
     true_lesions, lesion_detection, false_lesions
-        Class -> the truth's connected objects, the share of them that the class's labels touch,
+        Class -> the truth's connected objects, the fraction of them that the class's labels touch,
         and the labels' objects that touch none. A loop's are counted in each frame.
     contingency
         Voxel counts, by the values in the two maps.
@@ -65,7 +66,7 @@ class Evaluation:
         self.contingency = table = Contingency.of(self._frames())
         if table.truth == table.labels == (0,):
             raise InputError(f"{labels.name} and {truth.name} are both all 0: nothing to score.")
-        self.renaming, self.notes = _renaming(table, match)
+        self.renaming, self.notes = _pair_classes(table, match)
         self.classes = tuple(sorted({*table.truth, *self.renaming.values()} - {0}))
         rates = table.rates(self.renaming)
         self.dice, self.detection, self.false_alarms, self.volume_error = (
@@ -132,7 +133,7 @@ class Evaluation:
             The mean Dice, the ``rows``, the renaming, the contingency table and the notes.
         """
         table = self.contingency
-        is_small = len(table.truth) * len(table.labels) <= MOST_CELLS
+        is_small = len(table.truth) * len(table.labels) <= MAX_CELLS
         return {
             "mean_dice": self.mean_dice,
             "classes": self.rows(),
@@ -154,39 +155,40 @@ class Evaluation:
         return zip(self._labels.stack, self._truth.stack, strict=True)
 
     def _numbered_frames(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """With each class as its place in ``classes``, from 1, so one pass finds all boxes."""
+        """Pair the frames, with each class renumbered to its place in ``classes``, from 1."""
         place = {value: number for number, value in enumerate((0, *self.classes))}
         table = self.contingency
-        given = _renumbering(table.labels, [place[self.renaming[v]] for v in table.labels])
-        true = _renumbering(table.truth, [place[value] for value in table.truth])
+        given = _make_renumberer(table.labels, [place[self.renaming[v]] for v in table.labels])
+        true = _make_renumberer(table.truth, [place[value] for value in table.truth])
         return ((given(labels), true(truth)) for labels, truth in self._frames())
 
 
-def _renumbering(values: Sequence[int], numbers: Sequence[int]) -> Callable[..., np.ndarray]:
-    """A function that replaces each of the ascending ``values`` in a frame by its number."""
+def _make_renumberer(values: Sequence[int], numbers: Sequence[int]) -> Callable[..., np.ndarray]:
+    """Make a function that replaces each of the ascending ``values`` by its number."""
     keys, table = np.array(values), np.array(numbers, np.min_scalar_type(max(numbers)))
     if tuple(numbers) == tuple(values):
         return np.asarray
     return lambda frame: table[np.searchsorted(keys, frame)]
 
 
-def _renaming(table: Contingency, match: bool | None) -> tuple[dict[int, int], tuple[str, ...]]:
+def _pair_classes(table: Contingency, match: bool | None) -> tuple[dict[int, int], tuple[str, ...]]:
+    """Decide which true class each label is scored as. Return that, and notes on it."""
     same = {label: label for label in table.labels}
     if match is False:
         return same, ()
-    alike = not match and table.numbered_alike()
-    if alike and 1.5 * table.agreement(same) >= table.agreement():
+    alike = not match and table.is_numbered_alike()
+    if alike and 1.5 * table.count_agreeing(same) >= table.count_agreeing():
         return same, ()  # no renaming could do much better
     best = table.best_renaming()
     named = [f"{label} as {value}" for label, value in best.items() if label]
-    pairs = ", ".join(named[:MOST_NAMED]) + " and so on" * (len(named) > MOST_NAMED)
+    pairs = ", ".join(named[:MAX_NAMED]) + " and so on" * (len(named) > MAX_NAMED)
     if best == same:
         return same, ()
     if not alike:
         return best, (
             f"The two maps number their classes differently. Scored {pairs}, by overlap.",
         )
-    if table.agreement(best) <= 1.5 * table.agreement(same):
+    if table.count_agreeing(best) <= 1.5 * table.count_agreeing(same):
         return same, ()
     return same, (
         f"Classes were scored by their values, but overlap suggests {pairs}. If the numbers are "
@@ -234,7 +236,7 @@ def evaluate(labels: LabelsLike, truth: LabelsLike, *, match: bool | None = None
 
 
 def compare(labels: LabelsLike, truth: LabelsLike, match: bool | None = None) -> Evaluation:
-    """``evaluate``, for callers that show the notes themselves."""
+    """Evaluate without warnings, for callers that show the notes themselves."""
     if hasattr(labels, "shape") and not hasattr(truth, "shape"):  # the array takes the file's grid
         truth = as_labels(truth)
         return Evaluation(as_labels(labels, truth.grid), truth, match)

@@ -11,7 +11,7 @@ from vqseg.core.result import Result
 
 
 def object_mask(result: Result, value: int | None = None) -> Labels:
-    """A result's object as 1, and everything else as 0.
+    """Make a mask with a result's object as 1, and everything else as 0.
 
     Parameters
     ----------

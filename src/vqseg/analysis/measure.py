@@ -1,11 +1,11 @@
 """Measure labels: a row of figures for each class or object, in each frame."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vqseg.analysis.beats import area_curves, find_beats
 from vqseg.analysis.regions import Regions
@@ -226,12 +226,12 @@ def _list_regions(
         longest = regions.calipers[:, 0].round(6)
         order = np.lexsort([*centres[::-1], -longest, -regions.voxels, regions.values])
     figures |= calipers[2:]
-    table = np.array(list(figures.values())).T[order].tolist()
+    table = round_figure(np.array(list(figures.values())).T[order])
     heads = np.column_stack([regions.values, counts, regions.voxels[order], order]).tolist()
     return {
         region: {"class": value, "name": labels.names.get(value)}
         | {"object" if objects else "objects": count, "voxels": voxels}
-        | dict(zip(figures, map(round_figure, cells), strict=True))
+        | dict(zip(figures, cells, strict=True))
         for (value, count, voxels, region), cells in zip(heads, table, strict=True)
     }
 
@@ -271,9 +271,14 @@ def _list_beats(labels: Labels, times: np.ndarray | None, without: Collection[in
     return rows
 
 
-def round_figure(value: float) -> float | None:
-    """Round to 7 digits, past which a header's spacing is noise. NaN becomes None."""
-    return float(f"{value:.7g}") if math.isfinite(value) else None
+def round_figure(figures: ArrayLike) -> Any:
+    """Round to 7 digits, past which a header's spacing is noise. Give floats, and None for NaN."""
+    values = np.asarray(figures, float)
+    with np.errstate(all="ignore"):
+        decimals = np.clip(6 - np.floor(np.log10(np.abs(values))), -300, 300)
+        up, down = 10 ** np.maximum(decimals, 0), 10 ** np.maximum(-decimals, 0)
+        rounded = np.rint(values * up / down) * down / up
+    return np.where(np.isfinite(values), rounded, np.array(None)).tolist()
 
 
 def _round_if_number(figure: Any) -> Any:

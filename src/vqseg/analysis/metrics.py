@@ -14,7 +14,7 @@ from vqseg.imaging.runs import Runs, changes, count_values, memory_order, overla
 
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:
-    """2|A∩B| / (|A| + |B|) of two boolean arrays; 1 if both are empty."""
+    """Compute the Dice score, 2|A∩B| / (|A| + |B|), of two masks; 1 if both are empty."""
     sizes = np.count_nonzero(first) + np.count_nonzero(second)
     return float(2 * np.count_nonzero(first & second) / sizes) if sizes else 1.0
 
@@ -57,12 +57,12 @@ class Contingency:
         return counts
 
     def cells(self) -> list[list[int]]:
-        """(true value, label, voxels) for each pair that occurs."""
+        """List (true value, label, voxels) for each pair that occurs."""
         values = np.take(self.truth, self.rows), np.take(self.labels, self.columns)
         return np.column_stack([*values, self.sizes]).tolist()
 
     def rates(self, renaming: Mapping[int, int]) -> dict[int, tuple[float, ...]]:
-        """Each class's Dice, detection, false alarms and volume error; NaN without a basis.
+        """Compute each class's Dice, sensitivity, false-positive rate and volume error, or NaN.
 
         With several true classes, voxels that are 0 in both maps are outside the mask and do not
         count. With one, 0 is its background.
@@ -72,19 +72,19 @@ class Contingency:
             true[value] += size
             given[renaming[label]] += size
             hits[value] += size * (renaming[label] == value)
-        total = true.total() - (self._zeros() if len(self.truth) > 2 else 0)
+        total = true.total() - (self._count_zeros() if len(self.truth) > 2 else 0)
         return {
             v: (
-                _ratio(2 * hits[v], true[v] + given[v]),
-                _ratio(hits[v], true[v]),
-                _ratio(given[v] - hits[v], total - true[v]),
-                _ratio(given[v] - true[v], true[v]),
+                _divide(2 * hits[v], true[v] + given[v]),
+                _divide(hits[v], true[v]),
+                _divide(given[v] - hits[v], total - true[v]),
+                _divide(given[v] - true[v], true[v]),
             )
             for v in sorted(true | given)
         }
 
     def best_renaming(self) -> dict[int, int]:
-        """The true value for each label that makes most voxels agree.
+        """Find the true value for each label that makes most voxels agree.
 
         Labels pair off with true classes one to one; any left over join the class that they
         overlap most. A 0 in the labels stays 0.
@@ -94,14 +94,14 @@ class Contingency:
         columns = np.flatnonzero(self.labels)
         # Where the labels use 0 as the truth does, no further label is needed for it.
         spare = len(columns) - np.count_nonzero(self.truth)
-        same_mask = self._zeros() > 0.99 * self.sizes[self.rows == 0].sum()
+        same_mask = self._count_zeros() > 0.99 * self.sizes[self.rows == 0].sum()
         has_own_zero = self.labels[0] == 0 and (spare <= 0 or same_mask)
         rows = np.flatnonzero(self.truth) if has_own_zero else np.arange(len(self.truth))
-        best |= self._paired(rows, columns)
+        best |= self._assign(rows, columns)
         return {label: self.truth[best[i]] if label else 0 for i, label in enumerate(self.labels)}
 
-    def numbered_alike(self) -> bool:
-        """Whether the values that the two maps use suggest one convention."""
+    def is_numbered_alike(self) -> bool:
+        """Tell whether the values that the two maps use suggest one convention."""
         given, true = set(self.labels) - {0}, set(self.truth) - {0}
         if given == true or not given or not true:
             return True
@@ -114,21 +114,21 @@ class Contingency:
         best = self.best_renaming()
         return all(best[value] == value for value in true)
 
-    def agreement(self, renaming: Mapping[int, int] | None = None) -> int:
-        """How many voxels agree, or at most could, leaving out those that the truth calls 0."""
+    def count_agreeing(self, renaming: Mapping[int, int] | None = None) -> int:
+        """Count the voxels that agree, or at most could, except where the truth is 0."""
         return sum(
             size
             for value, label, size in self.cells()
             if value and (renaming is None or renaming[label] == value)
         )
 
-    def _zeros(self) -> int:
-        """How many voxels are 0 in both maps."""
+    def _count_zeros(self) -> int:
+        """Count the voxels that are 0 in both maps."""
         is_first = self.truth[self.rows[0]] == self.labels[self.columns[0]] == 0
         return int(self.sizes[0]) if is_first else 0
 
-    def _paired(self, rows: np.ndarray, columns: np.ndarray) -> dict[int, int]:
-        """Column -> row, for as many as can be paired, with the greatest overlap in all."""
+    def _assign(self, rows: np.ndarray, columns: np.ndarray) -> dict[int, int]:
+        """Assign columns to rows, one to one, by maximum-weight bipartite matching."""
         if not (len(rows) and len(columns)):
             return {}
         rising = np.argsort(self.sizes, kind="stable")
@@ -152,7 +152,7 @@ class Contingency:
         return pairs | dict(zip(free, rows[~is_real].tolist(), strict=False))
 
 
-def _ratio(part: int, whole: int) -> float:
+def _divide(part: int, whole: int) -> float:
     return float(part / whole) if whole else float("nan")
 
 
@@ -162,7 +162,7 @@ _EXACT_TREE = {"algorithm": 4, "leaf_max_size": 16}  # FLANN's single k-d tree
 def hausdorff95(
     pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int, steps: Sequence[float]
 ) -> list[float]:
-    """The larger of the two directed 95th percentiles of the distance between border voxels.
+    """Compute the larger of the two directed 95th-percentile distances between border voxels.
 
     ``pairs`` are frames with the classes 1 to ``classes``, whose distances are pooled. Frames that
     lack either region of a class are left out; NaN if all do.
@@ -170,8 +170,10 @@ def hausdorff95(
     pooled = defaultdict(list)
     for pair in pairs:
         order = memory_order(pair[0])
-        first, second = (_borders(np.ascontiguousarray(each.transpose(order))) for each in pair)
-        for key, found in _directed(first, second, np.take(steps, order)).items():
+        first, second = (
+            _find_borders(np.ascontiguousarray(frame.transpose(order))) for frame in pair
+        )
+        for key, found in _measure_distances(first, second, np.take(steps, order)).items():
             pooled[key].append(found)
     directed = {key: np.percentile(np.concatenate(parts), 95) for key, parts in pooled.items()}
     return [
@@ -180,8 +182,8 @@ def hausdorff95(
     ]
 
 
-def _borders(labels: np.ndarray) -> np.ndarray:
-    """The labels of the voxels that have a face on anything else, the image's edge included."""
+def _find_borders(labels: np.ndarray) -> np.ndarray:
+    """Keep the voxels that share a face with another label or with the image's edge."""
     is_border = np.zeros(labels.shape, bool)
     for axis in np.flatnonzero(np.array(labels.shape) > 1):
         marks, values = is_border.swapaxes(0, axis), labels.swapaxes(0, axis)
@@ -192,13 +194,13 @@ def _borders(labels: np.ndarray) -> np.ndarray:
     return labels * is_border
 
 
-def _directed(
+def _measure_distances(
     first: np.ndarray, second: np.ndarray, steps: np.ndarray
 ) -> dict[tuple[int, int], np.ndarray]:
-    """By class and direction, the distance from each border voxel to the other map's nearest."""
+    """Measure from each border voxel to the other map's nearest, by class and direction."""
     import cv2
 
-    borders, voxels = (first, second), (_by_value(first), _by_value(second))
+    borders, voxels = (first, second), (_index_by_value(first), _index_by_value(second))
 
     def positions(flat: np.ndarray) -> np.ndarray:
         return np.column_stack(np.unravel_index(flat, first.shape)) * steps
@@ -217,8 +219,8 @@ def _directed(
     return dict(zip(keys, parallel_map(distances, keys), strict=True))
 
 
-def _by_value(labels: np.ndarray) -> dict[int, np.ndarray]:
-    """The flat indices of each value above 0."""
+def _index_by_value(labels: np.ndarray) -> dict[int, np.ndarray]:
+    """List the flat indices of each value above 0."""
     flat = np.flatnonzero(labels != 0)
     flat = flat[np.argsort(labels.take(flat), kind="stable")]
     starts = changes(labels.take(flat))
@@ -238,7 +240,7 @@ class LesionCounts(NamedTuple):
 
 
 def count_lesions(region: np.ndarray) -> int:
-    """How many connected objects a boolean array has."""
+    """Count a mask's connected components."""
     return len(Runs(region).object_values)
 
 

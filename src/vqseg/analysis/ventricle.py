@@ -26,7 +26,7 @@ from vqseg.core.image import Image, Labels
 from vqseg.core.result import Result
 from vqseg.io.inputs import ImageLike, LabelsLike, align_labels, as_image, as_labels
 
-ViewLike = LabelsLike | Result | Sequence[LabelsLike]
+ViewLike = LabelsLike | Result | Sequence[LabelsLike | Result]
 
 MIN_EJECTION = 0.08  # in a loop of one or two beats; a smaller change may be the outline's error
 MAX_SHORTENING = 0.5  # of the long axis; a healthy ventricle's is about 0.15
@@ -185,7 +185,8 @@ def trace_view(
     image: ImageLike | None = None,
 ) -> ApicalView:
     """Trace the ventricle in each frame, whether it beats or not. See ``ventricle``."""
-    background = source.background if isinstance(source, Result) else None
+    first = source[0] if isinstance(source, list | tuple) and source else source
+    background = first.background if isinstance(first, Result) else None
     if isinstance(image, np.ndarray) and image.ndim == 3 and image.shape[2] > 4:
         image = Image.from_array(image, frame_axis=0)  # as for the labels
     scan = None if image is None else as_image(image)
@@ -298,8 +299,10 @@ def _trace_frames(labels: Labels, value: int) -> tuple[list[Tracing | None], Cou
                 outlines[index] = outline_cavity(mask, steps)
             except NotAVentricle as fault:
                 faults[str(fault)] += 1
-    towards_base = find_base_direction(_sample(list(outlines.values())))
     tracings: list[Tracing | None] = [None] * labels.frames
+    if not outlines:
+        return tracings, faults
+    towards_base = find_base_direction(_sample(list(outlines.values())))
     for index, outline in outlines.items():
         try:
             tracings[index] = trace_ventricle(outline, towards_base, steps)

@@ -7,7 +7,7 @@ import click
 
 from vqseg.cli import common
 
-MOST_COLUMNS = 20  # with more labels, only the pairs that occur are listed
+MAX_COLUMNS = 20  # with more labels, only the pairs that occur are listed
 
 
 @click.command()
@@ -31,7 +31,7 @@ def evaluate(labels: Path, truth: Path, match: bool | None, as_json: bool) -> No
         print(json.dumps(evaluation.to_dict(), indent=2))
         return
     table = evaluation.contingency
-    if len(table.labels) <= MOST_COLUMNS:
+    if len(table.labels) <= MAX_COLUMNS:
         counts = [
             {"truth": value} | {f"as {v}": n for v, n in zip(table.labels, row, strict=True)}
             for value, row in zip(table.truth, table.counts.tolist(), strict=True)

@@ -4,6 +4,7 @@ Everything is computed from the frame's run-length encoding, for all objects at 
 """
 
 from functools import cached_property, lru_cache
+from math import prod
 
 import numpy as np
 
@@ -127,14 +128,12 @@ class Regions:
 
     def _refit_open_ellipses(self) -> None:
         """Fit the outline where moments fail: open or cut objects, and skulls in several pieces."""
-        grid, (major, minor) = self.grid, self.calipers[:, 4:6].T
+        grid, (longest, _, width, depth, major, minor, _) = self.grid, self.calipers.T
         is_open = np.isnan(major)
         is_piece = (self.objects > 1) & (is_open | (major > 3 * minor))
-        is_large = self.calipers[:, 0] >= MIN_OPEN_ELLIPSE * self._steps.min()
-        field = np.prod(grid.shape) * np.prod(grid.steps)
-        is_background = np.isclose(self.calipers[:, 2] * self.calipers[:, 3], field) & (
-            self.sizes > 0.85 * field
-        )
+        is_large = longest >= MIN_OPEN_ELLIPSE * self._steps.min()
+        whole = prod(grid.shape) * self._steps.prod()
+        is_background = (width * depth > 0.999 * whole) & (self.sizes > 0.85 * whole)
         for region in np.flatnonzero((is_open | is_piece) & is_large & ~is_background).tolist():
             objects = self.objects_of(region)
             voxels = self._object_voxels[objects]

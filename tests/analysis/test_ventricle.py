@@ -71,7 +71,8 @@ def test_the_long_axis_joins_the_middle_of_the_base_to_the_apex(tilt, length, wi
 
 
 def test_all_frames_have_their_base_at_the_same_end():
-    first, second = trace_view([cavity(85, 48, tilt=5), cavity(80, 45, tilt=175)]).tracings
+    frames = [cavity(85, 48, tilt=5, cut=0.85), cavity(80, 45, tilt=175, cut=0.85)]
+    first, second = trace_view(frames).tracings
     assert (first.apex - first.base) @ (second.apex - second.base) > 0
 
 

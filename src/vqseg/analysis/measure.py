@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +13,12 @@ from vqseg.core import progress
 from vqseg.core.errors import InputError
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
-from vqseg.core.result import Result
 from vqseg.imaging.blank import background_of
 from vqseg.imaging.runs import Runs
 from vqseg.io.inputs import ImageLike, LabelsLike, align_labels, as_image, as_labels
+
+if TYPE_CHECKING:
+    from vqseg.core.result import Result
 
 Row = dict[str, Any]
 
@@ -29,7 +31,7 @@ CALIPERS = (
 
 
 def measure(
-    labels: LabelsLike | Result,
+    labels: "LabelsLike | Result",
     image: ImageLike | None = None,
     *,
     spacing: float | Sequence[float] | None = None,
@@ -81,13 +83,11 @@ def measure(
     >>> round(row["thickness_mean_mm"], 1)
     5.0
     """
-    background = None
-    if isinstance(labels, Result):
-        background = labels.background
-        labels = labels.labels
+    background = getattr(labels, "background", None)
+    source: Any = getattr(labels, "labels", labels)  # a Result's, without the cost of importing it
     features = parse_features(features)
     _check_request(features, image is not None, objects, beats, bins)
-    labels, image = _place_on_one_grid(labels, image, spacing)
+    labels, image = _place_on_one_grid(source, image, spacing)
     left_out = {background or 0, *(without if isinstance(without, Collection) else [without or 0])}
     frames = max(labels.frames, image.frames if image else 1)
     times = labels.times if labels.frames == frames else None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vqseg.analysis.contours import trace_contours
-from vqseg.analysis.report import html
+from vqseg.analysis.report.html import image_uri, write_page
 from vqseg.analysis.report.overlay import Painter
 from vqseg.analysis.report.views import views_of
 from vqseg.analysis.ventricle import ApicalView, Ventricle
@@ -34,7 +34,7 @@ def write_ventricle_report(beats: Ventricle, path: PathLike) -> None:
     scans = [part for view in beats.views for part in (view.labels, view.image) if part]
     refuse_overwrite(path, [source for scan in scans for source in scan.sources])
     template = "analysis/report/templates/ventricle_page.html"
-    html.write_page(path, template, title="Ventricle report", ventricle=describe_ventricle(beats))
+    write_page(path, template, title="Ventricle report", ventricle=describe_ventricle(beats))
 
 
 def describe_ventricle(beats: Ventricle) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def _draw_frame(view: ApicalView, frame: int) -> dict[str, Any]:
     if view.image:
         channels = view.image.stack[frame].reshape(1, -1, *grid.shape)
         painter = Painter(replace(view.image, stack=channels, grid=grid), still, SIZE)
-        scan = html.picture_uri(encode_picture(painter.scan(plane), "jpeg"), "jpeg")
+        scan = image_uri(encode_picture(painter.scan(plane), "jpeg"), "jpeg")
     extent = np.multiply(plane.extent, SIZE / max(plane.extent))
 
     def format_path(indices: np.ndarray) -> str:

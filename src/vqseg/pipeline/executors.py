@@ -24,6 +24,8 @@ FIRST_GUESS = 1 << 30  # bytes for one job, until one has been measured
 LIBRARY_THREADS = (
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM",
 )  # fmt: skip
+# glibc would give each case's arrays back to the system, and fault them in again for the next.
+KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 POLL_INTERVAL = 0.5  # seconds between looks at a cluster's workers
 WORKER_TIMEOUT = 120.0  # seconds to wait for a worker, once all have died
 LEAST_BACKLOG = 256  # jobs on a Dask scheduler, so that an adaptive cluster sees the demand
@@ -144,7 +146,7 @@ class LocalWorkers(PoolWorkers):
             max(1, min(self._jobs, int(4 * self._budget // FIRST_GUESS))),
             initializer=_start_worker,
             initargs=(os.getpid(),),
-            env=dict.fromkeys(LIBRARY_THREADS, "1"),
+            env=dict.fromkeys(LIBRARY_THREADS, "1") | KEEP_HEAP,
         )
         return self._pool
 

@@ -30,7 +30,7 @@ def safe_to_show(pictures: Sequence[np.ndarray], field: np.ndarray, size: int) -
 
     They are to be drawn ``size`` pixels long, and text that is legible there is searched for.
     """
-    screens = [_Screen(_grey(picture, min(3 * size, _LONGEST))) for picture in pictures]
+    screens = [_Screen(_grey(picture, min(2 * size, _LONGEST))) for picture in pictures]
     upright, turned = screens[0].text_around()
     is_turned = turned > 2 * upright + _FEW_STROKES
     if is_turned:
@@ -89,22 +89,31 @@ class _Screen:
         return _hull_of_wide_parts(self.varied)
 
     @cached_property
+    def halves(self) -> list["_Screen"]:
+        """A copy of half the size, in which large text is found; none of a small image."""
+        if min(self.grey.shape) < 200:
+            return []
+        return [_Screen(cv2.resize(self.grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))]
+
+    @cached_property
     def lettering(self) -> np.ndarray:
         """Boxes around words, small and large."""
-        sizes = [self]
-        if min(self.grey.shape) >= 300:
-            half = cv2.resize(self.grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-            sizes.append(_Screen(half))
-        boxes = (cv2.dilate(each.words.view(np.uint8), _box(17, 41)) for each in sizes)
+        boxes = (
+            cv2.dilate(size.words.view(np.uint8), _box(17, 41)) for size in (self, *self.halves)
+        )
         return np.any([_resized(each.view(bool), self.grey.shape) for each in boxes], axis=0)
 
     def text_around(self) -> tuple[int, int]:
         """Pixels of words outside the tissue: as the picture stands, and turned on its side."""
         around = ~self.tissue
-        if not around.any():
+        if not cv2.erode(around.view(np.uint8), _box(_REACH)).any():  # a mere rim holds no words
             return 0, 0
-        upright, turned = self.words & around, self.turned.words.T & around
-        return int(np.count_nonzero(upright)), int(np.count_nonzero(turned))
+        upright = turned = 0
+        for size in (self, *self.halves):
+            outside = _resized(around, size.grey.shape)
+            upright += int(np.count_nonzero(size.words & outside))
+            turned += int(np.count_nonzero(size.turned.words.T & outside))
+        return upright, turned
 
 
 def _hidden(screens: list[_Screen], field: np.ndarray) -> np.ndarray:
@@ -149,13 +158,23 @@ def _marked_margins(screen: _Screen) -> np.ndarray:
 
 
 def _grey(picture: np.ndarray, longest: int = _LONGEST) -> np.ndarray:
-    grey: np.ndarray = np.nan_to_num(np.ascontiguousarray(picture, np.float32), posinf=0, neginf=0)
-    if (scale := longest / max(grey.shape)) < 1:
+    """Shrink an image to at most ``longest`` pixels, and spread its levels over 8 bits."""
+    grey = picture
+    if picture.dtype != np.uint8:
+        grey = np.nan_to_num(picture.astype(np.float32), copy=False, posinf=0, neginf=0)
+    grey = np.ascontiguousarray(grey)
+    while (scale := max(longest / max(grey.shape), 0.5)) < 1:  # halving averages, and is quick
         size = [max(round(length * scale), 1) for length in grey.shape[::-1]]
-        grey = cv2.resize(grey, size, interpolation=cv2.INTER_AREA)
-    low, high = np.quantile(grey[::3, ::3], [0.0005, 0.9995])  # an outlier would flatten the text
+        grey = cv2.resize(grey, size, interpolation=cv2.INTER_LINEAR)
+    low, high = _quantiles(grey[::3, ::3], 0.0005, 0.9995)  # an outlier would flatten the text
     grey = grey.clip(low, high) if low < high else grey
     return cv2.normalize(grey, np.empty(grey.shape, np.uint8), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+
+
+def _quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
+    """Pick the nearest ranks, in a fraction of the time that ``np.quantile`` takes."""
+    ordered = np.sort(values, axis=None, kind="stable" if values.itemsize == 1 else None)
+    return ordered[[round(share * (values.size - 1)) for share in shares]]
 
 
 def _in_a_row(strokes: np.ndarray) -> np.ndarray:
@@ -182,7 +201,7 @@ def _outlines(pixels: np.ndarray) -> Sequence[np.ndarray]:
 
 
 def _noise(deviations: np.ndarray) -> float:
-    return float(np.quantile(deviations[::4, ::4], 0.1))
+    return float(_quantiles(deviations[::4, ::4], 0.1)[0])
 
 
 def _deviation(grey: np.ndarray, size: int) -> np.ndarray:

@@ -22,7 +22,7 @@ def coordinates(tilt, spacing, reach=25):
 
 def layer(mask, spacing):
     (row,) = measure(mask, spacing=spacing, features="thickness")
-    assert row["note"] is None
+    assert row["thickness_note"] is None
     figures = [row[f"thickness_{key}_mm"] for key in ("mean", "min", "max")]
     return figures, row["midline_length_mm"], row["midline_angle_deg"]
 
@@ -89,7 +89,7 @@ def test_what_is_no_layer_gets_a_reason_and_no_number():
         (np.ones((3, 9, 30), bool), "2-D"),
     ]:
         (row,) = measure(mask, features=["thickness"])
-        assert reason in row["note"]
+        assert reason in row["thickness_note"]
         assert row["thickness_mean_px"] is row["midline_length_px"] is None
 
 
@@ -228,7 +228,7 @@ def test_the_command_adds_features_and_explains_what_it_cannot(cli, tmp_path):
     vqseg.write(Labels.from_array(labels), path := tmp_path / "labels.png")
     run = cli("measure", path, "--features", "thickness")
     assert "thickness_mean_px" in run.out
-    assert "Class 2. No thickness" in run.err
+    assert "Class 2 has no thickness" in run.err
     run = cli("measure", path, "--image", path, "--features", "shape,texture", "--json")
     assert {"solidity", "glcm_contrast"} <= json.loads(run.out)[0].keys()
     assert "--image" in cli("measure", path, "--features", "texture").err

@@ -211,6 +211,30 @@ def test_the_report_draws_the_axis_on_the_cavity_in_each_view(cli, rng, tmp_path
     assert cli("ventricle", path, "--report", path).status == 2
 
 
+def test_a_study_and_a_result_s_report_have_the_ventricle_and_features(rng, tmp_path):
+    labels = loop((1,), spacing=(1.2, 1.2))
+    noise = rng.normal(0, 4, labels.array.shape)
+    scan = vqseg.Image.from_array((150 - 110.0 * labels.array + noise).astype("u1"), frame_axis=0)
+    (tmp_path / "scans").mkdir()
+    vqseg.write(scan, path := tmp_path / "scans/Jane Doe.tif")
+    settings = {"classes": 2, "spacing": 1.2}
+    study = vqseg.batch(
+        path.parent, tmp_path / "out", "l2lvq", **settings, ventricle=True, features="shape", jobs=1
+    )
+    (beat,), expected = study.ventricle, ventricle(labels)[0]["ejection_fraction"]
+    assert beat["median_ejection_fraction"] == pytest.approx(expected, abs=0.05)
+    assert "solidity" in study.table.read_text()
+
+    result, page = vqseg.segment(path, "l2lvq", **settings), tmp_path / "page.html"
+    vqseg.write_report(result, path, page, ventricle=True, features="texture")
+    assert "End-systole of beat 1" in page.read_text("utf-8")
+    assert "GLCM contrast" in page.read_text("utf-8")
+    still = replace(result, labels=replace(result.labels, stack=result.labels.array[[0] * 12]))
+    vqseg.write_report(still, path, page, ventricle=True)
+    assert "does not beat" in page.read_text("utf-8")
+    assert "Jane" not in page.read_text("utf-8")
+
+
 def test_real_mitral_planes_are_found_from_the_cavity_alone(data):
     for path in sorted((data / "ultrasound/heart/beats").glob("*_labels.png")):
         labels = vqseg.read_labels(path).array

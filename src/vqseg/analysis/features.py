@@ -74,11 +74,11 @@ def measure_thickness(mask: np.ndarray, grid: Grid) -> Figures:
             raise NotALayer("is a volume, and thickness is measured in 2-D")
         layer = trace_layer(mask, grid.steps)
     except NotALayer as reason:
-        return dict.fromkeys(keys, np.nan) | {"note": f"No thickness: the object {reason}."}
+        return dict.fromkeys(keys, np.nan) | {"thickness_note": f"The object {reason}."}
     thickness = layer.thickness
     angle = np.nan if layer.is_ring else _measure_angle(np.cov(layer.midline.T), grid)
     figures = thickness.mean(), thickness.min(), thickness.max(), layer.length, angle
-    return dict(zip(keys, figures, strict=True)) | {"note": None}
+    return dict(zip(keys, figures, strict=True)) | {"thickness_note": None}
 
 
 def measure_shape(mask: np.ndarray, grid: Grid, outline: float) -> Figures:

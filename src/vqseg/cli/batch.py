@@ -35,6 +35,7 @@ def _choose(name: str, *options: str) -> Any:
 @click.option("--morphometry", is_flag=True, help="brain: add the cortex's regions and thickness.")
 @click.option("--mni", is_flag=True, help="brain: add maps in MNI space, and lesion frequency.")
 @click.option("--ventricle", is_flag=True, help="Cine loops: add volumes and ejection fraction.")
+@common.features
 @click.option(
     "--background/--no-background",
     default=True,

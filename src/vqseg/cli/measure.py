@@ -66,8 +66,10 @@ def measure(
     elif any(key.endswith(("_px", "_px2", "_px3")) for key in rows[0]):
         common.print_notes(["No spacing is known, so sizes are in pixels. Give --spacing for mm."])
     if not (as_csv or as_json):  # sentences would widen the table
-        notes = [f"Class {row['class']}. {note}" for row in rows if (note := row.pop("note", None))]
-        common.print_notes(dict.fromkeys(notes))
+        reasons = dict.fromkeys((row["class"], row.pop("thickness_note", None)) for row in rows)
+        common.print_notes(
+            f"Class {value} has no thickness. {why}" for value, why in reasons if why
+        )
     _print_rows(rows, as_csv, as_json)
     if beat_rows:
         print()

@@ -21,6 +21,7 @@ from vqseg.analysis.volumes import (
     split_column,
     split_side,
 )
+from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike, file_digest, refuse_overwrite
 from vqseg.core.image import Image, Labels
 from vqseg.core.model import Model
@@ -38,7 +39,13 @@ UNITS = {"mm3": "mm³", "mm2": "mm²", "mm": "mm", "px3": "px³", "px2": "px²",
 
 
 def write_report(
-    result: Result, image: ImageLike, path: PathLike, *, title: str = "Segmentation report"
+    result: Result,
+    image: ImageLike,
+    path: PathLike,
+    *,
+    title: str = "Segmentation report",
+    features: str | Sequence[str] = (),
+    ventricle: bool = False,
 ) -> None:
     """Write one self-contained HTML page about ``result``, which was made from ``image``.
 
@@ -54,6 +61,10 @@ def write_report(
         The file to write. It is never one of the inputs.
     title
         Shown as given, and so are the classes' names.
+    features
+        Further measurements, as for ``measure``.
+    ventricle
+        For a cine loop of an apical view: also show its volumes, long axis, discs and volume curve.
 
     Examples
     --------
@@ -65,18 +76,24 @@ def write_report(
     """
     refuse_overwrite(path, result.labels.sources)
     write_page(
-        path, "analysis/report/templates/report.html", title=title, scan=_scan(result, image)
+        path,
+        "analysis/report/templates/report.html",
+        title=title,
+        scan=_scan(result, image, features, ventricle),
     )
 
 
 def heading(key: str) -> str:
     """A column's key for people: "area_mm2" is "Area (mm²)"."""
     *words, last = key.split("_")
-    text = f"{' '.join(words)} ({UNITS[last]})" if last in UNITS else key.replace("_", " ")
+    unit = "°" if last == "deg" else UNITS.get(last)
+    text = f"{' '.join(words)} ({unit})" if unit else key.replace("_", " ").replace("glcm", "GLCM")
     return text[0].upper() + text[1:]
 
 
-def _scan(given: Result, source: ImageLike) -> dict[str, Any]:
+def _scan(
+    given: Result, source: ImageLike, features: str | Sequence[str], ventricle: bool
+) -> dict[str, Any]:
     result, labels = cache_maps(given), given.labels
     image = as_image(source, labels.grid.shape)
     painter = painter_of(result, image, labels, PICTURE_SIZE)
@@ -84,8 +101,8 @@ def _scan(given: Result, source: ImageLike) -> dict[str, Any]:
     channels = channels_of(result, image)
     # A preset that gives its channels back may have moved the later ones.
     unmoved = replace(image, stack=image.stack[0][np.newaxis, :1]) if channels else image
-    rows = measure(labels, unmoved, without=result.background)
-    beats = measure(labels, without=result.background, beats=True) if labels.frames > 1 else []
+    rows = measure(result, unmoved, features=features)
+    beats = measure(result, beats=True) if labels.frames > 1 else []
     views = [
         _view(painter, view)
         | {"uncertainty": _jpeg(painter.uncertainty(view, given.probabilities))}
@@ -111,6 +128,7 @@ def _scan(given: Result, source: ImageLike) -> dict[str, Any]:
         "rows": [r for r in rows if r.get("frame", 0) % (image.frames // MOST_ROWS + 1) == 0],
         "beat_columns": _headings(beats),
         "beats": beats[:MOST_ROWS],
+        "ventricle": _describe_ventricle(result, image) if ventricle else None,
         "frame_step": image.frames // MOST_ROWS + 1,
         "curves": _curves(rows, curve) if by_frame else [],
         "curve_title": heading(curve),
@@ -121,6 +139,17 @@ def _scan(given: Result, source: ImageLike) -> dict[str, Any]:
         "command": _command(result),
         "checksums": _checksums(result),
     }
+
+
+def _describe_ventricle(result: Result, image: Image) -> dict[str, Any]:
+    from vqseg.analysis.report.ventricle import describe_ventricle  # few reports need these
+    from vqseg.analysis.ventricle import ventricle
+
+    try:
+        return describe_ventricle(ventricle(result, image=image))
+    except InputError as error:
+        reason = str(error).replace(result.labels.name, "this scan")
+        return {"refusal": anonymise([reason], image.sources, WITHHELD)[0]}
 
 
 def _view(painter: Painter, view: View) -> dict[str, Any]:

@@ -67,6 +67,7 @@ def batch(
     morphometry: bool = False,
     mni: bool = False,
     ventricle: bool = False,
+    features: Words = None,
     background: bool = True,
     save_mask: bool = False,
     object_class: int | None = None,
@@ -104,6 +105,8 @@ def batch(
         For brains: also write the maps in MNI space, their frequency maps, and that table.
     ventricle
         For cine loops of an apical view: also tabulate volumes and ejection fraction.
+    features
+        Further columns of the table of measurements, as for ``measure``.
     background
         Whether the table has rows for ``Result.background``.
     save_mask, object_class
@@ -133,11 +136,15 @@ def batch(
     """
     files = [Path(given) for given in (cases, model) if isinstance(given, str | os.PathLike)]
     model = None if model is None else as_model(model)
+    if features:
+        from vqseg.analysis.measure import parse_features  # else only the workers load this
+
+        features = parse_features(features)
     job = Job(
         Path(output).absolute(), stated_preset(preset, model), model, classes,
         None if spacing is None else np.atleast_1d(spacing).astype(float).tolist(), seed,
         save_mask, object_class, ("morphometry",) * morphometry + ("mni",) * mni,
-        ventricle=ventricle,
+        tuple(features or ()), ventricle,
     )  # fmt: skip
     _check_settings(job)
     filters = {"sub": subjects, "ses": sessions, "run": runs, "acq": acquisitions}

@@ -56,8 +56,8 @@ def _segment_case(job: Job, case: Case, inputs: str, earlier: Record | None) -> 
     )  # fmt: skip
     result = cache_maps(result).request(*job.requested)
     labels = result.labels
-    rows, notes = _measure_and_score(result, scan, case.labels)
-    beats = measure(labels, without=result.background, beats=True) if labels.frames > 1 else []
+    rows, notes = _measure_and_score(result, scan, case.labels, job.features)
+    beats = measure(result, beats=True) if labels.frames > 1 else []
     chamber, chamber_notes = (
         _measure_ventricle(result, job.object_class) if job.ventricle else ([], ())
     )
@@ -126,15 +126,16 @@ def _measure_ventricle(result: Result, value: int | None) -> tuple[Rows, tuple[s
         beats = ventricle(result, value=value)
     except InputError as error:
         return [], (f"The ventricle was not measured. {error}",)
-    return list(beats), tuple(beats.notes)
+    medians = {f"median_{key}": figure for key, figure in beats.medians.items()}
+    return [row | medians for row in beats], tuple(beats.notes)
 
 
 def _measure_and_score(
-    result: Result, scan: Scan, truth: Path | None
+    result: Result, scan: Scan, truth: Path | None, features: tuple[str, ...]
 ) -> tuple[list[Row], tuple[str, ...]]:
     """Make the rows of the table of measurements, and notes on how they were scored."""
     labels, preset = result.labels, result.model.preset
-    rows = measure(labels, _registered_channels(scan, preset))
+    rows = measure(labels, _registered_channels(scan, preset), features=features)
     if result.background is not None:  # to find no object is a finding too
         absent = set(result.classes) - {0, result.background, *(row["class"] for row in rows)}
         zeros = {"objects": 0, "voxels": 0, **dict.fromkeys(size_keys(labels.grid), 0.0)}

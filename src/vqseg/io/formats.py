@@ -61,12 +61,18 @@ FORMATS = (
     Format("MetaImage", "metaimage", (".mha", ".mhd"), "zyx", extra="itk"),
     VIDEO,
 )
+ANNOTATIONS = (".json", ".xml", ".roi", ".zip")  # labels only: see the package ``annotations``
 # Files whose voxels may be in other files, which their module's ``data_files(path)`` lists.
 DETACHABLE = (*_PAIRS, ".nhdr", ".nrrd", ".mhd", ".mha", ".tif", ".tiff")
 
 
 def has_extension(path: Path, *extensions: str) -> bool:
     return path.name.lower().endswith(extensions)
+
+
+def strip_extension(name: str) -> str:
+    """Remove an extension such as .png, .nii.gz or .seg.nrrd from a file's name."""
+    return re.sub(r"(\.seg)?\.[a-z]\w*?(\.gz)?$", "", name, flags=re.IGNORECASE)
 
 
 def split_series(path: PathLike) -> tuple[Path, str | None]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike
-from vqseg.core.frames import map_frames
+from vqseg.core.frames import LazyStack, map_frames
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels, image_from_bare_array
 from vqseg.io.channels import join_channels
@@ -19,6 +19,7 @@ ImageLike = (
     Image | np.ndarray | PathLike | Sequence[PathLike] | Sequence[np.ndarray] | Sequence[Image]
 )
 LabelsLike = Labels | np.ndarray | PathLike
+_OVERHANG = 0.05  # the fraction of an ImageJ ROI that may have been dragged beyond its image
 
 
 def as_image(source: ImageLike, label_shape: tuple[int, ...] | None = None) -> Image:
@@ -45,7 +46,7 @@ def as_image(source: ImageLike, label_shape: tuple[int, ...] | None = None) -> I
     return Image.from_array(np.stack(arrays), channel_axis=0)
 
 
-def as_labels(source: LabelsLike, on: Grid | None = None) -> Labels:
+def as_labels(source: LabelsLike, on: Grid | None = None, frames: int = 1) -> Labels:
     """Read or wrap ``source``, and put it on the grid ``on`` if one is given."""
     if isinstance(source, str | os.PathLike):
         from vqseg.io.read import read_labels
@@ -61,7 +62,7 @@ def as_labels(source: LabelsLike, on: Grid | None = None) -> Labels:
     else:
         is_loop = on is not None and np.shape(source)[1:] == on.shape
         labels = Labels.from_array(source, frame_axis=0 if is_loop else None)
-    return labels if on is None else align_labels(labels, on)
+    return labels if on is None else align_labels(labels, on, frames)
 
 
 def read_if_mask_file(source: LabelsLike) -> LabelsLike:
@@ -73,15 +74,21 @@ def read_if_mask_file(source: LabelsLike) -> LabelsLike:
     return read_mask(source)
 
 
-def align_labels(labels: Labels, grid: Grid) -> Labels:
-    """Put ``labels`` on ``grid``, which must hold the same voxels, in any axis order."""
+def align_labels(labels: Labels, grid: Grid, frames: int = 1) -> Labels:
+    """Put ``labels`` on ``grid``, which must hold the same voxels, in any axis order.
+
+    ``frames`` is the image's number of frames. Open-ended labels are filled up to it.
+    """
+    if labels.cropped and labels.grid.order == "zyx" and not labels.grid.oriented:
+        labels = _pad_to_image(labels, grid)
     if grid.squeezed().ndim == 2 and not (grid.oriented and labels.grid.oriented):
         labels = _depth_as_frames(labels)
     place = place_labels(labels.grid, grid, labels.name, labels.cropped)
     if place is None:
         raise InputError(
             f"{labels.name} is on the grid {labels.grid}, but the image is on {grid}. "
-            "Resample the labels to the image's grid, by nearest neighbour, as vqseg.resample does."
+            "Check that they belong together. Resample the labels to the image's grid if so, by "
+            "nearest neighbour, as vqseg.resample does."
         )
     stack = map_frames(place, labels.stack)
     if labels.cropped and np.count_nonzero(stack[0]) < np.count_nonzero(labels.stack[0]):
@@ -89,7 +96,30 @@ def align_labels(labels: Labels, grid: Grid) -> Labels:
             f"{labels.name} has labels outside the image, which is on the grid {grid}. "
             "Check that it was drawn on this scan."
         )
+    if labels.open_ended and 1 < len(stack) < frames:
+        drawn, empty = stack, np.zeros_like(stack[0])
+        stack = LazyStack(frames, lambda index: drawn[index] if index < len(drawn) else empty)
     return replace(labels, stack=stack, grid=grid, cropped=False)
+
+
+def _pad_to_image(labels: Labels, grid: Grid) -> Labels:
+    """Give ImageJ's ROIs, which do not record their image's size, the size of ``grid``."""
+    wanted = grid.squeezed().in_order("zyx").shape[-labels.grid.ndim :]
+    shape = (*labels.grid.shape[: -len(wanted)], *wanted)
+    shared = tuple(map(slice, np.minimum(shape, labels.grid.shape)))
+
+    def pad(frame: np.ndarray) -> np.ndarray:
+        padded = np.zeros(shape, frame.dtype)
+        padded[shared] = frame[shared]
+        if np.count_nonzero(padded) < (1 - _OVERHANG) * np.count_nonzero(frame):
+            raise InputError(
+                f"{labels.name} has ROIs outside the image, which is on the grid {grid}. "
+                "Check that they were drawn on this scan."
+            )
+        return padded
+
+    stack = map_frames(pad, labels.stack)
+    return replace(labels, stack=stack, grid=Grid(shape, order="zyx"), cropped=False)
 
 
 def _depth_as_frames(labels: Labels) -> Labels:

@@ -12,9 +12,10 @@ from vqseg.core.files import PathLike
 from vqseg.core.frames import LazyStack, Stack, as_array, map_frames
 from vqseg.core.image import Image, Labels, is_grey, to_grey
 from vqseg.core.threads import parallel_map
-from vqseg.io import headers
+from vqseg.io import annotations, headers, nnunet
 from vqseg.io.channels import contrast_in, join_channels
 from vqseg.io.formats import (
+    ANNOTATIONS,
     DETACHABLE,
     FORMATS,
     TIFF,
@@ -62,7 +63,8 @@ def read_labels(path: PathLike) -> Labels:
     ----------
     path
         A file of whole numbers, a segmentation from 3D Slicer or DICOM, or a painted image,
-        whose canvas becomes 0 and whose colours become values.
+        whose canvas becomes 0 and whose colours become values. Or annotations from LabelMe, ImageJ,
+        COCO or CVAT; ``"annotations.json@a.png"`` chooses one image of several.
 
     Returns
     -------
@@ -76,6 +78,11 @@ def read_labels(path: PathLike) -> Labels:
     [1, 2]
     """
     path = Path(path)
+    stored = split_series(path)[0]
+    if has_extension(stored, *ANNOTATIONS) and stored.is_file():
+        with explain_errors(path, "an annotation file"):
+            labels = annotations.read_labels(path)
+            return replace(labels, stack=_guard_frames(labels.stack, path, "an annotation file"))
     module, kind = _find_reader(path)
     path, pages = _split_pages(path)
     with explain_errors(path, kind):
@@ -87,7 +94,23 @@ def read_labels(path: PathLike) -> Labels:
             labels = module.read_labels(path)
         else:
             labels = labels_from_image(module.read(path))
-        return replace(labels, stack=_guard_frames(labels.stack, path, kind))
+        labels = replace(labels, stack=_guard_frames(labels.stack, path, kind))
+    return labels if labels.names else _name_from_data_set(labels, path)
+
+
+def _name_from_data_set(labels: Labels, path: Path) -> Labels:
+    """Take class names from the dataset.json, or the list of classes, beside a mask's folder."""
+    folder = path.absolute().parent
+    if folder.name in ("labelsTr", "labelsTs") and (
+        found := nnunet.read_description(folder.parent)
+    ):
+        return nnunet.name_classes(labels, found)
+    if folder.name.casefold() not in ("masks", "labels") or labels.painted:
+        return labels
+    values = annotations.read_class_list(folder.parent)
+    if not values or labels.stack[0].max() > max(values.values()):  # such as 0 and 255
+        return labels
+    return replace(labels, names={value: name for name, value in values.items() if value})
 
 
 def read_mask(path: PathLike) -> Labels:

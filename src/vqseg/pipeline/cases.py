@@ -13,7 +13,9 @@ from vqseg.core.files import PathLike
 from vqseg.core.image import Image
 from vqseg.io.datasets.bids import is_dataset, read_dataset
 from vqseg.io.datasets.cases import Case, name_key, read_case_table
-from vqseg.io.datasets.folders import masks_as_outlines, masks_as_regions, read_case_folder
+from vqseg.io.datasets.folders import masks_as_outlines, masks_as_regions
+from vqseg.io.datasets.layouts import choose_own_labels, read_study_file, read_study_folder
+from vqseg.io.formats import ANNOTATIONS, has_extension
 from vqseg.io.inputs import as_image
 from vqseg.pipeline.segment import Scan, choose_preset
 
@@ -24,16 +26,18 @@ MEMORY_PER_INPUT_BYTE = 40  # a generous guess, for compressed integers that bec
 
 
 def as_cases(cases: Cases, preset: str | None, output: Path | None = None) -> list[Case]:
-    """Read a table, a folder or a BIDS data set; ``output`` is no case, should it lie inside."""
+    """Read a table, annotation file, folder or BIDS data set. ``output`` is never a case."""
     if isinstance(cases, Sequence) and not isinstance(cases, str):
         if not cases or len({name_key(case.name) for case in cases}) < len(cases):
             raise InputError("Expected one or more cases, each with a name of its own.")
         return list(cases)
     if not Path(cases).is_dir():
-        return read_case_table(cases)
+        if has_extension(Path(cases), *ANNOTATIONS):
+            return read_study_file(Path(cases))
+        return list(map(choose_own_labels, read_case_table(cases)))
     if is_dataset(Path(cases)):
         return list(read_dataset(Path(cases)).cases)
-    listed = read_case_folder(Path(cases), skip=output)
+    listed = read_study_folder(Path(cases), skip=output)
     return masks_as_outlines(listed) if _finds_objects(preset, listed) else masks_as_regions(listed)
 
 

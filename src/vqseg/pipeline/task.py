@@ -20,7 +20,7 @@ MOST_SCRIBBLED_CLASSES = 128
 def on_first_grid(labels: LabelsLike, image: Image, motions: Mapping[int, np.ndarray]) -> Labels:
     """Labels that were drawn on any of the image's channels. They move as that channel did."""
     try:
-        return as_labels(labels, image.grid)
+        return as_labels(labels, image.grid, image.frames)
     except InputError:
         for channel, original in image.originals.channels.items() if image.originals else ():
             with suppress(InputError):

@@ -14,7 +14,7 @@ from vqseg.viewer.session import Session
 from vqseg.viewer.worklist import Worklist, record
 
 Work = Session | Worklist
-_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".json", ".xml")
 _FILES_TO_SAMPLE = 50
 
 

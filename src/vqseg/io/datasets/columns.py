@@ -45,7 +45,11 @@ _PAIRS = [("x", "y"), ("i", "j"), ("row", "col"), ("row", "column"), ("top", "le
 _AXES = {"xmin", "xmax", "ymin", "ymax", *SIDES, *(axis for pair in _PAIRS for axis in pair)}
 _SETTINGS = ("preset", "classes")  # which are the whole run's
 _LOOKS_LIKE_PATH = re.compile(r"\w\.[a-z]\w{1,5}$|[a-z]\w+[/\\]\w", re.IGNORECASE)
-_INPUT_EXTENSIONS = (".vqseg", *(ending for known in FORMATS for ending in known.extensions))
+_INPUT_EXTENSIONS = (
+    ".vqseg",
+    ".roi",
+    *(ending for known in FORMATS for ending in known.extensions),
+)
 
 
 def is_header(names: list[str]) -> bool:

@@ -14,7 +14,7 @@ from vqseg.core.errors import InputError
 from vqseg.io.channels import contrast_in
 from vqseg.io.datasets.cases import Case, name_key
 from vqseg.io.datasets.names import DRAWN, ROLES, SUSPECT, find_role, words_in
-from vqseg.io.formats import DICOM, find_format, has_extension, is_image_file
+from vqseg.io.formats import DICOM, find_format, has_extension, is_image_file, strip_extension
 from vqseg.io.inputs import as_labels
 
 PAIRS_COMPARED = 8  # of masks and labels, to tell what the masks are
@@ -243,4 +243,4 @@ def _list_visible(folder: Path) -> list[Path]:
 
 
 def _stem(path: Path) -> str:
-    return re.sub(r"(\.seg)?\.[a-z]\w*?(\.gz)?$", "", path.name, flags=re.IGNORECASE)
+    return strip_extension(path.name)

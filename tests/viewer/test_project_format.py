@@ -54,7 +54,14 @@ def test_version_1_is_read(stored):
 
 
 def test_what_is_read_is_written_again(stored):
-    added = {"version": 3, "background": None, "prompts": [], "no_object": False, "labels": None}
+    added = {
+        "version": 3,
+        "background": None,
+        "prompts": [],
+        "distances": [],
+        "no_object": False,
+        "labels": None,
+    }
     write_project(read_project(stored), copy := stored.with_name("copy.vqproj"))
     assert json.loads(copy.read_text()) == json.loads(VERSION_1) | added
 

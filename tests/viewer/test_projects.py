@@ -163,7 +163,7 @@ def test_a_damaged_prompt_is_refused(lesion_file, bad):
 def as_format_2(path, names):
     """Rewrite a project of strokes as 0.2.0 saved it, with these names for the classes 1 and 2."""
     document = json.loads(path.read_text())
-    del document["background"], document["prompts"]
+    del document["background"], document["prompts"], document["distances"]
     for value, name in zip("12", names, strict=True):
         document["classes"][value]["name"] = name
     path.write_text(json.dumps(document | {"version": 2, "box": None}))

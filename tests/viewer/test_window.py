@@ -33,6 +33,7 @@ from qtpy.QtWidgets import (
     QInputDialog,
     QLineEdit,
     QMessageBox,
+    QPushButton,
 )
 
 from vqseg.viewer.napari.panel import Panel
@@ -271,7 +272,7 @@ def test_cases_of_any_size_and_kind_follow_each_other(sit, lesion, tmp_path):
         assert np.array_equal(user.editor.layers.labels.data, user.session.labels.array)
         user.key(Qt.Key.Key_Right)
         user.key(Qt.Key.Key_Return)
-    assert user.panel.cases.count.text() == "4 of 4 checked"
+    assert user.panel.cases.table.headerItem().text(0) == "4 of 4 checked"
 
 
 def test_without_pytorch_training_says_what_to_install(sit, study, monkeypatch):
@@ -282,6 +283,114 @@ def test_without_pytorch_training_says_what_to_install(sit, study, monkeypatch):
     user.key("t")
     user.wait_for_the_worklist()
     assert "PyTorch" in user.panel.cases.message.text()
+
+
+def test_an_outline_is_dragged_grown_and_measured(sit, lesion_file):
+    user = sit(Session(lesion_file, box=(34, 50, 95, 111), spacing=0.5))
+    user.key("v")
+    handles, before = user.editor.layers.handles.data, user.session.labels.array == 2
+    assert len(handles) == 12 and user.sees(handles[0]) == (255, 255, 255)
+    user.drag((10, 10), (20, 20))  # on no outline
+    assert not user.session.unsaved
+    start = handles[handles[:, 1].argmax()]
+    user.drag(start, np.add(start, (0, 6)), end := np.add(start, (0, 14)))
+    moved = np.array(user.editor.layers.labels.data) == 2
+    assert moved[*np.rint(end - (0, 2)).astype(int)] and not (before & ~moved).any()
+    assert np.linalg.norm(user.editor.layers.handles.data - end, axis=1).min() < 1.5
+    user.key("=")
+    user.click("Grow")
+    assert (user.session.labels.array == 2).sum() > moved.sum() + 300
+    user.key("-")
+    user.click("Shrink")
+    assert np.array_equal(np.array(user.editor.layers.labels.data) == 2, moved)
+
+    user.key("d")
+    user.drag((10, 10), (20, 30), (40, 50))
+    assert user.editor.layers.handles.text.values.tolist() == [" 25.00 mm"]
+    assert user.sees((25, 30)) == (0, 229, 255)
+    choose(user, user.panel.export_button, "Distances", table := lesion_file.with_name("d.csv"))
+    assert table.read_text().splitlines()[1].endswith(",25.0")
+    user.key("z", CONTROL)
+    assert not len(user.editor.layers.handles.data) and np.ptp(user.sees((25, 30))) == 0
+
+
+def test_a_study_is_calibrated_at_once(sit, study):
+    user = sit(Worklist(study))
+    cases = user.panel.cases
+    assert not cases.calibrate_button.isVisible()
+    user.key("m")
+    left = answering(20.0)
+    user.drag((10, 10), (10, 60), (10, 110))
+    user.focus()
+    assert not left and cases.calibrate_button.isVisible()
+    choose(user, cases.calibrate_button, "Cases of 96×112")
+    user.key(Qt.Key.Key_Down)
+    assert cases.worklist.current == "b"
+    assert user.session.image.grid.spacing == pytest.approx((0.2, 0.2))
+
+
+def visible_buttons(user):
+    buttons = user.panel.findChildren(QPushButton)
+    return {button.text().split(" (")[0] for button in buttons if button.isVisible()}
+
+
+def test_only_what_applies_is_shown(sit, study, brain):
+    user = sit(Worklist(study))
+    editor = user.editor
+    assert user.window.width() - user.canvas.width() < 400  # both docks share one column
+    assert {"Box", "Outline", "Calibrate"} <= visible_buttons(user)
+    assert not visible_buttons(user) & {"Save project", "Grow"}
+    hidden = editor.tabs.tabBar(), editor.display.preset, editor.ventricle, editor.curve
+    assert not any(widget.isVisible() for widget in hidden)
+    user = sit(Session(brain.image, "multispectral"))
+    assert not visible_buttons(user) & {"Click", "Box", "Lasso", "Outline", "Calibrate"}
+    assert user.editor.tabs.tabBar().isVisible() and user.editor.display.preset.isVisible()
+
+
+def test_a_3_d_box_is_drawn_in_two_planes(sit):
+    ball = vqseg.phantoms.lesion_phantom(shape=(40, 40, 40), radius=10, contrast=-12, blur=1)
+    user = sit(Session(vqseg.Image.from_array(ball.image.array, affine=np.eye(4)), "outline"))
+    user.editor.navigation.go_to(0, (20, 20, 20))
+    user.key("b")
+    user.drag((9, 9, 20), (30, 30, 20))
+    user.key("o")
+    user.drag((9, 20, 9), (30, 20, 30))
+    assert user.session.state.prompts == (vqseg.Box((9, 9, 9, 31, 31, 31), 2),)
+    assert dice(np.array(user.editor.layers.labels.data) == 2, ball.truth.array == 2) > 0.8
+    for index, is_drawn in [(12, True), (35, False)]:
+        user.editor.navigation.go_to(0, (20, index, 20))
+        assert bool(len(user.editor.layers.guides.data)) == is_drawn
+
+
+def test_a_ventricle_gets_its_axis_discs_volume_curve_and_table(sit, tmp_path):
+    """Half an ellipsoid, whose radius and length fall to 0.7 and 0.85 of 25 and 80 mm."""
+    y, x = np.ogrid[-95:15, -50:50]
+    phases = (1 - np.cos(np.linspace(0, 2 * np.pi, 9))) / 2
+    cavity = np.array([np.hypot(y / (80 - 12 * p), x / (25 - 7.5 * p)) < 1 for p in phases]) & (
+        y < 0
+    )
+    frames = np.where(cavity, 30, 150).astype(np.uint8)
+    vqseg.write(vqseg.Image.from_array(frames, frame_axis=0), tmp_path / "loops" / "a.tif")
+    vqseg.write(
+        vqseg.Labels.from_array(2 * cavity, frame_axis=0), tmp_path / "loops" / "a_labels.tif"
+    )
+    user = sit(Worklist(tmp_path / "loops", preset="ultrasound", spacing=1))
+    user.click(user.editor.ventricle, QPoint(8, 10))
+    assert user.editor.beats.text().startswith("EF 58%")
+    ((_, volumes),) = user.editor.curve.curves
+    assert volumes[[0, 4]] == pytest.approx([104.7, 43.6], rel=0.03)
+    for length in (80, 68):
+        lines = user.editor.layers.guides.data
+        assert len(lines) == 22 and np.linalg.norm(lines[-2, 1]) == pytest.approx(length, abs=1.5)
+        user.editor.navigation.go_to_frame(4)
+        user.wait()
+    choose(user, user.panel.export_button, "Report", tmp_path / "report.html")
+    assert "jection fraction" in (tmp_path / "report.html").read_text()
+    user.click("Export all")
+    user.wait_for_the_worklist()
+    table = tmp_path / "loops" / "labels.vqwork" / "export" / "ventricle.csv"
+    (row,) = csv.DictReader(table.read_text().splitlines())
+    assert float(row["ejection_fraction"]) == pytest.approx(1 - 0.7**2 * 0.85, abs=0.01)
 
 
 def test_classes_above_255_are_drawn_and_painted(sit, lesion):

@@ -248,6 +248,43 @@ def test_a_case_whose_strokes_have_the_other_roles_gets_the_studys_values(study)
     assert set(np.unique(exported)) == {0, 2} and dice(exported == 2, truth("b")) > 0.85
 
 
+def test_one_drawn_length_calibrates_a_study_but_for_cases_with_their_own(study):
+    small = vqseg.Image.from_array(vqseg.read_image(study / "e.png").array[:80])
+    vqseg.write(small, study / "f.png")
+    vqseg.write(vqseg.Image.from_array(small.array, spacing=0.7), study / "g.nrrd")
+
+    def spacings(worklist):
+        return [(worklist.load(name).image.grid.spacing or [None])[0] for name in "abcfg"]
+
+    with Worklist(study) as worklist:
+        with pytest.raises(InputError, match="Calibrate it first"):
+            worklist.calibrate_study(same_size=True)
+        label(worklist, "a")
+        worklist.go_to("b").calibrate([(0, 0), (0, 10)], 9)
+        worklist.go_to("c").calibrate([(0, 0), (0, 10)], 2)
+        worklist.calibrate_study(same_size=True)
+        assert spacings(worklist) == pytest.approx([0.2, 0.9, 0.2, None, 0.7])
+        worklist.go_to("d").calibrate([(0, 0), (0, 10)], 5)
+        worklist.calibrate_study(same_size=False)
+    with Worklist(study) as worklist:
+        assert spacings(worklist) == pytest.approx([0.5, 0.9, 0.5, 0.5, 0.7])
+        assert worklist.status("a") == Status.ACCEPTED
+        row = table(export(worklist).folder / "measurements.csv")[0]
+        assert float(row["area_mm2"]) == int(row["voxels"]) / 4
+
+
+def test_a_distance_is_kept_and_exported_and_takes_no_acceptance_back(study):
+    with Worklist(study, spacing=0.5) as worklist:
+        label(worklist, "a")
+        for name in "ab":
+            worklist.go_to(name).measure_distance([(0, 0), (30, 40)])
+        worklist.save()
+    with Worklist(study) as worklist:
+        rows = table(export(worklist).folder / "distances.csv")
+    found = [(row["case"], row["status"], float(row["length_mm"])) for row in rows]
+    assert found == [("a", "accepted", 25), ("b", "started", 25)]
+
+
 def test_a_click_in_the_table_starts_its_case(study):
     (path := study / "cases.csv").write_text(
         "case,image,click\na,a.png,{} {}\n".format(*centre("a"))

@@ -13,7 +13,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.grid import Grid
 from vqseg.core.prompts import Box, Point, Polygon, Shape
 from vqseg.viewer.stacks import Strokes
-from vqseg.viewer.state import BACKGROUND_NAME, OBJECT_NAME, Classes, State
+from vqseg.viewer.state import BACKGROUND_NAME, OBJECT_NAME, Classes, Distance, State
 
 Plane = tuple[int, int]  # a volume's axis, and a slice's index along it
 CLICK_WIDTH = 5  # voxels, of a click as it is drawn
@@ -81,7 +81,7 @@ def set_frame(state: State, array: np.ndarray, frame: int) -> State:
 def paint(
     state: State, grid: Grid, value: int, points: ArrayLike, width: float, frame: int
 ) -> State:
-    """Draw a stroke. The value 0 erases strokes, and the prompts that it touches."""
+    """Draw a stroke. The value 0 erases strokes, and the prompts and distances it touches."""
     line = check_points(state, points, frame)
     if value:
         state.classes.require(value)
@@ -93,17 +93,18 @@ def paint(
 
 
 def erase_prompts(state: State, grid: Grid, line: np.ndarray, width: float, frame: int) -> State:
-    """Remove the clicks, boxes and lassos that a line of this width touches."""
+    """Remove the clicks, boxes, lassos and distances that a line of this width touches."""
     erased = np.zeros(grid.shape, bool)
     draw_line(erased, grid, line, width + CLICK_WIDTH, 1)
 
-    def is_touched(path: np.ndarray) -> bool:
+    def is_kept(mark: Shape | Distance) -> bool:
+        path = trace_prompt(mark)
         ends = pairwise([path[0], *path])
         samples = [np.linspace(a, b, int(np.abs(b - a).max()) + 1) for a, b in ends]
-        return bool(erased[tuple(np.rint(np.vstack(samples)).astype(int).T)].any())
+        return mark.frame != frame or not erased[*np.rint(np.vstack(samples)).astype(int).T].any()
 
-    kept = [p for p in state.prompts if p.frame != frame or not is_touched(trace_prompt(p))]
-    return replace(state, prompts=tuple(kept))
+    prompts, distances = filter(is_kept, state.prompts), filter(is_kept, state.distances)
+    return replace(state, prompts=tuple(prompts), distances=tuple(distances))
 
 
 def make_point(state: State, value: int, voxel: ArrayLike, frame: int) -> Point:
@@ -130,7 +131,13 @@ def make_polygon(state: State, value: int, points: ArrayLike, frame: int) -> Pol
 
 
 def add_prompt(state: State, new: Shape) -> State:
-    """Add a click, a box or a lasso. It replaces one that it is drawn over."""
+    """Add a click, a box or a lasso. It replaces one that it is drawn over.
+
+    In a volume, a box that is drawn across another, in another plane, makes it a 3-D box.
+    """
+    for old in state.prompts:
+        if isinstance(old, Box) and isinstance(new, Box) and (joined := _join_boxes(old, new)):
+            return replace(state, prompts=tuple(joined if p is old else p for p in state.prompts))
 
     def is_replaced(old: Shape) -> bool:
         if isinstance(old, Point) or isinstance(new, Point):
@@ -142,13 +149,28 @@ def add_prompt(state: State, new: Shape) -> State:
 
 
 def clear(state: State) -> State:
-    return replace(state, strokes=state.strokes.clear(), prompts=(), assignment={}, is_empty=False)
+    state = replace(state, strokes=state.strokes.clear(), prompts=(), distances=())
+    return replace(state, assignment={}, is_empty=False)
 
 
 def mark_empty(state: State) -> State:
     if not state.abilities.finds_objects:
         raise InputError(f"The preset {state.preset!r} has no background to fill it with.")
-    return replace(clear(state), assignment=state.assignment, is_empty=True, mode="paint")
+    return replace(state, strokes=state.strokes.clear(), prompts=(), is_empty=True, mode="paint")
+
+
+def add_distance(state: State, ends: ArrayLike, frame: int) -> State:
+    line = check_points(state, ends, frame)
+    if len(line) != 2 or (line[0] == line[1]).all() or (line != _clip(state, line)).any():
+        raise InputError(f"Expected two different points within the image; found {line.tolist()}.")
+    distance = Distance(tuple(map(tuple, line.tolist())), frame)
+    return replace(state, distances=(*state.distances, distance))
+
+
+def measure_length(distance: Distance, grid: Grid) -> float:
+    """Measure a distance in millimetres, or in pixels on a grid with no spacing."""
+    start, end = np.array(distance.ends)
+    return float(np.linalg.norm(grid.world_affine[:3, : grid.ndim] @ (end - start)))
 
 
 def calibrate(state: State, grid: Grid, ends: ArrayLike, millimetres: float) -> State:
@@ -191,8 +213,10 @@ def check_points(state: State, points: ArrayLike, frame: int) -> np.ndarray:
     return line
 
 
-def trace_prompt(prompt: Shape) -> np.ndarray:
-    """List the voxels that a prompt's line runs through, as (points, axes). The line is closed."""
+def trace_prompt(prompt: Shape | Distance) -> np.ndarray:
+    """List the corners of a prompt's closed line, or a distance's ends, as (points, axes)."""
+    if isinstance(prompt, Distance):
+        return np.array(prompt.ends)
     if isinstance(prompt, Point):
         return np.array([prompt.index], float)
     if isinstance(prompt, Polygon):
@@ -239,7 +263,7 @@ def slice_at(plane: Plane | None) -> tuple[slice, ...]:
     return (slice(None),) * plane[0] + (slice(plane[1], plane[1] + 1),) if plane else ()
 
 
-def lies_in(prompt: Shape, frame: int, plane: Plane | None) -> bool:
+def lies_in(prompt: Shape | Distance, frame: int, plane: Plane | None) -> bool:
     """Tell whether a prompt lies wholly in one frame and, if it is given, in one plane."""
     is_in_plane = plane is None or (np.rint(trace_prompt(prompt)[:, plane[0]]) == plane[1]).all()
     return bool(prompt.frame == frame and is_in_plane)
@@ -247,6 +271,18 @@ def lies_in(prompt: Shape, frame: int, plane: Plane | None) -> bool:
 
 def _clip(state: State, points: np.ndarray) -> np.ndarray:
     return points.clip(0, np.subtract(state.strokes.shape, 1))
+
+
+def _join_boxes(old: Box, new: Box) -> Box | None:
+    """Give a box that was drawn on a slice the depth of an older one, if it cuts through that."""
+    (old_low, old_high), (low, high) = (np.reshape(box.bounds, (2, -1)) for box in (old, new))
+    shared, is_flat = np.minimum(old_high, high) - np.maximum(old_low, low), high - low == 1
+    if (old.value, old.frame) != (new.value, new.frame) or (shared <= 0).any():
+        return None
+    if not (is_flat & (old_high - old_low > 1)).any():
+        return None
+    low, high = np.where(is_flat, old_low, low), np.where(is_flat, old_high, high)
+    return replace(new, bounds=(*low.tolist(), *high.tolist()))
 
 
 def _overlap(one: Shape, other: Shape) -> float:

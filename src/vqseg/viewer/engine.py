@@ -86,10 +86,9 @@ class Engine:
         needs_none = self.is_automatic if self.model else state.abilities.own_classes
         return bool(state.mode == "assign" or state.prompted or state.is_empty or needs_none)
 
-    def check_prompt(self, state: State, shape: Shape) -> Shape:
+    def check_prompt(self, state: State, shape: Shape) -> None:
         """Refuse a prompt that the preset does not take, or that lies off the scan or its mask."""
         check_prompts(_bundle([shape]), self.file_image.grid, self.scan.task, state.preset)
-        return shape
 
     def infer_background(self, state: State) -> int | None:
         """Ask the library which value of strokes from elsewhere is the background."""
@@ -136,6 +135,13 @@ class Engine:
     def saved(self, state: State) -> SavedLabels | None:
         """Find the labels that stand for this state in place of computed ones."""
         found = next((labels for key, labels in self._saved if key == state.cache_key), None)
+        if found is None and state.is_outlining and state.mode == "paint":
+            strokes, mask = state.strokes, self.scan.task.mask
+            if all(strokes.coverage(frame) == 1 for frame in range(len(strokes))):  # all finished
+                inside = True if mask is None else mask.reshape(strokes.shape)
+                painted = (frame * inside for frame in strokes)
+                classes = strokes.values | {state.background or 0}
+                found = self.keep(state, SavedLabels.compress(painted, classes, state.background))
         if found is None and state.is_empty and state.mode == "paint":
             value, image = state.background or 0, self.file_image
             background = value if state.is_outlining else None
@@ -180,8 +186,16 @@ class Engine:
                 return None
             new = self._name_labels(self._segment(self.scan, state, plane), state)
             visible = new.stack[0][part]
-        elif result := self.segment_slice(state, frame, plane):
-            new = self._name_labels(result, state)
+        elif (visible := state.strokes[frame][part]).all():  # as the user has finished it
+            blank = SavedLabels(
+                visible.shape, (b"",) * frames, tuple(state.names), state.background
+            )
+            new = self._name_labels(blank, state)
+        elif self._holds_all_marks(state, frame, plane):
+            try:
+                new = self._name_labels(self.segment_part(state, frame, plane), state)
+            except InputError:  # which the whole scan may not give
+                return None
             visible = new.stack[0]
         else:
             return None
@@ -193,15 +207,11 @@ class Engine:
 
         return replace(new, stack=LazyStack(frames, frame_at) if frames > 1 else merged[None])
 
-    def segment_slice(self, state: State, frame: int, plane: Plane | None) -> Result | None:
-        """Segment one slice of one frame as an image of its own, if it holds all the marks."""
+    def segment_part(
+        self, state: State, frame: int, plane: Plane | None, use_model: bool = True
+    ) -> Result:
+        """Segment one frame, or one slice of it, as a scan of its own."""
         image, part, strokes = self.scan.image, slice_at(plane), state.strokes[frame]
-        if state.key_frames != {frame} or (plane is None and image.grid.squeezed().ndim == 3):
-            return None
-        if np.count_nonzero(strokes[part]) < np.count_nonzero(strokes):
-            return None
-        if not all(lies_in(prompt, frame, plane) for prompt in state.active_prompts):
-            return None
         grid, mask = replace(image.grid, shape=strokes[part].shape), self.scan.task.mask
         image = replace(image, stack=image.stack[frame][np.newaxis, :, *part], grid=grid)
         start = np.array([axis.start or 0 for axis in part] + [0] * (grid.ndim - len(part)))
@@ -211,10 +221,19 @@ class Engine:
             scribbles=Labels(strokes[np.newaxis, *part], grid) if state.strokes.runs else None,
             background=state.background,
         )
-        with suppress(InputError):  # which the whole scan may not give
-            scan = Scan(image, None if mask is None else mask.reshape(strokes.shape)[part])
-            return self._run(scan, state, prompts)
-        return None
+        scan = Scan(image, None if mask is None else mask.reshape(strokes.shape)[part])
+        if not use_model:
+            return scan.segment(state.preset, prompts=prompts, seed=self.seed)
+        return self._run(scan, state, prompts)
+
+    def _holds_all_marks(self, state: State, frame: int, plane: Plane | None) -> bool:
+        """Tell whether a slice has all prompts and strokes, and so does not depend on others."""
+        strokes, is_volume = state.strokes[frame], self.file_image.grid.squeezed().ndim == 3
+        if state.key_frames != {frame} or (plane is None and is_volume):
+            return False
+        if np.count_nonzero(strokes[slice_at(plane)]) < np.count_nonzero(strokes):
+            return False
+        return all(lies_in(prompt, frame, plane) for prompt in state.active_prompts)
 
     def _compute(self, state: State) -> Result:
         """Segment, and cache the result, so that a new name, colour or spacing costs nothing."""

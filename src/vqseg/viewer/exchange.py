@@ -5,6 +5,7 @@ background is a class.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from vqseg.core.frames import map_frames
 from vqseg.core.image import Labels, lowest_unused
 from vqseg.core.prompts import Box, Point, Shape
 from vqseg.io.label_values import distinct
-from vqseg.pipeline.prompts import Boxes, Clicks, check_prompts, parse_prompts
+from vqseg.pipeline.prompts import check_prompts, parse_prompts
 from vqseg.presets.models import load_model
 from vqseg.viewer import edits
 from vqseg.viewer.engine import Engine
@@ -21,16 +22,19 @@ from vqseg.viewer.stacks import SavedLabels, renumber, require_label
 from vqseg.viewer.state import BACKGROUND_NAME, OBJECT_NAME, Classes, State
 
 
-def add_shorthands(engine: Engine, state: State, click: Clicks | None, box: Boxes | None) -> State:
-    """Add the clicks and boxes that ``segment`` would take, as the first class of objects."""
-    if click is None and box is None:
+def add_shorthands(engine: Engine, state: State, **shorthands: Any) -> State:
+    """Add ``segment``'s ``click``, ``box`` and ``polygon``, as the first class of objects."""
+    if all(given is None for given in shorthands.values()):
         return state
     grid, value = engine.file_image.grid, edits.object_class(state, None)
-    prompts = check_prompts(parse_prompts(grid, click, box), grid, engine.scan.task, state.preset)
+    prompts = check_prompts(parse_prompts(grid, **shorthands), grid, engine.scan.task, state.preset)
     flat = [grid.shape.index(1)] if grid.squeezed() is not grid else []  # checking drops that axis
     shapes: list[Shape] = [Point(tuple(np.insert(p.index, flat, 0)), value) for p in prompts.points]
     for low, high in (np.reshape(box.bounds, (2, -1)) for box in prompts.boxes):
         shapes.append(Box((*np.insert(low, flat, 0), *np.insert(high, flat, 1)), value))
+    for polygon in prompts.polygons:
+        vertices = np.insert(polygon.vertices, flat, 0, axis=1)
+        shapes.append(edits.make_polygon(state, value, vertices, 0))
     return replace(state, prompts=(*state.prompts, *shapes))
 
 

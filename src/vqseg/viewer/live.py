@@ -15,6 +15,7 @@ import numpy as np
 from vqseg.analysis.beats import area_curves
 from vqseg.analysis.measure import Row
 from vqseg.analysis.quality import alarms
+from vqseg.analysis.ventricle import ApicalView, Ventricle, trace_view, ventricle
 from vqseg.core import progress
 from vqseg.core.errors import InputError
 from vqseg.core.frames import LazyStack, Stack
@@ -46,6 +47,8 @@ class Snapshot:
         The names of the result's maps.
     map
         The one of them that was asked for.
+    apical_view, beats
+        The ventricle in each frame, if it was asked for; and its beats, or why there are none.
     """
 
     labels: Labels
@@ -55,6 +58,8 @@ class Snapshot:
     alarms: tuple[str, ...] = ()
     maps: tuple[str, ...] = ()
     map: Image | Labels | None = None
+    apical_view: ApicalView | None = None
+    beats: Ventricle | str = ""
     codebook: Codebook | None = None
     measurements: list[Row] | None = None
     registered: Stack | None = None  # to show in place of the scan's own channels
@@ -70,6 +75,7 @@ class _Request:
     frame: int
     plane: Plane | None
     overlay: str  # UNCERTAINTY, a map's name, or nothing
+    cavity: int  # the class to measure as a ventricle, or 0
 
 
 class _Outdated(BaseException):
@@ -90,17 +96,22 @@ class Live:
         self._wanted: _Request | None = None
         self._measured: object = None  # the generation and spacing of ``areas``
         self._mapped: object = None  # the generation and name of ``map``
+        self._traced: object = None  # the generation, spacing and class of ``apical_view``
         self._generation = 0
         self._lock = threading.Lock()
         self._quick, self._slow = (ThreadPoolExecutor(1, "vqseg-viewer") for _ in range(2))
 
-    def update(self, frame: int = 0, plane: Plane | None = None, overlay: str = "") -> None:
+    def update(
+        self, frame: int = 0, plane: Plane | None = None, overlay: str = "", cavity: int = 0
+    ) -> None:
         """Catch up with the session, starting with this frame or slice. Returns at once."""
         session, earlier = copy.copy(self.session), self._wanted
         is_new = earlier is None or earlier.session.state.cache_key != session.state.cache_key
         with self._lock:
             self._generation += is_new
-            request = self._wanted = _Request(session, self._generation, frame, plane, overlay)
+            request = self._wanted = _Request(
+                session, self._generation, frame, plane, overlay, cavity
+            )
         if is_new:
             self._publish(request, busy="Segmenting", error="", places=None)
         if session.state.mode == "assign" and self.snapshot.codebook:
@@ -167,6 +178,9 @@ class Live:
         if self.snapshot.labels.frames > 1 and self._measured != measured:
             self._publish(request, areas=area_curves(session.labels))
             self._measured = measured
+        if self._traced != (traced := (*measured, request.cavity)):
+            self._publish(request, **_measure_ventricle(session, request.cavity))
+            self._traced = traced
         mapped = request.generation, request.overlay
         if request.overlay in self.snapshot.maps and self._mapped != mapped:
             self._publish(request, busy=f"Computing the {request.overlay}", map=None)
@@ -207,6 +221,20 @@ class Live:
     def _require_current(self, request: _Request) -> None:
         if request.generation != self._generation:
             raise _Outdated
+
+
+def _measure_ventricle(session: Session, cavity: int) -> dict[str, Any]:
+    """Compute a snapshot's ``apical_view`` and ``beats``. A cavity with no beat is still traced."""
+    view, beats = None, ""
+    if cavity:
+        try:
+            found = ventricle(session.labels, value=cavity)
+            return {"apical_view": found.views[0], "beats": found}
+        except InputError as error:
+            beats = str(error).replace(session.labels.name, "The loop")
+        with suppress(InputError):
+            view = trace_view(session.labels, cavity)
+    return {"apical_view": view, "beats": beats}
 
 
 def describe_error(error: BaseException) -> str:

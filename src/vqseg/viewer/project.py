@@ -26,7 +26,7 @@ from vqseg.core.prompts import Box, Point, Polygon, Shape
 from vqseg.io.formats import is_image_file, split_series
 from vqseg.presets.models import as_model
 from vqseg.viewer.codebook import PRESET
-from vqseg.viewer.edits import trace_prompt
+from vqseg.viewer.edits import add_distance, trace_prompt
 from vqseg.viewer.stacks import SavedLabels, Strokes
 from vqseg.viewer.state import SHAPE_KINDS, Classes, State
 
@@ -141,6 +141,7 @@ def write_project(project: Project, path: PathLike) -> None:
         "assignment": dict(state.assignment),
         "codebook": project.codebook and _encode_codebook(project.codebook),
         "prompts": [_encode_prompt(prompt) for prompt in state.prompts],
+        "distances": [distance._asdict() for distance in state.distances],
         "no_object": state.is_empty,
         "labels": project.labels and _encode_labels(project.labels),
         "strokes": {
@@ -215,6 +216,8 @@ def _decode_project(document: dict[str, Any], folder: Path) -> Project:
         is_empty=bool(document["no_object"]),
         spacing=spacing and tuple(map(float, spacing)),
     )
+    for fields in document.get("distances", ()):
+        state = add_distance(state, fields["ends"], fields["frame"])
     codebook = document["codebook"] and _decode_codebook(document["codebook"])
     prototypes = range(1, len(codebook.prototypes) + 1 if codebook else 1)
     _require(state.preset in presets.NAMES and state.mode in ("paint", "assign"), "preset or mode")

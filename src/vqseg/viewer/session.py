@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vqseg import presets
-from vqseg.analysis.measure import Row, measure
+from vqseg.analysis.measure import Row, measure, round_figure
 from vqseg.core.errors import InputError
 from vqseg.core.files import Manifest, PathLike, file_digest, protect_edits, refuse_overwrite
 from vqseg.core.image import Image, Labels, lowest_unused
@@ -20,10 +20,10 @@ from vqseg.core.prompts import Shape
 from vqseg.core.result import Result
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
 from vqseg.io.write import write
-from vqseg.pipeline.prompts import Boxes, Clicks
+from vqseg.pipeline.prompts import Boxes, Clicks, Polygons
 from vqseg.pipeline.segment import choose_preset
 from vqseg.presets.models import as_model
-from vqseg.viewer import edits, exchange
+from vqseg.viewer import edits, exchange, outlines
 from vqseg.viewer.codebook import Codebook
 from vqseg.viewer.engine import Engine
 from vqseg.viewer.project import EXTENSION, Project, Source, is_project, read_project, write_project
@@ -42,7 +42,7 @@ class Session:
 
     Parameters
     ----------
-    image, preset, mask, scribbles, click, box, model, spacing, seed
+    image, preset, mask, scribbles, click, box, polygon, model, spacing, seed
         As for ``segment``. Without a preset or a model, the scan suggests one.
 
     Attributes
@@ -89,6 +89,7 @@ class Session:
         scribbles: LabelsLike | None = None,
         click: Clicks | None = None,
         box: Boxes | None = None,
+        polygon: Polygons | None = None,
         model: Model | PathLike | None = None,
         spacing: float | Sequence[float] | None = None,
         seed: int = 0,
@@ -111,8 +112,9 @@ class Session:
         self.shared_classes: set[int] = set()
         self._stroke_files: tuple[Path, ...] = ()
         self._on_disk: Manifest = {}  # the project's digest, as it was read or written
+        self._growth: tuple[object, State, float] | None = None  # see ``grow``
         self._forget_edits()
-        self.start_from(scribbles, box, click)
+        self.start_from(scribbles, box, click, polygon)
 
     @classmethod
     def open(cls, path: PathLike, **inputs: Any) -> "Session":
@@ -169,11 +171,13 @@ class Session:
         scribbles: LabelsLike | None = None,
         box: Boxes | None = None,
         click: Clicks | None = None,
+        polygon: Polygons | None = None,
     ) -> None:
-        """Add any ``scribbles``, ``box`` and ``click``, and leave nothing to undo or save."""
+        """Add ``scribbles``, ``box``, ``click`` or ``polygon``; leave nothing to undo or save."""
         if scribbles is not None:
             self.load_strokes(scribbles)
-        self.state = self._saved = exchange.add_shorthands(self.engine, self.state, click, box)
+        shorthands = {"click": click, "box": box, "polygon": polygon}
+        self.state = self._saved = exchange.add_shorthands(self.engine, self.state, **shorthands)
         self._forget_edits()
 
     def use(self, preset: str | None = None, mode: Mode | None = None) -> None:
@@ -224,9 +228,35 @@ class Session:
     def paint(self, value: int, points: ArrayLike, width: float = 5, frame: int = 0) -> None:
         """Draw a stroke through ``points`` on a ``frame``, ``width`` voxels wide.
 
-        The ``value`` 0 erases strokes, and the clicks, boxes and lassos that it touches.
+        The ``value`` 0 erases strokes, and the prompts and distances that it touches.
         """
         self._apply(edits.paint(self.state, self.image.grid, value, points, width, frame))
+
+    def move_outline(
+        self, value: int, ends: ArrayLike, frame: int = 0, axis: int | None = None
+    ) -> None:
+        """Drag the outline of the class ``value`` from the first of two ``ends`` to the second.
+
+        The labels of that ``frame`` or slice are then fixed, and the others follow them. In a
+        volume, ``axis`` is the one across the slice, if the ends leave that open.
+        """
+        self._apply(outlines.move_outline(self.engine, self.state, value, ends, frame, axis))
+
+    def grow(self, value: int, voxels: float = 1, frame: int = 0) -> None:
+        """Grow the class ``value`` by some ``voxels`` in a ``frame``; if negative, shrink it.
+
+        Steps in a row add up from the first outline, so that it keeps its shape.
+        """
+        start, total = self.state, voxels
+        if self._growth and self._growth[0] == (self.state, value, frame):
+            start, total = self._growth[1], self._growth[2] + voxels
+        self._apply(outlines.grow(self.engine, start, value, total, frame) if total else start)
+        self._growth = (self.state, value, frame), start, total
+
+    def measure_distance(self, ends: ArrayLike, frame: int = 0) -> float:
+        """Keep a line between two ``ends`` on a ``frame``. Return its length in mm, or pixels."""
+        self._apply(edits.add_distance(self.state, ends, frame))
+        return edits.measure_length(self.state.distances[-1], self.image.grid)
 
     def set_strokes(self, array: np.ndarray, frame: int = 0) -> None:
         """Replace the strokes of a ``frame`` by an ``array``. New values become classes."""
@@ -240,7 +270,7 @@ class Session:
         self._stroke_files += labels.sources
 
     def clear(self) -> None:
-        """Remove all strokes and prompts, the assignment and the mark for no object."""
+        """Remove all strokes, prompts and distances, the assignment and the mark for no object."""
         self._apply(edits.clear(self.state))
 
     def mark_empty(self) -> None:
@@ -306,6 +336,16 @@ class Session:
         labels = self.labels
         return measure(Labels(_frame_of(labels, frame)[np.newaxis], labels.grid, labels.names))
 
+    def distances(self) -> list[Row]:
+        """List the measured lines, with their frames, ends and lengths."""
+        grid, rows = self.image.grid, []
+        for number, distance in enumerate(self.state.distances, 1):
+            start, end = (" ".join(f"{index:g}" for index in end) for end in distance.ends)
+            length = round_figure(edits.measure_length(distance, grid))
+            row = {"distance": number, "frame": distance.frame, "start": start, "end": end}
+            rows.append(row | {"length_mm" if grid.spacing else "length_px": length})
+        return rows
+
     def uncertainty(self, frame: int = 0) -> np.ndarray:
         """Map the uncertainty of one ``frame``: 0 where a label is certain, 1 for a toss-up."""
         if self.state.is_empty and self.state.mode == "paint":
@@ -354,11 +394,11 @@ class Session:
         """Write the result's model to ``path``, for ``vqseg segment --model``."""
         self.result.model.save(self._check_output(path))
 
-    def save_report(self, path: PathLike) -> None:
-        """Write a page about the result to ``path``, as ``write_report`` does."""
+    def save_report(self, path: PathLike, ventricle: bool = False) -> None:
+        """Write the report to ``path``, with or without the ``ventricle``'s measurements."""
         from vqseg.analysis.report.page import write_report
 
-        write_report(self.result, self.image, self._check_output(path))
+        write_report(self.result, self.image, self._check_output(path), ventricle=ventricle)
 
     def _apply(self, state: State) -> None:
         if state.work != self.state.work:
@@ -377,7 +417,8 @@ class Session:
         self._history, self._undone = deque[State](maxlen=UNDO_STEPS), deque[State]()
 
     def _add_prompt(self, prompt: Shape) -> None:
-        self._apply(edits.add_prompt(self.state, self.engine.check_prompt(self.state, prompt)))
+        self.engine.check_prompt(self.state, prompt)
+        self._apply(outlines.add_prompt(self.engine, self.state, prompt))
 
     def _require_unshared(self, value: int) -> None:
         self.state.classes.require(value)

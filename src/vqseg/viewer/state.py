@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,13 @@ from vqseg.viewer.stacks import Strokes, require_label
 Mode = Literal["paint", "assign"]
 SHAPE_KINDS: dict[type[Shape], str] = {Point: "points", Box: "boxes", Polygon: "polygons"}
 BACKGROUND_NAME, OBJECT_NAME = "background", "object"  # until the user chooses others
+
+
+class Distance(NamedTuple):
+    """A line that the user has measured: the voxel indices of its two ends, and its frame."""
+
+    ends: tuple[tuple[float, ...], ...]
+    frame: int
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,8 @@ class State:
         Whether the scan is marked as having no object.
     spacing
         Millimetres between voxels, in place of the file's own.
+    distances
+        The lines that were measured. They change no label.
     """
 
     preset: str
@@ -140,6 +149,7 @@ class State:
     mode: Mode = "paint"
     is_empty: bool = False
     spacing: tuple[float, ...] | None = None
+    distances: tuple[Distance, ...] = ()
 
     @property
     def names(self) -> Mapping[int, str]:
@@ -174,7 +184,7 @@ class State:
     def work(self) -> tuple[object, ...]:
         """The fields that count as unsaved changes."""
         marks = self.strokes, self.prompts, self.is_empty, self.assignment
-        return self.classes, self.spacing, *marks
+        return self.classes, self.spacing, self.distances, *marks
 
     @property
     def active_prompts(self) -> list[Shape]:
@@ -198,8 +208,8 @@ class State:
 
     @property
     def is_blank(self) -> bool:
-        """Whether nothing has been marked or assigned."""
-        return not (self.used_classes or self.is_empty)
+        """Whether nothing has been marked, assigned or measured."""
+        return not (self.used_classes or self.is_empty or self.distances)
 
     def with_classes(self, classes: Classes) -> "State":
         """Take these classes. Keep its own that are in use, and its background if they lack one."""

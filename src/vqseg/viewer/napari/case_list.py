@@ -14,7 +14,6 @@ from qtpy.QtWidgets import (
     QApplication,
     QDockWidget,
     QHeaderView,
-    QLabel,
     QTreeWidgetItem,
     QVBoxLayout,
     QWidget,
@@ -22,9 +21,10 @@ from qtpy.QtWidgets import (
 
 from vqseg.analysis.quality import alarms
 from vqseg.core import progress
+from vqseg.io.tables import readable
 from vqseg.pipeline.train import Training
 from vqseg.viewer.live import describe_error
-from vqseg.viewer.napari.controls import RIGHT, List, Message, button, row
+from vqseg.viewer.napari.controls import RIGHT, List, Message, button, menu_button, row
 from vqseg.viewer.napari.editor import Editor
 from vqseg.viewer.session import Session
 from vqseg.viewer.worklist import Status, Worklist, learning
@@ -71,8 +71,8 @@ class CaseList(QDockWidget):
         self._progressed.connect(self.message.show_message, Qt.ConnectionType.QueuedConnection)
         self._ended.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
         self.message.show_message(
-            f"Mark the object, then accept it. After about {_ENOUGH} cases, train: the rest are "
-            f"then proposed. Every edit is saved in {worklist.folder.name}."
+            f"After about {_ENOUGH} accepted cases, train: the rest are then proposed. Every edit "
+            f"is saved in {worklist.folder.name}."
         )
 
     def detach(self) -> None:
@@ -140,6 +140,9 @@ class CaseList(QDockWidget):
 
     def refresh_open_case(self) -> None:
         """Refresh only if the open case's row has changed, since a long list is slow."""
+        self.calibrate_button.setVisible(
+            bool(self.worklist.record.cases[self.worklist.current].spacing)
+        )
         if self._describe_case(self.worklist.current) not in self._cells:
             self.refresh()
 
@@ -159,19 +162,20 @@ class CaseList(QDockWidget):
         table.setColumnHidden(DOUBT, not any(own[DOUBT] for own in cells))
         table.setCurrentIndex(table.model().index(worklist.names.index(worklist.current), NAME))
         checked = sum(worklist.status(name).is_checked for name in worklist.names)
-        self.count.setText(f"{checked} of {len(cells)} checked")
-        self.no_object.setEnabled(worklist.session.state.abilities.finds_objects)
+        table.headerItem().setText(NAME, f"{checked} of {len(cells)} checked")
+        self.no_object.setVisible(worklist.session.state.abilities.finds_objects)
         self.train_button.setText("Stop" if self.is_working else "Train (T)")
         self.export_button.setEnabled(not self.is_working)
 
     def _build(self) -> None:
         self.setFeatures(QDockWidget.DockWidgetFeature.NoDockWidgetFeatures)
         self.setTitleBarWidget(QWidget())
-        self.count, self.message, self.table = QLabel(), Message(lines=7), List()
+        self.message, self.table = Message(lines=2), List()
         self.table.setHeaderLabels(["Case", "State", "Doubt"])
         self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.table.header().setSectionResizeMode(NAME, QHeaderView.ResizeMode.Stretch)
         self.table.header().setStretchLastSection(False)
+        self.table.setMinimumHeight(60)
         self.table.setRootIsDecorated(False)
         self.table.setUniformRowHeights(True)
         self.table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
@@ -184,18 +188,38 @@ class CaseList(QDockWidget):
             lambda: self._stop.set() if self.is_working else self.train(),
         )
         self.export_button = button("Export all", "Write all labels and measurements", self.export)
-        back = button("↑ Previous", "Up, or Page Up", partial(self.step, -1))
-        on = button("↓ Next", "Down, or Page Down", partial(self.step, 1))
+        self.calibrate_button = menu_button("Calibrate all", self._list_calibrations)
+        self.calibrate_button.setToolTip("Give this case's calibration to other cases")
+        back = button("↑", "The previous case (Up, or Page Up)", partial(self.step, -1))
+        on = button("↓", "The next case (Down, or Page Down)", partial(self.step, 1))
         accept = button("Accept (Enter)", "These labels are right; go on", self.accept)
         layout = QVBoxLayout(page := QWidget())
-        layout.addWidget(self.count)
+        layout.setSpacing(4)
+        layout.setContentsMargins(4, 2, 4, 0)
+        layout.addLayout(top := row(accept, self.no_object, back, on))
+        top.setStretch(0, 1)
+        top.setStretch(1, 1)
         layout.addWidget(self.table, 1)
-        layout.addLayout(row(back, on))
-        layout.addLayout(row(accept, self.no_object))
-        layout.addLayout(row(self.train_button, self.export_button))
+        layout.addLayout(row(self.train_button, self.export_button, self.calibrate_button))
         layout.addWidget(self.message)
-        page.setMinimumWidth(260)
         self.setWidget(page)
+
+    def _list_calibrations(self) -> dict[str, Callable[[], Any]]:
+        size = "×".join(map(str, self.worklist.session.image.grid.shape))
+        return {
+            f"Cases of {size} pixels": partial(self._calibrate, True),
+            "Cases of any size": partial(self._calibrate, False),
+        }
+
+    def _calibrate(self, same_size: bool) -> None:
+        if editor := self._panel.editor:
+            editor.edit(self.worklist.calibrate_study, same_size)
+            steps = " × ".join(map(readable, editor.session.image.grid.steps))
+            which = "of this size" if same_size else "of any size"
+            self.message.show_message(
+                f"Cases {which} now have {steps} mm a pixel, unless they have another spacing "
+                "of their own."
+            )
 
     def _describe_case(self, name: str) -> tuple[str, ...]:
         """Return a row's three texts, its state's colour, and a tooltip."""

@@ -1,5 +1,6 @@
 """General widgets: buttons, messages, lists, and a plot of curves over a loop's frames."""
 
+import html
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal
 
@@ -27,6 +28,7 @@ _STYLES = {
     "alarm": "color: black; background: #f0c05a; padding: 3px",
     "error": "color: white; background: #a33; padding: 3px",
 }
+_MOST_LINES = 8  # of a message; its tooltip has the rest
 _MARGIN = 6  # pixels around a plot
 _INK, _LOST = QColor("#c8ccd2"), QColor(220, 60, 60, 110)
 
@@ -84,19 +86,26 @@ def swatch(colour: str) -> QIcon:
 
 
 class Message(QLabel):
-    """Plain text that can be copied, with room for some ``lines``."""
+    """Plain text that can be copied, with room for some ``lines``, or more if it needs them."""
 
     def __init__(self, lines: int) -> None:
         super().__init__(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self.setMinimumSize(1, lines * self.fontMetrics().lineSpacing())
+        self._least_height = lines * self.fontMetrics().lineSpacing()
+        self.setMinimumSize(1, self._least_height)
 
     def show_message(self, text: str, level: Level = "note") -> None:
         self.setText(text)
         if (style := _STYLES[level]) != self.styleSheet():  # setting it always repaints
             self.setStyleSheet(style)
+        # A dock does not make room for wrapped text by itself.
+        self.setMinimumHeight(self._least_height)
+        most = _MOST_LINES * self.fontMetrics().lineSpacing()
+        needed = self.heightForWidth(max(self.width(), 300))
+        self.setMinimumHeight(max(min(needed, most), self._least_height))
+        self.setToolTip(f"<p>{html.escape(text)}</p>" if needed > most else "")
 
 
 class List(QTreeWidget):
@@ -118,7 +127,7 @@ class CurvePlot(QWidget):
         self.curves: list[tuple[str, np.ndarray]] = []
         self._keys: Collection[int] = ()
         self._frame, self._title = 0, ""
-        self.setFixedHeight(96)
+        self.setFixedHeight(76)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setToolTip("Click to go to a frame. Ticks: key frames. Red: object lost.")
 

@@ -1,29 +1,31 @@
 """The controls and keys of one open session. They edit it, and show what ``Live`` computes."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import napari
 from qtpy.QtCore import QSignalBlocker, Qt, QTimer, Signal
-from qtpy.QtWidgets import QComboBox, QLabel, QTabWidget, QVBoxLayout, QWidget
-from superqt import QDoubleRangeSlider
+from qtpy.QtGui import QCursor
+from qtpy.QtWidgets import QCheckBox, QComboBox, QLabel, QTabWidget, QToolTip, QVBoxLayout, QWidget
 
 from vqseg.analysis.measure import size_keys
 from vqseg.analysis.report.page import heading
-from vqseg.core.image import Image
-from vqseg.core.outputs import OUTPUTS
+from vqseg.analysis.ventricle import Ventricle
+from vqseg.viewer.edits import object_class
 from vqseg.viewer.live import Live, Snapshot, describe_error
-from vqseg.viewer.napari.controls import CurvePlot, Level, button, choice, row
+from vqseg.viewer.napari.controls import CurvePlot, Level, button, row
+from vqseg.viewer.napari.display import Display
+from vqseg.viewer.napari.guides import Guides
 from vqseg.viewer.napari.layers import OVERLAYS, Layers
 from vqseg.viewer.napari.lists import ClassList, CodebookTree
 from vqseg.viewer.napari.navigation import Navigation
-from vqseg.viewer.napari.tools import ENCLOSING, TOOLS, ToolPage, Tools
+from vqseg.viewer.napari.tools import ENCLOSING, MARKING, TOOLS, ToolPage, Tools
 from vqseg.viewer.session import Session
 from vqseg.viewer.suggestions import Suggestion
 
 _BUSY_DELAY = 400  # ms before slow work is announced
-_DRAWN_KINDS = ("mask", "labels", "probability", "measurement")
+_NO_LIMIT = (1 << 24) - 1  # Qt's largest size
 _MODES = ("paint", "assign")
 _HOW_TO_ASSIGN = (
     "Click the image or a row, then press a class's key; 0 clears. W adds the most similar "
@@ -36,61 +38,8 @@ class ToolSettings(NamedTuple):
 
     tool: str = "paint"
     brush: int | None = None
+    cavity: int = 0  # the class to measure as a ventricle
     overlay: str = ""
-
-
-class Display(QWidget):
-    """The choice of channel, plane, overlay and contrast."""
-
-    def __init__(self, image: Image, layers: Layers, navigation: Navigation, overlay: str) -> None:
-        super().__init__()
-        self._scan, self._navigation, views = layers.scan, navigation, navigation.views
-        names = image.channel_names or [f"channel {c + 1}" for c in range(image.channels)]
-        self.channel = choice(names, "The channel in view (C)", layers.show_channel)
-        self.plane = choice(
-            [view.title.split(",")[0] for view in views],
-            "The plane in view (O)",
-            lambda index: navigation.show(views[index]),
-        )
-        self.overlay = choice(map(str.title, OVERLAYS), "What lies over the scan (S)")
-        self.overlay.setCurrentIndex(OVERLAYS.index(overlay))
-        self.overlay.currentIndexChanged.connect(lambda: layers.show_overlay(self.overlay_name))
-        self.contrast = QDoubleRangeSlider(Qt.Orientation.Horizontal)
-        self.contrast.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.contrast.valueChanged.connect(self._set_contrast)
-        self.channel.currentIndexChanged.connect(self.refresh)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addLayout(row(QLabel("Show"), self.channel, self.plane, self.overlay))
-        layout.addLayout(row(QLabel("Contrast"), self.contrast))
-        self.channel.setVisible(image.channels > 1 and not image.colour)
-        self.plane.setVisible(len(views) > 1)
-        layers.show_overlay(overlay)
-        self.refresh()
-
-    @property
-    def overlay_name(self) -> str:
-        return self.overlay.currentText().lower()
-
-    def offer_maps(self, names: Collection[str]) -> None:
-        """List, after the labels' own overlays, the result's maps that can be drawn on the scan."""
-        outputs = [output for output in OUTPUTS.values() if output.name in names]
-        drawn = [o.name.title() for o in outputs if o.kind in _DRAWN_KINDS and not o.space]
-        listed = [self.overlay.itemText(i) for i in range(len(OVERLAYS), self.overlay.count())]
-        for title in set(listed) - set(drawn):
-            self.overlay.removeItem(self.overlay.findText(title))
-        self.overlay.addItems([title for title in drawn if title not in listed])
-
-    def refresh(self) -> None:
-        with QSignalBlocker(self.plane), QSignalBlocker(self.contrast):
-            self.contrast.setRange(*self._scan.contrast_limits_range)
-            self.contrast.setValue(tuple(self._scan.contrast_limits))
-            if view := self._navigation.view:
-                self.plane.setCurrentIndex(self._navigation.views.index(view))
-
-    def _set_contrast(self, limits: tuple[float, float]) -> None:
-        if limits[0] < limits[1]:
-            self._scan.contrast_limits = limits
 
 
 class Editor(QWidget):
@@ -113,8 +62,12 @@ class Editor(QWidget):
         self.live = Live(session, self._progressed.emit)
         self.navigation = Navigation(viewer, session)
         self.layers = Layers(viewer, session, self.navigation, self.live.snapshot, earlier)
-        self.tools = Tools(viewer, session, self.layers, self.navigation, self.edit, self)
-        self._tool = settings.tool if settings.tool in TOOLS else "paint"
+        self.guides = Guides(session, self.layers, self.navigation, self.live.snapshot)
+        self.tools = Tools(
+            viewer, session, self.layers, self.guides, self.navigation, self.edit, self
+        )
+        self._tool = settings.tool if settings.tool in MARKING else "paint"
+        self._cavity = settings.cavity
         self.navigation.start()
         self._places: list[Suggestion] | None = None
         self._visits = 0
@@ -145,10 +98,9 @@ class Editor(QWidget):
 
     @property
     def settings(self) -> ToolSettings:
-        """The present settings, but with a tool that marks something."""
-        tool = "paint" if self._tool == "erase" else self._tool
+        """The present settings, with the last tool that marks something."""
         overlay = self.display.overlay_name if self.display.overlay_name in OVERLAYS else ""
-        return ToolSettings(tool, int(self.layers.strokes.brush_size), overlay)
+        return ToolSettings(self._tool, int(self.layers.strokes.brush_size), self._cavity, overlay)
 
     def detach(self) -> None:
         self._is_detached = True
@@ -175,14 +127,14 @@ class Editor(QWidget):
             "Shift-W": self.tree.narrow,
             "X": partial(self.edit, self.session.mark_empty),
             "Escape": self.tree.clearSelection,
+            **dict.fromkeys(("=", "+", "Shift-="), partial(self.grow, 1)),
+            "-": partial(self.grow, -1),
             "Control-Z": partial(self.edit, self.session.undo),
             "Control-Shift-Z": partial(self.edit, self.session.redo),
         }
         for layer in self.layers.all:
             for key, action in (actions | dict(more)).items():
                 layer.bind_key(key, lambda _, action=action: action(), overwrite=True)
-        for key in "-=":  # napari's would step to values that are no class
-            self.layers.strokes.bind_key(key, ..., overwrite=True)
 
     def edit(self, change: Callable[..., Any] | None = None, *arguments: Any) -> None:
         """Change the session, and start computing its labels."""
@@ -195,13 +147,14 @@ class Editor(QWidget):
                 self._status = None  # so that "Saved" or an earlier refusal gives way
         except Exception as error:
             self._show_message(describe_error(error), "error")
-        self.live.update(self.navigation.frame, self.navigation.plane, self.display.overlay_name)
+        where, cavity = self.navigation, self._cavity * self._is_2d_loop()
+        self.live.update(where.frame, where.plane, self.display.overlay_name, cavity)
         self._show()
         self.edited.emit()
 
     def use_tool(self, tool: str) -> None:
         if self.session.state.mode == "paint":
-            self._tool = self._tool if tool in ("pan_zoom", "ruler") else tool
+            self._tool = tool if tool in MARKING else self._tool
             self.tools.use(tool)
             self._show_tools()
 
@@ -218,8 +171,14 @@ class Editor(QWidget):
                 self.layers.highlight(())  # which would hide the outcome
         elif value in self.session.state.names:
             is_background = value == self.session.state.background and self._tool in ENCLOSING
-            self.tools.use("paint" if is_background or self._tool == "erase" else self._tool)
+            is_outline = self.tools.tool == "outline" and value != self.session.state.background
+            self.tools.use("outline" if is_outline else "paint" if is_background else self._tool)
             self._show_tools()
+
+    def grow(self, voxels: int) -> None:
+        """Grow or shrink the chosen class, or the first object's if the background is chosen."""
+        if self.tools.is_offered("outline"):
+            self.edit(lambda: self.session.grow(self._object(), voxels, self.navigation.frame))
 
     def suggest(self) -> None:
         """Go to the most uncertain place; asked again, to the next."""
@@ -237,16 +196,28 @@ class Editor(QWidget):
         self.classes = ClassList(session, self.edit)
         self.classes.itemSelectionChanged.connect(self._show_tools)
         self.classes.itemClicked.connect(lambda: self.press_class(self.classes.value))
-        self.paint = ToolPage(self.layers, self.tools, self.use_tool, self._use_preset)
+        self.paint = ToolPage(self.layers, self.tools, self.use_tool, self.grow)
+        self.display.preset.textActivated.connect(self._use_preset)
         self.curve = CurvePlot(session.image.frames, self.navigation.go_to_frame)
+        self.ventricle = QCheckBox("Left ventricle")
+        self.ventricle.setChecked(bool(self._cavity))
+        self.ventricle.setToolTip(
+            "Measure the chosen class in an apical view, by the method of discs"
+        )
+        self.ventricle.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.ventricle.toggled.connect(lambda is_on: self.edit(self._choose_cavity, is_on))
+        self.beats = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+        self.where_next = button("Where next? (N)", "Go to the most uncertain place", self.suggest)
         self.tree = CodebookTree()
         self.tree.itemSelectionChanged.connect(self._show_choice)
         assign = QVBoxLayout(page := QWidget())
+        self._assign_page = page
         assign.setContentsMargins(2, 4, 2, 2)
         assign.addWidget(QLabel(_HOW_TO_ASSIGN, wordWrap=True))
         assign.addWidget(self.tree)
         self.tabs = QTabWidget()
         self.tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.tabs.setStyleSheet("QTabWidget::pane { border: 0 }")
         self.tabs.addTab(self.paint, "Paint")
         self.tabs.addTab(page, "Assign")
         self.tabs.currentChanged.connect(lambda tab: self.edit(session.use, None, _MODES[tab]))
@@ -259,12 +230,15 @@ class Editor(QWidget):
         )
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(4)
         layout.addWidget(self.display)
         layout.addWidget(self.classes)
         layout.addLayout(edits)
         layout.addWidget(self.tabs, 1)
         layout.addWidget(self.curve)
-        layout.addWidget(button("Where next? (N)", "Go to the most uncertain place", self.suggest))
+        layout.addWidget(self.beats)
+        keys = button("Keys", "List the keys that apply to this scan", self._show_keys)
+        layout.addLayout(row(self.ventricle, self.where_next, keys))
 
     def _show(self) -> None:
         if self._is_detached:  # its layers may be another scan's by now
@@ -272,6 +246,7 @@ class Editor(QWidget):
         snapshot, state = self.live.snapshot, self.session.state
         self.display.offer_maps(snapshot.maps)
         self.layers.show(snapshot)
+        self.guides.draw(snapshot)
         self.classes.show_classes(snapshot.measurements)
         if snapshot.codebook:
             self.tree.show_codebook(snapshot.codebook, state)
@@ -289,13 +264,47 @@ class Editor(QWidget):
                 self._visit(snapshot.places)
 
     def _show_curve(self, snapshot: Snapshot) -> None:
-        state = self.session.state
+        """Plot a cine loop's areas, or its ventricle's volume."""
+        state, view = self.session.state, snapshot.apical_view
         is_loop = state.strokes.frames > 1 and state.mode == "paint"
         self.curve.setVisible(is_loop := is_loop and state.abilities.labels_each_frame)
+        self.ventricle.setVisible(self._is_2d_loop())
+        self.beats.setText(text := _summarise_beats(snapshot.beats))
+        self.beats.setVisible(bool(text))
         if is_loop:
-            title = heading(size_keys(self.session.image.grid)[0])
-            areas, colours = snapshot.areas or {}, snapshot.labels.colours
-            self.curve.show_curves(areas, colours, title, state.key_frames, self._frame)
+            title, curves = heading(size_keys(self.session.image.grid)[0]), snapshot.areas or {}
+            if view:
+                title = "Volume (ml)" if view.calibrated else "Volume (px³)"
+                curves = {view.value: view.volumes}
+            colours = snapshot.labels.colours
+            self.curve.show_curves(curves, colours, title, state.key_frames, self._frame)
+
+    def _is_2d_loop(self) -> bool:
+        state, ndim = self.session.state, self.session.image.grid.squeezed().ndim
+        is_outlining = state.is_outlining and state.mode == "paint"
+        return is_outlining and state.strokes.frames > 1 and ndim == 2
+
+    def _object(self) -> int:
+        return object_class(self.session.state, self.classes.value)
+
+    def _choose_cavity(self, is_on: bool) -> None:
+        self._cavity = self._object() if is_on else 0
+
+    def _show_keys(self) -> None:
+        state, display = self.session.state, self.display
+        keys = {
+            "Wheel: zoom. Space and drag: move": True,
+            "1 to 9: choose a class": True,
+            "S: next overlay": True,
+            "C: next channel": display.channel.isVisible(),
+            "O: next plane": display.plane.isVisible(),
+            "← and →, or Ctrl and wheel: next slice or frame": self.viewer.dims.ndim > 2,
+            "[ and ]: the brush's width": True,
+            "+ and −: grow and shrink the outline": state.is_outlining,
+            "X: no object": state.abilities.finds_objects,
+            "Ctrl+Z, Ctrl+Shift+Z: undo, redo": True,
+        }
+        QToolTip.showText(QCursor.pos(), "\n".join(key for key in keys if keys[key]))
 
     def _show_choice(self) -> None:
         self.layers.highlight(chosen := self.tree.prototypes)
@@ -311,6 +320,8 @@ class Editor(QWidget):
         if snapshot.busy and self._busy_timer.isActive():
             return
         notes = [*(f"{alarm}." for alarm in snapshot.alarms), *self.session.notes, *snapshot.notes]
+        beats = snapshot.beats
+        notes += filter(None, [beats]) if isinstance(beats, str) else beats.notes
         status: tuple[str, Level]
         status = " ".join(dict.fromkeys(notes)), "alarm" if snapshot.alarms else "note"
         if snapshot.error or snapshot.busy:
@@ -321,7 +332,12 @@ class Editor(QWidget):
 
     def _show_tools(self) -> None:
         state = self.session.state
-        self.paint.refresh(state, self.session.engine.can_label(state))
+        self.paint.refresh(state, has_labels := self.session.engine.can_label(state))
+        self.where_next.setEnabled(has_labels)
+        self.display.preset.setCurrentText(state.preset)
+        can_assign = not state.is_outlining or state.mode == "assign" or bool(state.assignment)
+        self.tabs.tabBar().setVisible(can_assign)
+        self._assign_page.setMaximumHeight(_NO_LIMIT if can_assign else 0)
         if self.classes.currentItem():
             self.layers.strokes.selected_label = self.classes.value
         with QSignalBlocker(self.tabs):
@@ -333,7 +349,7 @@ class Editor(QWidget):
         self.use_tool(self._tool)
 
     def _follow_frame(self) -> None:
-        self.layers.draw_guides()
+        self.guides.draw()
         if self.navigation.frame != self._frame:
             self._frame = self.navigation.frame
             self.edit()
@@ -369,6 +385,16 @@ class Editor(QWidget):
         self.layers.mark(place)
         self.navigation.bring_into_view(place)
         self._show_message("Mark what lies in the ring. N goes on to the next place.", "note")
+
+
+def _summarise_beats(beats: Ventricle | str) -> str:
+    if isinstance(beats, str):
+        return ""
+    medians = beats.medians
+    text = f"EF {medians['ejection_fraction']:.0%}, strain {medians['longitudinal_strain']:.0%}"
+    if "edv_ml" in medians:
+        text += f", EDV {medians['edv_ml']:.0f} ml, ESV {medians['esv_ml']:.0f} ml"
+    return text + f" (median of {len(beats)})" * (len(beats) > 1)
 
 
 def _default_overlay(session: Session) -> str:

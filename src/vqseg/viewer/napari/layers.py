@@ -16,19 +16,24 @@ from numpy.typing import DTypeLike
 from vqseg.core import image as core
 from vqseg.core.image import lowest_unused
 from vqseg.core.outputs import OUTPUTS
-from vqseg.core.prompts import Point
 from vqseg.io.display import colour_of, to_hex, to_rgb
-from vqseg.viewer.edits import lies_in, trace_prompt
 from vqseg.viewer.live import UNCERTAINTY, Snapshot
 from vqseg.viewer.napari.navigation import Navigation
 from vqseg.viewer.session import Session
 from vqseg.viewer.stacks import Strokes
 
 OVERLAYS = ("filled", "outlines", UNCERTAINTY, "nothing")  # and then the result's maps
-Line = tuple[np.ndarray, str]  # the voxels that it runs through, and its colour
-GUIDE_COLOUR = "#ffff00"
 L = TypeVar("L", bound=Layer)
-_NAMES = ("scan", "labels", "uncertainty", "chosen prototypes", "next stroke", "guides", "strokes")
+_NAMES = (
+    "scan",
+    "labels",
+    "uncertainty",
+    "chosen prototypes",
+    "next stroke",
+    "guides",
+    "handles",
+    "strokes",
+)
 _CLEAR_TO_RED = Colormap([(1, 0, 0.2, 0), (1, 0, 0.2, 1)], name="clear to red")
 
 
@@ -144,9 +149,8 @@ class Layers:
         self._limits: dict[int, Any] = {}
         self._overlay = OVERLAYS[0]
         self._drawn = session.state.strokes
-        self._lines: list[Line] = []
-        self._extra: Sequence[Line] = ()
-        self._guide_colours: list[str] = []
+        self._line_colours: list[str] = []
+        self._texts: list[str] = []
         axes, blank = len(navigation.scale), np.broadcast_to(np.uint8(0), shape)
         self._blank = blank
         self._kind: object = axes, image.colour, navigation.units
@@ -184,13 +188,14 @@ class Layers:
         self.guides = layer(
             Vectors, "guides", np.empty((0, 2, axes)), opacity=1, vector_style="line", visible=False
         )
+        self.handles = layer(Points, "handles", np.empty((0, axes)), visible=False)
         self.strokes = layer(Labels, "strokes", self.draft)
         below = (self.scan, self.labels, self.uncertainty, self.chosen, self.marker, self.guides)
-        self.all: tuple[Layer, ...] = (*below, self.strokes)
+        self.all: tuple[Layer, ...] = (*below, self.handles, self.strokes)
         self.strokes.brush_size = max(3, round(max(shape) / 90))
         self.guides.edge_width = max(shape) / 300
         self._fit_contrast()
-        for drawn in (self.labels, self.chosen, self.marker, self.guides):
+        for drawn in (self.labels, self.chosen, self.marker, self.guides, self.handles):
             drawn.editable = False
         for hidden in (self.chosen, self.marker):
             self._set_visible(hidden, False)
@@ -203,41 +208,42 @@ class Layers:
     def use_mode(self, mode: str | None, with_guides: bool) -> None:
         """Set one of napari's modes; None hides the prompts. Deleted layers come back."""
         self._set_visible(self.strokes, bool(mode))
-        self._set_visible(self.guides, bool(mode and (with_guides or self._lines)))
+        self._set_visible(self.guides, bool(mode and (with_guides or self._line_colours)))
+        self._set_visible(self.handles, bool(mode and self._texts))
         self._list_layers()
         self.strokes.mode = mode or "pan_zoom"
 
-    def draw_guides(self, lines: Sequence[Line] | None = None) -> None:
-        """Draw the visible slice's prompts, and other ``lines``: by default, those drawn last."""
-        self._extra = self._extra if lines is None else lines
-        frame, plane, state = self._navigation.frame, self._navigation.plane, self._session.state
-        self._lines = [*self._extra]
-        for prompt in (p for p in state.active_prompts if lies_in(p, frame, plane)):
-            if isinstance(prompt, Point):
-                colour = _brighten(state.colours[prompt.value or 0])
-                self._lines += [(arm, colour) for arm in self._draw_cross(prompt.index)]
-            else:
-                self._lines.append((trace_prompt(prompt), GUIDE_COLOUR))
+    def draw_lines(self, lines: Sequence[tuple[np.ndarray, str]], frame: int) -> None:
+        """Draw lines through voxels of a frame, each in its colour."""
         vectors, colours = [np.empty((0, 2, self.guides.ndim))], []
-        for voxels, colour in self._lines:
-            points = np.insert(voxels, [0] * (self._image.frames > 1), frame, axis=1)
+        for voxels, colour in lines:
+            points = self._add_frame(voxels, frame)
             steps = np.diff(points, axis=0)
             vectors.append(np.stack([points[:-1], steps], 1)[steps.any(axis=1)])
             colours += [colour] * len(vectors[-1])
         data = np.concatenate(vectors)
-        if colours != self._guide_colours or not np.array_equal(data, self.guides.data):
-            self.guides.data, self._guide_colours = data, colours
-            self.guides.edge_color = colours or GUIDE_COLOUR
+        if colours != self._line_colours or not np.array_equal(data, self.guides.data):
+            self.guides.data, self._line_colours = data, colours
+            self.guides.edge_color = colours or "white"
         if colours:
             self._set_visible(self.guides, self.strokes.visible)
 
-    def _draw_cross(self, voxel: Sequence[float]) -> list[np.ndarray]:
-        """Make the two arms of a cross in the visible plane."""
-        grid, plane = self._image.grid, self._navigation.plane
-        arms = np.diag(max(np.multiply(grid.shape, grid.steps)) / 70 / np.array(grid.steps))
-        return [
-            np.array([voxel - arm, voxel + arm]) for arm in arms if not (plane and arm[plane[0]])
-        ]
+    def draw_points(
+        self, points: Sequence[tuple[np.ndarray, str]], colour: str, frame: int
+    ) -> None:
+        """Write each text beside its voxel, or draw a handle there if it has none."""
+        voxels = np.reshape([voxel for voxel, _ in points], (-1, self._image.grid.ndim))
+        data, texts = self._add_frame(voxels, frame), [text for _, text in points]
+        if texts != self._texts or not np.array_equal(data, self.handles.data):
+            layer, self._texts = self.handles, texts
+            layer.data = data
+            if texts:
+                layer.size = np.where(texts, 0, max(self._image.grid.shape) / 60)
+                layer.face_color, layer.border_color = "white", "black"
+                strings = [f" {text}" for text in texts]
+                layer.text = {"string": strings, "color": colour, "anchor": "lower_right"}
+        if texts:
+            self._set_visible(self.handles, self.strokes.visible)
 
     def commit(self) -> None:
         """Hand what napari's tools have drawn to the session."""
@@ -260,7 +266,6 @@ class Layers:
             self.labels.refresh(extent=False, thumbnail=False)
         if snapshot.registered is not old.registered:
             self.scan.refresh(extent=False)
-        self.draw_guides()
         is_dense = state.strokes.coverage(self._navigation.frame) > 0.5  # as finished labels are
         if self.strokes.opacity != (opacity := 0.15 if is_dense else 0.9):
             self.strokes.opacity = opacity
@@ -311,6 +316,9 @@ class Layers:
             self.marker.face_color, self.marker.border_color = "transparent", "white"
             self.marker.border_width = 0.08
         self._set_visible(self.marker, place is not None)
+
+    def _add_frame(self, voxels: np.ndarray, frame: int) -> np.ndarray:
+        return np.insert(voxels, 0, frame, axis=1) if self._image.frames > 1 else voxels
 
     def _update_visibility(self) -> None:
         """Show the layer that the overlay needs; or the chosen prototypes alone."""
@@ -376,7 +384,7 @@ class Layers:
         if data.outline:
             data.drawn = tuple(colours)
             data.halo = lowest_unused(colours)
-            colours = {v: _brighten(c) for v, c in colours.items()} | {data.halo: "#000000"}
+            colours = {v: brighten(c) for v, c in colours.items()} | {data.halo: "#000000"}
         return self._colour(self.labels, colours)
 
     def _colour(self, layer: Labels, colours: Mapping[int, str]) -> bool:
@@ -394,6 +402,6 @@ class Layers:
         return is_new
 
 
-def _brighten(colour: str) -> str:
+def brighten(colour: str) -> str:
     rgb = np.array(to_rgb(colour)) + 1e-3
     return to_hex(rgb * 255 / rgb.max())

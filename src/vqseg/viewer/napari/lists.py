@@ -116,7 +116,7 @@ class ClassList(List):
                 item.setTextAlignment(column, RIGHT)
         first = min(state.names, key=lambda value: (value == state.background, value))
         self.choose(chosen if chosen in state.names else first)
-        rows = min(max(len(state.names), 3), 8)
+        rows = min(len(state.names), 8)
         self.setFixedHeight(self.header().sizeHint().height() + rows * self.sizeHintForRow(0) + 8)
 
     def _change(self, item: QTreeWidgetItem, column: int) -> None:

@@ -11,7 +11,6 @@ from napari.layers import Image as ImageLayer
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer, Signal
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import (
-    QApplication,
     QFileDialog,
     QLabel,
     QMainWindow,
@@ -20,8 +19,11 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from vqseg.analysis.measure import Row
 from vqseg.core.errors import InputError
+from vqseg.core.files import refuse_overwrite, write_bytes
 from vqseg.core.outputs import OUTPUTS
+from vqseg.io.tables import as_csv
 from vqseg.io.write import default_extension
 from vqseg.presets.models import load_model
 from vqseg.viewer.live import describe_error
@@ -55,7 +57,7 @@ class Panel(QWidget):
         self._waits = 0
         self._window: QMainWindow | None = None
         self._finished.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
-        self.message = Message(lines=3)
+        self.message = Message(lines=1)
         self.show_message = self.message.show_message
         self.model = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
         self.open_button = menu_button("Open", self._list_inputs)
@@ -65,7 +67,9 @@ class Panel(QWidget):
         self._layout.addLayout(row(self.open_button, self.save_button, self.export_button))
         self._layout.addWidget(self.model)
         self._layout.addWidget(self.message, 1, Qt.AlignmentFlag.AlignTop)
-        self.setMinimumWidth(400)
+        self.setMinimumWidth(320)
+        self._layout.setSpacing(4)
+        self._layout.setContentsMargins(4, 2, 4, 0)
         self._refresh()
         self.show_message(
             "Open a scan, or a folder of scans. Several files are the channels of one scan."
@@ -84,11 +88,13 @@ class Panel(QWidget):
             if copy := find_recovery_copy(work):
                 work.notes += (f"An earlier window left unsaved work in {copy.name}.",)
             return self.show_session(work, settings)
-        self.cases = CaseList(self, work)
-        self._main_window().addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, self.cases)
+        self.cases, record = CaseList(self, work), work.record
+        self._main_window().addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, self.cases)
         self.cases.show()
-        QApplication.processEvents()  # so that the scan is fitted to the narrower canvas
-        self.show_session(work.session, ToolSettings(work.record.tool, work.record.brush))
+        self.show_session(work.session, ToolSettings(record.tool, record.brush, record.cavity))
+        self._main_window().resizeDocks(
+            [self.cases], [self._main_window().height()], Qt.Orientation.Vertical
+        )
         self.cases.propose()
 
     def show_session(self, session: Session, settings: ToolSettings | None = None) -> None:
@@ -98,7 +104,7 @@ class Panel(QWidget):
         self.show_message("")
         self.editor = Editor(self.viewer, session, self.show_message, settings, earlier)
         self.editor.edited.connect(self.autosave)
-        self.editor.paint.preset.setEnabled(not self.cases and "model" not in session.sources)
+        self.editor.display.preset.setVisible(not self.cases and "model" not in session.sources)
         save = partial(QTimer.singleShot, 0, self.save)  # its dialog waits for the key to end
         self.editor.bind_keys({"Control-S": save, **(self.cases.list_keys() if self.cases else {})})
         self._layout.insertWidget(2, self.editor, 1000)
@@ -125,7 +131,7 @@ class Panel(QWidget):
                 self.recovery.update(self.editor.session)
                 return True
             self.cases.worklist.save()
-            self.cases.worklist.remember_tool(*self.editor.settings[:2])
+            self.cases.worklist.remember_tool(*self.editor.settings[:3])
             self.cases.refresh_open_case()
         except Exception as error:
             self.show_message(
@@ -231,11 +237,11 @@ class Panel(QWidget):
     def _refresh(self) -> None:
         session = self.editor.session if self.editor else None
         source = session.sources.get("model") if session else None
-        self.save_button.setEnabled(bool(session and not self.cases))
-        self.export_button.setEnabled(bool(session))
-        name = next((path.name for path in source.paths), "given") if source else "none"
-        case = f"Case: {self.cases.worklist.current}.  " if self.cases else ""
-        self.model.setText(f"{case}Model: {name}" if session else "")
+        self.save_button.setVisible(bool(session and not self.cases))
+        self.export_button.setVisible(bool(session))
+        self.model.setVisible(bool(source))
+        if source:
+            self.model.setText(f"Model: {next((path.name for path in source.paths), 'given')}")
 
     def _list_inputs(self) -> Actions:
         actions: Actions = {
@@ -262,6 +268,11 @@ class Panel(QWidget):
             "model": (Session.save_model, ".vqseg"),
             "report": (Session.save_report, ".html"),
         }
+        if session.state.distances:
+            writers["distances"] = partial(_save_table, session.distances()), ".csv"
+        if not isinstance(beats := self.editor.live.snapshot.beats, str):
+            writers["ventricle"] = partial(_save_table, beats), ".csv"
+            writers["report"] = partial(Session.save_report, ventricle=True), ".html"
         for output in OUTPUTS.values():
             if output.name in maps and output.kind != "transform" and not output.space:
                 own = extension if output.is_labels else extension.replace(".png", ".tif")
@@ -370,6 +381,11 @@ class Panel(QWidget):
 
     def _start_folder(self) -> str:
         return str(name_beside(self.editor.session, ".").parent) if self.editor else ""
+
+
+def _save_table(rows: list[Row], session: Session, path: Path) -> None:
+    refuse_overwrite(path, session.image.sources)
+    write_bytes(path, as_csv(rows).encode())
 
 
 def _save_map(name: str, session: Session, path: Path) -> None:

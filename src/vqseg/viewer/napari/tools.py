@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import napari
 import numpy as np
 from qtpy.QtCore import QSignalBlocker, Qt, QTimer
-from qtpy.QtWidgets import QInputDialog, QLabel, QSpinBox, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QGridLayout, QInputDialog, QLabel, QSpinBox, QVBoxLayout, QWidget
 
-from vqseg import presets
 from vqseg.core.prompts import Box
 from vqseg.viewer.edits import trace_prompt
-from vqseg.viewer.napari.controls import button, choice, row
-from vqseg.viewer.napari.layers import GUIDE_COLOUR, Layers
+from vqseg.viewer.napari.controls import button, row
+from vqseg.viewer.napari.guides import Guides
+from vqseg.viewer.napari.layers import Layers
 from vqseg.viewer.napari.navigation import Navigation
+from vqseg.viewer.outlines import Outline, find_nearest
 from vqseg.viewer.session import Session
-from vqseg.viewer.state import State
+from vqseg.viewer.state import Distance, State
 
 
 class Tool(NamedTuple):
@@ -30,20 +31,19 @@ TOOLS = {
     "click": Tool("Click", "K", "Click the object; right-click background.", "points"),
     "box": Tool("Box", "B", "Drag a box that just holds the object.", "boxes"),
     "lasso": Tool("Lasso", "L", "Draw a loose line around the object.", "polygons"),
-    "paint": Tool("Brush", "P", "Paint the chosen class. [ and ] change the width."),
-    "erase": Tool("Erase", "E", "Rub out strokes and prompts. [ and ] change the width."),
-    "ruler": Tool("Calibrate", "M", "Drag along a known length, such as the depth scale."),
+    "paint": Tool("Brush", "P", "Paint the chosen class."),
+    "erase": Tool("Erase", "E", "Rub out strokes, prompts and distances."),
+    "outline": Tool("Outline", "V", "Drag a point of the outline.", "points"),
+    "ruler": Tool("Ruler", "D", "Drag to measure a distance."),
+    "calibrate": Tool("Calibrate", "M", "Drag along a known length, such as the depth scale."),
     "pan_zoom": Tool("Move", "Z", "Drag the image. With any tool, hold Space to do so."),
 }
 ENCLOSING = ("box", "lasso")
-_OURS = ("click", *ENCLOSING, "ruler")
+MARKING = ("click", *ENCLOSING, "paint")  # the tools with which a scan can be started
+_OURS = ("click", *ENCLOSING, "outline", "ruler", "calibrate")
 _HOST = "pick"  # napari's mode while one of ours is in hand: a cross, and no panning
 _LEFT = 1
-_KEYS = (
-    "Wheel: zoom. Space and drag: move.\n"
-    "← and →, or Ctrl and wheel: next slice or frame.\n"
-    "1 to 9: class. S: overlay. C: channel. O: plane."
-)
+_GRAB_DISTANCE = 15  # pixels of the screen, from an outline
 
 
 class Tools:
@@ -54,13 +54,14 @@ class Tools:
         viewer: napari.Viewer,
         session: Session,
         layers: Layers,
+        guides: Guides,
         navigation: Navigation,
         edit: Callable[..., Any],
         parent: QWidget,
     ) -> None:
         self._viewer, self._session, self._layers = viewer, session, layers
         self._navigation, self._edit, self._parent = navigation, edit, parent
-        self._ours = _OURS[0]
+        self._guides, self._ours = guides, _OURS[0]
         layers.strokes.events.mode.connect(self._disable_picking)
         layers.strokes.events.help.connect(self._show_hint)
         viewer.mouse_drag_callbacks.append(self._drag)
@@ -76,6 +77,9 @@ class Tools:
         return self._ours if mode == _HOST else mode
 
     def is_offered(self, tool: str) -> bool:
+        if tool == "calibrate":  # a scanner's volume knows its size better than a drawn line
+            grid = self._session.engine.file_image.grid
+            return not (grid.oriented and grid.squeezed().ndim == 3)
         return TOOLS[tool].needs in self._session.state.abilities.prompts
 
     def use(self, tool: str | None) -> None:
@@ -83,6 +87,8 @@ class Tools:
         tool = tool if tool is None or self.is_offered(tool) else "paint"
         self._ours = tool if tool in _OURS else self._ours
         self._layers.use_mode(_HOST if tool in _OURS else tool, tool in _OURS)
+        self._guides.has_handles = tool == "outline"
+        self._guides.draw()
         self._show_hint()
 
     def _disable_picking(self) -> None:
@@ -98,38 +104,66 @@ class Tools:
 
     def _drag(self, viewer: napari.Viewer, event: Any) -> Iterator[None]:
         tool, is_left, frame = self.tool, event.button == _LEFT, self._navigation.frame
-        if (
-            tool not in (*_OURS, "erase")
-            or viewer.layers.selection.active is not self._layers.strokes
-        ):
+        if viewer.layers.selection.active is not self._layers.strokes:
+            return
+        if tool not in (*_OURS, "erase") or not (is_left or tool == "click"):
             return
         is_inside = self._navigation.voxel_at(event.position) is not None
         points = [self._navigation.nearest_voxel(event.position)]
+        outline = self._grab_outline(points[0]) if tool == "outline" else None
         yield
         while event.type == "mouse_move":
             points.append(self._navigation.nearest_voxel(event.position))
-            if tool not in ("click", "erase") and is_left:
-                line = np.array(points if tool == "lasso" else [points[0], points[-1]])
-                if tool == "box":
-                    line = trace_prompt(Box((*line.min(axis=0), *line.max(axis=0) + 1)))
-                self._layers.draw_guides([(line, GUIDE_COLOUR)])
+            self._preview(tool, np.array(points), outline)
             yield
         points.append(self._navigation.nearest_voxel(event.position))
         session, value = self._session, self._layers.strokes.selected_label
+        ends, has_moved = [points[0], points[-1]], points[0] != points[-1]
+        if tool == "calibrate" and has_moved:  # its dialog waits for the mouse's event to end
+            return QTimer.singleShot(0, partial(self._calibrate, ends))
+        self._guides.gesture = self._guides.ruler = None
         if tool == "click" and is_inside:
             self._edit(
-                session.click, value if is_left else session.state.background, points[0], frame
+                session.click, value if is_left else session.state.background, ends[0], frame
             )
-        elif tool == "erase" and session.state.prompts:  # napari erases only the strokes
+        elif tool == "erase" and (session.state.prompts or session.state.distances):
             self._edit(session.paint, 0, points, self._layers.strokes.brush_size, frame)
-        elif tool == "ruler" and is_left and points[0] != points[-1]:
-            # The dialog waits for the mouse's event to end.
-            return QTimer.singleShot(0, partial(self._calibrate, [points[0], points[-1]]))
-        elif tool == "box" and is_left:
-            self._edit(session.draw_box, value, [points[0], points[-1]], frame)
-        elif tool == "lasso" and is_left:
+        elif tool == "box":
+            self._edit(session.draw_box, value, ends, frame)
+        elif tool == "lasso":
             self._edit(session.draw_lasso, value, points, frame)
-        self._layers.draw_guides([])
+        elif tool == "ruler" and has_moved:
+            self._edit(session.measure_distance, ends, frame)
+        elif outline and has_moved:
+            self._guides.anchor, plane = self._guides.to_slice(ends[1]), self._navigation.plane
+            self._edit(session.move_outline, outline.value, ends, frame, plane and plane[0])
+        self._guides.draw()
+
+    def _grab_outline(self, voxel: tuple[int, ...]) -> Outline | None:
+        """Find the outline under the mouse. Of two that coincide, take the chosen class's."""
+        guides, chosen = self._guides, self._layers.strokes.selected_label
+        if not (outlines := sorted(guides.list_outlines(), key=lambda o: o.value != chosen)):
+            return None
+        outline = find_nearest(outlines, point := guides.to_slice(voxel))
+        scale = guides.to_slice(self._navigation.scale[-len(voxel) :])
+        gap = np.linalg.norm((outline.points[0] - point) * scale) * self._viewer.scene.camera.zoom
+        return outline if gap <= _GRAB_DISTANCE else None
+
+    def _preview(self, tool: str, points: np.ndarray, outline: Outline | None) -> None:
+        """Draw the gesture so far."""
+        guides, ends = self._guides, points[[0, -1]]
+        if tool == "ruler":
+            guides.ruler = Distance(tuple(map(tuple, ends.tolist())), self._navigation.frame)
+        elif tool == "box":
+            guides.gesture = trace_prompt(Box((*ends.min(axis=0), *ends.max(axis=0) + 1)))
+        elif tool in ("lasso", "calibrate"):
+            guides.gesture = points if tool == "lasso" else ends
+        elif outline:
+            bent = outline.bend(guides.to_slice(ends[1]), guides.slice_shape)[1]
+            guides.gesture = guides.from_slice(bent)
+        else:
+            return
+        guides.draw()
 
     def _calibrate(self, ends: list[tuple[int, ...]]) -> None:
         grid = self._session.image.grid
@@ -138,20 +172,21 @@ class Tools:
         length, is_given = QInputDialog.getDouble(
             self._parent, "Calibrate", question, float(now), 0.001, 100_000, 3
         )
-        self._layers.draw_guides([])
+        self._guides.gesture = None
+        self._guides.draw()
         if is_given:
             self._edit(self._session.calibrate, ends, length)
 
 
 class ToolPage(QWidget):
-    """The tools' buttons, the brush's width, the preset, and a hint on what to do next."""
+    """The buttons of the tools that apply, the options of the one in hand, and a hint."""
 
     def __init__(
         self,
         layers: Layers,
         tools: Tools,
         use_tool: Callable[[str], None],
-        use_preset: Callable[[str], None],
+        grow: Callable[[int], None],
     ) -> None:
         super().__init__()
         self._strokes, self._tools = layers.strokes, tools
@@ -161,45 +196,56 @@ class ToolPage(QWidget):
         }
         for control in self._buttons.values():
             control.setCheckable(True)
-        self.brush = QSpinBox(minimum=1, maximum=200)
-        self.brush.setToolTip("The brush's width, in voxels")
+            control.setFixedHeight(24)  # wrapped text beside it would otherwise squeeze it
+        self._offered: list[str] = []
+        self.brush = QSpinBox(minimum=1, maximum=200, prefix="Width: ")
+        self.brush.setToolTip("The brush's width, in voxels. [ and ] change it.")
         self.brush.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.brush.valueChanged.connect(partial(setattr, self._strokes, "brush_size"))
-        self.preset = choice(presets.NAMES, "What learns from the strokes")
-        self.preset.textActivated.connect(use_preset)
+        self._margins = [
+            button("Grow (+)", "Move the chosen class's outline out by a pixel", partial(grow, 1)),
+            button("Shrink (−)", "Move it in by a pixel", partial(grow, -1)),
+        ]
         self.hint = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
-        keys = QLabel(_KEYS)
-        keys.setStyleSheet("color: #9aa0a8")
-        click, box, lasso, paint, erase, ruler, move = self._buttons.values()
+        self._grid = QGridLayout()
+        self._grid.setSpacing(4)
         layout = QVBoxLayout(self)
-        layout.addLayout(row(click, box, lasso))
-        layout.addLayout(row(paint, erase, self.brush))
-        layout.addLayout(row(move, ruler, self.preset))
+        layout.setContentsMargins(0, 2, 0, 0)
+        layout.addLayout(self._grid)
+        layout.addLayout(row(self.brush, *self._margins))
         layout.addWidget(self.hint)
         layout.addStretch()
-        layout.addWidget(keys)
 
     def refresh(self, state: State, has_labels: bool) -> None:
+        tool = self._tools.tool
+        if self._offered != (offered := list(filter(self._tools.is_offered, TOOLS))):
+            self._offered = offered
+            for name, control in self._buttons.items():
+                self._grid.removeWidget(control)
+                if name in offered:
+                    self._grid.addWidget(control, *divmod(offered.index(name), 3))
+                control.setVisible(name in offered)
         for name, control in self._buttons.items():
-            control.setChecked(self._tools.tool == name)
-            control.setEnabled(self._tools.is_offered(name))
+            control.setChecked(name == tool)
         with QSignalBlocker(self.brush):
             self.brush.setValue(self._strokes.brush_size)
-        self.preset.setCurrentText(state.preset)
-        tool = TOOLS.get(self._tools.tool)
-        how = f"\n{tool.hint}" if tool else ""
-        self.hint.setText(_suggest_step(state, has_labels) + how)
+        self.brush.setVisible(tool in ("paint", "erase"))
+        for control in self._margins:
+            control.setVisible(tool == "outline")
+        hints = [_suggest_step(state, has_labels)] * (tool in MARKING or not has_labels)
+        hints += [TOOLS[tool].hint] if tool in TOOLS and not (hints and has_labels) else []
+        if tool == "box" and sum(length > 1 for length in state.strokes.shape) == 3:
+            hints.append("Draw across it in another plane (O) to give it a depth.")
+        self.hint.setText(" ".join(hints))
 
 
 def _suggest_step(state: State, has_labels: bool) -> str:
     if state.is_empty:
         return "Marked as having no object. Mark one to take that back."
     if state.is_outlining and not has_labels:
-        return "Mark the object, with any tool."
+        return "Mark the object."
     missing = [name for value, name in state.names.items() if value not in state.prompted]
     if missing and not state.is_outlining and (state.prompted or not has_labels):
         return f"Choose a class and paint a little of it. Not painted: {', '.join(missing)}."
-    hint = "Correct what is wrong."
-    if state.strokes.frames > 1 and state.is_outlining:
-        hint += " Frames on both sides follow."
-    return hint
+    is_tracked = state.strokes.frames > 1 and state.is_outlining
+    return "Correct any frame; its neighbours follow." if is_tracked else "Correct what is wrong."

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from vqseg.analysis.measure import Row, measure, size_keys
 from vqseg.analysis.quality import alarms
+from vqseg.analysis.ventricle import ventricle
 from vqseg.core import progress
 from vqseg.core.errors import InputError
 from vqseg.core.files import check_outputs, is_ours, protect_edits, rename_aside, write_bytes
@@ -20,7 +21,7 @@ from vqseg.viewer.project import relative_path
 from vqseg.viewer.worklist.worklist import Worklist
 
 CHECKED, UNCHECKED, KEPT, FAILED = "labels", "unchecked", "kept", "failed"
-_TABLES = ("measurements", "beats", "cases")
+_TABLES = ("measurements", "beats", "ventricle", "distances", "cases")
 Tables = defaultdict[str, list[Row]]
 
 
@@ -100,8 +101,10 @@ def _export_case(
     case, session, tables = worklist.cases[name], worklist.load(name), Tables(list)
     engine, state = session.engine, session.state
     head: Row = {"case": name, "status": str(worklist.status(name))}
+    tables["distances"] = [head | row for row in session.distances()]
     if not engine.can_label(state):
-        return None, Tables(list, measurements=[head]), []
+        tables["measurements"] = [head]
+        return None, tables, []
     labels, outcome = export_labels(engine, state), engine.outcome(state)
     is_checked, spacing = worklist.is_checked(name, session), state.spacing
     path = folder / (CHECKED if is_checked else UNCHECKED)
@@ -117,6 +120,12 @@ def _export_case(
     tables["measurements"] = [head | row | tail for row in rows]
     if labels.frames > 1:
         tables["beats"] = [head | row for row in measure(labels, spacing=spacing, beats=True)]
+    if labels.frames > 1 and (cavity := worklist.record.cavity):
+        try:
+            beats = ventricle(session.labels, value=cavity)
+            tables["ventricle"] = [head | row | {"notes": " ".join(beats.notes)} for row in beats]
+        except InputError as error:
+            tables["ventricle"] = [head | {"notes": str(error).replace(labels.name, "The loop")}]
 
     channels = case.channel_names or range(1, len(case.images) + 1)
     columns = [f"image_{channel}" for channel in channels] if len(channels) > 1 else ["image"]

@@ -35,7 +35,12 @@ def train(worklist: Worklist) -> Training:
                 labels = export_labels(session.engine, session.state)
                 write(labels, path := Path(folder, f"{len(cases)}{default_extension(labels)}"))
                 case = replace(
-                    worklist.cases[name], labels=path, scribbles=None, box=None, click=None
+                    worklist.cases[name],
+                    labels=path,
+                    scribbles=None,
+                    box=None,
+                    click=None,
+                    polygon=None,
                 )
                 cases.append(replace(case, spacing=session.state.spacing))
         if not cases:

@@ -67,6 +67,10 @@ class Record:
         The folder or table of cases, relative to the work's folder.
     model
         The file of the model that proposes labels, in that folder.
+    calibrations
+        Spacings drawn for many cases, by a description of their files' grids.
+    cavity
+        The class that is measured as a left ventricle, or 0.
     """
 
     source: str
@@ -78,6 +82,8 @@ class Record:
     current: str | None = None
     tool: str = "paint"
     brush: int | None = None
+    calibrations: dict[str, list[float]] = field(default_factory=dict)
+    cavity: int = 0
     cases: dict[str, Entry] = field(default_factory=dict)
 
     def classes_in_use(self, without: str | None = None) -> set[int]:

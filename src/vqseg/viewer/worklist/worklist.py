@@ -16,6 +16,7 @@ from vqseg.core import progress
 from vqseg.core.claims import lock_directory
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike
+from vqseg.core.grid import Grid
 from vqseg.core.model import Model
 from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.io.inputs import as_image, as_labels
@@ -90,8 +91,8 @@ class Worklist:
             except InputError as error:
                 raise InputError(f"{error} -o names the folder for the work.") from error
             self._resume(read_record(self.folder), preset, given)
-            if spacing is not None:
-                self.record.spacing = np.atleast_1d(spacing).tolist()
+            if spacing is not None and (steps := np.ravel(spacing).tolist()) != self.record.spacing:
+                self.record.spacing, self.record.calibrations = steps, {}
             self.record.seed = self.record.seed if seed is None else seed
             self.show(*self.load_first([n for n in (self.current, *self.names) if n in self.cases]))
             self._folder_lock = held.pop_all()
@@ -205,7 +206,8 @@ class Worklist:
             session.shared_classes = record.classes_in_use(without=name)
             session.start_from()
             self.session, record.current, self._opened = session, name, state
-            self._written, self._offered = state.cache_key, record.classes
+            self._offered = record.classes
+            self._written: object = state.cache_key, state.distances
             self._checked = state.cache_key if self.status(name).is_checked else None
             record.save(self.folder)
         return session
@@ -227,12 +229,12 @@ class Worklist:
                 self._offered = state.classes
             if state.spacing != self._opened.spacing or entry.spacing:
                 entry.spacing = list(state.spacing) if state.spacing else None
-            if state.cache_key != self._written:
+            if (state.cache_key, state.distances) != self._written:
                 if entry.status and entry.status.is_checked:  # first, in case of a crash
                     entry.status = Status.STARTED
                     record.save(self.folder)
                 entry.status, entry.classes = self._write_project()
-                self._written = state.cache_key
+                self._written = state.cache_key, state.distances
                 self._changed.discard(self.current)
             if before != (entry, record.classes):
                 record.save(self.folder)
@@ -249,11 +251,33 @@ class Worklist:
             self._checked, self._written = state.cache_key, ()
         self.save()
 
-    def remember_tool(self, tool: str, brush: int | None) -> None:
+    def calibrate_study(self, same_size: bool) -> None:
+        """Give the open case's spacing to the cases whose files have the same one, or none alike.
+
+        A case keeps a spacing that was drawn on it, or that the table gives it.
+        """
+        session, record = self.session, self.record
+        if not session.state.spacing:
+            raise InputError("This case has no spacing to pass on. Calibrate it first.")
         with self._lock:
-            if (self.record.tool, self.record.brush) != (tool, brush):
-                self.record.tool, self.record.brush = tool, brush
-                self.record.save(self.folder)
+            self.save()
+            sized, general = _describe_grid(session.engine.file_image.grid)
+            if not same_size:  # which replaces those for single sizes
+                old = record.calibrations.items()
+                record.calibrations = {key: own for key, own in old if not key.endswith(general)}
+            record.calibrations[sized if same_size else general] = list(session.state.spacing)
+            case = self.cases[self.current]
+            if not (case.spacing or case.pixel_size):  # it follows the study from now on
+                record.cases[self.current].spacing, self._opened = None, session.state
+            session.start_from()  # undo could not take this back in the other cases
+            record.save(self.folder)
+
+    def remember_tool(self, tool: str, brush: int | None, cavity: int = 0) -> None:
+        with self._lock:
+            record = self.record
+            if (record.tool, record.brush, record.cavity) != (tool, brush, cavity):
+                record.tool, record.brush, record.cavity = tool, brush, cavity
+                record.save(self.folder)
 
     def _load(self, case: Case) -> Session:
         if missing := case.missing():
@@ -261,7 +285,9 @@ class Worklist:
         record, path, image = self.record, self._project_path(case.name), as_image(case.images)
         if len(case.channel_names) == image.channels:
             image = replace(image, channel_names=case.channel_names)
-        spacing = record.cases[case.name].spacing or case_spacing(case, image, record.spacing)
+        drawn = filter(None, map(record.calibrations.get, _describe_grid(image.grid)))
+        default = next(drawn, record.spacing)
+        spacing = record.cases[case.name].spacing or case_spacing(case, image, default)
         if path.exists():
             session = Session.open(path, image=image, mask=case.mask)
             steps = None if spacing is None else tuple(np.atleast_1d(spacing).tolist())
@@ -276,7 +302,7 @@ class Worklist:
             if case.labels:
                 session.state = import_labels(session.engine, session.state, as_labels(case.labels))
             else:
-                session.start_from(case.scribbles, case.box, case.click)
+                session.start_from(case.scribbles, **case.prompts)
         session.state = adopt_classes(session.engine, session.state, record.classes)
         session.notes += case.notes
         return session
@@ -337,7 +363,14 @@ class Worklist:
 
 
 def _comes_with_work(case: Case) -> bool:
-    return bool(case.labels or case.scribbles or case.box or case.click)
+    return bool(case.labels or case.scribbles or case.prompts)
+
+
+def _describe_grid(grid: Grid) -> tuple[str, str]:
+    """Describe a file's grid as a key to ``Record.calibrations``: with its size, and without."""
+    steps = "×".join(f"{step:.4g}" for step in grid.spacing) if grid.spacing else "no spacing"
+    general = f"{grid.ndim}-D, {steps}"
+    return f"{'×'.join(map(str, grid.shape))}, {general}", general
 
 
 def _resolve_folders(source: Path, folder: PathLike | None) -> tuple[Path, Path]:

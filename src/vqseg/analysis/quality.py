@@ -24,6 +24,8 @@ _MEANINGS = {
     "registration": "Failed registration: a channel does not overlay the first",
     "cut-off brain": "Cut-off brain: part of it lies outside the scan",
     "implausible mask": "Implausible mask: it does not fit the brain",
+    "abnormal": "Abnormal tissue: a tumour, infarct or cavity is left out of the volumes",
+    "contrast": "Misnamed channel: it looks like another contrast",
     "ghosting": "Ghosts: the air around the head holds signal, as after motion",
 }
 

@@ -17,7 +17,8 @@ def volumes(result: Result, *, morphometry: bool = False) -> dict[str, float]:
     """Measure a result's mask, classes and label maps, in millilitres.
 
     Classes are summed from the map "fractions" where the result has one, because a count of
-    voxels ignores partial volume.
+    voxels ignores partial volume. A brain's structures count only their own tissue. One that
+    abnormal tissue touches is marked by a further column, such as ``Left-Putamen_abnormal``.
 
     Parameters
     ----------
@@ -30,8 +31,8 @@ def volumes(result: Result, *, morphometry: bool = False) -> dict[str, float]:
     -------
     dict
         One row of a study's table: ``mask_ml``, ``grey_matter_ml`` and the other classes,
-        ``lesions_ml``, ``lesion_count``, ``Left-Hippocampus_ml`` and the other structures, as far
-        as the result has them.
+        ``lesions_ml``, ``lesion_count``, ``abnormal_ml``, ``Left-Hippocampus_ml`` and the other
+        structures, as far as the result has them.
 
     Examples
     --------
@@ -54,7 +55,8 @@ def volumes(result: Result, *, morphometry: bool = False) -> dict[str, float]:
         row["mask_ml"] = _millilitres(np.count_nonzero(mask.array), labels)
     for value, size in class_volumes(result).items():
         name = column_name(labels.names.get(value, "")) or f"class_{value}"
-        _add_column(row, f"{name}_ml", size, value)
+        if name != "abnormal" or name not in result.maps:  # the map has that column
+            _add_column(row, f"{name}_ml", size, value)
     for output in result.outputs:
         if output.name != "mask":
             values = {f"{name}_ml": value for value, name in result.maps[output.name].names.items()}

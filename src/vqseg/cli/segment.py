@@ -56,6 +56,7 @@ _KINDS: dict[str, Any] = {
 @click.option("--frame", type=int, metavar="N", help="The frame that they mark, if not 0.")
 @click.option("--background", type=int, metavar="N", help="The class of the background.")
 @common.model
+@click.option("--contrasts", metavar="LIST", help="brain: those of the files, as in T1w,FLAIR.")
 @common.spacing
 @common.seed
 @common.file("--report", "Also write a page about the result.", "F.html")
@@ -79,6 +80,7 @@ def segment(
     frame: int | None,
     background: int | None,
     model: Path | None,
+    contrasts: str | None,
     spacing: list[float] | None,
     seed: int,
     report: Path | None,
@@ -125,7 +127,9 @@ def segment(
             scribbles,
             background,
         )
-        result = scan.segment(preset, classes=classes, prompts=prompts, model=model, seed=seed)
+        result = scan.segment(
+            preset, classes=classes, prompts=prompts, model=model, contrasts=contrasts, seed=seed
+        )
         if assign:
             result = scan.segment(model=vqseg.assign(result.model, assign), seed=seed)
         result = result.request(*{OUTPUTS[name].request or "" for name in maps} - {""})

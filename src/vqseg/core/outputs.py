@@ -84,6 +84,20 @@ _DESCRIBED = [
         contrast="flair",
         count="lesion_count",
     ),
+    Output(
+        "lesion_probability",
+        "probability",
+        "The probability of a white-matter lesion",
+        bids="label-lesion_probseg",
+    ),
+    Output(
+        "abnormal",
+        "mask",
+        "Tumour with its oedema, infarct or cavity",
+        bids="desc-abnormal_mask",
+        colour="#ff9f0a",
+        contrast="flair",
+    ),
     Output("structures", "labels", "Structures, numbered as in FreeSurfer", bids="seg-aseg_dseg"),
 ]
 OUTPUTS = {output.name: output for output in _DESCRIBED}

@@ -45,6 +45,7 @@ def segment(
     polygon: Polygons | None = None,
     prompts: Prompts | None = None,
     model: Model | PathLike | None = None,
+    contrasts: str | Sequence[str] | None = None,
     spacing: float | Sequence[float] | None = None,
     seed: int = 0,
 ) -> Result:
@@ -79,6 +80,9 @@ def segment(
         and their object is 2 on a background of 1, unless a model has its own values.
     model
         A fitted model to apply, or its file.
+    contrasts
+        For the preset "brain": each channel's contrast, as "T1w", "T2w", "PDw", "FLAIR", "T1ce",
+        "dwi" or "bold". By default a file's BIDS suffix says, or else the image itself.
     spacing
         Millimetres between voxels, in place of the image's own.
     seed
@@ -110,7 +114,7 @@ def segment(
     scan = Scan(as_image(image, *label_shapes[:1]), mask, spacing)
     result = scan.segment(
         preset, classes=classes, scribbles=scribbles, click=click, box=box, polygon=polygon,
-        prompts=prompts, model=model, seed=seed,
+        prompts=prompts, model=model, contrasts=contrasts, seed=seed,
     )  # fmt: skip
     warn_of_alarms(result.checks)
     return result
@@ -170,6 +174,7 @@ class Scan:
         polygon: Polygons | None = None,
         prompts: Prompts | None = None,
         model: Model | PathLike | None = None,
+        contrasts: str | Sequence[str] | None = None,
         seed: int = 0,
         plane: tuple[int, int] | None = None,
     ) -> Result:
@@ -179,6 +184,7 @@ class Scan:
         check_numbers(classes, seed)
         plane = plane if len(self._shape) == 3 else None
         task = replace(self.task_for(name), classes=classes, model=model, seed=seed, plane=plane)
+        task = replace(task, contrasts=_check_contrasts(contrasts, name))
         grid = self.image.grid
         prompts = _join_prompts(prompts, parse_prompts(grid, click, box, polygon), scribbles)
         task = replace(task, prompts=check_prompts(prompts, grid, task, name))
@@ -186,6 +192,7 @@ class Scan:
         if prompts.scribbles is not None:
             strokes = self.placed(self._as_stack(prompts.scribbles), name)
             task = with_strokes(task, self.frames_of(strokes), strokes.name)
+            task = replace(task, class_names=strokes.names)
         outcome = _run(name, task)
         settings: dict[str, Any] = {
             "preset": name,
@@ -194,6 +201,8 @@ class Scan:
             "seed": seed,
             "spacing": self._spacing,
         }
+        if task.contrasts:
+            settings["contrasts"] = list(task.contrasts)
         given = {"mask": task.has_mask, "scribbles": bool(strokes), "model": bool(model)}
         settings |= given | {"version": __version__}
         task = with_points_painted(task)
@@ -250,6 +259,14 @@ def check_numbers(classes: int | None, seed: int) -> None:
         raise InputError(f"Asked for {classes} classes; expected a whole number from 1.")
     if not (isinstance(seed, Integral) and seed >= 0):
         raise InputError(f"Found the seed {seed}; expected a whole number from 0.")
+
+
+def _check_contrasts(contrasts: str | Sequence[str] | None, preset: str) -> tuple[str, ...] | None:
+    if contrasts is None:
+        return None
+    if not presets.abilities(preset).takes_contrasts:
+        raise InputError(f"The preset {preset!r} takes no contrasts. Leave them out.")
+    return tuple(contrasts.split(",") if isinstance(contrasts, str) else contrasts)
 
 
 def stated_preset(preset: str | None, model: Model | None) -> str | None:

@@ -51,6 +51,10 @@ class Task:
         those from the nearest frame that does.
     find_field
         Finds the part of the image that shows tissue, if the modality has a screen around that.
+    class_names
+        The names that the strokes give their values.
+    contrasts
+        The channels' MR contrasts, if the user named them.
     """
 
     image: Image
@@ -65,6 +69,8 @@ class Task:
     has_mask: bool = False
     measured: Stack | None = None
     find_field: Callable[[Image], np.ndarray] | None = None
+    class_names: Mapping[int, str] = field(default_factory=dict)
+    contrasts: tuple[str, ...] | None = None
 
     @property
     def scribbles(self) -> Mapping[int, np.ndarray]:

@@ -48,6 +48,8 @@ class Abilities:
         Whether each frame of a series gets labels of its own; if not, all give one label a voxel.
     prompts
         The kinds of prompt that it takes, as ``Prompts.kinds`` names them.
+    takes_contrasts
+        Whether the channels' MR contrasts can be named.
     registers_channels
         Whether later channels are registered to the first, and may cover only part of it.
     validates_itself
@@ -60,6 +62,7 @@ class Abilities:
     finds_objects: bool = False
     labels_each_frame: bool = False
     prompts: frozenset[str] = frozenset({"scribbles"})
+    takes_contrasts: bool = False
     registers_channels: bool = False
     validates_itself: bool = False
 

@@ -211,7 +211,7 @@ def test_the_report_draws_the_axis_on_the_cavity_in_each_view(cli, rng, tmp_path
     assert cli("ventricle", path, "--report", path).status == 2
 
 
-def test_a_study_and_a_result_s_report_have_the_ventricle_and_features(rng, tmp_path):
+def test_a_study_and_a_result_s_report_have_the_ventricle_and_features(cli, rng, tmp_path):
     labels = loop((1,), spacing=(1.2, 1.2))
     noise = rng.normal(0, 4, labels.array.shape)
     scan = vqseg.Image.from_array((150 - 110.0 * labels.array + noise).astype("u1"), frame_axis=0)
@@ -226,7 +226,9 @@ def test_a_study_and_a_result_s_report_have_the_ventricle_and_features(rng, tmp_
     assert "solidity" in study.table.read_text()
 
     result, page = vqseg.segment(path, "l2lvq", **settings), tmp_path / "page.html"
-    vqseg.write_report(result, path, page, ventricle=True, features="texture")
+    command = "segment", path, "-o", tmp_path / "labels.tif", "--preset", "l2lvq", "--ventricle"
+    assert "--report" in cli(*command).err
+    assert cli(*command, "--features", "texture", "--report", page).status == 0
     assert "End-systole of beat 1" in page.read_text("utf-8")
     assert "GLCM contrast" in page.read_text("utf-8")
     still = replace(result, labels=replace(result.labels, stack=result.labels.array[[0] * 12]))

@@ -60,6 +60,8 @@ _KINDS: dict[str, Any] = {
 @common.spacing
 @common.seed
 @common.file("--report", "Also write a page about the result.", "F.html")
+@common.features
+@click.option("--ventricle", is_flag=True, help="Cine loops: report volumes and ejection fraction.")
 @common.file("--save-model", "Also write the fitted model.")
 @common.file("--save-mask", "Also write the object or brain as 0 and 1.")
 @common.object_class
@@ -84,6 +86,8 @@ def segment(
     spacing: list[float] | None,
     seed: int,
     report: Path | None,
+    features: tuple[str, ...],
+    ventricle: bool,
     save_model: Path | None,
     save_mask: Path | None,
     object_class: int | None,
@@ -103,6 +107,8 @@ def segment(
         raise InputError("--assign sets the classes itself. Leave out --classes and --scribbles.")
     if object_class and not save_mask:
         raise InputError("--object chooses the class for --save-mask. Give that too.")
+    if (features or ventricle) and not report:
+        raise InputError("--features and --ventricle add to the report. Give --report too.")
     if (value, frame) != (None, None) and not (clicks or boxes or polygons):
         raise InputError("--class and --frame apply to --click, --box or --polygon. Give one too.")
     maps = {name: path for name, path in offered.items() if path}
@@ -145,7 +151,9 @@ def segment(
             if save_model:
                 result.model.save(save_model)
             if report:
-                vqseg.write_report(result, scan.image, report)
+                vqseg.write_report(
+                    result, scan.image, report, features=features, ventricle=ventricle
+                )
     common.print_notes(result.notes)
     common.print_alarms(result.checks)
     print(f"{output}: {len(result.classes)} classes on {result.labels.grid}")

@@ -202,6 +202,10 @@ def test_imagej_names_and_positions(tmp_path):
     assert (loop.frames, loop.names) == (5, {1: "liver"})
     assert_array_equal(loop.array, expected)
     assert_array_equal(volume.array, expected.T)
+    truth = Labels(expected.astype(np.uint8), GRID)
+    assert vqseg.evaluate(path, truth).dice == vqseg.evaluate(truth, path).dice == {1: 1}
+    rows = vqseg.measure(path, Image(truth.stack[:, np.newaxis], GRID))
+    assert [row["voxels"] for row in rows] == [400, 0, 400, 0, 0]
 
 
 def save_layout(folder, layout):

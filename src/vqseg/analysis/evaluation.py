@@ -11,7 +11,7 @@ import numpy as np
 from vqseg.analysis.metrics import Contingency, LesionCounts, hausdorff95, match_lesions
 from vqseg.core.errors import InputError
 from vqseg.core.image import Labels
-from vqseg.io.inputs import LabelsLike, as_labels
+from vqseg.io.inputs import LabelsLike, as_labels, lacks_size
 
 MAX_CELLS = 1_000_000  # of a contingency table that is written out in full
 MAX_NAMED = 12  # pairs of classes in a note
@@ -237,8 +237,11 @@ def evaluate(labels: LabelsLike, truth: LabelsLike, *, match: bool | None = None
 
 def compare(labels: LabelsLike, truth: LabelsLike, match: bool | None = None) -> Evaluation:
     """Evaluate without warnings, for callers that show the notes themselves."""
-    if hasattr(labels, "shape") and not hasattr(truth, "shape"):  # the array takes the file's grid
+    found = labels if hasattr(labels, "shape") else as_labels(labels)
+    if not hasattr(truth, "shape"):
         truth = as_labels(truth)
-        return Evaluation(as_labels(labels, truth.grid), truth, match)
-    labels = as_labels(labels)
-    return Evaluation(labels, as_labels(truth, labels.grid), match)
+        # An array takes the file's grid, and so do ImageJ's ROIs, which have no size.
+        if not lacks_size(truth) and (not isinstance(found, Labels) or lacks_size(found)):
+            return Evaluation(as_labels(found, truth.grid, truth.frames), truth, match)
+    labels = as_labels(found)
+    return Evaluation(labels, as_labels(truth, labels.grid, labels.frames), match)

@@ -170,7 +170,9 @@ def _find_field(image: Image, grid: Grid) -> np.ndarray:
     return imaging_field(image).reshape(grid.shape)
 
 
-def calibrate(labels: Labels, grid: Grid | None, spacing: float | Sequence[float] | None) -> Labels:
+def calibrate(
+    labels: Labels, grid: Grid | None, spacing: float | Sequence[float] | None, frames: int = 1
+) -> Labels:
     """Put labels on their image's grid, with the given spacing, else its, else their own."""
     if spacing is not None:
         labels = replace(labels, grid=labels.grid.with_spacing(spacing))
@@ -179,7 +181,7 @@ def calibrate(labels: Labels, grid: Grid | None, spacing: float | Sequence[float
     if spacing is None and not grid.spacing:
         own = labels.grid if grid.ndim == 3 else labels.grid.squeezed()
         spacing = (own.in_order(grid.order) if grid.order else own).spacing
-    return align_labels(labels, grid if spacing is None else grid.with_spacing(spacing))
+    return align_labels(labels, grid if spacing is None else grid.with_spacing(spacing), frames)
 
 
 def _place_on_one_grid(
@@ -188,7 +190,7 @@ def _place_on_one_grid(
     bare_shape = source.shape if isinstance(source, np.ndarray) else None
     image = None if scan is None else as_image(scan, bare_shape)
     labels = as_labels(source, image.grid if image and bare_shape else None)
-    labels = calibrate(labels, image.grid if image else None, spacing)
+    labels = calibrate(labels, image.grid if image else None, spacing, image.frames if image else 1)
     if image and labels.frames not in (1, image.frames):
         raise InputError(
             f"{labels.name} has {labels.frames} frames, but {image.name} has {image.frames}. "

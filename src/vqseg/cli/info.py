@@ -21,8 +21,14 @@ def info(file: Path, as_json: bool) -> None:
     FILE is a scan or labels, or a folder of DICOM files.
     """
     import vqseg
+    from vqseg.core.frames import map_frames
+    from vqseg.io.formats import ANNOTATIONS, has_extension, split_series
 
-    facts = summarise(vqseg.read_image(file))
+    if has_extension(split_series(file)[0], *ANNOTATIONS):
+        labels = vqseg.read_labels(file)
+        facts = summarise(vqseg.Image(map_frames(lambda one: one[None], labels.stack), labels.grid))
+    else:
+        facts = summarise(vqseg.read_image(file))
     if as_json:
         print(json.dumps(facts))
         return

@@ -79,7 +79,7 @@ def align_labels(labels: Labels, grid: Grid, frames: int = 1) -> Labels:
 
     ``frames`` is the image's number of frames. Open-ended labels are filled up to it.
     """
-    if labels.cropped and labels.grid.order == "zyx" and not labels.grid.oriented:
+    if lacks_size(labels):
         labels = _pad_to_image(labels, grid)
     if grid.squeezed().ndim == 2 and not (grid.oriented and labels.grid.oriented):
         labels = _depth_as_frames(labels)
@@ -100,6 +100,11 @@ def align_labels(labels: Labels, grid: Grid, frames: int = 1) -> Labels:
         drawn, empty = stack, np.zeros_like(stack[0])
         stack = LazyStack(frames, lambda index: drawn[index] if index < len(drawn) else empty)
     return replace(labels, stack=stack, grid=grid, cropped=False)
+
+
+def lacks_size(labels: Labels) -> bool:
+    """Tell whether labels, like ImageJ's ROIs, start at their image's corner but end anywhere."""
+    return labels.cropped and labels.grid.order == "zyx" and not labels.grid.oriented
 
 
 def _pad_to_image(labels: Labels, grid: Grid) -> Labels:

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,6 +31,9 @@ _GEOMETRY_FIELDS = (
     "qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y",
     "qoffset_z", "srow_x", "srow_y", "srow_z",
 )  # fmt: skip
+
+# nibabel announces that it takes a voxel size of 0 for 1, which vqseg does not do.
+logging.getLogger("nibabel.global").addFilter(lambda record: "0 dims" not in record.getMessage())
 
 
 def read(path: Path) -> Image:

@@ -146,6 +146,8 @@ def _find_reader(path: Path) -> tuple[ModuleType, str]:
         if not (stored.is_file() or stored.is_dir()):
             raise InputError(f"{path} does not exist, or is no file or folder. Check the path.")
         found = find_format(path)
+    if found is None and has_extension(stored, *ANNOTATIONS):
+        raise InputError(f"{path} is no scan. Give annotations as labels, and unpack an archive.")
     if found is None:
         known = ", ".join(extension for other in FORMATS for extension in other.extensions)
         raise InputError(

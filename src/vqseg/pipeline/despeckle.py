@@ -94,7 +94,13 @@ def despeckle(
     stack = frame_at(0)[np.newaxis] if source.frames == 1 else LazyStack(source.frames, frame_at)
     sources = source.sources + tuple(p for given in (mask, regions) for p in _files(given))
     if threshold is not None:
-        return Labels(stack, source.grid, frame_interval=source.frame_interval, sources=sources)
+        return Labels(
+            stack,
+            source.grid,
+            frame_interval=source.frame_interval,
+            frame_times=source.frame_times,
+            sources=sources,
+        )
     return replace(source, stack=stack, colour=False, channel_names=(), sources=sources)
 
 

@@ -26,7 +26,7 @@ AFFINE = np.diag([-1.0, -1, 1, 1])
 # Reads a loop and writes a threshold of it, a frame at a time.
 PASS_THROUGH = """
 import sys, vqseg
-from vqseg.frames import LazyStack
+from vqseg.core.frames import LazyStack
 loop = vqseg.read_image(sys.argv[1])
 labels = vqseg.Labels(LazyStack(loop.frames, lambda i: loop.grey(i) > 99), loop.grid)
 vqseg.write(labels, sys.argv[2])
@@ -75,9 +75,10 @@ def save_series(folder, volume):
 def save_video(path, frames):
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=25, options={"preset": "ultrafast"})
-        stream.height, stream.width = frames.shape[1:]
+        stream.height, stream.width = frames.shape[1:3]
+        layout = "gray" if frames.ndim == 3 else "rgb24"
         for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, layout)))
         container.mux(stream.encode())
 
 
@@ -144,6 +145,7 @@ def readers(folder, scale):
     vqseg.write(vqseg.Image.from_array(frames, frame_axis=0), folder / "a.tif")
     PIL.Image.fromarray(frames[0]).save(folder / "a.png")
     save_video(folder / "a.mp4", frames)
+    save_video(folder / "colour.mp4", np.stack([frames, frames, frames // 2], -1))
     cases = [
         ("NIfTI, gzip, three channels", "a.nii.gz b.nii.gz c.nii.gz", with_nibabel, with_itk),
         ("NRRD, gzip", "a.nrrd", lambda path: nrrd.read(str(path)), with_itk),
@@ -153,7 +155,8 @@ def readers(folder, scale):
         (f"DICOM loop, RLE, {2 * scale} frames", "rle.dcm", with_pydicom, with_itk),
         ("DICOM loop, JPEG, YBR", "ybr.dcm", with_pydicom, with_itk),
         ("TIFF loop, Deflate", "a.tif", tifffile.imread, with_itk),
-        ("H.264 video", "a.mp4", with_av, None),
+        ("H.264 video, grey", "a.mp4", with_av, None),
+        ("H.264 video, colour", "colour.mp4", with_av, None),
         ("PNG still", "a.png", with_pillow, with_itk),
     ]
     rows = []

@@ -12,7 +12,7 @@ from vqseg.cli import common
 @click.argument("fixed", type=Path)
 @common.output("MOVING, on the grid of FIXED.", "OUT")
 @common.file("--labels", "Write these labels of MOVING to OUT, in its place.")
-@common.file("--motion", "Also write the 4×4 from FIXED to MOVING, in RAS mm.", "F.txt")
+@common.file("--motion", "Also write the transform: .mat for FSL, .tfm for ITK, or .txt.")
 def register(
     moving: Path, fixed: Path, output: Path, labels: Path | None, motion: Path | None
 ) -> None:
@@ -20,16 +20,17 @@ def register(
 
     MOVING is the scan to move, and FIXED the one that it is to overlay.
     """
-    import numpy as np
-
     import vqseg
     from vqseg.core import progress
-    from vqseg.core.files import atomic_write, check_outputs, transaction
+    from vqseg.core.files import check_outputs, transaction
     from vqseg.imaging.blank import blank_value
     from vqseg.io.inputs import as_labels
+    from vqseg.io.transforms import check_transform_name, write_transform
     from vqseg.io.write import check_writable
     from vqseg.pipeline.register import registration_of
 
+    if motion:
+        check_transform_name(motion)
     with common.showing_progress():
         source, target = vqseg.read_image(moving), vqseg.read_image(fixed)
         carried = as_labels(labels, source.grid) if labels else None
@@ -45,7 +46,6 @@ def register(
                 fill = blank_value(source.stack[0][0])
                 vqseg.write(vqseg.resample(source, target.grid, found.motion, fill=fill), output)
             if motion:
-                with atomic_write(motion) as temporary:
-                    np.savetxt(temporary, found.motion, "%.9g")
+                write_transform(found.motion, motion, target.grid, source.grid)
     common.print_notes([*source.notes, *target.notes])
     print(f"{output}: moved by {found}, onto {target.grid}")

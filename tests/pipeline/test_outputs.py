@@ -77,3 +77,15 @@ def test_a_slow_map_is_left_out_until_it_is_requested(result, computed, image, t
     assert pickle.loads(pickle.dumps(whole)).map("gyri").array.max() == 2035
     vqseg.write_report(whole, image, tmp_path / "a.html")
     assert "2035 Gyrus R</td><td>640.00 ml" in (tmp_path / "a.html").read_text("utf-8")
+
+
+def test_notes_that_do_not_apply_to_the_run_are_dropped(image, tmp_path):
+    import nibabel
+
+    stored = nibabel.Nifti1Image(image.array, None)
+    (tmp_path / "a.nii").write_bytes((content := stored.to_bytes())[:80] + bytes(12) + content[92:])
+    notes = [
+        vqseg.segment(tmp_path / "a.nii", "multispectral", classes=2, spacing=spacing).notes
+        for spacing in (None, 2)
+    ]
+    assert ["spacing" in "".join(texts) for texts in notes] == [True, False]

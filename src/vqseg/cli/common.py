@@ -19,7 +19,7 @@ _LOG_INTERVAL = 10.0  # seconds
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """A bar on a terminal. In a log, a line for each stage, and now and then the time left."""
+    """Show a bar on a terminal; in a log, a line for each stage, and now and then the time left."""
     with (_bar if sys.stderr.isatty() else _log)() as listener, progress.listening(listener):
         yield
 
@@ -71,19 +71,19 @@ def _bar() -> Iterator[progress.Listener]:
 
 
 def file(name: str, text: str, metavar: str = "F", **settings: Any) -> Any:
-    """An option that names a file."""
+    """Make an option that names a file."""
     return click.option(name, type=Path, metavar=metavar, help=text, **settings)
 
 
 def count(name: str, text: str, least: int, default: int | None = None) -> Any:
-    """An option that is a whole number."""
+    """Make an option that is a whole number."""
     return click.option(
         name, type=click.IntRange(least), default=default, show_default=True, metavar="N", help=text
     )
 
 
 def output(text: str, metavar: str, **settings: Any) -> Any:
-    """The option -o, which is required unless it has a default."""
+    """Make the option -o, which is required unless it has a default."""
     settings.setdefault("required", "default" not in settings)
     return click.option("--output", "-o", type=Path, metavar=metavar, help=text, **settings)
 
@@ -102,7 +102,7 @@ def maps(command: Any) -> Any:
 
 
 def numbers(kind: Callable[[str], Any], expected: str) -> Callable[[str], list[Any]]:
-    """The type of an option that lists numbers between commas."""
+    """Make the type of an option that lists numbers between commas."""
 
     def parse(text: str) -> list[Any]:
         try:

@@ -15,6 +15,7 @@ from vqseg.io.placement import find_placement
 
 # Only these words are ever taken from a file's name or a series' description.
 _CONTRAST = re.compile(r"(?<![a-z0-9])(t1ce|t1|t2|pd|flair|ir|dwi|adc|swi)w?(?![a-z0-9])")
+UNLABELLED = "That part is left unlabelled."
 _MIN_OVERLAP = 0.25  # of the smaller of two fields of view
 
 
@@ -90,8 +91,5 @@ def _resample_channel(image: Image, first: Image) -> tuple[Stack, str]:
         )
     note = f"from {image.grid} to the grid of the first."
     if count < inside.size:
-        note += (
-            f" It misses {1 - count / inside.size:.1%} of that grid, which is left unlabelled, "
-            "except by the preset 'brain'."
-        )
+        note += f" It misses {1 - count / inside.size:.1%} of that grid. {UNLABELLED}"
     return resample(image, first.grid, fill=np.nan).stack, note

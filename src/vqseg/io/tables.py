@@ -26,7 +26,7 @@ _CONVERTED = re.compile(
 def rows_from_header(
     path: Path, is_header: Callable[[list[str]], bool], expected: str
 ) -> list[Line]:
-    """The header and the rows below it, split at the separator that gives a header.
+    """Read the header and the rows below it, split at the separator that gives a header.
 
     ``is_header`` is asked about each row's ``column_name``s; ``expected`` describes one.
     """
@@ -54,7 +54,7 @@ def rows_from_header(
 
 
 def column_name(cell: str) -> str:
-    """A header's cell in lower case, with "_" between its words."""
+    """Put a header's cell in lower case, with "_" between its words."""
     return re.sub(r"[\W_]+", "_", cell.casefold()).strip("_")
 
 
@@ -64,27 +64,27 @@ def is_blank(cell: str) -> bool:
 
 
 def path_in(cell: str, folder: Path) -> Path:
-    """The path that a cell names. A table made on Windows has backslashes."""
+    """Give the path that a cell names. A table made on Windows has backslashes."""
     return folder / os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
 
 
 def protected(text: str) -> str:
-    """``text``, behind an apostrophe if a spreadsheet would not keep it as it is."""
+    """Put ``text`` behind an apostrophe if a spreadsheet would not keep it as it is."""
     return f"'{text}" if _CONVERTED.fullmatch(text.lstrip("' ")) else text
 
 
 def unprotected(cell: str) -> str:
-    """The text that ``protected`` made ``cell`` of."""
+    """Undo ``protected``."""
     return cell[1:] if cell == protected(cell[1:]) else cell
 
 
 def columns_of(rows: Iterable[Row]) -> list[str]:
-    """Every key, in the order of first appearance."""
+    """List every key, in the order of first appearance."""
     return list(dict.fromkeys(key for row in rows for key in row))
 
 
 def as_csv(rows: Sequence[Row], columns: Sequence[str] | None = None) -> str:
-    """Comma-separated text in which users' text stays text."""
+    """Make comma-separated text in which users' text stays text."""
     columns = columns or columns_of(rows)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -96,14 +96,14 @@ def as_csv(rows: Sequence[Row], columns: Sequence[str] | None = None) -> str:
 
 
 def readable(value: Any) -> str:
-    """A cell for people: about four digits, and never an exponent for a large number."""
+    """Format a cell for people: about four digits, and never an exponent for a large number."""
     if not isinstance(value, float):
         return "" if value is None else str(value)
     return f"{value:.0f}" if abs(value) >= 999.95 else f"{value:#.4g}"
 
 
 def as_text(rows: Sequence[Row]) -> str:
-    """Aligned columns, without those that are empty."""
+    """Align the columns, without those that are empty."""
     columns = [[key, *(readable(row.get(key)) for row in rows)] for key in columns_of(rows)]
     widths = [(cells, max(map(len, cells))) for cells in columns if any(cells[1:])]
     padded = [[cell.rjust(width) for cell in cells] for cells, width in widths]

@@ -1,5 +1,6 @@
 """From a preset's outcome to a result: masked, with its strokes restored, on the source's grid."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -8,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from vqseg import presets
 from vqseg.core.frames import LazyStack, Stack
 from vqseg.core.image import Image, Labels, whole_numbers
 from vqseg.core.outputs import OUTPUTS
 from vqseg.core.result import Map, Result
+from vqseg.io.channels import UNLABELLED
 from vqseg.presets.contract import Outcome, Task
 
 
@@ -90,11 +93,20 @@ def make_result(
         classes=outcome.classes,
         maps=maps,
         settings=settings,
-        notes=task.image.notes + outcome.notes,
+        notes=_keep_applicable(task.image.notes, settings) + outcome.notes,
         checks=dict(outcome.checks),
         background=outcome.background,
         absent=outcome.absent,
     )
+
+
+def _keep_applicable(notes: tuple[str, ...], settings: Mapping[str, Any]) -> tuple[str, ...]:
+    """Drop what the reader had to say, but is not true of this run."""
+    if settings["spacing"]:
+        notes = tuple(note for note in notes if not re.search("(?i)give (a|the) spacing", note))
+    if presets.abilities(settings["preset"]).registers_channels:  # it labels from the others there
+        notes = tuple(note.removesuffix(f" {UNLABELLED}") for note in notes)
+    return notes
 
 
 def _lazy_stack(frames: int, frame_at: Callable[[int], np.ndarray]) -> Stack:

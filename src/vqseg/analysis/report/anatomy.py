@@ -1,4 +1,4 @@
-"""Pictures of a result that has a mask of its own, as a brain's has: channels and further maps."""
+"""Views of a result with its channels and further maps, and thumbnails of them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,20 +14,20 @@ from vqseg.io.display import encode_picture
 
 
 def painter_of(result: Result, image: Image, labels: Labels, size: int, views: int = 6) -> Painter:
-    """Draws ``labels``, which are the result's own or one of its maps, on the first channel."""
+    """Prepare to draw the result's labels, or one of its maps, on the first channel."""
     focus = result.map("mask") if "mask" in result.maps else None
     background = result.background if labels is result.labels else 0
     return Painter(image, labels, size, views, background, focus)
 
 
 def channels_of(result: Result, image: Image) -> list[Image]:
-    """Each channel alone, as the preset saw it: registered, without bias and within the mask."""
+    """Give each channel alone, as the preset saw it: registered, without bias and within the mask."""
     if "corrected" not in result.maps or "mask" not in result.maps:
         return []
     # Within a recognised brain there is no screen's text to blank.
     modality = "MR" if "structures" in result.maps else image.modality
     corrected = replace(result.map("corrected"), modality=modality)
-    return [replace(corrected, stack=each[np.newaxis, np.newaxis]) for each in corrected.stack[0]]
+    return [replace(corrected, stack=one[np.newaxis, np.newaxis]) for one in corrected.stack[0]]
 
 
 def best_channel(result: Result, image: Image, output: Output) -> int:
@@ -38,11 +38,11 @@ def best_channel(result: Result, image: Image, output: Output) -> int:
 
 
 def thumbnail(result: Result, image: Image, size: int) -> bytes:
-    """A JPEG of one view; or of a volume's three planes, and then its further channels."""
-    return encode_picture(side_by_side(list(_tiles(result, image, size))), "jpeg")
+    """Make a JPEG of one view; or of a volume's three planes, and then its further channels."""
+    return encode_picture(side_by_side(list(_draw_tiles(result, image, size))), "jpeg")
 
 
-def _tiles(result: Result, image: Image, size: int) -> Iterator[np.ndarray]:
+def _draw_tiles(result: Result, image: Image, size: int) -> Iterator[np.ndarray]:
     painter = painter_of(result, image, result.labels, size, 3 if has_volumes(result.labels) else 1)
     yield from map(painter.overlay, painter.views)
     findings = [o for o in result.outputs if o.kind == "mask" and o.contrast and not o.space]

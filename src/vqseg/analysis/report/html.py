@@ -1,4 +1,4 @@
-"""Self-contained pages: the templates, and pictures to put in them."""
+"""Self-contained pages: the templates, and images to put in them."""
 
 import base64
 import io
@@ -39,12 +39,12 @@ def write_page(path: PathLike, template: str, **values: Any) -> None:
 
 
 def image_uri(content: bytes, kind: str) -> str:
-    """An encoded picture as the ``src`` of an ``img``."""
+    """Give an encoded image as the ``src`` of an ``img``."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def figure_uri(figure: "Figure") -> str:
-    """A Matplotlib figure as the ``src`` of an ``img``."""
+    """Give a Matplotlib figure as the ``src`` of an ``img``."""
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=130)
     return image_uri(content.getvalue(), "png")

@@ -14,7 +14,7 @@ from vqseg.imaging.field import imaging_field
 from vqseg.io.display import colour_of, scaled, to_rgb
 
 TINTS = 0.2, 0.4  # of a class's colour: in an object whose speckle matters, and in anatomy
-BACKDROP_SHARE = 2 / 3  # a class that fills more of the picture is left clear
+BACKDROP_SHARE = 2 / 3  # a class that fills more of the view is left clear
 MARGIN = 15.0  # mm around a focus
 _HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
 
@@ -25,14 +25,14 @@ class Painter:
     Of what may be a scanner's screen only the tissue is drawn, because names are burned in around
     it. That holds for labels and uncertainty too, which can trace the letters.
 
-    With a ``focus``, such as a brain's mask, the pictures are cut to it and its greys set theirs.
+    With a ``focus``, such as a brain's mask, the views are cropped and windowed to it.
 
     Attributes
     ----------
     shown
         The share of the views' area that is drawn; the rest is black.
     backdrop
-        The class that is left clear: ``background``, or else one that fills most of the picture.
+        The class that is left clear: ``background``, or else one that fills most of the view.
     """
 
     def __init__(
@@ -51,11 +51,11 @@ class Painter:
             )
         self._image, self._labels = image, labels
         self.views = views_of(labels, most_views)
-        self._safe = _safe_parts(image, self.views, size)
+        self._safe = _find_safe_parts(image, self.views, size)
         self._focus = focus.stack[0] if focus and focus.stack[0].any() else None
         self._crops: dict[tuple[int, ...], tuple[slice, ...]] = {}
         if self._focus is not None:
-            self.views = [self._cropped(view, self._focus) for view in self.views]
+            self.views = [self._crop(view, self._focus) for view in self.views]
         self._scale = size / max(max(view.extent) for view in self.views)
         self.shown = float(np.mean([part.mean() for part in self._safe.values()] or 1))
         first = self.views[0].cut(labels.stack[0])[::8, ::8]
@@ -69,8 +69,8 @@ class Painter:
         return rows, columns
 
     def scan(self, view: View) -> np.ndarray:
-        """The first channel as 8-bit grey, with its own range spread over that."""
-        plane = self._visible(view, _drawn(self._image, view.frame))
+        """Draw the first channel in 8-bit grey, windowed to its own range."""
+        plane = self._visible(view, _get_shown_channel(self._image, view.frame))
         step = max(1, int(np.sqrt(plane.size / 4000)))
         sample = plane[::step, ::step]
         if self._focus is not None:
@@ -81,13 +81,13 @@ class Painter:
         low, high = float(sample[sample.size // 200]), float(sample[-1 - sample.size // 300])
         low = 0.0 if 0 < low < 0.7 * high or low == high else low
         gain = 255 / (high - low or 1)
-        if plane.dtype == np.uint8:  # scale the small picture, not the large one
+        if plane.dtype == np.uint8:  # scale the small plane, not the large one
             plane = scaled(plane, self.shape(view))
         grey = np.nan_to_num((plane - np.float32(low)) * np.float32(gain)).clip(0, 255)
         return scaled(grey.astype(np.uint8), self.shape(view))
 
     def overlay(self, view: View) -> np.ndarray:
-        """The scan in RGB, with each class tinted and outlined."""
+        """Draw the scan in RGB, with each class tinted and outlined."""
         labels = self._visible(view, self._labels.stack[view.frame])
         rows, columns = (
             ((np.arange(wanted) + 0.5) * length / wanted).astype(int)
@@ -111,12 +111,19 @@ class Painter:
         return table.astype(np.uint8).reshape(-1, 3).take(entries, axis=0)
 
     def uncertainty(self, view: View, probabilities: Image) -> np.ndarray:
-        """Over a dim scan, yellow where the likeliest class has a probability of a half or less."""
+        """Draw one minus the highest probability over a dim scan: yellow at a half or more."""
         best = np.max([self._visible(view, p) for p in probabilities.stack[view.frame]], axis=0)
-        doubt = (510 * (1 - best) * (best > 0)).clip(0, 255).astype(np.uint8)
+        return self._heat(view, 2 * (1 - best) * (best > 0))
+
+    def measurement(self, view: View, values: Image, highest: float) -> np.ndarray:
+        """Draw a map of real numbers over a dim scan: yellow at ``highest``."""
+        return self._heat(view, self._visible(view, values.stack[view.frame][0]) / highest)
+
+    def _heat(self, view: View, levels: np.ndarray) -> np.ndarray:
         stops = np.linspace(0, 255, len(_HEAT))
         table = np.stack([np.interp(np.arange(256), stops, part) for part in _HEAT.T], axis=1)
-        heat = table.astype(np.uint8).take(scaled(doubt, self.shape(view)), axis=0)
+        steps = scaled((255 * levels).clip(0, 255).astype(np.uint8), self.shape(view))
+        heat = table.astype(np.uint8).take(steps, axis=0)
         return np.maximum(heat, self.scan(view)[..., np.newaxis] // 4)
 
     def _visible(self, view: View, array: np.ndarray) -> np.ndarray:
@@ -124,7 +131,7 @@ class Painter:
         plane = np.where(self._safe[view.axes], plane, 0) if self._safe else plane
         return plane[self._crops.get(view.axes, ())]
 
-    def _cropped(self, view: View, focus: np.ndarray) -> View:
+    def _crop(self, view: View, focus: np.ndarray) -> View:
         shadow = replace(view, index=0).cut(np.atleast_3d(focus).max(view.axes[2], keepdims=True))
         crop, extent = [], []
         for axis, length in enumerate(view.extent):
@@ -140,14 +147,14 @@ class Painter:
         return replace(view, extent=(extent[0], extent[1]))
 
 
-def _drawn(image: Image, frame: int) -> np.ndarray:
+def _get_shown_channel(image: Image, frame: int) -> np.ndarray:
     return image.grey(frame) if image.colour else image.stack[frame][0]
 
 
-def _safe_parts(
+def _find_safe_parts(
     image: Image, views: Sequence[View], size: int
 ) -> dict[tuple[int, ...], np.ndarray]:
-    """What may be drawn of the views along each axis; nothing listed if all of it may."""
+    """Find what may be drawn of the views along each axis; nothing listed if all of it may."""
     # A screen may be saved in any format, even as MR, but then not with a place in the patient.
     if image.modality == "MR" and image.grid.oriented:
         return {}
@@ -155,24 +162,24 @@ def _safe_parts(
     parts: dict[tuple[int, ...], np.ndarray] = {}
     for axes, group in groupby(views, lambda view: view.axes):
         alike = list(group)
-        view, frames = alike[0], [_drawn(image, each.frame) for each in alike]
-        pictures = list(map(view.cut, frames))
-        is_volume = pictures[0].size < frames[0].size
+        view, frames = alike[0], [_get_shown_channel(image, other.frame) for other in alike]
+        planes = list(map(view.cut, frames))
+        is_volume = planes[0].size < frames[0].size
         if is_volume:  # it may be a stack of screens, whose text is clearest in their mean
             mean = frames[0].mean(axes[2], np.float32, keepdims=True)
-            pictures.insert(0, replace(view, index=0).cut(mean))
+            planes.insert(0, replace(view, index=0).cut(mean))
         parts[axes] = view.cut(field)
-        if not is_volume or any(map(is_screen, pictures)):
-            parts[axes] = safe_to_show(pictures, parts[axes], size)
+        if not is_volume or any(map(is_screen, planes)):
+            parts[axes] = safe_to_show(planes, parts[axes], size)
     return parts
 
 
-def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:
-    """RGB pictures in a row, centred on black."""
-    height = max(map(len, pictures))
-    margins = [divmod(height - len(picture), 2) for picture in pictures]
+def side_by_side(tiles: Sequence[np.ndarray]) -> np.ndarray:
+    """Put RGB images in a row, centred on black."""
+    height = max(map(len, tiles))
+    margins = [divmod(height - len(tile), 2) for tile in tiles]
     padded = [
-        np.pad(picture, ((half, half + odd), (0, 0), (0, 0)))
-        for picture, (half, odd) in zip(pictures, margins, strict=True)
+        np.pad(tile, ((half, half + odd), (0, 0), (0, 0)))
+        for tile, (half, odd) in zip(tiles, margins, strict=True)
     ]
     return np.hstack(padded)

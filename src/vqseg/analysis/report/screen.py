@@ -1,4 +1,4 @@
-"""The part of a picture that a page may show.
+"""The part of an image that a page may show.
 
 The imaging field errs towards keeping dark anatomy, and noise or a grey backdrop can make a banner
 pass for tissue. A page errs the other way. Of the field it shows the hull of what is plainly
@@ -6,7 +6,7 @@ tissue, and beyond that only parts without a mark on them; and it leaves out let
 hull took in. Strong noise hides lettering from any test, so a margin, where banners are,
 is left out whole if anything in it stands out from a noisy backdrop.
 
-Lengths are in pixels of a picture of at most 900, and levels run from 0 to 255.
+Lengths are in pixels of an image of at most 900, and levels run from 0 to 255.
 """
 
 from collections.abc import Sequence
@@ -15,42 +15,44 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from vqseg.imaging.morphology import seeded_components
+
 _LONGEST = 900
 _FAINTEST_INK = 12
 _FAINT_NOISE = 1.5
 _LEGIBLE = 7  # times the power of a backdrop's noise
-_GRAIN = 5  # white noise above this is speckle, unless it is all over the picture
+_GRAIN = 5  # white noise above this is speckle, unless it is all over the image
 _FEW_STROKES = 60  # pixels: a short word's
 _REACH = 13  # the width of the window that tests for a flat backdrop
 _MARGIN = 0.12  # of the height or width: where banners are
 
 
-def safe_to_show(pictures: Sequence[np.ndarray], field: np.ndarray, size: int) -> np.ndarray:
-    """The part of ``field`` that is clear of text in all ``pictures``, which have its shape.
+def safe_to_show(images: Sequence[np.ndarray], field: np.ndarray, size: int) -> np.ndarray:
+    """Find the part of ``field`` that is clear of text in all ``images``, which have its shape.
 
     They are to be drawn ``size`` pixels long, and text that is legible there is searched for.
     """
-    screens = [_Screen(_grey(picture, min(2 * size, _LONGEST))) for picture in pictures]
+    screens = [_Screen(_to_bytes(image, min(2 * size, _LONGEST))) for image in images]
     upright, turned = screens[0].text_around()
     is_turned = turned > 2 * upright + _FEW_STROKES
     if is_turned:
         screens, field = [screen.turned for screen in screens], field.T
-    hidden = _hidden(screens, _resized(field, screens[0].grey.shape))
-    hidden |= np.any([_marked_margins(screen) for screen in screens], axis=0)
-    shown = field & ~_resized(hidden, field.shape)
+    hidden = _find_hidden(screens, _resize(field, screens[0].grey.shape))
+    hidden |= np.any([_mark_margins(screen) for screen in screens], axis=0)
+    shown = field & ~_resize(hidden, field.shape)
     return shown.T if is_turned else shown
 
 
-def is_screen(picture: np.ndarray) -> bool:
+def is_screen(image: np.ndarray) -> bool:
     """Whether there is text around its tissue."""
-    return max(_Screen(_grey(picture)).text_around()) > _FEW_STROKES
+    return max(_Screen(_to_bytes(image)).text_around()) > _FEW_STROKES
 
 
 class _Screen:
-    """An 8-bit picture, and the maps that tell its text from its tissue."""
+    """An 8-bit image, and the maps that tell its text from its tissue."""
 
     def __init__(self, grey: np.ndarray) -> None:
-        self.grey, self.deviation = grey, _deviation(grey, 5)
+        self.grey, self.deviation = grey, _local_deviation(grey, 5)
 
     @cached_property
     def turned(self) -> "_Screen":
@@ -70,19 +72,22 @@ class _Screen:
         """Strokes that stand in a row, and out from an even background."""
         quietest = cv2.erode(cv2.convertScaleAbs(self.deviation, alpha=4), _box(21))
         ink = cv2.subtract(self.ink, np.full_like(self.grey, _FAINTEST_INK))
-        if not (strokes := _in_a_row(ink > quietest)).any():
+        if not (strokes := _keep_in_rows(ink > quietest)).any():
             return strokes
         opened, closed = (
-            _deviation(cv2.morphologyEx(self.grey, erasing, _box(7)), 11)
+            _local_deviation(cv2.morphologyEx(self.grey, erasing, _box(7)), 11)
             for erasing in (cv2.MORPH_OPEN, cv2.MORPH_CLOSE)
         )
-        return _in_a_row((ink > quietest) & (ink > 2 * np.minimum(opened, closed)))
+        return _keep_in_rows((ink > quietest) & (ink > 2 * np.minimum(opened, closed)))
 
     @cached_property
     def varied(self) -> np.ndarray:
         """Where it varies more than noise on a flat backdrop would."""
-        fine, coarse = self.deviation, _deviation(cv2.boxFilter(self.grey, cv2.CV_32F, (5, 5)), 9)
-        return (coarse >= 0.6 + 0.3 * fine) | (fine >= max(_GRAIN, 2.5 * _noise(fine)))
+        fine, coarse = (
+            self.deviation,
+            _local_deviation(cv2.boxFilter(self.grey, cv2.CV_32F, (5, 5)), 9),
+        )
+        return (coarse >= 0.6 + 0.3 * fine) | (fine >= max(_GRAIN, 2.5 * _estimate_noise(fine)))
 
     @cached_property
     def tissue(self) -> np.ndarray:
@@ -101,31 +106,31 @@ class _Screen:
         boxes = (
             cv2.dilate(size.words.view(np.uint8), _box(17, 41)) for size in (self, *self.halves)
         )
-        return np.any([_resized(each.view(bool), self.grey.shape) for each in boxes], axis=0)
+        return np.any([_resize(box.view(bool), self.grey.shape) for box in boxes], axis=0)
 
     def text_around(self) -> tuple[int, int]:
-        """Pixels of words outside the tissue: as the picture stands, and turned on its side."""
+        """Count the pixels of words outside the tissue: as the image stands, and turned on its side."""
         around = ~self.tissue
         if not cv2.erode(around.view(np.uint8), _box(_REACH)).any():  # a mere rim holds no words
             return 0, 0
         upright = turned = 0
         for size in (self, *self.halves):
-            outside = _resized(around, size.grey.shape)
+            outside = _resize(around, size.grey.shape)
             upright += int(np.count_nonzero(size.words & outside))
             turned += int(np.count_nonzero(size.turned.words.T & outside))
         return upright, turned
 
 
-def _hidden(screens: list[_Screen], field: np.ndarray) -> np.ndarray:
-    screen = _Screen(np.max([each.grey for each in screens], 0)) if screens[1:] else screens[0]
-    letters = np.any([each.lettering for each in screens], axis=0)
+def _find_hidden(screens: list[_Screen], field: np.ndarray) -> np.ndarray:
+    screen = _Screen(np.max([frame.grey for frame in screens], 0)) if screens[1:] else screens[0]
+    letters = np.any([frame.lettering for frame in screens], axis=0)
     tissue = _hull_of_wide_parts(screen.varied & ~letters) if letters.any() else screen.tissue
     if not letters.any():
-        is_phantom = field.all() and _noise(screen.deviation) > _FAINT_NOISE
+        is_phantom = field.all() and _estimate_noise(screen.deviation) > _FAINT_NOISE
         if is_phantom or not tissue.any():
             return letters
-    marks = letters | np.any([each.ink > _FAINTEST_INK for each in screens], axis=0)
-    hidden = letters | ~tissue & ~field | _parts_with(marks, field & ~tissue)
+    marks = letters | np.any([frame.ink > _FAINTEST_INK for frame in screens], axis=0)
+    hidden = letters | ~tissue & ~field | seeded_components(field & ~tissue, marks)
     # A line of text may have words that were missed.
     height, width = field.shape
     lines, margin = np.flatnonzero(letters.sum(axis=1) > 0.1 * width), round(_MARGIN * height)
@@ -134,19 +139,19 @@ def _hidden(screens: list[_Screen], field: np.ndarray) -> np.ndarray:
     return hidden
 
 
-def _marked_margins(screen: _Screen) -> np.ndarray:
-    """Each margin that differs from the backdrop, if the left or right edge shows a noisy one."""
+def _mark_margins(screen: _Screen) -> np.ndarray:
+    """Mark each margin that differs from the backdrop, if the left or right edge shows a noisy one."""
     (height, width), marked = screen.grey.shape, np.zeros(screen.grey.shape, bool)
     if min(height, width) < 100:
         return marked
     rows, columns, edge = round(_MARGIN * height), round(_MARGIN * width), width // 20
     smooth = cv2.GaussianBlur(screen.grey.astype(np.float32), (0, 0), 1)
     between = slice(rows + rows // 2, -rows - rows // 2)
-    sides = [(between, each) for each in (slice(edge), slice(-edge, None))]
-    side = min(sides, key=lambda each: smooth[each].std())
+    sides = [(between, strip) for strip in (slice(edge), slice(-edge, None))]
+    side = min(sides, key=lambda strip: smooth[strip].std())
     level, spread = smooth[side].mean(), smooth[side].std()
     parts = (np.array_split(smooth[side], count, axis) for axis, count in enumerate((6, 3)))
-    unevenness = max(np.std([part.mean() for part in each]) for each in parts)
+    unevenness = max(np.std([part.mean() for part in split]) for split in parts)
     if np.median(screen.deviation[side]) > _FAINT_NOISE and unevenness < 0.27 * spread:
         power = cv2.boxFilter(np.square(smooth - level), -1, (41, 9))
         is_legible = (power > _LEGIBLE * spread**2) | screen.lettering
@@ -157,11 +162,11 @@ def _marked_margins(screen: _Screen) -> np.ndarray:
     return marked
 
 
-def _grey(picture: np.ndarray, longest: int = _LONGEST) -> np.ndarray:
+def _to_bytes(image: np.ndarray, longest: int = _LONGEST) -> np.ndarray:
     """Shrink an image to at most ``longest`` pixels, and spread its levels over 8 bits."""
-    grey = picture
-    if picture.dtype != np.uint8:
-        grey = np.nan_to_num(picture.astype(np.float32), copy=False, posinf=0, neginf=0)
+    grey = image
+    if image.dtype != np.uint8:
+        grey = np.nan_to_num(image.astype(np.float32), copy=False, posinf=0, neginf=0)
     grey = np.ascontiguousarray(grey)
     while (scale := max(longest / max(grey.shape), 0.5)) < 1:  # halving averages, and is quick
         size = [max(round(length * scale), 1) for length in grey.shape[::-1]]
@@ -177,8 +182,8 @@ def _quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
     return ordered[[round(share * (values.size - 1)) for share in shares]]
 
 
-def _in_a_row(strokes: np.ndarray) -> np.ndarray:
-    """Those strokes that have three others beside them."""
+def _keep_in_rows(strokes: np.ndarray) -> np.ndarray:
+    """Keep the strokes that have three others beside them."""
     starts = strokes & ~np.roll(strokes, 1, axis=1)
     return strokes & (cv2.boxFilter(starts.view(np.uint8), -1, (35, 3), normalize=False) > 9)
 
@@ -186,39 +191,31 @@ def _in_a_row(strokes: np.ndarray) -> np.ndarray:
 def _hull_of_wide_parts(region: np.ndarray) -> np.ndarray:
     pixels, width = region.view(np.uint8), _REACH + round(np.sqrt(region.size) / 20)
     share = cv2.boxFilter(pixels, cv2.CV_32F, (width, width), borderType=cv2.BORDER_CONSTANT)
-    outlines = _outlines((share > 0.9).view(np.uint8))
+    outlines = _find_contours((share > 0.9).view(np.uint8))
     areas = list(map(cv2.contourArea, outlines))
     cores = [line for line, area in zip(outlines, areas, strict=True) if area >= 0.15 * max(areas)]
     hull = np.zeros(region.shape, np.uint8)
     if cores:
         parts = cv2.dilate(cv2.drawContours(hull.copy(), cores, -1, (1,)), _box(width)) & pixels
-        cv2.fillConvexPoly(hull, cv2.convexHull(np.concatenate(_outlines(parts))), (1,))
+        cv2.fillConvexPoly(hull, cv2.convexHull(np.concatenate(_find_contours(parts))), (1,))
     return cv2.erode(hull, _box(_REACH - 4)).view(bool)
 
 
-def _outlines(pixels: np.ndarray) -> Sequence[np.ndarray]:
+def _find_contours(pixels: np.ndarray) -> Sequence[np.ndarray]:
     return cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
 
 
-def _noise(deviations: np.ndarray) -> float:
+def _estimate_noise(deviations: np.ndarray) -> float:
     return float(_quantiles(deviations[::4, ::4], 0.1)[0])
 
 
-def _deviation(grey: np.ndarray, size: int) -> np.ndarray:
-    """The standard deviation in the window around each pixel."""
+def _local_deviation(grey: np.ndarray, size: int) -> np.ndarray:
+    """Compute the standard deviation in the window around each pixel."""
     mean = cv2.boxFilter(grey, cv2.CV_32F, (size, size))
     return cv2.sqrt(cv2.absdiff(cv2.sqrBoxFilter(grey, cv2.CV_32F, (size, size)), mean * mean))
 
 
-def _parts_with(marks: np.ndarray, region: np.ndarray) -> np.ndarray:
-    """The connected parts of ``region`` that hold any of ``marks``."""
-    if not (marked := marks & region).any():
-        return marked
-    count, numbers = cv2.connectedComponents(region.view(np.uint8))
-    return (np.bincount(numbers[marked], minlength=count) > 0).take(np.asarray(numbers, np.intp))
-
-
-def _resized(region: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _resize(region: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     pixels = np.ascontiguousarray(region).view(np.uint8)
     return cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_NEAREST).view(bool)
 

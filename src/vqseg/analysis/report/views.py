@@ -8,7 +8,7 @@ import numpy as np
 from vqseg.core.grid import Grid
 from vqseg.core.image import Labels
 
-# Name, the RAS axes down and across the picture, and the letters on its left, right, top and
+# Name, the RAS axes down and across the view, and the letters on its left, right, top and
 # bottom; by the RAS axis that it cuts. As radiologists look: every axis runs against RAS.
 _PLANES = {
     2: ("Axial", 1, 0, "RLAP"),
@@ -19,12 +19,12 @@ _PLANES = {
 
 @dataclass(frozen=True)
 class View:
-    """One picture's worth of a scan.
+    """One plane of a scan, as it is shown.
 
     Attributes
     ----------
     axes
-        The array axes that run down, across and into the picture. A 2-D grid has a third of 1.
+        The array axes that run down, across and into the view. A 2-D grid has a third of 1.
     flips
         The step, 1 or -1, along the first two.
     extent
@@ -42,22 +42,22 @@ class View:
     letters: str = ""
 
     def cut(self, array: np.ndarray) -> np.ndarray:
-        """This view of an array on the grid."""
+        """Cut this view from an array on the grid."""
         volume = array if array.ndim == 3 else array[..., np.newaxis]
         return volume.transpose(self.axes)[:: self.flips[0], :: self.flips[1], self.index]
 
 
 def views_of(labels: Labels, most: int = 6) -> list[View]:
-    """Three planes of a volume, frames spread over a loop, or the one picture there is."""
+    """Choose three planes of a volume, frames spread over a cine loop, or a 2-D image."""
     grid = labels.grid
     shape, steps = (*grid.shape, 1)[:3], (*grid.steps, 1.0)[:3]
-    planes = [plane for plane in _planes(grid) if 1 not in (shape[a] for a in plane[1][:2])]
-    planes = (planes or _planes(grid))[: most if labels.frames == 1 else 1]
+    planes = [plane for plane in _list_planes(grid) if 1 not in (shape[a] for a in plane[1][:2])]
+    planes = (planes or _list_planes(grid))[: most if labels.frames == 1 else 1]
     frames = np.linspace(0, labels.frames - 1, min(most, labels.frames)).round().astype(int)
     views = []
     for name, axes, flips, letters in planes:
         is_volume = shape[axes[2]] > 1
-        index = _fullest_slice(labels.stack[0], axes[2]) if is_volume else 0
+        index = _find_fullest_slice(labels.stack[0], axes[2]) if is_volume else 0
         extent = (shape[axes[0]] * steps[axes[0]], shape[axes[1]] * steps[axes[1]])
         for frame in frames.tolist():
             parts = [name, f"slice {index}" * is_volume, f"frame {frame}" * (labels.frames > 1)]
@@ -66,7 +66,7 @@ def views_of(labels: Labels, most: int = 6) -> list[View]:
     return views
 
 
-def _planes(grid: Grid) -> list[tuple[str, tuple[int, int, int], tuple[int, int], str]]:
+def _list_planes(grid: Grid) -> list[tuple[str, tuple[int, int, int], tuple[int, int], str]]:
     if not grid.oriented:
         pairs = [(1, 2, 0), (0, 2, 1), (0, 1, 2)] if grid.ndim == 3 else [(0, 1, 2)]
         if grid.order == "xyz":
@@ -83,8 +83,8 @@ def _planes(grid: Grid) -> list[tuple[str, tuple[int, int, int], tuple[int, int]
     ]
 
 
-def _fullest_slice(labels: np.ndarray, axis: int) -> int:
-    """The slice that shows most of every class, so that a small lesion is not missed."""
+def _find_fullest_slice(labels: np.ndarray, axis: int) -> int:
+    """Find the slice that shows most of every class, so that a small lesion is not missed."""
     step = 2 if labels.size > 1 << 20 else 1
     slices = np.ascontiguousarray(np.moveaxis(labels, axis, 0)[:, ::step, ::step])
     score = np.zeros(len(slices))

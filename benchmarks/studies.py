@@ -1,5 +1,6 @@
 """Batch runs beside a plain loop over the library, training time, and the serial part."""
 
+import os
 import sys
 import tempfile
 import time
@@ -47,10 +48,18 @@ def outlines(folder):
     for cores, env in [("All", {"VQSEG_THREADS": ""}), ("One", {"VQSEG_THREADS": "1"})]:
         plain = (sys.executable, "-c", PLAIN_LOOP, table, folder / f"loop{cores}")
         command = (*COMMAND, "batch", table, "-o", folder / cores, "--preset", "ultrasound")
-        loop, first, second = (run_measured(*c, env=env)[0] for c in (plain, command, command))
-        rows.append([cores, *map(duration, (loop, first)), f"{first / loop:.2f}", duration(second)])
-    header = ["Cores", "Plain loop", "Batch", "Ratio", "Second run"]
+        loop, first, second = (timed(*c, env=env) for c in (plain, command, command))
+        ratios = (f"{ours / theirs:.2f}" for ours, theirs in zip(first, loop, strict=True))
+        rows.append([cores, duration(loop[0]), duration(first[0]), *ratios, duration(second[0])])
+    header = ["Cores", "Plain loop", "Batch", "Ratio", "In CPU time", "Second run"]
     print_table(f"{CASES} outlines from strokes, 600×800", header, rows)
+
+
+def timed(*command, env):
+    """A command's seconds on the clock, and those of CPU time with its workers."""
+    before = sum(os.times()[2:4])
+    seconds = run_measured(*command, env=env)[0]
+    return seconds, sum(os.times()[2:4]) - before
 
 
 def brains(folder):

@@ -135,7 +135,7 @@ def test_a_case_has_the_attributes_of_its_subject_and_session(tmp_path):
     make(tmp_path, "sub-1/ses-a/anat/sub-1_ses-a_T1w.nii", "sub-2/anat/sub-2_T1w.nii")
     table = "participant_id\tage\tsite\tscore\nsub-1\t30\t007\tn/a\n"
     (tmp_path / "participants.tsv").write_text(table)
-    (tmp_path / "sub-1/sub-1_sessions.tsv").write_text("session_id\tage\nses-a\t31.5\nses-b\t33\n")
+    (tmp_path / "sub-1/sub-1_sessions.tsv").write_text("session_id\tage\nses-a\t31,5\nses-b\t33\n")
     assert read_attributes(read_dataset(tmp_path)) == {
         "sub-1_ses-a": {"age": 31.5, "site": "007", "score": None}, "sub-2": {},
     }  # fmt: skip

@@ -21,7 +21,7 @@ def painter_of(result: Result, image: Image, labels: Labels, size: int, views: i
 
 
 def channels_of(result: Result, image: Image) -> list[Image]:
-    """Give each channel alone, as the preset saw it: registered, without bias and within the mask."""
+    """Give each channel as the preset saw it: registered, bias-corrected and masked."""
     if "corrected" not in result.maps or "mask" not in result.maps:
         return []
     # Within a recognised brain there is no screen's text to blank.

@@ -1,4 +1,4 @@
-"""The report: one page with a result's pictures, measurements, prototypes and settings."""
+"""The report: one page with a result's images, measurements, prototypes and settings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -31,7 +31,7 @@ from vqseg.io.display import colour_of, encode_picture
 from vqseg.io.inputs import ImageLike, as_image
 from vqseg.io.tables import columns_of
 
-PICTURE_SIZE, SMALL_SIZE = 640, 400
+VIEW_SIZE, SMALL_SIZE = 640, 400
 MOST_ROWS = 256  # of prototypes or of frames; the files hold them all
 MOST_CURVES = 12
 WITHHELD = "(A note that may name a file is left out.)"
@@ -46,6 +46,7 @@ def write_report(
     title: str = "Segmentation report",
     features: str | Sequence[str] = (),
     ventricle: bool = False,
+    morphometry: bool = False,
 ) -> None:
     """Write one self-contained HTML page about ``result``, which was made from ``image``.
 
@@ -65,6 +66,8 @@ def write_report(
         Further measurements, as for ``measure``.
     ventricle
         For a cine loop of an apical view: also show its volumes, long axis, discs and volume curve.
+    morphometry
+        For a brain: also show the cortex's regions and thickness, and the fit to the template.
 
     Examples
     --------
@@ -75,28 +78,30 @@ def write_report(
     ...     write_report(result, scan, f"{folder}/report.html")
     """
     refuse_overwrite(path, result.labels.sources)
+    if morphometry:
+        result = result.request("morphometry", "mni")
     write_page(
         path,
         "analysis/report/templates/report.html",
         title=title,
-        scan=_scan(result, image, features, ventricle),
+        scan=_describe_result(result, image, features, ventricle),
     )
 
 
 def heading(key: str) -> str:
-    """A column's key for people: "area_mm2" is "Area (mm²)"."""
+    """Word a column's key for people: "area_mm2" is "Area (mm²)"."""
     *words, last = key.split("_")
     unit = "°" if last == "deg" else UNITS.get(last)
     text = f"{' '.join(words)} ({unit})" if unit else key.replace("_", " ").replace("glcm", "GLCM")
     return text[0].upper() + text[1:]
 
 
-def _scan(
+def _describe_result(
     given: Result, source: ImageLike, features: str | Sequence[str], ventricle: bool
 ) -> dict[str, Any]:
     result, labels = cache_maps(given), given.labels
     image = as_image(source, labels.grid.shape)
-    painter = painter_of(result, image, labels, PICTURE_SIZE)
+    painter = painter_of(result, image, labels, VIEW_SIZE)
     image = replace(image, grid=labels.grid)  # which has any spacing that the user gave
     channels = channels_of(result, image)
     # A preset that gives its channels back may have moved the later ones.
@@ -104,8 +109,8 @@ def _scan(
     rows = measure(result, unmoved, features=features)
     beats = measure(result, beats=True) if labels.frames > 1 else []
     views = [
-        _view(painter, view)
-        | {"uncertainty": _jpeg(painter.uncertainty(view, given.probabilities))}
+        _draw_view(painter, view)
+        | {"uncertainty": _encode_jpeg(painter.uncertainty(view, given.probabilities))}
         for view in painter.views
     ]
     names = {value: labels.names.get(value, "") for value in result.classes}
@@ -113,31 +118,31 @@ def _scan(
     by_frame = bool(rows) and "frame" in rows[0]
     curve = size if labels.frames > 1 else next((k for k in columns_of(rows) if "mean" in k), size)
     return {
-        "summary": _summary(image, shows_channels=bool(channels)),
+        "summary": _summarise_grid(image, shows_channels=bool(channels)),
         "notes": anonymise(result.notes, labels.sources + image.sources, WITHHELD),
         "checks": result.checks,
         "alarms": quality.alarms(result.checks),
         "shown": painter.shown,
         "views": views,
-        "channels": _channels(result, image, channels) if len(channels) > 1 else [],
+        "channels": _draw_channels(result, image, channels) if len(channels) > 1 else [],
         "maps": _describe_maps(result, image, channels),
-        "volumes": _volumes(result),
+        "volumes": _describe_volumes(result),
         "names": names,
         "colour": lambda value: colour_of(value, labels.colours),
-        "columns": _headings(rows),
+        "columns": _list_headings(rows),
         "rows": [r for r in rows if r.get("frame", 0) % (image.frames // MOST_ROWS + 1) == 0],
-        "beat_columns": _headings(beats),
+        "beat_columns": _list_headings(beats),
         "beats": beats[:MOST_ROWS],
         "ventricle": _describe_ventricle(result, image) if ventricle else None,
         "frame_step": image.frames // MOST_ROWS + 1,
-        "curves": _curves(rows, curve) if by_frame else [],
+        "curves": _trace_curves(rows, curve) if by_frame else [],
         "curve_title": heading(curve),
         "backdrop": painter.backdrop,
-        "prototypes": _prototypes(result.model),
+        "prototypes": _describe_prototypes(result.model),
         "validation": result.model.settings.get("cross_validation"),
         "settings": {key: value for key, value in result.settings.items() if value is not None},
-        "command": _command(result),
-        "checksums": _checksums(result),
+        "command": _format_command(result),
+        "checksums": _list_checksums(result),
     }
 
 
@@ -152,31 +157,33 @@ def _describe_ventricle(result: Result, image: Image) -> dict[str, Any]:
         return {"refusal": anonymise([reason], image.sources, WITHHELD)[0]}
 
 
-def _view(painter: Painter, view: View) -> dict[str, Any]:
+def _draw_view(painter: Painter, view: View) -> dict[str, Any]:
     return {
         "title": view.title,
         "letters": view.letters,
         "shape": painter.shape(view),
-        "scan": _jpeg(painter.scan(view)),
-        "overlay": _jpeg(painter.overlay(view)),
+        "scan": _encode_jpeg(painter.scan(view)),
+        "overlay": _encode_jpeg(painter.overlay(view)),
     }
 
 
-def _views(result: Result, image: Image, labels: Labels, most: int = 3) -> list[dict[str, Any]]:
+def _draw_views(
+    result: Result, image: Image, labels: Labels, most: int = 3
+) -> list[dict[str, Any]]:
     painter = painter_of(result, image, labels, SMALL_SIZE, most)
-    return [_view(painter, view) for view in painter.views]
+    return [_draw_view(painter, view) for view in painter.views]
 
 
-def _channels(result: Result, image: Image, channels: Sequence[Image]) -> list[dict[str, Any]]:
-    """One view of each, with its name, the contrast that it was taken for and its weight."""
+def _draw_channels(result: Result, image: Image, channels: Sequence[Image]) -> list[dict[str, Any]]:
+    """Draw one view of each, with its name, the contrast that it was taken for and its weight."""
     settings, shown = result.model.settings, []
     columns = image.channel_names, settings.get("contrasts", ()), settings.get("weights", ())
     for place, channel in enumerate(channels):
-        name, contrast, weight = (each[place] if place < len(each) else None for each in columns)
+        name, contrast, weight = (c[place] if place < len(c) else None for c in columns)
         parts = [name or f"Channel {place + 1}", contrast and f"looks {contrast}"]
         parts.append(None if weight is None else f"weight {weight:.0%}")
         caption = ", ".join(filter(None, parts))
-        shown.append(_views(result, channel, result.labels, 1)[0] | {"title": caption})
+        shown.append(_draw_views(result, channel, result.labels, 1)[0] | {"title": caption})
     return shown
 
 
@@ -187,12 +194,31 @@ def _describe_maps(result: Result, image: Image, channels: Sequence[Image]) -> l
         if output.name == "mask" or not (figures := measure_map(result, output)):
             continue
         section: dict[str, Any] = {"output": output, "views": []}
-        if output.is_labels and (labels := result.map(output.name)).array.any():
-            place = best_channel(result, image, output)
-            shown = channels[place] if output.contrast and channels else image
-            section["views"] = _views(result, shown, labels)
+        computed = result.map(output.name)
+        if output.kind == "measurement":
+            section |= _draw_measurement(result, image, computed)
+        elif output.is_labels and computed.array.any():
+            shown = (
+                channels[best_channel(result, image, output)]
+                if output.contrast and channels
+                else image
+            )
+            section["views"] = _draw_views(result, shown, computed)
         sections.append(section | {"rows": _pair_sides(result, output, figures)})
     return sections
+
+
+def _draw_measurement(result: Result, image: Image, values: Image) -> dict[str, Any]:
+    """Draw a map of real numbers in the planes of the labels, up to its 99th percentile."""
+    painter = painter_of(result, image, result.labels, SMALL_SIZE, 3)
+    positive = values.array[values.array > 0]
+    highest = float(f"{np.quantile(positive, 0.99):.2g}") if positive.size else 1.0
+    views = [
+        _draw_view(painter, view)
+        | {"overlay": _encode_jpeg(painter.measurement(view, values, highest))}
+        for view in painter.views
+    ]
+    return {"views": views, "highest": highest}
 
 
 def _pair_sides(result: Result, output: Output, figures: Mapping[str, float]) -> list[list[Row]]:
@@ -208,23 +234,23 @@ def _pair_sides(result: Result, output: Output, figures: Mapping[str, float]) ->
     return sorted(rows.values(), key=len, reverse=True)
 
 
-def _volumes(result: Result) -> dict[str, Any] | None:
-    """Only where they differ from the measurements' counts of voxels."""
+def _describe_volumes(result: Result) -> dict[str, Any] | None:
+    """Give the volumes only where they differ from the measurements' counts of voxels."""
     if "fractions" not in result.maps or not has_volumes(result.labels):
         return None
     mask = counted_volumes(result.map("mask")) if "mask" in result.maps else {}
     return {"classes": class_volumes(result), "mask": mask.get(1)}
 
 
-def _headings(rows: Sequence[Row]) -> dict[str, str]:
+def _list_headings(rows: Sequence[Row]) -> dict[str, str]:
     return {key: heading(key) for key in columns_of(rows) if key not in ("class", "name")}
 
 
-def _jpeg(picture: np.ndarray) -> str:
-    return image_uri(encode_picture(picture, "jpeg"), "jpeg")
+def _encode_jpeg(pixels: np.ndarray) -> str:
+    return image_uri(encode_picture(pixels, "jpeg"), "jpeg")
 
 
-def _summary(image: Image, shows_channels: bool) -> str:
+def _summarise_grid(image: Image, shows_channels: bool) -> str:
     grid = image.grid
     spacing = "×".join(f"{step:.4g}" for step in grid.steps)
     parts = [
@@ -237,8 +263,8 @@ def _summary(image: Image, shows_channels: bool) -> str:
     return "; ".join(filter(None, parts))
 
 
-def _curves(rows: Sequence[Row], key: str) -> list[dict[str, Any]]:
-    """Each class's ``key`` over the frames, as points in a unit square."""
+def _trace_curves(rows: Sequence[Row], key: str) -> list[dict[str, Any]]:
+    """Give each class's ``key`` over the frames, as points in a unit square."""
     curves, last = [], rows[-1]["frame"]
     for value in sorted({row["class"] for row in rows})[:MOST_CURVES]:
         found = [row for row in rows if row["class"] == value and row.get("state") != "lost"]
@@ -249,8 +275,8 @@ def _curves(rows: Sequence[Row], key: str) -> list[dict[str, Any]]:
     return curves
 
 
-def _prototypes(model: Model) -> dict[str, Any] | None:
-    """The codebook by class: windows as pictures, other features as shaded figures."""
+def _describe_prototypes(model: Model) -> dict[str, Any] | None:
+    """Lay out the codebook by class: windows as images, other features as shaded figures."""
     if "prototypes" not in model.arrays:
         return None
     classes = model.prototype_classes
@@ -267,7 +293,7 @@ def _prototypes(model: Model) -> dict[str, Any] | None:
     return described | {"features": list(zip(names, cells, strict=False))[:MOST_ROWS]}
 
 
-def _command(result: Result) -> str:
+def _format_command(result: Result) -> str:
     words = ["vqseg segment IMAGE... -o LABELS"]
     for key, value in result.settings.items():
         if key != "version" and value is not None and value is not False:
@@ -278,7 +304,7 @@ def _command(result: Result) -> str:
     return " ".join(words)
 
 
-def _checksums(result: Result) -> list[str]:
-    """What tells which files went in, without naming them."""
+def _list_checksums(result: Result) -> list[str]:
+    """Tell which files went in, without naming them."""
     files = [path for path in result.labels.sources if path.is_file()]
     return [file_digest(path)[:12] for path in files[:12]]

@@ -109,7 +109,7 @@ class _Screen:
         return np.any([_resize(box.view(bool), self.grey.shape) for box in boxes], axis=0)
 
     def text_around(self) -> tuple[int, int]:
-        """Count the pixels of words outside the tissue: as the image stands, and turned on its side."""
+        """Count the pixels of words outside the tissue: upright, and turned on their side."""
         around = ~self.tissue
         if not cv2.erode(around.view(np.uint8), _box(_REACH)).any():  # a mere rim holds no words
             return 0, 0
@@ -140,7 +140,7 @@ def _find_hidden(screens: list[_Screen], field: np.ndarray) -> np.ndarray:
 
 
 def _mark_margins(screen: _Screen) -> np.ndarray:
-    """Mark each margin that differs from the backdrop, if the left or right edge shows a noisy one."""
+    """Mark each margin that differs from the backdrop, if a side's edge shows a noisy one."""
     (height, width), marked = screen.grey.shape, np.zeros(screen.grey.shape, bool)
     if min(height, width) < 100:
         return marked

@@ -234,9 +234,12 @@ def _read_rows(path: Path, key: str) -> dict[str, dict[str, Any]]:
 
 
 def _parse_cell(cell: str) -> Any:
-    """Convert a plain number. Codes such as 007 stay text."""
-    if re.fullmatch(r"-?(0|[1-9]\d{0,10})(\.\d+)?", cell):
-        return float(cell) if "." in cell else int(cell)
+    """Convert a number. Codes such as 007 or 1E3 stay text, and so does 1,200, which is unclear."""
+    whole = r"-?(0|[1-9]\d{0,10})"
+    if re.fullmatch(whole, cell):
+        return int(cell)
+    if re.fullmatch(rf"{whole}(\.\d+([eE][+-]?\d+)?|[eE][+-]\d+|,(?!\d{{3}}$)\d+)", cell):
+        return float(cell.replace(",", "."))
     return None if is_blank(cell) else cell
 
 

@@ -366,6 +366,8 @@ def _list_bids_cases(job: Job, path: Path, contrasts: Sequence[str], filters: bi
     dataset = bids.read_dataset(path, contrasts, filters)
     derivatives.check_output(job.output, dataset.root)
     attributes = bids.read_attributes(dataset) if job.requested else {}
+    if any(attributes.values()) and (lacking := [n for n, own in attributes.items() if not own]):
+        dataset.notes.append(f"participants.tsv has no row for {bids.name_some(lacking)}.")
     return _Run(replace(job, source_folder=dataset.root), dataset.cases, None, dataset, attributes)
 
 

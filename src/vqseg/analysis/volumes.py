@@ -1,6 +1,7 @@
 """A result's volumes in millilitres."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -108,6 +109,14 @@ def class_volumes(result: Result) -> dict[int, float]:
     else:
         found = counted_volumes(result.labels)
     return {v: found.get(v, 0.0) for v in result.classes if v not in (0, result.background)}
+
+
+def use_partial_volumes(rows: list[dict[str, Any]], result: Result) -> list[dict[str, Any]]:
+    """Replace the counted volumes in ``measure``'s rows with the sums of the fractions."""
+    if "fractions" not in result.maps or not has_volumes(result.labels):
+        return rows
+    sizes = {value: round(1000 * size, 1) for value, size in class_volumes(result).items()}
+    return [row | {"volume_mm3": sizes.get(row["class"], row["volume_mm3"])} for row in rows]
 
 
 def counted_volumes(labels: Labels) -> dict[int, float]:

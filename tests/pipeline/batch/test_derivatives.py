@@ -66,6 +66,9 @@ def test_a_head_gets_every_derivative_and_a_row_that_agrees_with_them(cli, tmp_p
     }.items():
         assert float(row[column]) == pytest.approx(amounts.sum() * 0.027, rel=1e-4), column
     assert voxels("label-GM_probseg")[voxels("seg-tissues_dseg") == 2].mean() > 0.6
+    measured = csv.DictReader((output / "measurements.csv").open())
+    grey = next(float(own["volume_mm3"]) for own in measured if own["class"] == "2")
+    assert grey == pytest.approx(1000 * float(row["grey_matter_ml"]))
     tissues = list(csv.DictReader(file("seg-tissues_dseg.tsv").open(), delimiter="\t"))
     assert [(each["index"], each["abbreviation"], each["mapping"]) for each in tissues] == [
         ("1", "CSF", "3"), ("2", "GM", "1"), ("3", "WM", "2"),

@@ -20,6 +20,7 @@ from vqseg.analysis.volumes import (
     measure_map,
     split_column,
     split_side,
+    use_partial_volumes,
 )
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike, file_digest, refuse_overwrite
@@ -106,7 +107,7 @@ def _describe_result(
     channels = channels_of(result, image)
     # A preset that gives its channels back may have moved the later ones.
     unmoved = replace(image, stack=image.stack[0][np.newaxis, :1]) if channels else image
-    rows = measure(result, unmoved, features=features)
+    rows = use_partial_volumes(measure(result, unmoved, features=features), result)
     beats = measure(result, beats=True) if labels.frames > 1 else []
     views = [
         _draw_view(painter, view)
@@ -235,7 +236,7 @@ def _pair_sides(result: Result, output: Output, figures: Mapping[str, float]) ->
 
 
 def _describe_volumes(result: Result) -> dict[str, Any] | None:
-    """Give the volumes only where they differ from the measurements' counts of voxels."""
+    """Give the tissues' and the mask's millilitres, for a result that has fractions."""
     if "fractions" not in result.maps or not has_volumes(result.labels):
         return None
     mask = counted_volumes(result.map("mask")) if "mask" in result.maps else {}

@@ -71,6 +71,13 @@ def case_spacing(case: Case, image: Image, default: Spacing) -> Spacing:
     return default
 
 
+def stated_contrasts(case: Case, image: Image, preset: str | None) -> list[str] | None:
+    """Give the case's contrasts, if the preset takes any and each file is one volume."""
+    is_one_each = image.frames == 1 and image.channels == len(case.images)
+    is_wanted = preset is not None and presets.abilities(preset).takes_contrasts
+    return case.contrasts if is_wanted and is_one_each else None
+
+
 def memory_guess(cases: Sequence[Case]) -> int:
     """Guess the bytes that the largest case may need."""
     return MEMORY_PER_INPUT_BYTE * max((case.input_bytes() for case in cases), default=0)

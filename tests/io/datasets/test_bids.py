@@ -89,6 +89,8 @@ def test_unit1_stands_in_for_a_t1w_or_is_chosen_by_name(tmp_path):
     assert pairs(read_dataset(tmp_path, ["T1w"])) == ["T1w", "UNIT1"]
     assert pairs(read_dataset(tmp_path, ["unit1"])) == ["UNIT1", "UNIT1"]
     assert [case.missing() for case in read_dataset(tmp_path, ["t1"]).cases] == [None, None]
+    cases = read_dataset(session(tmp_path, "ce-gad_T1w FLAIR")).cases
+    assert [case.contrasts for case in cases] == [["t1", "flair"], ["t1ce", "flair"], ["t1"]]
 
 
 @pytest.mark.parametrize(

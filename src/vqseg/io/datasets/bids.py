@@ -62,6 +62,12 @@ class BidsCase(Case):
     def identifiers(self) -> dict[str, str]:
         return identify_session(self.folder)
 
+    @property
+    def contrasts(self) -> list[str]:
+        """As the files' suffixes name them. A T1w with the entity "ce" is contrast-enhanced."""
+        pairs = zip(self.channel_names, self.images, strict=True)
+        return ["t1ce" if name == "t1" and "_ce-" in path.name else name for name, path in pairs]
+
     def missing(self) -> str | None:
         if absent := [str(path) for path in self.images if _is_pointer(path)]:
             return (

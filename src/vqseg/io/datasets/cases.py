@@ -71,6 +71,12 @@ class Case:
         return {kind: given for kind, given in shapes.items() if given}
 
     @property
+    def contrasts(self) -> list[str] | None:
+        """Its channels' MR contrasts, if their columns name them all."""
+        is_named = all(re.fullmatch("(t1|t2|pd)w?|t1ce|flair", n) for n in self.channel_names)
+        return list(self.channel_names) if self.channel_names and is_named else None
+
+    @property
     def files(self) -> tuple[Path, ...]:
         return self.images + tuple(filter(None, (self.mask, self.scribbles, self.labels)))
 

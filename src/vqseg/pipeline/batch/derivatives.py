@@ -48,7 +48,9 @@ def name_derivatives(case: BidsCase, result: Result, mask: Labels | None) -> Fil
     At most one sidecar of a folder may apply to a file, and one applies to every file that has all
     its entities. So a map in a template's space has none of its own, but shares its original's.
     """
-    derivatives = list(_list_derivatives(result, mask))
+    # A user's class "Lesion" has the name of a map, which then stands for it.
+    unique = {(d.output.space, d.ending.casefold()): d for d in _list_derivatives(result, mask)}
+    derivatives = list(unique.values())
     sources = [f"bids:{SOURCE}:{source}" for source in case.sources]
     files: Files = {}
     for derivative in derivatives:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vqseg.core.files import Manifest, discard, file_digest, is_ours, rename_aside, write_bytes
+from vqseg.io.channels import contrast_in
 from vqseg.io.datasets.bids import BidsCase
 from vqseg.io.datasets.cases import Case
 from vqseg.io.formats import split_series
@@ -147,7 +148,8 @@ def digest_inputs(case: Case) -> str:
     roles = [path is not None for path in (case.mask, case.scribbles, case.labels)]
     names = [*case.sources, case.space] if isinstance(case, BidsCase) else []  # in its derivatives
     geometry = case.spacing, case.pixel_size, case.prompts
-    return digest(contents, roles, case.channel_names, names, geometry)
+    contrasts = case.channel_names, [contrast_in(path.name) for path in case.images]
+    return digest(contents, roles, contrasts, names, geometry)
 
 
 def _stamp(path: Path) -> tuple[str, int, int, int]:

@@ -25,7 +25,7 @@ from vqseg.io.write import default_extension, write
 from vqseg.pipeline.batch.derivatives import Files, name_derivatives
 from vqseg.pipeline.batch.job import Job
 from vqseg.pipeline.batch.records import Place, Record, Rows, digest_inputs, stamp_inputs
-from vqseg.pipeline.cases import open_scan
+from vqseg.pipeline.cases import open_scan, stated_contrasts
 from vqseg.pipeline.segment import Scan
 
 THUMBNAIL_SIZE = 176
@@ -52,7 +52,7 @@ def _segment_case(job: Job, case: Case, inputs: str, earlier: Record | None) -> 
     scan, place = open_scan(case, job.spacing), job.place(case)
     result = scan.segment(
         job.preset, classes=job.classes, scribbles=case.scribbles, model=job.model, seed=job.seed,
-        **case.prompts,
+        contrasts=stated_contrasts(case, scan.image, job.preset), **case.prompts,
     )  # fmt: skip
     result = cache_maps(result).request(*job.requested)
     labels = result.labels

@@ -329,6 +329,16 @@ def test_a_study_is_calibrated_at_once(sit, study):
     assert user.session.image.grid.spacing == pytest.approx((0.2, 0.2))
 
 
+def test_checked_cases_are_exported_for_another_tool(sit, study):
+    user = sit(Worklist(study))
+    user.drag(centre("a"))
+    user.key(Qt.Key.Key_Return)
+    choose(user, user.panel.export_button, "Checked cases as COCO")
+    user.wait_for_the_worklist()
+    assert user.panel.cases.message.text().startswith("Wrote 1 checked")
+    assert (study / "labels.vqwork" / "export" / "coco" / "annotations.json").exists()
+
+
 def visible_buttons(user):
     buttons = user.panel.findChildren(QPushButton)
     return {button.text().split(" (")[0] for button in buttons if button.isVisible()}

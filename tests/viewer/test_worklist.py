@@ -285,6 +285,45 @@ def test_a_distance_is_kept_and_exported_and_takes_no_acceptance_back(study):
     assert found == [("a", "accepted", 25), ("b", "started", 25)]
 
 
+@pytest.mark.parametrize(
+    ("kind", "entry"), [("coco", "annotations.json"), ("imagej", "."), ("nnunet", ".")]
+)
+def test_checked_cases_go_to_other_tools_and_come_back_as_a_study(study, cli, kind, entry):
+    with Worklist(study) as worklist:
+        worklist.session.edit_class(2, "cyst")
+        label(worklist, "ab")
+        shown = {name: worklist.load(name).labels.array == 2 for name in "ab"}
+        worklist.go_to("c")
+        paint(worklist)
+    for folder in (kind, f"{kind}-2"):
+        run = cli("label", study, "--export", kind)
+        assert not run.status and "Wrote 2 checked case(s)" in run.out and folder in run.out
+    with Worklist(worklist.folder / "export" / kind / entry, study.with_name("again")) as again:
+        assert states(again) == {"a": "given", "b": "given"}
+        for name, mask in shown.items():
+            labels = again.go_to(name).labels
+            (value,) = labels.colours
+            assert labels.names[value] == "cyst" and np.array_equal(labels.array == value, mask)
+
+
+def test_the_command_exports_a_study_and_names_what_it_cannot_read(study, cli):
+    assert "no labelled case" in cli("label", study, "--export", "coco").err
+    assert "is for a study" in cli("label", study / "a.png", "--export", "coco").err
+    (study / "e.png").write_text("no image")
+    run = cli("label", study, "--export", "labels")
+    assert run.status == 1 and "1 failed" in run.out and "\ne: " in run.err
+
+
+def test_given_labels_whose_values_mean_different_classes_are_refused(study):
+    for name, organ in zip("ab", ["cyst", "vessel"], strict=True):
+        labels = replace(vqseg.Labels.from_array(truth(name)), names={1: organ})
+        vqseg.write(labels, study / f"{name}_labels.png")
+        if name == "a":
+            Worklist(study).close()
+    with pytest.raises(InputError, match=r"'cyst'.*'vessel'"):
+        Worklist(study)
+
+
 def test_a_click_in_the_table_starts_its_case(study):
     (path := study / "cases.csv").write_text(
         "case,image,click\na,a.png,{} {}\n".format(*centre("a"))

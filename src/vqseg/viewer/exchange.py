@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from vqseg.core.errors import InputError
 from vqseg.core.frames import map_frames
 from vqseg.core.image import Labels, lowest_unused
 from vqseg.core.prompts import Box, Point, Shape
@@ -65,6 +66,11 @@ def import_labels(engine: Engine, state: State, given: Labels) -> State:
     if background := state.background:
         if not values:
             return edits.mark_empty(state)
+        if background in values:
+            raise InputError(
+                f"{given.name} has an object of the value {background}, which is the background "
+                "in this study. Renumber it."
+            )
         labels, values = _renumber_labels(labels, 0, background), values | {background}
     state = _set_all_strokes(engine, state, labels)
     background = background if state.is_outlining else None
@@ -83,7 +89,7 @@ def zero_background(labels: Labels, finds_objects: bool) -> tuple[Labels, set[in
     """Give the background of a file's labels the value 0. Return them, and their other values."""
     values = {value for frame in labels.stack for value in distinct(frame)}
     require_label(max(values))
-    if finds_objects and 0 not in values:  # as 'vqseg segment' writes them
+    if finds_objects and 0 not in values and not labels.cropped:  # as 'vqseg segment' writes them
         first = labels.stack[0].squeeze()
         border = np.concatenate([first.take([0, -1], axis).ravel() for axis in range(first.ndim)])
         background = _find_named_background(labels) or int(np.bincount(border).argmax())

@@ -28,12 +28,18 @@ from vqseg.viewer.napari.controls import RIGHT, List, Message, button, menu_butt
 from vqseg.viewer.napari.editor import Editor
 from vqseg.viewer.session import Session
 from vqseg.viewer.worklist import Status, Worklist, learning
-from vqseg.viewer.worklist.export import CHECKED, FAILED, KEPT, UNCHECKED, Export, export
+from vqseg.viewer.worklist.export import (
+    FAILED,
+    FORMATS,
+    Export,
+    export,
+    export_as,
+    name_cases_to_check,
+)
 
 NAME, STATE, DOUBT = range(3)
 _DONE, _OPEN, _WRONG = "#5fd3a5", "#f0c05a", "#ff7b7b"
 _ENOUGH = 10  # cases to start training with
-_MOST_NAMED = 3  # cases to check first
 
 
 class _Stopped(BaseException):
@@ -137,6 +143,16 @@ class CaseList(QDockWidget):
 
     def export(self) -> None:
         self._start(export, self._exported)
+
+    def list_exports(self) -> dict[str, Callable[[], Any]]:
+        """List the other tools' formats, for the panel's menu."""
+        return {
+            f"Checked cases as {title}": partial(
+                self._start, partial(export_as, kind), self._exported
+            )
+            for kind, title in FORMATS.items()
+            if not self.is_working
+        }
 
     def refresh_open_case(self) -> None:
         """Refresh only if the open case's row has changed, since a long list is slow."""
@@ -282,22 +298,8 @@ class CaseList(QDockWidget):
             self.go_to(names)
 
     def _exported(self, done: Export) -> None:
-        counts = done.counts
-        text = f"Wrote {counts[CHECKED]} checked and {counts[UNCHECKED]} unchecked cases, and "
-        text += f"measurements.csv, in {done.folder}."
-        if counts[KEPT]:
-            text += f" {counts[KEPT]} cannot be read, and stay as they were last exported."
-        text += f" {counts[FAILED]} failed." * bool(counts[FAILED])
-        if renamed := done.set_aside:
-            text += f" {len(renamed)} earlier file(s) were set aside, such as {renamed[0].name}."
-        self._report(text, done.alarms)
+        self._report(done.summarise(), done.alarms)
 
     def _report(self, text: str, reasons: Mapping[str, list[str]]) -> None:
-        """Show a message, and name the first cases that have a reason to be checked."""
-        flagged = [
-            f"{name} ({own[0].partition(':')[0].lower()})" for name, own in reasons.items() if own
-        ]
-        if flagged:
-            more = f" and {len(flagged) - _MOST_NAMED} more" * (len(flagged) > _MOST_NAMED)
-            text += f" Check first: {', '.join(flagged[:_MOST_NAMED])}{more}."
-        self.message.show_message(text, "alarm" if flagged else "note")
+        advice = name_cases_to_check(reasons)
+        self.message.show_message(f"{text} {advice}".strip(), "alarm" if advice else "note")

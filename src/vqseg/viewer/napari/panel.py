@@ -281,7 +281,8 @@ class Panel(QWidget):
             f"{what.capitalize()}…": partial(self._export, session, what, *writer)
             for what, writer in writers.items()
         }
-        return actions | {"Project as…": partial(self.save, anew=True)}
+        actions["Project as…"] = partial(self.save, anew=True)
+        return actions | (self.cases.list_exports() if self.cases else {})
 
     def _export(
         self, session: Session, what: str, write: Callable[[Session, Path], None], extension: str

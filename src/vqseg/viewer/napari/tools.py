@@ -207,6 +207,7 @@ class ToolPage(QWidget):
             button("Shrink (−)", "Move it in by a pixel", partial(grow, -1)),
         ]
         self.hint = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+        self.hint.setMinimumHeight(self.fontMetrics().lineSpacing())
         self._grid = QGridLayout()
         self._grid.setSpacing(4)
         layout = QVBoxLayout(self)

@@ -1,10 +1,12 @@
 """Write the labels and measurements of a whole worklist."""
 
 import csv
+import itertools
 import json
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vqseg.analysis.measure import Row, measure, size_keys
@@ -13,7 +15,9 @@ from vqseg.analysis.ventricle import ventricle
 from vqseg.core import progress
 from vqseg.core.errors import InputError
 from vqseg.core.files import check_outputs, is_ours, protect_edits, rename_aside, write_bytes
+from vqseg.core.image import Image, Labels
 from vqseg.io.datasets.cases import folder_name
+from vqseg.io.datasets.export import export_dataset
 from vqseg.io.tables import as_csv, columns_of, unprotected
 from vqseg.io.write import default_extension, write
 from vqseg.viewer.exchange import export_labels
@@ -21,6 +25,8 @@ from vqseg.viewer.project import relative_path
 from vqseg.viewer.worklist.worklist import Worklist
 
 CHECKED, UNCHECKED, KEPT, FAILED = "labels", "unchecked", "kept", "failed"
+FORMATS = {"coco": "COCO", "imagej": "ImageJ ROIs", "nnunet": "an nnU-Net data set"}
+_MOST_NAMED = 3  # cases to check first
 _TABLES = ("measurements", "beats", "ventricle", "distances", "cases")
 Tables = defaultdict[str, list[Row]]
 
@@ -41,8 +47,54 @@ class Export:
 
     folder: Path
     counts: Counter[str]
-    set_aside: list[Path]
-    alarms: dict[str, list[str]]
+    set_aside: list[Path] = field(default_factory=list)
+    alarms: dict[str, list[str]] = field(default_factory=dict)
+
+    def summarise(self) -> str:
+        counts, renamed = self.counts, self.set_aside
+        unchecked = f" and {counts[UNCHECKED]} unchecked" * bool(counts[UNCHECKED])
+        text = f"Wrote {counts[CHECKED]} checked{unchecked} case(s) to {self.folder}."
+        if counts[KEPT]:
+            text += f" {counts[KEPT]} cannot be read, and stay as they were last exported."
+        text += f" {counts[FAILED]} failed." * bool(counts[FAILED])
+        if renamed:
+            text += f" {len(renamed)} earlier file(s) were set aside, such as {renamed[0].name}."
+        return text
+
+
+def name_cases_to_check(reasons: Mapping[str, list[str]]) -> str:
+    """Name the first cases that have a reason to be checked; none if no case has one."""
+    named = [f"{name} ({own[0].partition(':')[0].lower()})" for name, own in reasons.items() if own]
+    more = f" and {len(named) - _MOST_NAMED} more" * (len(named) > _MOST_NAMED)
+    return f"Check first: {', '.join(named[:_MOST_NAMED])}{more}." if named else ""
+
+
+def export_as(kind: str, worklist: Worklist) -> Export:
+    """Write the checked cases with their images, in one of ``FORMATS``, to a new folder."""
+    names = [name for name in sorted(worklist.names) if worklist.status(name).is_checked]
+    folders = (kind + f"-{n}" * (n > 1) for n in itertools.count(1))
+    folder = next(
+        path for name in folders if not (path := worklist.folder / "export" / name).exists()
+    )
+    counts = Counter[str]()
+
+    def read_cases() -> Iterator[tuple[str, Image, Labels, int | None]]:
+        for name in progress.track(names, "Exporting", len(names)):
+            with suppress(InputError):  # it is among the worklist's problems
+                session = worklist.load(name)
+                if worklist.is_checked(name, session):
+                    counts[CHECKED] += 1
+                    background = session.engine.outcome(session.state).background
+                    yield (
+                        name,
+                        session.image,
+                        session.labels,
+                        background or session.state.background,
+                    )
+
+    export_dataset(kind, read_cases(), folder)
+    counts[FAILED] = len(names) - counts[CHECKED]
+    return Export(folder, +counts)
 
 
 def export(worklist: Worklist) -> Export:

@@ -45,6 +45,8 @@ class Entry:
         None while it has no project.
     classes
         Those that its work or its given labels use.
+    given
+        The name or colour of each value in its given labels.
     spacing
         From a drawn length.
     checks
@@ -53,6 +55,7 @@ class Entry:
 
     status: Status | None = None
     classes: list[int] | None = None
+    given: dict[int, str] | None = None
     spacing: list[float] | None = None
     checks: dict[str, float] | None = None
 
@@ -149,5 +152,6 @@ def _decode_record(document: dict[str, Any]) -> Record:
     cases = {name: Entry(**fields) for name, fields in document.pop("cases").items()}
     for entry in cases.values():
         entry.status = entry.status and Status(entry.status)
+        entry.given = entry.given and {int(value): text for value, text in entry.given.items()}
     presets.abilities(document["preset"])
     return Record(**document, classes=classes, cases=cases)

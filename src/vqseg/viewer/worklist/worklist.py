@@ -20,6 +20,7 @@ from vqseg.core.grid import Grid
 from vqseg.core.model import Model
 from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.io.inputs import as_image, as_labels
+from vqseg.io.label_values import describe_classes, require_consistent_classes
 from vqseg.pipeline.cases import as_cases, case_spacing
 from vqseg.presets.models import as_model, kind_of
 from vqseg.viewer import project
@@ -347,7 +348,9 @@ class Worklist:
         for name in progress.track(new, "Reading labels", len(new)):
             with suppress(InputError):  # it is reported when the case is opened
                 labels, found[name] = zero_background(as_labels(given[name]), finds_objects)
+                record.cases[name].given = describe_classes(labels)
                 names |= labels.names
+        require_consistent_classes({name: record.cases[name].given or {} for name in given})
         if values := set().union(*found.values()):
             if finds_objects:
                 classes = record.classes.for_objects(values, names)

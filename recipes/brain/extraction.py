@@ -5,23 +5,50 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from recipes.brain import scanner
-from recipes.brain.heads import RIM, Head, halved
-from recipes.brain.placing import coarse_indices, placed, random_turn
-from vqseg.imaging.filters import gaussian
+from recipes.brain import disease, scanner
+from recipes.brain.contrasts import draw_contrast, window_ct
+from recipes.brain.fields import draw_noise, draw_spline, interpolate, ramp
+from recipes.brain.heads import BONE, Head
+from recipes.brain.patch import TISSUE_CLASSES, Patch
+from recipes.brain.placing import Deformation, draw_rotation
+from vqseg.imaging.filters import block_means
+from vqseg.networks.training.trainer import segmentation_loss
 from vqseg.phantoms.brain import brain_phantom
-from vqseg.presets.brain.network_inputs import FINDER_CELL, finder_signal
+from vqseg.presets.brain.network_inputs import FINDER_CELL, PARTS, finder_signal
 
-_KINDS = {"own": 0.2, "t1": 0.22, "t2": 0.24, "pd": 0.1, "flair": 0.24}
+_KINDS = {
+    "own": 0.26, "T1w": 0.19, "enhanced": 0.05, "T2w": 0.19, "PDw": 0.07, "FLAIR": 0.19, "CT": 0.05,
+}  # fmt: skip
 _SHAPES = ((48, 56, 48), (48, 56, 48), (48, 48, 48), (56, 64, 56))
 _QUARTER_TURNS = [m for m in Rotation.create_group("O").as_matrix() if m.trace() < 2]
+_DEFORMATION = Deformation(bend=2.5)
+_SCALES, _SMALL_HEAD, _SMALL_SCALES = (0.92, 1.2), 0.15, (1.2, 1.45)  # larger is a smaller head
+_STRIPPING = {"no": 0.62, "brain": 0.16, "loose": 0.07, "defaced": 0.15}
+_FOCAL, _SHRUNK, _PAIR_SHRINKAGE = 0.35, 0.3, disease.ShrinkBrain()
+_NO_HEAD = 0.7  # how often a batch's last example is none
+_INSERT, _MOST_INSERTS = disease.Blob((2, 3), (4, 25), 0.4), 4
+_SCANNER = (
+    (1.0, scanner.Sharpness((-0.16, 0.03))),
+    (1.0, scanner.BiasField((0, 0.3), knots=3)),
+    (0.35, scanner.ThickSlices((1, 2.6))),
+    (1.0, scanner.Noise(0.06, (0.2, 0.3))),
+    (1.0, scanner.Gamma()),
+)
+_SLAB, _SLAB_DEPTH = 0.4, (70, 170)  # mm
+_HEADS_CUT_OFF, _OTHERS_CUT_OFF = 0.25, 0.7
 
 
 class FinderExamples:
-    """The parts are marked beyond a cut-off field too, so that the pose is the whole brain's."""
+    """The parts are marked beyond a cut-off field too, so that the pose is the whole brain's.
 
-    def __init__(self, heads: Sequence[Head], batch: int, rng: np.random.Generator) -> None:
-        self.heads, self.size, self.rng = heads, batch, rng
+    Each batch begins with one head twice, before and after its brain shrinks within its skull.
+    """
+
+    def __init__(
+        self, heads: Sequence[Head], infarcts: Sequence[np.ndarray], rng: np.random.Generator
+    ) -> None:
+        self.heads, self.rng, self.focal = heads, rng, disease.focal_disease(infarcts)
+        self.with_bone = [head for head in heads if head.has_bone]
         self.phantoms = [
             channel
             for seed, size in enumerate(np.linspace(110, 190, 8))
@@ -30,112 +57,153 @@ class FinderExamples:
             ).image.stack[0]
         ]
 
-    def batch(self) -> tuple[np.ndarray, np.ndarray]:
-        shape = _SHAPES[self.rng.integers(len(_SHAPES))]
-        pairs = [
-            self.example(shape, n > 1 or self.rng.random() < (0.1, 0.6)[n])
-            for n in range(self.size)
-        ]
-        inputs, shares = map(np.stack, zip(*pairs, strict=True))
-        return inputs, shares
-
-    def answered(self, probabilities: np.ndarray) -> None:
-        pass
-
-    def example(self, shape: tuple[int, ...], is_head: bool) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
         rng = self.rng
-        if is_head:
-            cells, parts = self._head(shape, random_turn(rng, 15), rng.uniform(0.92, 1.25))
-        else:
-            cells, parts = self._other(shape), np.zeros((3, *(n // 2 for n in shape)), np.float32)
-        cells = scanner.sharpened(cells, rng.uniform(0, 0.18))
-        cells *= np.exp(rng.uniform(0, 0.3) * scanner.smooth_noise(rng, (1, *shape), 3)[0])
-        axis = rng.choice(3, p=[0.15, 0.15, 0.7])
-        if rng.random() < 0.35:
-            cells = scanner.in_slices(cells, axis, rng.uniform(1, 2.2), rng)
-        noise = rng.uniform(0, 0.05) * rng.standard_normal(shape, np.float32)
-        cells = np.abs(cells + noise * (cells > 0.01)) ** np.float32(rng.lognormal(0, 0.15))
-        if rng.random() < 0.45:
-            depth = rng.uniform(70, 170) / FINDER_CELL
-            offsets = np.arange(shape[axis]) - shape[axis] / 2 - rng.normal(2, 4)
-            np.moveaxis(cells, axis, 0)[np.abs(offsets) > depth / 2] = 0
-        elif rng.random() < (0.25 if is_head else 0.7):  # cut off on one side, at any depth
-            offsets = rng.choice([-1, 1], p=[0.3, 0.7]) * (np.arange(shape[axis]) - shape[axis] / 2)
-            np.moveaxis(cells, axis, 0)[offsets < rng.uniform(-14, 3)] = 0
-        shares = np.concatenate([np.maximum(1 - parts.sum(axis=0, keepdims=True), 0), parts])
-        return finder_signal(cells)[None].astype(np.float32), shares
+        shape = _SHAPES[rng.integers(len(_SHAPES))]
+        seed, *others = rng.integers(1 << 62, size=count - 1)
+        examples = [self._example(seed, shape, changes) for changes in ((), [(1, _PAIR_SHRINKAGE)])]
+        changes = [(_FOCAL, self.focal), (_SHRUNK, _PAIR_SHRINKAGE)]
+        examples += [self._example(seed, shape, changes) for seed in others[1:]]
+        if rng.random() > _NO_HEAD:
+            return [*examples, self._example(others[0], shape, changes)]
+        fractions = np.zeros_like(examples[0][1])
+        fractions[0] = 1
+        return [*examples, (_scan(self._draw_other(shape), _OTHERS_CUT_OFF, rng), fractions)]
 
-    def _head(
-        self, shape: tuple[int, ...], turn: np.ndarray, scale: float
+    def _example(self, seed: int, shape: tuple[int, ...], changes) -> tuple[np.ndarray, np.ndarray]:
+        """All but the ``changes`` follows from the seed."""
+        rng = np.random.default_rng(seed)
+        scale = rng.uniform(*(_SMALL_SCALES if rng.random() < _SMALL_HEAD else _SCALES))
+        image, parts = self._draw_head(shape, draw_rotation(rng, 15) * scale, changes, rng)
+        fractions = np.concatenate([np.maximum(1 - parts.sum(axis=0, keepdims=True), 0), parts])
+        assert len(fractions) == len(PARTS)
+        return _scan(image, _HEADS_CUT_OFF, rng), fractions
+
+    def _draw_head(
+        self, shape: tuple[int, ...], rotation: np.ndarray, changes, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        rng = self.rng
-        head = self.heads[int(rng.integers(len(self.heads)))]
+        """Give an image, and all ``PARTS`` but the first at half its resolution."""
         kind = rng.choice(list(_KINDS), p=list(_KINDS.values()))
-        table = scanner.random_contrast(head, kind, rng).table.reshape(-1, 256)
-        stripping = rng.random()
-        if stripping < 0.17:
-            table[0] = table[RIM:] = 0
-        volume = halved(table.ravel().take(head.codes))
-        if 0.17 < stripping < 0.25:
-            volume *= np.clip((head.guides[0] + rng.uniform(0, 0.8)) * 4, 0, 1)
-        elif stripping > 0.85:  # defaced
-            _, front, top = np.ogrid[tuple(map(slice, volume.shape))]
-            _, y, z = head.pose.centre / FINDER_CELL
-            volume *= (head.guides[0] > -0.9) | ((front - y) - (top - z) < rng.uniform(15, 25))
-        mirror = rng.choice([-1, 1])
-        matrix = turn * (FINDER_CELL * scale * rng.lognormal(0, 0.05, 3) * (mirror, 1, 1))
-        centre = head.pose.centre + rng.normal(0, rng.choice([6, 22]), 3)
-        indices = coarse_indices(placed(head, centre, matrix, shape, 2.5, rng))
-        cells = scanner.sampled(volume[None], indices)[0]
-        if rng.random() < 0.3:  # a tumour, an infarct or a cavity
-            middle = rng.normal(np.array(shape) / 2, 7)
-            offsets = np.ogrid[tuple(map(slice, shape))]
-            distance = np.sqrt(sum((o - m) ** 2 for o, m in zip(offsets, middle, strict=True)))
-            share = np.float32(np.clip(rng.uniform(2, 8) - distance, 0, 1) * (cells > 0.1))
-            cells += share * (np.float32(rng.uniform(0.2, 2)) - cells)
-        parts = scanner.sampled(head.parts, np.stack([halved(each) for each in indices]))
-        return cells, parts[[0, 1, 2] if mirror > 0 else [1, 0, 2]]
+        heads = self.with_bone if kind == "CT" else self.heads
+        head = heads[rng.integers(len(heads))]
+        contrast = draw_contrast(head, kind, rng)
+        stripping = "no" if kind == "CT" else rng.choice(list(_STRIPPING), p=[*_STRIPPING.values()])
+        if stripping == "brain":
+            contrast.strip()
+        patch = _place(head, contrast, shape, rotation, rng)
+        indices = np.stack([block_means(axis, 2) for axis in head.coarse_indices(patch.points)])
+        before = block_means(patch.brain, 2)
+        disease.apply_in_turn(changes, patch, self.rng)
+        disease.apply_in_turn([(1, disease.EnhanceVessels())], patch, rng)
 
-    def _other(self, shape: tuple[int, ...]) -> np.ndarray:
-        rng, choice = self.rng, self.rng.random()
-        if choice < 0.25:  # a head whose header is wrong, or one far too small
-            if rng.random() < 0.3:
-                return self._head(shape, random_turn(rng, 15), rng.uniform(1.8, 3))[0]
-            turn = _QUARTER_TURNS[rng.integers(len(_QUARTER_TURNS))]
-            return self._head(shape, turn if rng.random() < 0.6 else np.diag([-1, -1, 1]), 1.05)[0]
-        offsets = (
-            np.indices(shape, np.float32) - np.array(shape, np.float32)[:, None, None, None] / 2
+        image = window_ct(patch.images, rng)[0] if kind == "CT" else patch.images[0]
+        if stripping == "loose":
+            image *= np.clip((2 * patch.blur(patch.brain, 6) - rng.uniform(0.2, 1)) * 4, 0, 1)
+        elif stripping == "defaced":
+            _, front, top = patch.points - head.pose.centre[:, None, None, None]
+            image *= (patch.blur(patch.brain, 6) > 0.05) | (front - top < rng.uniform(60, 100))
+        *parts, intracranial = interpolate(np.stack([*head.parts, head.intracranial]), indices)
+        if np.linalg.det(patch.matrix) < 0:
+            parts[:2] = parts[1::-1]
+        brain = sum(parts)
+        kept = np.clip(1 + (block_means(patch.brain, 2) - before) / (brain + 1e-3), 0, 1)
+        return image, np.stack([*(parts * kept), np.maximum(intracranial - brain * kept, 0)])
+
+    def _draw_other(self, shape: tuple[int, ...]) -> np.ndarray:
+        rng = self.rng
+        makers = (self._draw_wrong_head, self._draw_skull, self._draw_phantom, self._draw_body)
+        return makers[rng.choice(len(makers), p=[0.22, 0.15, 0.28, 0.35])](shape)
+
+    def _draw_wrong_head(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Draw a head whose header is wrong, or one far too small."""
+        rng = self.rng
+        rotations = (
+            draw_rotation(rng, 15) * rng.uniform(1.9, 3),
+            _QUARTER_TURNS[rng.integers(len(_QUARTER_TURNS))] * 1.05,
+            np.diag([-1.05, -1.05, 1.05]),
         )
-        if choice < 0.6:
-            volume = self.phantoms[rng.integers(len(self.phantoms))]
-            turned = np.tensordot(random_turn(rng, 15) * rng.uniform(0.85, 1.2, 3), offsets, 1)
-            middle = rng.normal(np.array(volume.shape) / 2, 3)[:, None, None, None]
-            return scanner.sampled(volume[None] / 700, turned + middle)[0]
-        return self._body(offsets + rng.uniform(0, 3) * scanner.smooth_noise(rng, offsets.shape, 4))
+        return self._draw_head(shape, rotations[rng.choice(3, p=[0.3, 0.42, 0.28])], (), rng)[0]
 
-    def _body(self, offsets: np.ndarray) -> np.ndarray:
-        """A ball, limb or trunk with a rind, filled with organs, noise or a neck's tissues."""
-        rng, shape = self.rng, offsets.shape[1:]
+    def _draw_skull(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Draw a CT of a skull with no brain, bare or with its scalp, and perhaps with inserts."""
+        rng = self.rng
+        head = self.with_bone[rng.integers(len(self.with_bone))]
+        contrast = draw_contrast(head, "CT", rng)
+        contrast.table[int(rng.random() < 0.3) : BONE] = contrast.table.min()
+        patch = _place(head, contrast, shape, draw_rotation(rng, 15) * rng.uniform(*_SCALES), rng)
+        for _ in range(rng.integers(_MOST_INSERTS + 1)):
+            if drawn := _INSERT.draw(patch, 0, rng):
+                part, _, depth, _ = drawn
+                part.paint(
+                    ramp(depth, FINDER_CELL), np.float32(rng.uniform(0, contrast.table.max()))
+                )
+        return window_ct(patch.images, rng)[0]
 
-        def inside(radii: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    def _draw_phantom(self, shape: tuple[int, ...]) -> np.ndarray:
+        rng = self.rng
+        volume = self.phantoms[rng.integers(len(self.phantoms))]
+        matrix = draw_rotation(rng, 15) * rng.uniform(0.85, 1.2, 3)
+        middle = rng.normal(np.array(volume.shape) / 2, 3)[:, None, None, None]
+        return interpolate(volume[None] / 700, np.tensordot(matrix, _offsets(shape), 1) + middle)[0]
+
+    def _draw_body(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Draw a ball, limb or trunk with a rind, filled with organs, noise or a neck's tissues."""
+        rng, bend = self.rng, self.rng.uniform(0, 3)
+        offsets = np.stack([axis + bend * draw_spline(shape, 4, rng) for axis in _offsets(shape)])
+
+        def depth_in_ellipsoid(radii: np.ndarray, centre: np.ndarray) -> np.ndarray:
             scaled = ((offsets.T - np.float32(centre)) / np.float32(radii)).T
             return (1 - np.sqrt(np.square(scaled).sum(axis=0))) * float(radii.min())
 
         if rng.random() < 0.4:
-            head = self.heads[int(rng.integers(len(self.heads)))]
+            head = self.heads[rng.integers(len(self.heads))]
             top = max(int(head.pose.centre[2] / 2) - 25, 8)
-            neck = halved(head.codes[15:-15, 25:-15, :top] % 256) / 100
+            neck = block_means(head.codes[15:-15, 25:-15, :top] % 256, 2) / 100
             widths = [(0, max(n - m, 0)) for n, m in zip(shape, neck.shape, strict=True)]
-            cells = np.pad(neck, widths, "reflect")[tuple(map(slice, shape))].copy()
+            image = np.pad(neck, widths, "reflect")[tuple(map(slice, shape))].copy()
         else:
-            grain = gaussian(rng.standard_normal(shape, np.float32), rng.uniform(0.3, 3))
-            grain = np.tanh(grain / grain.std() * rng.uniform(0.3, 3))
-            cells = np.float32(rng.uniform(0.5, 1)) + np.float32(rng.uniform(0, 0.5)) * grain
+            grain = np.tanh(draw_noise(shape, rng.uniform(0.3, 3), rng) * rng.uniform(0.3, 3))
+            image = rng.uniform(0.5, 1) + rng.uniform(0, 0.5) * grain
         for _ in range(rng.integers(6)):
-            organ = np.clip(inside(rng.uniform(3, 16, 3), rng.normal(0, 8, 3)), 0, 1)
-            cells += organ * (np.float32(rng.uniform(0, 1.6)) - 0.8 * cells)
+            organ = np.clip(depth_in_ellipsoid(rng.uniform(3, 16, 3), rng.normal(0, 8, 3)), 0, 1)
+            image += organ * (rng.uniform(0, 1.6) - 0.8 * image)
         radii = rng.uniform(12, 26, 3) * rng.choice([1, 1, 1, 2, 5], 3)
-        depth = inside(radii, rng.normal(0, 3, 3))
-        for thickness in sorted(rng.uniform(0, 4, rng.integers(3)), reverse=True):
-            cells += np.clip(thickness - depth, 0, 1) * (np.float32(rng.uniform(0, 2)) - cells)
-        return (cells * np.clip(depth, 0, 1)).astype(np.float32)
+        depth = depth_in_ellipsoid(radii, rng.normal(0, 3, 3))
+        for thickness in sorted(rng.uniform(0, 4, rng.integers(3)).tolist(), reverse=True):
+            image += np.clip(thickness - depth, 0, 1) * (rng.uniform(0, 2) - image)
+        return image * np.clip(depth, 0, 1)
+
+
+def paired_loss(probabilities, fractions, weight: float = 8):
+    """Add to the usual loss the change of intracranial volume between the first two examples."""
+    found, true = (part[:2, 1:].flatten(1).sum(1) for part in (probabilities, fractions))
+    change = (found - true).diff().abs()[0] / true[0]
+    return segmentation_loss(probabilities, fractions, speck=20) + weight * change
+
+
+def _place(head, contrast, shape, rotation: np.ndarray, rng: np.random.Generator) -> Patch:
+    matrix = rotation * (FINDER_CELL * rng.lognormal(0, 0.05, 3) * (rng.choice([-1, 1]), 1, 1))
+    centre = head.pose.centre + rng.normal(0, rng.choice([6, 22]), 3)
+    points = _DEFORMATION(head, centre, matrix, shape, rng)
+    patch = Patch.sample(head, [contrast], TISSUE_CLASSES, matrix, points)
+    patch.blank_beyond_head()
+    return patch
+
+
+def _offsets(shape: tuple[int, ...]) -> np.ndarray:
+    return np.indices(shape, np.float32) - np.float32(shape)[:, None, None, None] / 2
+
+
+def _scan(image: np.ndarray, cut_off: float, rng: np.random.Generator) -> np.ndarray:
+    """Degrade an image, limit its field to a slab or on one side, and scale it as in use."""
+    image = scanner.apply_in_turn(_SCANNER, image, rng)
+    axis = scanner.draw_slice_axis(rng)
+    planes, offsets = (
+        np.moveaxis(image, axis, 0),
+        np.arange(image.shape[axis]) - image.shape[axis] / 2,
+    )
+    if rng.random() < _SLAB:
+        planes[np.abs(offsets - rng.normal(2, 4)) > rng.uniform(*_SLAB_DEPTH) / FINDER_CELL / 2] = 0
+    elif rng.random() < cut_off:
+        planes[rng.choice([-1, 1], p=[0.3, 0.7]) * offsets < rng.uniform(-14, 3)] = 0
+    return finder_signal(image)[None]

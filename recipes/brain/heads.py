@@ -1,25 +1,26 @@
 """Labelled heads in one form, whether they began as a T1-weighted scan or as a label map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
 from vqseg.imaging.bias import bias_gains
-from vqseg.imaging.filters import gaussian
-from vqseg.imaging.morphology import bounding_box
+from vqseg.imaging.filters import block_means, gaussian
+from vqseg.imaging.morphology import bounding_box, distance_to, fill_holes, largest_component
 from vqseg.presets.brain.network_inputs import LABELLER_CELL, Pose, depth_in
 from vqseg.presets.brain.structure_names import LESIONS, PAIRED
 
 WHITE_LEVEL = 100  # in a head's bytes
-# Regions outside the brain, beside 0: fluid around it, the eyes, and vessels.
-RIM, EYE, VESSEL = 100, 101, 102
-REGIONS = 103
+# Regions outside the brain, beside 0: fluid around it, the eyes, vessels and bone.
+RIM, EYE, VESSEL, BONE = 100, 101, 102, 103
+REGIONS = 104
 COARSE = 2 * LABELLER_CELL  # mm
 
 # A label map's other values: lesions, choroid plexus, perivascular spaces and a fifth ventricle.
 _RENUMBERED = {25: 78, 57: 79, 136: 4, 163: 43, 137: 5, 164: 44, 30: 12, 62: 51, 72: 24, 85: 24}
-_RENUMBERED |= {502: VESSEL, 514: VESSEL, 506: EYE}
+_VEINS, _SOFT_TISSUE, _SKIN, _LABEL_VALUES = 514, 507, 511, 600
+_RENUMBERED |= {502: VESSEL, _VEINS: VESSEL, 506: EYE, 515: BONE, 516: BONE}
 _HINDBRAIN = (7, 46, 8, 47, 15, 16)
 # Typical T1-weighted signals, with white matter at 1.
 T1_SIGNALS = {2: 1, 3: 0.62, 4: 0.2, 5: 0.25, 7: 0.97, 8: 0.68, 10: 0.85, 11: 0.73, 12: 0.8}
@@ -29,118 +30,157 @@ T1_SIGNALS |= {14: 0.22, 15: 0.22, 16: 0.93, 24: 0.2}
 _OTHER_SIGNALS = {25: 0.65, 57: 0.65, 30: 0.6, 62: 0.6, 72: 0.3, 85: 0.85, 502: 0.6, 506: 0.2}
 _OTHER_SIGNALS |= dict.fromkeys((136, 137, 163, 164, 508, 509, 514, 530), 0.5)
 _OTHER_SIGNALS |= {507: 0.55, 511: 0.8, 512: 0.85, 515: 0.1, 516: 0.8}
+_SULCI, _CISTERNS = 8.0, 12.0  # mm: closings of these radii bridge them
+# From a scan's closed mask to its skull, in millimetres. With it, the scans' median intracranial
+# volume is that of the label maps, whose CSF reaches the skull.
+_DURA = 1.0
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """A head in 2 mm voxels whose axes run to the right, front and top.
+    """A head whose axes run to the right, front and top. Voxel 0 is at 0 mm.
 
     Attributes
     ----------
     codes
         256 times each voxel's region, plus its T1-weighted signal as a byte.
+    voxel
+        Their side, in millimetres.
     anchors
         The bytes of CSF, cortex and white matter.
     parts
-        The shares of the finder's parts, in ``COARSE`` cells like the next two.
-    guides
-        Depth in the brain, and nearness to the lateral ventricles.
+        The fractions of the brain's three parts, in ``COARSE`` voxels like the next three.
+    intracranial
+        The fraction inside the skull.
+    depth
+        The depth in the brain, as the networks are given it.
     pull
-        Towards the ventricles' middle, at most 1 long.
+        A field that points to the ventricles' middle, at most 1 long.
     sample
         Codes from all over the brain.
     """
 
     codes: np.ndarray
+    voxel: float
     anchors: np.ndarray
     parts: np.ndarray
-    guides: np.ndarray
+    intracranial: np.ndarray
+    depth: np.ndarray
     pull: np.ndarray
     pose: Pose
     sample: np.ndarray
 
+    @property
+    def has_bone(self) -> bool:
+        """Whether its skull is labelled, as a label map's is."""
+        return bool(self.codes.max() >> 8 == BONE)
+
+    @staticmethod
+    def coarse_indices(points: np.ndarray) -> np.ndarray:
+        """Convert millimetres to indices into the ``COARSE`` volumes."""
+        return points / COARSE - 0.25
+
 
 def from_scan(t1: np.ndarray, structures: np.ndarray) -> Head:
-    """From a scan in 2 mm voxels, and its structures, which fill the brain's mask.
+    """Make a head of a scan in 2 mm voxels and its structures, which fill the brain's mask.
 
-    Its bias is removed just as in use. What one scanner's left behind would be learned as anatomy.
+    Its bias is removed just as in use, or one scanner's would be learned as anatomy.
     """
     brain = structures > 0
     box = bounding_box(brain, 4)
     gains = bias_gains(t1[box], brain[box], np.full(3, LABELLER_CELL))
-    beyond = [(part.start, max(n - part.stop, 0)) for part, n in zip(box, t1.shape, strict=True)]
+    beyond = [(part.start, n - part.stop) for part, n in zip(box, t1.shape, strict=True)]
     t1 = t1 * np.pad(gains, beyond, "edge")
     regions = np.where(ndimage.binary_dilation(brain) & ~brain, RIM, structures)
-    return _head(t1 / np.median(t1[np.isin(structures, (2, 41, 7, 46))]), regions)
+    closed = _close(brain, _CISTERNS)
+    intracranial = closed + _DURA / LABELLER_CELL * (ndimage.binary_dilation(closed) & ~closed)
+    return _make_head(
+        t1 / np.median(t1[np.isin(structures, (2, 41, 7, 46))]), regions, intracranial
+    )
 
 
 def from_label_map(labels: np.ndarray, rng: np.random.Generator) -> Head:
-    """From a whole head in 1 mm voxels, brought to the conventions of the labelled scans.
+    """Make a head of a whole head's labels at 1 mm, by the conventions of the labelled scans.
 
     Their cortex takes in the narrow sulci, and their mask is the brain with its sulci closed.
     """
-    signals = np.zeros(600, np.float32)
-    for values, spread in ((T1_SIGNALS, 0), (_OTHER_SIGNALS, 0.2)):
-        signals[list(values)] = list(values.values()) * rng.lognormal(0, spread, len(values))
-    t1, soft = halved(signals[labels]), halved(labels == 507)
-    skin = gaussian(halved(labels == 511), 2)
+    t1 = block_means(_draw_signals(rng)[labels], 2)
+    skin = gaussian(block_means(labels == _SKIN, 2), 2)
     streaks = gaussian(rng.standard_normal(t1.shape, np.float32), 1.3)
-    fat = np.clip(streaks / streaks.std() + 10 * skin - 0.8, 0, 1)
-    t1 += soft * (fat * rng.uniform(0.6, 1.2) - 0.1)
-    t1 *= 1 + 0.03 * np.roll(streaks, 9, 1) / streaks.std()
+    streaks /= streaks.std()
+    fat = np.clip(streaks + 10 * skin - 0.8, 0, 1)
+    t1 += block_means(labels == _SOFT_TISSUE, 2) * (fat * rng.uniform(0.6, 1.2) - 0.1)
+    t1 *= 1 + 0.03 * np.roll(streaks, 9, 1)
     t1 = np.abs(t1 + 0.015 * rng.standard_normal(t1.shape, np.float32))
 
-    numbers = np.where(np.arange(600) < 100, np.arange(600), 0).astype(np.uint8)
-    numbers[list(_RENUMBERED)] = list(_RENUMBERED.values())
-    corners = np.stack(_corners(numbers[labels]))
-    votes = np.stack([(corners == each).sum(axis=0, dtype=np.uint8) for each in corners])
-    votes *= np.where(corners == 24, 2, 5).astype(np.uint8)
-    regions = np.take_along_axis(corners, votes.argmax(axis=0)[None], 0)[0]
+    regions = _downsample_by_vote(_renumber(labels))
     solid = (regions > 0) & (regions < RIM) & (regions != 24)
-    mask = ndimage.distance_transform_edt(ndimage.distance_transform_edt(~solid) <= 4) > 4
-    regions[(regions == 24) & ~mask] = RIM
-    return _head(t1, regions)
+    regions[(regions == 24) & ~_close(solid, _SULCI)] = RIM
+    inside = block_means((labels > 0) & (labels < 500), 2)
+    whole = _close(largest_component(ndimage.binary_opening(inside > 0.5)), _CISTERNS)
+    intracranial = np.maximum(whole, inside * ndimage.binary_dilation(whole))
+    return _make_head(t1, regions, intracranial)
 
 
-def _head(t1: np.ndarray, regions: np.ndarray) -> Head:
+def _draw_signals(rng: np.random.Generator) -> np.ndarray:
+    signals = np.zeros(_LABEL_VALUES, np.float32)
+    for values, spread in ((T1_SIGNALS, 0), (_OTHER_SIGNALS, 0.2)):
+        signals[list(values)] = list(values.values()) * rng.lognormal(0, spread, len(values))
+    return signals
+
+
+def _renumber(labels: np.ndarray) -> np.ndarray:
+    numbers = np.arange(_LABEL_VALUES)
+    numbers[RIM:] = 0
+    numbers[list(_RENUMBERED)] = list(_RENUMBERED.values())
+    return numbers.astype(np.uint8)[labels]
+
+
+def _downsample_by_vote(regions: np.ndarray) -> np.ndarray:
+    """Give each block of eight voxels its commonest region. CSF's votes count less."""
+    ends = [length // 2 * 2 for length in regions.shape]
+    blocks = [tuple(map(slice, first, ends, [2] * 3)) for first in np.ndindex(2, 2, 2)]
+    corners = np.stack([regions[block] for block in blocks])
+    votes = np.stack([(corners == corner).sum(axis=0, dtype=np.uint8) for corner in corners])
+    votes *= np.where(corners == 24, 2, 5).astype(np.uint8)
+    return np.take_along_axis(corners, votes.argmax(axis=0)[None], 0)[0]
+
+
+def _close(mask: np.ndarray, radius: float) -> np.ndarray:
+    """Close a mask of 2 mm voxels with a ball of ``radius`` millimetres."""
+    steps, margin = radius / LABELLER_CELL, int(radius / LABELLER_CELL) + 2
+    closed = distance_to(distance_to(np.pad(mask, margin)) > steps) > steps
+    return fill_holes(closed[(slice(margin, -margin),) * 3])
+
+
+def _encode(t1: np.ndarray, regions: np.ndarray) -> np.ndarray:
     levels = np.clip(np.rint(t1 * WHITE_LEVEL), 0, 255).astype(np.uint16)
-    codes = np.ascontiguousarray(256 * regions.astype(np.uint16) + levels)
-    brain = (regions > 0) & (regions < RIM)
-    tissues = [levels[(regions == left) | (regions == left + 39)] for left in (4, 3, 2)]
+    return np.ascontiguousarray(256 * regions.astype(np.uint16) + levels)
+
+
+def _make_head(t1: np.ndarray, regions: np.ndarray, intracranial: np.ndarray) -> Head:
+    codes, brain = _encode(t1, regions), (regions > 0) & (regions < RIM)
+    tissues = [codes[(regions == left) | (regions == left + 39)] % 256 for left in (4, 3, 2)]
     anchors = np.array([np.quantile(tissues[0], 0.3), *map(np.median, tissues[1:])])
 
     lefts, rights = zip(*PAIRED, LESIONS, strict=True)
     part = np.zeros(REGIONS, np.uint8)
     part[list(lefts)], part[list(rights)], part[list(_HINDBRAIN)] = 1, 2, 3
-    known = np.stack([halved(part[regions] == each) for each in (1, 2, 3)])
-    near = np.stack([each + 0.01 * gaussian(each, 2) for each in known]) + 1e-12
-    inside = halved(brain)
+    known = np.stack([block_means(part[regions] == number, 2) for number in (1, 2, 3)])
+    near = np.stack([fraction + 0.01 * gaussian(fraction, 2) for fraction in known]) + 1e-12
+    inside = block_means(brain, 2)
     parts = near / near.sum(axis=0) * inside
 
-    ventricles = halved(np.isin(regions, (4, 43)))
-    nearness = gaussian(np.minimum(4 * gaussian(ventricles, 0.6), 1), 1.3)
-    pull = np.array(np.gradient(gaussian(ventricles, 3)))
+    pull = np.array(np.gradient(gaussian(block_means(np.isin(regions, (4, 43)), 2), 3)))
     pose = Pose.of(parts, COARSE)
     return Head(
         codes,
+        LABELLER_CELL,
         anchors,
         parts,
-        np.stack([depth_in(inside, COARSE), nearness]),
+        np.maximum(block_means(intracranial, 2), inside),
+        depth_in(inside, COARSE),
         pull / np.linalg.norm(pull, axis=0).max(),
-        Pose(pose.centre + LABELLER_CELL / 2, pose.axes, pose.radii),
+        replace(pose, centre=pose.centre + LABELLER_CELL / 2),
         codes[brain][::61].copy(),
     )
-
-
-def halved(volume: np.ndarray) -> np.ndarray:
-    """The means of blocks of eight voxels, in float32."""
-    volume = volume.astype(np.float32, copy=False)
-    for axis, length in enumerate(volume.shape):
-        pairs = [(slice(None),) * axis + (slice(first, length // 2 * 2, 2),) for first in (0, 1)]
-        volume = volume[pairs[0]] + volume[pairs[1]]
-    return volume / 8
-
-
-def _corners(volume: np.ndarray) -> list[np.ndarray]:
-    ends = [length // 2 * 2 for length in volume.shape]
-    return [volume[tuple(map(slice, first, ends, [2] * 3))] for first in np.ndindex(2, 2, 2)]

@@ -1,181 +1,185 @@
-"""Examples for the labeller: patches of a left hemisphere, or of a mirrored right one."""
+"""Examples for the labeller: patches of a left hemisphere, or of a mirrored right one.
+
+Each batch begins with one patch twice, before and after atrophy. ``paired_loss`` compares the
+volumes that the network loses between the two with the true losses. Cross-entropy and Dice alone
+reward a network that stays near the usual brain, and so reads atrophy at half its size.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
-from recipes.brain import scanner
-from recipes.brain.heads import COARSE, REGIONS, RIM, Head
-from recipes.brain.placing import coarse_indices, placed, random_turn
-from vqseg.imaging.filters import gaussian
-from vqseg.presets.brain.network_inputs import (
-    LABELLER_CELL,
-    LABELLER_CLASSES,
-    OPPOSITE,
-    Pose,
-    labeller_signal,
-)
-from vqseg.presets.brain.structure_names import LESIONS, PAIRED, SINGLE
+from recipes.brain import disease, scanner
+from recipes.brain.contrasts import draw_contrast, window_ct
+from recipes.brain.fields import draw_spline, interpolate
+from recipes.brain.heads import COARSE, Head
+from recipes.brain.patch import Patch
+from recipes.brain.placing import Deformation, affine_points, draw_rotation, perturb_pose
+from vqseg.networks.training.trainer import segmentation_loss
+from vqseg.presets.brain.network_inputs import LABELLER_CELL, LABELLER_CLASSES, labeller_signal
+from vqseg.presets.brain.structure_names import SINGLE
 
-_KINDS = {"own": 0.4, "t1": 0.24, "t2": 0.14, "pd": 0.05, "flair": 0.17}
 _SHAPE = (32, 32, 32)
-_WHITE, _CORTEX, _FLUID, _LESION = map(LABELLER_CLASSES.index, (2, 3, 24, LESIONS[0]))
-_DEEP = np.array([-0.6, 0.4, -0.1])  # the middle of the deep nuclei, in a pose's coordinates
-_MOST_MEDIAL = -0.35  # of a patch's middle
+_CLASSES = LABELLER_CLASSES[:-1]
+_PAIRED = slice(1, len(_CLASSES) - len(SINGLE))
+_KINDS = {
+    "own": 0.4, "T1w": 0.2, "enhanced": 0.05, "T2w": 0.13, "PDw": 0.04, "FLAIR": 0.15, "CT": 0.03,
+}  # fmt: skip
 
+# The middle of the deep nuclei, and the most medial middle of a patch, in a pose's coordinates.
+_DEEP, _DEEP_SPREAD, _MOST_MEDIAL = np.array([-0.6, 0.4, -0.1]), (0.25, 0.4, 0.35), -0.35
+_ON_DEEP, _PAIRS_ON_DEEP = 0.15, 0.85
+_UNMOVED, _SMALL_HEAD, _SMALLEST_HEAD = 0.2, 0.08, 1.35
+_DEFORMATION = Deformation()
 
-def _class_indices(side: int) -> np.ndarray:
-    """For each region, its index among the ``LABELLER_CLASSES``."""
-    table = np.zeros(REGIONS, np.intp)
-    table[list(SINGLE)] = [LABELLER_CLASSES.index(number) for number in SINGLE]
-    for pair in (*PAIRED, LESIONS):
-        table[pair[side]], table[pair[1 - side]] = (
-            LABELLER_CLASSES.index(pair[0]),
-            LABELLER_CLASSES.index(OPPOSITE),
-        )
-    return table
+_RESIZE = disease.OneOf([
+    (4, disease.Resize((17,))),
+    (2, disease.Resize((17, 18))),
+    (1, disease.Resize((18,))),
+    (4, disease.Resize((10,), shift=(-1.2, 2.2))),
+    (1, disease.Resize((11, 26))),
+    (1, disease.Resize((12,))),
+    (1, disease.Resize((12, 13))),
+    (2, disease.Resize((4, 5, 14), shift=(-2.5, 1.5))),
+    (1, disease.Resize((7, 8))),
+    (1, disease.Resize((16, 28))),
+])  # fmt: skip
+_LOSE_SURFACE = disease.OneOf([
+    (6, disease.LoseSurface(17)),
+    (1, disease.LoseSurface(18)),
+    (3, disease.LoseSurface(10, beside_fluid=(-0.5, 2.5))),
+    (1, disease.LoseSurface(11)),
+    (1, disease.LoseSurface(8, loss=(0.02, 0.2))),
+    (1, disease.LoseSurface(3, loss=(0.02, 0.25), beside_fluid=(0.5, 2))),
+])  # fmt: skip
+_ATROPHY = (
+    (0.75, _RESIZE),
+    (0.45, _RESIZE),
+    (0.45, _LOSE_SURFACE),
+    (0.1, _LOSE_SURFACE),
+    (0.1, disease.WidenSulci()),
+)
+_ATROPHIED, _FOCAL, _MOVED_CORTEX = 0.3, 0.22, 0.5
+_WITH_LESIONS, _FLAIR_WITH_LESIONS = 0.3, 0.7
+
+# How often a scan is stripped: with its CSF, without it, or by a mask of any looseness.
+_STRIPPING = {"no": 0.7, "brain": 0.15, "tissue": 0.07, "loose": 0.08}
+_SHARPNESS, _BIAS, _GAMMA = scanner.Sharpness(), scanner.BiasField(), 0.15
+_RADIAL_BIAS = 0.025  # shading from the middle outwards is the hardest to tell from anatomy
+_NOISE = 0.25  # at most, of the gap between grey and white matter
+_BLUR = ((0.22, scanner.ThickSlices((1.2, 4.5))), (0.17, scanner.Sharpness((-0.2, 0))))
+_CUT_OFF = 0.07
+_DEPTH_ERROR, _DEPTH_SHIFT = (0.06, 0.3), 0.15
 
 
 class LabellerExamples:
-    def __init__(self, heads: Sequence[Head], batch: int, rng: np.random.Generator) -> None:
-        self.heads, self.size, self.rng = heads, batch, rng
-        self.indices = [_class_indices(0), _class_indices(1)]
-        fields = [gaussian(rng.standard_normal((96,) * 3), sigma) for sigma in (0.9, 1.6, 3)]
-        self.fields = [field / field.std() for field in fields]
-
-    def batch(self) -> tuple[np.ndarray, np.ndarray]:
-        pairs = [self.example() for _ in range(self.size)]
-        inputs, shares = map(np.stack, zip(*pairs, strict=True))
-        return inputs, shares
-
-    def answered(self, probabilities: np.ndarray) -> None:
-        pass
-
-    def example(self) -> tuple[np.ndarray, np.ndarray]:
-        rng = self.rng
-        head, side = self.heads[int(rng.integers(len(self.heads)))], int(rng.integers(2))
-        mirror = np.array([1 - 2 * side, 1, 1])
-        centre, matrix = self._centre(head, mirror), np.diag(LABELLER_CELL * mirror)
-        if is_exact := rng.random() < 0.2:
-            centre = LABELLER_CELL * (np.floor(centre / LABELLER_CELL) + 0.5)
-        else:
-            matrix = random_turn(rng, 11) @ matrix * rng.lognormal(0.02, 0.06, 3)
-        points = placed(head, centre, matrix, _SHAPE, 0 if is_exact else 1.3, rng)
-        depth, nearness = scanner.sampled(head.guides, coarse_indices(points))
-        depth[np.equal(depth, 0)] = -1  # beyond the head's field
-
-        kind = rng.choice(list(_KINDS), p=list(_KINDS.values()))
-        contrast = scanner.random_contrast(head, kind, rng)
-        table, stripping = contrast.table.reshape(-1, 256), rng.random()
-        if stripping < 0.22:
-            table[0] = table[RIM:] = 0
-            table[24] *= stripping > 0.07
-        codes, weights = _corners(head.codes, points / LABELLER_CELL)
-        cells = (table.ravel().take(codes) * weights).sum(axis=0).reshape(_SHAPE)
-        places = self.indices[side].take(codes >> 8) * cells.size + np.arange(cells.size)
-        sums = np.bincount(
-            places.ravel(), weights.ravel() ** 1.5, len(LABELLER_CLASSES) * cells.size
-        )
-        shares = sums.astype(np.float32).reshape(-1, *_SHAPE)
-        shares /= shares.sum(axis=0)
-        if rng.random() < 0.5:
-            self._move_cortex(cells, shares, table[[24, 3, 2], head.anchors.astype(int)])
-        if not is_exact:
-            cells = np.maximum(scanner.sharpened(cells, rng.uniform(0.03, 0.2)), 0)
-        if rng.random() < (0.7 if kind == "flair" else 0.33):
-            self._add_lesions(cells, shares, nearness, contrast.lesion)
-        if 0.22 < stripping < 0.3:
-            cells *= np.clip((depth + rng.uniform(0, 0.7)) * 5, 0, 1)
-
-        where = self._perturbed(head.pose).coordinates(placed(head, centre, matrix, _SHAPE, 0, rng))
-        where[0] *= mirror[0]
-        # Shading that runs from the middle outwards is the hardest to tell from anatomy.
-        cells *= np.exp(rng.normal(0, 0.025) * (np.minimum(np.square(where).sum(axis=0), 7) - 3))
-        power = np.float32(rng.lognormal(0, 0.15))
-        cells = self._degraded(cells, shares, contrast.gap) ** power
-        brain = table.ravel().take(head.sample) ** power
-        brain += (brain - np.median(brain)) * rng.normal(-0.03, 0.12)
-        depth += rng.uniform(0.06, 0.3) * scanner.smooth_noise(rng, (1, *_SHAPE), 4)[0]
-        return np.stack([labeller_signal(cells, brain), depth, *where], dtype=np.float32), shares
-
-    def _centre(self, head: Head, mirror: np.ndarray) -> np.ndarray:
-        rng, pose = self.rng, head.pose
-        if rng.random() < 0.35:
-            place = _DEEP + rng.normal(0, (0.25, 0.4, 0.35))
-        else:
-            cell = rng.choice(np.flatnonzero(np.abs(head.guides[0] - 0.2) < 0.7))
-            place = pose.coordinates(
-                COARSE * np.array(np.unravel_index(cell, head.guides[0].shape))
-            )
-        place[0] = min(-abs(place[0]), _MOST_MEDIAL)
-        return pose.centre + (place * mirror * pose.radii) @ pose.axes
-
-    def _perturbed(self, pose: Pose) -> Pose:
-        """With errors like the finder's."""
-        rng, error = self.rng, self.rng.choice([1, 2.5], p=[0.8, 0.2])
-        return Pose(
-            pose.centre + error * rng.normal(0, (0.8, 1.2, 1.2)),
-            pose.axes @ random_turn(rng, 2 * error),
-            pose.radii * rng.lognormal(0, 0.02 * error, 3),
-        )
-
-    def _move_cortex(self, cells: np.ndarray, shares: np.ndarray, signals: np.ndarray) -> None:
-        """Thicken or thin it from either side, so that volumes follow the scan and not the norm."""
-        rng, (fluid, grey, white) = self.rng, signals.tolist()
-        inner = (
-            (_WHITE, _CORTEX, grey - white)
-            if rng.random() < 0.7
-            else (_CORTEX, _WHITE, white - grey)
-        )
-        for (giver, taker, change), most in (inner, 1.2), ((_CORTEX, _FLUID, fluid - grey), 1.0):
-            reach = most * rng.random() ** 1.5 * scanner.sharpened(shares[taker], -0.25)
-            moved = np.minimum(shares[giver], reach)
-            shares[giver] -= moved
-            shares[taker] += moved
-            cells += change * moved
-
-    def _add_lesions(
-        self, cells: np.ndarray, shares: np.ndarray, nearness: np.ndarray, signal: float
+    def __init__(
+        self, heads: Sequence[Head], infarcts: Sequence[np.ndarray], rng: np.random.Generator
     ) -> None:
-        """From specks to confluent loads, most of them around the ventricles."""
+        self.heads, self.rng, self.focal = heads, rng, disease.focal_disease(infarcts)
+        self.with_bone = [head for head in heads if head.has_bone]
+
+    def draw(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
         rng = self.rng
-        crops = [
-            f[tuple(slice(at, at + 32) for at in rng.integers(64, size=3))] for f in self.fields
-        ]
-        field = np.tensordot(np.sqrt(rng.dirichlet([1, 1.5, 1.5])).astype(np.float32), crops, 1)
-        field += rng.uniform(0, 4) * np.sqrt(nearness) - rng.uniform(1.7, 3.5)
-        white = shares[_WHITE] * np.clip(2 * gaussian(shares[_WHITE], 1) - 0.4, 0, 1)
-        lesion = white * np.clip(0.5 + field * rng.uniform(1, 3), 0, 1)
-        cells += lesion * (signal - 1) * np.clip(1 + 0.2 * crops[1][::-1], 0.6, 1.3)
-        shares[_LESION] += lesion
-        shares[_WHITE] -= lesion
+        seed, *others = rng.integers(1 << 62, size=count - 1)
+        examples = [self._example(seed, _PAIRS_ON_DEEP, atrophy) for atrophy in ((), _ATROPHY)]
+        for seed in others:
+            changes = _ATROPHY if rng.random() < _ATROPHIED else ()
+            changes = [(1, self.focal)] if rng.random() < _FOCAL else changes
+            examples.append(self._example(seed, _ON_DEEP, changes))
+        return examples
 
-    def _degraded(self, cells: np.ndarray, shares: np.ndarray, gap: float) -> np.ndarray:
-        """Add shading, noise and thick slices. What a cut-off field hides becomes unlabelled."""
-        rng, axis = self.rng, self.rng.choice(3, p=[0.15, 0.15, 0.7])
-        cells *= np.exp(rng.uniform(0, 0.11) * scanner.smooth_noise(rng, (1, *_SHAPE), 2)[0])
-        noise = 0.25 * gap * rng.random() ** 2 * rng.standard_normal(_SHAPE, np.float32)
-        cells = cells + noise * (cells > 0.01)
-        if rng.random() < 0.22:
-            cells = scanner.in_slices(cells, axis, rng.uniform(1.2, rng.choice([2.5, 4])), rng)
-        elif rng.random() < 0.22:
-            cells = scanner.sharpened(cells, -rng.uniform(0, 0.2))
-        if rng.random() < 0.07:
-            hidden = (
-                slice(rng.integers(1, 16))
-                if rng.random() < 0.5
-                else slice(rng.integers(16, 32), None)
-            )
-            np.moveaxis(cells, axis, 0)[hidden] = np.moveaxis(shares, axis + 1, 0)[hidden] = 0
-        return np.abs(cells)
+    def _example(self, seed: int, on_deep: float, changes) -> tuple[np.ndarray, np.ndarray]:
+        """All but the ``changes`` follows from the seed."""
+        rng = np.random.default_rng(seed)
+        kind = rng.choice(list(_KINDS), p=list(_KINDS.values()))
+        heads = self.with_bone if kind == "CT" else self.heads
+        head, side = heads[rng.integers(len(heads))], int(rng.integers(2))
+        mirror = np.array([1 - 2 * side, 1, 1])
+        centre = _draw_centre(head, mirror, on_deep, rng)
+        matrix = np.diag(LABELLER_CELL * mirror)
+        if is_unmoved := rng.random() < _UNMOVED:  # so that no interpolation blurs it
+            centre = LABELLER_CELL * (np.floor(centre / LABELLER_CELL) + 0.5)
+            points = affine_points(centre, matrix, _SHAPE)
+        else:
+            matrix = draw_rotation(rng, 11) @ matrix * rng.lognormal(0.02, 0.06, 3)
+            matrix *= rng.uniform(1, _SMALLEST_HEAD) if rng.random() < _SMALL_HEAD else 1
+            points = _DEFORMATION(head, centre, matrix, _SHAPE, rng)
+        depth = interpolate(head.depth[None] + 1, head.coarse_indices(points))[0] - 1
+        places = perturb_pose(head.pose, rng).coordinates(affine_points(centre, matrix, _SHAPE))
+        places[0] *= mirror[0]
+
+        contrast = draw_contrast(head, kind, rng)
+        stripping = rng.choice(list(_STRIPPING), p=list(_STRIPPING.values()))
+        if stripping in ("brain", "tissue"):
+            contrast.strip(keep_fluid=stripping == "brain")
+        patch = Patch.sample(head, [contrast], _CLASSES, matrix, points)
+        disease.apply_in_turn(changes, patch, self.rng)
+        ageing = (
+            (_MOVED_CORTEX, disease.MoveCortex()),
+            (
+                _FLAIR_WITH_LESIONS if kind == "FLAIR" else _WITH_LESIONS,
+                disease.WhiteMatterLesions(),
+            ),
+            (0.5 * (kind == "FLAIR"), disease.BrightLining()),
+            (1, disease.EnhanceVessels()),
+        )
+        disease.apply_in_turn(ageing, patch, rng)
+
+        image = patch.images[0] if is_unmoved else _SHARPNESS(patch.images[0], rng)
+        if stripping == "loose":
+            image *= np.clip((depth + rng.uniform(0, 0.7)) * 5, 0, 1)
+        image *= np.exp(rng.normal(0, _RADIAL_BIAS) * (np.square(places).sum(0).clip(0, 7) - 3))
+        noise = scanner.Noise(_NOISE * max(abs(1 - contrast.grey), 0.15), (0.2, 0.3))
+        image = scanner.apply_in_turn([(1, _BIAS), (1, noise), *_BLUR], image, rng)
+        fractions = _split_sides(patch, side)
+        if rng.random() < _CUT_OFF:  # what the field hides is unlabelled
+            axis, edge = scanner.draw_slice_axis(rng), rng.integers(1, _SHAPE[0])
+            hidden = slice(edge) if 2 * edge < _SHAPE[0] else slice(edge, None)
+            np.moveaxis(image, axis, 0)[hidden] = np.moveaxis(fractions, axis + 1, 0)[hidden] = 0
+
+        brain = contrast.table.ravel().take(head.sample)
+        if kind == "CT":
+            image, brain = window_ct([image, brain], rng)
+        power = np.float32(rng.lognormal(0, _GAMMA))
+        image, brain = np.abs(image) ** power, brain**power
+        brain += (brain - np.median(brain)) * rng.normal(-0.03, 0.12)
+        depth += rng.uniform(*_DEPTH_ERROR) * draw_spline(_SHAPE, 4, rng)
+        depth += rng.normal(0, _DEPTH_SHIFT) * (1 - depth.clip(-1, 1) ** 2)
+        return np.stack([labeller_signal(image, brain), depth, *places]), fractions
 
 
-def _corners(volume: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eight voxels around each point, and their trilinear weights, as (8, points)."""
-    flat, weights = np.zeros((1, 1), np.int32), np.ones((1, 1), np.float32)
-    for along, length in zip(indices.reshape(3, -1), volume.shape, strict=True):
-        along = np.clip(along, 0, length - 1.001)
-        first = np.floor(along)
-        flat = np.concatenate([flat * length + (first.astype(np.int32) + n) for n in (0, 1)])
-        weights = np.concatenate([weights * (1 + first - along), weights * (along - first)])
-    return volume.ravel().take(flat), weights
+def paired_loss(
+    probabilities: torch.Tensor, fractions: torch.Tensor, weight: float = 3, speck: float = 30
+) -> torch.Tensor:
+    """Add to the usual loss the error in each class's change between the first two examples.
+
+    The errors are relative to the volumes. A class of only ``speck`` voxels counts half.
+    """
+    labelled = fractions[:2].sum(1, keepdim=True)
+    found, true = ((part[:2] * labelled).flatten(2).sum(2) for part in (probabilities, fractions))
+    errors = (found - true).diff(dim=0).abs() / (true.mean(0) + speck)
+    return segmentation_loss(probabilities, fractions, speck=10) + weight * errors[0, 1:].mean()
+
+
+def _draw_centre(
+    head: Head, mirror: np.ndarray, on_deep: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw a patch's middle: among the deep nuclei, or near the brain's surface."""
+    pose = head.pose
+    if rng.random() < on_deep:
+        place = _DEEP + rng.normal(0, _DEEP_SPREAD)
+    else:
+        voxel = rng.choice(np.flatnonzero(np.abs(head.depth - 0.2) < 0.7))
+        place = pose.coordinates(COARSE * np.array(np.unravel_index(voxel, head.depth.shape)))
+    place[0] = min(-abs(place[0]), _MOST_MEDIAL)
+    return pose.centre + (place * mirror * pose.radii) @ pose.axes
+
+
+def _split_sides(patch: Patch, side: int) -> np.ndarray:
+    """Give the ``LABELLER_CLASSES``: the other side's paired structures become the last."""
+    other = patch.sides[1 - side] / (patch.sides.sum(axis=0) + 1e-6)
+    fractions = np.concatenate([patch.fractions, [other * patch.fractions[_PAIRED].sum(axis=0)]])
+    fractions[_PAIRED] *= 1 - other
+    return fractions

@@ -23,7 +23,7 @@ TISSUE_NAMES = {1: "CSF", 2: "grey matter", 3: "white matter"}
 CSF, GREY, WHITE = range(3)  # rows in arrays of the tissues
 GUIDED_KINDS = ("guided tissues", "guided context")
 CLASSIFIER_KINDS = ("context", "guided context")
-SHIPPED_KINDS = ("finder", "labeller")
+SHIPPED_KINDS = ("finder", "labeller", "abnormal", "contrasts")
 
 # Guided features: the probability of any of these structures, by the left's number.
 STRUCTURE_FEATURES = {
@@ -87,6 +87,16 @@ def _check_labeller(model: Model) -> None:
     require_network(model, 3, ["signal", "depth", "right", "front", "top"], 1, 21)
 
 
+def _check_abnormal(model: Model) -> None:
+    contrasts = ["T1w", "T2w", "FLAIR"]
+    inputs = [*contrasts, *(f"mirrored {name}" for name in contrasts), "lateral", "front", "top"]
+    require_network(model, 3, inputs, 2, 2)
+
+
+def _check_contrasts(model: Model) -> None:
+    require_array(model, "offsets", [len(model.classes)])
+
+
 ABILITIES = Abilities(
     {
         "tissues": Kind(_check_tissues),
@@ -95,6 +105,8 @@ ABILITIES = Abilities(
         "guided context": Kind(_check_context),
         "finder": Kind(_check_finder),
         "labeller": Kind(_check_labeller),
+        "abnormal": Kind(_check_abnormal),
+        "contrasts": Kind(_check_contrasts),
     },
     own_classes=TISSUE_NAMES,
     registers_channels=True,

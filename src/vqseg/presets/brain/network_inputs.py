@@ -13,12 +13,25 @@ from vqseg.imaging.filters import gaussian
 from vqseg.presets.brain.structure_names import LESIONS, PAIRED, SINGLE
 
 FINDER_CELL, LABELLER_CELL = 4.0, 2.0  # mm
-PARTS = ("background", "left cerebrum", "right cerebrum", "hindbrain")
+PARTS = ("background", "left cerebrum", "right cerebrum", "hindbrain", "rest of the cranium")
 LABELLER_INPUTS = ("signal", "depth", "right", "front", "top")
 OPPOSITE = 255  # any paired structure of the other hemisphere
 LABELLER_CLASSES = (0, *(left for left, _ in PAIRED), LESIONS[0], *SINGLE, OPPOSITE)
 
+STANDARD_CELL, STANDARD_SHAPE = 2.0, (80, 96, 80)  # holds a brain in its standard pose
+ABNORMAL_CONTRASTS = ("T1w", "T2w", "FLAIR")
+ABNORMAL_INPUTS = (
+    *ABNORMAL_CONTRASTS,
+    *(f"mirrored {name}" for name in ABNORMAL_CONTRASTS),
+    *("lateral", "front", "top"),
+)
+
+_GAIN = 4.0
+BLANK_SIGNAL = float(np.arcsinh(-_GAIN))  # what ``abnormal_signal`` makes of 0
+
 _DEPTH = 6.0  # mm
+_ADULT_RADIUS = 32.5  # mm: the geometric mean of a pose's radii
+_NOD = np.radians(35)  # from a pose's axes to the line between the commissures
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +68,12 @@ class Pose:
         offsets = points.reshape(3, -1) - self.centre[:, None].astype(np.float32)
         return (matrix @ offsets).reshape(points.shape)
 
+    def standard_axes(self) -> np.ndarray:
+        """Give, as columns, a millimetre along each axis of a level brain of the usual size."""
+        cos, sin = np.cos(_NOD), np.sin(_NOD)
+        level = np.array([[1, 0, 0], [0, cos, sin], [0, -sin, cos]]) @ self.axes
+        return level.T * np.cbrt(self.radii.prod()) / _ADULT_RADIUS
+
 
 def _unit(vector: np.ndarray) -> np.ndarray:
     return vector / (np.linalg.norm(vector) + 1e-9)
@@ -75,3 +94,20 @@ def labeller_signal(cells: np.ndarray, brain: np.ndarray) -> np.ndarray:
 def depth_in(brain: np.ndarray, cell: float) -> np.ndarray:
     """From −1 far outside the brain to 1 deep inside."""
     return 2 * gaussian(brain, _DEPTH / cell) - 1
+
+
+def abnormal_signal(image: np.ndarray, brain: np.ndarray) -> np.ndarray:
+    """Scale an image that is 0 in air by its brain's median, and blank all but the brain."""
+    some = image[::2, ::2, ::2][brain[::2, ::2, ::2] > 0.5]
+    median = np.median(some[some > 0]) if some.any() else 1
+    return np.arcsinh(image * brain * np.float32(_GAIN / median) - _GAIN)
+
+
+def abnormal_inputs(images: np.ndarray, box: tuple[slice, ...] = (slice(None),) * 3) -> np.ndarray:
+    """Stack the ``ABNORMAL_INPUTS`` in a box of the standard cells. A missing contrast is 0."""
+    right, front, top = (
+        np.linspace(-1.5, 1.5, length, dtype=np.float32)[part]
+        for length, part in zip(STANDARD_SHAPE, box, strict=True)
+    )
+    places = np.meshgrid(2 * np.abs(right) - 1, front, top, indexing="ij", copy=False)
+    return np.stack([*images[:, *box], *images[:, ::-1][:, *box], *places])

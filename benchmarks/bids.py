@@ -1,6 +1,10 @@
-"""Whether a study's spoiled scans come first: four among twenty real heads at 2 mm."""
+"""Whether a study's spoiled scans come first, and whether its derivatives are valid BIDS."""
 
+import json
+import shutil
+import subprocess
 import tempfile
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -100,6 +104,7 @@ def case(folder, name, head, items):
 
 
 def spoiled_scans(ixi, folder):
+    """Four among twenty real heads at 2 mm."""
     subjects = [*sorted(ixi.glob("test/*")), *sorted(ixi.glob("train/*"))][: SOUND + 4]
     heads = [Head(subject, seed) for seed, subject in enumerate(subjects)]
     sound = [
@@ -111,7 +116,7 @@ def spoiled_scans(ixi, folder):
             case(folder, spoil.__name__.replace("_", " "), head, spoil(head, heads[0]))
             for spoil, head in zip(spoilers, heads[SOUND:], strict=True)
         ]
-        study = vqseg.batch(sound + spoiled, folder / "results", "brain")
+        study = vqseg.batch(sound + spoiled, folder / spoilers[0].__name__, "brain")
         order = [*study.failures, *study.ranking]
         kinds = sorted({kind for checks in study.checks.values() for kind in checks})
         rows = [
@@ -127,7 +132,27 @@ def spoiled_scans(ixi, folder):
         print_table("Spoiled scans", ["Scan", "Place", *kinds, "Reasons"], rows)
 
 
-def main():
-    if data := data_folder():
-        with tempfile.TemporaryDirectory() as folder:
+def validator(folder):
+    """Needs the package bids-validator-deno."""
+    if not (command := shutil.which("bids-validator-deno")):
+        print("Skipped: bids-validator-deno is not installed.\n")
+        return
+    head = vqseg.phantoms.head_phantom(0, spacing=3, lesions=6).image
+    for name, channel in [("T1w", 0), ("acq-x_T1w", 0), ("FLAIR", 3)]:
+        scan = vqseg.Image.from_array(head.array[channel], affine=head.affine)
+        vqseg.write(scan, folder / f"raw/sub-1/ses-a/anat/sub-1_ses-a_{name}.nii.gz")
+    study = vqseg.batch(folder / "raw", folder / "out", "brain", morphometry=True, mni=True)
+    assert not study.failures, study.failures
+    done = subprocess.run([command, folder / "out", "--json"], capture_output=True, text=True)
+    issues = json.loads(done.stdout)["issues"]["issues"]
+    counts = Counter((i["severity"], i["code"], i.get("subCode", "")) for i in issues)
+    rows = [[*kind, count] for kind, count in sorted(counts.items())]
+    print_table("The BIDS validator", ["Severity", "Code", "Field", "Files"], rows)
+
+
+def main(*sections):
+    with tempfile.TemporaryDirectory() as folder:
+        if not sections or "validator" in sections:
+            validator(Path(folder))
+        if (not sections or "spoiled" in sections) and (data := data_folder()):
             spoiled_scans(data / "heads/ixi", Path(folder))

@@ -306,7 +306,8 @@ def test_an_outline_is_dragged_grown_and_measured(sit, lesion_file):
 
     user.key("d")
     user.drag((10, 10), (20, 30), (40, 50))
-    assert user.editor.layers.handles.text.values.tolist() == [" 25.00 mm"]
+    assert user.editor.layers.handles.text.values.tolist() == ["25.00 mm"]
+    assert user.editor.figures.text() == "Distances: 25.00 mm"
     assert user.sees((25, 30)) == (0, 229, 255)
     choose(user, user.panel.export_button, "Distances", table := lesion_file.with_name("d.csv"))
     assert table.read_text().splitlines()[1].endswith(",25.0")
@@ -386,7 +387,7 @@ def test_a_ventricle_gets_its_axis_discs_volume_curve_and_table(sit, tmp_path):
     )
     user = sit(Worklist(tmp_path / "loops", preset="ultrasound", spacing=1))
     user.click(user.editor.ventricle, QPoint(8, 10))
-    assert user.editor.beats.text().startswith("EF 58%")
+    assert user.editor.figures.text().startswith("EF 58%")
     ((_, volumes),) = user.editor.curve.curves
     assert volumes[[0, 4]] == pytest.approx([104.7, 43.6], rel=0.03)
     for length in (80, 68):

@@ -132,9 +132,13 @@ class Engine:
     def labels(self, state: State) -> Labels:
         return self._name_labels(self.outcome(state), state)
 
+    def kept(self, state: State) -> SavedLabels | None:
+        """Look up the labels that ``keep`` has for this state."""
+        return next((labels for key, labels in self._saved if key == state.cache_key), None)
+
     def saved(self, state: State) -> SavedLabels | None:
-        """Find the labels that stand for this state in place of computed ones."""
-        found = next((labels for key, labels in self._saved if key == state.cache_key), None)
+        """Find labels that need no segmenting: kept, painted all over, or with no object."""
+        found = self.kept(state)
         if found is None and state.is_outlining and state.mode == "paint":
             strokes, mask = state.strokes, self.scan.task.mask
             if all(strokes.coverage(frame) == 1 for frame in range(len(strokes))):  # all finished

@@ -329,7 +329,7 @@ class Session:
         """What ``save`` writes."""
         engine, state = self.engine, self.state
         codebook = engine.codebook_model if state.assignment else None
-        return Project(state, self.sources, engine.seed, codebook, engine.saved(state))
+        return Project(state, self.sources, engine.seed, codebook, engine.kept(state))
 
     def measurements(self, frame: int = 0) -> list[Row]:
         """Measure the labels of one ``frame``. Return the rows of ``measure``."""

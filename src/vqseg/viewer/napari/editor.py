@@ -16,7 +16,7 @@ from vqseg.viewer.edits import object_class
 from vqseg.viewer.live import Live, Snapshot, describe_error
 from vqseg.viewer.napari.controls import CurvePlot, Level, button, row
 from vqseg.viewer.napari.display import Display
-from vqseg.viewer.napari.guides import Guides
+from vqseg.viewer.napari.guides import Guides, describe_length
 from vqseg.viewer.napari.layers import OVERLAYS, Layers
 from vqseg.viewer.napari.lists import ClassList, CodebookTree
 from vqseg.viewer.napari.navigation import Navigation
@@ -206,7 +206,7 @@ class Editor(QWidget):
         )
         self.ventricle.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.ventricle.toggled.connect(lambda is_on: self.edit(self._choose_cavity, is_on))
-        self.beats = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+        self.figures = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
         self.where_next = button("Where next? (N)", "Go to the most uncertain place", self.suggest)
         self.tree = CodebookTree()
         self.tree.itemSelectionChanged.connect(self._show_choice)
@@ -236,7 +236,7 @@ class Editor(QWidget):
         layout.addLayout(edits)
         layout.addWidget(self.tabs, 1)
         layout.addWidget(self.curve)
-        layout.addWidget(self.beats)
+        layout.addWidget(self.figures)
         keys = button("Keys", "List the keys that apply to this scan", self._show_keys)
         layout.addLayout(row(self.ventricle, self.where_next, keys))
 
@@ -255,6 +255,7 @@ class Editor(QWidget):
             self.tree.clearSelection()
             self.tools.use(self._tool if state.mode == "paint" else None)
         self._show_curve(snapshot)
+        self._show_figures(snapshot)
         self._show_tools()
         self._show_status(snapshot)
         if snapshot.places is not self._places:
@@ -269,8 +270,6 @@ class Editor(QWidget):
         is_loop = state.strokes.frames > 1 and state.mode == "paint"
         self.curve.setVisible(is_loop := is_loop and state.abilities.labels_each_frame)
         self.ventricle.setVisible(self._is_2d_loop())
-        self.beats.setText(text := _summarise_beats(snapshot.beats))
-        self.beats.setVisible(bool(text))
         if is_loop:
             title, curves = heading(size_keys(self.session.image.grid)[0]), snapshot.areas or {}
             if view:
@@ -278,6 +277,14 @@ class Editor(QWidget):
                 curves = {view.value: view.volumes}
             colours = snapshot.labels.colours
             self.curve.show_curves(curves, colours, title, state.key_frames, self._frame)
+
+    def _show_figures(self, snapshot: Snapshot) -> None:
+        """List the ventricle's medians, and the distances on this frame."""
+        grid, distances = self.session.image.grid, self.session.state.distances
+        lengths = [describe_length(line, grid) for line in distances if line.frame == self._frame]
+        lines = [_summarise_beats(snapshot.beats), lengths and f"Distances: {', '.join(lengths)}"]
+        self.figures.setText(text := "\n".join(str(line) for line in lines if line))
+        self.figures.setVisible(bool(text))
 
     def _is_2d_loop(self) -> bool:
         state, ndim = self.session.state, self.session.image.grid.squeezed().ndim

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vqseg.core.grid import Grid
 from vqseg.core.prompts import Box, Point, Shape
 from vqseg.io.tables import readable
 from vqseg.viewer.edits import lies_in, measure_length, trace_prompt
@@ -73,10 +74,10 @@ class Guides:
         labels, grid = [], self._session.image.grid
         for distance in filter(None, [*state.distances, self.ruler]):
             if lies_in(distance, frame, self._navigation.plane):
-                ends, unit = np.array(distance.ends), "mm" if grid.spacing else "px"
+                ends = np.array(distance.ends)
                 lines += [(arm, RULER_COLOUR) for end in ends for arm in self._make_cross(end, 0.5)]
                 lines.append((ends, RULER_COLOUR))
-                labels.append((ends[1], f"{readable(measure_length(distance, grid))} {unit}"))
+                labels.append((self._place_text(ends), describe_length(distance, grid)))
         outlines = self.list_outlines()[:_MOST_OUTLINES] if self.has_handles else []
         handles = [o.start_near(self.anchor).place_handles(self.slice_shape) for o in outlines]
         labels += [(voxel, "") for points in handles for voxel in self.from_slice(points)]
@@ -105,9 +106,23 @@ class Guides:
         straight = [(axis, AXIS_COLOUR), (mitral_plane, AXIS_COLOUR)]
         return [(disc, DISC_COLOUR) for disc in discs] + straight
 
+    def _place_text(self, ends: np.ndarray) -> np.ndarray:
+        """Find a place beside the middle of a line, far enough for a text not to cross it."""
+        grid, view = self._session.image.grid, self._navigation.view
+        down, across = view.axes[:2] if view else (-2, -1)
+        along, size = (ends[1] - ends[0]) * grid.steps, max(np.multiply(grid.shape, grid.steps))
+        along /= np.linalg.norm(along) or 1
+        offset = np.zeros(grid.ndim)
+        offset[[down, across]] = -along[across] * size / 30, along[down] * size / 12
+        return (ends.mean(axis=0) + offset / grid.steps).clip(0, np.subtract(grid.shape, 1))
+
     def _make_cross(self, voxel: np.ndarray, size: float) -> list[np.ndarray]:
         """Make the two arms of a cross in the visible plane, of equal length on the screen."""
         grid, plane = self._session.image.grid, self._navigation.plane
         lengths = size * max(np.multiply(grid.shape, grid.steps)) / 70 / np.array(grid.steps)
         arms = np.delete(np.diag(lengths), plane[0] if plane else [], axis=0)
         return [np.array([voxel - arm, voxel + arm]) for arm in arms]
+
+
+def describe_length(distance: Distance, grid: Grid) -> str:
+    return f"{readable(measure_length(distance, grid))} {'mm' if grid.spacing else 'px'}"

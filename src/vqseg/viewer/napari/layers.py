@@ -231,7 +231,7 @@ class Layers:
     def draw_points(
         self, points: Sequence[tuple[np.ndarray, str]], colour: str, frame: int
     ) -> None:
-        """Write each text beside its voxel, or draw a handle there if it has none."""
+        """Write each text at its voxel, or draw a handle there if it has none."""
         voxels = np.reshape([voxel for voxel, _ in points], (-1, self._image.grid.ndim))
         data, texts = self._add_frame(voxels, frame), [text for _, text in points]
         if texts != self._texts or not np.array_equal(data, self.handles.data):
@@ -240,8 +240,7 @@ class Layers:
             if texts:
                 layer.size = np.where(texts, 0, max(self._image.grid.shape) / 60)
                 layer.face_color, layer.border_color = "white", "black"
-                strings = [f" {text}" for text in texts]
-                layer.text = {"string": strings, "color": colour, "anchor": "lower_right"}
+                layer.text = {"string": texts, "color": colour, "anchor": "center"}
         if texts:
             self._set_visible(self.handles, self.strokes.visible)
 

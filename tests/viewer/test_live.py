@@ -118,6 +118,7 @@ def test_a_burst_of_strokes_costs_one_more_volume(session, pure_voxels, monkeypa
 
 
 def test_looking_around_or_renaming_does_not_start_again(session, monkeypatch):
+    session.use("multispectral")
     live, gate = Watched(session), Gate(session, monkeypatch)
     live.update()
     assert gate.reached.wait(PATIENCE)

@@ -307,3 +307,12 @@ def test_widening_from_a_real_lesion_goes_in_small_steps(data):
     assert np.isin(lesions, chosen).mean() > 0.6
     assert np.isin(codebook.winners, chosen).sum() < 0.25 * np.count_nonzero(codebook.winners)
     assert max(len(codebook.branches(k)) for k in codebook.tree.prototypes) <= 10
+
+
+def test_a_brain_is_segmented_again_when_a_painted_class_gets_another_meaning(brain, pure_voxels):
+    session = Session(brain.image, "brain", mask=brain.mask)
+    for value, voxel in pure_voxels.items():
+        session.paint(value, voxel, width=3)
+    assert session.labels.array.any() and session.engine.is_ready(session.state)
+    session.edit_class(1, "resection cavity")
+    assert not session.engine.is_ready(session.state)

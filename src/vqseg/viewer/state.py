@@ -178,7 +178,10 @@ class State:
         """The fields that the labels depend on."""
         if self.mode == "assign":
             return (self.assignment,)
-        return self.preset, self.strokes, self.prompts, self.background, self.is_empty
+        # A preset with classes of its own reads the painted ones' names, such as "tumour".
+        painted = sorted(self.strokes.values) if self.abilities.own_classes else []
+        names = [self.names[value] for value in painted]
+        return self.preset, self.strokes, self.prompts, self.background, self.is_empty, names
 
     @property
     def work(self) -> tuple[object, ...]:

@@ -267,6 +267,13 @@ def test_labels_that_do_not_match_their_images(tmp_path, layout):
         as_cases(tmp_path, "ultrasound")
 
 
+def test_a_worklist_and_copies_in_the_study_are_not_its_images(tmp_path):
+    save_layout(tmp_path, "cvat")
+    for folder in "labels.vqwork", "backup/old":
+        save_image(tmp_path / folder / "a.png")
+    assert [case.images[0].parent.name for case in as_cases(tmp_path, None)] == ["images"] * 2
+
+
 def test_files_that_cannot_be_used(tmp_path):
     save_image(tmp_path / "a.png")
     for segmentation, cause in [

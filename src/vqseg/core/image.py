@@ -61,7 +61,7 @@ class Image(_Timed):
     frame_times
         Each frame's seconds after the first, only if they are uneven. ``times`` serves both cases.
     colour
-        Whether the channels are the red, green and blue of an image.
+        Whether the channels are red, green and blue.
     sources
         The files that it was read from. A DICOM series lists its folder, then its files.
     notes

@@ -56,7 +56,7 @@ def scaled(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return np.asarray(resized)
 
 
-def encode_picture(image: np.ndarray, kind: str) -> bytes:
+def encode_image(image: np.ndarray, kind: str) -> bytes:
     """Encode 8-bit grey or RGB as a "png" or "jpeg" file."""
     content = io.BytesIO()
     PIL.Image.fromarray(image).save(content, kind, quality=85, subsampling=0, compress_level=3)

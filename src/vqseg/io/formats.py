@@ -2,6 +2,7 @@
 
 Each format has a module with ``read(path) -> Image``. It may add ``read_labels(path) -> Labels``,
 ``write(item, path)`` and ``check(path, item, kind)``. It is imported when its format is met.
+Formats that hold only labels are in the package ``annotations``.
 """
 
 import os

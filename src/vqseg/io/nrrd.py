@@ -218,7 +218,7 @@ def write(item: Image | Labels, path: Path) -> None:
         item = reorient(item, placement.as_stored(item.grid))
     first, grid = item.stack[0], item.grid
     affine = FLIP_LPS @ placement.grid_in_itk(grid).world_affine
-    # Kind, size and direction of each axis. Slicer needs three of space, also for an image.
+    # Kind, size and direction of each axis. Slicer needs three of space, also in 2-D.
     axes = [
         ("domain", size, nrrd.format_vector(step))
         for size, step in zip((*grid.shape, 1), affine[:3, :3].T, strict=False)

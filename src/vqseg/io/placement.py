@@ -34,7 +34,7 @@ def grid_in_itk(grid: Grid) -> Grid:
     affine = grid.world_affine
     if grid.itk_transform is not None:
         affine = grid.itk_transform @ affine
-    if not grid.oriented:  # an image's first stored pixel is at the origin
+    if not grid.oriented:  # a bitmap's first stored pixel is at the origin
         spans = (FLIP_LPS @ affine)[:, : grid.ndim] * np.subtract(grid.shape, 1)
         affine[:, 3] -= FLIP_LPS @ spans.clip(max=0).sum(axis=1)
     return Grid(grid.shape, affine, True, grid.order)
@@ -206,11 +206,10 @@ def _place_by_shape(source: Grid, target: Grid, name: str) -> Placement | None:
     own, other = source.squeezed(), target.squeezed()
     opposite = {source.order, target.order} == {"xyz", "zyx"}
     backwards = own.transposed(range(own.ndim)[::-1])
-    # Viewers invent an image's spacing and users override it, so only its pixels are compared.
-    is_picture = target.order == "zyx" and not target.oriented
+    # Viewers invent a bitmap's spacing and users override it, so only its pixels are compared.
+    is_bitmap = target.order == "zyx" and not target.oriented
     fits = [
-        grid.shape == other.shape if is_picture else grid.matches(other)
-        for grid in (own, backwards)
+        grid.shape == other.shape if is_bitmap else grid.matches(other) for grid in (own, backwards)
     ]
     if opposite and all(fits) and (_has_placeholder_affine(own) or _has_placeholder_affine(other)):
         raise InputError(

@@ -10,7 +10,7 @@ from vqseg.analysis.volumes import has_volumes
 from vqseg.core.image import Image, Labels
 from vqseg.core.outputs import Output
 from vqseg.core.result import Result
-from vqseg.io.display import encode_picture
+from vqseg.io.display import encode_image
 
 
 def painter_of(result: Result, image: Image, labels: Labels, size: int, views: int = 6) -> Painter:
@@ -39,7 +39,7 @@ def best_channel(result: Result, image: Image, output: Output) -> int:
 
 def thumbnail(result: Result, image: Image, size: int) -> bytes:
     """Make a JPEG of one view; or of a volume's three planes, and then its further channels."""
-    return encode_picture(side_by_side(list(_draw_tiles(result, image, size))), "jpeg")
+    return encode_image(side_by_side(list(_draw_tiles(result, image, size))), "jpeg")
 
 
 def _draw_tiles(result: Result, image: Image, size: int) -> Iterator[np.ndarray]:

@@ -28,7 +28,7 @@ from vqseg.core.image import Image, Labels
 from vqseg.core.model import Model
 from vqseg.core.outputs import Output
 from vqseg.core.result import Result, cache_maps
-from vqseg.io.display import colour_of, encode_picture
+from vqseg.io.display import colour_of, encode_image
 from vqseg.io.inputs import ImageLike, as_image
 from vqseg.io.tables import columns_of
 
@@ -248,7 +248,7 @@ def _list_headings(rows: Sequence[Row]) -> dict[str, str]:
 
 
 def _encode_jpeg(pixels: np.ndarray) -> str:
-    return image_uri(encode_picture(pixels, "jpeg"), "jpeg")
+    return image_uri(encode_image(pixels, "jpeg"), "jpeg")
 
 
 def _summarise_grid(image: Image, shows_channels: bool) -> str:
@@ -286,7 +286,7 @@ def _describe_prototypes(model: Model) -> dict[str, Any] | None:
     described = {"count": len(classes), "classes": classes[shown].tolist()}
     if window := model.settings.get("window"):
         greys = (255 * values / values.max()).astype(np.uint8).reshape(len(values), -1, window[-1])
-        tiles = [image_uri(encode_picture(grey, "png"), "png") for grey in greys]
+        tiles = [image_uri(encode_image(grey, "png"), "png") for grey in greys]
         return described | {"tiles": list(zip(tiles, values.mean(axis=1).tolist(), strict=True))}
     shades = (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-30)
     names = model.features or range(1, values.shape[1] + 1)

@@ -12,7 +12,7 @@ from vqseg.analysis.report.views import views_of
 from vqseg.analysis.ventricle import ApicalView, Ventricle
 from vqseg.core.files import PathLike, refuse_overwrite
 from vqseg.core.image import Labels
-from vqseg.io.display import encode_picture
+from vqseg.io.display import encode_image
 
 SIZE = 480  # pixels along an image's longer side
 # Each column's heading, and the factor that turns its figures into that unit.
@@ -72,7 +72,7 @@ def _draw_frame(view: ApicalView, frame: int) -> dict[str, Any]:
     if view.image:
         channels = view.image.stack[frame].reshape(1, -1, *grid.shape)
         painter = Painter(replace(view.image, stack=channels, grid=grid), still, SIZE)
-        scan = image_uri(encode_picture(painter.scan(plane), "jpeg"), "jpeg")
+        scan = image_uri(encode_image(painter.scan(plane), "jpeg"), "jpeg")
     extent = np.multiply(plane.extent, SIZE / max(plane.extent))
 
     def format_path(indices: np.ndarray) -> str:

@@ -18,7 +18,7 @@ from vqseg.core import progress
 from vqseg.core.files import atomic_write, protect_edits, refuse_unless_ours
 from vqseg.core.image import Image, Labels
 from vqseg.core.result import Result
-from vqseg.io.display import encode_picture
+from vqseg.io.display import encode_image
 from vqseg.io.inputs import LabelsLike
 from vqseg.io.read import read_image, read_labels
 from vqseg.io.write import write
@@ -81,7 +81,7 @@ class Figure:
 
     @property
     def uri(self) -> str:
-        return image_uri(encode_picture(self.rgb, "jpeg"), "jpeg")
+        return image_uri(encode_image(self.rgb, "jpeg"), "jpeg")
 
 
 def run_demo(folder: Path) -> list[dict[str, Any]]:
@@ -101,7 +101,7 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
     with protect_edits():
         for job, row in figures.items():
             with atomic_write(folder / "pictures" / f"{job}.png") as temporary:
-                temporary.write_bytes(encode_picture(side_by_side([p.rgb for p in row]), "png"))
+                temporary.write_bytes(encode_image(side_by_side([p.rgb for p in row]), "png"))
         write_page(
             folder / PAGE,
             "cli/demo/demo.html",

@@ -75,7 +75,7 @@ def _load(path: Path) -> Iterator[ImagejRoi]:
 
 
 def _find_class(roi: ImagejRoi, given: set[str], path: Path) -> str:
-    """Return the ROI's name; or, if nobody chose that, its group's number or ""."""
+    """Return the ROI's name; or, if that was generated, its group's number or ""."""
     if _VALUE not in roi.properties and (
         _AUTOMATIC_NAME.fullmatch(roi.name) or roi.name in ("", path.stem, path.name)
     ):

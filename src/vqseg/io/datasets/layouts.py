@@ -129,8 +129,7 @@ def _find_annotation_files(folder: Path, skip: Path | None) -> list[Path]:
     has_scans = any(map(is_image_file, _list_files(folder)))
     collections, others = [], []
     for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
-        is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if is_hidden or not (has_extension(path, *ANNOTATIONS) and path.is_file()):
+        if not (has_extension(path, *ANNOTATIONS) and path.is_file()) or _is_hidden(path, folder):
             continue
         if skip and skip.resolve() == path.parent.resolve() != folder.resolve():
             continue
@@ -185,7 +184,8 @@ def _locate(names: Sequence[str], file: Path, index: dict[str, list[Path]]) -> P
         if len(candidates) > 1:
             with_folder = [path for path in candidates if path.parent.name == name.parent.name]
             beside = [path for path in candidates if path.parent == file.parent]
-            candidates = with_folder or beside or candidates
+            depth = min(len(path.parts) for path in candidates)
+            candidates = with_folder or beside or [p for p in candidates if len(p.parts) == depth]
         if len(candidates) > 1:
             raise InputError(
                 f"{file} labels {name}, which could be {candidates[0]} or {candidates[1]}. "
@@ -256,10 +256,12 @@ def _list_files(folder: Path) -> list[Path]:
 
 
 def _list_images(folder: Path) -> list[Path]:
-    """List the image files at any depth, except hidden ones."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and is_image_file(path)
-    )
+    """List the image files at any depth."""
+    paths = (path for path in folder.rglob("*") if not _is_hidden(path, folder))
+    return sorted(filter(is_image_file, paths))
+
+
+def _is_hidden(path: Path, folder: Path) -> bool:
+    """Tell whether a path below ``folder`` is hidden, or belongs to a worklist."""
+    parts = path.relative_to(folder).parts
+    return any(part.startswith(".") or part.endswith(".vqwork") for part in parts)

@@ -1,6 +1,7 @@
 import logging
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -102,3 +103,14 @@ def test_the_limit_of_a_control_group_is_kept(monkeypatch, groups, name):
 def test_fewer_than_one_job_is_refused():
     with pytest.raises(InputError, match="1 or more"):
         executors.open_workers(0, None)
+
+
+def test_an_adaptive_cluster_grows_from_nothing():
+    def job(_):
+        time.sleep(0.2)
+        return sys.modules["distributed"].get_worker().address
+
+    with local_cluster(threads_per_worker=1, processes=False, protocol="tcp://") as running:
+        running.scale(0)
+        running.adapt(minimum=0, maximum=3, interval="50ms", target_duration="200ms")
+        assert len(set(run(job, range(20), None, running.scheduler_address))) > 1

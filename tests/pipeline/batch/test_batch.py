@@ -470,6 +470,18 @@ def test_settings_that_would_fail_every_case_are_refused_at_once(cli, table, opt
     assert not table.with_name("out").exists()
 
 
+def test_the_background_s_size_is_no_reason_to_check_a_case(table, monkeypatch):
+    def with_background(result, number):
+        stack = np.ones_like(result.labels.stack)
+        stack[0, :4] = 2
+        stack[0, 8:] = number > 0
+        return replace(result, labels=replace(result.labels, stack=stack), background=1)
+
+    alter_results(monkeypatch, with_background)
+    table.write_text("case,image\n" + "".join(f"c{n},{min(n, 1)}.png\n" for n in range(6)))
+    assert not vqseg.batch(table, table.with_name("out"), "l2lvq").outliers
+
+
 def test_outliers_are_odd_in_size_classes_or_score():
     def case(area=100, dice=0.9, value=2):
         return [{"class": value, "voxels": 1, "area_mm2": area, "true_class": 2, "dice": dice}]

@@ -114,6 +114,11 @@ class Record:
     def save(self, place: Place) -> None:
         write_bytes(place.record, json.dumps(vars(self)).encode())
 
+    def rows_without_background(self) -> Rows:
+        if self.background is None:
+            return self.rows
+        return [row for row in self.rows if row.get("class") != self.background]
+
     def manifest(self, place: Place) -> Manifest:
         digests = {self.label_file: self.labels} | self.others
         return {place.folder / name: sha for name, sha in digests.items()}

@@ -241,7 +241,7 @@ class _Run:
         remove_partial_files(output, lambda name: name.startswith((*STUDY_FILES, ".vqseg-")))
         entries, remarks = update_index(output, own, self.job.settings, self._is_withdrawn)
         records = {entry.name: entry.record for entry in entries if entry.record}
-        outliers = find_outliers({name: record.rows for name, record in records.items()})
+        outliers = find_outliers({name: r.rows_without_background() for name, r in records.items()})
         ranking = ranked({name: records[name].checks for name in (*outliers, *records)}, outliers)
         reasons = {name: alarms(records[name].checks) + outliers.get(name, []) for name in ranking}
         tables = make_tables(entries, reasons, background)

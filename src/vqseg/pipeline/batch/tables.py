@@ -73,8 +73,7 @@ def _list_measurements(entry: Entry, background: bool) -> Rows:
     start = {"case": entry.name, "status": entry.status}
     if (record := entry.record) is None:
         return [start | {"notes": " ".join(entry.notes)}]
-    left_out = () if background or record.background is None else (record.background,)
-    wanted = [row for row in record.rows if row.get("class") not in left_out]
+    wanted = record.rows if background else record.rows_without_background()
     kept = [f"A file that was in the way is kept as {name}." for name in record.kept]
     end = record.checks | _list_alarms(record.checks) | {"notes": " ".join(kept + entry.notes)}
     return [start | row | end for row in wanted or [{}]]

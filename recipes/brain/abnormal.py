@@ -28,9 +28,10 @@ _CHANNELS = {
     (1, 0, 0): 0.18, (0, 1, 0): 0.15, (0, 0, 1): 0.11,
 }  # fmt: skip
 _KINDS = ({"own": 0.35, "T1w": 0.45, "enhanced": 0.2}, {"T2w": 0.92, "PDw": 0.08}, {"FLAIR": 1})
-_DEFORMATION = Deformation(bend=2.0, knots=6)
+_DEFORMATION = Deformation(bend=2.2, knots=8)
+_GAPING_SULCI = disease.Resize((24,), shift=(-4, 0), reach=(2.5, 5), unevenness=(0.3, 0.7))
 _AGEING = (
-    (0.2, disease.WidenSulci()),
+    (0.3, disease.WidenSulci(unevenness=0.6)),
     (0.6, disease.WhiteMatterLesions()),
     (0.2, disease.Plaques()),
     (0.6, disease.BrightLining()),
@@ -42,6 +43,7 @@ _SCANNER = (
     (0.8, scanner.BiasField((0, 0.2), knots=3)),
     (0.5, scanner.BiasField((0, 0.08), knots=5)),
     (0.6, scanner.RadialBias()),
+    (0.3, scanner.CoilShading()),
     (0.4, scanner.ThickSlices()),
     (1.0, scanner.Noise()),
 )
@@ -96,7 +98,9 @@ class AbnormalExamples:
         matrix *= rng.lognormal(0, 0.04, 3) * (rng.choice([-1, 1]), 1, 1)
         points = _DEFORMATION(head, pose.centre, matrix, STANDARD_SHAPE, rng)
         patch = Patch.sample(head, contrasts, TISSUE_CLASSES, matrix, points)
-        disease.apply_in_turn([(_DISEASED, self.focal), *_AGEING], patch, rng)
+        disease.apply_in_turn(
+            [(0.25, _GAPING_SULCI), (_DISEASED, self.focal), *_AGEING], patch, rng
+        )
 
         level = rng.uniform(*_MASK_MARGIN) + _MASK_ERROR * draw_spline(patch.shape, 6, rng)
         mask = ramp(patch.blur(patch.brain, 3) - np.clip(level, 0.13, 0.8), 0.25)

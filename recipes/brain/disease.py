@@ -77,13 +77,18 @@ class Resize:
 
 @dataclass(frozen=True)
 class LoseSurface:
-    """Turn a structure's outer shell into fluid: all round, raggedly, or where fluid adjoins it."""
+    """Turn a structure's outer shell into fluid: all round, raggedly, or where fluid adjoins it.
+
+    In the ``buried`` share of cases, an ``inset`` share of the structure stays outside the shell.
+    """
 
     number: int
     loss: Range = (0.02, 0.45)
     smoothing: Range = (1.0, 2.5)
-    raggedness: Range = (0, 0.15)
-    beside_fluid: Range = (-0.5, 1.5)
+    raggedness: Range = (-0.04, 0.14)
+    beside_fluid: Range = (-1, 1.5)
+    buried: float = 0.3
+    inset: Range = (0.02, 0.2)
     softness: Range = (0.05, 0.14)  # for each millimetre of a voxel
 
     def __call__(self, patch: Patch, rng: Generator) -> None:
@@ -93,10 +98,14 @@ class LoseSurface:
         part = patch.crop(bounding_box(present, int(5 / patch.voxel) + 1))
         own = part.fraction([self.number])
         depth = part.blur(own, rng.uniform(*self.smoothing))
-        depth += rng.uniform(*self.raggedness) * part.noise(rng.uniform(2, 8), rng)
+        depth += max(rng.uniform(*self.raggedness), 0) * part.noise(rng.uniform(2, 8), rng)
         depth -= max(rng.uniform(*self.beside_fluid), 0) * part.blur(part.fraction(FLUIDS), 2.5)
-        threshold = np.quantile(depth[own > 0.5], rng.uniform(*self.loss))
-        lost = own * ramp(threshold - depth, rng.uniform(*self.softness) * part.voxel)
+        inset = rng.uniform(*self.inset) * (rng.random() < self.buried)
+        outer, inner = np.quantile(
+            depth[own > 0.5], [inset, inset + rng.uniform(*self.loss)]
+        ).tolist()
+        softness = rng.uniform(*self.softness) * part.voxel
+        lost = own * (ramp(inner - depth, softness) - bool(inset) * ramp(outer - depth, softness))
         typical = np.median(part.images[:, own > 0.5], axis=1)[:, None, None, None]
         signals = own * part.images + (1 - own) * typical
         beside = part.blur(part.fraction([VENTRICLE, 5]), 2) > part.blur(part.fraction([FLUID]), 2)

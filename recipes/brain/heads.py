@@ -122,6 +122,11 @@ def from_label_map(labels: np.ndarray, rng: np.random.Generator) -> Head:
     return _make_head(t1, regions, intracranial)
 
 
+def with_fine_voxels(head: Head, labels: np.ndarray, rng: np.random.Generator) -> Head:
+    """Give a head the 1 mm voxels of the label map that it was made of."""
+    return replace(head, codes=_encode(_draw_signals(rng)[labels], _renumber(labels)), voxel=1.0)
+
+
 def _draw_signals(rng: np.random.Generator) -> np.ndarray:
     signals = np.zeros(_LABEL_VALUES, np.float32)
     for values, spread in ((T1_SIGNALS, 0), (_OTHER_SIGNALS, 0.2)):

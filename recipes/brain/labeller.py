@@ -1,14 +1,8 @@
-"""Examples for the labeller: patches of a left hemisphere, or of a mirrored right one.
-
-Each batch begins with one patch twice, before and after atrophy. ``paired_loss`` compares the
-volumes that the network loses between the two with the true losses. Cross-entropy and Dice alone
-reward a network that stays near the usual brain, and so reads atrophy at half its size.
-"""
+"""Examples for the labeller: patches of a left hemisphere, or of a mirrored right one."""
 
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from recipes.brain import disease, scanner
 from recipes.brain.contrasts import draw_contrast, window_ct
@@ -16,7 +10,6 @@ from recipes.brain.fields import draw_spline, interpolate
 from recipes.brain.heads import COARSE, Head
 from recipes.brain.patch import Patch
 from recipes.brain.placing import Deformation, affine_points, draw_rotation, perturb_pose
-from vqseg.networks.training.trainer import segmentation_loss
 from vqseg.presets.brain.network_inputs import LABELLER_CELL, LABELLER_CLASSES, labeller_signal
 from vqseg.presets.brain.structure_names import SINGLE
 
@@ -29,9 +22,9 @@ _KINDS = {
 
 # The middle of the deep nuclei, and the most medial middle of a patch, in a pose's coordinates.
 _DEEP, _DEEP_SPREAD, _MOST_MEDIAL = np.array([-0.6, 0.4, -0.1]), (0.25, 0.4, 0.35), -0.35
-_ON_DEEP, _PAIRS_ON_DEEP = 0.15, 0.85
+_ON_DEEP = 0.4
 _UNMOVED, _SMALL_HEAD, _SMALLEST_HEAD = 0.2, 0.08, 1.35
-_DEFORMATION = Deformation()
+_DEFORMATION = Deformation(swollen=0.3, swelling=(0, 9))
 
 _RESIZE = disease.OneOf([
     (4, disease.Resize((17,))),
@@ -60,7 +53,7 @@ _ATROPHY = (
     (0.1, _LOSE_SURFACE),
     (0.1, disease.WidenSulci()),
 )
-_ATROPHIED, _FOCAL, _MOVED_CORTEX = 0.3, 0.22, 0.5
+_ATROPHIED, _FOCAL, _MOVED_CORTEX = 0.25, 0.14, 0.5
 _WITH_LESIONS, _FLAIR_WITH_LESIONS = 0.3, 0.7
 
 # How often a scan is stripped: with its CSF, without it, or by a mask of any looseness.
@@ -81,23 +74,15 @@ class LabellerExamples:
         self.with_bone = [head for head in heads if head.has_bone]
 
     def draw(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        rng = self.rng
-        seed, *others = rng.integers(1 << 62, size=count - 1)
-        examples = [self._example(seed, _PAIRS_ON_DEEP, atrophy) for atrophy in ((), _ATROPHY)]
-        for seed in others:
-            changes = _ATROPHY if rng.random() < _ATROPHIED else ()
-            changes = [(1, self.focal)] if rng.random() < _FOCAL else changes
-            examples.append(self._example(seed, _ON_DEEP, changes))
-        return examples
+        return [self._example() for _ in range(count)]
 
-    def _example(self, seed: int, on_deep: float, changes) -> tuple[np.ndarray, np.ndarray]:
-        """All but the ``changes`` follows from the seed."""
-        rng = np.random.default_rng(seed)
+    def _example(self) -> tuple[np.ndarray, np.ndarray]:
+        rng = self.rng
         kind = rng.choice(list(_KINDS), p=list(_KINDS.values()))
         heads = self.with_bone if kind == "CT" else self.heads
         head, side = heads[rng.integers(len(heads))], int(rng.integers(2))
         mirror = np.array([1 - 2 * side, 1, 1])
-        centre = _draw_centre(head, mirror, on_deep, rng)
+        centre = _draw_centre(head, mirror, rng)
         matrix = np.diag(LABELLER_CELL * mirror)
         if is_unmoved := rng.random() < _UNMOVED:  # so that no interpolation blurs it
             centre = LABELLER_CELL * (np.floor(centre / LABELLER_CELL) + 0.5)
@@ -115,7 +100,10 @@ class LabellerExamples:
         if stripping in ("brain", "tissue"):
             contrast.strip(keep_fluid=stripping == "brain")
         patch = Patch.sample(head, [contrast], _CLASSES, matrix, points)
-        disease.apply_in_turn(changes, patch, self.rng)
+        if rng.random() < _FOCAL:
+            self.focal(patch, rng)
+        elif rng.random() < _ATROPHIED:
+            disease.apply_in_turn(_ATROPHY, patch, rng)
         ageing = (
             (_MOVED_CORTEX, disease.MoveCortex()),
             (
@@ -150,25 +138,10 @@ class LabellerExamples:
         return np.stack([labeller_signal(image, brain), depth, *places]), fractions
 
 
-def paired_loss(
-    probabilities: torch.Tensor, fractions: torch.Tensor, weight: float = 3, speck: float = 30
-) -> torch.Tensor:
-    """Add to the usual loss the error in each class's change between the first two examples.
-
-    The errors are relative to the volumes. A class of only ``speck`` voxels counts half.
-    """
-    labelled = fractions[:2].sum(1, keepdim=True)
-    found, true = ((part[:2] * labelled).flatten(2).sum(2) for part in (probabilities, fractions))
-    errors = (found - true).diff(dim=0).abs() / (true.mean(0) + speck)
-    return segmentation_loss(probabilities, fractions, speck=10) + weight * errors[0, 1:].mean()
-
-
-def _draw_centre(
-    head: Head, mirror: np.ndarray, on_deep: float, rng: np.random.Generator
-) -> np.ndarray:
+def _draw_centre(head: Head, mirror: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draw a patch's middle: among the deep nuclei, or near the brain's surface."""
     pose = head.pose
-    if rng.random() < on_deep:
+    if rng.random() < _ON_DEEP:
         place = _DEEP + rng.normal(0, _DEEP_SPREAD)
     else:
         voxel = rng.choice(np.flatnonzero(np.abs(head.depth - 0.2) < 0.7))

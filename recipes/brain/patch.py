@@ -66,7 +66,7 @@ class Patch:
             for count in (len(contrasts), len(classes), 2, 1)
         )
         patch = cls(head, contrasts, classes, matrix, points, images, fractions, sides, abnormal[0])
-        patch._interpolate()
+        patch.resample()
         return patch
 
     @property
@@ -112,7 +112,7 @@ class Patch:
     def warp(self, shifts: np.ndarray) -> None:
         """Sample the head again, ``shifts`` (3, *shape) voxels away. This undoes all painting."""
         self.points[:] += np.tensordot(self.matrix.astype(np.float32), shifts, 1)
-        self._interpolate()
+        self.resample()
 
     def paint(self, opacity: np.ndarray, signals: np.ndarray, number: int | None = None) -> None:
         """Blend ``signals`` into the images, and the class ``number`` into the labels."""
@@ -138,7 +138,8 @@ class Patch:
     def mark_abnormal(self, fraction: np.ndarray) -> None:
         np.maximum(self.abnormal, fraction, out=self.abnormal)
 
-    def _interpolate(self) -> None:
+    def resample(self) -> None:
+        """Interpolate the head at the patch's points, which undoes all painting."""
         tables = np.stack([contrast.table.ravel() for contrast in self.contrasts], axis=1)
         class_indices, side_indices = _index_regions(self.classes)
         _interpolate(

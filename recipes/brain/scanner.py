@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recipes.brain.fields import Range, draw_noise, draw_spline, multiply_axis
+from recipes.brain.fields import Range, draw_noise, draw_spline, multiply_axis, stretch
 
 _SLICE_AXES = (0.15, 0.15, 0.7)  # how often slices are sagittal, coronal and axial
 
@@ -53,6 +53,25 @@ class RadialBias:
             gains = np.exp(np.float32(exponent) * places**2)
             image = image * gains.reshape(-1, *[1] * (2 - axis))
         return image
+
+
+@dataclass(frozen=True)
+class CoilShading:
+    """Brighten what lies near a few surface coils, just outside a volume that a brain fills."""
+
+    count: int = 3
+    gain: Range = (0.1, 0.9)
+    reach: Range = (0.25, 0.6)  # in half-widths of the volume
+
+    def __call__(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        places = np.array(np.meshgrid(*[np.linspace(-1, 1, 16)] * 3, indexing="ij")).T
+        gains = np.ones(places.shape[:-1])
+        for coil in rng.standard_normal((self.count, 3)):
+            distances = np.linalg.norm(places - coil / np.linalg.norm(coil), axis=-1)
+            gains += rng.uniform(*self.gain) * np.exp(
+                -((distances / rng.uniform(*self.reach)) ** 2)
+            )
+        return image * stretch(gains[None], image.shape)[0]
 
 
 @dataclass(frozen=True)

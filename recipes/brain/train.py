@@ -1,6 +1,6 @@
 """Make what ships with the brain preset: its networks, and the head phantom's average brain.
 
-    python -m recipes.brain.train DATA finder labeller abnormal contrasts average
+    python -m recipes.brain.train DATA finder labeller refiner abnormal contrasts average
 
 DATA holds the public scans that docs/benchmarks.md describes. It needs the extra ``train``. If it
 is stopped, run it again: it resumes from its checkpoint. With --further it starts from the shipped
@@ -14,22 +14,23 @@ import argparse
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 import vqseg
-from recipes.brain import abnormal, extraction, labeller
+from recipes.brain import abnormal, extraction, labeller, refiner
 from recipes.brain.average import average_brain
 from recipes.brain.contrast_classifier import fit_contrast_classifier
-from recipes.brain.heads import from_label_map, from_scan
+from recipes.brain.heads import from_label_map, from_scan, with_fine_voxels
 from vqseg.imaging.lattice import Lattice
 from vqseg.imaging.morphology import bounding_box
 from vqseg.imaging.resample import resample_array
 from vqseg.networks.models import network_model
 from vqseg.networks.training.network import Network
-from vqseg.networks.training.trainer import Trainer
+from vqseg.networks.training.trainer import Trainer, segmentation_loss
 from vqseg.networks.unet import Layout
 from vqseg.phantoms.head import AVERAGE_BRAIN
 from vqseg.presets.brain.network_inputs import (
@@ -37,6 +38,8 @@ from vqseg.presets.brain.network_inputs import (
     LABELLER_CLASSES,
     LABELLER_INPUTS,
     PARTS,
+    REFINED,
+    REFINER_INPUTS,
 )
 from vqseg.presets.brain.networks import FOLDER, shipped_model
 
@@ -77,8 +80,13 @@ RECIPES = {
     ),
     "labeller": Recipe(
         Layout(3, LABELLER_INPUTS, (16, 32, 48, 64), (1, 1, 2, 2), 1, 42, len(LABELLER_CLASSES)),
-        LABELLER_CLASSES, labeller.LabellerExamples, labeller.paired_loss,
+        LABELLER_CLASSES, labeller.LabellerExamples, partial(segmentation_loss, speck=10),
         steps=30000, map_weight=1, settled=0.7, subsampling=3,
+    ),
+    "refiner": Recipe(
+        Layout(3, REFINER_INPUTS, (32, 48, 64), (1, 1, 2), 2, prototypes=15, classes=5),
+        (0, *REFINED, 24), refiner.RefinerExamples, refiner.paired_loss,
+        steps=10000, map_weight=3, settled=0.4,
     ),
     "abnormal": Recipe(
         Layout(3, ABNORMAL_INPUTS, (32, 48, 64), (0, 2, 2), 2, prototypes=8, classes=2),
@@ -110,15 +118,21 @@ def read(path):
     return turned.astype(image.array.dtype, order="C")
 
 
-def read_heads(data):
-    """Read the scans and the label maps to train on, and a few of both that are kept aside."""
+@cache
+def read_heads(data, fine):
+    """Read the scans and the label maps to train on, and a few of both that are kept aside.
+
+    If ``fine``, the label maps keep their 1 mm voxels.
+    """
     folders = sorted((data / "heads/ixi/train").iterdir())
     scans = [from_scan(read(f / "t1.nii.gz"), read(f / "structures.nii.gz")) for f in folders]
     maps = []
     for path in sorted((data / "heads/label-maps").glob("*.nii.gz")):
         labels = read(path)
         labels = np.pad(labels[bounding_box(labels > 0)], 4)
-        maps.append(from_label_map(labels, np.random.default_rng(len(maps) + 1)))
+        rng = np.random.default_rng(len(maps) + 1)
+        head = from_label_map(labels, rng)
+        maps.append(with_fine_voxels(head, labels, rng) if fine else head)
     aside = [*scans[5::16], maps[9]]
 
     def usable(heads):
@@ -170,8 +184,9 @@ def main():
     parser.add_argument("--bfloat16", action="store_true", help="if the processor has it")
     options = parser.parse_args()
     options.checkpoints.mkdir(parents=True, exist_ok=True)
-    (scans, maps, aside), infarcts = read_heads(options.data), read_infarcts(options.data)
+    infarcts = read_infarcts(options.data)
     for name in options.names:
+        scans, maps, aside = read_heads(options.data, fine=name == "refiner")
         if name == "average":
             np.savez_compressed(AVERAGE_BRAIN, left=average_brain(scans))
         elif name == "contrasts":

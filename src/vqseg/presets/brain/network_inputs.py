@@ -26,7 +26,12 @@ ABNORMAL_INPUTS = (
     *("lateral", "front", "top"),
 )
 
+REFINER_CELL = 1.0  # mm
+REFINED = (17, 18, 10)
+REFINER_INPUTS = ("signal", "hippocampus", "amygdala", "thalamus")
+
 _GAIN = 4.0
+_WHITE_QUANTILE = 0.85  # of a T1-weighted image around the deep structures
 BLANK_SIGNAL = float(np.arcsinh(-_GAIN))  # what ``abnormal_signal`` makes of 0
 
 _DEPTH = 6.0  # mm
@@ -111,3 +116,14 @@ def abnormal_inputs(images: np.ndarray, box: tuple[slice, ...] = (slice(None),) 
     )
     places = np.meshgrid(2 * np.abs(right) - 1, front, top, indexing="ij", copy=False)
     return np.stack([*images[:, *box], *images[:, ::-1][:, *box], *places])
+
+
+def refiner_inputs(image: np.ndarray, priors: np.ndarray) -> np.ndarray:
+    """Stack the ``REFINER_INPUTS``: a T1-weighted image at 1 mm, and posteriors at 2 mm.
+
+    The posteriors are blurred, so that only the image tells exactly where a border lies.
+    """
+    white = np.quantile(image[::2, ::2, ::2], _WHITE_QUANTILE) + 1e-30
+    signal = np.minimum(image * np.float32(_GAIN / white), 1.5 * _GAIN) - 0.7 * _GAIN
+    blurred = np.array([2 * gaussian(prior, 1) for prior in priors])
+    return np.concatenate([[signal], blurred.repeat(2, 1).repeat(2, 2).repeat(2, 3)])

@@ -12,7 +12,7 @@ _SHAPE = (38, 96, 84)
 
 
 def average_brain(heads: Sequence[Head]) -> np.ndarray:
-    """A left hemisphere's commonest structure in each 2 mm voxel, with the heads' poses matched."""
+    """Find a left hemisphere's commonest structure in each 2 mm voxel, with poses matched."""
     numbers = np.where(np.arange(REGIONS) < RIM, np.arange(REGIONS), 0)
     numbers[[right for _, right in PAIRED]] = [left for left, _ in PAIRED]
     values, classes = np.unique(numbers, return_inverse=True)

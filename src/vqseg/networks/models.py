@@ -1,4 +1,4 @@
-"""A trained U-Net as a model, and a model as a network that can run."""
+"""Store a trained U-Net as a model, and check and run a model that holds one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -25,7 +25,7 @@ def network_model(
     arrays: Mapping[str, np.ndarray],
     settings: Mapping[str, Any],
 ) -> Model:
-    """A model of ``Network.to_arrays``. ``classes`` has the label value of each of its outputs."""
+    """Make a model of ``Network.to_arrays``. ``classes`` has each output's label value."""
     owners = np.array(classes)[arrays["outputs"].argmax(axis=1)]
     return Model(
         preset,
@@ -44,7 +44,7 @@ def layout_of(model: Model) -> Layout:
 
 
 def encoder_of(model: Model) -> "Encoder":
-    """The network of a checked model, made once for as long as the model lives."""
+    """Give the network of a checked model, made once for as long as the model lives."""
     from vqseg.networks.inference import Encoder
 
     if model not in _encoders:
@@ -55,7 +55,7 @@ def encoder_of(model: Model) -> "Encoder":
 def require_network(
     model: Model, ndim: int, inputs: Sequence[str], stride: int, outputs: int
 ) -> None:
-    """The model holds a whole U-Net for these inputs, of a size that bounds its time and memory."""
+    """Check that a model holds a whole U-Net for these inputs, of bounded time and memory."""
     stored = model.settings.get("network")
     names = Layout.__annotations__.keys()
     require(isinstance(stored, dict) and stored.keys() == names, "it describes no network")

@@ -32,7 +32,7 @@ class Layout:
     widths, depths
         For each level from the finest: its channels, and its convolutions on the way down.
     stride
-        Input cells along each axis for one cell of the finest level, and so of the output.
+        Input voxels along each axis for one voxel of the finest level, and so of the output.
 
     References
     ----------
@@ -65,10 +65,10 @@ class Layout:
         return layers
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """The arrays that hold such a network.
+        """Give the shapes of the arrays that hold such a network.
 
         A layer's ``norm`` has the rows scale, shift, mean and variance. ``outputs`` holds each
-        prototype's share in each class.
+        prototype's weight in each class.
         """
         shapes: dict[str, tuple[int, ...]] = {
             "prototypes": (self.prototypes, self.widths[0]),

@@ -11,7 +11,7 @@ from vqseg.networks.unet import Layout
 
 
 class Network(nn.Module):
-    """Maps (batch, inputs, *cells) to the classes' probabilities at 1 / ``stride`` of the size."""
+    """Maps (batch, inputs, *shape) to the classes' probabilities at 1 / ``stride`` of the size."""
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -21,11 +21,11 @@ class Network(nn.Module):
         ]
         self.convolutions = nn.ModuleList(
             convolution(
-                each.inputs, each.outputs, each.kernel, each.stride, each.padding, bias=False
+                layer.inputs, layer.outputs, layer.kernel, layer.stride, layer.padding, bias=False
             )
-            for each in self.layers
+            for layer in self.layers
         )
-        self.norms = nn.ModuleList(norm(each.outputs, momentum=0.03) for each in self.layers)
+        self.norms = nn.ModuleList(norm(layer.outputs, momentum=0.03) for layer in self.layers)
         self.prototypes = nn.Parameter(0.4 + 0.3 * torch.randn(layout.prototypes, layout.widths[0]))
         owners = torch.arange(layout.prototypes) % layout.classes
         self.output_logits = nn.Parameter(7.0 * functional.one_hot(owners, layout.classes))
@@ -58,11 +58,13 @@ class Network(nn.Module):
         return outputs.bmm(activations).unflatten(2, features.shape[2:])
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """The arrays of ``Layout.shapes``. Kernels are rounded to half precision."""
+        """Give the arrays of ``Layout.shapes``. Kernels are rounded to half precision."""
         tensors = {"prototypes": self.prototypes, "outputs": self.output_logits.softmax(-1)}
         for number, (kernel, norm) in enumerate(self._parts()):
             tensors[f"kernel{number}"], tensors[f"norm{number}"] = kernel.half(), torch.stack(norm)
-        return {name: np.array(each.numpy(force=True), order="C") for name, each in tensors.items()}
+        return {
+            name: np.array(tensor.numpy(force=True), order="C") for name, tensor in tensors.items()
+        }
 
     @torch.no_grad()
     def load_encoder(self, arrays: Mapping[str, np.ndarray]) -> None:

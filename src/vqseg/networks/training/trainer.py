@@ -132,8 +132,8 @@ class Trainer:
         self.layout = torch.channels_last if network.layout.ndim == 2 else torch.channels_last_3d
         self.network = network.to(self.device).to(memory_format=self.layout)
         self.step, self.steps, self.rate, self.checkpoint = 0, steps, rate, checkpoint
-        kernels = [each for each in network.parameters() if each.ndim > 2]
-        rest = [each for each in network.parameters() if each.ndim <= 2]
+        kernels = [weights for weights in network.parameters() if weights.ndim > 2]
+        rest = [weights for weights in network.parameters() if weights.ndim <= 2]
         self.optimisers = [Muon(kernels), torch.optim.AdamW(rest, weight_decay=0, fused=True)]
         if checkpoint and checkpoint.exists():
             state = torch.load(checkpoint, self.device, weights_only=True)

@@ -1,4 +1,4 @@
-"""The probability of each structure in 2 mm cells, from one channel of any contrast."""
+"""Segment the brain's structures in 2 mm cells, from one channel of any contrast."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class Posteriors:
         return self.probabilities[0] < 0.5
 
     def of(self, numbers: Iterable[int]) -> np.ndarray:
-        """The probability of any of these structures. It is 0 far from them, which saves time."""
+        """Sum the posteriors of these structures. Tiny values become 0, which saves time later."""
         total = np.zeros(self.cells.shape, np.float32)
         for number in numbers:
             total += self.probabilities[NUMBERS.index(number)]
@@ -66,6 +66,7 @@ class Posteriors:
 
 
 def label_structures(signal: Signal, detection: Detection) -> Posteriors:
+    """Correct the bias field, run the U-Net on each hemisphere, and merge the two."""
     bounds = detection.cells.cut(bounding_box(detection.brain > 0.5))
     centre = bounds.first + (bounds.extents - FINDER_CELL) / 2
     cells = bounds.around(centre, bounds.extents + _MARGIN, LABELLER_CELL)
@@ -78,7 +79,7 @@ def label_structures(signal: Signal, detection: Detection) -> Posteriors:
 
     shipped("labeller")  # loaded once, before two threads ask for it
     near, threads = depth > _FAR, max(thread_count() // 2, 1)
-    sides = parallel_map(lambda sign: _hemisphere(inputs, near, sign, threads), (1, -1))
+    sides = parallel_map(lambda sign: _label_hemisphere(inputs, near, sign, threads), (1, -1))
     votes = np.full((2, near.size), 1e-12, np.float32)  # for the left and the right
     for side, (indices, found) in enumerate(sides):
         votes[side, indices] += found[_PAIRED].sum(axis=0) + 0.01 * found.sum(axis=0)
@@ -90,26 +91,26 @@ def label_structures(signal: Signal, detection: Detection) -> Posteriors:
         for total, row in zip(probabilities, found[:-1], strict=True):
             np.add.at(total, indices, row)
     probabilities = probabilities.reshape(-1, *cells.shape)
-    _make_whole(probabilities, depth)
+    _keep_one_brain(probabilities, depth)
     return Posteriors(cells, values, probabilities, votes[1].reshape(cells.shape))
 
 
-def _hemisphere(
+def _label_hemisphere(
     inputs: list[np.ndarray], near: np.ndarray, sign: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The flat indices of the cells ``near`` one hemisphere, and the network's probabilities there.
+    """Give the flat indices of the cells ``near`` one hemisphere, and the posteriors there.
 
     These fade out past the middle. The network knows only left hemispheres, so with the ``sign``
     −1 it is given a mirror image.
     """
-    view = dict(zip(LABELLER_INPUTS, (each[::sign] for each in inputs), strict=True))
+    view = dict(zip(LABELLER_INPUTS, (values[::sign] for values in inputs), strict=True))
     view["right"] = sign * view["right"]
     reach = bounding_box((view["right"] < _OVERLAP) & (view["depth"] > -0.5))[0].stop
     part = slice(max(8 * -(-reach // 8), 8))
     wanted = near[::sign][part]
     with thread_limit(threads):
-        features = shipped("labeller").features({name: each[part] for name, each in view.items()})
-        features = np.array([each[wanted] for each in features])
+        features = shipped("labeller").features({name: view[name][part] for name in view})
+        features = np.array([feature[wanted] for feature in features])
         # The GRBF layer would take more memory than the U-Net, if it ran on the far cells too.
         arrays = shipped_model("labeller").arrays
         offsets = -np.square(arrays["prototypes"]).sum(axis=1) / 2
@@ -118,7 +119,7 @@ def _hemisphere(
     return np.arange(near.size).reshape(near.shape)[::sign][part][wanted], found
 
 
-def _make_whole(probabilities: np.ndarray, depth: np.ndarray) -> None:
+def _keep_one_brain(probabilities: np.ndarray, depth: np.ndarray) -> None:
     """Normalise, and leave one brain, in which a cavity or any other hole counts as CSF."""
     background, fluid = probabilities[0], probabilities[NUMBERS.index(24)]
     background += 1e-12

@@ -1,8 +1,10 @@
-"""What the brain's two networks are given and what they give back, in training and in use.
+"""The inputs and classes of the brain's networks, shared by training and inference.
 
-The finder sees a whole scan coarsely and marks the brain's ``PARTS``. The labeller sees one
-hemisphere, always as the left one, and is told where each cell lies in the ``Pose`` of those parts.
-Both work on cells whose axes run to the patient's right, front and top.
+The finder does brain extraction: it sees a whole scan at 4 mm and marks the ``PARTS``. The labeller
+segments the structures of one hemisphere at 2 mm, always as the left one, and is told where each
+cell lies in the brain's ``Pose``. The refiner redraws three structures from the image at 1 mm. A
+fourth network finds abnormal tissue. A cell is a voxel of a network's own grid, whose axes run to
+the patient's right, front and top.
 """
 
 from dataclasses import dataclass
@@ -57,18 +59,18 @@ class Pose:
 
     @classmethod
     def of(cls, parts: np.ndarray, cell: float) -> "Pose":
-        """From the shares (3, *cells) of the ``PARTS`` but the first. Cell 0 is at the origin."""
+        """Fit to the fractions (3, *cells) of the brain's three parts. Cell 0 is at the origin."""
         points, masses = cell * np.indices(parts.shape[1:]).reshape(3, -1), parts.reshape(3, -1)
         left, right, hind = masses @ points.T / (masses.sum(axis=1, keepdims=True) + 1e-9)
-        across = _unit(right - left)
-        front = _unit(np.cross((left + right) / 2 - hind, across))
+        across = _normalise(right - left)
+        front = _normalise(np.cross((left + right) / 2 - hind, across))
         axes, whole = np.array([across, front, np.cross(across, front)]), masses.sum(axis=0) + 1e-9
         centre = points @ whole / whole.sum()
         radii = np.sqrt((axes @ (points - centre[:, None])) ** 2 @ whole / whole.sum())
         return cls(centre, axes, radii)
 
     def coordinates(self, points: np.ndarray) -> np.ndarray:
-        """Points (3, ...) in units of ``radii``."""
+        """Express points (3, ...) in units of ``radii``."""
         matrix = (self.axes / self.radii[:, None]).astype(np.float32)
         offsets = points.reshape(3, -1) - self.centre[:, None].astype(np.float32)
         return (matrix @ offsets).reshape(points.shape)
@@ -80,24 +82,24 @@ class Pose:
         return level.T * np.cbrt(self.radii.prod()) / _ADULT_RADIUS
 
 
-def _unit(vector: np.ndarray) -> np.ndarray:
+def _normalise(vector: np.ndarray) -> np.ndarray:
     return vector / (np.linalg.norm(vector) + 1e-9)
 
 
 def finder_signal(cells: np.ndarray) -> np.ndarray:
-    """Cells that are 0 in air, scaled by their bright part, however much air there is."""
+    """Scale an image that is 0 in air by its bright part, however much air there is."""
     level = cells[cells >= cells.mean()].mean() + 1e-30
     return np.arcsinh(cells / level) - np.float32(0.4)
 
 
 def labeller_signal(cells: np.ndarray, brain: np.ndarray) -> np.ndarray:
-    """Cells scaled by a sample of the brain's own values."""
+    """Scale an image by quantiles of a sample of the brain's own values."""
     low, middle, high = np.quantile(brain, [0.15, 0.5, 0.85]).tolist()
     return np.arcsinh(np.clip((cells - middle) * (1.5 / (high - low + 1e-30)), -8, 8))
 
 
 def depth_in(brain: np.ndarray, cell: float) -> np.ndarray:
-    """From −1 far outside the brain to 1 deep inside."""
+    """Blur a mask into a depth, from −1 far outside the brain to 1 deep inside."""
     return 2 * gaussian(brain, _DEPTH / cell) - 1
 
 

@@ -27,8 +27,8 @@ REPEATS = 7
 
 
 def ultrasound():
-    picture = lesion_phantom(shape=(600, 800), radius=110, contrast=-9, display="log").image.array
-    session = Session(picture.round().clip(0, 255).astype(np.uint8), "ultrasound")
+    image = lesion_phantom(shape=(600, 800), radius=110, contrast=-9, display="log").image.array
+    session = Session(image.round().clip(0, 255).astype(np.uint8), "ultrasound")
     session.paint(2, [(300, 350), (300, 450)], width=9)
     session.paint(1, [(140, 240), (140, 560), (460, 560), (460, 240)], width=9)
     return session, [(2, [(250 + 12 * k, 370), (250 + 12 * k, 430)]) for k in range(REPEATS + 1)]
@@ -76,13 +76,13 @@ def painting(session, strokes):
 
 
 def forest(session, plane=None):
-    """Seconds to fit and label the visible picture, and all. Features are made beforehand."""
+    """Seconds to fit and label the visible image, and all. Features are made beforehand."""
     from skimage.feature import multiscale_basic_features
     from sklearn.ensemble import RandomForestClassifier
 
     channels, strokes = np.moveaxis(session.image.stack[0], 0, -1), session.scribbles.array
     inside, scales = session.engine.scan.task.mask, {"sigma_min": 0.5, "sigma_max": 4}
-    if not plane:  # a picture at half its resolution, as in the ultrasound benchmark
+    if not plane:  # an image at half its resolution, as in the ultrasound benchmark
         channels, strokes, scales = (
             channels[::2, ::2],
             strokes[::2, ::2],
@@ -116,7 +116,7 @@ def strokes():
     jobs.append(("Reassign a prototype, 1 mm brain", (visible, visible, measured)))
     print_table(
         f"After an edit; the brain has {session.engine.scan.task.mask.sum():,} voxels × 3",
-        ["Edit", "Visible picture", "All labels", "Measurements", "Forest: picture", "Forest: all"],
+        ["Edit", "Visible slice", "All labels", "Measurements", "Forest: slice", "Forest: all"],
         [
             [name, *map(duration, [*ours, *peer]), *["–"] * (2 - len(peer))]
             for (name, ours), peer in zip(jobs, peers, strict=True)
@@ -186,7 +186,7 @@ def window():
 
 
 def enlarged(shape, frames=1):
-    """A picture or a volume with a lesion half as wide as itself; or a loop in which it sways."""
+    """An image or a volume with a lesion half as wide as itself; or a loop in which it sways."""
     small = [min(length, 600 if len(shape) == 2 else 96) for length in shape]
     still = lesion_phantom(shape=small, contrast=-9, blur=1.5, display="log").image.array
     still = still[np.ix_(*(np.arange(n) * m // n for n, m in zip(shape, small, strict=True)))]
@@ -206,10 +206,10 @@ def opening(image):
 
 def sizes():
     """At a small, the usual and ten times the usual size."""
-    pictures = [(shape, 1) for shape in [(240, 320), (600, 800), (1900, 2500)]]
+    images = [(shape, 1) for shape in [(240, 320), (600, 800), (1900, 2500)]]
     loops = [((480, 640), frames) for frames in (10, 100, 1000)]
     rows = []
-    for shape, frames in pictures + loops + [((side,) * 3, 1) for side in (64, 128, 276)]:
+    for shape, frames in images + loops + [((side,) * 3, 1) for side in (64, 128, 276)]:
         image, middle = enlarged(shape, frames), np.array(shape) // 2
         session, step = Session(image, "ultrasound"), np.eye(len(shape))[-1] * shape[-2] / 40
         dabs = [(2, [middle + k * step]) for k in range(2 if frames > 100 else 4)]
@@ -217,12 +217,12 @@ def sizes():
         name = "×".join(map(str, shape)) + f", {frames} frames" * (frames > 1)
         times = latencies(session, painting(session, dabs), plane)
         rows.append([name, *map(duration, [opening(image), *times])])
-    header = ["Scan", "Opening", "Visible picture", "All labels", "Measurements"]
+    header = ["Scan", "Opening", "Visible slice", "All labels", "Measurements"]
     print_table("A stroke, with `ultrasound`", header, rows)
 
 
 def studies():
-    """Without the window. Every case is the same 600×800 picture."""
+    """Without the window. Every case is the same 600×800 image."""
     rows = []
     for count in (10, 100, 1000):
         with tempfile.TemporaryDirectory() as folder:

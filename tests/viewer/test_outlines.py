@@ -165,3 +165,14 @@ def test_misuse_is_explained_and_changes_nothing(lesion, misuse, message):
     with pytest.raises(InputError, match=message):
         misuse(session)
     assert session.state is before
+
+
+def test_a_trained_models_outline_is_finished_on_the_users_background(data):
+    if not (folder := data.parent / "released" / "0.2.0").is_dir():
+        pytest.skip("the files of release 0.2.0 are not beside VQSEG_DATA")
+    session = Session(folder / "heart.png", model=folder / "ultrasound-trained.vqseg")
+    assert session.result.background == 0
+    session.grow(1, 3)
+    result = session.result
+    assert result.background == result.labels.array[0, 0] == session.state.background
+    assert set(result.classes) == set(np.unique(result.labels.array))

@@ -59,6 +59,7 @@ def test_what_is_read_is_written_again(stored):
         "background": None,
         "prompts": [],
         "distances": [],
+        "contrasts": None,
         "no_object": False,
         "labels": None,
     }

@@ -184,7 +184,7 @@ class Scan:
         check_numbers(classes, seed)
         plane = plane if len(self._shape) == 3 else None
         task = replace(self.task_for(name), classes=classes, model=model, seed=seed, plane=plane)
-        task = replace(task, contrasts=_check_contrasts(contrasts, name))
+        task = replace(task, contrasts=check_contrasts(contrasts, name))
         grid = self.image.grid
         prompts = _join_prompts(prompts, parse_prompts(grid, click, box, polygon), scribbles)
         task = replace(task, prompts=check_prompts(prompts, grid, task, name))
@@ -261,7 +261,7 @@ def check_numbers(classes: int | None, seed: int) -> None:
         raise InputError(f"Found the seed {seed}; expected a whole number from 0.")
 
 
-def _check_contrasts(contrasts: str | Sequence[str] | None, preset: str) -> tuple[str, ...] | None:
+def check_contrasts(contrasts: str | Sequence[str] | None, preset: str) -> tuple[str, ...] | None:
     if contrasts is None:
         return None
     if not presets.abilities(preset).takes_contrasts:

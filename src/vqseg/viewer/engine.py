@@ -112,6 +112,9 @@ class Engine:
         is_numbered = state.mode == "assign" and not state.assignment
         names = {v: name for v, name in labels.names.items() if v in result.model.classes}
 
+        # Finished labels have the user's value for the background, where a model has 0.
+        background = self.outcome(state).background or result.background or 0
+
         def calibrate(lazy: Map) -> object:
             found = lazy()
             is_native = getattr(found, "grid", None) is result.labels.grid
@@ -120,6 +123,8 @@ class Engine:
         return replace(
             result,
             labels=labels,
+            classes=tuple(background if v == result.background else v for v in result.classes),
+            background=None if result.background is None else background,
             model=result.model if is_numbered else replace(result.model, class_names=names),
             maps={n: replace(m, compute=partial(calibrate, m)) for n, m in result.maps.items()},
             settings={**result.settings, "spacing": state.spacing and list(state.spacing)},
@@ -271,8 +276,9 @@ class Engine:
             notes = [f"The model does not know {names}, so it is left out here. Mark every class."]
             model = None
         result = scan.segment(
-            state.preset, prompts=prompts or None, model=model, seed=self.seed, plane=plane
-        )
+            state.preset, prompts=prompts or None, model=model, seed=self.seed, plane=plane,
+            contrasts=state.contrasts if state.abilities.takes_contrasts else None,
+        )  # fmt: skip
         return replace(result, notes=(*result.notes, *notes))
 
     def _name_labels(self, found: SavedLabels | Result, state: State) -> Labels:

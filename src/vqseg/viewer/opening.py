@@ -37,6 +37,10 @@ def open_work(paths: Sequence[Path], folder: Path | None = None, **options: Any)
             f"{first} holds several cases, and --{single[0]} is for one scan. List the cases in a "
             f"table with a column '{single[0]}'."
         )
+    if "contrasts" in options:
+        raise InputError(
+            "--contrasts is for one scan. In a table, name columns such as image_flair."
+        )
     return Worklist(first, folder, **options)
 
 
@@ -53,7 +57,7 @@ def open_session(
         return Session(images, preset, scribbles=scribbles, **options)
     if len(projects) > 1:
         raise InputError(f"Found {len(projects)} projects; a window holds one.")
-    if fixed := sorted(options.keys() & {"seed", "spacing"}):
+    if fixed := sorted(options.keys() & {"seed", "spacing", "contrasts"}):
         raise InputError(f"{projects[0]} has its own {fixed[0]}. Leave out --{fixed[0]}.")
     session = Session.open(projects[0], image=images or None, **options)
     session.use(preset)

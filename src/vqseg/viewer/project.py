@@ -134,6 +134,7 @@ def write_project(project: Project, path: PathLike) -> None:
             for role, source in project.sources.items()
         },
         "spacing": state.spacing,
+        "contrasts": state.contrasts,
         "seed": project.seed,
         "preset": state.preset,
         "mode": state.mode,
@@ -215,6 +216,7 @@ def _decode_project(document: dict[str, Any], folder: Path) -> Project:
         mode=document["mode"],
         is_empty=bool(document["no_object"]),
         spacing=spacing and tuple(map(float, spacing)),
+        contrasts=tuple(map(str, document.get("contrasts") or ())) or None,
     )
     for fields in document.get("distances", ()):
         state = add_distance(state, fields["ends"], fields["frame"])

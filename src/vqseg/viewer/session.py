@@ -21,7 +21,7 @@ from vqseg.core.result import Result
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image, read_if_mask_file
 from vqseg.io.write import write
 from vqseg.pipeline.prompts import Boxes, Clicks, Polygons
-from vqseg.pipeline.segment import choose_preset
+from vqseg.pipeline.segment import check_contrasts, choose_preset
 from vqseg.presets.models import as_model
 from vqseg.viewer import edits, exchange, outlines
 from vqseg.viewer.codebook import Codebook
@@ -42,7 +42,7 @@ class Session:
 
     Parameters
     ----------
-    image, preset, mask, scribbles, click, box, polygon, model, spacing, seed
+    image, preset, mask, scribbles, click, box, polygon, model, contrasts, spacing, seed
         As for ``segment``. Without a preset or a model, the scan suggests one.
 
     Attributes
@@ -91,6 +91,7 @@ class Session:
         box: Boxes | None = None,
         polygon: Polygons | None = None,
         model: Model | PathLike | None = None,
+        contrasts: str | Sequence[str] | None = None,
         spacing: float | Sequence[float] | None = None,
         seed: int = 0,
     ) -> None:
@@ -106,6 +107,7 @@ class Session:
             preset = guess_preset(scan, has_mask=mask is not None)
         presets.load(preset := choose_preset(preset, model, scan))
         state = State(preset, Classes.default(preset), self.engine.blank_strokes(), spacing=steps)
+        state = replace(state, contrasts=check_contrasts(contrasts, preset))
         self.state = state if model is None else state.with_model(model)
         self.path: Path | None = None
         self.notes, self.changed_inputs = scan.notes, False

@@ -137,6 +137,8 @@ class State:
         Whether the scan is marked as having no object.
     spacing
         Millimetres between voxels, in place of the file's own.
+    contrasts
+        Of the channels, if the user stated them. No edit changes them.
     distances
         The lines that were measured. They change no label.
     """
@@ -149,6 +151,7 @@ class State:
     mode: Mode = "paint"
     is_empty: bool = False
     spacing: tuple[float, ...] | None = None
+    contrasts: tuple[str, ...] | None = None
     distances: tuple[Distance, ...] = ()
 
     @property

@@ -9,7 +9,7 @@ from vqseg.core import progress
 from vqseg.core.errors import InputError
 from vqseg.io.datasets.cases import Case
 from vqseg.io.write import default_extension, write
-from vqseg.pipeline.cases import open_scan
+from vqseg.pipeline.cases import open_scan, stated_contrasts
 from vqseg.pipeline.train import Training, run_training
 from vqseg.presets.models import load_model
 from vqseg.viewer.exchange import export_labels
@@ -84,8 +84,9 @@ def propose(worklist: Worklist) -> None:
     for name in progress.track(names, "Proposing labels", len(names)):
         try:
             with progress.listening(lambda *_: None):  # a scan's own stages would hide the count
-                scan = open_scan(worklist.cases[name], record.spacing)
-                result = scan.segment(model=model, seed=record.seed)
+                scan = open_scan(case := worklist.cases[name], record.spacing)
+                contrasts = stated_contrasts(case, scan.image, record.preset)
+                result = scan.segment(model=model, contrasts=contrasts, seed=record.seed)
             checks[name] = dict(result.checks)
             if "doubt" not in result.checks:
                 labelled = result.labels.stack[0] != 0

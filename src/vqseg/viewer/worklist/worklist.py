@@ -21,7 +21,7 @@ from vqseg.core.model import Model
 from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.io.inputs import as_image, as_labels
 from vqseg.io.label_values import describe_classes, require_consistent_classes
-from vqseg.pipeline.cases import as_cases, case_spacing
+from vqseg.pipeline.cases import as_cases, case_spacing, stated_contrasts
 from vqseg.presets.models import as_model, kind_of
 from vqseg.viewer import project
 from vqseg.viewer.exchange import adopt_classes, import_labels, zero_background
@@ -298,6 +298,7 @@ class Worklist:
             session = Session(
                 image, record.preset, mask=case.mask, spacing=spacing, seed=record.seed,
                 model=None if case.labels else self.model_file,
+                contrasts=stated_contrasts(case, image, record.preset),
             )  # fmt: skip
             session.state = session.state.with_classes(record.classes)
             if case.labels:

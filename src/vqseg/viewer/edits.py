@@ -281,8 +281,7 @@ def _join_boxes(old: Box, new: Box) -> Box | None:
         return None
     if not (is_flat & (old_high - old_low > 1)).any():
         return None
-    low, high = np.where(is_flat, old_low, low), np.where(is_flat, old_high, high)
-    return replace(new, bounds=(*low.tolist(), *high.tolist()))
+    return replace(new, bounds=tuple(np.where(np.tile(is_flat, 2), old.bounds, new.bounds)))
 
 
 def _overlap(one: Shape, other: Shape) -> float:

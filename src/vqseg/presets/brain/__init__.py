@@ -20,6 +20,8 @@ from vqseg.presets.declaration import Abilities, Kind
 
 MOST_CLASSES = 128
 TISSUE_NAMES = {1: "CSF", 2: "grey matter", 3: "white matter"}
+ABNORMAL = 4  # the label of a tumour, infarct or cavity
+CLASS_NAMES = {**TISSUE_NAMES, ABNORMAL: "abnormal"}
 CSF, GREY, WHITE = range(3)  # rows in arrays of the tissues
 GUIDED_KINDS = ("guided tissues", "guided context")
 CLASSIFIER_KINDS = ("context", "guided context")
@@ -73,6 +75,9 @@ def _check_context(model: Model) -> None:
     require_classes(model, MOST_CLASSES + 1)  # one more may stand for all that is unpainted
     require_grbf(model)
     require(model.settings.get("lesions") in (None, *model.classes), "its lesions are no class")
+    abnormal = model.settings.get("abnormal", [])
+    is_known = isinstance(abnormal, list) and all(value in model.classes for value in abnormal)
+    require(is_known, "its abnormal tissue is no class")
     if "lesion_prior" in model.settings:
         require_number(model.settings["lesion_prior"], "lesion_prior", 0, 1)
         require(model.kind in GUIDED_KINDS and model.settings.get("lesions"), "it has no lesions")
@@ -108,6 +113,7 @@ ABILITIES = Abilities(
         "abnormal": Kind(_check_abnormal),
         "contrasts": Kind(_check_contrasts),
     },
-    own_classes=TISSUE_NAMES,
+    own_classes=CLASS_NAMES,
+    takes_contrasts=True,
     registers_channels=True,
 )

@@ -1,21 +1,25 @@
 """Segment tissues and lesions and correct the bias field, without labels.
 
-Every way of using the preset starts here. ``_run_steps`` lists the steps.
+Every way of using the preset starts here. ``_run_steps`` and ``_fit`` list the steps.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from vqseg.core.errors import InputError
+from vqseg.core.frames import Stack
 from vqseg.core.image import Image
 from vqseg.core.progress import announce
 from vqseg.imaging.blank import blank_value, reaching_the_edge
 from vqseg.imaging.masker import Masker
 from vqseg.imaging.morphology import bounding_box
 from vqseg.imaging.registration.channels import MOST_STACKED
-from vqseg.presets.brain import CSF, WHITE
+from vqseg.presets.brain import WHITE
+from vqseg.presets.brain.contrasts import SERIES, name_by_signals, read_contrasts
+from vqseg.presets.brain.extraction import can_show_a_head
 from vqseg.presets.brain.lesions import detect_lesions
 from vqseg.presets.brain.mask import LEAST_VOXELS, extract_brain
 from vqseg.presets.brain.priors import predict_priors
@@ -30,7 +34,9 @@ from vqseg.presets.brain.tissues import (
 from vqseg.presets.contract import Task
 
 MOST_MISSING = 0.03  # of a brain that counts as whole
+SURE_CONTRAST = 0.9  # the probability from which a channel contradicts its name
 
+_BRIGHT = 0.7  # of the brightest frame of a series
 _LEAST_GAP = 2e-4  # of the brain
 _LEAST_SHARED = 0.3  # in less of a brain than this, the tissues are easily misnamed
 
@@ -41,29 +47,56 @@ class Anatomy:
 
     Attributes
     ----------
-    names
-        The channels' names.
+    image
+        The scan as it was analysed: one frame, with a channel for each contrast.
+    contrasts
+        Each channel's, in BIDS's words.
+    tissues
+        In every voxel, abnormal ones too, as users' models read them there.
     recognition
         What guided the fit; None if intensities alone did.
     is_human
         Whether a human brain was recognised, even if that did not guide the fit.
-    lesions
-        Whether each voxel is in one, if there is a FLAIR and a ``recognition``.
+    lesion_probability
+        Of a white-matter lesion, if there is a FLAIR and a ``recognition``.
+    abnormal
+        Whether each voxel is in a tumour, infarct or cavity, if that can be told.
     """
 
+    image: Image
     masker: Masker
-    names: tuple[str, ...]
+    contrasts: tuple[str, ...]
     channels: Channels
     tissues: Tissues
     recognition: Recognition | None
-    is_human: bool
-    lesions: np.ndarray | None
+    lesion_probability: np.ndarray | None
+    abnormal: np.ndarray | None
     notes: tuple[str, ...]
+    is_human: bool = True
 
     @property
     def is_guided(self) -> bool:
         """Whether the structures guided the tissues."""
         return self.recognition is not None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The channels' names, or their numbers."""
+        if len(set(self.image.channel_names)) == self.image.channels:
+            return self.image.channel_names
+        return tuple(f"channel {number + 1}" for number in range(self.image.channels))
+
+    @cached_property
+    def lesions(self) -> np.ndarray | None:
+        """Whether each voxel is in a white-matter lesion."""
+        return None if self.lesion_probability is None else self.lesion_probability > 0.5
+
+    @cached_property
+    def fractions(self) -> np.ndarray:
+        """The tissues' fractions, as (3, voxels). They are 0 in abnormal voxels."""
+        if self.abnormal is None or not self.abnormal.any():
+            return self.tissues.fractions
+        return self.tissues.fractions * ~self.abnormal
 
 
 def analyse(task: Task, guided: bool = True) -> Anatomy:
@@ -71,46 +104,93 @@ def analyse(task: Task, guided: bool = True) -> Anatomy:
 
     If not ``guided``, intensities alone give the tissues even where the brain is recognised.
     """
-    image = _frames_as_channels(task.image)
-    recognition = task.cached("brain.recognition", lambda: recognise(image))
-    guided = guided and recognition is not None
-    return task.cached(
-        f"brain.anatomy {guided}", lambda: _run_steps(task, image, recognition, guided)
-    )
+    return task.cached(f"brain.anatomy {guided} {task.contrasts}", lambda: _run_steps(task, guided))
 
 
-def _run_steps(task: Task, image: Image, recognition: Recognition | None, guided: bool) -> Anatomy:
-    announce("Finding the tissues")
+def replace_abnormal(anatomy: Anatomy, abnormal: np.ndarray) -> Anatomy:
+    """Fit again, with other voxels marked as abnormal."""
+    fitted = _fit(anatomy.image, anatomy.masker, anatomy.recognition, abnormal)
+    return replace(fitted, notes=anatomy.notes)
+
+
+def _run_steps(task: Task, guided: bool) -> Anatomy:
+    image, stated = _choose_channels(task)
+    recognition = task.cached(f"brain.recognition {stated}", lambda: recognise(image, stated))
     guide = recognition if guided else None
-    brain = extract_brain(task, image, recognition, guided)
-    masker = brain.masker
+    announce("Finding the tissues")
+    masker, notes = extract_brain(task, image, recognition, guided)
+    anatomy = _fit(image, masker, guide, _detect_abnormal(guide, masker))
+    known = recognition.contrasts if recognition else stated
+    contrasts = tuple(name or seen for name, seen in zip(known, anatomy.contrasts, strict=True))
+    notes = (*notes, *anatomy.notes, *_describe_recognition(recognition))
+    return replace(anatomy, contrasts=contrasts, notes=notes, is_human=recognition is not None)
+
+
+def _fit(
+    image: Image, masker: Masker, guide: Recognition | None, abnormal: np.ndarray | None
+) -> Anatomy:
+    """Correct the bias field, classify the tissues and detect lesions, within a mask."""
     gaps = _find_gaps(image, masker)
     whole = [channel for channel in range(image.channels) if channel not in gaps]
-    channels = correct_bias(image, whole, masker, guide)
+    channels = correct_bias(image, whole, masker, guide, abnormal)
     tissues = classify_tissues(masker, channels, predict_priors(guide, masker))
     for channel in sorted(gaps, key=lambda channel: gaps[channel].sum()):
         channels, tissues = _add_partial_channel(
-            image, masker, guide, channels, tissues, channel, gaps
+            image, masker, guide, abnormal, channels, tissues, channel, gaps
         )
     lesions = detect_lesions(guide, masker, channels) if guide else None
-    tissues = tissues.assign(brain.fluid, CSF).assign(lesions, WHITE)
-    notes = (*brain.notes, *_describe_gaps(gaps), *_describe_coverage(recognition))
-    names = image.channel_names
-    if len(set(names)) != image.channels:
-        names = tuple(f"channel {number + 1}" for number in range(image.channels))
-    return Anatomy(masker, names, channels, tissues, guide, bool(recognition), lesions, notes)
+    if lesions is not None:
+        lesions = lesions if abnormal is None else lesions * ~abnormal
+        tissues = tissues.assign(lesions > 0.5, WHITE)
+    contrasts = tuple(guide.contrasts if guide else map(name_by_signals, channels.pure.T))
+    notes = _describe_gaps(gaps)
+    return Anatomy(image, masker, contrasts, channels, tissues, guide, lesions, abnormal, notes)
 
 
-def _frames_as_channels(image: Image) -> Image:
-    """Take a 4-D file with a few volumes as a stack of contrasts or echoes."""
-    if image.frames > MOST_STACKED:
+def _choose_channels(task: Task) -> tuple[Image, list[str | None]]:
+    """Give the scan one frame, and list the contrasts that are stated for its channels.
+
+    A diffusion or functional series is averaged. A few other frames are contrasts or echoes.
+    """
+    image = task.image
+    stated = read_contrasts(image, task.contrasts)
+    is_series = len(stated) == image.channels and all(name in SERIES for name in stated)
+    if image.frames > MOST_STACKED or (is_series and image.frames > 1):
+        if not can_show_a_head(image.grid):
+            raise InputError(
+                f"{image.name} has {image.frames} frames, but is no volume of a head with a known "
+                "orientation. For other time series, use the preset 'multispectral'."
+            )
+        mean, is_diffusion = _average_series(image.stack)
+        image = replace(image, stack=mean[np.newaxis], frame_times=None)
+        stated = [name if name in SERIES else SERIES[not is_diffusion] for name in stated]
+    elif image.frames > 1:
+        stack = np.concatenate(list(image.stack))[np.newaxis]
+        image = replace(image, stack=stack, channel_names=(), frame_times=None)
+        stated = stated if task.contrasts else [None] * image.channels
+    if len(stated) != image.channels:
         raise InputError(
-            f"{image.name} has {image.frames} frames; the preset 'brain' takes up to "
-            f"{MOST_STACKED}, as contrasts. For a time series, use the preset 'multispectral'."
+            f"Found {len(stated)} contrast(s) for the {image.channels} channel(s) of {image.name}. "
+            "Name one for each, in their order."
         )
-    if image.frames == 1:
-        return image
-    return replace(image, stack=np.concatenate(list(image.stack))[np.newaxis], channel_names=())
+    return image, stated
+
+
+def _average_series(frames: Stack) -> tuple[np.ndarray, bool]:
+    """Average a series, one frame at a time. Tell too whether it is diffusion-weighted.
+
+    If so, only its bright volumes count, which are those with no diffusion weighting.
+    """
+    spreads = np.array([frame[:, ::2, ::2, ::2].std(dtype=float) for frame in frames])
+    is_bright = spreads >= _BRIGHT * spreads.max()
+    total = sum(frames[int(index)].astype(np.float32) for index in np.flatnonzero(is_bright))
+    return np.divide(total, is_bright.sum(), dtype=np.float32), not is_bright.all()
+
+
+def _detect_abnormal(guide: Recognition | None, masker: Masker) -> np.ndarray | None:
+    if guide is None or guide.abnormal is None:
+        return None
+    return masker.resample(guide.abnormal, guide.posteriors.cells) > 0.5
 
 
 def _find_gaps(image: Image, masker: Masker) -> dict[int, np.ndarray]:
@@ -132,6 +212,7 @@ def _add_partial_channel(
     image: Image,
     masker: Masker,
     guide: Recognition | None,
+    abnormal: np.ndarray | None,
     channels: Channels,
     tissues: Tissues,
     channel: int,
@@ -146,7 +227,8 @@ def _add_partial_channel(
             "that the others cover. Leave that channel out."
         )
     part = replace(Masker.of(masker.inverse_transform(shared), masker.grid), steps=masker.steps)
-    fitted = correct_bias(image, [*known, channel], part, guide)
+    abnormal = None if abnormal is None else abnormal[shared]
+    fitted = correct_bias(image, [*known, channel], part, guide, abnormal)
     if shared.mean() > _LEAST_SHARED:
         better = classify_tissues(part, fitted, predict_priors(guide, part))
         probabilities, fractions = tissues.probabilities.copy(), tissues.fractions.copy()
@@ -166,17 +248,23 @@ def _add_partial_channel(
     return channels, tissues
 
 
-def _describe_gaps(gaps: Mapping[int, np.ndarray]) -> list[str]:
-    return [
+def _describe_gaps(gaps: Mapping[int, np.ndarray]) -> tuple[str, ...]:
+    return tuple(
         f"Channel {channel + 1} misses {gap.mean():.2%} of the brain, which was labelled from the "
         "others."
         for channel, gap in gaps.items()
-    ]
+    )
 
 
-def _describe_coverage(recognition: Recognition | None) -> list[str]:
+def _describe_recognition(recognition: Recognition | None) -> Iterator[str]:
     if recognition is None:
-        return ["No human brain was recognised, so the tissues come from intensities alone."]
+        yield "No human brain was recognised, so the tissues come from intensities alone."
+        return
     if (missing := recognition.detection.missing) > MOST_MISSING:
-        return [f"About {missing:.0%} of the brain lies outside the scan, so volumes fall short."]
-    return []
+        yield f"About {missing:.0%} of the brain lies outside the scan, so volumes fall short."
+    for channel, (seen, probability) in recognition.disagreements.items():
+        if probability > SURE_CONTRAST:
+            yield (
+                f"Channel {channel + 1} was taken as {recognition.contrasts[channel]}, as it is "
+                f"named, but it looks like {seen}. Check its name."
+            )

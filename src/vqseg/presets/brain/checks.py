@@ -4,7 +4,7 @@ import numpy as np
 
 from vqseg.imaging.filters import gaussian
 from vqseg.imaging.resample import overlap
-from vqseg.presets.brain.anatomy import MOST_MISSING, Anatomy
+from vqseg.presets.brain.anatomy import MOST_MISSING, SURE_CONTRAST, Anatomy
 from vqseg.presets.brain.recognition import Recognition
 
 _LEFT_OUT = 0.1  # of the brain, outside the mask
@@ -15,18 +15,31 @@ _GHOSTS = 0.1  # of the brain's signal, in the air
 _AIR = 22.0  # mm from the brain, beyond which there is no more scalp
 _SHIFT = 4.0  # mm
 _SHIFTED = 0.92  # of what the tissues explain of a channel, they may explain of it once shifted
+_ABNORMAL = 2000.0  # mm³
 _UNRECOGNISED = 2.0
 _SAMPLE = 20_000
 
 
 def run_checks(anatomy: Anatomy) -> dict[str, float]:
+    """Compute the checks that apply to a scan, by name."""
     found = anatomy.recognition
     checks = _check_brain(anatomy, found) if found else {}
+    checks |= check_abnormal(anatomy)
+    if found and found.disagreements:
+        checks["contrast"] = max(p for _, p in found.disagreements.values()) / SURE_CONTRAST
     if not anatomy.is_human:
         checks["novelty"] = _UNRECOGNISED
     if len(anatomy.channels.values) > 1:
         checks["registration"] = _measure_misalignment(anatomy) / _SHIFTED
     return {name: round(float(value), 3) for name, value in checks.items()}
+
+
+def check_abnormal(anatomy: Anatomy) -> dict[str, float]:
+    """Compare the abnormal volume with what false positives can amount to."""
+    if anatomy.abnormal is None:
+        return {}
+    volume = np.count_nonzero(anatomy.abnormal) * float(anatomy.masker.steps.prod())
+    return {"abnormal": round(volume / _ABNORMAL, 3)}
 
 
 def _check_brain(anatomy: Anatomy, recognition: Recognition) -> dict[str, float]:

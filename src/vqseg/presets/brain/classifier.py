@@ -1,7 +1,8 @@
 """Fit and apply the GRBF classifier that learns a user's classes, from strokes or whole scans."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from vqseg.core.model import Model
 from vqseg.imaging.masker import Masker
 from vqseg.presets import supervised
 from vqseg.presets.brain import LESION_FEATURE, MOST_CLASSES, feature_names
+from vqseg.presets.brain.contrasts import DESCRIPTIONS
 from vqseg.presets.brain.features import Columns
 from vqseg.presets.brain.tissues import unscale
 from vqseg.presets.supervised import Examples
@@ -66,18 +68,19 @@ def find_lesion_class(examples: Examples, columns: Columns) -> int | None:
 def as_model(
     network: GRBF,
     classes: Sequence[int],
-    channels: Sequence[str],
     columns: Columns,
+    channels: Sequence[str],
+    contrasts: Sequence[str],
     tissues: np.ndarray,
-    places: str,
-    lesions: int | None,
+    settings: Mapping[str, Any],
 ) -> Model:
     """Pack a network as a model.
 
-    ``tissues`` is (3, channels) in the input's units, and records each channel's contrast.
-    ``places`` says where the features of place hold: in the "own" scan, in any whose directions
-    are "known", or in "none". ``lesions`` is their class, if they have one.
+    ``tissues`` is (3, channels) in the input's units. Of the ``settings``, "places" says where the
+    features of place hold: in the "own" scan, in any whose directions are "known", or in "none".
+    "lesions" is their class or None, and "abnormal" lists the classes of abnormal tissue.
     """
+    settings = {**settings, "contrasts": [DESCRIPTIONS[name] for name in contrasts]}
     prototypes = network.prototypes
     for signals in map(columns.indices, (columns.signals, columns.smooth_signals)):
         prototypes[:, signals] = unscale(prototypes[:, signals], tissues)
@@ -85,7 +88,7 @@ def as_model(
         network, classes, prototypes, {"tissues": tissues}, preset="brain",
         kind="guided context" if columns.is_guided else "context", channels=len(channels),
         features=feature_names(channels, columns.is_guided),
-        settings={"places": places, "lesions": lesions},
+        settings=settings,
     )  # fmt: skip
 
 

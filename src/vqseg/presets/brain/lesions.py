@@ -26,6 +26,8 @@ _BRIGHT, _EXPECTED, _BESIDE = 3.5, 1.25, 1.0
 # How much more amid what is bright in health: cortex, choroid plexus and septum pellucidum.
 _CORTEX, _PLEXUS, _SEPTUM = 7.0, 2.0, 24.0
 _EDGE = 0.58  # of the core's brightness
+_NEAR = 0.004  # the density of cores within which lesions grow
+_SLOPE = 1.2  # logits for each deviation
 _LEAST_DEVIATION = 0.07  # of white matter's signal
 _SMOOTHING, _AROUND = 0.7, 2.0  # mm
 _SMALLEST = 6.0  # mm³
@@ -34,7 +36,7 @@ _SMALLEST = 6.0  # mm³
 def detect_lesions(
     recognition: Recognition, masker: Masker, channels: Channels
 ) -> np.ndarray | None:
-    """Mark the voxels of lesions. None if no channel is a FLAIR."""
+    """Estimate each voxel's probability of lying in a lesion. None if no channel is a FLAIR."""
     if (channel := recognition.flair) is None:
         return None
     announce("Finding lesions")
@@ -53,11 +55,20 @@ def detect_lesions(
 
     cores = _remove_specks(scores > least, masker)
     density = masker.local_mean(cores.astype(np.float32), _AROUND)
-    found = (scores > least - _BESIDE * np.minimum(3 * density, 1)) & (density > 0.004)
-    found &= scores * density > _EDGE * masker.local_mean(scores * cores, _AROUND)
+    near = np.flatnonzero(density > _NEAR)
+    core_level = masker.local_mean(scores * cores, _AROUND)[near] / density[near]
+    beside = least[near] - _BESIDE * np.minimum(3 * density[near], 1)
+    least[near] = np.maximum(beside, _EDGE * core_level)
+    found = np.zeros_like(cores)
+    found[near] = scores[near] > least[near]
     found = _remove_specks(found, masker)
-    found[channels.inferred.get(channel, [])] = False
-    return found
+
+    # The logit is proportional to the margin over the threshold. Specks get just under a half.
+    logits = _SLOPE * (scores - least)
+    logits = np.where(found, np.maximum(logits, 0.01), np.minimum(logits, -0.01))
+    probability = 0.5 + 0.5 * np.tanh(logits / 2)
+    probability[channels.inferred.get(channel, [])] = 0
+    return probability
 
 
 def _compute_thresholds(recognition: Recognition, contrast: float) -> np.ndarray:

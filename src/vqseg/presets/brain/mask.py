@@ -4,7 +4,7 @@ A recognised brain has the networks' mask, combined with the user's. Any other s
 a mask or be skull-stripped already.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -18,13 +18,13 @@ from vqseg.imaging.lattice import Lattice, crop_grid
 from vqseg.imaging.masker import Masker
 from vqseg.imaging.resample import overlap, resample_array
 from vqseg.presets.brain.recognition import Recognition
-from vqseg.presets.brain.tissues import shift_to_positive
+from vqseg.presets.brain.tissues import subtract_origin
 from vqseg.presets.contract import Task
 
 LEAST_VOXELS = 200
 
 _REACH = 3  # cells from the brain, to which the fluid around it may extend
-_TIGHT = 0.06  # of a brain: a mask with less than this of anything else has a margin of error only
+_TIGHT = 0.04  # of a brain: a mask with less than this of anything else has a margin of error only
 _BONE = 0.6  # of CSF's signal
 
 # Where no human brain is recognised
@@ -38,32 +38,17 @@ _ADULT_LENGTH, _HUMAN_LENGTHS = 170.0, (120.0, 220.0)  # mm
 _COARSE = 2.5  # mm
 
 
-@dataclass(frozen=True, eq=False)
-class BrainMask:
-    """The voxels to label.
-
-    Attributes
-    ----------
-    fluid
-        Which of them are known to be the fluid around the brain; None if that is left open.
-    """
-
-    masker: Masker
-    fluid: np.ndarray | None = None
-    notes: tuple[str, ...] = ()
-
-
 def extract_brain(
     task: Task, image: Image, recognition: Recognition | None, guided: bool
-) -> BrainMask:
-    """Choose the voxels to label. If not ``guided``, a given mask is taken as it is."""
-    given, fluid = task.mask if task.has_mask else None, None
+) -> tuple[Masker, tuple[str, ...]]:
+    """Choose the voxels to label, with any notes. If not ``guided``, a given mask stays whole."""
+    given = task.mask if task.has_mask else None
     if given is None and recognition is None:
         given = _find_stripped_mask(image)
     elif given is None and recognition and recognition.is_stripped:
         given = _find_foreground(image.stack[0][recognition.reference])
     if recognition and (guided or given is None):
-        given, fluid = _fit_mask(recognition, image.grid, given)
+        given = _fit_mask(recognition, image.grid, given)
     assert given is not None
     mask = given if task.mask is None else given & task.mask
     if (count := np.count_nonzero(mask)) < LEAST_VOXELS:
@@ -75,40 +60,40 @@ def extract_brain(
     if not (recognition and guided):
         masker = _scale_to_human(masker)
     notes = () if recognition else _check_for_scalp(image, masker, task.has_mask)
-    return BrainMask(masker, None if fluid is None else masker.transform(fluid), notes)
+    return masker, notes
 
 
-def _fit_mask(
-    recognition: Recognition, grid: Grid, given: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Mark the voxels to label, and those that are known to be the fluid around the brain.
+def _fit_mask(recognition: Recognition, grid: Grid, given: np.ndarray | None) -> np.ndarray:
+    """Mark the voxels to label.
 
-    A ``given`` mask that is tight stays as it is. A loose one keeps that fluid, but nothing else.
+    A ``given`` mask that holds only brain and the fluid around it stays as it is. One that takes in
+    the skull is cut down to the brain, so that volumes do not depend on how loose it is.
     """
     cells, brain = recognition.posteriors.cells, 1 - recognition.posteriors.probabilities[0]
+    if recognition.abnormal is not None:
+        brain = np.maximum(brain, recognition.abnormal)
     if given is None:
-        return _threshold_on_grid(brain, cells, grid), None
-    cover = resample_array(given, grid, cells)
-    margin, is_tight = _find_margin(recognition, np.ascontiguousarray(cover))
-    mask = _threshold_on_grid(np.maximum(brain, margin), cells, grid)
+        return _threshold_on_grid(brain, cells, grid)
+    cover = np.ascontiguousarray(resample_array(given, grid, cells))
+    brain = np.maximum(brain, _find_margin(recognition, brain > 0.5, cover))
+    mask = _threshold_on_grid(brain, cells, grid)
     mask &= given
-    return mask, None if is_tight else mask & ~_threshold_on_grid(brain, cells, grid)
+    return mask
 
 
-def _find_margin(recognition: Recognition, cover: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Find the cells around the brain that may be labelled, and whether the mask is tight.
+def _find_margin(recognition: Recognition, brain: np.ndarray, cover: np.ndarray) -> np.ndarray:
+    """Find the cells around the brain that may be labelled: none, if the mask is loose.
 
-    ``cover`` is the mask's share of each cell.
+    ``cover`` is the mask's fraction of each cell.
     """
-    values, brain = recognition.posteriors.signal, recognition.posteriors.brain
-    fluid, grey, _ = recognition.levels.tolist()
+    values, (fluid, grey, _) = recognition.posteriors.signal, recognition.levels.tolist()
     is_fluid = (values > _BONE * min(fluid, grey) * cover) & (cover > 0)
     if fluid < grey:  # bright CSF has any signal where it shares a cell with bone
         is_fluid &= values < (fluid + grey) / 2
     kept = _grow(brain, _REACH, is_fluid)
-    if cover[~kept].sum() < _TIGHT * np.count_nonzero(brain):
-        return _grow(ndimage.binary_propagation(_grow(kept, _REACH), mask=is_fluid), 1), True
-    return _grow(kept, 1, cover < 0.5) & ~brain, False
+    if cover[~kept].sum() > _TIGHT * np.count_nonzero(brain):
+        return np.zeros_like(brain)
+    return _grow(ndimage.binary_propagation(_grow(kept, _REACH), mask=is_fluid), 1)
 
 
 def _grow(cells: np.ndarray, steps: int, allowed: np.ndarray | None = None) -> np.ndarray:
@@ -155,7 +140,7 @@ def _check_for_scalp(image: Image, masker: Masker, has_mask: bool) -> tuple[str,
     """Refuse a head whose air is blank. Of a user's own mask, only warn."""
     volumes = [masker.crop(channel) for channel in image.stack[0]]
     for volume in volumes:
-        shift_to_positive(volume, masker)
+        subtract_origin(volume, masker, None)
     if not (reason := _find_sign_of_scalp(image, masker, volumes)):
         return ()
     if not has_mask:

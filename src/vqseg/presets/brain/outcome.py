@@ -1,19 +1,21 @@
-"""A run's result: its labels and model, and the mask, structures and lesions beside them."""
+"""A run's result: its labels and model, and the maps beside them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from vqseg.core.model import Model
 from vqseg.core.result import Map
-from vqseg.presets.brain import TISSUE_NAMES
+from vqseg.presets.brain import ABNORMAL, CLASS_NAMES, TISSUE_NAMES
 from vqseg.presets.brain.anatomy import Anatomy
-from vqseg.presets.brain.contrasts import describe
+from vqseg.presets.brain.contrasts import DESCRIPTIONS, ENHANCED, T1
 from vqseg.presets.brain.structure_names import STRUCTURE_NAMES
 from vqseg.presets.brain.structures import refine_structures
 from vqseg.presets.brain.tissues import MIXTURES, SIGNALS, tissue_ranges
+from vqseg.presets.brain.volumetry import measure_structures, reconcile_structures
 from vqseg.presets.contract import FlatMaps, Outcome
 from vqseg.prototypes.kernels.softmax import likeliest
 
@@ -22,45 +24,85 @@ _UNGUIDED = (
     "intensities alone labelled it. They do where no human brain is recognised, which takes a "
     "volume with most of one and a header that says how it lies, and for a model fitted that way."
 )
+_NOT_READ = "it is found in T1-weighted, T2-weighted and FLAIR scans. Add one."
+_NO_FLAIR = "none of the channels is a FLAIR. Add one, or name it with contrasts."
 
 
 def build_outcome(
     anatomy: Anatomy, labels: np.ndarray, classes: Sequence[int], model: Model, maps: FlatMaps
 ) -> Outcome:
-    masker, recognition = anatomy.masker, anatomy.recognition
+    """Put flat labels and ``maps`` on the grid, with the maps that every run has."""
+    masker = anatomy.masker
     maps = {**maps, "corrected": anatomy.channels.in_input_units}
 
     def label_map(values: Callable[[], np.ndarray], names: Mapping[int, str]) -> Map:
         return Map(lambda: masker.inverse_transform(values())[np.newaxis], names)
 
     label_maps = {"mask": label_map(lambda: np.ones(len(labels), bool), {1: "brain"})}
-    absent = dict.fromkeys(["structures", "lesions"], _UNGUIDED)
-    if recognition:
-        structures = cache(
-            lambda: refine_structures(
-                masker, anatomy.tissues.fractions, recognition.posteriors, anatomy.lesions
+    absent = dict.fromkeys(["structures", "lesions", "lesion_probability", "abnormal"], _UNGUIDED)
+    if anatomy.recognition:
+        posteriors = anatomy.recognition.posteriors
+
+        @cache
+        def structures() -> np.ndarray:
+            found = refine_structures(
+                masker, anatomy.tissues.fractions, posteriors, anatomy.lesions
             )
-        )
-        label_maps["structures"] = label_map(structures, STRUCTURE_NAMES)
-        absent = {"lesions": "none of the channels is a FLAIR. Add one."}
-    if (lesions := anatomy.lesions) is not None:
+            return reconcile_structures(found, anatomy, posteriors)
+
+        figures = cache(lambda: measure_structures(structures(), anatomy, posteriors))
+        label_maps["structures"] = replace(label_map(structures, STRUCTURE_NAMES), figures=figures)
+        absent = {"lesions": _NO_FLAIR, "lesion_probability": _NO_FLAIR, "abnormal": _NOT_READ}
+    if (abnormal := anatomy.abnormal) is not None:
+        label_maps["abnormal"] = label_map(lambda: abnormal, {1: "abnormal"})
+    if (found := anatomy.lesion_probability) is not None:
         own = model.settings.get("lesions")  # the user's class for them
-        label_maps["lesions"] = label_map(lambda: labels == own if own else lesions, {1: "lesion"})
-        absent = {}
+        is_normal = True if abnormal is None else ~abnormal
+
+        def lesion_probability() -> np.ndarray:
+            row = maps["probabilities"]()[list(classes).index(own)] if own else found
+            return (row * is_normal)[np.newaxis]
+
+        maps["lesion_probability"] = lesion_probability
+        label_maps["lesions"] = label_map(
+            lambda: (labels == own if own else found > 0.5) & is_normal, {1: "lesion"}
+        )
     outcome = Outcome.of_voxels(masker, labels, classes, model, maps, anatomy.notes)
-    return replace(outcome, maps={**outcome.maps, **label_maps}, absent=absent)
+    every_map: dict[str, Callable[[], Any]] = {**outcome.maps, **label_maps}
+    absent = {name: why for name, why in absent.items() if name not in every_map}
+    return replace(outcome, maps=every_map, absent=absent)
 
 
 def label_tissues(anatomy: Anatomy) -> Outcome:
-    """Label the three tissues, where there are no strokes and no classifier."""
-    model = _build_tissue_model(anatomy)
-    labels = likeliest(anatomy.tissues.probabilities, model.classes)
-    maps = {
-        "probabilities": lambda: anatomy.tissues.probabilities,
-        "fractions": lambda: anatomy.tissues.fractions,
-    }
-    outcome = build_outcome(anatomy, labels, model.classes, model, maps)
-    return replace(outcome, notes=outcome.notes + _warn_if_implausible(anatomy))
+    """Label the three tissues and, if there is any, abnormal tissue."""
+    model, tissues, abnormal = _build_tissue_model(anatomy), anatomy.tissues, anatomy.abnormal
+    labels, classes = likeliest(tissues.probabilities, model.classes), model.classes
+    maps = {"probabilities": lambda: tissues.probabilities, "fractions": lambda: tissues.fractions}
+    if abnormal is not None and abnormal.any():
+        labels[abnormal], classes = ABNORMAL, (*classes, ABNORMAL)
+        model = replace(model, class_names=CLASS_NAMES)
+        maps = {
+            "probabilities": lambda: np.vstack([tissues.probabilities * ~abnormal, abnormal]),
+            "fractions": lambda: np.vstack([anatomy.fractions, abnormal]),
+        }
+    outcome = build_outcome(anatomy, labels, classes, model, maps)
+    notes = _warn_of_contrasts(anatomy.contrasts) if anatomy.is_human else ()
+    return replace(outcome, notes=outcome.notes + notes + _warn_if_implausible(anatomy))
+
+
+def _warn_of_contrasts(contrasts: Sequence[str]) -> tuple[str, ...]:
+    """Give a note if no channel can give the tissues well."""
+    if T1 in contrasts:
+        return ()
+    if ENHANCED in contrasts:
+        return (
+            "The T1-weighted channel has contrast agent, which hides the CSF around vessels. Do "
+            "not compare its volumes with those of plain scans.",
+        )
+    return (
+        f"The tissues come from {', '.join(dict.fromkeys(contrasts))} with no T1-weighted channel, "
+        "so their volumes are rough. The mask is not affected.",
+    )
 
 
 def _warn_if_implausible(anatomy: Anatomy) -> tuple[str, ...]:
@@ -98,7 +140,7 @@ def _build_tissue_model(anatomy: Anatomy) -> Model:
     ) ** 2
     weights = (weights / (weights.sum(axis=1, keepdims=True) + 1e-30)).mean(axis=0)
     settings = {
-        "contrasts": [describe(signals) for signals in anatomy.channels.pure.T],
+        "contrasts": [DESCRIPTIONS[name] for name in anatomy.contrasts],
         "weights": weights.round(4).tolist(),
         "widths": anatomy.channels.widths.tolist(),
         "smoothing": anatomy.tissues.smoothing,

@@ -1,4 +1,4 @@
-"""Brain MRI in any set of contrasts: 1 CSF, 2 grey matter, 3 white matter, or the user's classes.
+"""Brain MRI in any contrasts: CSF, grey and white matter and abnormal tissue, or a user's classes.
 
 1. ``recognition`` runs the networks, which find the brain and its structures' posteriors.
 2. ``anatomy`` takes the steps that need no labels: ``mask``, bias correction and ``tissues``, and
@@ -9,17 +9,19 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from vqseg.core.errors import InputError
 from vqseg.core.model import Model
 from vqseg.core.progress import announce
 from vqseg.core.threads import one_blas_thread
-from vqseg.presets.brain import CLASSIFIER_KINDS, GUIDED_KINDS, SHIPPED_KINDS, classifier
-from vqseg.presets.brain.anatomy import Anatomy, analyse
-from vqseg.presets.brain.checks import run_checks
-from vqseg.presets.brain.contrasts import require_like
+from vqseg.presets.brain import ABNORMAL, CLASSIFIER_KINDS, GUIDED_KINDS, SHIPPED_KINDS, classifier
+from vqseg.presets.brain.anatomy import Anatomy, analyse, replace_abnormal
+from vqseg.presets.brain.checks import check_abnormal, run_checks
+from vqseg.presets.brain.contrasts import DESCRIPTIONS, require_like
 from vqseg.presets.brain.features import adapt_features, compute_features
 from vqseg.presets.brain.outcome import build_outcome, label_tissues
-from vqseg.presets.brain.strokes import learn_strokes
+from vqseg.presets.brain.strokes import learn_strokes, settle_abnormal
 from vqseg.presets.brain.training import learn, sample
 from vqseg.presets.contract import Outcome, Task
 
@@ -28,6 +30,7 @@ __all__ = ["learn", "sample", "segment"]
 
 @one_blas_thread()
 def segment(task: Task) -> Outcome:
+    """Label one scan."""
     kind = task.model.kind if task.model else GUIDED_KINDS[0]
     if kind in SHIPPED_KINDS:
         raise InputError(f"The preset 'brain' uses its {kind} anyway. Leave that model out.")
@@ -38,24 +41,54 @@ def segment(task: Task) -> Outcome:
             "Paint scribbles for other classes, or use the preset 'multispectral'."
         )
     anatomy = analyse(task, guided=kind in GUIDED_KINDS)
-    if task.model:
-        require_like(
-            task.model.arrays["tissues"], anatomy.channels.pure, task.image.name, "the model"
-        )
-    is_supervised = trained or task.scribbles
-    outcome = _label_classes(task, anatomy, trained) if is_supervised else label_tissues(anatomy)
-    checks = task.cached(f"brain.checks {anatomy.is_guided}", lambda: run_checks(anatomy))
-    return replace(outcome, checks=checks)
+    descriptions = [DESCRIPTIONS[name] for name in anatomy.contrasts]
+    if task.model and task.model.settings.get("contrasts") != descriptions:
+        expected, found = task.model.arrays["tissues"], anatomy.channels.pure
+        require_like(expected, found, anatomy.contrasts, task.image.name, "the model")
+    if trained or task.scribbles:
+        return _label_classes(task, anatomy, trained)
+    return replace(label_tissues(anatomy), checks=_check(task, anatomy))
 
 
 def _label_classes(task: Task, anatomy: Anatomy, trained: Model | None) -> Outcome:
-    features = task.cached(f"brain.features {anatomy.is_guided}", lambda: compute_features(anatomy))
+    """Label the classes of a trained model, or those of the strokes."""
+    key = f"brain.features {anatomy.is_guided} {task.contrasts}"
+    features = task.cached(key, lambda: compute_features(anatomy))
     model = trained or learn_strokes(task, anatomy, features)
     # A painted class may lie wholly off the brain, where the network never sees it.
-    classes = model.classes if trained else sorted({*model.classes, *task.scribbled_classes})
+    classes = sorted({*model.classes, *(() if trained else task.scribbled_classes)})
     announce("Labelling")
     table = adapt_features(features, anatomy, model)
     prior = model.settings.get("lesion_prior", 0) if anatomy.recognition else 0
-    labels = classifier.classify(model, table, anatomy.masker, task.plane, prior)
-    maps = {"probabilities": lambda: classifier.probabilities(model, table, classes, prior)}
-    return build_outcome(anatomy, labels, classes, model, maps)
+    labels = predicted = classifier.classify(model, table, anatomy.masker, task.plane, prior)
+    checks = _check(task, anatomy)
+
+    if anatomy.is_guided and task.scribbles:
+        labels, abnormal = settle_abnormal(task, anatomy, model, table, predicted)
+        if abnormal is not None and np.any(abnormal != anatomy.abnormal):
+            # A preview shows labels alone, so it need not wait for a new fit.
+            is_preview = task.plane is not None
+            anatomy = (
+                replace(anatomy, abnormal=abnormal)
+                if is_preview
+                else replace_abnormal(anatomy, abnormal)
+            )
+            checks = checks | check_abnormal(anatomy)
+        if task.scribbled_classes == (ABNORMAL,) and model.settings.get("abnormal") and not trained:
+            return replace(label_tissues(anatomy), checks=checks)
+        if (labels == ABNORMAL).any():
+            classes = sorted({*classes, ABNORMAL})
+
+    def probabilities() -> np.ndarray:
+        rows = classifier.probabilities(model, table, classes, prior)
+        changed = np.flatnonzero(labels != predicted)
+        rows[:, changed] = np.equal.outer(classes, labels[changed])
+        return rows
+
+    outcome = build_outcome(anatomy, labels, classes, model, {"probabilities": probabilities})
+    return replace(outcome, checks=checks)
+
+
+def _check(task: Task, anatomy: Anatomy) -> dict[str, float]:
+    key = f"brain.checks {anatomy.is_guided} {task.contrasts}"
+    return task.cached(key, lambda: run_checks(anatomy))

@@ -13,6 +13,8 @@ References
    and Computing 10(4), 339-348, 2000.
 """
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,11 +23,14 @@ from vqseg.core.errors import InputError
 from vqseg.core.image import lowest_unused
 from vqseg.core.model import Model
 from vqseg.core.progress import announce
+from vqseg.imaging.morphology import seeded_components
 from vqseg.presets.brain import (
+    ABNORMAL,
     CSF,
     DEPTH_SCALES,
     GREY,
     PLACES,
+    TISSUE_NAMES,
     TISSUE_SCALES,
     WHITE,
     classifier,
@@ -53,6 +58,7 @@ _SIGNAL_SLACK, _COARSE_SLACK, _PLACE_SLACK = 0.2, 0.35, 0.7
 _FADING = 0.15  # and so is this share of its contrast, for partial volumes
 _DEGREES_OF_FREEDOM = 4
 _LIKELY = 0.3  # under a half, as strokes mark a class's core and not its fainter edge
+_ABNORMAL_NAMES = re.compile(r"abnormal|tumou?r|o?edema|infarct|cavity|resect", re.IGNORECASE)
 _COARSE_FEATURES = (
     within("CSF", TISSUE_SCALES[-1]),
     within("white matter", TISSUE_SCALES[-1]),
@@ -74,19 +80,27 @@ def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
     others = np.sort(rng.integers(len(strokes), size=_UNPAINTED))
     unpainted = features[others]
     centre, scale = standardisation(unpainted[::8])
-    columns, found = Columns.of_scan(anatomy), anatomy.lesions
-    is_lesion = np.zeros(len(strokes), bool) if found is None else found
+    columns = Columns.of_scan(anatomy)
+    is_lesion, is_abnormal = (
+        np.zeros(len(strokes), bool) if found is None else found
+        for found in (anatomy.lesions, anatomy.abnormal)
+    )
     marked, usual = (
         _Voxels(
             ((rows - centre) / scale).astype(np.float32),
             tissues[:, at].argmax(axis=0),
             is_lesion[at],
+            is_abnormal[at],
             columns,
         )
         for rows, at in ((painted.features, voxels), (unpainted, others))
     )
-    lesions = None if found is None else classifier.find_lesion_class(painted, columns)
-    expected, assumed = _infer_labels(painted.labels, marked, usual, lesions)
+    lesions = None if anatomy.lesions is None else classifier.find_lesion_class(painted, columns)
+    abnormal = []
+    if anatomy.is_guided:
+        abnormal = _find_abnormal_classes(painted.labels, marked, task.class_names, lesions)
+        lesions = None if lesions in abnormal else lesions
+    expected, assumed = _infer_labels(painted.labels, marked, usual, lesions, abnormal)
 
     cells, is_wrong = usual.features[:: _UNPAINTED // _CELLS], expected != painted.labels
     conflicts = np.bincount(nearest(marked.features, cells), painted.weights * is_wrong, len(cells))
@@ -96,9 +110,43 @@ def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
     examples = Examples.joined([painted, rest])
     classes = tuple(np.unique(examples.labels).tolist())
     fitted = classifier.fit(examples, classes, _PROTOTYPES, _STEPS, 256, task.seed)
+    settings = {"places": "own", "lesions": lesions, "abnormal": abnormal}
     return classifier.as_model(
-        fitted, classes, anatomy.names, columns, anatomy.channels.pure, "own", lesions
+        fitted, classes, columns, anatomy.names, anatomy.contrasts, anatomy.channels.pure, settings
     )
+
+
+def settle_abnormal(
+    task: Task, anatomy: Anatomy, model: Model, table: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Reconcile the strokes with the abnormal tissue that was found. Return labels and its mask.
+
+    What was found stays, but for parts that bear only strokes of other classes. What the classifier
+    adds must be connected to that or to a stroke.
+    """
+    masker, strokes = anatomy.masker, anatomy.masker.transform(task.merged_strokes())
+    values = model.settings.get("abnormal", [])
+    if not values and (anatomy.abnormal is None or not anatomy.abnormal.any()):
+        return labels, anatomy.abnormal
+
+    def keep_connected(voxels: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        return seeded_components(masker.to_box(voxels), masker.to_box(seeds))[masker.mask]
+
+    is_painted = np.isin(strokes, values)
+    is_denied = (strokes != 0) & ~is_painted
+    abnormal = is_painted.copy()
+    if (found := anatomy.abnormal) is not None:
+        abnormal |= found & (~keep_connected(found, is_denied) | keep_connected(found, is_painted))
+    is_predicted, labels = np.isin(labels, values), labels.copy()
+    abnormal = keep_connected((abnormal | is_predicted) & ~is_denied, abnormal)
+    if len(stray := np.flatnonzero(is_predicted & ~abnormal)):
+        rows = classifier.probabilities(model, table[stray], model.classes, 0) + 1e-30
+        rows[np.isin(model.classes, values)] = 0
+        labels[stray] = np.take(model.classes, rows.argmax(axis=0))
+    # Strokes that bear the preset's own names give no new classes, so its label 4 stays.
+    if values or all(task.class_names.get(v) == TISSUE_NAMES.get(v, "") for v in model.classes):
+        labels[abnormal & ~is_predicted & (labels != 0)] = values[0] if values else ABNORMAL
+    return labels, abnormal
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,22 +156,46 @@ class _Voxels:
     features: np.ndarray
     tissues: np.ndarray
     is_lesion: np.ndarray
+    is_abnormal: np.ndarray
     columns: Columns
 
 
+def _find_abnormal_classes(
+    labels: np.ndarray, painted: _Voxels, names: Mapping[int, str], lesions: int | None
+) -> list[int]:
+    """List the painted classes that mean abnormal tissue.
+
+    A class does if its name says so, or if it lies mostly on what was found abnormal. So does an
+    unnamed 4, if the other strokes follow the preset's numbers too and it is not on lesions.
+    """
+    found, follows_preset = [], True
+    for value in np.unique(labels).tolist():
+        name, own = names.get(value, ""), labels == value
+        is_on_abnormal = painted.is_abnormal[own].mean() > 0.5 and name not in TISSUE_NAMES.values()
+        if is_on_abnormal or _ABNORMAL_NAMES.search(name):
+            found.append(value)
+        elif value != ABNORMAL:
+            follows_preset &= np.bincount(painted.tissues[own]).argmax() + 1 == value
+    if follows_preset and ABNORMAL in labels and ABNORMAL not in (*found, *names, lesions):
+        found.append(ABNORMAL)
+    return found
+
+
 def _infer_labels(
-    labels: np.ndarray, painted: _Voxels, usual: _Voxels, lesions: int | None
+    labels: np.ndarray, painted: _Voxels, usual: _Voxels, lesions: int | None, abnormal: list[int]
 ) -> list[np.ndarray]:
     """Infer classes for the painted voxels, which have ``labels``, and for a sample of the brain.
 
-    If only one class is painted, the rest takes the lowest unused value. The class ``lesions``
-    starts from those that were found without labels.
+    If only one class is painted, the rest takes the lowest unused value. The classes of
+    ``lesions`` and ``abnormal`` tissue start from what was found without labels.
     """
-    owners = _assign_tissues(labels, painted, usual, lesions)
+    owners = _assign_tissues(labels, painted, usual, [lesions or 0, *abnormal])
     inferred = [owners[samples.tissues] for samples in (painted, usual)]
-    if lesions:
-        for samples, classes in zip((painted, usual), inferred, strict=True):
+    for samples, classes in zip((painted, usual), inferred, strict=True):
+        if lesions:
             classes[samples.is_lesion] = lesions
+        if abnormal:
+            classes[samples.is_abnormal] = abnormal[0]
     rare = np.setdiff1d(labels, [*owners, lesions or 0])
     if len(rare):
         mixture = _RareClasses([painted.features[labels == value] for value in rare], usual)
@@ -135,9 +207,9 @@ def _infer_labels(
 
 
 def _assign_tissues(
-    labels: np.ndarray, painted: _Voxels, usual: _Voxels, lesions: int | None
+    labels: np.ndarray, painted: _Voxels, usual: _Voxels, diseased: list[int]
 ) -> np.ndarray:
-    """Find the class value that CSF, grey and white matter each belong to."""
+    """Find the class value that CSF, grey and white matter each belong to: none of ``diseased``."""
     values = np.unique(labels)
     counts = np.array([np.bincount(painted.tissues[labels == v], minlength=3) for v in values])
     shares = counts / counts.sum(axis=1, keepdims=True)
@@ -146,7 +218,7 @@ def _assign_tissues(
         sample = usual.features[usual.tissues == tissue][::5]
         distances = {}
         for value, share in zip(values, shares[:, tissue], strict=True):
-            if share >= _LEAST_SHARE and value != lesions and len(sample) > 1:
+            if share >= _LEAST_SHARE and value not in diseased and len(sample) > 1:
                 own = painted.features[(labels == value) & (painted.tissues == tissue)]
                 # Pure CSF, as in the ventricles, is itself unusual among sulci.
                 if (tissue == CSF and len(values) > 2) or _is_typical(own, sample, usual.columns):
@@ -156,10 +228,11 @@ def _assign_tissues(
         if owners[main] != value:  # it only strays into the others
             owners[owners == value] = 0
 
-    if len(values) == 1:
+    is_healthy = ~np.isin(values, diseased)
+    if len(values) == 1 or not is_healthy.any():
         rest = lowest_unused(values)
         return np.where(owners != 0, owners, rest) if 0 in owners else np.full(3, rest)
-    commonest = values[(counts.sum(axis=1) * (values != lesions)).argmax()]
+    commonest = values[(counts.sum(axis=1) * is_healthy).argmax()]
     default = owners[GREY] or owners[WHITE] or owners[CSF] or commonest
     return np.where(owners != 0, owners, default)
 

@@ -22,7 +22,9 @@ from vqseg.core.errors import InputError
 from vqseg.core.image import Image
 from vqseg.core.threads import parallel_map
 from vqseg.imaging.bias import BiasField, sample_voxels
+from vqseg.imaging.blank import background_of
 from vqseg.imaging.masker import Masker
+from vqseg.imaging.morphology import dilate
 from vqseg.imaging.potts import Codebook, mean_field
 from vqseg.presets.brain import CSF, GREY, WHITE
 from vqseg.presets.brain.priors import Priors, find_pure_tissues
@@ -45,6 +47,7 @@ _OFFSETS = np.repeat([0.0, -1.0, -3.0, 0.0], [3, 8, 5, 5])
 _BORDER = np.uint8(MIXTURES[:, CSF] == 0)  # 0 for those with CSF, 1 for grey and white matter
 _SURFACE_SLOPES = np.repeat([0.0, 6.0], [16, 5])
 
+_ABNORMAL_MARGIN = 4.0  # mm
 _SURROUNDINGS = 1.5  # mm
 _EXPOSED = 0.22  # the share of those that is outside the mask, about 1 mm below its surface
 
@@ -95,9 +98,9 @@ class Tissues:
     fractions: np.ndarray
     smoothing: float
 
-    def assign(self, voxels: np.ndarray | None, tissue: int) -> "Tissues":
+    def assign(self, voxels: np.ndarray, tissue: int) -> "Tissues":
         """Make the marked voxels pure ``tissue``."""
-        if voxels is None or not voxels.any():
+        if not voxels.any():
             return self
         indices = np.flatnonzero(voxels)
         probabilities, fractions = self.probabilities.copy(), self.fractions.copy()
@@ -106,11 +109,21 @@ class Tissues:
 
 
 def correct_bias(
-    image: Image, used: Sequence[int], masker: Masker, recognition: Recognition | None
+    image: Image,
+    used: Sequence[int],
+    masker: Masker,
+    recognition: Recognition | None,
+    abnormal: np.ndarray | None,
 ) -> Channels:
-    """Fit the tissues' signals and bias fields of the channels ``used``, and remove the fields."""
+    """Fit the tissues' signals and bias fields of the channels ``used``, and remove the fields.
+
+    Voxels that are ``abnormal``, or near such, take no part in the fit.
+    """
     volumes = parallel_map(masker.crop, [image.stack[0][channel] for channel in used])
-    origins = np.array([shift_to_positive(volume, masker) for volume in volumes])
+    origins = [
+        subtract_origin(volume, masker, _find_air(image, channel, recognition))
+        for channel, volume in zip(used, volumes, strict=True)
+    ]
     sample = sample_voxels(masker, volumes)
     if (is_blank := np.ptp(sample.values, axis=1) == 0).any():
         raise InputError(
@@ -121,6 +134,11 @@ def correct_bias(
     if recognition:
         reference = used.index(recognition.reference) if recognition.reference in used else 0
         structures = find_pure_tissues(recognition, masker, sample.positions)
+        if abnormal is not None and abnormal.any():
+            near = dilate(
+                masker.to_box(abnormal), np.rint(_ABNORMAL_MARGIN / masker.steps).astype(int)
+            )
+            structures *= ~near[sample.positions][sample.lattice.mask]
         signals = fit_to_structures(sample, bias, structures, reference)
     else:
         signals = fit_to_intensities(sample, bias)
@@ -166,13 +184,25 @@ def tissue_ranges(pure: np.ndarray) -> np.ndarray:
     return np.where(spans > 0, spans, 1)
 
 
-def shift_to_positive(volume: np.ndarray, masker: Masker) -> float:
-    """Move a z-scored volume's minimum to 0, in place, as a bias field scales about no signal."""
-    if volume.min() >= 0:
-        return 0.0
-    origin = min(float(np.quantile(volume[masker.mask][::7], 0.002)), 0.0)
-    np.subtract(volume, origin, out=volume, where=masker.mask)
-    return origin
+def subtract_origin(volume: np.ndarray, masker: Masker, origin: float | None) -> float:
+    """Subtract the value for no signal, in place, as a bias field scales about it. Return it.
+
+    If it is not known, it is 0, or near the minimum of a volume with negative values.
+    """
+    if origin is None:
+        origin = 0.0 if volume.min() >= 0 else min(np.quantile(volume[masker.mask][::7], 0.002), 0)
+    if origin:
+        np.subtract(volume, np.float32(origin), out=volume, where=masker.mask)
+    return float(origin)
+
+
+def _find_air(image: Image, channel: int, recognition: Recognition | None) -> float | None:
+    """Find a channel's value in air, if it shows any."""
+    if recognition:
+        return recognition.signals[channel].air
+    volume = image.stack[0][channel]
+    background = background_of(volume)
+    return background if background is not None and background <= volume.min() else None
 
 
 def _detect_bone(surface: np.ndarray, tissues: np.ndarray, width: float) -> float:

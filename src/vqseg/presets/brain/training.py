@@ -37,6 +37,7 @@ class Sample:
     examples: Examples
     columns: Columns
     channel_names: tuple[str, ...]
+    contrasts: tuple[str, ...]
     tissues: np.ndarray
     is_placed: bool
 
@@ -54,6 +55,7 @@ def sample(task: Task, truth: Stack) -> Sample:
         examples,
         Columns.of_scan(anatomy),
         anatomy.names,
+        anatomy.contrasts,
         anatomy.channels.pure,
         has_places(anatomy.masker),
     )
@@ -92,7 +94,10 @@ def _choose_lesion_prior(samples: Sequence[Sample], seed: int) -> float:
 def _fit(samples: Sequence[Sample], seed: int) -> Model:
     first = samples[0]
     for place, part in enumerate(samples, 1):
-        require_like(first.tissues, part.tissues, f"Scan {place}", "the first scan")
+        if part.contrasts != first.contrasts:
+            require_like(
+                first.tissues, part.tissues, part.contrasts, f"Scan {place}", "the first scan"
+            )
     columns = Columns(first.columns.channels, any(part.columns.is_guided for part in samples))
     parts = []
     for part in samples:
@@ -112,6 +117,7 @@ def _fit(samples: Sequence[Sample], seed: int) -> Model:
         hidden[:] = with_default_structures(hidden, columns)
     fitted = classifier.fit(examples, classes, _PROTOTYPES, _STEPS, 512, seed)
     places = "known" if is_placed.any() else "none"
+    settings = {"places": places, "lesions": lesions}
     return classifier.as_model(
-        fitted, classes, first.channel_names, columns, first.tissues, places, lesions
+        fitted, classes, columns, first.channel_names, first.contrasts, first.tissues, settings
     )

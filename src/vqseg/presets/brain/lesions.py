@@ -23,8 +23,8 @@ from vqseg.presets.brain.tissues import Channels, tissue_ranges
 # In deviations of white matter's signal: how bright a lesion must be, and how much less where the
 # labeller sees one, and beside a lesion's core.
 _BRIGHT, _EXPECTED, _BESIDE = 3.5, 1.25, 1.0
-# How much more amid what is bright in health: cortex, choroid plexus and septum pellucidum.
-_CORTEX, _PLEXUS, _SEPTUM = 7.0, 2.0, 24.0
+# How much more amid what is bright in health: cortex, nuclei, choroid plexus and septum.
+_CORTEX, _NUCLEI, _PLEXUS, _SEPTUM = 7.0, 1.0, 2.0, 24.0
 _EDGE = 0.58  # of the core's brightness
 _NEAR = 0.004  # the density of cores within which lesions grow
 _SLOPE = 1.2  # logits for each deviation
@@ -77,7 +77,7 @@ def _compute_thresholds(recognition: Recognition, contrast: float) -> np.ndarray
     least = _BRIGHT - _EXPECTED * np.sqrt(recognition.lesions)
     cortex = posteriors.of(CORTEX + OUTER_CSF) * (1 - recognition.lesions)
     least += _CORTEX * max(contrast / 2, 1) * (gaussian(cortex, 1) + 2 * (cortex - 0.4).clip(0))
-    least += max(contrast, 1) * gaussian(posteriors.of(NUCLEI), 0.7)
+    least += _NUCLEI * max(contrast, 1) * gaussian(posteriors.of(NUCLEI), 0.7)
     least += _PLEXUS * posteriors.of(VENTRICLES) ** 2
     left, right = (
         gaussian(posteriors.of([4]) * side, 1.5)

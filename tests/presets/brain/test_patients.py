@@ -111,7 +111,7 @@ def test_what_is_painted_abnormal_leaves_the_structures(head, healthy, value, na
     result = healthy.segment("brain", scribbles=labels)
     found = result.map("abnormal").array > 0
     assert found[painted].all()
-    assert found.sum() < 4 * painted.sum()
+    assert not found[len(found) // 2 + 2 :].any()  # though the other putamen looks the same
     assert np.array_equal(result.labels.array == value, found)
     assert result.classes == (1, 2, 3, value)
     assert not result.map("structures").array[found].any()
@@ -125,15 +125,16 @@ def test_a_class_with_another_name_is_not_abnormal(head, healthy):
 
 
 @pytest.mark.parametrize("denied", [False, True])
-def test_strokes_of_the_tissues_keep_a_finding_unless_they_cross_it(head, tumour, denied):
+def test_a_stroke_of_a_tissue_keeps_a_finding_unless_it_crosses_it(head, tumour, denied):
     mass, scan, unpainted = tumour
-    strokes = head.dabs(np.where(ndimage.binary_dilation(mass, iterations=4), 0, head.truth))
-    strokes[ndimage.binary_erosion(mass, iterations=6)] = 3 * denied
+    place = mass[:: 1 if denied else -1]
+    strokes = np.uint8(3) * (ndimage.binary_erosion(place, iterations=6) & (head.truth == 3))
     labels = vqseg.Labels(strokes[np.newaxis], scan.image.grid, unpainted.labels.names)
     result = scan.segment("brain", scribbles=labels)
     expected = (unpainted.labels.array == 4) & (not denied)
     assert np.array_equal(result.labels.array == 4, expected)
     assert np.array_equal(result.map("abnormal").array, expected)
+    assert (result.labels.array == unpainted.labels.array)[head.mask & ~mass].mean() > 0.95
 
 
 def test_lesions_are_where_their_probability_passes_a_half(make_brain):

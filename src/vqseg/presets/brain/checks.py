@@ -12,6 +12,7 @@ _MISMATCH = 0.08  # 1 − Dice of the two networks' brains
 _UNCERTAINTY = 0.25  # the mean probability of any structure but the likeliest
 _SCATTER = 0.15  # of the clearest channel about its prototypes, over what the tissues span
 _GHOSTS = 0.1  # of the brain's signal, in the air
+_BRIGHT_AIR = 0.25  # of that signal: such air is the noise of a ratio image, as in MP2RAGE
 _AIR = 22.0  # mm from the brain, beyond which there is no more scalp
 _SHIFT = 4.0  # mm
 _SHIFTED = 0.92  # of what the tissues explain of a channel, they may explain of it once shifted
@@ -76,7 +77,8 @@ def _measure_ghosting(recognition: Recognition) -> float:
     for signal in recognition.signals:
         values = signal.on(cells)[field]
         low, high = np.quantile(values[air], [0.25, 0.9])
-        ratios.append((high - low) / (np.quantile(values[brain], 0.9) + 1e-30))
+        signal_level = np.quantile(values[brain], 0.9) + 1e-30
+        ratios.append((high - low) / signal_level * (low < _BRIGHT_AIR * signal_level))
     return max(ratios)
 
 

@@ -22,8 +22,11 @@ DESCRIPTIONS = {
     "bold": "functional (BOLD)",
 }
 _SPELLINGS = {name.lower(): name for name in DESCRIPTIONS} | {"t1": T1, "t2": T2, "pd": PD}
+_SPELLINGS["unit1"] = T1  # MP2RAGE
 # A whole name, or a last word that can mean nothing else: "_t2" may be a second visit.
-_SUFFIX = re.compile(r"^(t1|t2|pd)$|(?:^|_)(?<!t1_)(?<!t1w_)(t1w|t1ce|t2w|pdw|flair|dwi|bold)$")
+_SUFFIX = re.compile(
+    r"^(t1|t2|pd)$|(?:^|_)(?<!t1_)(?<!t1w_)(t1w|t1ce|unit1|t2w|pdw|flair|dwi|bold)$"
+)
 
 _TOLERANCE = np.radians(10)  # so that two scans on either side of a boundary between kinds pass
 _BLANK = 0.03  # a channel whose tissues differ by less than this share of its signal has no kind

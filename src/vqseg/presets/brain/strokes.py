@@ -15,7 +15,7 @@ References
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from vqseg.core.progress import announce
 from vqseg.imaging.morphology import seeded_components
 from vqseg.presets.brain import (
     ABNORMAL,
+    CLASS_NAMES,
     CSF,
     DEPTH_SCALES,
     GREY,
@@ -100,7 +101,11 @@ def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
     if anatomy.is_guided:
         abnormal = _find_abnormal_classes(painted.labels, marked, task.class_names, lesions)
         lesions = None if lesions in abnormal else lesions
-    expected, assumed = _infer_labels(painted.labels, marked, usual, lesions, abnormal)
+    if _uses_preset_classes(task):
+        owners = np.array([*TISSUE_NAMES])
+    else:
+        owners = _assign_tissues(painted.labels, marked, usual, [lesions or 0, *abnormal])
+    expected, assumed = _infer_labels(painted.labels, marked, usual, owners, lesions, abnormal)
 
     cells, is_wrong = usual.features[:: _UNPAINTED // _CELLS], expected != painted.labels
     conflicts = np.bincount(nearest(marked.features, cells), painted.weights * is_wrong, len(cells))
@@ -111,9 +116,10 @@ def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
     classes = tuple(np.unique(examples.labels).tolist())
     fitted = classifier.fit(examples, classes, _PROTOTYPES, _STEPS, 256, task.seed)
     settings = {"places": "own", "lesions": lesions, "abnormal": abnormal}
-    return classifier.as_model(
+    model = classifier.as_model(
         fitted, classes, columns, anatomy.names, anatomy.contrasts, anatomy.channels.pure, settings
     )
+    return replace(model, class_names=CLASS_NAMES) if _uses_preset_classes(task) else model
 
 
 def settle_abnormal(
@@ -143,8 +149,7 @@ def settle_abnormal(
         rows = classifier.probabilities(model, table[stray], model.classes, 0) + 1e-30
         rows[np.isin(model.classes, values)] = 0
         labels[stray] = np.take(model.classes, rows.argmax(axis=0))
-    # Strokes that bear the preset's own names give no new classes, so its label 4 stays.
-    if values or all(task.class_names.get(v) == TISSUE_NAMES.get(v, "") for v in model.classes):
+    if values or (_uses_preset_classes(task) and model is not task.model):
         labels[abnormal & ~is_predicted & (labels != 0)] = values[0] if values else ABNORMAL
     return labels, abnormal
 
@@ -158,6 +163,11 @@ class _Voxels:
     is_lesion: np.ndarray
     is_abnormal: np.ndarray
     columns: Columns
+
+
+def _uses_preset_classes(task: Task) -> bool:
+    """Tell whether every stroke has the preset's own value and name. Unpainted ones then stay."""
+    return all(task.class_names.get(v) == CLASS_NAMES.get(v, "") for v in task.scribbled_classes)
 
 
 def _find_abnormal_classes(
@@ -182,14 +192,18 @@ def _find_abnormal_classes(
 
 
 def _infer_labels(
-    labels: np.ndarray, painted: _Voxels, usual: _Voxels, lesions: int | None, abnormal: list[int]
+    labels: np.ndarray,
+    painted: _Voxels,
+    usual: _Voxels,
+    owners: np.ndarray,
+    lesions: int | None,
+    abnormal: list[int],
 ) -> list[np.ndarray]:
     """Infer classes for the painted voxels, which have ``labels``, and for a sample of the brain.
 
-    If only one class is painted, the rest takes the lowest unused value. The classes of
-    ``lesions`` and ``abnormal`` tissue start from what was found without labels.
+    ``owners`` are the three tissues' classes. Those of ``lesions`` and ``abnormal`` tissue start
+    from what was found without labels.
     """
-    owners = _assign_tissues(labels, painted, usual, [lesions or 0, *abnormal])
     inferred = [owners[samples.tissues] for samples in (painted, usual)]
     for samples, classes in zip((painted, usual), inferred, strict=True):
         if lesions:
@@ -209,7 +223,10 @@ def _infer_labels(
 def _assign_tissues(
     labels: np.ndarray, painted: _Voxels, usual: _Voxels, diseased: list[int]
 ) -> np.ndarray:
-    """Find the class value that CSF, grey and white matter each belong to: none of ``diseased``."""
+    """Find the class value that CSF, grey and white matter each belong to: none of ``diseased``.
+
+    If only one class is painted, the rest takes the lowest unused value.
+    """
     values = np.unique(labels)
     counts = np.array([np.bincount(painted.tissues[labels == v], minlength=3) for v in values])
     shares = counts / counts.sum(axis=1, keepdims=True)

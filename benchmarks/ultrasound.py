@@ -1,4 +1,4 @@
-"""Ultrasound from prompts: accuracy, styles, corrections, doubt, speed, phantoms and volumes."""
+"""Outlines from prompts: accuracy, styles, corrections, doubt, speed, MRI, phantoms and volumes."""
 
 import csv
 import sys
@@ -231,9 +231,37 @@ def volume():
     )
 
 
+def mri():
+    """Real volumes, from a click at the deepest voxel and from a box that is 2 voxels loose."""
+    heads, rows = data_folder() / "heads", []
+    for name, channels in (
+        ("gliomas", ("flair", "t2")),
+        ("gliomas", ("flair",)),
+        ("hippocampi", ("t1",)),
+    ):
+        scores = {"click": [], "box": []}
+        for folder in sorted((heads / name).iterdir()):
+            image = vqseg.read_image(*(folder / f"{channel}.nii.gz" for channel in channels))
+            truth = vqseg.read_labels(folder / "labels.nii.gz").array > 0
+            voxels, depth = np.argwhere(truth), ndimage.distance_transform_edt(truth)
+            prompts = {
+                "click": np.unravel_index(depth.argmax(), depth.shape),
+                "box": (*(voxels.min(axis=0) - 2), *(voxels.max(axis=0) + 3)),
+            }
+            for kind, prompt in prompts.items():
+                found = vqseg.segment(image, "outline", **{kind: prompt}).labels.array == 2
+                scores[kind].append((dice(found, truth), found.sum() / truth.sum()))
+        for kind, own in scores.items():
+            dices, ratios = np.transpose(own)
+            figures = f"{dices.mean():.3f}", f"{dices.min():.2f}", f"{np.median(ratios):.2f}"
+            rows.append([name, ", ".join(channels), PROMPTS[kind], *figures])
+    header = ["Set", "Channels", "Given", "Mean Dice", "Worst", "Median volume over the true one"]
+    print_table("MRI in 3-D", header, rows)
+
+
 def main(*sections):
     on_phantoms = (phantom, volume)
-    for section in (accuracy, styles, corrections, doubt, speed, *on_phantoms):
+    for section in (accuracy, styles, corrections, doubt, speed, mri, *on_phantoms):
         wanted = not sections or section.__name__ in sections
         if wanted and (section in on_phantoms or data_folder()):
             section()

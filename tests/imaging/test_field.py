@@ -211,3 +211,21 @@ def test_a_screen_kept_as_nifti_has_the_same_field(tmp_path):
         vqseg.write(source, tmp_path / name)
     field = imaging_field(vqseg.read_image(tmp_path / "screen.nii"))
     assert np.array_equal(field.squeeze().T, found(picture))
+
+
+@pytest.mark.parametrize("background", [0, 50])
+@pytest.mark.parametrize("has_fascicles", [True, False])
+def test_a_black_muscle_under_the_skin_stays_in_the_field(background, has_fascicles, rng):
+    image, marks = screen(FIELDS["linear"], background)
+    streaks = ndimage.gaussian_filter(rng.normal(size=image.shape), (0.9, 14))
+    muscle = FIELDS["linear"] & (Y > 78) & (Y < 220)
+    image[muscle] = (has_fascicles * 90 * (streaks / streaks.std() - 0.6)).clip(0, 255)[muscle]
+    skin = FIELDS["linear"] & (Y <= 78)
+    image[skin] = ndimage.gaussian_filter(image, (1, 5))[skin]
+    assert_is(found(image), FIELDS["linear"], marks)
+
+
+@pytest.mark.parametrize("period", [10, 25])
+def test_smooth_layers_are_not_taken_for_grey_bars(period, rng):
+    ripples = 150 * ndimage.gaussian_filter(rng.normal(size=Y.shape), (4, 15))
+    assert found((100 + 60 * np.sin(Y / period) + ripples).astype("u1")).all()

@@ -215,8 +215,11 @@ def _add_weak_echoes(tissue: np.ndarray, echo: np.ndarray) -> np.ndarray:
     is_layer = is_within & (y < rows.start) & (2 * width > columns.stop - columns.start)
     found |= (is_layer | (area > 0.3 * found.sum()))[numbers] & (numbers > 0)
     grown = tissue | found & echo
-    # Around clear tissue, such echoes are only the blur of its edge.
-    return grown if np.mean(dilate(_hull(tissue), 2)[_hull(grown)]) < 0.98 else tissue
+    hull = _hull(grown)
+    if hull.mean() > 0.995:  # the image is all tissue, however smooth its corners are
+        return np.ones_like(tissue)
+    # Close around clear tissue, such echoes are only the blur of its edge.
+    return grown if np.mean(dilate(_hull(tissue), 2)[hull]) < 0.98 else tissue
 
 
 def _bars(cells: _Cells) -> np.ndarray:

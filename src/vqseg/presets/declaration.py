@@ -65,7 +65,3 @@ class Abilities:
     takes_contrasts: bool = False
     registers_channels: bool = False
     validates_itself: bool = False
-
-    @property
-    def takes_box(self) -> bool:
-        return "boxes" in self.prompts

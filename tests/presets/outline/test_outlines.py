@@ -267,7 +267,7 @@ def test_the_shipped_model_is_small_and_credited_and_needs_a_prompt():
     assert SHIPPED.stat().st_size < 1_200_000
     assert sum("CC BY 4.0" in source for source in model.settings["trained_on"]) == 6
     assert model.prototypes.shape == (len(model.prototype_classes), len(model.features))
-    with pytest.raises(vqseg.InputError, match="from strokes, but none"):
+    with pytest.raises(vqseg.InputError, match="Nothing marks an object"):
         vqseg.segment(IMAGE, model=model)
 
 

@@ -64,6 +64,11 @@ SPIRAL[tuple((100 + 60 * TURNS * [np.sin(19 * TURNS), np.cos(19 * TURNS)]).astyp
     [
         (circle(100, 100, 60), 1),
         (circle(100, 100, 60, gap=0.02), 1),
+        (circle(100, 100, 60, gap=0.1), 1),
+        (circle(100, 100, 60) & (abs(ROWS - 100) > 9), 1),  # in two pieces
+        (circle(25, 30, 60), 1),  # in a corner
+        (abs(ROWS + COLUMNS - 90) < 2, 0),  # straight across a corner
+        (abs(abs(ROWS - 100) - 30) < 2, 0),  # two layers, from edge to edge
         (circle(20, 100, 60), 1),  # the picture's edge closes it
         (circle(60, 60, 40) | circle(150, 200, 9), 2),
         (circle(100, 100, 60) | circle(100, 100, 25), 1),

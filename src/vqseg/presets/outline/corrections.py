@@ -1,11 +1,10 @@
-"""Correct a trained model's labels by strokes, with the prompted network and only near them."""
+"""Correct given labels by strokes, with the prompted network and only near the strokes."""
 
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
-from vqseg.imaging.morphology import distance_to
+from vqseg.imaging.morphology import components, distance_to, seeded_components
 from vqseg.presets.outline.inputs import ObjectPrompt, logits_from_mask
 from vqseg.presets.outline.marks import Strokes
 from vqseg.presets.outline.roles import Roles
@@ -17,15 +16,15 @@ _NEAR = 0.8  # of an object's depth: a stroke of its class as near as this exten
 
 
 def apply_corrections(
-    labels: np.ndarray, strokes: Strokes, roles: Roles, outliner: PromptedSegmenter
+    labels: np.ndarray, strokes: Strokes, roles: Roles, segmenter: PromptedSegmenter
 ) -> np.ndarray:
-    """``labels`` of one picture, changed where ``strokes`` contradict them."""
+    """Change a 2-D image's ``labels`` where ``strokes`` contradict them."""
     if not strokes:
         return labels
     out, gains = labels.copy(), []
     for value in sorted({*np.unique(labels).tolist(), *strokes} - {roles.background}):
         before = labels == value
-        after = _region(before, ObjectPrompt(*roles.split(value, strokes)), outliner)
+        after = _correct_class(before, ObjectPrompt(*roles.split(value, strokes)), segmenter)
         out[before & ~after] = roles.background
         gains.append((value, after & ~before))
     for value, gained in gains:
@@ -33,38 +32,30 @@ def apply_corrections(
     return out
 
 
-def _region(before: np.ndarray, prompts: ObjectPrompt, outliner: PromptedSegmenter) -> np.ndarray:
-    whole, after = Window.whole(before.shape), before.copy()
-    count, parts = cv2.connectedComponents(before.view(np.uint8))
-    inside = prompts.inside
-    for part in (parts == number for number in range(1, count)):
+def _correct_class(
+    before: np.ndarray, prompt: ObjectPrompt, segmenter: PromptedSegmenter
+) -> np.ndarray:
+    """Extend, trim or remove each object of one class, and add those that strokes mark anew."""
+    whole, after, free = Window.whole(before.shape), before.copy(), prompt.inside
+    parts, count = components(before)
+    for part in (parts == number for number in range(1, count + 1)):
         depth, gap = distance_to(~part), distance_to(part)
-        is_near = gap[tuple(inside.T)] <= _NEAR * depth.max()
-        own, inside = inside[is_near], inside[~is_near]
-        wrong = np.vstack(
-            [own[~part[tuple(own.T)]], prompts.outside[part[tuple(prompts.outside.T)]]]
-        )
-        if not len(wrong):
+        is_near = gap[tuple(free.T)] <= _NEAR * depth.max()
+        own, free = free[is_near], free[~is_near]
+        wrong = np.zeros_like(part)
+        wrong[tuple(own.T)] = ~part[tuple(own.T)]
+        wrong[tuple(prompt.outside.T)] = part[tuple(prompt.outside.T)]
+        if not wrong.any():
             continue
-        if not len(own) and depth[tuple(wrong.T)].max() >= _ERASING_DEPTH * np.sqrt(
-            part.sum() / np.pi
-        ):
+        if not len(own) and depth[wrong].max() >= _ERASING_DEPTH * np.sqrt(part.sum() / np.pi):
             after &= ~part
             continue
-        guided = replace(prompts, inside=own, mask=logits_from_mask(part, outliner.spacing))
-        changed = part != (outliner.one_pass(guided).on(whole, before.shape) > 0)
-        # A stroke that is deep in an error speaks for more of it.
-        marks = np.zeros_like(part)
-        marks[tuple(wrong.T)] = True
-        reach = 2 * (depth + gap)[marks].max() + 0.25 * depth.max()
-        after ^= _joined(changed & (distance_to(marks) < reach), marks)
-    if len(inside):
-        for found in outliner.outline(replace(prompts, inside=inside)):
+        masked = replace(prompt, inside=own, mask=logits_from_mask(part, segmenter.spacing))
+        changed = part != (segmenter.one_pass(masked).on(whole, before.shape) > 0)
+        # The deeper a stroke lies in an error, the more of the error it corrects.
+        reach = 2 * (depth + gap)[wrong].max() + 0.25 * depth.max()
+        after ^= seeded_components(changed & (distance_to(wrong) < reach), wrong)
+    if len(free):
+        for found in segmenter.outline(replace(prompt, inside=free)):
             after |= found.on(whole, before.shape) > 0
     return after
-
-
-def _joined(region: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """The parts of a region that hold marks."""
-    parts = cv2.connectedComponents(region.view(np.uint8))[1]
-    return region & np.isin(parts, np.unique(parts[marks]))

@@ -1,4 +1,4 @@
-"""What a user has said about one object in a picture, and the encoder's inputs from both."""
+"""One object's prompt in a 2-D image, and the encoder's inputs from both."""
 
 from dataclasses import dataclass, field
 
@@ -19,13 +19,13 @@ def no_pixels() -> np.ndarray:
 
 
 def pixels_of(region: np.ndarray) -> np.ndarray:
-    """(n, axes): the indices of a region. Several times quicker than ``np.argwhere``."""
+    """List a region's indices, (n, axes). It is several times quicker than ``np.argwhere``."""
     return np.column_stack(np.unravel_index(np.flatnonzero(region), region.shape))
 
 
 @dataclass(frozen=True, eq=False)
 class ObjectPrompt:
-    """Any of these may be missing.
+    """What marks one object. Any part may be missing.
 
     Attributes
     ----------
@@ -34,7 +34,7 @@ class ObjectPrompt:
     ring
         The corners (n, 2) of a closed line around the object.
     mask
-        The object in a neighbouring slice or frame.
+        A mask prompt: the object in a neighbouring slice or frame.
     """
 
     inside: np.ndarray = field(default_factory=no_pixels)
@@ -43,8 +43,24 @@ class ObjectPrompt:
     ring: np.ndarray | None = None
     mask: LogitMap | None = None
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether a box, a ring or a mask shows the object's size."""
+        return not (self.box is None and self.ring is None and self.mask is None)
+
+    def border(self, shape: np.ndarray) -> np.ndarray:
+        """List the pixels (n, 2) of the ring, or of a line that goes around the box."""
+        line = np.zeros(shape, np.uint8)
+        if self.ring is not None:
+            cv2.polylines(line, [np.rint(self.ring[:, ::-1]).astype(np.int32)], True, 1)
+        elif self.box is not None:
+            around = self.box.scale(1.1)
+            corners = np.array([around.low - 2, around.high + 1], int)[:, ::-1].tolist()
+            cv2.rectangle(line, corners[0], corners[1], 1)
+        return pixels_of(line)
+
     def first_window(self, shape: tuple[int, ...], spacing: np.ndarray) -> Window:
-        """A window that should hold the object: the whole picture, unless a prompt bounds it."""
+        """Choose a window that should hold the object: the whole image, if nothing bounds it."""
         if self.box is not None:
             return self.box.with_margin(shape, spacing)
         if self.mask is not None:
@@ -72,7 +88,7 @@ class ObjectPrompt:
         return filled[tuple((pixels - low).clip(0, np.subtract(filled.shape, 1)).T)] > 0
 
     def marks(self, window: Window, cells: int) -> tuple[np.ndarray, np.ndarray]:
-        """The cells that are said to be in the object, and not in it."""
+        """Mark the cells that are said to be in the object, and those said to be outside it."""
         inside, outside = window.mark(self.inside, cells), window.mark(self.outside, cells)
         if self.ring is not None:
             beyond = np.ones((cells, cells), np.uint8)
@@ -83,7 +99,7 @@ class ObjectPrompt:
 
 
 def logits_from_mask(region: np.ndarray, spacing: np.ndarray) -> LogitMap:
-    """A 2-D region that is not empty, as if the network had found it and were sure."""
+    """Turn a 2-D region that is not empty into logits, by its signed distance."""
     window = Window.around(pixels_of(region)).with_margin(region.shape, spacing)
     fine = window.view(region, 2 * CELLS) > 0.5
     distance = distance_to(~fine) - distance_to(fine)
@@ -92,36 +108,36 @@ def logits_from_mask(region: np.ndarray, spacing: np.ndarray) -> LogitMap:
 
 
 def widest_gap(directions: np.ndarray) -> np.ndarray:
-    """The largest share of a turn between complex ``directions``, along their last axis."""
+    """Find the largest share of a turn between complex ``directions``, along their last axis."""
     turns = np.sort(np.angle(directions)) / (2 * np.pi)
     return np.diff(turns, append=turns[..., :1] + 1).max(axis=-1)
 
 
 def encoder_inputs(
-    grey: np.ndarray, window: Window, prompts: ObjectPrompt, last: LogitMap | None
+    image: np.ndarray, window: Window, prompt: ObjectPrompt, last: LogitMap | None
 ) -> dict[str, np.ndarray]:
-    """All inputs on a window's cells. ``last`` is the estimate of the pass before, if any."""
-    rows, columns = (2 * (window.low + _MIDDLES * window.size) / grey.shape - 1).T
+    """Compute all inputs on a window's cells. ``last`` is what the pass before found, if any."""
+    rows, columns = (2 * (window.low + _MIDDLES * window.size) / image.shape - 1).T
     return {
         "depth": np.broadcast_to(rows[:, np.newaxis], _NOTHING.shape),
         "off centre": np.broadcast_to(abs(columns), _NOTHING.shape),
-        **picture_inputs(grey, window),
-        **_stroke_inputs(window, prompts),
-        "box": window.cover(prompts.box, CELLS) if prompts.box else _NOTHING,
-        "guide": _signed(prompts.mask, window),
-        "last": _signed(last, window),
+        **_image_inputs(image, window),
+        **_stroke_inputs(window, prompt),
+        "box": window.cover(prompt.box, CELLS) if prompt.box else _NOTHING,
+        "guide": _mask_input(prompt.mask, window),
+        "last": _mask_input(last, window),
     }
 
 
-def picture_inputs(grey: np.ndarray, window: Window) -> dict[str, np.ndarray]:
-    """Standardised grey, and the log-energy of detail that is finer than a cell.
+def _image_inputs(image: np.ndarray, window: Window) -> dict[str, np.ndarray]:
+    """Compute the standardised intensity, and the log-energy of detail that is finer than a cell.
 
-    Neither depends on gain or offset. Beyond the picture they are 0 and lower than anywhere in it.
+    Neither depends on gain or offset. Beyond the image they are 0 and lower than anywhere in it.
     """
-    fine = window.view(grey, 2 * CELLS)
-    cover = window.cover(Window.whole(grey.shape), CELLS)
+    fine = window.view(image, 2 * CELLS)
+    cover = window.cover(Window.whole(image.shape), CELLS)
     shown = (cover >= 0.5 * cover.max()).view(np.uint8)
-    fine -= fine[CELLS, CELLS]  # keeps the precision of pictures with a large offset
+    fine -= fine[CELLS, CELLS]  # keeps the precision of images with a large offset
     coarse, detail = (
         cv2.resize(values, (CELLS, CELLS), interpolation=cv2.INTER_AREA)
         for values in (fine, np.abs(cv2.Laplacian(fine, cv2.CV_32F)))
@@ -134,9 +150,9 @@ def picture_inputs(grey: np.ndarray, window: Window) -> dict[str, np.ndarray]:
     }
 
 
-def _stroke_inputs(window: Window, prompts: ObjectPrompt) -> dict[str, np.ndarray]:
+def _stroke_inputs(window: Window, prompt: ObjectPrompt) -> dict[str, np.ndarray]:
     margin = window.size * _BEYOND / CELLS
-    marks = prompts.marks(Window(window.low - margin, window.high + margin), CELLS + 2 * _BEYOND)
+    marks = prompt.marks(Window(window.low - margin, window.high + margin), CELLS + 2 * _BEYOND)
     inside, outside = (
         distance_to(marked)[_BEYOND:-_BEYOND, _BEYOND:-_BEYOND] if marked.any() else None
         for marked in marks
@@ -151,8 +167,8 @@ def _stroke_inputs(window: Window, prompts: ObjectPrompt) -> dict[str, np.ndarra
     }
 
 
-def _signed(estimate: LogitMap | None, window: Window) -> np.ndarray:
-    """From −1 for surely not, to 1; or 0 if there is no estimate."""
-    if estimate is None:
+def _mask_input(found: LogitMap | None, window: Window) -> np.ndarray:
+    """Scale logits from −1 for surely not, to 1. Without any, the input is 0."""
+    if found is None:
         return _NOTHING
-    return np.tanh(estimate.on(window, (CELLS, CELLS)).clip(-MAX_LOGIT, MAX_LOGIT) / 3)
+    return np.tanh(found.on(window, (CELLS, CELLS)).clip(-MAX_LOGIT, MAX_LOGIT) / 3)

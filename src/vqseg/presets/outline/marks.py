@@ -71,16 +71,16 @@ class Marks:
         ]
         return Marks({v: pixels for v, pixels in strokes.items() if len(pixels)}, tuple(enclosures))
 
-    def planes(self) -> Iterator[Plane]:
+    def planes(self, spacing: np.ndarray) -> Iterator[Plane]:
         """List slices that between them hold all flat enclosures and all strokes."""
         voxels = np.vstack([np.empty((0, 3), int), *self.strokes.values()])
         drawn = [enclosure.plane for enclosure in self.enclosures if enclosure.plane]
         for axis, index in dict.fromkeys(drawn):
             yield axis, index
             voxels = voxels[voxels[:, axis] != index]
-        while len(voxels):  # the fullest slice first
+        while len(voxels):  # the fullest slice first; of equals, that across the coarsest axis
             counts = [np.bincount(indices) for indices in voxels.T]
-            axis = int(np.argmax([count.max() for count in counts]))
+            axis = max(range(3), key=lambda axis: (counts[axis].max(), spacing[axis]))
             index = int(counts[axis].argmax())
             yield axis, index
             voxels = voxels[voxels[:, axis] != index]

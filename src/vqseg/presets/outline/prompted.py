@@ -1,8 +1,8 @@
-"""Objects from clicks, strokes, rings and boxes, in a still, a volume or a loop."""
+"""Outline the objects that prompts mark, in a 2-D image, a volume or a cine loop."""
 
 import itertools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,91 +10,130 @@ from typing import Any
 import numpy as np
 
 from vqseg.core.errors import InputError
+from vqseg.core.frames import map_frames
 from vqseg.core.threads import parallel_map
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.outline import MOST_CLASSES
+from vqseg.presets.outline.appearance import blend_channels
 from vqseg.presets.outline.compositing import Compositor, Objects
-from vqseg.presets.outline.inputs import ObjectPrompt
-from vqseg.presets.outline.marks import Marks, marks_by_frame
-from vqseg.presets.outline.roles import find_roles
-from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory, shipped_model
+from vqseg.presets.outline.inputs import ObjectPrompt, widest_gap
+from vqseg.presets.outline.marks import Marks, Plane, marks_by_frame
+from vqseg.presets.outline.roles import Roles, find_roles
+from vqseg.presets.outline.segmenter import PromptedSegmenter, outline_channels, segmenter_factory
 from vqseg.presets.outline.volume import Volume
-from vqseg.presets.outline.window import doubt
+from vqseg.presets.outline.window import LogitMap, doubt
+
+_BLANK = 0.04  # of the range of intensities: a border's noise stays within this
+_NOTEWORTHY = 0.1  # the share of an object that may be cut off without a note
 
 
 def segment_prompted(task: Task) -> Outcome:
-    image, model = task.image, task.model or shipped_model()
+    image, model = task.image, task.model
+    assert model is not None
     if len(task.marked_classes) > MOST_CLASSES:
         raise InputError(
             f"The prompts hold {len(task.marked_classes)} values; expected at most "
             f"{MOST_CLASSES}. Mark each class with one value."
         )
-    make, spacing, marks = (
-        segmenter_factory(model),
-        np.array(image.grid.steps),
-        marks_by_frame(task),
-    )
+    make, marks = segmenter_factory(model), marks_by_frame(task)
     frame, key = _key_marks(marks)
-    grey = image.grey(frame)
-    volume = Volume(grey, spacing, make)
-    if grey.ndim == 3:
+    channels, spacing = image.stack[frame], np.array(image.grid.steps)
+    volume, plane, shown = Volume(channels, spacing, make), None, key
+    if image.grid.ndim == 3:
         plane = volume.key_plane(key)
         projected = {value: np.delete(voxels, plane[0], 1) for value, voxels in key.strokes.items()}
-        picture = volume.slice(*plane)
         shown = replace(key, strokes={**projected, **key.on_slice(*plane).strokes})
-    else:
-        picture, shown = make(grey, spacing), key
-    roles = find_roles(picture, shown, task.marked_classes, task.prompts.background)
-
-    if image.frames > 1 and grey.ndim == 3:
-        from vqseg.presets.outline.cine.volumes import segment_series
-
-        return segment_series(task, model, marks, roles, plane)
-    if image.frames > 1:
-        from vqseg.presets.outline.cine.segment import segment_loop
-
-        return segment_loop(task, model, marks, roles)
-    if grey.ndim == 3:
-        objects = volume.objects(key, roles)
-    else:
-        jobs: list[Callable[[], Any]] = [  # the field is found meanwhile, on another core
-            lambda: outline_all(picture, roles.prompts(key, grey.shape)),
-            lambda: field_of(task, {}),
-        ]
-        objects = parallel_map(operator.call, jobs)[0]
-    classes = tuple(sorted({roles.background, *objects, *task.marked_classes}))
-    canvas = Compositor(
-        classes, roles.background, grey.shape, field_of(task, objects), roles.nested
+        channels, spacing = volume.cut(*plane)
+    roles = find_roles(
+        make(channels[0], spacing), shown, task.marked_classes, task.prompts.background
     )
+    if image.frames > 1:
+        return _segment_series(task, marks, roles, plane)
+
+    def outline_image() -> Objects:
+        return {
+            value: [own for p in prompts for own in outline_channels(make, channels, spacing, p)[0]]
+            for value, prompts in roles.prompts(key, image.grid.shape).items()
+        }
+
+    jobs: list[Callable[[], Any]] = [outline_image, partial(field_of, task, {})]  # side by side
+    objects = volume.objects(key, roles) if plane else parallel_map(operator.call, jobs)[0]
+    classes = tuple(sorted({roles.background, *objects, *task.marked_classes}))
+    field = field_of(task, objects)
+    compositor = Compositor(classes, roles.background, image.grid.shape, field, roles.nested)
     return Outcome(
-        canvas.labels(objects)[np.newaxis],
+        compositor.labels(objects)[np.newaxis],
         classes,
         model,
-        {"probabilities": lambda: canvas.probabilities(objects)[np.newaxis]},
+        {"probabilities": lambda: compositor.probabilities(objects)[np.newaxis]},
+        notes=tuple(_write_notes(task, shown, roles, objects, field)),
         checks={"doubt": doubt(itertools.chain(*objects.values()))},
         background=roles.background,
     )
 
 
-def outline_all(outliner: PromptedSegmenter, prompts: Mapping[int, list[ObjectPrompt]]) -> Objects:
+def outline_all(segmenter: PromptedSegmenter, prompts: Mapping[int, list[ObjectPrompt]]) -> Objects:
+    """Outline each class's prompts in one 2-D image."""
     return {
-        value: [found for each in own for found in outliner.outline(each)]
+        value: [found for prompt in own for found in segmenter.outline(prompt)]
         for value, own in prompts.items()
     }
 
 
 def field_of(task: Task, objects: Objects) -> np.ndarray | None:
-    """Where objects may be. A mask replaces the imaging field, and an object beyond it voids it."""
+    """Decide where objects may lie: in the user's mask, or else off a screen's blank border.
+
+    The imaging field is found without the prompts, and may be wrong. So it does not count if it
+    would cut off most of an object, or a part that shows anything.
+    """
     if task.has_mask or task.find_field is None:
         return task.mask
     field = task.cached("field", partial(task.find_field, task.image))
-    for each in (each for own in objects.values() for each in own):
-        cells = np.argwhere(each.logits > 0)[::7] + 0.5
-        pixels = each.window.low + cells * each.window.size / each.logits.shape
-        pixels = pixels.clip(0, np.subtract(field.shape, 1)).astype(int)
-        if 2 * field[tuple(pixels.T)].sum() < len(pixels):
-            return None
+    for found in itertools.chain(*objects.values()):
+        pixels = _sample_pixels(found, field.shape)
+        beyond = pixels[~field[tuple(pixels.T)]]
+        if len(beyond) > 0.02 * len(pixels):
+            channel = task.image.stack[0][0]
+            values, span = channel[tuple(beyond.T)], float(channel.max()) - float(channel.min())
+            is_blank = np.mean(abs(values - np.median(values)) <= _BLANK * span) > 0.85
+            if 2 * len(beyond) > len(pixels) or not is_blank:
+                return None
     return field
+
+
+def _segment_series(
+    task: Task, marks: Mapping[int, Marks], roles: Roles, plane: Plane | None
+) -> Outcome:
+    """Follow objects through time, on the blend of channels that shows the first one best."""
+    from vqseg.presets.outline.cine.segment import segment_loop
+    from vqseg.presets.outline.cine.volumes import segment_series
+
+    image, model = task.image, task.model
+    assert model is not None
+    if image.channels > 1:
+        weights = _choose_weights(task, marks, roles, plane)
+        stack = map_frames(lambda frame: blend_channels(frame, weights)[np.newaxis], image.stack)
+        task = replace(task, image=replace(image, stack=stack, colour=False), cache={})
+    if plane is None:
+        return segment_loop(task, model, marks, roles)
+    return segment_series(task, model, marks, roles, plane)
+
+
+def _choose_weights(
+    task: Task, marks: Mapping[int, Marks], roles: Roles, plane: Plane | None
+) -> np.ndarray:
+    assert task.model is not None
+    make = segmenter_factory(task.model)
+    for frame, own in marks.items():
+        channels, spacing = task.image.stack[frame], np.array(task.image.grid.steps)
+        if plane:
+            own, (channels, spacing) = (
+                own.on_slice(*plane),
+                Volume(channels, spacing, make).cut(*plane),
+            )
+        for prompt in itertools.chain(*roles.prompts(own, channels.shape[1:]).values()):
+            return outline_channels(make, channels, spacing, prompt)[1]
+    return np.ones(task.image.channels)
 
 
 def _key_marks(marks: Mapping[int, Marks]) -> tuple[int, Marks]:
@@ -109,3 +148,42 @@ def _key_marks(marks: Mapping[int, Marks]) -> tuple[int, Marks]:
         strokes = {value: pixels for own in latest_first for value, pixels in own.items()}
     enclosures = itertools.chain(*(own.enclosures for own in marks.values()))
     return frame, Marks(strokes, tuple(enclosures))
+
+
+def _sample_pixels(found: LogitMap, shape: tuple[int, ...]) -> np.ndarray:
+    """List some pixels from all over an object, as far as it lies in the image."""
+    cells = np.argwhere(found.logits > 0)[::3] + 0.5
+    pixels = found.window.low + cells * found.window.size / found.logits.shape
+    return pixels[((pixels >= 0) & (pixels < shape)).all(axis=1)].astype(int)
+
+
+def _write_notes(
+    task: Task, marks: Marks, roles: Roles, objects: Objects, field: np.ndarray | None
+) -> Iterator[str]:
+    """Tell the user of whatever had to be assumed, or was cut off."""
+    if not any(objects.values()):
+        yield "Only the background is marked, so nothing is outlined. Mark the object too."
+    if task.image.grid.ndim == 3 and task.image.grid.spacing is None:
+        yield "The volume has no spacing, so its voxels were taken for cubes. If not, give one."
+    if len(marks.strokes) == 1 and not (roles.is_stated or marks.enclosures):
+        ((value, pixels),) = marks.strokes.items()
+        offsets = (pixels - (pixels.min(axis=0) + pixels.max(axis=0)) / 2) @ [1, 1j]
+        is_hollow = abs(offsets).min() > 0.3 * abs(offsets).max()
+        if (
+            value != roles.background
+            and is_hollow
+            and widest_gap(offsets) < 0.3
+            and len(pixels) > 50
+        ):
+            yield (
+                "The strokes go most of the way round, but were taken to lie in the object. If "
+                "they are a ring around it, close the gap."
+            )
+    if field is not None and task.find_field and not task.has_mask:
+        samples = (_sample_pixels(own, field.shape) for own in itertools.chain(*objects.values()))
+        shares = [np.mean(~field[tuple(own.T)]) for own in samples if len(own)]
+        if (share := max(shares, default=0)) > _NOTEWORTHY:
+            yield (
+                f"An outline went on into the screen's blank border, and lost {share:.0%} there. "
+                "The preset 'outline' keeps that part."
+            )

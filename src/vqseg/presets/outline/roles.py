@@ -17,7 +17,7 @@ _BOX_REACH = 1.5  # times a box's size: strokes as near as this correct the box'
 _POINTS = 48  # of each class, are enough to judge by
 _ENCLOSED = 0.55  # of the way round
 _MARGIN = 0.25  # by which one class must enclose another more than the reverse
-_PRIOR_ODDS = 2  # the logits that 1 is the background, before the picture is seen
+_PRIOR_ODDS = 2  # that 1 is the background, before the image is seen
 _LEAST_SCORE = 0.09  # if no class scores this as a background, all are objects
 
 
@@ -76,7 +76,7 @@ class Roles:
         }
 
     def split(self, value: int, strokes: Strokes) -> tuple[np.ndarray, np.ndarray]:
-        """The strokes in a class, whose outline takes in the classes within it; and the others."""
+        """Split strokes into those in a class or in the classes within it, and the others."""
         own = {value, *(inner for inner, outer in self.nested if outer == value)}
         none = next(iter(strokes.values()), no_pixels())[:0]
         inside = [pixels for other, pixels in strokes.items() if other in own]
@@ -85,15 +85,15 @@ class Roles:
 
 
 def find_roles(
-    outliner: PromptedSegmenter, marks: Marks, values: Collection[int], background: int | None
+    segmenter: PromptedSegmenter, marks: Marks, values: Collection[int], background: int | None
 ) -> Roles:
     """Find the roles that one 2-D image's marks show. ``values`` are the classes of all frames."""
     names = list(marks.strokes)
-    surrounds = _surroundings([pixels * outliner.spacing for pixels in marks.strokes.values()])
+    surrounds = _surroundings([pixels * segmenter.spacing for pixels in marks.strokes.values()])
     lead = surrounds - surrounds.T
     is_stated = background is not None
     if background is None:
-        background = _infer_background(outliner, marks, values, lead)
+        background = _infer_background(segmenter, marks, values, lead)
     objects = sorted(set(values) - {background})
     if marks.enclosures:
         unmarked = default_object_class(background)
@@ -106,7 +106,7 @@ def find_roles(
 
 
 def _infer_background(
-    outliner: PromptedSegmenter, marks: Marks, values: Collection[int], lead: np.ndarray
+    segmenter: PromptedSegmenter, marks: Marks, values: Collection[int], lead: np.ndarray
 ) -> int:
     """Infer the background that the caller did not state.
 
@@ -120,11 +120,12 @@ def _infer_background(
     within = lead > _MARGIN
     if len(outermost := np.flatnonzero(within.any(axis=0) & ~within.any(axis=1))):
         return names[max(outermost, key=lambda outer: lead[:, outer].sum())]
-    if ringed := [value for value in names if rings_in(strokes[value], outliner.image.shape)]:
+    if ringed := [value for value in names if rings_in(strokes[value], segmenter.image.shape)]:
         return ringed[0]
     if len(names) == 1:
         return unused
-    scores = _background_scores(outliner, strokes)
+    prompts = [ObjectPrompt(*Roles(0, 0).split(value, strokes)) for value in names]
+    scores = np.array(parallel_map(segmenter.score_as_background, prompts))
     priors = np.exp(-3 * lead.sum(axis=1)) * _PRIOR_ODDS ** np.equal(names, 1)
     return names[np.argmax(scores * priors)] if scores.max() > _LEAST_SCORE else unused
 
@@ -141,18 +142,8 @@ def _add_free_strokes(prompts: list[ObjectPrompt], pixels: np.ndarray) -> list[O
     return extended + [ObjectPrompt(pixels)] * bool(len(pixels))
 
 
-def _background_scores(outliner: PromptedSegmenter, strokes: Strokes) -> np.ndarray:
-    """How poor an object each class makes: the chance that it is none, plus the outline's doubt."""
-
-    def score(value: int) -> float:
-        found, decoy = outliner.two_passes(ObjectPrompt(*Roles(0, 0).split(value, strokes)))
-        return decoy + found.doubt
-
-    return np.array(parallel_map(score, strokes))
-
-
 def _surroundings(strokes: list[np.ndarray]) -> np.ndarray:
-    """[a, b]: how much of the way round a's strokes b's strokes go, from 0 to 1."""
+    """Measure how much of the way round a's strokes b's strokes go, from 0 to 1, as [a, b]."""
     rng = np.random.default_rng(0)  # a regular choice could fall in step with the rows
     places = [pixels[rng.integers(len(pixels), size=_POINTS)] @ [1, 1j] for pixels in strokes]
     table = np.zeros((len(places), len(places)))

@@ -1,197 +1,314 @@
-"""Objects in a volume, from prompts on one or more of its slices, by the network for pictures.
+"""Outline objects in a volume with the 2-D network, by combining orthogonal slices.
 
-An object is outlined on its prompted slice, and then on slices across that one, where its chords
-serve as strokes. Slices along all three axes then take the surface as their guide, in rounds.
+A first surface comes from a solid box, or from a prompted slice and slices across that one. Then,
+in rounds, slices along all three axes take the surface as their mask prompt, and their logits are
+averaged. Each round also weighs the voxels' own intensities, which keeps the border's detail.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
 
 from vqseg.core import progress
 from vqseg.core.threads import parallel_map
-from vqseg.imaging.morphology import distance_to
+from vqseg.imaging.filters import separable
+from vqseg.imaging.morphology import components, distance_to
+from vqseg.presets.outline.appearance import blend_channels, fit_discriminant, log_likelihood_ratios
 from vqseg.presets.outline.compositing import Objects
 from vqseg.presets.outline.inputs import ObjectPrompt, pixels_of
 from vqseg.presets.outline.marks import Enclosure, Marks, Plane, pixels_on
 from vqseg.presets.outline.roles import Roles
-from vqseg.presets.outline.segmenter import PromptedSegmenter, SegmenterFactory
-from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window, interpolated
+from vqseg.presets.outline.segmenter import PromptedSegmenter, SegmenterFactory, outline_channels
+from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window, interpolate
 
-_SHAPE = (CELLS // 2,) * 3
-_CHORDS, _SLICES = 5, 16  # along each axis: at first, and in a round
+_SIDE = CELLS // 2
+_SHAPE = (_SIDE,) * 3
+_CHORDS, _SLICES = 5, 16  # along each axis: for the first surface, and in a round
 _MOST_ROUNDS = 8
-_RELAXATION = 1.6  # a guided pass goes only part of the way
+_RELAXATION = 1.6  # a pass with a mask prompt goes only part of the way
 _TOLERANCE = 0.05  # the share of an object that a round may still change
+_INTENSITY_WEIGHT = 2.0  # of the log-likelihood ratio, against the network's logits
+_SEED = 0.8  # the first surface in a box, as a share of the radii of the ellipsoid that fills it
+_SHRINKAGE, _MOST_SHRINKAGE = 14, 2.5  # logits for each unit of expected error, and at most
+_LONGEST_CLICK = 5  # voxels
 
 
 @dataclass(frozen=True, eq=False)
 class Volume:
+    """A volume, with or without a first axis of channels, which ``weights`` then blend."""
+
     image: np.ndarray
     spacing: np.ndarray
-    segmenter_factory: SegmenterFactory
+    make_segmenter: SegmenterFactory
+    weights: np.ndarray = field(default_factory=lambda: np.ones(1))
 
-    def slice(self, axis: int, index: int) -> PromptedSegmenter:
-        return self.segmenter_factory(
-            np.moveaxis(self.image, axis, 0)[index], np.delete(self.spacing, axis)
-        )
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.image.shape[-3:]
+
+    @property
+    def channels(self) -> np.ndarray:
+        return self.image if self.image.ndim == 4 else self.image[np.newaxis]
+
+    def cut(self, axis: int, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Give a slice's channels and spacing."""
+        return np.moveaxis(self.channels, axis + 1, 0)[index], np.delete(self.spacing, axis)
 
     def key_plane(self, marks: Marks) -> Plane:
         """Choose the slice that shows the most classes, or else the middle of a solid box."""
-        planes = list(marks.planes()) or [self._middle(marks.enclosures[0])]
-        return max(planes, key=lambda plane: len(marks.on_slice(*plane).strokes))
+        if planes := list(marks.planes(self.spacing)):
+            return max(planes, key=lambda plane: len(marks.on_slice(*plane).strokes))
+        axis = int(self.spacing.argmax())
+        return axis, int(marks.enclosures[0].vertices[:, axis].mean())
 
     def objects(self, marks: Marks, roles: Roles) -> Objects:
-        """Each prompted slice starts the objects that no slice before it has led to."""
+        """Outline the object in each solid box, and then those that the prompted slices add."""
         found: dict[int, list[LogitMap]] = {}
-        middles = [self._middle(box) for box in marks.enclosures if box.plane is None]
-        for axis, index in dict.fromkeys([*middles, *marks.planes()]):
-            plane = self.slice(axis, index)
-            prompted = roles.prompts(marks.on_slice(axis, index), plane.image.shape)
+        strokes = marks.strokes or {roles.background: np.empty((0, 3), int)}
+        boxes = [enclosure for enclosure in marks.enclosures if enclosure.plane is None]
+        for box in boxes:
+            value = _class_of(box, marks, roles)
+            solid = self._outline_box(box.bounds, ObjectPrompt(*roles.split(value, strokes)))
+            found.setdefault(value, []).append(solid)
+        flat = replace(marks, enclosures=tuple(own for own in marks.enclosures if own.plane))
+        for plane in flat.planes(self.spacing):
+            prompted = roles.prompts(flat.on_slice(*plane), self.cut(*plane)[0].shape[1:])
             for value, prompts in prompted.items():
-                own = found.setdefault(value, [])
-                strokes = marks.strokes or {roles.background: np.empty((0, 3), int)}
-                limits = ObjectPrompt(*roles.split(value, strokes))
-                for each in prompts:
-                    if len(each.inside) and _contains(own, np.insert(each.inside, axis, index, 1)):
-                        continue
-                    for section in plane.outline(each):
-                        region = section.on(Window.whole(plane.image.shape), plane.image.shape) > 0
-                        voxels = np.insert(pixels_of(region), axis, index, 1)
-                        if len(voxels) and not _contains(own, voxels):
-                            own.append(self._solid_from(region, axis, index, limits))
+                solids, voxels = found.setdefault(value, []), roles.split(value, strokes)
+                for prompt in prompts:
+                    self._add_solids(solids, plane, prompt, ObjectPrompt(*voxels))
         return found
 
-    def _middle(self, box: Enclosure) -> Plane:
-        axis = int(self.spacing.argmax())
-        return axis, int(box.vertices[:, axis].mean())
+    def _add_solids(
+        self, solids: list[LogitMap], plane: Plane, prompt: ObjectPrompt, marks: ObjectPrompt
+    ) -> None:
+        """Add the objects that a slice's prompt marks, unless they are among ``solids`` already."""
+        voxels = _lift(prompt.inside, plane)
+        if len(voxels) and _is_inside(solids, voxels).all():
+            return
+        border = _lift(prompt.border(np.delete(self.shape, plane[0])), plane)
+        marks = replace(marks, outside=np.vstack([marks.outside, border]))
+        for section in self._sections(plane, prompt):
+            if _is_inside(solids, section.voxels).mean() > 0.5:
+                continue
+            own = voxels[section.region[tuple(prompt.inside.T)]]
+            is_click = len(own) and np.ptp(own, axis=0).max() < _LONGEST_CLICK
+            if is_click and not (prompt.is_bounded or len(prompt.outside)):
+                section = self._median_section(section, own[len(own) // 2], marks)
+            volume = replace(self, weights=section.weights)
+            solids.append(volume._converge(volume._first_surface(section, marks), marks))
 
-    def _solid_from(
-        self, section: np.ndarray, axis: int, index: int, marks: ObjectPrompt
-    ) -> LogitMap:
-        solid = self._first_surface(section, axis, index, marks)
+    def _sections(self, plane: Plane, prompt: ObjectPrompt) -> Iterator["_Section"]:
+        channels, spacing = self.cut(*plane)
+        found, weights = outline_channels(self.make_segmenter, channels, spacing, prompt)
+        shape = channels.shape[1:]
+        regions = (logit_map.on(Window.whole(shape), shape) > 0 for logit_map in found)
+        return (_Section(plane, region, weights) for region in regions if region.any())
+
+    def _median_section(
+        self, first: "_Section", click: np.ndarray, marks: ObjectPrompt
+    ) -> "_Section":
+        """Of a click's three planes, take that of the median area, as one may mislead."""
+        sections = [first]
+        for axis in {0, 1, 2} - {first.plane[0]}:
+            plane = axis, int(click[axis])
+            if self.shape[first.plane[0]] >= _SLICES:
+                prompt = _on_slice(replace(marks, inside=click[np.newaxis]), plane)
+                sections += list(self._sections(plane, prompt))[:1]
+        areas = [own.region.sum() / self.spacing[own.plane[0]] for own in sections]
+        median = int(np.argsort(areas)[len(areas) // 2])
+        return first if 0.5 < areas[0] / areas[median] < 2 else sections[median]
+
+    def _outline_box(self, box: Window, marks: ObjectPrompt) -> LogitMap:
+        window = box.with_margin(self.shape, self.spacing)
+        offsets = [2 * (own - 0.5) for own in _positions_in(box, window)]
+        radii = np.sqrt(reduce(np.add, map(np.square, offsets)))
+        seed = LogitMap(window, (25 * (_SEED - radii)).clip(-MAX_LOGIT, MAX_LOGIT))
+        inside = marks.inside[box.scale(1.2).contains(marks.inside)]
+        if len(inside):  # the user may have marked the object beyond its box
+            own = Window.around(inside)
+            box = Window(np.minimum(box.low, own.low), np.maximum(box.high, own.high))
+        return self._converge(seed, replace(marks, inside=inside, box=box))
+
+    def _converge(self, solid: LogitMap, marks: ObjectPrompt) -> LogitMap:
+        """Refine a surface in rounds, until it hardly moves."""
         for _ in range(_MOST_ROUNDS):
             progress.announce("Refining the surface")
-            last, solid = solid, self._refined(solid, marks)
+            volume = self
+            if len(self.channels) > 1:
+                weights = fit_discriminant(self.channels, self.spacing, solid).weights
+                volume = replace(self, weights=weights)
+            last, solid = solid, volume._refine(solid, marks)
             before = last.on(solid.window, _SHAPE) > 0
             if np.sum(before != (solid.logits > 0)) <= _TOLERANCE * before.sum():
                 break
-        return solid
+        return _remove_specks(solid, marks)
 
-    def _first_surface(
-        self, section: np.ndarray, axis: int, index: int, marks: ObjectPrompt
-    ) -> LogitMap:
-        """A first surface, from slices across a section."""
-        depth, gap = distance_to(~section), distance_to(section)
-        inside, outside = (
-            np.insert(pixels_of(part), axis, index, 1)
-            for part in (depth >= 0.4 * depth.max(), abs(gap - 0.5 * depth.max()) < 1)
+    def _segmenter(self, plane: Plane) -> PromptedSegmenter:
+        channels, spacing = self.cut(*plane)
+        return self.make_segmenter(blend_channels(channels, self.weights), spacing)
+
+    def _first_surface(self, section: "_Section", marks: ObjectPrompt) -> LogitMap:
+        """Scale a section as an ellipsoid's would be, between the ends that slices across find.
+
+        The section's chords serve as the strokes on those slices.
+        """
+        (axis, index), depth, gap = (
+            section.plane,
+            distance_to(~section.region),
+            distance_to(section.region),
         )
-        chords = ObjectPrompt(inside, np.vstack([outside, marks.outside]))
-        core, bounds = (
+        inside = _lift(pixels_of(depth >= 0.4 * depth.max()), section.plane)
+        outside = _lift(pixels_of(abs(gap - 0.5 * depth.max()) < 1), section.plane)
+        chords, core = (
+            ObjectPrompt(inside, np.vstack([outside, marks.outside])),
             Window.around(inside),
-            Window.around(np.insert(pixels_of(section), axis, index, 1)),
         )
-        places = [
-            (across, place)
-            for across in range(3)
-            if across != axis
-            for place in _spread(core, across, _CHORDS)
-        ]
+        others = [other for other in range(3) if other != axis]
+        planes = [(other, place) for other in others for place in _spread(core, other, _CHORDS)]
 
-        def outline(place: tuple[int, int]) -> list[LogitMap]:
-            prompts = _on_slice(chords, *place)
-            return self.slice(*place).outline(prompts) if len(prompts.inside) else []
+        def find_ends(plane: Plane) -> list[tuple[float, float]]:
+            prompt, along = _on_slice(chords, plane), axis - (axis > plane[0])
+            if not len(prompt.inside):
+                return []
+            segmenter = self._segmenter(plane)
+            cuts = segmenter.refine(segmenter.one_pass(prompt), prompt)
+            return [(cut.extent.low[along], cut.extent.high[along]) for cut in cuts]
 
-        cuts = dict(zip(places, parallel_map(outline, places), strict=True))
-        reach = [
-            [cut.extent.low[axis - (axis > across)], cut.extent.high[axis - (axis > across)]]
-            for (across, _), found in cuts.items()
-            for cut in found
-        ]
-        # The section, scaled as an ellipsoid's would be between the cuts' ends.
-        ends = np.quantile(reach or [[index, index + 1]], [0.3, 0.7], axis=0).diagonal()
+        ends = [pair for own in parallel_map(find_ends, planes) for pair in own]
+        first, last = np.quantile(ends or [(index, index + 1)], [0.3, 0.7], axis=0).diagonal()
+        bounds = Window.around(section.voxels)
         low, high = bounds.low.astype(float), bounds.high.astype(float)
-        low[axis], high[axis] = min(ends[0], index), max(ends[1], index + 1)
-        window = Window(low, high).with_margin(self.image.shape, self.spacing)
-        inward = _flat(window, axis).view((depth - gap) / depth.max(), _SHAPE[0])
+        low[axis], high[axis] = min(first, index), max(last, index + 1)
+        window = Window(low, high).with_margin(self.shape, self.spacing)
+        inward = _flatten(window, axis).view((depth - gap) / depth.max(), _SIDE)
         offsets = _cell_centres(window, axis) - index - 0.5
         heights = offsets / np.where(offsets < 0, low[axis] - index - 0.5, high[axis] - index - 0.5)
         radii = np.hypot(1 - inward.clip(None, 1), heights[:, np.newaxis, np.newaxis])
         logits = np.moveaxis(30 * (1 - radii), 0, axis).clip(-MAX_LOGIT, MAX_LOGIT)
         return LogitMap(window, logits.astype(np.float32))
 
-    def _refined(self, solid: LogitMap, marks: ObjectPrompt) -> LogitMap:
-        """The mean prediction of slices along each axis, by how squarely they cut the surface."""
-        window = solid.next_window(self.image.shape, self.spacing)
-        last = solid.on(window, _SHAPE)
-        own = replace(marks, inside=marks.inside[solid.at(marks.inside) > -MAX_LOGIT])
+    def _refine(self, solid: LogitMap, marks: ObjectPrompt) -> LogitMap:
+        """Average the slices along each axis, by how squarely they cut the surface."""
+        window = solid.next_window(self.shape, self.spacing)
+        last = LogitMap(window, solid.on(window, _SHAPE))
+        if marks.box is None:  # strokes far from this object belong to others
+            marks = replace(marks, inside=marks.inside[solid.at(marks.inside) > -MAX_LOGIT])
         steps = window.size * self.spacing
-        slopes = np.square(np.gradient(_smoothed(last, 4), *steps / steps.max()))
+        slopes = np.square(np.gradient(_smooth(last.logits, 4), *steps / steps.max()))
         weights = (1 - slopes / (slopes.sum(axis=0) + 1e-6)) ** 2 + 0.01
-        predictions = [self._sliced(LogitMap(window, last), axis, own) for axis in range(3)]
-        change = np.average(predictions, axis=0, weights=weights) - last
-        logits = (last + _RELAXATION * change).clip(-MAX_LOGIT, MAX_LOGIT).astype(np.float32)
+        changes = [self._predict_change(last, axis, marks) for axis in range(3)]
+        logits = last.logits + _RELAXATION * np.average(changes, axis=0, weights=weights)
+        found = LogitMap(window, logits.clip(-MAX_LOGIT, MAX_LOGIT).astype(np.float32))
+
+        views = np.array([window.view(channel, _SIDE) for channel in self.channels])
+        ratios = log_likelihood_ratios(blend_channels(views, self.weights), found.posteriors)
+        logits = found.logits + _INTENSITY_WEIGHT * ratios
+        if marks.box is not None:
+            # A slanted or bent object fills little of its box. So where the image shows no clear
+            # border, the smaller object is the likelier.
+            logits -= min(_SHRINKAGE * found.doubt, _MOST_SHRINKAGE)
+            depths = [np.minimum(own, 1 - own) for own in _positions_in(marks.box, window)]
+            logits = np.minimum(logits, 3 * _SIDE * reduce(np.minimum, depths))
         logits = np.minimum(logits, MAX_LOGIT * (1 - 2 * _nearness(window, marks.outside)))
-        return LogitMap(
-            window, np.maximum(logits, MAX_LOGIT * (2 * _nearness(window, own.inside) - 1))
-        )
+        logits = np.maximum(logits, MAX_LOGIT * (2 * _nearness(window, marks.inside) - 1))
+        return LogitMap(window, logits) if logits.max() > 0 else last
 
-    def _sliced(self, solid: LogitMap, axis: int, marks: ObjectPrompt) -> np.ndarray:
-        """The logits of a solid's cells, from guided passes over slices along one axis."""
-        window, flat = solid.window, _flat(solid.window, axis)
+    def _predict_change(self, solid: LogitMap, axis: int, marks: ObjectPrompt) -> np.ndarray:
+        """Predict how a solid's logits change, from passes over slices along one axis."""
+        window, flat = solid.window, _flatten(solid.window, axis)
         painted = np.bincount(np.vstack([marks.inside, marks.outside])[:, axis], minlength=1)
-        spread = _spread(solid.extent, axis, _SLICES, self.image.shape[axis])
         fullest = np.argsort(-painted)[:4]
+        spread = _spread(solid.extent, axis, _SLICES, self.shape[axis])
         indices = np.union1d(spread, fullest[painted[fullest] > 0])
-        cells = (indices + 0.5 - window.low[axis]) * _SHAPE[0] / window.size[axis] - 0.5
-        guides = np.moveaxis(interpolated(solid.logits, cells, axis), axis, 0)
+        cells = (indices + 0.5 - window.low[axis]) * _SIDE / window.size[axis] - 0.5
+        masks = np.moveaxis(interpolate(solid.logits, cells, axis), axis, 0)
 
-        def change(number: int) -> np.ndarray:
-            guide = guides[number]
-            if np.count_nonzero(guide > 0) < 9:
-                return np.zeros_like(guide)
-            prompts = replace(_on_slice(marks, axis, indices[number]), mask=LogitMap(flat, guide))
-            found = self.slice(axis, indices[number]).one_pass(prompts, mirror=number % 2 == 1)
-            return found.on(flat, guide.shape) - guide
+        def predict(number: int) -> np.ndarray:
+            mask, plane = masks[number], (axis, indices[number])
+            if np.count_nonzero(mask > 0) < 9:
+                return np.zeros_like(mask)
+            prompt = replace(_on_slice(marks, plane), mask=LogitMap(flat, mask))
+            found = self._segmenter(plane).one_pass(prompt, mirror=number % 2 == 1)
+            return found.on(flat, mask.shape) - mask
 
-        changes = np.stack(parallel_map(change, range(len(indices))), axis)
-        places = np.interp(np.arange(_SHAPE[0]), cells, np.arange(len(cells)))
-        return solid.logits + interpolated(changes, places, axis)
-
-
-def _on_slice(marks: ObjectPrompt, axis: int, index: int) -> ObjectPrompt:
-    return ObjectPrompt(pixels_on(marks.inside, axis, index), pixels_on(marks.outside, axis, index))
+        changes = np.stack(parallel_map(predict, range(len(indices))), axis)
+        return interpolate(changes, np.interp(np.arange(_SIDE), cells, np.arange(len(cells))), axis)
 
 
-def _contains(solids: list[LogitMap], voxels: np.ndarray) -> bool:
-    return bool(solids and np.mean(np.max([each.at(voxels) for each in solids], axis=0) > 0) > 0.5)
+@dataclass(frozen=True, eq=False)
+class _Section:
+    """An object's region on one slice, and the channels' weights that found it."""
+
+    plane: Plane
+    region: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def voxels(self) -> np.ndarray:
+        return _lift(pixels_of(self.region), self.plane)
+
+
+def _class_of(box: Enclosure, marks: Marks, roles: Roles) -> int:
+    """Give a box its own class, or else that of the most strokes in it."""
+    counts = {v: box.bounds.contains(own).sum() for v, own in marks.strokes.items()}
+    held = [value for value in counts if counts[value] and value != roles.background]
+    return box.value or max(held, key=counts.__getitem__, default=roles.unmarked)
+
+
+def _remove_specks(solid: LogitMap, marks: ObjectPrompt) -> LogitMap:
+    """Drop the unmarked parts that have under a tenth of the largest one's volume."""
+    parts = components(solid.logits > 0)[0]
+    sizes = np.bincount(parts.ravel())
+    is_kept = sizes > 0.1 * sizes[1:].max(initial=0)
+    is_kept[np.append(parts[solid.window.mark(marks.inside, _SIDE)], 0)] = True
+    return LogitMap(solid.window, np.where(is_kept[parts], solid.logits, -1).astype(np.float32))
+
+
+def _lift(pixels: np.ndarray, plane: Plane) -> np.ndarray:
+    """Turn a slice's pixels (n, 2) into voxels (n, 3)."""
+    return np.insert(pixels, plane[0], plane[1], axis=1)
+
+
+def _on_slice(marks: ObjectPrompt, plane: Plane) -> ObjectPrompt:
+    return ObjectPrompt(pixels_on(marks.inside, *plane), pixels_on(marks.outside, *plane))
+
+
+def _is_inside(solids: list[LogitMap], voxels: np.ndarray) -> np.ndarray:
+    return reduce(
+        np.logical_or, (own.at(voxels) > 0 for own in solids), np.zeros(len(voxels), bool)
+    )
 
 
 def _spread(bounds: Window, axis: int, count: int, length: int | None = None) -> np.ndarray:
-    """The indices of up to ``count`` slices, evenly through ``bounds``."""
+    """Choose the indices of up to ``count`` slices, evenly through ``bounds``."""
     places = bounds.low[axis] + bounds.size[axis] * (np.arange(count) + 0.5) / count
     return np.unique(places.astype(int).clip(0, length and length - 1))
 
 
-def _flat(window: Window, axis: int) -> Window:
+def _flatten(window: Window, axis: int) -> Window:
     return Window(np.delete(window.low, axis), np.delete(window.high, axis))
 
 
 def _cell_centres(window: Window, axis: int) -> np.ndarray:
-    return window.low[axis] + window.size[axis] * (np.arange(_SHAPE[0]) + 0.5) / _SHAPE[0]
+    return window.low[axis] + window.size[axis] * (np.arange(_SIDE) + 0.5) / _SIDE
+
+
+def _positions_in(box: Window, window: Window) -> tuple[np.ndarray, ...]:
+    """Place a window's cells along each axis of a box, which spans 0 to 1, as an open grid."""
+    places = [(_cell_centres(window, axis) - box.low[axis]) / box.size[axis] for axis in range(3)]
+    return tuple(np.meshgrid(*np.array(places, np.float32), indexing="ij", sparse=True))
 
 
 def _nearness(window: Window, voxels: np.ndarray) -> np.ndarray:
-    """1 within a cell of ``voxels``, falling to 0 at three."""
-    marked = window.mark(voxels, _SHAPE[0]).astype(np.float32)
-    return np.minimum(12 * _smoothed(marked, 2), 1) if marked.any() else marked
+    """Give each cell 1 within a cell of ``voxels``, falling to 0 at three."""
+    marked = window.mark(voxels, _SIDE).astype(np.float32)
+    return np.minimum(12 * _smooth(marked, 2), 1) if marked.any() else marked
 
 
-def _smoothed(values: np.ndarray, times: int) -> np.ndarray:
-    """Filtered by (¼, ½, ¼) along each axis, so many times."""
-    for axis in list(range(3)) * times:
-        places = np.arange(values.shape[axis])
-        before, after = (values.take(places + step, axis, mode="clip") for step in (-1, 1))
-        values = (values + (before + after) / 2) / 2
-    return values
+def _smooth(values: np.ndarray, times: int) -> np.ndarray:
+    """Filter by (¼, ½, ¼) along each axis, so many times."""
+    taps = reduce(np.convolve, [np.array([0.25, 0.5, 0.25])] * times)
+    return separable(values, [taps] * 3)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import cv2
 import numpy as np
 
+from vqseg.imaging.filters import block_means
+
 CELLS = 96  # along each side, as the encoder sees it
-MAX_LOGIT = 8.0  # logits
-TEMPERATURE = 1.4  # calibrates logits; examples/train_ultrasound.py fits it on held-out scans
+MAX_LOGIT = 8.0
+TEMPERATURE = 1.4  # calibrates logits; recipes/outline/train.py fits it on held-out scans
 
 _MARGIN = 0.25  # of an object's extent, on each side
 _NARROWEST = 20  # pixels
@@ -17,7 +19,7 @@ _NARROWEST = 20  # pixels
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """A box on a picture or a volume, from the corner ``low`` to ``high``. It may overhang.
+    """A box on a 2-D image or a volume, from the corner ``low`` to ``high``. It may overhang.
 
     Corners are in pixels along each axis, and the first pixel spans 0 to 1.
     """
@@ -31,7 +33,7 @@ class Window:
 
     @classmethod
     def around(cls, pixels: np.ndarray) -> "Window":
-        """The bounds of ``pixels`` (n, axes)."""
+        """Find the bounds of ``pixels`` (n, axes)."""
         columns = np.ascontiguousarray(pixels.T)
         return cls(columns.min(axis=1), columns.max(axis=1) + 1)
 
@@ -42,7 +44,7 @@ class Window:
     def with_margin(
         self, shape: tuple[int, ...], spacing: np.ndarray, margin: float = _MARGIN
     ) -> "Window":
-        """A window for an object of this extent: with a margin, and less oblong than it is."""
+        """Make a window for an object of this extent: with a margin, and less oblong than it."""
         extent = self.size * spacing
         size = (1 + 2 * margin) * np.sqrt(extent * extent.max()) / spacing
         half, centre = np.maximum(size, _NARROWEST) / 2, (self.low + self.high) / 2
@@ -55,53 +57,52 @@ class Window:
         return np.asarray(((pixels >= self.low) & (pixels < self.high)).all(axis=1))
 
     def scale(self, factor: float) -> "Window":
-        """So many times as large, about its middle."""
+        """Enlarge it about its middle."""
         margin = (factor - 1) / 2 * self.size
         return Window(self.low - margin, self.high + margin)
 
     def jitter(self, rng: np.random.Generator) -> "Window":
-        """Moved and resized a little at random, for training."""
+        """Move and resize it a little at random, for training."""
         centre = (self.low + self.high) / 2 + rng.normal(0, 0.02, 2) * self.size
         half = np.exp(rng.normal(0, 0.05, 2)) * self.size / 2
         return Window(centre - half, centre + half)
 
     def take(self, values: np.ndarray, source: "Window", shape: tuple[int, ...]) -> np.ndarray:
-        """``values`` that fill ``source``, interpolated to ``shape`` cells of this window."""
+        """Interpolate ``values`` that fill ``source`` to ``shape`` cells of this window."""
         source_step = source.size / values.shape
         step = self.size / shape / source_step
         start = (self.low - source.low) / source_step + step / 2 - 0.5
         if values.ndim > 2:
             for axis, length in enumerate(shape):
-                values = interpolated(values, start[axis] + step[axis] * np.arange(length), axis)
+                values = interpolate(values, start[axis] + step[axis] * np.arange(length), axis)
             return values
         matrix = np.array([[step[1], 0, start[1]], [0, step[0], start[0]]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(values, matrix, shape[::-1], None, flags, cv2.BORDER_REPLICATE)
 
-    def view(self, picture: np.ndarray, cells: int) -> np.ndarray:
-        """A picture on ``cells`` × ``cells``, averaged where those are larger than its pixels."""
-        start = np.clip(self.low - 1, 0, np.subtract(picture.shape, 1)).astype(int)
-        stop = np.clip(self.high + 2, start + 1, picture.shape).astype(int)
+    def view(self, image: np.ndarray, cells: int) -> np.ndarray:
+        """Resample an image to so many cells a side, averaging where those exceed its pixels."""
+        start = np.clip(self.low - 1, 0, np.subtract(image.shape, 1)).astype(int)
+        stop = np.clip(self.high + 2, start + 1, image.shape).astype(int)
         factor = np.clip(self.size / cells + 0.3, 1, stop - start).astype(int)
         stop -= (stop - start) % factor
-        part = picture[start[0] : stop[0], start[1] : stop[1]].astype(np.float32, order="C")
-        if factor.max() > 1:
-            part = cv2.resize(part, ((stop - start) // factor)[::-1], interpolation=cv2.INTER_AREA)
-        return self.take(part, Window(start, stop), (cells, cells))
+        part = image[tuple(map(slice, start, stop))].astype(np.float32, order="C")
+        part = block_means(part, factor) if factor.max() > 1 else part
+        return self.take(part, Window(start, stop), (cells,) * image.ndim)
 
     def cover(self, other: "Window", cells: int) -> np.ndarray:
-        """The share of each cell that lies in ``other``."""
+        """Compute the share of each cell that lies in ``other``."""
         low, high = ((end - self.low) * cells / self.size for end in (other.low, other.high))
         starts = np.arange(cells)[:, np.newaxis]
-        rows, columns = (np.minimum(high, starts + 1) - np.maximum(low, starts)).clip(0).T
-        return np.outer(rows.astype(np.float32), columns.astype(np.float32))
+        shares = (np.minimum(high, starts + 1) - np.maximum(low, starts)).clip(0)
+        return reduce(np.multiply.outer, shares.T.astype(np.float32))
 
     def cells_of(self, pixels: np.ndarray, cells: int | tuple[int, ...]) -> np.ndarray:
-        """The places of the middles of ``pixels`` (n, axes), in cells."""
+        """Locate the middles of ``pixels`` (n, axes), in cells."""
         return np.add(pixels, 0.5 - self.low, order="F") * (cells / self.size)
 
     def mark(self, pixels: np.ndarray, cells: int) -> np.ndarray:
-        """Which cells hold the middle of any of ``pixels`` (n, axes)."""
+        """Mark the cells that hold the middle of any of ``pixels`` (n, axes)."""
         marked = np.zeros([cells + 2] * len(self.low), bool)
         if len(pixels):
             places = (self.cells_of(pixels, cells) + 1).clip(0, cells + 1)
@@ -117,7 +118,7 @@ class LogitMap:
     logits: np.ndarray
 
     def on(self, window: Window, shape: tuple[int, ...]) -> np.ndarray:
-        """The logits on ``shape`` cells of another window."""
+        """Resample the logits to ``shape`` cells of another window."""
         return window.take(*self._padded, shape)
 
     @cached_property
@@ -128,22 +129,32 @@ class LogitMap:
     @cached_property
     def doubt(self) -> float:
         """The error, 1 − Dice, that its own logits expect."""
-        return expected_error(1 / (1 + np.exp(self.logits / -TEMPERATURE)), self.logits > 0)
+        return expected_error(self.posteriors, self.logits > 0)
+
+    @property
+    def posteriors(self) -> np.ndarray:
+        """The object's calibrated probability in each cell."""
+        return 1 / (1 + np.exp(self.logits / -TEMPERATURE))
+
+    @property
+    def area(self) -> float:
+        """The object's size, in pixels."""
+        return float(np.mean(self.logits > 0) * self.window.size.prod())
 
     def bounds(self, logits: float) -> Window:
-        """The bounds of the cells with at least these logits, or else of the likeliest."""
+        """Find the bounds of the cells with at least these logits, or else of the highest."""
         cells = Window.around(np.argwhere(self.logits >= min(self.logits.max(), logits)))
         low, step = self.window.low, self.window.size / self.logits.shape
         return Window(low + step * cells.low, low + step * cells.high)
 
     def at(self, pixels: np.ndarray) -> np.ndarray:
-        """The logits of the cells that hold ``pixels`` (n, axes)."""
+        """Look up the logits of the cells that hold ``pixels`` (n, axes)."""
         logits, window = self._padded
         cells = window.cells_of(pixels, logits.shape).clip(0, np.subtract(logits.shape, 1))
         return logits[tuple(cells.astype(np.intp).T)]
 
     def next_window(self, shape: tuple[int, ...], spacing: np.ndarray) -> Window:
-        """A window that fits the object, with room to grow wherever this one may have cut it."""
+        """Fit a window to the object, with room to grow wherever this one may have cut it."""
         extent, window = self.extent, self.window
         near = 0.05 * window.size
         cut_before = (extent.low - window.low < near) & (window.low > 0)
@@ -162,18 +173,18 @@ class LogitMap:
 
 
 def expected_error(probabilities: np.ndarray, region: np.ndarray) -> float:
-    """1 − soft Dice, with a few cells added so that nothing agrees with nothing."""
+    """Compute 1 − soft Dice, smoothed by a few cells so that two empty regions agree."""
     overlap, sizes = (probabilities * region).sum(), probabilities.sum() + np.sum(region)
     return float(1 - (2 * overlap + 4) / (sizes + 4))
 
 
-def doubt(estimates: Iterable[LogitMap]) -> float:
-    """That of the most doubtful."""
-    return max((each.doubt for each in estimates), default=0.0)
+def doubt(objects: Iterable[LogitMap]) -> float:
+    """Return the highest expected error of these objects."""
+    return max((found.doubt for found in objects), default=0.0)
 
 
-def interpolated(values: np.ndarray, places: np.ndarray, axis: int) -> np.ndarray:
-    """``values`` at fractional indices along an axis, linearly, and held beyond its ends."""
+def interpolate(values: np.ndarray, places: np.ndarray, axis: int) -> np.ndarray:
+    """Interpolate linearly at fractional indices along an axis, holding the values at its ends."""
     places = places.clip(0, values.shape[axis] - 1)
     first = places.astype(int)
     below, above = (values.take(index, axis, mode="clip") for index in (first, first + 1))

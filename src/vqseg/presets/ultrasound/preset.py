@@ -8,7 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from vqseg.core.errors import InputError
+from vqseg.core.frames import map_frames
+from vqseg.core.image import Image, luma
 from vqseg.core.model import Model
 from vqseg.imaging.field import imaging_field
 from vqseg.presets.contract import Outcome, Scores, Task
@@ -22,7 +26,8 @@ def segment(task: Task) -> Outcome:
     kind = task.model and task.model.kind
     if kind == "automatic" or (task.prompts and kind != "regions"):
         model = task.model or shipped_model("ultrasound")
-        return outline.segment(replace(task, model=model, find_field=imaging_field))
+        task = replace(task, image=_without_colour(task.image), model=model)
+        return outline.segment(replace(task, find_field=imaging_field))
     if task.prompts:
         raise InputError(
             "The model finds regions of speckle and cannot use strokes or a box. Leave out either, "
@@ -36,6 +41,14 @@ def segment(task: Task) -> Outcome:
     from vqseg.presets.ultrasound.regions import segment_regions  # which loads Numba
 
     return segment_regions(task)
+
+
+def _without_colour(image: Image) -> Image:
+    """Keep a screen's brightness alone, as its colours are a tint or an overlay."""
+    if not image.colour:
+        return image
+    stack = map_frames(lambda frame: luma(frame)[np.newaxis], image.stack)
+    return replace(image, stack=stack, colour=False)
 
 
 def learn(samples: Sequence[Any], seed: int) -> Model:

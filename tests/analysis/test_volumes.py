@@ -33,6 +33,13 @@ def test_classes_are_summed_from_fractions_and_the_rest_is_counted(result):
     }  # fmt: skip
 
 
+def test_all_columns_of_a_region_keep_one_name(result):
+    own = Map(list, {24: "CSF"}, lambda: {"CSF_ml": 1.0, "CSF_abnormal": 1})
+    named = replace(result.labels, names={1: "CSF"})
+    row = vqseg.volumes(replace(result, labels=named, maps={"structures": own}))
+    assert list(row)[1:] == ["csf_ml", "class_2_ml", "CSF-24_ml", "CSF-24_abnormal"]
+
+
 def test_a_background_has_no_volume(result):
     assert vqseg.volumes(replace(result, background=1)) == {"class_2_ml": 3}
 

@@ -1,6 +1,7 @@
 """A result's volumes in millilitres."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -57,12 +58,11 @@ def volumes(result: Result, *, morphometry: bool = False) -> dict[str, float]:
     for value, size in class_volumes(result).items():
         name = column_name(labels.names.get(value, "")) or f"class_{value}"
         if name != "abnormal" or name not in result.maps:  # the map has that column
-            _add_column(row, f"{name}_ml", size, value)
+            row |= _number_taken_names({f"{name}_ml": size}, {name: value}, row)
     for output in result.outputs:
         if output.name != "mask":
-            values = {f"{name}_ml": value for value, name in result.maps[output.name].names.items()}
-            for key, figure in measure_map(result, output).items():
-                _add_column(row, key, figure, values.get(key, output.name))
+            values = {name: value for value, name in result.maps[output.name].names.items()}
+            row |= _number_taken_names(measure_map(result, output), values, row)
     return row
 
 
@@ -84,7 +84,7 @@ def measure_map(result: Result, output: Output) -> dict[str, float]:
 
 def split_column(key: str) -> tuple[str, str]:
     """Split "cortex_thickness_mm" into the region and "thickness_mm"; a count has no measure."""
-    found = re.fullmatch(r"(.+?)_(ml|thickness_mm)", key)
+    found = re.fullmatch(r"(.+?)_(ml|thickness_mm|abnormal)", key)
     return (found[1], found[2]) if found else (key, "")
 
 
@@ -130,9 +130,13 @@ def _millilitres(voxels: float | np.number, labels: Labels) -> float:
     return round(float(voxels * abs(np.linalg.det(labels.grid.world_affine))) / 1000, 4)
 
 
-def _add_column(row: dict[str, float], key: str, figure: float, number: int | str) -> None:
-    """Add a number to a name that is taken, as the structure "CSF" is by the tissue."""
-    if key.casefold() in map(str.casefold, row):
-        name, _, unit = key.rpartition("_")
-        key = f"{name}-{number}_{unit}"
-    row[key] = figure
+def _number_taken_names(
+    figures: Mapping[str, float], values: Mapping[str, int], row: Mapping[str, float]
+) -> dict[str, float]:
+    """Add its value to a region whose name ``row`` has, as it has the tissue "CSF"."""
+    taken, renamed = {key.casefold() for key in row}, {}
+    for key, figure in figures.items():
+        region, measure = split_column(key)
+        is_taken = f"{region}_ml" in figures and f"{region}_ml".casefold() in taken
+        renamed[f"{region}-{values.get(region, 2)}_{measure}" if is_taken else key] = figure
+    return renamed

@@ -46,7 +46,8 @@ def _draw_tiles(result: Result, image: Image, size: int) -> Iterator[np.ndarray]
     painter = painter_of(result, image, result.labels, size, 3 if has_volumes(result.labels) else 1)
     yield from map(painter.overlay, painter.views)
     findings = [o for o in result.outputs if o.kind == "mask" and o.contrast and not o.space]
-    if image.channels * image.frames == 1 and not findings:
+    # With one channel, the first views have shown all that the labels hold.
+    if image.channels * image.frames == 1 and not any(o.count for o in findings):
         return
     for place, channel in enumerate(channels_of(result, image)):
         if masks := [o for o in findings if best_channel(result, image, o) == place]:

@@ -228,9 +228,12 @@ def _pair_sides(result: Result, output: Output, figures: Mapping[str, float]) ->
     rows: dict[str, list[Row]] = {}
     for key, figure in figures.items():
         region, unit = split_column(key)
+        if unit == "abnormal":
+            continue
         value = values.get(key) if output.kind == "labels" else None
-        cell = {"name": region, "value": value, "colour": value and colour_of(value)}
+        cell: Row = {"name": region, "value": value, "colour": value and colour_of(value)}
         cell["text"] = f"{figure:.2f} {unit.rpartition('_')[2]}" if unit else str(figure)
+        cell["text"] += " (touched by abnormal tissue)" * (f"{region}_abnormal" in figures)
         rows.setdefault(split_side(region)[1], []).append(cell)
     return sorted(rows.values(), key=len, reverse=True)
 

@@ -29,7 +29,7 @@ from vqseg.pipeline.batch.study import (
 )
 
 _LAST_COLUMNS = ("whole", "alarms", "reasons", "notes")
-_REGION_COLUMNS = ("region", "side", "volume_ml", "thickness_mm", "intracranial_ml")
+_REGION_COLUMNS = ("region", "side", "volume_ml", "thickness_mm", "abnormal", "intracranial_ml")
 _SUMMED = ".vqseg-frequencies.json"  # for each frequency map, the digests of the masks in it
 
 
@@ -101,7 +101,7 @@ def _list_regions(entry: Entry) -> Iterator[dict[str, Any]]:
     end = {"intracranial_ml": entry.record.volumes.get("intracranial_ml")}
     for name, own in figures.items():
         side, region = split_side(name)
-        blank = {"region": region, "side": side or "both", "volume_ml": None, "thickness_mm": None}
+        blank = dict.fromkeys(_REGION_COLUMNS) | {"region": region, "side": side or "both"}
         yield start | blank | own | end | _list_alarms(entry.record.checks)
 
 

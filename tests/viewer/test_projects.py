@@ -207,3 +207,8 @@ def test_saved_labels_keep_their_notes_and_checks(lesion_file, monkeypatch):
     live.update()
     live.wait()
     assert live.snapshot.notes == ("The scan is odd.",) and "Unlike" in live.snapshot.alarms[0]
+
+
+def test_stated_contrasts_reach_the_preset_and_are_saved(brain_files, tmp_path):
+    Session(brain_files[:2], mask=brain_files[2], contrasts="T1w,T2w").save(tmp_path / "a.vqproj")
+    assert Session.open(tmp_path / "a.vqproj").result.settings["contrasts"] == ["T1w", "T2w"]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import vqseg
 from vqseg.analysis.metrics import dice
@@ -427,7 +428,7 @@ def test_an_alarm_is_shown_and_outlasts_saving(sit, lesion_file, monkeypatch):
     assert sit(Session.open(project)).message.startswith("Unlike the training set")
 
 
-def test_a_results_maps_are_shown_and_exported(sit, tmp_path):
+def test_a_results_maps_are_shown_and_exported_and_abnormal_tissue_is_painted(sit, tmp_path):
     vqseg.write(vqseg.phantoms.head_phantom(spacing=3).image, path := tmp_path / "head.nii.gz")
     user = sit(Session(path, "brain"))
     user.editor.display.overlay.setCurrentText("Structures")
@@ -436,6 +437,15 @@ def test_a_results_maps_are_shown_and_exported(sit, tmp_path):
     assert structures.max() > 40 and np.array_equal(user.editor.layers.labels.data, structures)
     choose(user, user.panel.export_button, "Structures", tmp_path / "aseg.nii.gz")
     assert np.array_equal(vqseg.read_labels(tmp_path / "aseg.nii.gz").array, structures)
+
+    deep = ndimage.distance_transform_edt(user.session.labels.array == 3)
+    voxel = np.unravel_index(deep.argmax(), deep.shape)
+    user.editor.navigation.go_to(0, voxel)
+    user.editor.display.overlay.setCurrentText("Abnormal")
+    user.key("4")
+    user.drag(voxel)
+    assert user.editor.layers.labels.data[voxel] == 1 and user.session.labels.array[voxel] == 4
+    assert np.unique(user.session.labels.array).tolist() == [0, 1, 2, 3, 4]
 
 
 def test_erase_undo_and_redo(sit, lesion):

@@ -77,6 +77,10 @@ def row(*widgets: QWidget) -> QHBoxLayout:
     return layout
 
 
+def as_title(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
 def swatch(colour: str) -> QIcon:
     pixmap = QPixmap(14, 14)
     pixmap.fill(QColor(colour))

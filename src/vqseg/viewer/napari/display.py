@@ -9,7 +9,7 @@ from superqt import QDoubleRangeSlider
 from vqseg import presets
 from vqseg.core.image import Image
 from vqseg.core.outputs import OUTPUTS
-from vqseg.viewer.napari.controls import choice, row
+from vqseg.viewer.napari.controls import as_title, choice, row
 from vqseg.viewer.napari.layers import OVERLAYS, Layers
 from vqseg.viewer.napari.navigation import Navigation
 
@@ -29,7 +29,7 @@ class Display(QWidget):
             "The plane in view (O)",
             lambda index: navigation.show(views[index]),
         )
-        self.overlay = choice(map(str.title, OVERLAYS), "What lies over the scan (S)")
+        self.overlay = choice(map(as_title, OVERLAYS), "What lies over the scan (S)")
         self.overlay.setCurrentIndex(OVERLAYS.index(overlay))
         self.overlay.currentIndexChanged.connect(lambda: layers.show_overlay(self.overlay_name))
         self.preset = choice(presets.NAMES, "What learns from the strokes")
@@ -50,12 +50,12 @@ class Display(QWidget):
 
     @property
     def overlay_name(self) -> str:
-        return self.overlay.currentText().lower()
+        return self.overlay.currentText().lower().replace(" ", "_")
 
     def offer_maps(self, names: Collection[str]) -> None:
         """List, after the labels' own overlays, the result's maps that can be drawn on the scan."""
         outputs = [output for output in OUTPUTS.values() if output.name in names]
-        drawn = [o.name.title() for o in outputs if o.kind in _DRAWN_KINDS and not o.space]
+        drawn = [as_title(o.name) for o in outputs if o.kind in _DRAWN_KINDS and not o.space]
         listed = [self.overlay.itemText(i) for i in range(len(OVERLAYS), self.overlay.count())]
         for title in set(listed) - set(drawn):
             self.overlay.removeItem(self.overlay.findText(title))

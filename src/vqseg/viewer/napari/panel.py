@@ -28,7 +28,7 @@ from vqseg.io.write import default_extension
 from vqseg.presets.models import load_model
 from vqseg.viewer.live import describe_error
 from vqseg.viewer.napari.case_list import CaseList
-from vqseg.viewer.napari.controls import Message, button, menu_button, row
+from vqseg.viewer.napari.controls import Message, as_title, button, menu_button, row
 from vqseg.viewer.napari.editor import Editor, ToolSettings
 from vqseg.viewer.napari.layers import Layers
 from vqseg.viewer.napari.selection import session_from_layers
@@ -278,7 +278,7 @@ class Panel(QWidget):
                 own = extension if output.is_labels else extension.replace(".png", ".tif")
                 writers[output.name] = partial(_save_map, output.name), own
         actions: Actions = {
-            f"{what.capitalize()}…": partial(self._export, session, what, *writer)
+            f"{as_title(what)}…": partial(self._export, session, what, *writer)
             for what, writer in writers.items()
         }
         actions["Project as…"] = partial(self.save, anew=True)

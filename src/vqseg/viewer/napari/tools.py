@@ -245,7 +245,8 @@ def _suggest_step(state: State, has_labels: bool) -> str:
         return "Marked as having no object. Mark one to take that back."
     if state.is_outlining and not has_labels:
         return "Mark the object."
-    missing = [name for value, name in state.names.items() if value not in state.prompted]
+    own = state.abilities.own_classes  # which the preset finds without strokes
+    missing = [n for v, n in state.names.items() if v not in state.prompted and own.get(v) != n]
     if missing and not state.is_outlining and (state.prompted or not has_labels):
         return f"Choose a class and paint a little of it. Not painted: {', '.join(missing)}."
     is_tracked = state.strokes.frames > 1 and state.is_outlining

@@ -48,7 +48,7 @@ class Branch:
 
 
 class Codebook:
-    """The prototypes of one scan, as ``Session.codebook`` gives them.
+    """The prototypes of one scan, as ``Session.codebook`` gives them, numbered from 1.
 
     Parameters
     ----------
@@ -100,33 +100,11 @@ class Codebook:
         return nodes[-1]
 
     def branches(self, prototype: int) -> list[Branch]:
-        """Find the branches that hold a prototype.
-
-        Parameters
-        ----------
-        prototype
-            Its number, from 1.
-
-        Returns
-        -------
-        list of Branch
-            From the prototype itself up to the whole tree.
-        """
+        """List the branches that hold a ``prototype``, from itself up to the whole tree."""
         return [branch for branch in self.tree if prototype in branch.prototypes][::-1]
 
     def similar(self, prototypes: Collection[int]) -> list[int]:
-        """Rank all the other prototypes by their distance to these.
-
-        Parameters
-        ----------
-        prototypes
-            Their numbers, from 1.
-
-        Returns
-        -------
-        list of int
-            The nearest to one of them comes first.
-        """
+        """Rank the other prototypes by their distance to these ``prototypes``, nearest first."""
         codebook = self.model.arrays["codebook"]
         chosen = codebook[np.array(list(prototypes)) - 1]
         distances = np.linalg.norm(codebook[:, np.newaxis] - chosen, axis=-1).min(axis=1)
@@ -135,33 +113,11 @@ class Codebook:
         ]
 
     def classes(self, assignment: Mapping[int, int]) -> np.ndarray:
-        """Complete an assignment: a prototype without a class follows the nearest that has one.
-
-        Parameters
-        ----------
-        assignment
-            Prototype, from 1 -> class.
-
-        Returns
-        -------
-        numpy.ndarray
-            Every prototype's class.
-        """
+        """Give every prototype a class: that in the ``assignment``, or of the nearest one in it."""
         return apply_assignment(self.model, assignment).prototype_classes
 
     def labels(self, assignment: Mapping[int, int]) -> np.ndarray:
-        """Label the scan by an assignment, without finding the winners again.
-
-        Parameters
-        ----------
-        assignment
-            Prototype, from 1 -> class.
-
-        Returns
-        -------
-        numpy.ndarray
-            On the grid, as the pipeline would give it.
-        """
+        """Label the scan by an ``assignment``, prototype -> class, without a new search."""
         classes = [0, *self.classes(assignment).tolist()]
         if max(classes) > 255:
             return np.array(classes, np.uint16)[self.winners]

@@ -63,14 +63,14 @@ def imaging_field(image: Image) -> np.ndarray:
     if screen.dtype.kind == "f" and not np.isfinite(screen).all():
         screen = np.nan_to_num(screen, posinf=0, neginf=0)
     screen = screen.reshape(image.grid.squeezed().shape)
-    find = _on_screen if screen.ndim == 2 else _in_volume
+    find = _find_on_screen if screen.ndim == 2 else _find_in_volume
     # NIfTI and its kin keep a screen's columns first.
     field = find(screen.T).T if image.grid.order == "xyz" else find(screen)
     return field.reshape(image.grid.shape)
 
 
-def _in_volume(volume: np.ndarray) -> np.ndarray:
-    """All but the padding that scan conversion leaves, and whatever is drawn on that."""
+def _find_in_volume(volume: np.ndarray) -> np.ndarray:
+    """Leave out the padding that scan conversion leaves, and whatever is drawn on that."""
     filled = volume > volume.min()
     if not 0 < np.count_nonzero(filled) < 0.98 * filled.size:
         return np.ones(volume.shape, bool)
@@ -86,32 +86,32 @@ def _in_volume(volume: np.ndarray) -> np.ndarray:
             backwards[-1 - plane] |= backwards[-plane]
         field |= (forwards & backwards).swapaxes(0, axis)
     thinnest = int(np.argmin(volume.shape))
-    return field & np.expand_dims(_on_screen(volume.max(axis=thinnest)), thinnest)
+    return field & np.expand_dims(_find_on_screen(volume.max(axis=thinnest)), thinnest)
 
 
-def _on_screen(screen: np.ndarray) -> np.ndarray:
+def _find_on_screen(screen: np.ndarray) -> np.ndarray:
     everything = np.ones(screen.shape, bool)
     size = max(round(math.sqrt(screen.size) / _CELLS_ACROSS), _CELL)
     if min(screen.shape) < 2 * _NARROWEST * size:
         return everything
-    black, cells = _classify_cells(_reduced(screen, size))
-    tissue = _main_parts(cells.tissue | cells.faint)
+    black, cells = _classify_cells(_subsample(screen, size))
+    tissue = _keep_main_parts(cells.tissue | cells.faint)
     if tissue.mean() < 0.02:
         return everything
     tissue = _add_weak_echoes(tissue, cells.echo)
-    hull = _hull(tissue)
-    bars = _bars(cells)
+    hull = _convex_hull(tissue)
+    bars = _find_bars(cells)
     if hull.all() and not bars.any():
         return everything
-    field = hull & ~_probe(hull, tissue, cells) | _dark_anatomy(hull, cells)
+    field = hull & ~_find_probe(hull, tissue, cells) | _find_dark_anatomy(hull, cells)
     pixels = _to_pixels(field, screen, size, black)
     for row, column in np.argwhere(bars & dilate(field, 2)) * size:
         pixels[row : row + size, column : column + size] = False
     return pixels
 
 
-def _reduced(screen: np.ndarray, size: int) -> np.ndarray:
-    """A few pixels of each whole cell. They are picked, not averaged, so that texture stays."""
+def _subsample(screen: np.ndarray, size: int) -> np.ndarray:
+    """Pick a few pixels of each whole cell. Averaging them would lose the texture."""
     rows, columns = (length // size for length in screen.shape)
     if screen.dtype not in (np.uint8, np.uint16):
         screen = screen.astype(np.float32)
@@ -120,7 +120,7 @@ def _reduced(screen: np.ndarray, size: int) -> np.ndarray:
 
 
 def _classify_cells(screen: np.ndarray) -> tuple[float, _Cells]:
-    """The background's grey level, and the cells."""
+    """Find the background's intensity, and what each cell shows."""
     sample = np.sort(screen[::5, ::5], axis=None).astype(float)
     black, span = sample[0], float(screen.max()) - sample[0]
     gaps = np.diff(sample)
@@ -163,7 +163,7 @@ def _classify_cells(screen: np.ndarray) -> tuple[float, _Cells]:
 
 
 def _cell_statistics(screen: np.ndarray, black: float, dark: float) -> tuple[np.ndarray, ...]:
-    """Five maps, with a value for each cell.
+    """Compute five maps, with a value for each cell.
 
     They are the share of pixels above ``black``; the share at or below ``dark``; the mean step
     between neighbours, downwards and across; and the largest step across.
@@ -181,8 +181,8 @@ def _cell_statistics(screen: np.ndarray, black: float, dark: float) -> tuple[np.
     return lit, dim, down.sum((0, 1)) / pairs, across.sum((0, 1)) / pairs, across.max((0, 1))
 
 
-def _main_parts(candidates: np.ndarray) -> np.ndarray:
-    """The large, wide parts. There are two on a split screen, or either side of a shadow."""
+def _keep_main_parts(candidates: np.ndarray) -> np.ndarray:
+    """Keep the large, wide parts. There are two on a split screen, or either side of a shadow."""
     cores = _density(candidates, (_NARROWEST, _NARROWEST)) > 0.85
     count, numbers, stats, _ = cv2.connectedComponentsWithStats(cores.view(np.uint8))
     if count == 1:
@@ -215,15 +215,15 @@ def _add_weak_echoes(tissue: np.ndarray, echo: np.ndarray) -> np.ndarray:
     is_layer = is_within & (y < rows.start) & (2 * width > columns.stop - columns.start)
     found |= (is_layer | (area > 0.3 * found.sum()))[numbers] & (numbers > 0)
     grown = tissue | found & echo
-    hull = _hull(grown)
+    hull = _convex_hull(grown)
     if hull.mean() > 0.995:  # the image is all tissue, however smooth its corners are
         return np.ones_like(tissue)
     # Close around clear tissue, such echoes are only the blur of its edge.
-    return grown if np.mean(dilate(_hull(tissue), 2)[hull]) < 0.98 else tissue
+    return grown if np.mean(dilate(_convex_hull(tissue), 2)[hull]) < 0.98 else tissue
 
 
-def _bars(cells: _Cells) -> np.ndarray:
-    """Upright grey and colour bars, which may be drawn over the tissue."""
+def _find_bars(cells: _Cells) -> np.ndarray:
+    """Find upright grey and colour bars, which may be drawn over the tissue."""
     window = (2 * _NARROWEST + 1, 1)
     if np.count_nonzero(cells.ramp) < _NARROWEST:
         return np.zeros_like(cells.ramp)
@@ -232,8 +232,8 @@ def _bars(cells: _Cells) -> np.ndarray:
     return dilate((_density(middles, window) > 0) & cells.blank, 1)
 
 
-def _probe(hull: np.ndarray, tissue: np.ndarray, cells: _Cells) -> np.ndarray:
-    """The gap between the hull's top and the tissue, if its floor is an arc of a circle."""
+def _find_probe(hull: np.ndarray, tissue: np.ndarray, cells: _Cells) -> np.ndarray:
+    """Find the gap between the hull's top and the tissue, if its floor is an arc of a circle."""
     nothing = np.zeros_like(hull)
     top, floor = hull.argmax(axis=0), tissue.argmax(axis=0)
     depth = np.where(tissue.any(axis=0), floor - top, 0)
@@ -253,8 +253,8 @@ def _probe(hull: np.ndarray, tissue: np.ndarray, cells: _Cells) -> np.ndarray:
     return gap if cells.blank[gap & hull].mean() > 0.3 else nothing
 
 
-def _dark_anatomy(hull: np.ndarray, cells: _Cells) -> np.ndarray:
-    """Those parts outside the hull that are tissue fading to black, and no part of a screen."""
+def _find_dark_anatomy(hull: np.ndarray, cells: _Cells) -> np.ndarray:
+    """Find the parts outside the hull that are tissue fading to black, and not the screen."""
     numbers, count = components(~hull)
     clear = ~dilate(hull, 2)
     edge = ~hull & dilate(hull, 1)
@@ -296,11 +296,11 @@ def _to_pixels(field: np.ndarray, screen: np.ndarray, size: int, black: float) -
 
 
 def _density(region: np.ndarray, window: tuple[int, int]) -> np.ndarray:
-    """How much of the window around each cell is in ``region``."""
+    """Measure how much of the window around each cell is in ``region``."""
     return cv2.boxFilter(region.view(np.uint8), cv2.CV_32F, window[::-1])
 
 
-def _hull(region: np.ndarray) -> np.ndarray:
+def _convex_hull(region: np.ndarray) -> np.ndarray:
     outlines, _ = cv2.findContours(
         region.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
     )

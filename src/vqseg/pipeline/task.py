@@ -18,7 +18,7 @@ MOST_SCRIBBLED_CLASSES = 128
 
 
 def on_first_grid(labels: LabelsLike, image: Image, motions: Mapping[int, np.ndarray]) -> Labels:
-    """Labels that were drawn on any of the image's channels. They move as that channel did."""
+    """Place labels that were drawn on any channel, by that channel's transform."""
     try:
         return as_labels(labels, image.grid, image.frames)
     except InputError:
@@ -29,7 +29,7 @@ def on_first_grid(labels: LabelsLike, image: Image, motions: Mapping[int, np.nda
 
 
 def as_mask(mask: Labels) -> np.ndarray:
-    """Booleans for all frames."""
+    """Convert a mask to booleans, which must be the same in all frames."""
     inside = mask.stack[0] != 0
     if any(not np.array_equal(mask.stack[index] != 0, inside) for index in range(1, mask.frames)):
         raise InputError(f"{mask.name} differs from frame to frame; give one mask for all frames.")
@@ -81,7 +81,7 @@ def make_task(image: Image, mask: np.ndarray | None) -> Task:
 
 
 def with_strokes(task: Task, strokes: Stack, name: str) -> Task:
-    """``task`` with those of the ``strokes`` that lie in its mask."""
+    """Give a task those of the ``strokes`` that lie in its mask."""
     scribbles, values = {}, set()
     for index, frame in enumerate(strokes):
         if task.mask is not None:

@@ -45,5 +45,5 @@ def test_a_part_that_saves_little_is_forbidden():
     costs[1], costs[1, 0, 2:10, 2:10], costs[1, 0, 14:17, 14:17] = 1, -2, -0.7
     partition, penalties = solved(costs, 0.3), np.full(2, 0.15)
     assert partition.labels[0, 15, 15] == 1
-    partition.improve(partition.without_specks(costs, penalties, 6), penalties, 100)
+    partition.improve(partition.forbid_specks(costs, penalties, 6), penalties, 100)
     assert partition.labels[0, [5, 15], [5, 15]].tolist() == [1, 0]

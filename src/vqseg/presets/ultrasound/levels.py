@@ -1,10 +1,9 @@
-"""Find the prototypes' levels, and how many there are.
+"""Find an image's echo levels, their number, and the region of each.
 
-Unlike mean field it has no local minima, so it finds regions whose evidence is far too weak to
-show in any one neighbourhood.
-
-Prototypes are added one at a time where the image is explained worst. Each is kept if it pays for
-the borders that it brings. Costs are negative log-likelihoods, in nats.
+The regions minimise a convex relaxation of the Potts model, by total variation. Unlike mean field
+that has no local minima, so it finds regions whose evidence is too weak to show in any one
+neighbourhood. Levels are added one at a time where the fit is worst. Each is kept if it lowers the
+cost by more than its borders add. Costs are negative log-likelihoods, in nats.
 """
 
 from itertools import pairwise
@@ -21,9 +20,9 @@ _FORBIDDEN = 100  # a cost that no border can outweigh, in units of the mean pen
 
 
 class Partition:
-    """Each class's share of each cell, in one or more separate pictures of one shape.
+    """Each class's share of each cell, in one or more separate frames of one shape.
 
-    Costs and shares are (classes, pictures, *cells), and ``steps`` are a cell's sides. Each class
+    Costs and shares are (classes, frames, *cells), and ``steps`` are a cell's sides. Each class
     has a penalty for its border, per largest face of a cell; a border between two classes costs the
     sum of their penalties. Each ``improve`` starts where the last one ended.
     """
@@ -51,36 +50,36 @@ class Partition:
         )  # fmt: skip
 
     def border(self, shares: np.ndarray) -> np.ndarray:
-        """The length of one class's border in each cell."""
+        """Measure the length of one class's border in each cell."""
         squares = np.zeros_like(shares)
         for axis, links in enumerate(self._links, 1):
             squares += np.square(links * (np.roll(shares, -1, axis) - shares))
         return np.sqrt(squares)
 
-    def without_specks(self, costs: np.ndarray, penalties: np.ndarray, least: float) -> np.ndarray:
-        """``costs``, forbidding each connected part that saves less than ``least``.
+    def forbid_specks(self, costs: np.ndarray, penalties: np.ndarray, least: float) -> np.ndarray:
+        """Raise the ``costs`` so as to forbid each connected part that saves less than ``least``.
 
         The part that saves most in its class is always allowed.
         """
         costs, labels = costs.copy(), self.labels
-        for picture, frame in enumerate(labels if len(costs) > 1 else ()):
+        for index, frame in enumerate(labels if len(costs) > 1 else ()):
             for label, penalty in enumerate(penalties):
                 own = frame == label
                 numbers, count = components(own)
                 if count < 2:
                     continue
                 parts = numbers[own] - 1
-                totals = np.array([np.bincount(parts, cost[own]) for cost in costs[:, picture]])
+                totals = np.array([np.bincount(parts, cost[own]) for cost in costs[:, index]])
                 # Counting faces overstates a round border by 4/π in a plane, and by 3/2 in space.
                 length = np.bincount(parts, self._faces(own)[own]) / (1.27, 1.5)[own.ndim - 2]
                 saving = np.delete(totals, label, 0).min(axis=0) - totals[label]
                 saving -= length * (penalty + penalties.min())
                 is_speck = np.append(False, saving < min(least, saving.max()))
-                costs[label, picture][is_speck[numbers]] += _FORBIDDEN * penalties.mean()
+                costs[label, index][is_speck[numbers]] += _FORBIDDEN * penalties.mean()
         return costs
 
     def _faces(self, region: np.ndarray) -> np.ndarray:
-        """How much of each cell's surface is on the region's border."""
+        """Measure how much of each cell's surface is on the region's border."""
         faces = np.zeros(region.shape, np.float32)
         for axis, links in enumerate(self._links[:, 0]):
             ahead = links * (region != np.roll(region, -1, axis))
@@ -109,17 +108,17 @@ class Observations(NamedTuple):
     penalty_scale: float = 1.0  # of borders
 
     def costs(self, prototypes: np.ndarray) -> np.ndarray:
-        """(prototypes, frames, *cells)"""
+        """Compute each cell's cost under each prototype, as (prototypes, frames, *cells)."""
         misfit = np.subtract.outer(prototypes.astype(np.float32), self.levels)
         return np.square(misfit) * (self.weights / np.float32(2 * self.variance))
 
     def contrasts(self, prototypes: np.ndarray) -> np.ndarray:
-        """From each prototype to the nearest other, in standard deviations of a cell's level."""
+        """Measure each prototype's distance to the nearest, in standard deviations of a cell."""
         gaps = np.abs(np.subtract.outer(prototypes, prototypes)) / np.sqrt(self.variance)
         return np.where(np.eye(len(gaps)), np.inf, np.maximum(gaps, 1e-6)).min(axis=1)
 
     def interpolate(self, plane: float, space: float) -> float:
-        """A constant for these cells. A volume of few or thick slices is much like a plane."""
+        """Choose a constant between its 2-D and 3-D values. Thick slices are much like 2-D."""
         if len(self.steps) == 2:
             return plane
         depth = np.interp(min(self.weights.shape), (3, 12), (0, 1))
@@ -130,7 +129,7 @@ class Observations(NamedTuple):
         return border * self.contrasts(prototypes).clip(*_CONTRASTS)
 
     def widths(self, cells: float) -> np.ndarray:
-        """A Gaussian's σ along each axis, for a ball as large as one of σ = ``cells``."""
+        """Give the σ along each axis of a round Gaussian as large as one of σ = ``cells``."""
         return cells * np.exp(np.log(self.steps).mean()) / self.steps
 
 
@@ -148,32 +147,32 @@ class Fit(NamedTuple):
 
 
 def fit_prototypes(cells: Observations, classes: int | None, most: int) -> Fit:
-    """``classes`` prototypes; or else as many as stand out from the speckle, up to ``most``."""
+    """Fit ``classes`` prototypes, or else as many as stand out from the speckle, up to ``most``."""
     weights = np.broadcast_to(cells.weights, cells.levels.shape)
     mean = np.array([np.average(cells.levels, weights=weights)], float)
     fit = Fit(mean, np.zeros(cells.levels.shape, np.uint8), np.inf, 1.0)
     while len(fit.prototypes) < (classes or most):
-        trial = _with_one_more(cells, fit)
+        trial = _add_prototype(cells, fit)
         if classes is None and not trial.is_significant:
             break
         while trial.saving <= 0 and cells.penalty_scale > 0.3:  # cheaper borders, to fill the class
             cells = cells._replace(penalty_scale=0.7 * cells.penalty_scale)
-            trial = _with_one_more(cells, fit)
+            trial = _add_prototype(cells, fit)
         fit = trial
     return fit
 
 
-def _with_one_more(cells: Observations, fit: Fit) -> Fit:
+def _add_prototype(cells: Observations, fit: Fit) -> Fit:
     trials = []
-    for level in _proposals(cells, fit):
+    for level in _propose_levels(cells, fit):
         trials.append(_alternate(cells, np.append(fit.prototypes, level)))
         if trials[-1].saving > 25 * _CLASS_COST:  # beyond doubt
             break
     return max(trials, key=lambda trial: trial.saving)
 
 
-def _proposals(cells: Observations, fit: Fit) -> list[float]:
-    """The levels of the brightest and the darkest patch that is unexplained, the surer first."""
+def _propose_levels(cells: Observations, fit: Fit) -> list[float]:
+    """Propose the levels of the brightest and the darkest residual patch, the stronger first."""
     residuals = (cells.levels - fit.prototypes[fit.labels]) * cells.weights
     best = {1: (-np.inf, 0.0), -1: (-np.inf, 0.0)}
     for scale in (1.5, 3, 6, 12):
@@ -201,7 +200,7 @@ def _alternate(cells: Observations, prototypes: np.ndarray) -> Fit:
         if (moves < 0.02 * contrasts).all() or contrasts.min() < _MERGED:
             break
     penalties = cells.penalties(prototypes)
-    costs = partition.without_specks(cells.costs(prototypes), penalties, PART_COST)
+    costs = partition.forbid_specks(cells.costs(prototypes), penalties, PART_COST)
     partition.improve(costs, penalties, _ITERATIONS)
     prototypes = _means(cells, partition.shares, prototypes)
     order = np.argsort(prototypes)
@@ -219,7 +218,7 @@ def _means(cells: Observations, shares: np.ndarray, prototypes: np.ndarray) -> n
 def _saving(
     cells: Observations, partition: Partition, labels: np.ndarray, prototypes: np.ndarray
 ) -> float:
-    """See ``Fit``. It is 0 if a class is empty, or is just the blurred border between others."""
+    """Compute ``Fit.saving``: 0 if a class is empty, or is only the blur between two others."""
     measured, penalties = cells.weights > 0, cells.penalties(prototypes)
     regions = [labels == label for label in range(len(prototypes))]
     for label, region in enumerate(regions):

@@ -1,4 +1,4 @@
-"""Ultrasound without labels: regions of one echo level, numbered from the darkest."""
+"""Segment ultrasound without labels, into regions of one echo level, numbered from the darkest."""
 
 import itertools
 import math
@@ -26,7 +26,7 @@ _FITTED_FRAMES, _FITTED_CELLS = 8, 60_000
 _NEIGHBOURS = {-2: 1 / 3, -1: 2 / 3, 1: 2 / 3, 2: 1 / 3}  # frames away -> weight
 _SWITCH_PENALTY = 0.2  # what a cell pays for changing class between frames, in sides of border
 _BEAM = 0.8  # cells: how far strong echoes spread into a cell's level
-# In a plane and in space, as fitted on phantoms: how unsure a border is at a contrast of one
+# In a plane and in space, as fitted on phantoms: how uncertain a border is at a contrast of one
 # standard deviation, in cells; and how strongly faint, convex regions are kept from shrinking.
 _BORDER_BLUR = (2.0, 1.0)
 _INFLATION = (0.72, 0.56)
@@ -53,7 +53,7 @@ def segment_regions(task: Task) -> Outcome:
     notes: tuple[str, ...] = ()
     if model is None:
         fit = fit_prototypes(sample, task.classes, echoes.most_classes)
-        model = _model(display, fit)
+        model = _make_model(display, fit)
         if not fit.is_significant:
             notes = (
                 f"The image does not clearly show {task.classes} classes: some may be empty or "
@@ -61,12 +61,12 @@ def segment_regions(task: Task) -> Outcome:
             )
     sample = sample._replace(penalty_scale=float(model.settings["caution"]))
     levels = display.level(display.power(gain * model.prototypes[:, 0]))
-    cells = collect(_partitions(echoes, sample, levels), image.frames)
+    cells = collect(_partition_frames(echoes, sample, levels), image.frames)
 
     def probabilities_at(frame: int) -> np.ndarray:
         shares, pixels = cells[frame].astype(np.float32), Window.whole(inside.shape)
         covered = Window(pixels.low, np.multiply(shares.shape[1:], echoes.estimator.cell))
-        return np.array([pixels.take(each, covered, inside.shape) for each in shares])
+        return np.array([pixels.take(share, covered, inside.shape) for share in shares])
 
     def probabilities() -> LazyStack:
         return LazyStack(image.frames, lambda frame: probabilities_at(frame) * inside)
@@ -109,7 +109,7 @@ class _LevelFrames:
         return own + change / total
 
     def sample(self) -> Observations:
-        """Frames from all through the loop."""
+        """Sample frames from all through the cine loop."""
         estimator = self.estimator
         count = np.clip(_FITTED_CELLS // estimator.weights.size, 2, _FITTED_FRAMES)
         levels = np.array([self[frame] for frame in spread(self.frames, count)])
@@ -117,10 +117,10 @@ class _LevelFrames:
         return Observations(levels, estimator.weights, variance, estimator.steps)
 
 
-def _partitions(
+def _partition_frames(
     echoes: _LevelFrames, sample: Observations, levels: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """Each frame's class probabilities, on the cells. A frame starts from the one before."""
+    """Compute each frame's posteriors on the cells, starting from the frame before."""
     if len(levels) == 1:
         yield from itertools.repeat(np.ones((1, *sample.weights.shape), np.float32), echoes.frames)
         return
@@ -135,33 +135,33 @@ def _partitions(
             costs = cells.costs(levels + shift)
             costs -= np.float32(_SWITCH_PENALTY * penalties.min()) * partition.shares
             partition.improve(costs, penalties, 30 if frame else 200)
-            costs = partition.without_specks(costs, penalties, PART_COST)
+            costs = partition.forbid_specks(costs, penalties, PART_COST)
             partition.improve(costs, penalties, 20 if frame else 60)
         shares = np.mean([partition.shares[:, 0] for partition in partitions], axis=0)
-        yield _debiased(shares, sample, levels, echoes.estimator.display.kind != "processed")
+        yield _correct_borders(shares, sample, levels, echoes.estimator.display.kind != "processed")
 
 
-def _debiased(
+def _correct_borders(
     shares: np.ndarray, sample: Observations, levels: np.ndarray, is_speckle: bool
 ) -> np.ndarray:
     """Undo two biases of the borders, and blur each by as much as is unknown about it."""
-    odds = shares.copy()
+    posteriors = shares.copy()
     if is_speckle:
         # The beam spreads strong echoes over weak ones. Dividing by amplitude takes that back.
         for label, level in enumerate(np.minimum(levels - levels.min(), 20).tolist()):
-            odds[label] = gaussian(shares[label], sample.widths(_BEAM)) * math.exp(-level / 2)
-        odds /= odds.sum(axis=0)
+            posteriors[label] = gaussian(shares[label], sample.widths(_BEAM)) * math.exp(-level / 2)
+        posteriors /= posteriors.sum(axis=0)
     # The penalty on borders and the blur both shrink a convex region. Dividing by the class's share
     # of a wider neighbourhood makes up for that, and leaves straight borders where they are.
     for label, contrast in enumerate(sample.contrasts(levels).tolist()):
         blur = min(max(sample.interpolate(*_BORDER_BLUR) / contrast, 0.5), 5)
         inflation = float(np.interp(contrast, (0.8, 1.8), (sample.interpolate(*_INFLATION), 0.5)))
-        near, wide = (gaussian(odds[label], sample.widths(k * blur)) for k in (1, 5))
-        odds[label] = near / (wide + 0.05) ** inflation + 1e-9
-    return odds / odds.sum(axis=0)
+        near, wide = (gaussian(posteriors[label], sample.widths(k * blur)) for k in (1, 5))
+        posteriors[label] = near / (wide + 0.05) ** inflation + 1e-9
+    return posteriors / posteriors.sum(axis=0)
 
 
-def _model(display: Display, fit: Fit) -> Model:
+def _make_model(display: Display, fit: Fit) -> Model:
     classes = tuple(range(1, len(fit.prototypes) + 1))
     arrays = {
         "prototypes": display.grey(fit.prototypes)[:, None],

@@ -27,7 +27,7 @@ _LOG_RANGE = 1.81  # the median range of three logarithms of exponential powers
 class Display(NamedTuple):
     """How echo power became grey levels.
 
-    The first three ``DISPLAY_KINDS`` are fully developed speckle. A scanner's smoothed picture is
+    The first three ``DISPLAY_KINDS`` are fully developed speckle. A scanner's smoothed image is
     "processed": its power is taken to be the square of its grey level.
     """
 
@@ -43,12 +43,12 @@ class Display(NamedTuple):
         return scaled if self.kind == "power" else np.square(scaled, out=scaled)
 
     def level(self, power: np.ndarray) -> np.ndarray:
-        """Power on the scale where speckle is as strong in dark tissue as in bright."""
+        """Bring power to the scale where speckle is as strong in dark tissue as in bright."""
         power = np.maximum(power, 1e-20)
         return np.sqrt(np.sqrt(power)) if self.kind == "processed" else np.log(power)
 
     def grey(self, level: np.ndarray) -> np.ndarray:
-        """The grey level that has this ``level``."""
+        """Find the intensity that has this ``level``."""
         if self.kind == "processed":
             return self.offset + self.gain * np.square(level)
         if self.kind == "log":
@@ -63,20 +63,20 @@ class Speckle(NamedTuple):
 
 
 def describe_speckle(grey: np.ndarray, inside: np.ndarray) -> Speckle:
-    """Look at a fixed, evenly spread sample of the voxels ``inside``."""
+    """Measure the speckle's grain and display, on an evenly spread sample of ``inside``."""
     places = np.flatnonzero(inside)
     places = places[np.linspace(0, len(places) - 1, min(_SAMPLES, len(places))).astype(int)]
     indices = np.unravel_index(places, grey.shape)
     values, valid = grey.ravel(), inside.ravel()
 
     def chain(axis: int, lag: int, count: int) -> np.ndarray:
-        """(count, samples): voxels in a line, ``lag`` apart."""
+        """Sample voxels in lines, ``lag`` apart, as (count, samples)."""
         starts = places[indices[axis] + (count - 1) * lag < grey.shape[axis]]
         at = starts + np.arange(count)[:, None] * lag * int(np.prod(grey.shape[axis + 1 :]))
         return values[at.compress(valid[at].all(axis=0), axis=1)].astype(float)
 
     def roughness(axis: int, lag: int) -> float:
-        """The mean difference, with the few across borders cut down."""
+        """Compute the mean difference, with the few across borders clipped."""
         steps = np.abs(np.subtract(*chain(axis, lag, 2)))
         return np.minimum(steps, 2.5 * steps.mean()).mean() if len(steps) > 50 else np.nan
 
@@ -175,12 +175,12 @@ class LevelEstimator:
         self.variance = self.noise(self.levels(grey)[None])
 
     def levels(self, grey: np.ndarray) -> np.ndarray:
-        """Each cell's level: see ``Display.level``."""
+        """Estimate each cell's level: see ``Display.level``."""
         levels = np.einsum("k,k...", self._blend, self._estimates(self._means(grey))) + self._bias
         return np.where(self.weights > 0, levels, np.float32(0))
 
     def noise(self, levels: np.ndarray) -> float:
-        """The ``variance`` of some frames' levels, from the steps between neighbouring blocks."""
+        """Estimate the ``variance`` of some frames' levels, from the steps between blocks."""
         # Single cells give a lower bound, which steadies the estimate in a small image.
         sizes = (np.abs(self._block_steps(levels, block)) for block in (self._block, 1))
         return float(max([0.02, *(1.483 * np.median(s) for s in sizes if s.size)]) ** 2)
@@ -195,13 +195,13 @@ class LevelEstimator:
         return self._pool(power, self._stencils) / np.maximum(self._counts, 1)
 
     def _estimates(self, means: np.ndarray) -> np.ndarray:
-        """One estimate of the level from each difference. Flat patches cannot drag one far."""
+        """Estimate the level from each difference, clipped so that flat patches do no harm."""
         estimates = self.display.level(np.maximum(means, self._floor * np.exp(self._centres)))
         estimates -= self._centres
         return estimates.clip(estimates[0] - 2.5, estimates[0] + 2.5)
 
     def _calibrate(self, grey: np.ndarray) -> None:
-        """Generalised least squares on the estimates."""
+        """Fit the blend of the estimates, by generalised least squares."""
         means, measured = self._means(grey), self.weights > 0
         typical = float(np.median(means[0, measured]))
         self._floor = 1e-4 * (typical or 1.0)
@@ -227,7 +227,7 @@ class LevelEstimator:
         self._bias = float(np.median(np.log(local_power) - local_level))
 
     def _responses(self, grey: np.ndarray, means: np.ndarray, lit: np.ndarray) -> np.ndarray:
-        """How far each estimate follows the true level: less, the more of it is white noise.
+        """Measure how far each estimate follows the true level, which white noise lessens.
 
         Without this the blend would favour the steadiest estimates, which are those of rounding
         and of the electronics. More such noise is added, to see what share it has.
@@ -247,7 +247,7 @@ class LevelEstimator:
         return 1 - np.expm1(2 * growth.mean(axis=1)).clip(0, 1) / 2
 
     def _block_steps(self, maps: np.ndarray, block: int) -> np.ndarray:
-        """(len(maps), pairs): differences between adjacent blocks, scaled to one cell's noise."""
+        """List the steps between nearby blocks, scaled to a cell's noise: (len(maps), pairs)."""
         sizes = [min(block, max(count // 3, 1)) for count in self.weights.shape]
         inner = tuple(
             slice(s // 2, n - (s - 1) // 2) for s, n in zip(sizes, maps.shape[1:], strict=True)
@@ -266,7 +266,7 @@ class LevelEstimator:
 def _cell(
     shape: tuple[int, ...], spacing: np.ndarray, grain: np.ndarray, is_processed: bool
 ) -> tuple[int, ...]:
-    """Voxels along each side of a near cube that holds about a grain."""
+    """Choose the sides, in voxels, of a near cube that holds about a grain."""
     voxels = 1 if is_processed else np.prod(_CELL_IN_GRAINS * grain)
     voxels = max(
         voxels,
@@ -278,7 +278,7 @@ def _cell(
 
 
 def _stencils(grain: np.ndarray) -> np.ndarray:
-    """The identity, a filter that undoes some of the beam's blur, and quadrupoles of another.
+    """Make the identity, a filter that undoes some of the beam's blur, and two quadrupoles.
 
     In units of the grain: 1, ∇² + 1, (∂a² − ∂b²)(∇² + 4) and ∂a∂b(∇² + 4). Further ones add little.
     """

@@ -14,6 +14,10 @@ from vqseg.core.frames import Stack, as_array
 from vqseg.core.grid import Grid
 
 
+class SpacingNote(str):
+    """A reader's note on a missing spacing. It lapses once the user gives one."""
+
+
 class Originals(NamedTuple):
     """The acquired channels that were resampled to make ``stack`` on ``grid``."""
 

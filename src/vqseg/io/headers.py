@@ -16,7 +16,7 @@ import numpy as np
 from vqseg.core.errors import InputError
 from vqseg.core.frames import map_frames
 from vqseg.core.grid import Grid
-from vqseg.core.image import Image, Labels
+from vqseg.core.image import Image, Labels, SpacingNote
 from vqseg.io.placement import as_stored, grid_in_itk, has_exif_orientation, reorient
 
 MAX_SLICE_PIXELS = 8192 * 8192
@@ -28,7 +28,7 @@ ANY_RATIO = 10**6
 COMMENT_KEY = "vqseg"
 _STAMP_ROUNDING = 1e-3  # seconds; many formats keep time stamps in whole milliseconds
 
-NO_SPACING = (
+NO_SPACING = SpacingNote(
     "The header gives no valid voxel size, so sizes are in pixels unless you give a spacing."
 )
 

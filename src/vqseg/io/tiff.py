@@ -18,7 +18,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 from vqseg.core.errors import InputError
 from vqseg.core.frames import LazyStack, Stack, map_frames
 from vqseg.core.grid import Grid
-from vqseg.core.image import Image, Labels
+from vqseg.core.image import Image, Labels, SpacingNote
 from vqseg.io import headers, placement
 from vqseg.io.label_values import labels_from_bitmap, labels_from_image
 
@@ -122,9 +122,13 @@ def _read(path: Path, pages: str | None) -> tuple[Image, int, np.ndarray | None,
     metadata = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
     pixels = _read_ome_pixels(file)
     grid = _read_grid(file, metadata, pixels, shape)
-    notes = []
+    notes: list[str] = []
     if grid.affine is None and "PhysicalSizeX" in pixels:
-        notes.append("The OME header lacks the size of a voxel along one axis. Give the spacing.")
+        notes.append(
+            SpacingNote(
+                "The OME header lacks the size of a voxel along one axis. Give the spacing."
+            )
+        )
     if "Z" in axes and "Z" not in series.axes and not pages:
         notes.append(
             f"The TIFF does not say what its {size['Z']} pages are, so they were read as depth. "

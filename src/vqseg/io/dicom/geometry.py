@@ -8,6 +8,7 @@ import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.grid import FLIP_LPS, Grid
+from vqseg.core.image import SpacingNote
 from vqseg.io.dicom.file import DicomFile
 
 _SAME_PLACE = 0.01  # mm
@@ -135,7 +136,7 @@ def calibrate_grid(file: DicomFile) -> tuple[Grid, tuple[str, ...]]:
     regions = file.get("SequenceOfUltrasoundRegions")
     spacing = _read_region_spacing(regions, file.shape) if regions else _read_pixel_spacing(file)
     if isinstance(spacing, str):
-        return grid, (f"{spacing}, so sizes are in pixels unless you give a spacing.",)
+        return grid, (SpacingNote(f"{spacing}, so sizes are in pixels unless you give a spacing."),)
     return grid.with_spacing(spacing), ()
 
 

@@ -30,3 +30,28 @@ def test_random_prompts_on_odd_shapes(seed):
     assert {*np.unique(labels), result.background} <= set(result.classes)
     np.testing.assert_allclose(chances.sum(axis=0), 1, atol=1e-4)
     assert 0 <= result.checks["doubt"] <= 1
+
+
+@pytest.mark.filterwarnings("ignore:Check this result", "error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(24))
+def test_random_shapes_in_random_channels(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([2, 9, 40], 3) if seed % 3 == 0 else rng.choice([3, 12, 200], 2)
+    channels = rng.random((rng.choice([1, 2, 8]), *shape)) ** rng.choice([1, 40])
+    channels[1:2] = 7  # a constant one
+    channels = rng.choice([1e-9, 1, 1e15]) * channels if seed % 2 else (255 * channels).astype("u1")
+    low = rng.integers(0, shape)
+    corners = np.tile(low, (3, 1))
+    corners[:, -2:] += [[-5, 0], [4, 30], [9, -3]]
+    shapes = [
+        {"click": rng.integers(0, shape, (rng.integers(1, 4), len(shape)))},
+        {"box": (*(low - 2), *(low + rng.integers(1, 50, len(shape))))},
+        {"polygon": corners},
+    ]
+    prompts = shapes[seed // 3 % 3] | shapes[rng.integers(3)]
+    image = vqseg.Image.from_array(channels, channel_axis=0, spacing=rng.choice([1, 5], len(shape)))
+    result = vqseg.segment(image, "outline", **prompts)
+    assert set(np.unique(result.labels.array)) <= {1, 2}
+    assert all(result.labels.array[tuple(click)] == 2 for click in prompts.get("click", ()))
+    np.testing.assert_allclose(result.probabilities.array.sum(axis=0), 1, atol=1e-4)
+    assert 0 <= result.checks["doubt"] <= 1

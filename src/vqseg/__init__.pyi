@@ -24,6 +24,7 @@ from .core.result import Result as Result
 from .core.version import __version__ as __version__
 from .imaging.field import imaging_field as imaging_field
 from .imaging.resample import resample as resample
+from .imaging.warp import Warp as Warp
 from .io.read import read_image as read_image
 from .io.read import read_labels as read_labels
 from .io.transforms import read_transform as read_transform

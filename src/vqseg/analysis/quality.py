@@ -22,6 +22,7 @@ _MEANINGS = {
     "novelty": f"{NOVEL}: its features lie far from every prototype",
     "doubt": f"Uncertain result: its estimated Dice is below {1 - DOUBT_LIMIT:g}",
     "registration": "Failed registration: a channel does not overlay the first",
+    "template fit": "Poor fit: the warped structures do not overlay the template's",
     "cut-off brain": "Cut-off brain: part of it lies outside the scan",
     "implausible mask": "Implausible mask: it does not fit the brain",
     "abnormal": "Abnormal tissue: a tumour, infarct or cavity is left out of the volumes",

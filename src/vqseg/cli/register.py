@@ -1,6 +1,7 @@
 """vqseg register"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,43 +10,69 @@ from vqseg.cli import common
 
 @click.command()
 @click.argument("moving", type=Path)
-@click.argument("fixed", type=Path)
+@click.argument("fixed")
 @common.output("MOVING, on the grid of FIXED.", "OUT")
+@click.option(
+    "--kind",
+    type=click.Choice(["rigid", "affine", "deformable"]),
+    default="rigid",
+    help="rigid, the default, is for scans of one person.",
+)
 @common.file("--labels", "Write these labels of MOVING to OUT, in its place.")
-@common.file("--motion", "Also write the transform: .mat for FSL, .tfm for ITK, or .txt.")
+@click.option(
+    "--transform",
+    "--motion",
+    type=Path,
+    metavar="F",
+    help="Also write the transform: .mat for FSL, .tfm for ITK, or .txt; a warp as .nii.gz.",
+)
+@common.file("--inverse", "Also write the transform that puts FIXED on MOVING.")
 def register(
-    moving: Path, fixed: Path, output: Path, labels: Path | None, motion: Path | None
+    moving: Path,
+    fixed: str,
+    output: Path,
+    kind: Any,
+    labels: Path | None,
+    transform: Path | None,
+    inverse: Path | None,
 ) -> None:
-    """Align one scan with another of the same head, rigidly.
+    """Align one scan with another, or a brain with the template.
 
-    MOVING is the scan to move, and FIXED the one that it is to overlay.
+    MOVING is the scan to move, and FIXED the one that it is to overlay, or the word mni152.
     """
+    import numpy as np
+
     import vqseg
-    from vqseg.core import progress
     from vqseg.core.files import check_outputs, transaction
     from vqseg.imaging.blank import blank_value
     from vqseg.io.inputs import as_labels
     from vqseg.io.transforms import check_transform_name, write_transform
     from vqseg.io.write import check_writable
-    from vqseg.pipeline.register import registration_of
+    from vqseg.pipeline.register import read_fixed, register_images
 
-    if motion:
-        check_transform_name(motion)
+    for path in filter(None, [transform, inverse]):
+        check_transform_name(path, is_warp=kind == "deformable")
     with common.showing_progress():
-        source, target = vqseg.read_image(moving), vqseg.read_image(fixed)
+        source, target = vqseg.read_image(moving), read_fixed(fixed)
         carried = as_labels(labels, source.grid) if labels else None
         inputs = [*source.sources, *target.sources, *(carried.sources if carried else ())]
-        check_outputs(filter(None, [output, motion]), inputs)
+        check_outputs(filter(None, [output, transform, inverse]), inputs)
         check_writable(output, target, "labels" if carried else "image")
-        progress.announce("Registering")
-        found = registration_of(source, target)
+        found = register_images(source, target, kind)
+        forward = found.transform
         with transaction():
             if carried:
-                vqseg.write(vqseg.resample(carried, target.grid, found.motion), output)
+                vqseg.write(vqseg.resample(carried, target.grid, forward), output)
             else:
                 fill = blank_value(source.stack[0][0])
-                vqseg.write(vqseg.resample(source, target.grid, found.motion, fill=fill), output)
-            if motion:
-                write_transform(found.motion, motion, target.grid, source.grid)
+                vqseg.write(vqseg.resample(source, target.grid, forward, fill=fill), output)
+            if transform:
+                write_transform(forward, transform, target.grid, source.grid)
+            if inverse:
+                back = (
+                    np.linalg.inv(forward) if isinstance(forward, np.ndarray) else forward.inverse()
+                )
+                write_transform(back, inverse, source.grid, target.grid)
     common.print_notes([*source.notes, *target.notes])
-    print(f"{output}: moved by {found}, onto {target.grid}")
+    common.print_alarms(found.checks)
+    print(f"{output}: {found.description}, onto {target.grid}")

@@ -6,7 +6,7 @@ several times quicker than the general case, which SciPy does.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal, TypeVar
+from typing import Literal, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +25,18 @@ _VOXELS_PER_BLOCK = 1 << 19
 _PARALLEL = 1e-3  # voxels by which parallel axes may drift apart over a grid
 
 
-def resample(moving: Item, grid: Grid, motion: ArrayLike | None = None, *, fill: float = 0) -> Item:
+@runtime_checkable
+class Deformation(Protocol):
+    """What ``resample`` needs of a ``Warp``, whose module is slow to import."""
+
+    def warp_volume(
+        self, values: np.ndarray, source: Grid, target: Grid, out: np.ndarray, fill: float
+    ) -> None: ...
+
+
+def resample(
+    moving: Item, grid: Grid, motion: ArrayLike | Deformation | None = None, *, fill: float = 0
+) -> Item:
     """Resample a scan or its labels onto another grid, by where the voxels lie in space.
 
     Scans are interpolated linearly, and labels take the nearest voxel's value.
@@ -37,8 +48,8 @@ def resample(moving: Item, grid: Grid, motion: ArrayLike | None = None, *, fill:
     grid
         The grid to put it on, such as another scan's.
     motion
-        4×4 in RAS millimetres, from a point of ``grid`` to its place in ``moving``, as ``register``
-        gives it. By default the headers alone decide.
+        The transform from a point of ``grid`` to its place in ``moving``, as ``register`` gives it:
+        4×4 in RAS millimetres, or a ``Warp``. By default the headers alone decide.
     fill
         A scan's value where ``moving`` does not reach. Labels are 0 there.
 
@@ -59,13 +70,19 @@ def resample(moving: Item, grid: Grid, motion: ArrayLike | None = None, *, fill:
             "an Image or Labels, from read_image or read_labels, and a Grid, such as image.grid."
         )
     require_one_space(moving.grid, grid, moving.name)
-    mapping = index_mapping(moving.grid, grid, motion)
+    mapping = (
+        motion if isinstance(motion, Deformation) else index_mapping(moving.grid, grid, motion)
+    )
     is_scan = isinstance(moving, Image)
+    fill = fill if is_scan else 0
 
     def volume(values: np.ndarray) -> np.ndarray:
         values = np.atleast_3d(values)
         out = np.empty(shape_3d(grid), np.float32 if is_scan else values.dtype, _order(grid))
-        _interpolate(values, mapping, out, int(is_scan), fill if is_scan else 0)
+        if isinstance(mapping, np.ndarray):
+            _interpolate(values, mapping, out, int(is_scan), fill)
+        else:
+            mapping.warp_volume(values, moving.grid, grid, out, fill)
         return out if grid.ndim == 3 else out[..., 0]
 
     if isinstance(moving, Labels):
@@ -150,8 +167,8 @@ def index_mapping(source: Grid, target: Grid, motion: ArrayLike | None = None) -
     is_matrix = matrix.shape == (4, 4) and matrix.dtype.kind in "uif" and np.isfinite(matrix).all()
     if not (is_matrix and np.allclose(matrix[3], [0, 0, 0, 1]) and np.linalg.det(matrix)):
         raise InputError(
-            f"Found the motion {matrix.tolist()}; expected an invertible 4×4 matrix whose last row "
-            "is 0, 0, 0, 1."
+            f"Found the transform {matrix.tolist()}; expected an invertible 4×4 matrix whose last "
+            "row is 0, 0, 0, 1."
         )
     return np.linalg.solve(source.world_affine, matrix @ target.world_affine)
 

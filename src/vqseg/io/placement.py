@@ -40,6 +40,11 @@ def grid_in_itk(grid: Grid) -> Grid:
     return Grid(grid.shape, affine, True, grid.order)
 
 
+def ras_to_itk(grid: Grid) -> np.ndarray:
+    """Map RAS to the LPS position at which ITK shows the same point of the image."""
+    return FLIP_LPS @ grid_in_itk(grid).world_affine @ np.linalg.inv(grid.world_affine)
+
+
 def with_itk_affine(grid: Grid, affine: np.ndarray) -> Grid:
     """Record in ``grid`` that ITK gives its file the affine ``affine``."""
     if grid.matches(replace(grid, affine=affine)):

@@ -1,21 +1,28 @@
-"""Read and write linear transforms, in the convention that the file's name implies.
+"""Read and write transforms, in the convention that the file's name implies.
 
 vqseg's own transform is a 4×4 matrix in RAS millimetres, from a point of the fixed image to its
 position in the moving image. ITK's points the same way, in LPS. FLIRT's points the other way, in
-FSL's scaled voxel coordinates, so it means nothing without both images.
+FSL's scaled voxel coordinates, so it means nothing without both images. A deformable transform
+is a NIfTI file; see ``displacements``.
 """
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike, atomic_write
-from vqseg.core.grid import FLIP_LPS, Grid
+from vqseg.core.grid import Grid
+from vqseg.imaging.resample import Deformation
 from vqseg.io.formats import explain_errors, has_extension
-from vqseg.io.placement import grid_in_itk
+from vqseg.io.placement import ras_to_itk
 
+if TYPE_CHECKING:
+    from vqseg.imaging.warp import Warp
+
+_FIELDS = (".nii", ".nii.gz")
 _ITK_SIGNATURE = "#Insight Transform File V1.0"
 _ITK_MATRICES = ("AffineTransform", "MatrixOffsetTransformBase", "Rigid3DTransform")
 # FreeSurfer, MINC, AFNI and ITK's HDF5 would read a plain matrix under these names wrongly.
@@ -23,27 +30,40 @@ _OTHER_CONVENTIONS = (".lta", ".dat", ".xfm", ".1d", ".h5", ".hdf5", ".x5")
 _MAX_BYTES = 1 << 20
 
 
-def write_transform(transform: np.ndarray, path: PathLike, fixed: Grid, moving: Grid) -> None:
-    """Write a rigid or affine transform for FSL, for ITK, or as a plain matrix.
+def write_transform(
+    transform: "np.ndarray | Warp",
+    path: PathLike,
+    fixed: Grid | None = None,
+    moving: Grid | None = None,
+) -> None:
+    """Write a transform for FSL, for ITK, or as a plain matrix.
 
     Parameters
     ----------
     transform
-        4×4, in RAS millimetres, from the fixed image to the moving one, as ``register`` gives it.
+        From the fixed image to the moving one, as ``register`` gives it: 4×4, or a ``Warp``.
     path
         ``.mat`` for FSL's FLIRT; ``.tfm`` for ITK, ANTs and 3D Slicer; ``.txt`` for the matrix.
+        A ``Warp`` is written as ITK's displacement field, to ``.nii.gz`` or ``.nii``.
     fixed, moving
-        The grids of the two images.
+        The grids of the two images. A ``Warp`` knows them.
 
     Examples
     --------
     >>> grid = vqseg.Grid((8, 8, 8), np.eye(4))
     >>> write_transform(np.eye(4), "to_fixed.tfm", grid, grid)
     """
-    path, matrix = Path(path), np.asarray(transform, float)
-    check_transform_name(path)
+    path = Path(path)
+    check_transform_name(path, is_warp=isinstance(transform, Deformation))
+    if isinstance(transform, Deformation):
+        from vqseg.io.displacements import write_warp
+
+        return write_warp(transform, path)
+    if fixed is None or moving is None:
+        raise InputError("Give the grids of the fixed and the moving image, to write a matrix.")
+    matrix = np.asarray(transform, float)
     if has_extension(path, ".tfm"):
-        itk = _ras_to_itk(moving) @ matrix @ np.linalg.inv(_ras_to_itk(fixed))
+        itk = ras_to_itk(moving) @ matrix @ np.linalg.inv(ras_to_itk(fixed))
         is_planar = fixed.ndim == moving.ndim == 2 and not fixed.oriented
         text = _format_itk(itk, 2 if is_planar else 3)
     else:
@@ -54,20 +74,21 @@ def write_transform(transform: np.ndarray, path: PathLike, fixed: Grid, moving: 
         temporary.write_text(text, encoding="ascii")
 
 
-def read_transform(path: PathLike, fixed: Grid, moving: Grid) -> np.ndarray:
-    """Read a rigid or affine transform from FSL, ITK, ANTs or vqseg.
+def read_transform(path: PathLike, fixed: Grid, moving: Grid) -> Any:
+    """Read a transform from FSL, ITK, ANTs or vqseg.
 
     Parameters
     ----------
     path
-        FLIRT's ``.mat``, ANTs' binary ``.mat``, ITK's text file, or a plain matrix in ``.txt``.
+        FLIRT's ``.mat``, ANTs' binary ``.mat``, ITK's text file, a plain matrix in ``.txt``, or
+        ITK's displacement field in ``.nii.gz``.
     fixed, moving
         The grids of the two images that it relates: FLIRT's reference and input.
 
     Returns
     -------
-    numpy.ndarray
-        4×4, in RAS millimetres, from the fixed image to the moving one, as ``resample`` takes it.
+    numpy.ndarray or Warp
+        From the fixed image to the moving one, as ``resample`` takes it.
 
     Examples
     --------
@@ -77,16 +98,21 @@ def read_transform(path: PathLike, fixed: Grid, moving: Grid) -> np.ndarray:
     True
     """
     path = Path(path)
-    check_transform_name(path)
+    check_transform_name(path, is_warp := has_extension(path, *_FIELDS))
     if not path.is_file():
         raise InputError(f"{path} does not exist, or is no file. Check the transform's path.")
+    if is_warp:
+        from vqseg.io.displacements import read_warp
+
+        with explain_errors(path, "a deformable transform"):
+            return read_warp(path, fixed, moving)
     with explain_errors(path, "a rigid or affine transform"):
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError("it is too large for a matrix")
         content = path.read_bytes()
         if b"\0" in content or content.startswith(b"#Insight"):
             itk = _parse_itk_binary(path) if b"\0" in content else _parse_itk_text(content.decode())
-            matrix = np.linalg.inv(_ras_to_itk(moving)) @ itk @ _ras_to_itk(fixed)
+            matrix = np.linalg.inv(ras_to_itk(moving)) @ itk @ ras_to_itk(fixed)
         else:
             matrix = np.loadtxt(path, encoding="utf-8-sig")
             if matrix.shape != (4, 4) or has_extension(path, ".tfm"):
@@ -98,8 +124,15 @@ def read_transform(path: PathLike, fixed: Grid, moving: Grid) -> np.ndarray:
     return matrix
 
 
-def check_transform_name(path: Path) -> None:
+def check_transform_name(path: Path, is_warp: bool = False) -> None:
     """Refuse a name under which another program expects a convention that vqseg lacks."""
+    if is_warp != has_extension(path, *_FIELDS):
+        kind, names = (
+            ("a deformable transform", ".nii.gz or .nii")
+            if is_warp
+            else ("a matrix", ".mat, .tfm or .txt")
+        )
+        raise InputError(f"{path} is no name for {kind}. Use {names}.")
     if has_extension(path, *_OTHER_CONVENTIONS):
         raise InputError(
             f"{path} is named for a transform format that vqseg does not read or write. Use .mat "
@@ -115,11 +148,6 @@ def _ras_to_fsl(grid: Grid) -> np.ndarray:
     if grid.oriented and np.linalg.det(affine) > 0:  # FSL reverses the first axis
         scale[0] = [-scale[0, 0], 0, 0, scale[0, 0] * (grid.shape[0] - 1)]
     return scale @ np.linalg.inv(affine)
-
-
-def _ras_to_itk(grid: Grid) -> np.ndarray:
-    """Map RAS to the LPS position at which ITK shows the same point of the image."""
-    return FLIP_LPS @ grid_in_itk(grid).world_affine @ np.linalg.inv(grid.world_affine)
 
 
 def _format_numbers(numbers: np.ndarray) -> str:

@@ -160,8 +160,8 @@ class Scan:
         if registered.image is self.image:
             return self.task, {}
         if self._mask is not None:
-            inside = as_mask(on_first_grid(self._mask, self._as_read, registered.motions))
-        return make_task(registered.image, inside), registered.motions
+            inside = as_mask(on_first_grid(self._mask, self._as_read, registered.transforms))
+        return make_task(registered.image, inside), registered.transforms
 
     def segment(
         self,

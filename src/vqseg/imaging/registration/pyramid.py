@@ -1,4 +1,4 @@
-"""Coarser copies of a volume, to be read at any point in space."""
+"""The levels of an image pyramid, which can be interpolated at any point in space."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +7,10 @@ import numpy as np
 
 from vqseg.core.grid import Grid
 from vqseg.imaging.blank import blank_value
+from vqseg.imaging.filters import block_means
+from vqseg.imaging.lattice import scale_and_shift
 
-_BLUR = 0.5  # a level's Gaussian σ, as a share of its resolution
+_BLUR = 0.5  # a level's Gaussian σ, as a fraction of its resolution
 _SURROUNDINGS = 2.0  # and that of the surroundings which set a voxel's contrast
 _BLANK = 0.03  # a voxel is clear of the blank background if that weighs less than this in it
 
@@ -20,7 +22,7 @@ class Level:
     Attributes
     ----------
     values, blank
-        In float32 and C order: the signal, and the share of each voxel that has none.
+        In float32 and C order: the signal, and the fraction of each voxel that has none.
     affine
         From indices to RAS millimetres.
     """
@@ -31,13 +33,13 @@ class Level:
 
     @classmethod
     def of(cls, values: np.ndarray, grid: Grid, resolution: float) -> "Level":
-        """An array on ``grid``, in blocks of about ``resolution`` millimetres."""
+        """Downsample an array on ``grid`` to blocks of about ``resolution`` millimetres."""
         values, affine, blank = np.atleast_3d(values), grid.world_affine, blank_value(values)
         if values.flags.f_contiguous:
             values, affine = values.T, affine[:, [2, 1, 0, 3]]
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             values = np.where(np.isfinite(values), values, blank)
-        return cls(values, values == blank, affine).shrunk(resolution)
+        return cls(values, values == blank, affine).downsample(resolution)
 
     @property
     def steps(self) -> np.ndarray:
@@ -48,19 +50,17 @@ class Level:
         """3×4, from RAS millimetres to indices."""
         return np.linalg.inv(self.affine)[:3]
 
-    def shrunk(self, resolution: float) -> "Level":
-        """The means of blocks. A thin slab keeps its slices."""
+    def downsample(self, resolution: float) -> "Level":
+        """Average blocks of voxels. A thin slab keeps its slices."""
         most = np.maximum(np.array(self.values.shape) // 4, 1)
         factors = np.clip((resolution / self.steps + 0.8).astype(int), 1, most)
         if (factors == 1).all() and self.blank.dtype == np.float32:
             return self
-        scaling = np.diag([*factors, 1.0])
-        scaling[:3, 3] = (factors - 1) / 2
-        values, blank = (_block_means(each, factors) for each in (self.values, self.blank))
-        return Level(values, blank, self.affine @ scaling)
+        values, blank = (block_means(volume, factors) for volume in (self.values, self.blank))
+        return Level(values, blank, self.affine @ scale_and_shift(factors, (factors - 1) / 2))
 
-    def blurred(self, resolution: float, other: "Level") -> "Level":
-        """Smoothed to ``resolution``, and as far as the thick slices of ``other`` are."""
+    def blur(self, resolution: float, other: "Level") -> "Level":
+        """Smooth to ``resolution``, and at least as much as the thick slices of ``other`` do."""
         directions = self.affine[:3, :3] / self.steps
         theirs = other.affine[:3, :3] * (np.array(other.values.shape) > 1)
         thickness = np.linalg.norm(directions.T @ theirs, axis=1)
@@ -71,8 +71,8 @@ class Level:
         blank = _gaussian(self.blank, np.maximum(sigmas, 0.6))
         return Level(_gaussian(self.values, sigmas), blank, self.affine)
 
-    def standardised(self, resolution: float) -> "Level":
-        """Each voxel against its surroundings' mean and spread, so that shading does not count."""
+    def standardise(self, resolution: float) -> "Level":
+        """Normalise by the local mean and spread, so that a bias field does not count."""
         sigmas, is_clear = _SURROUNDINGS * resolution / self.steps, self.blank < _BLANK
         weights = is_clear.astype(np.float32)
         coverage = _gaussian(weights, sigmas) + 1e-4
@@ -83,19 +83,19 @@ class Level:
         return Level(contrast, self.blank, self.affine)
 
     def is_within(self, indices: np.ndarray) -> np.ndarray:
-        """Whether each point of (3, points) lies clear of the faces, which blur differently."""
+        """Tell whether each of (3, points) lies clear of the faces, which blur differently."""
         last = np.array(self.values.shape)[:, np.newaxis] - 1
         return (
             np.abs(indices - last / 2) <= np.maximum(last / 2 - np.minimum(last / 8, 1.5), 0.5)
         ).all(axis=0)
 
     def is_clear(self, indices: np.ndarray) -> np.ndarray:
-        """Whether each point is clear of the blank background."""
+        """Tell whether each point is clear of the blank background."""
         nearest = tuple(np.rint(indices).astype(np.intp))
         return self.blank.take(np.ravel_multi_index(nearest, self.blank.shape, "clip")) < _BLANK
 
-    def at(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The values at (3, points), held at the edge, and their slopes along each axis."""
+    def interpolate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Interpolate values and gradients linearly at (3, points), clamped to the edge."""
         shape = np.array(self.values.shape)
         last = (shape - 1).astype(np.float32)[:, np.newaxis]
         held = np.clip(indices, 0, last)
@@ -114,26 +114,17 @@ class Level:
             down = far - near
             return near + v * down, down, near_along + v * (far_along - near_along)
 
-        (near, *near_slopes), (far, *far_slopes) = plane(0), plane(i)
+        (near, *near_gradients), (far, *far_gradients) = plane(0), plane(i)
         across = far - near
-        slopes = [across, *(a + u * (b - a) for a, b in zip(near_slopes, far_slopes, strict=True))]
-        return near + u * across, np.array(slopes) * (held == indices)
-
-
-def _block_means(volume: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    dtype = np.uint16 if volume.dtype == bool else np.float32
-    for axis, factor in enumerate(factors.tolist()):
-        if factor > 1:
-            end, lead = volume.shape[axis] // factor * factor, (slice(None),) * axis
-            first, second, *rest = (volume[*lead, start:end:factor] for start in range(factor))
-            volume = np.add(first, second, dtype=dtype)
-            for part in rest:
-                volume += part
-    return np.multiply(volume, 1 / factors.prod(), dtype=np.float32, order="C")
+        gradients = [
+            across,
+            *(a + u * (b - a) for a, b in zip(near_gradients, far_gradients, strict=True)),
+        ]
+        return near + u * across, np.array(gradients) * (held == indices)
 
 
 def _gaussian(volume: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
-    """As products with matrices, which at these sizes is quick and needs no compiled kernel."""
+    """Blur by matrix products, with the kernel renormalised where it leaves the volume."""
     matrices = []
     for length, sigma in zip(volume.shape, sigmas, strict=True):
         distances = np.abs(np.subtract.outer(np.arange(length), np.arange(length))) / sigma

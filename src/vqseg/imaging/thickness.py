@@ -37,8 +37,8 @@ def project_thickness(white: np.ndarray, tissue: np.ndarray) -> tuple[np.ndarray
         return np.zeros(white.shape, np.float32), surface
     nearest = ndimage.distance_transform_edt(~surface, None, False, True)
     squares = np.zeros(white.shape, np.float32)
-    for found, own in zip(nearest, np.indices(white.shape, np.int32, sparse=True), strict=True):
-        squares += np.square(found - own)
+    for axis, own in enumerate(np.ogrid[tuple(map(slice, white.shape))]):
+        squares += np.square(nearest[axis] - own.astype(np.int32))
     nearest = np.ravel_multi_index(tuple(nearest), white.shape)
     distance = np.sqrt(squares) * np.where(is_white, np.float32(-1), np.float32(1))
     distance = gaussian(distance - white.take(nearest), _DISTANCE_BLUR, border="nearest")

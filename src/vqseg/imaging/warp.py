@@ -104,7 +104,7 @@ class Warp:
         values = np.ascontiguousarray(values, out.dtype)
         before = np.linalg.solve(self.nodes, new)
         after = np.linalg.solve(old, self.affine @ self.nodes)
-        middle = np.reshape(np.float32(values.shape) / 2 - 0.5, (3, 1, 1, 1))
+        middle = np.reshape(np.array(values.shape, np.float32) / 2 - 0.5, (3, 1, 1, 1))
 
         def block(start: int, stop: int) -> None:
             indices = np.empty((3, *out[start:stop].shape), np.float32)

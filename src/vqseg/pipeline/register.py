@@ -147,7 +147,9 @@ def _find_brain(image: Image) -> "Brain | None":
 
     volume = np.nan_to_num(_first_volume(image), posinf=0, neginf=0)
     found = recognise(Image(volume[np.newaxis, np.newaxis], image.grid), [None])
-    return found and describe_brain(image.grid, found.detection, found.posteriors, found.abnormal)
+    if found is None:
+        return None
+    return describe_brain(image.grid, found.detection, found.posteriors, found.abnormal)
 
 
 def _first_volume(image: Image) -> np.ndarray:

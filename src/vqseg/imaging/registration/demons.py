@@ -107,7 +107,7 @@ def _affine_step(fixed: np.ndarray, warped: np.ndarray) -> tuple[np.ndarray, flo
     gradients = np.array(np.gradient(mean, axis=(0, 1, 2)))
     *voxels, channels = np.nonzero(np.square(gradients).sum(axis=0) * weights[..., None] > 1e-3)
     points = np.vstack([voxels, np.ones(len(channels))])
-    rows = (gradients[:, *voxels, channels][:, None] * points).reshape(12, -1)
+    rows = np.concatenate([along[*voxels, channels] * points for along in gradients])
     weighted, errors = rows * weights[*voxels], (fixed - warped)[*voxels, channels]
     change = np.linalg.lstsq(weighted @ rows.T, weighted @ errors)[0].reshape(3, 4)
     return np.eye(4) + np.vstack([change, np.zeros(4)]), float(np.abs(change @ points).mean())

@@ -4,6 +4,8 @@ A field is (3, *shape) in float32 and C order. Beyond its edge, a volume keeps t
 Kernels that take ``start`` and ``stop`` fill those planes, or those points, of their output.
 """
 
+from typing import Any
+
 import numpy as np
 
 from vqseg.core.threads import in_blocks
@@ -15,7 +17,7 @@ PLANES = 8  # for one thread at a time
 _POINTS = 1 << 16
 _NEWTON_STEPS, _NEWTON_TOLERANCE = 40, 1e-3  # voxels
 
-Triple = tuple[float, float, float]
+Triple = tuple[Any, Any, Any]  # floats of either precision
 
 
 @inline

@@ -174,3 +174,10 @@ def test_uniform_volumes_are_one_class_however_they_are_sliced(shape, thickness)
         blur = (1.5 / thickness, 1.5)
         grey = lesion_phantom(seed, contrast=0, shape=shape, blur=blur).image.array
         assert segment(grey, spacing=(thickness, 1, 1)).classes == (1,)
+
+
+@pytest.mark.parametrize(("size", "decibels"), [(96, -14), (96, -20), (128, 14), (256, 20)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_strong_lesion_s_border_is_not_taken_for_noise_or_anatomy(size, decibels, seed):
+    image = lesion_phantom(seed, contrast=decibels, shape=(size, size)).image
+    assert vqseg.segment(image, "ultrasound").classes == (1, 2)

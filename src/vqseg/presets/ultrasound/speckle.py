@@ -98,8 +98,11 @@ def describe_speckle(grey: np.ndarray, inside: np.ndarray) -> Speckle:
     triples = np.hstack([chain(a, round(2.5 * grain[a] + 1), 3) for a in range(grey.ndim)])
     floor = min(float(grey.min(where=inside, initial=grey.max())), 0.0)
     scale = float(values[places].mean(dtype=float)) - floor or 1.0
-    display = _display(triples, floor, scale) if is_uniform else Display("processed", floor, scale)
-    return Speckle(display, grain, is_uniform)
+    display = _display(triples, floor, scale)
+    if display.kind == "envelope" and not is_uniform:
+        # A bright region outweighs the rest of an envelope. In the logarithm all count alike.
+        is_uniform = describe_speckle(np.log(grey / scale + 0.01), inside).is_uniform
+    return Speckle(display if is_uniform else Display("processed", floor, scale), grain, is_uniform)
 
 
 def _display(triples: np.ndarray, floor: float, scale: float) -> Display:
@@ -173,6 +176,11 @@ class LevelEstimator:
         if display.kind != "processed":
             self._calibrate(grey)
         self.variance = self.noise(self.levels(grey)[None])
+        if display.kind != "processed":
+            # In a small image most steps between blocks may cross a border, and look like noise.
+            # Developed speckle is never noisier than its correlation area, in cells, allows.
+            cells_per_grain = np.maximum(math.sqrt(2 * math.pi) * grain / self.cell, 1).prod()
+            self.variance = min(self.variance, float(cells_per_grain))
 
     def levels(self, grey: np.ndarray) -> np.ndarray:
         """Estimate each cell's level: see ``Display.level``."""

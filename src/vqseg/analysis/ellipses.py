@@ -15,15 +15,15 @@ MAX_RESIDUAL = 0.08  # the outline's root-mean-square distance from the ellipse,
 
 
 def moment_ellipses(
-    runs: np.ndarray, objects: np.ndarray, axes: np.ndarray, shape: tuple[int, ...]
+    runs: np.ndarray, objects: np.ndarray, upright: np.ndarray, is_cut: np.ndarray
 ) -> np.ndarray:
     """Give each closed outline the ellipse with the second moments of the area inside it.
 
-    Objects that are open, or cut by the image's edge, get NaN. ``runs`` are (row, first column,
-    last column), sorted by their ``objects``, which count from 0, and then in raster order. The
-    columns of ``axes`` are one step down and one step along.
+    An object that is open, or ``is_cut`` by the image's edge, gets NaN. ``runs`` are (row, first
+    column, last column), sorted by their ``objects``, which count from 0, and then in raster order.
+    The columns of the triangular matrix ``upright`` are one step down and one step along.
     """
-    holes, owners = _find_holes(runs, objects)
+    holes, owners = _find_holes(runs, objects, is_cut)
     rows, first, last = np.concatenate([runs, holes]).T
     objects, lengths = np.concatenate([objects, owners]), last - first + 1.0
     areas = np.bincount(objects, lengths)
@@ -33,14 +33,12 @@ def moment_ellipses(
 
     y, x = (values - mean(values)[objects] for values in (rows, (first + last) / 2))
     yy, xy, xx = mean(y * y + 1 / 12), mean(x * y), mean(x * x + lengths**2 / 12)
-    upright = np.linalg.cholesky(axes.T @ axes).T
     covariances = upright @ np.array([[yy, xy], [xy, xx]]).T @ upright.T
     minor, major = 4 * np.sqrt(np.linalg.eigvalsh(covariances)).T - upright.diagonal().min()
     ellipses = np.column_stack([major, minor, _circumference(major, minor)])
 
-    on_edge = (rows == 0) | (rows == shape[0] - 1) | (first == 0) | (last == shape[1] - 1)
     at_centre = (np.abs(y) <= 1) & (np.abs(x) <= lengths / 2 + 1)
-    is_closed = (np.bincount(objects, on_edge) == 0) & (np.bincount(objects, at_centre) > 0)
+    is_closed = ~is_cut & (np.bincount(objects, at_centre) > 0)
     is_closed &= areas >= MIN_FILL * 4 * np.pi * np.sqrt(yy * xx - xy**2)
     ellipses[~is_closed] = np.nan
     return ellipses
@@ -92,10 +90,12 @@ def _circumference(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
     return np.pi / 2 * (major + minor) * (1 + h / (10 + np.sqrt(4 - h)))
 
 
-def _find_holes(runs: np.ndarray, objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Find the runs that fill the objects' holes, and the object of each."""
+def _find_holes(
+    runs: np.ndarray, objects: np.ndarray, is_cut: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find the runs that fill the holes of uncut objects, and the object of each."""
     lines = runs[:, 0] + objects * (runs[:, 0].max() + 2)  # no two objects' lines are adjacent
-    before = np.flatnonzero(lines[1:] == lines[:-1])
+    before = np.flatnonzero((lines[1:] == lines[:-1]) & ~is_cut[objects[1:]])
     gaps = np.column_stack([runs[before, 0], runs[before, 2] + 1, runs[before + 1, 1] - 1])
     if not len(gaps):
         return gaps, objects[before]

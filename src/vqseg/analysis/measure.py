@@ -277,7 +277,7 @@ def round_figure(figures: ArrayLike) -> Any:
     """Round to 7 digits, past which a header's spacing is noise. Give floats, and None for NaN."""
     values = np.asarray(figures, float)
     with np.errstate(all="ignore"):
-        decimals = np.clip(6 - np.floor(np.log10(np.abs(values))), -300, 300)
+        decimals = np.minimum(6 - np.floor(np.log10(np.abs(values))), 300)
         up, down = 10 ** np.maximum(decimals, 0), 10 ** np.maximum(-decimals, 0)
         rounded = np.rint(values * up / down) * down / up
     return np.where(np.isfinite(values), rounded, np.array(None)).tolist()

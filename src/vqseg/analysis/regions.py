@@ -4,7 +4,6 @@ Everything is computed from the frame's run-length encoding, for all objects at 
 """
 
 from functools import cached_property, lru_cache
-from math import prod
 
 import numpy as np
 
@@ -51,16 +50,18 @@ class Regions:
         affine = np.eye(4) if grid.affine is None else grid.affine
         self._axes[:, -grid.ndim :] = spanned = affine[:3, runs.order]
 
+        self._upright = np.linalg.cholesky(spanned.T @ spanned).T  # the voxel, without rotation
         voxels = self._object_voxels = np.bincount(runs.objects, runs.lengths)
         firsts = np.arange(len(voxels)) if by_object else changes(runs.object_values)
-        self.values, self.objects = runs.object_values[firsts], np.diff(firsts, append=len(voxels))
+        self.values = runs.object_values[firsts]
+        self.objects = np.concatenate([firsts[1:], [len(voxels)]]) - firsts
         self._firsts = firsts
         self.voxels = np.add.reduceat(voxels, firsts).astype(np.int64)
-        self.sizes = self.voxels * np.sqrt(np.linalg.det(spanned.T @ spanned))
+        self.sizes = self.voxels * self._upright.diagonal().prod()
         self.object_outlines = (
             _measure_perimeters(runs, *self._steps)
             if grid.ndim == 2
-            else _measure_surfaces(runs, self._axes)
+            else _measure_surfaces(runs, self._upright)
         )
         self.outlines = np.add.reduceat(self.object_outlines, firsts)
 
@@ -106,6 +107,14 @@ class Regions:
         objects = self._runs.objects
         return np.argsort(objects, kind="stable"), np.append(0, np.bincount(objects).cumsum())
 
+    @cached_property
+    def _corners_held(self) -> np.ndarray:
+        """How many of a 2-D image's corners each object holds."""
+        runs, (height, width) = self._runs, self._runs.shape
+        _, rows, first, last = runs.places(np.arange(len(runs)))
+        sides = np.add(first == 0, last == width - 1, dtype=int)
+        return np.bincount(runs.objects, sides * ((rows == 0) | (rows == height - 1)))
+
     def _sum_runs(self, by_run: np.ndarray) -> np.ndarray:
         return np.add.reduceat(np.bincount(self._runs.objects, by_run), self._firsts)
 
@@ -120,27 +129,28 @@ class Regions:
             return diameters
         spans, firsts = places[1:].T, changes(objects)  # row, first column, last column
         low, high = np.minimum.reduceat(spans, firsts), np.maximum.reduceat(spans, firsts)
-        extents = (high[:, [0, 2]] - low[:, :2] + 1) * self._steps
+        extents = (high[:, ::2] - low[:, :2] + 1) * self._steps
         across = 0 if self.grid.order == "xyz" else 1  # the array axis from left to right
         extents = extents if runs.order[0] == across else extents[:, ::-1]
-        ellipses = moment_ellipses(spans, objects, self._axes[:, 1:], runs.shape)
+        is_cut = ((low[:, :2] == 0) | (high[:, ::2] + 1 == runs.shape)).any(axis=1)
+        ellipses = moment_ellipses(spans, objects, self._upright, is_cut)
         return np.hstack([diameters, extents, ellipses])
 
     def _refit_open_ellipses(self) -> None:
         """Fit the outline where moments fail: open or cut objects, and skulls in several pieces."""
-        grid, (longest, _, width, depth, major, minor, _) = self.grid, self.calipers.T
+        longest, _, _, _, major, minor, _ = self.calipers.T
         is_open = np.isnan(major)
         is_piece = (self.objects > 1) & (is_open | (major > 3 * minor))
         is_large = longest >= MIN_OPEN_ELLIPSE * self._steps.min()
-        whole = prod(grid.shape) * self._steps.prod()
-        is_background = (width * depth > 0.999 * whole) & (self.sizes > 0.85 * whole)
-        for region in np.flatnonzero((is_open | is_piece) & is_large & ~is_background).tolist():
+        for region in np.flatnonzero((is_open | is_piece) & is_large).tolist():
+            if self._corners_held[self.largest[region]] > 1:  # as a background or a layer does
+                continue
             objects = self.objects_of(region)
             voxels = self._object_voxels[objects]
             attempts = [objects[voxels > 0.05 * voxels.max()]] if is_piece[region] else []
             attempts += [self.largest[[region]]] if is_open[region] else []
             for pieces in attempts:
-                if (ellipse := fit_open_ellipse(*self.crop(pieces), grid)) is not None:
+                if (ellipse := fit_open_ellipse(*self.crop(pieces), self.grid)) is not None:
                     self.calipers[region, 4:] = ellipse
                     break
 
@@ -174,13 +184,13 @@ def _measure_edges(places: np.ndarray, starts_here: np.ndarray) -> np.ndarray:
     return lengths
 
 
-def _measure_surfaces(runs: Runs, axes: np.ndarray) -> np.ndarray:
+def _measure_surfaces(runs: Runs, upright: np.ndarray) -> np.ndarray:
     """Measure each object's surface area by Crofton's formula, in 13 directions.
 
     Each voxel adds a weight for each direction in which its neighbour has another label. The
-    columns of ``axes`` are one step along each array axis.
+    columns of ``upright`` are one step along each array axis.
     """
-    along, *across = _crofton_weights(axes.tobytes())
+    along, *across = _crofton_weights(upright.tobytes())
     areas = np.bincount(runs.objects, along + sum(across) * runs.lengths)
     first, stop = runs.first_columns, runs.last_columns + 1
     for weights, (one, other) in zip(np.reshape(across, (-1, 3)), runs.neighbours, strict=True):
@@ -203,8 +213,7 @@ def _crofton_weights(packed_axes: bytes) -> np.ndarray:
     A surface is four times its mean projection. Each direction counts for the part of the sphere
     that is nearest to it.
     """
-    axes = np.frombuffer(packed_axes).reshape(3, 3)
-    upright = np.linalg.cholesky(axes.T @ axes).T  # the same voxel, however the scan is rotated
+    upright = np.frombuffer(packed_axes).reshape(3, 3)
     steps = _DIRECTIONS @ upright.T
     lengths = np.linalg.norm(steps, axis=1)
     height = (np.arange(20_000) + 0.5) / 20_000  # a Fibonacci lattice on half the sphere
@@ -212,7 +221,7 @@ def _crofton_weights(packed_axes: bytes) -> np.ndarray:
     sphere = np.stack([radius * np.cos(angle), radius * np.sin(angle), height], axis=1)
     nearest = np.abs(sphere @ steps.T / lengths).argmax(axis=1)
     shares = np.bincount(nearest, minlength=len(steps)) / len(sphere)
-    return 4 * shares * abs(np.linalg.det(axes)) / lengths
+    return 4 * shares * upright.diagonal().prod() / lengths
 
 
 def _measure_diameters(places: np.ndarray, objects: np.ndarray, axes: np.ndarray) -> np.ndarray:
@@ -234,7 +243,9 @@ def _measure_diameters(places: np.ndarray, objects: np.ndarray, axes: np.ndarray
         diameters[alike, 0] = lengths = np.linalg.norm(longest, axis=1)
         along = (longest / np.maximum(lengths, 1e-30)[:, None])[:, None]
         flattened = clouds - clouds @ along.swapaxes(1, 2) * along
-        diameters[alike, 1] = np.linalg.norm(_find_longest_span(flattened), axis=1)
+        is_planar = not axes[:, 0].any()
+        widest = _find_span_of_line(flattened) if is_planar else _find_longest_span(flattened)
+        diameters[alike, 1] = np.linalg.norm(widest, axis=1)
     return diameters
 
 
@@ -269,6 +280,15 @@ def _find_convex_corners(chains: np.ndarray, y: np.ndarray, x: np.ndarray) -> np
         if len(kept) > 0.8 * len(x):
             return indices[kept]
         indices, chains, x, y = indices[kept], chains[kept], x[kept], y[kept]
+
+
+def _find_span_of_line(clouds: np.ndarray) -> np.ndarray:
+    """Find the step between the ends of each cloud whose points lie on one line."""
+    for _ in range(2):  # the point farthest from any is an end, and the farthest from it the other
+        farthest = np.einsum("cpa,cpa->cp", clouds, clouds).argmax(axis=1)
+        end = clouds[np.arange(len(clouds)), farthest]
+        clouds = clouds - end[:, None]
+    return end
 
 
 def _find_longest_span(clouds: np.ndarray) -> np.ndarray:

@@ -145,7 +145,8 @@ def overlapping(low: np.ndarray, high: np.ndarray, first: np.ndarray, last: np.n
     """
     begin = _count_smaller(last, low)
     # Few spans meet more than one run, and only those need a second search.
-    padded = np.append(first, np.full(2, np.iinfo(first.dtype).max, first.dtype))
+    beyond = high[-1:] + 1
+    padded = np.concatenate([first, beyond, beyond])
     counts = (padded.take(begin) <= high).astype(np.intp)
     several = np.flatnonzero(padded[1:].take(begin) <= high)
     counts[several] = np.searchsorted(first, high[several], "right") - begin[several]
@@ -170,7 +171,7 @@ def components(count: int, edges: Iterable[Pairs]) -> np.ndarray:
             one, other, roots = one.take(apart), other.take(apart), np.arange(count)
             np.minimum.at(roots, np.maximum(one, other), np.minimum(one, other))
             is_root = roots == np.arange(count)
-            while not np.array_equal(roots, above := roots.take(roots)):
+            while (roots != (above := roots.take(roots))).any():
                 roots = above
             joined = (np.cumsum(is_root) - 1).take(roots)
             labels, one, other = joined.take(labels), joined.take(one), joined.take(other)
@@ -180,7 +181,9 @@ def components(count: int, edges: Iterable[Pairs]) -> np.ndarray:
 
 def changes(values: np.ndarray) -> np.ndarray:
     """Find the index at which each stretch of equal values starts."""
-    return np.flatnonzero(np.append(len(values) > 0, values[1:] != values[:-1]))
+    starts_here = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts_here[1:])
+    return starts_here.nonzero()[0]
 
 
 def count_values(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

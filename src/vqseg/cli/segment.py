@@ -66,6 +66,7 @@ _KINDS: dict[str, Any] = {
 @common.file("--save-mask", "Also write the object or brain as 0 and 1.")
 @common.object_class
 @common.maps
+@click.option("--morphometry", is_flag=True, help="brain: report regions, thickness and MNI fit.")
 @common.file("--table", "multispectral: write the codebook to edit.", "F.csv")
 @common.file("--assign", "multispectral: apply an edited codebook.", "F.csv")
 def segment(
@@ -88,6 +89,7 @@ def segment(
     report: Path | None,
     features: tuple[str, ...],
     ventricle: bool,
+    morphometry: bool,
     save_model: Path | None,
     save_mask: Path | None,
     object_class: int | None,
@@ -99,7 +101,9 @@ def segment(
     import vqseg
     from vqseg.core import progress
     from vqseg.core.files import check_outputs, transaction
+    from vqseg.io.transforms import check_transform_name
     from vqseg.io.write import check_writable
+    from vqseg.pipeline.outcome import write_map
     from vqseg.pipeline.prompts import parse_prompts
     from vqseg.pipeline.segment import Scan
 
@@ -107,8 +111,10 @@ def segment(
         raise InputError("--assign sets the classes itself. Leave out --classes and --scribbles.")
     if object_class and not save_mask:
         raise InputError("--object chooses the class for --save-mask. Give that too.")
-    if (features or ventricle) and not report:
-        raise InputError("--features and --ventricle add to the report. Give --report too.")
+    if (features or ventricle or morphometry) and not report:
+        raise InputError(
+            "--features, --ventricle and --morphometry add to --report. Give that too."
+        )
     if (value, frame) != (None, None) and not (clicks or boxes or polygons):
         raise InputError("--class and --frame apply to --click, --box or --polygon. Give one too.")
     maps = {name: path for name, path in offered.items() if path}
@@ -121,7 +127,10 @@ def segment(
         for path in filter(None, [output, save_mask]):
             check_writable(path, image)
         for name, path in maps.items():
-            check_writable(path, image, _KINDS.get(OUTPUTS[name].kind, "image"))
+            if OUTPUTS[name].kind == "transform":
+                check_transform_name(path, is_warp=True)
+            else:
+                check_writable(path, image, _KINDS.get(OUTPUTS[name].kind, "image"))
 
         scan = Scan(image, mask, spacing)
         progress.announce("Segmenting")
@@ -138,12 +147,13 @@ def segment(
         )
         if assign:
             result = scan.segment(model=vqseg.assign(result.model, assign), seed=seed)
-        result = result.request(*{OUTPUTS[name].request or "" for name in maps} - {""})
+        wanted = (OUTPUTS[name] for name in (OUTPUTS if morphometry else maps))
+        result = result.request(*{known.request for known in wanted if known.request})
 
         with transaction():
             vqseg.write(result.labels, output)
             for name, path in maps.items():
-                vqseg.write(result.map(name), path)
+                write_map(result.map(name), path)
             if save_mask:
                 vqseg.write(vqseg.object_mask(result, object_class), save_mask)
             if table:

@@ -143,8 +143,14 @@ class Result:
         """
         new = tuple(group for group in groups if group not in self.requested)
         checks, missing = dict(self.checks), dict[str, list[str]]()
+
+        def is_expected(name: str) -> bool:
+            """Whether only its original is missing, as lesions are from a scan with no FLAIR."""
+            has_space = any(OUTPUTS[other].space for other in self.maps)
+            return bool(OUTPUTS[name].space) and has_space
+
         for name in (output.name for output in OUTPUTS.values() if output.request in new):
-            if name in self.absent:
+            if name in self.absent and not is_expected(name):
                 missing.setdefault(self.absent[name], []).append(name)
             elif name in self.maps and (run_checks := self.maps[name].checks):
                 checks |= run_checks()

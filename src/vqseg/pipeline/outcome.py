@@ -15,6 +15,8 @@ from vqseg.core.image import Image, Labels, whole_numbers
 from vqseg.core.outputs import OUTPUTS
 from vqseg.core.result import Map, Result
 from vqseg.io.channels import UNLABELLED
+from vqseg.io.transforms import write_transform
+from vqseg.io.write import write
 from vqseg.presets.contract import Outcome, Task
 
 
@@ -98,6 +100,14 @@ def make_result(
         background=outcome.background,
         absent=outcome.absent,
     )
+
+
+def write_map(item: Any, path: Path) -> None:
+    """Write what ``Result.map`` gave: labels, an image or a transform."""
+    if isinstance(item, Image | Labels):
+        write(item, path)
+    else:
+        write_transform(item, path)
 
 
 def _keep_applicable(notes: tuple[str, ...], settings: Mapping[str, Any]) -> tuple[str, ...]:

@@ -43,6 +43,7 @@ class Painter:
         most_views: int = 6,
         background: int | None = None,
         focus: Labels | None = None,
+        tint: float | None = None,
     ) -> None:
         if labels.grid.shape != image.grid.shape or labels.frames not in (1, image.frames):
             raise InputError(
@@ -54,6 +55,7 @@ class Painter:
         self._safe = _find_safe_parts(image, self.views, size)
         self._focus = focus.stack[0] if focus and focus.stack[0].any() else None
         self._crops: dict[tuple[int, ...], tuple[slice, ...]] = {}
+        self._tint = TINTS[self._focus is not None] if tint is None else tint
         if self._focus is not None:
             self.views = [self._crop(view, self._focus) for view in self.views]
         self._scale = size / max(max(view.extent) for view in self.views)
@@ -104,8 +106,8 @@ class Painter:
         values = np.unique(labels[edge]) if edge.any() else labels[0, :1]
         # For each class, inside and on its edge, the colour of every grey.
         colours = np.array([to_rgb(colour_of(v, self._labels.colours)) for v in values.tolist()])
-        is_drawn, tint = (values != 0) & (values != self.backdrop), TINTS[self._focus is not None]
-        opacity = np.multiply.outer(is_drawn, [tint, 0.9])[..., None, None]
+        is_drawn = (values != 0) & (values != self.backdrop)
+        opacity = np.multiply.outer(is_drawn, [self._tint, 0.9])[..., None, None]
         table = colours[:, None, None] * opacity + np.arange(256)[:, None] * (1 - opacity)
         entries = np.searchsorted(values, labels) * 512 + edge * 256 + self.scan(view)
         return table.astype(np.uint8).reshape(-1, 3).take(entries, axis=0)

@@ -35,6 +35,7 @@ from vqseg.io.tables import columns_of
 VIEW_SIZE, SMALL_SIZE = 640, 400
 MOST_ROWS = 256  # of prototypes or of frames; the files hold them all
 MOST_CURVES = 12
+_TISSUE_LEVEL = 0.55  # of the template's white matter: between its CSF and its grey matter
 WITHHELD = "(A note that may name a file is left out.)"
 UNITS = {"mm3": "mm³", "mm2": "mm²", "mm": "mm", "px3": "px³", "px2": "px²", "px": "px", "s": "s"}
 
@@ -127,6 +128,9 @@ def _describe_result(
         "views": views,
         "channels": _draw_channels(result, image, channels) if len(channels) > 1 else [],
         "maps": _describe_maps(result, image, channels),
+        "fits": [
+            _draw_fit(result.map(o.name)) for o in result.outputs if o.space and o.kind == "image"
+        ],
         "volumes": _describe_volumes(result),
         "names": names,
         "colour": lambda value: colour_of(value, labels.colours),
@@ -220,6 +224,17 @@ def _draw_measurement(result: Result, image: Image, values: Image) -> dict[str, 
         for view in painter.views
     ]
     return {"views": views, "highest": highest}
+
+
+def _draw_fit(warped: Image) -> list[dict[str, Any]]:
+    """Outline the template's grey and white matter on the scan as it was warped onto them."""
+    from vqseg.imaging.registration.template import mni152
+
+    template = mni152()
+    tissue = template.array > _TISSUE_LEVEL * np.quantile(template.array[template.array > 0], 0.9)
+    labels = Labels(tissue.view(np.uint8)[np.newaxis], template.grid, colours={1: "#ff9f0a"})
+    painter = Painter(replace(warped, modality="MR"), labels, SMALL_SIZE, 3, tint=0)
+    return [_draw_view(painter, view) for view in painter.views]
 
 
 def _pair_sides(result: Result, output: Output, figures: Mapping[str, float]) -> list[list[Row]]:

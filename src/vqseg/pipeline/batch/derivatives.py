@@ -55,6 +55,9 @@ def name_derivatives(case: BidsCase, result: Result, mask: Labels | None) -> Fil
     files: Files = {}
     for derivative in derivatives:
         output, item = derivative.output, derivative.item
+        if output.kind == "transform":  # its name has both spaces
+            files[f"{case.name}_{derivative.ending}.nii.gz"] = item
+            continue
         space = output.space or case.space
         stem = "_".join(filter(None, [case.name, space and f"space-{space}", derivative.ending]))
         files[stem + default_extension(item)] = item

@@ -21,11 +21,12 @@ from vqseg.core.result import Result, cache_maps
 from vqseg.imaging.blank import blank_value
 from vqseg.io.datasets.bids import BidsCase
 from vqseg.io.datasets.cases import Case
-from vqseg.io.write import default_extension, write
+from vqseg.io.write import default_extension
 from vqseg.pipeline.batch.derivatives import Files, name_derivatives
 from vqseg.pipeline.batch.job import Job
 from vqseg.pipeline.batch.records import Place, Record, Rows, digest_inputs, stamp_inputs
 from vqseg.pipeline.cases import open_scan, stated_contrasts
+from vqseg.pipeline.outcome import write_map
 from vqseg.pipeline.segment import Scan
 
 THUMBNAIL_SIZE = 176
@@ -98,7 +99,11 @@ def _name_files(result: Result, mask: Labels | None) -> Files:
     """Name the results for a folder of the case's own. The labels come first."""
     maps = {output.name: result.map(output.name) for output in result.outputs if output.bids}
     named: dict[str, Any] = {"labels": result.labels, **maps, "mask": mask}
-    return {name + default_extension(item): item for name, item in named.items() if item}
+    return {
+        name + (default_extension(item) if isinstance(item, Labels | Image) else ".nii.gz"): item
+        for name, item in named.items()
+        if item is not None
+    }
 
 
 def _store_files(
@@ -111,7 +116,7 @@ def _store_files(
             if isinstance(item, bytes):
                 write_bytes(place.folder / name, item)
             else:
-                write(item, place.folder / name)
+                write_map(item, place.folder / name)
     if earlier is None and place.record.exists():
         kept.append(rename_aside(place.record, "earlier"))
     kept += discard([path for path in manifest if path.name not in files], manifest)

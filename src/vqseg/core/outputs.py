@@ -6,6 +6,7 @@ This module imports no library, because the command's options are made from it.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 Kind = Literal["mask", "labels", "fractions", "probability", "measurement", "image", "transform"]
@@ -69,6 +70,7 @@ class Output:
         return self.kind in ("mask", "labels")
 
 
+_in_mni = partial(Output, request="mni", space="MNI152NLin2009aSym")
 _DESCRIBED = [
     Output("probabilities", "fractions", "Each class's probability"),
     Output("fractions", "fractions", "Each tissue's fraction of each voxel"),
@@ -99,5 +101,44 @@ _DESCRIBED = [
         contrast="flair",
     ),
     Output("structures", "labels", "Structures, numbered as in FreeSurfer", bids="seg-aseg_dseg"),
+    Output(
+        "parcels",
+        "labels",
+        "The cortex's 98 regions, numbered as by Neuromorphometrics",
+        bids="seg-parcels_dseg",
+        request="morphometry",
+    ),
+    Output(
+        "thickness",
+        "measurement",
+        "Cortical thickness",
+        bids="desc-cortex_thickness",
+        request="morphometry",
+        unit="mm",
+    ),
+    _in_mni("mni_image", "image", "The corrected channels in MNI space"),
+    _in_mni("mni_fractions", "fractions", "Each class's fraction in MNI space", bids="probseg"),
+    _in_mni(
+        "mni_modulated",
+        "fractions",
+        "Each class's fraction in MNI space, times the Jacobian determinant",
+        bids="desc-modulated_probseg",
+    ),
+    _in_mni(
+        "mni_lesions",
+        "mask",
+        "White-matter lesions in MNI space",
+        bids="label-lesion_mask",
+        option=False,
+    ),
+    _in_mni(
+        "mni_abnormal",
+        "mask",
+        "Abnormal tissue in MNI space",
+        bids="desc-abnormal_mask",
+        option=False,
+    ),
+    _in_mni("mni_transform", "transform", "The warp that puts the scan in MNI space", option=False),
+    _in_mni("mni_inverse", "transform", "The warp that puts an MNI map on the scan", option=False),
 ]
 OUTPUTS = {output.name: output for output in _DESCRIBED}

@@ -12,6 +12,7 @@ from vqseg.core.result import Map
 from vqseg.presets.brain import ABNORMAL, CLASS_NAMES, TISSUE_NAMES
 from vqseg.presets.brain.anatomy import Anatomy
 from vqseg.presets.brain.contrasts import DESCRIPTIONS, ENHANCED, T1
+from vqseg.presets.brain.morphometry import maps as morphometry
 from vqseg.presets.brain.structure_names import STRUCTURE_NAMES
 from vqseg.presets.brain.structures import refine_structures
 from vqseg.presets.brain.tissues import MIXTURES, SIGNALS, tissue_ranges
@@ -40,6 +41,7 @@ def build_outcome(
 
     label_maps = {"mask": label_map(lambda: np.ones(len(labels), bool), {1: "brain"})}
     absent = dict.fromkeys(["structures", "lesions", "lesion_probability", "abnormal"], _UNGUIDED)
+    absent |= dict.fromkeys(morphometry.NAMES, _UNGUIDED)
     if anatomy.recognition:
         posteriors = anatomy.recognition.posteriors
 
@@ -53,6 +55,9 @@ def build_outcome(
         figures = cache(lambda: measure_structures(structures(), anatomy, posteriors))
         label_maps["structures"] = replace(label_map(structures, STRUCTURE_NAMES), figures=figures)
         absent = {"lesions": _NO_FLAIR, "lesion_probability": _NO_FLAIR, "abnormal": _NOT_READ}
+        absent |= {"mni_lesions": _NO_FLAIR, "mni_abnormal": _NOT_READ}
+        absent["thickness"] = morphometry.TOO_THICK
+        label_maps |= morphometry.offer_cortex_maps(anatomy, structures)
     if (abnormal := anatomy.abnormal) is not None:
         label_maps["abnormal"] = label_map(lambda: abnormal, {1: "abnormal"})
     if (found := anatomy.lesion_probability) is not None:
@@ -67,6 +72,9 @@ def build_outcome(
         label_maps["lesions"] = label_map(
             lambda: (labels == own if own else found > 0.5) & is_normal, {1: "lesion"}
         )
+    if anatomy.recognition:
+        fractions = maps.get("fractions", maps["probabilities"])
+        label_maps |= morphometry.offer_mni_maps(anatomy, fractions, label_maps)
     outcome = Outcome.of_voxels(masker, labels, classes, model, maps, anatomy.notes)
     every_map: dict[str, Callable[[], Any]] = {**outcome.maps, **label_maps}
     absent = {name: why for name, why in absent.items() if name not in every_map}

@@ -58,12 +58,20 @@ def measure_structures(
     millilitres = abs(np.linalg.det(anatomy.masker.grid.world_affine)) / 1000
     volumes = np.zeros((3, len(_RIGHT)))
     for tissue, fractions in enumerate(anatomy.fractions):
-        owners = _find_likeliest(tissue, anatomy, posteriors)
-        np.copyto(owners, structures, where=_holds(tissue)[structures])
+        owners = find_owners(tissue, structures, anatomy, posteriors)
         volumes[tissue] = millilitres * np.bincount(owners, fractions, len(_RIGHT))
     row = {f"{STRUCTURE_NAMES[n]}_ml": volumes[:, n].sum() for n in sorted(STRUCTURE_NAMES)}
     row["brainstem_grey_matter_ml"] = volumes[GREY, np.union1d(STEM, _RIGHT[[*STEM]])].sum()
     return row | {f"{STRUCTURE_NAMES[n]}_abnormal": 1 for n in _find_touched(structures, anatomy)}
+
+
+def find_owners(
+    tissue: int, structures: np.ndarray, anatomy: Anatomy, posteriors: Posteriors
+) -> np.ndarray:
+    """Find the structure towards which each voxel's fraction of a tissue counts."""
+    owners = _find_likeliest(tissue, anatomy, posteriors)
+    np.copyto(owners, structures, where=_holds(tissue)[structures])
+    return owners
 
 
 def _holds(tissue: int) -> np.ndarray:

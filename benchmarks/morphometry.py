@@ -1,0 +1,163 @@
+"""Cortical regions and thickness, and registration to MNI space beside ANTs.
+
+Sections: parcels, thickness, template, patients, command, and ants, which needs antspyx and takes
+minutes. The intracranial volume is in the topic 'patients'.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from importlib.util import find_spec
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from harness import data_folder, duration, print_table, run_measured
+from heads import SCORED, read, segment, truth
+from scipy import ndimage
+
+import vqseg
+from vqseg.imaging.registration.template import mni152
+from vqseg.imaging.warp import find_least_jacobians
+from vqseg.presets.brain.morphometry.matching import describe_template
+
+THINNING = 0.2  # mm
+
+
+def mean_dice(found, true, numbers):
+    found, true = (np.ravel(labels).astype(np.uint8) for labels in (found, true))
+    sizes = np.bincount(found, minlength=256) + np.bincount(true, minlength=256)
+    return np.mean(2 * np.bincount(true[found == true], minlength=256)[numbers] / sizes[numbers])
+
+
+def parcels(data):
+    rows = []
+    for name in "ixi/test", "rescans":
+        scores = []
+        for folder in sorted((data / "heads" / name).iterdir()):
+            found, true = segment(folder, "t1").map("parcels"), truth(folder, "parcels")
+            shared, numbers = (found.array > 0) & (true > 0), list(found.names)
+            scores.append(
+                [
+                    mean_dice(found.array, true, numbers),
+                    mean_dice(found.array[shared], true[shared], numbers),
+                    mean_dice(found.array > 0, true > 0, [1]),
+                ]
+            )
+        rows.append([name, *(f"{score:.3f}" for score in np.mean(scores, axis=0))])
+    header = ["Set", "Mean Dice of the regions", "Where both have cortex", "Dice of the cortex"]
+    print_table("Cortical regions, from raw scans", header, rows)
+
+
+def measure_thickness(result):
+    return vqseg.volumes(result, morphometry=True)["cortex_thickness_mm"]
+
+
+def thin_cortex(t1, structures, from_outside):
+    """Move the pial or the white surface of a 1 mm scan into the cortex, to first order."""
+    fluid, grey, white = (
+        np.median(t1[np.isin(structures, n)]) for n in ([4, 43], [3, 42], [2, 41])
+    )
+    near = ndimage.binary_dilation(np.isin(structures, (3, 42)), iterations=2)
+    if from_outside:  # a grey-scale erosion, which cannot open a sulcus that shows no fluid
+        slopes = np.gradient(t1.clip(fluid, grey))
+        return t1 - THINNING * np.linalg.norm(slopes, axis=0) * near * (t1 > 0)
+    inside = ndimage.gaussian_filter(np.float32(np.isin(structures, (2, 41))), 0.5)
+    return t1 + THINNING * (white - grey) * np.linalg.norm(np.gradient(inside), axis=0) * near
+
+
+def thickness(data):
+    aomic = data / "heads/aomic"
+    theirs = json.loads((aomic / "freesurfer.json").read_text())["thickness_mm"]
+    rows = [[f"aomic (FreeSurfer: {theirs:.2f})", measure_thickness(segment(aomic, "t1"))]]
+    for person in "1003", "1004":
+        folders = [data / "heads/rescans" / f"{person}{visit}" for visit in "ab"]
+        first, second = (measure_thickness(segment(folder, "t1")) for folder in folders)
+        rows += [[f"{person}a", first], [f"{person}: between rescans", abs(second - first)]]
+        image, structures = read(folders[0], "t1"), truth(folders[0], "structures")
+        for surface in "pial", "white":
+            array = thin_cortex(np.float32(image.array), structures, surface == "pial")
+            result = vqseg.segment(vqseg.Image.from_array(array, affine=image.affine), "brain")
+            change = first - measure_thickness(result)
+            rows.append([f"{person}: {THINNING} mm lost at the {surface} surface", change])
+    print_table("Mean cortical thickness", ["Scan", "mm"], [[n, f"{mm:.3f}"] for n, mm in rows])
+
+
+def score_pairs(volumes):
+    return f"{np.mean([mean_dice(a, b, SCORED) for a, b in combinations(volumes, 2)]):.3f}"
+
+
+def three_heads(data):
+    return sorted((data / "heads/ixi/test").iterdir())[:3]
+
+
+def template(data):
+    rows, grid = [], mni152().grid
+    vqseg.register(three_heads(data)[0] / "t1.nii.gz", "mni152", "deformable")  # to warm up
+    for kind in "affine", "deformable":
+        volumes, seconds, jacobians = [], [], []
+        for folder in three_heads(data):
+            describe_template.cache_clear()
+            start = time.process_time()
+            found = vqseg.register(folder / "t1.nii.gz", "mni152", kind)
+            seconds.append(time.process_time() - start)
+            labels = vqseg.read_labels(folder / "structures.nii.gz")
+            volumes.append(vqseg.resample(labels, grid, found).array)
+            if kind == "deformable":
+                jacobians.append(find_least_jacobians(found.field).min())
+        least = f"{min(jacobians):.2f}" if jacobians else ""
+        rows.append([kind, score_pairs(volumes), least, duration(np.mean(seconds))])
+    header = ["Kind", "Pairwise structure score", "Least Jacobian", "CPU time"]
+    print_table("Three raw heads in MNI space", header, rows)
+
+
+def ants(data):
+    if not find_spec("ants"):
+        return print("Skipped: antspyx is not installed.\n")
+    import ants
+
+    fixed, volumes, seconds = ants.image_read(str(data / "heads/mni152/t1.nii.gz")), [], []
+    for folder in three_heads(data):
+        scan, labels = (ants.image_read(str(folder / f"{n}.nii.gz")) for n in ("t1", "structures"))
+        with tempfile.TemporaryDirectory() as scratch:
+            start = time.process_time()
+            found = ants.registration(fixed, scan * (labels > 0), "SyN", outprefix=f"{scratch}/")
+            seconds.append(time.process_time() - start)
+            moved = ants.apply_transforms(fixed, labels, found["fwdtransforms"], "nearestNeighbor")
+        volumes.append(moved.numpy())
+        print(f"{folder.name}: {duration(seconds[-1])}", file=sys.stderr, flush=True)
+    row = [score_pairs(volumes), duration(np.mean(seconds))]
+    print_table("ANTs SyN, given the true mask", ["Pairwise structure score", "CPU time"], [row])
+
+
+def patients(data):
+    rows, heads = [], data / "heads"
+    sets = {"ixi/test": ["t1"], "elderly": ["t1"], "clinic": ["t1"], "gliomas": ["t1", "flair"]}
+    for name, channels in sets.items():
+        results = (segment(folder, *channels) for folder in sorted((heads / name).iterdir())[:4])
+        fits = [result.request("mni").checks["template fit"] for result in results]
+        rows.append([name, ", ".join(f"{fit:.2f}" for fit in fits)])
+    print_table("The check 'template fit', whose limit is 1", ["Set", "Each head"], rows)
+
+
+def command(data):
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        plain = [sys.executable, "-m", "vqseg", "segment", data / "heads/aomic/t1.nii.gz"]
+        plain += ["--preset", "brain", "-o", folder / "labels.nii.gz"]
+        plain += ["--structures", folder / "structures.nii.gz"]
+        names = "parcels", "thickness", "mni-image"
+        more = [part for name in names for part in (f"--{name}", folder / f"{name}.nii.gz")]
+        for title, options in ("Tissues and structures", []), ("And " + ", ".join(names), more):
+            seconds, peak = min(run_measured(*plain, *options) for _ in range(2))
+            rows.append([title, duration(seconds), f"{peak:.0f}"])
+    print_table("A raw 1 mm head, as a command", ["Outputs", "Time", "Memory (MB)"], rows)
+
+
+def main(*sections):
+    if data := data_folder():
+        for section in (parcels, thickness, template, patients, command, ants):
+            if not sections or section.__name__ in sections:
+                section(data)

@@ -11,6 +11,7 @@ import time
 from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from harness import data_folder, duration, print_table, run_measured
@@ -20,6 +21,7 @@ from scipy import ndimage
 import vqseg
 from vqseg.imaging.registration.template import mni152
 from vqseg.imaging.warp import find_least_jacobians
+from vqseg.phantoms import head
 from vqseg.presets.brain.morphometry.matching import describe_template
 
 THINNING = 0.2  # mm
@@ -54,17 +56,19 @@ def measure_thickness(result):
     return vqseg.volumes(result, morphometry=True)["cortex_thickness_mm"]
 
 
-def thin_cortex(t1, structures, from_outside):
-    """Move the pial or the white surface of a 1 mm scan into the cortex, to first order."""
-    fluid, grey, white = (
-        np.median(t1[np.isin(structures, n)]) for n in ([4, 43], [3, 42], [2, 41])
-    )
-    near = ndimage.binary_dilation(np.isin(structures, (3, 42)), iterations=2)
-    if from_outside:  # a grey-scale erosion, which cannot open a sulcus that shows no fluid
-        slopes = np.gradient(t1.clip(fluid, grey))
-        return t1 - THINNING * np.linalg.norm(slopes, axis=0) * near * (t1 > 0)
-    inside = ndimage.gaussian_filter(np.float32(np.isin(structures, (2, 41))), 0.5)
-    return t1 + THINNING * (white - grey) * np.linalg.norm(np.gradient(inside), axis=0) * near
+def thin_from_within(t1, structures):
+    """Move the manual white surface of a 1 mm scan into the cortex, to first order."""
+    cortex, inside = np.isin(structures, (3, 42)), np.isin(structures, (2, 41))
+    contrast, near = np.median(t1[inside]) - np.median(t1[cortex]), ndimage.binary_dilation(cortex)
+    slopes = np.gradient(ndimage.gaussian_filter(np.float32(inside), 0.5))
+    return t1 + THINNING * contrast * np.linalg.norm(slopes, axis=0) * near
+
+
+def measure_phantom(loss):
+    """Measure a simulated head, whose sulci are wider by as much as its cortex is thinner."""
+    with patch.multiple(head, _CORTEX=head._CORTEX - loss, _SULCUS=head._SULCUS + loss):
+        image = head.head_phantom(spacing=1).image
+    return measure_thickness(vqseg.segment(vqseg.Image(image.stack[:, :1], image.grid), "brain"))
 
 
 def thickness(data):
@@ -76,11 +80,12 @@ def thickness(data):
         first, second = (measure_thickness(segment(folder, "t1")) for folder in folders)
         rows += [[f"{person}a", first], [f"{person}: between rescans", abs(second - first)]]
         image, structures = read(folders[0], "t1"), truth(folders[0], "structures")
-        for surface in "pial", "white":
-            array = thin_cortex(np.float32(image.array), structures, surface == "pial")
-            result = vqseg.segment(vqseg.Image.from_array(array, affine=image.affine), "brain")
-            change = first - measure_thickness(result)
-            rows.append([f"{person}: {THINNING} mm lost at the {surface} surface", change])
+        array = thin_from_within(np.float32(image.array), structures)
+        result = vqseg.segment(vqseg.Image.from_array(array, affine=image.affine), "brain")
+        rows.append([f"{person}: {THINNING} mm lost", first - measure_thickness(result)])
+    whole = measure_phantom(0)
+    rows.append([f"A phantom with {head._CORTEX} mm", whole])
+    rows.append([f"The phantom: {THINNING} mm lost", whole - measure_phantom(THINNING)])
     print_table("Mean cortical thickness", ["Scan", "mm"], [[n, f"{mm:.3f}"] for n, mm in rows])
 
 

@@ -20,8 +20,9 @@ from vqseg.prototypes.kernels.warps import interpolate
 # Lengths are in voxels.
 _STEP, _BEHIND, _LONGEST = 0.5, 1.5, 7.0  # along a normal
 _DISTANCE_BLUR, _SURFACE_BLUR = 0.7, 1.0
-_LAG = 0.85  # a normal ends once it is so much longer than the distance from white matter
-_FLUID = 0.9  # or once it has passed fluid with this fraction
+# Blurring rounds the distance map. It is not trusted so near the surface, and its peaks sink so far.
+_ROUNDED_FOOT, _ROUNDED_PEAK = 1.0, 0.7
+_LEAST_SLOPE, _LEAST_TISSUE = 0.25, 0.1  # below which a normal ends
 
 
 def project_thickness(white: np.ndarray, tissue: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,21 +82,17 @@ def _find_crossings(white: np.ndarray, points: np.ndarray, normals: np.ndarray) 
 def _integrate_outwards(
     tissue: np.ndarray, distance: np.ndarray, points: np.ndarray, normals: np.ndarray
 ) -> np.ndarray:
-    """Sum the tissue along each normal, as far as the distance from white matter keeps rising."""
+    """Sum the tissue along each normal, over the distance from white matter, while that rises."""
     sums, rays = np.zeros(points.shape[1], np.float32), np.arange(points.shape[1])
-    height = interpolate(distance, points)
-    slope, lag = np.ones_like(sums), np.zeros_like(sums)
+    height, slope = interpolate(distance, points), np.ones_like(sums)
     for along in np.arange(_STEP, _LONGEST + 0.01, _STEP).tolist():
         starts, directions = points[:, rays], normals[:, rays]
         fraction = interpolate(tissue, starts + (along - _STEP / 2) * directions)
         rise = interpolate(distance, starts + along * directions) - height
-        height, before, slope = height + rise, slope, rise / _STEP
-        lag += _STEP - rise
-        # Slopes belong to the middles of steps. A ray that ends takes back what it overshot.
-        past_peak = np.where(slope < 0, 0.5 - slope / (before - slope + 1e-6), 0)
-        past_lag = np.maximum(lag - _LAG, 0) / np.maximum(_STEP - rise, 1e-6)
-        overshoot = np.maximum(past_peak, past_lag)
-        sums[rays] += _STEP * fraction * (1 - overshoot)
-        goes_on = (overshoot == 0) & (fraction > 1 - _FLUID)
-        rays, height, slope, lag = rays[goes_on], height[goes_on], slope[goes_on], lag[goes_on]
-    return sums.clip(0)
+        height, before = height + rise, slope
+        if along > _ROUNDED_FOOT:
+            slope = np.clip(rise / _STEP, 0, 1)
+        sums[rays] += fraction * (_STEP * slope + _ROUNDED_PEAK * (before - slope))
+        goes_on = (slope > _LEAST_SLOPE) & (fraction > _LEAST_TISSUE)
+        rays, height, slope = rays[goes_on], height[goes_on], slope[goes_on]
+    return sums

@@ -20,7 +20,7 @@ from vqseg.prototypes.kernels.warps import interpolate
 # Lengths are in voxels.
 _STEP, _BEHIND, _LONGEST = 0.5, 1.5, 7.0  # along a normal
 _DISTANCE_BLUR, _SURFACE_BLUR = 0.7, 1.0
-# Blurring rounds the distance map. It is not trusted so near the surface, and its peaks sink so far.
+# Blurring rounds the distance map. It is not trusted so near the surface, and peaks sink so far.
 _ROUNDED_FOOT, _ROUNDED_PEAK = 1.0, 0.7
 _LEAST_SLOPE, _LEAST_TISSUE = 0.25, 0.1  # below which a normal ends
 

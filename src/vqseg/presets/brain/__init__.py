@@ -25,7 +25,7 @@ CLASS_NAMES = {**TISSUE_NAMES, ABNORMAL: "abnormal"}
 CSF, GREY, WHITE = range(3)  # rows in arrays of the tissues
 GUIDED_KINDS = ("guided tissues", "guided context")
 CLASSIFIER_KINDS = ("context", "guided context")
-SHIPPED_KINDS = ("finder", "labeller", "abnormal", "contrasts")
+SHIPPED_KINDS = ("finder", "labeller", "abnormal", "contrasts", "parcels")
 
 # Guided features: the probability of any of these structures, by the left's number.
 STRUCTURE_FEATURES = {
@@ -102,6 +102,11 @@ def _check_contrasts(model: Model) -> None:
     require_array(model, "offsets", [len(model.classes)])
 
 
+def _check_parcels(model: Model) -> None:
+    inputs = ["cortex", "white", "deep", "tissue", "lateral", "front", "top"]
+    require_network(model, 3, inputs, 2, 49)
+
+
 ABILITIES = Abilities(
     {
         "tissues": Kind(_check_tissues),
@@ -112,6 +117,7 @@ ABILITIES = Abilities(
         "labeller": Kind(_check_labeller),
         "abnormal": Kind(_check_abnormal),
         "contrasts": Kind(_check_contrasts),
+        "parcels": Kind(_check_parcels),
     },
     own_classes=CLASS_NAMES,
     takes_contrasts=True,

@@ -14,6 +14,7 @@ CASES = [
     ({"registration": 1.5}, "does not overlay the first"),
     ({"doubt": 0.5}, "Uncertain result"),
     ({"novelty": 3.0}, "far from every prototype"),
+    ({"doubt": float("nan")}, "Uncertain result"),
     ({"new": float("nan")}, "Fails the check"),
     ({"registration": 1.0, "doubt": 0.2}, None),
 ]
@@ -36,4 +37,4 @@ def test_library_command_report_and_batch(checks, words, cli, tmp_path, monkeypa
     shown = ["".join(str(warning.message) for warning in caught), single.err, study.out]
     shown += [(out / name).read_text("utf-8") for name in ("a.html", "index.html", "review.csv")]
     for text in shown:
-        assert [w for _, w in CASES if w and w in text] == [words] * bool(words)
+        assert {w for _, w in CASES if w and w in text} == {words} - {None}

@@ -31,6 +31,8 @@ def test_classes_are_summed_from_fractions_and_the_rest_is_counted(result):
         "mask_ml": 6, "csf_ml": 1.8, "grey_matter_ml": 4.2, "lesions_ml": 0.018, "lesion_count": 2,
         "Left-Hippocampus_ml": 0, "CSF-24_ml": 0.018,
     }  # fmt: skip
+    rows = vqseg.measure(replace(result, maps=maps))
+    assert [(row["voxels"], row["volume_mm3"]) for row in rows] == [(500, 1800), (500, 4200)]
 
 
 def test_all_columns_of_a_region_keep_one_name(result):

@@ -391,3 +391,22 @@ def test_an_export_is_whole_and_replaces_nothing(tmp_path, rng, target):
     export_dataset(target, [("a", image, labels, 0)], tmp_path)
     with pytest.raises(InputError, match="not empty"):
         export_dataset(target, [("b", image, labels, 0)], tmp_path)
+
+
+@pytest.mark.parametrize("shift", [3, 12])
+def test_two_readers_rois_are_compared_whole(tmp_path, shift):
+    ImagejRoi.frompoints(SQUARE).tofile(first := tmp_path / "a.roi")
+    ImagejRoi.frompoints(np.add(SQUARE, [shift, 0])).tofile(second := tmp_path / "b.roi")
+    for pair in (first, second), (second, first):
+        assert vqseg.evaluate(*pair).dice == {1: pytest.approx(1 - shift / 20)}
+
+
+def test_a_ventricle_is_measured_from_rois(tmp_path):
+    angles, paths = np.linspace(0, np.pi, 60), [tmp_path / "es.roi", tmp_path / "ed.roi"]
+    for path, size in zip(paths, (0.8, 1), strict=True):
+        outline = size * np.column_stack([25 * np.cos(angles), 80 * np.sin(angles)])
+        ImagejRoi.frompoints(np.add(outline, [40, 10])).tofile(path)
+    (beat,) = vqseg.ventricle(paths, spacing=0.5)
+    assert beat["ejection_fraction"] == pytest.approx(1 - 0.8**3, abs=0.02)
+    scan = Image.from_array(np.zeros((120, 100)), spacing=0.5)
+    assert vqseg.ventricle(paths, image=scan) == [pytest.approx(beat)]

@@ -23,7 +23,7 @@ def image_of(data, path=None, **options):
         ({"scale": (200, 100), "units": "um"}, (0.2, 0.1)),
         ({"scale": (0.05, 500), "units": ("cm", "um")}, (0.5, 0.5)),
         ({"units": "mm"}, (1, 1)),
-        ({"scale": (0.5, 0.25)}, (0.5, 0.25)),
+        ({"scale": (0.5, 0.25)}, None),
         ({}, None),
     ],
 )

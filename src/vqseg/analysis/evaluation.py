@@ -11,7 +11,7 @@ import numpy as np
 from vqseg.analysis.metrics import Contingency, LesionCounts, hausdorff95, match_lesions
 from vqseg.core.errors import InputError
 from vqseg.core.image import Labels
-from vqseg.io.inputs import LabelsLike, as_labels, lacks_size
+from vqseg.io.inputs import LabelsLike, as_labels, give_common_size, lacks_size
 
 MAX_CELLS = 1_000_000  # of a contingency table that is written out in full
 MAX_NAMED = 12  # pairs of classes in a note
@@ -240,6 +240,8 @@ def compare(labels: LabelsLike, truth: LabelsLike, match: bool | None = None) ->
     found = labels if hasattr(labels, "shape") else as_labels(labels)
     if not hasattr(truth, "shape"):
         truth = as_labels(truth)
+        if isinstance(found, Labels):
+            found, truth = give_common_size([found, truth])
         # An array takes the file's grid, and so do ImageJ's ROIs, which have no size.
         if not lacks_size(truth) and (not isinstance(found, Labels) or lacks_size(found)):
             return Evaluation(as_labels(found, truth.grid, truth.frames), truth, match)

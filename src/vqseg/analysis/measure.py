@@ -47,7 +47,7 @@ def measure(
     ----------
     labels
         A label map or a mask: ``Labels``, an array or a path. Of a ``Result``, the background is
-        left out.
+        left out, and tissues' volumes are summed from their fractions.
     image
         Gives the mean intensities, and the spacing if the labels have none.
     spacing
@@ -83,8 +83,8 @@ def measure(
     >>> round(row["thickness_mean_mm"], 1)
     5.0
     """
-    background = getattr(labels, "background", None)
-    source: Any = getattr(labels, "labels", labels)  # a Result's, without the cost of importing it
+    given: Any = labels  # a Result is known by its attributes, as it is slow to import
+    background, source = getattr(given, "background", None), getattr(given, "labels", given)
     features = parse_features(features)
     _check_request(features, image is not None, objects, beats, bins)
     labels, image = _place_on_one_grid(source, image, spacing)
@@ -116,6 +116,10 @@ def measure(
                 figures = describe_region(regions, region, features, frame, channels, field, bins)
                 row |= {key: _round_if_number(figure) for key, figure in figures.items()}
         by_frame.append(list(rows.values()))
+    if "fractions" in getattr(given, "maps", ()) and not objects:
+        from vqseg.analysis.volumes import use_partial_volumes
+
+        by_frame = [use_partial_volumes(rows, replace(given, labels=labels)) for rows in by_frame]
     if frames == 1:
         return by_frame[0]
     if labels.frames > 1:

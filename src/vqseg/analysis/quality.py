@@ -33,19 +33,24 @@ _MEANINGS = {
 
 def is_novel(checks: Checks) -> bool:
     """Whether the scan is unlike those that the model was trained on."""
-    return checks.get("novelty", 0.0) > 1
+    return _severity(checks, "novelty") > 1
 
 
 def failed(checks: Checks) -> list[str]:
     """List the checks besides novelty and doubt that are above 1 or undefined, the worst first."""
-    past = [name for name, value in checks.items() if value > 1 or isnan(value)]
-    return sorted((n for n in past if n not in ("novelty", "doubt")), key=lambda n: -checks[n])
+    past = [n for n in checks if n not in ("novelty", "doubt") and _severity(checks, n) > 1]
+    return sorted(past, key=lambda name: -_severity(checks, name))
+
+
+def _severity(checks: Checks, name: str) -> float:
+    """Look up a check. One that is absent has passed, and one that is undefined has failed."""
+    return inf if isnan(value := checks.get(name, 0.0)) else value
 
 
 def alarms(checks: Checks) -> list[str]:
     """Put each check above its limit in words. Novelty and doubt follow what may be their cause."""
     names = failed(checks) + ["novelty"] * is_novel(checks)
-    names += ["doubt"] * (checks.get("doubt", 0.0) > DOUBT_LIMIT)
+    names += ["doubt"] * (_severity(checks, "doubt") > DOUBT_LIMIT)
     return [_MEANINGS.get(name, f"Fails the check '{name}'") for name in names]
 
 
@@ -71,7 +76,7 @@ def ranked(checks_by_case: Mapping[Name, Checks], odd: Container[Name] = ()) -> 
     """
 
     def urgency(name: Name) -> tuple[float, ...]:
-        checks = checks_by_case[name]
+        checks = {key: _severity(checks_by_case[name], key) for key in checks_by_case[name]}
         novelty = checks["novelty"] if is_novel(checks) else 0.0
         failure = max((checks[check] for check in failed(checks)), default=0.0)
         nearness = 0.0 if "doubt" in checks else max(checks.values(), default=0.0)

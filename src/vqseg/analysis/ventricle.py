@@ -24,7 +24,15 @@ from vqseg.core.errors import InputError
 from vqseg.core.frames import spread
 from vqseg.core.image import Image, Labels
 from vqseg.core.result import Result
-from vqseg.io.inputs import ImageLike, LabelsLike, align_labels, as_image, as_labels
+from vqseg.io.inputs import (
+    ImageLike,
+    LabelsLike,
+    align_labels,
+    as_image,
+    as_labels,
+    give_common_size,
+    lacks_size,
+)
 
 ViewLike = LabelsLike | Result | Sequence[LabelsLike | Result]
 
@@ -221,14 +229,17 @@ def trace_view(
 
 def _read_view(source: Any, spacing: float | Sequence[float] | None, scan: Image | None) -> Labels:
     """Read a view as 2-D frames. Loops are often saved as volumes, with time for depth."""
-    if isinstance(source, Result):
-        source = source.labels
+
+    def read(part: Any) -> Labels:
+        labels = part.labels if isinstance(part, Result) else as_labels(part)
+        if scan and lacks_size(labels):
+            return align_labels(labels, scan.grid, scan.frames)
+        return labels
+
     if isinstance(source, list | tuple) and source and np.ndim(source[0]) != 1:
-        stills = [
-            as_labels(still.labels if isinstance(still, Result) else still) for still in source
-        ]
-        source = stills[0] if len(stills) == 1 else _join_frames(stills)
-    labels = as_labels(source)
+        stills = list(map(read, source))
+        source = stills[0] if len(stills) == 1 else _join_frames(give_common_size(stills))
+    labels = read(source)
     grid = labels.grid.squeezed()
     if grid.ndim == 3:
         if labels.frames > 1:

@@ -48,6 +48,7 @@ def measure(
     from functools import partial
 
     import vqseg
+    from vqseg.core.image import SpacingNote
 
     _require_one_format(as_csv, as_json)
     with common.showing_progress():
@@ -57,7 +58,8 @@ def measure(
         rows = rows_of(objects=objects, beats=beats, features=features, bins=bins)
         shows_beats = rows and "state" in rows[0] and not (as_csv or as_json)
         beat_rows = rows_of(beats=True) if shows_beats else []
-    common.print_notes(scan.notes if scan else ())
+    notes = scan.notes if scan else ()  # whether there is a spacing is judged from the rows
+    common.print_notes(note for note in notes if not isinstance(note, SpacingNote))
     if not rows and beats:
         common.print_notes([f"No class of {labels} pulses, so there are no beats."])
     elif not rows:

@@ -62,11 +62,14 @@ class SpooledStack(LazyStack):
         return np.frombuffer(isal_zlib.decompress(packed), dtype).reshape(shape)
 
 
+def lazy_stack(length: int, frame_at: Callable[[int], np.ndarray]) -> Stack:
+    """Compute a still at once, and a cine loop's frames whenever they are asked for."""
+    return frame_at(0)[np.newaxis] if length == 1 else LazyStack(length, frame_at)
+
+
 def map_frames(function: Callable[[np.ndarray], np.ndarray], stack: Stack) -> Stack:
     """Apply ``function`` to each frame: at once for a still, and lazily for a cine loop."""
-    if len(stack) == 1:
-        return function(stack[0])[np.newaxis]
-    return LazyStack(len(stack), lambda index: function(stack[index]))
+    return lazy_stack(len(stack), lambda index: function(stack[index]))
 
 
 def spread(frames: int, count: int) -> list[int]:

@@ -15,7 +15,7 @@ from vqseg.core.grid import Grid
 
 
 class SpacingNote(str):
-    """A reader's note on a missing spacing. It lapses once the user gives one."""
+    """A reader's note on a missing spacing. An image that has a spacing drops it."""
 
 
 class Originals(NamedTuple):
@@ -98,6 +98,9 @@ class Image(_Timed):
         kept = self.originals
         if kept and not (kept.stack is self.stack and kept.grid is self.grid):
             object.__setattr__(self, "originals", None)
+        if self.grid.affine is not None:
+            notes = tuple(note for note in self.notes if not isinstance(note, SpacingNote))
+            object.__setattr__(self, "notes", notes)
 
     @classmethod
     def from_array(

@@ -107,6 +107,15 @@ def lacks_size(labels: Labels) -> bool:
     return labels.cropped and labels.grid.order == "zyx" and not labels.grid.oriented
 
 
+def give_common_size(drawn: Sequence[Labels]) -> list[Labels]:
+    """Pad labels that all lack a size to one that holds them all. Others are left as they are."""
+    if not all(map(lacks_size, drawn)) or len({labels.grid.ndim for labels in drawn}) > 1:
+        return list(drawn)
+    shape = np.max([labels.grid.shape for labels in drawn], axis=0).tolist()
+    grid, frames = Grid(tuple(shape), order="zyx"), max(labels.frames for labels in drawn)
+    return [align_labels(labels, grid, frames) for labels in drawn]
+
+
 def _pad_to_image(labels: Labels, grid: Grid) -> Labels:
     """Give ImageJ's ROIs, which do not record their image's size, the size of ``grid``."""
     wanted = grid.squeezed().in_order("zyx").shape[-labels.grid.ndim :]

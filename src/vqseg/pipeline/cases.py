@@ -41,11 +41,16 @@ def as_cases(cases: Cases, preset: str | None, output: Path | None = None) -> li
     return masks_as_outlines(listed) if _finds_objects(preset, listed) else masks_as_regions(listed)
 
 
+def read_channels(case: Case) -> Image:
+    """Read the case's image, with the names that the study gives its channels."""
+    image = as_image(case.images)
+    is_named = len(case.channel_names) == image.channels
+    return replace(image, channel_names=case.channel_names) if is_named else image
+
+
 def open_scan(case: Case, spacing: Spacing) -> Scan:
     """Read the case's channels and mask. ``spacing`` serves if the case has none of its own."""
-    image = as_image(case.images)
-    if len(case.channel_names) == image.channels:
-        image = replace(image, channel_names=case.channel_names)
+    image = read_channels(case)
     return Scan(image, case.mask, case_spacing(case, image, spacing))
 
 

@@ -1,7 +1,6 @@
 """From a preset's outcome to a result: masked, with its strokes restored, on the source's grid."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vqseg import presets
-from vqseg.core.frames import LazyStack, Stack
+from vqseg.core.frames import Stack, lazy_stack
 from vqseg.core.image import Image, Labels, whole_numbers
 from vqseg.core.outputs import OUTPUTS
 from vqseg.core.result import Map, Result
@@ -65,7 +64,7 @@ def make_result(
         output, computed = OUTPUTS[name], given()
         if output.kind == "transform" or isinstance(computed, Image | Labels):
             return computed
-        stack = _lazy_stack(frames, partial(map_at, name, computed))
+        stack = lazy_stack(frames, partial(map_at, name, computed))
         if not output.is_labels:
             return Image(stack, grid, frame_interval=interval, sources=sources, frame_times=times)
         colours = {1: output.colour} if output.colour else {}
@@ -81,21 +80,17 @@ def make_result(
 
     names = {**outcome.model.class_names, **keep_unchanged(strokes.names if strokes else {})}
     colours = keep_unchanged(strokes.colours if strokes else {})
+    notes = task.image.notes
+    if presets.abilities(settings["preset"]).registers_channels:  # it labels from the others there
+        notes = tuple(note.removesuffix(f" {UNLABELLED}") for note in notes)
+    stack = lazy_stack(frames, labels_at)
     return Result(
-        labels=Labels(
-            _lazy_stack(frames, labels_at),
-            grid,
-            names,
-            colours,
-            interval,
-            sources,
-            frame_times=times,
-        ),
+        labels=Labels(stack, grid, names, colours, interval, sources, frame_times=times),
         model=outcome.model,
         classes=outcome.classes,
         maps=maps,
         settings=settings,
-        notes=_keep_applicable(task.image.notes, settings) + outcome.notes,
+        notes=notes + outcome.notes,
         checks=dict(outcome.checks),
         background=outcome.background,
         absent=outcome.absent,
@@ -108,16 +103,3 @@ def write_map(item: Any, path: Path) -> None:
         write(item, path)
     else:
         write_transform(item, path)
-
-
-def _keep_applicable(notes: tuple[str, ...], settings: Mapping[str, Any]) -> tuple[str, ...]:
-    """Drop what the reader had to say, but is not true of this run."""
-    if settings["spacing"]:
-        notes = tuple(note for note in notes if not re.search("(?i)give (a|the) spacing", note))
-    if presets.abilities(settings["preset"]).registers_channels:  # it labels from the others there
-        notes = tuple(note.removesuffix(f" {UNLABELLED}") for note in notes)
-    return notes
-
-
-def _lazy_stack(frames: int, frame_at: Callable[[int], np.ndarray]) -> Stack:
-    return frame_at(0)[np.newaxis] if frames == 1 else LazyStack(frames, frame_at)

@@ -9,7 +9,7 @@ import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.frames import LazyStack, Stack, map_frames
-from vqseg.core.image import Image, Labels, SpacingNote
+from vqseg.core.image import Image, Labels
 from vqseg.imaging.resample import resample
 from vqseg.io.inputs import LabelsLike, as_labels
 from vqseg.presets.contract import Task
@@ -43,9 +43,6 @@ def make_task(image: Image, mask: np.ndarray | None) -> Task:
 
     Voxels that are NaN or infinite in every frame become 0, and leave the mask.
     """
-    if image.grid.spacing and image.notes:  # the user has given one, if the file lacked it
-        notes = tuple(note for note in image.notes if not isinstance(note, SpacingNote))
-        image = replace(image, notes=notes)
     if (grid := image.grid.squeezed()) is not image.grid:
         stack = map_frames(lambda frame: frame.reshape(-1, *grid.shape), image.stack)
         image = replace(image, stack=stack, grid=grid)

@@ -103,7 +103,14 @@ class Engine:
         image, values = self.file_image, state.strokes.values | {state.background}
         names = {value: name for value, name in state.names.items() if value in values}
         colours = {value: state.colours[value] for value in names}
-        return Labels(state.strokes, image.grid, names, colours, image.frame_interval)
+        return Labels(
+            state.strokes,
+            image.grid,
+            names,
+            colours,
+            image.frame_interval,
+            frame_times=image.frame_times,
+        )
 
     def result(self, state: State) -> Result:
         """Return the result with the user's names and spacing, and with any saved labels."""

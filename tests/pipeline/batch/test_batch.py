@@ -9,6 +9,7 @@ import tracemalloc
 from dataclasses import replace
 
 import numpy as np
+import PIL.Image
 import psutil
 import pytest
 
@@ -494,3 +495,18 @@ def test_outliers_are_odd_in_size_classes_or_score():
         ("large", ["Class 2 has 3 times the usual area"]),
         ("poor", ["Dice of class 2 is only 0.60"]),
     ]
+
+
+def test_true_labels_whose_classes_clash_are_refused_before_any_work(table):
+    def paint(seed, colour):
+        labels = vqseg.read_labels(path := table.with_name(f"{seed}_labels.png"))
+        rgb = np.multiply.outer(labels.array == 2, colour).astype(np.uint8)
+        PIL.Image.fromarray(rgb).save(path)
+
+    paint(0, (255, 0, 0))
+    paint(1, (200, 0, 0))  # another class, which has the value 1 too
+    with pytest.raises(vqseg.InputError, match=r"c0 give '#ff0000'.*c1 give '#c80000'"):
+        vqseg.batch(table, table.parent / "out", "l2lvq")
+    assert not results(table.parent / "out")
+    paint(1, (255, 0, 0))
+    assert not vqseg.batch(table, table.parent / "out", "l2lvq").failures

@@ -20,7 +20,6 @@ from vqseg.analysis.volumes import (
     measure_map,
     split_column,
     split_side,
-    use_partial_volumes,
 )
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike, file_digest, refuse_overwrite
@@ -108,7 +107,7 @@ def _describe_result(
     channels = channels_of(result, image)
     # A preset that gives its channels back may have moved the later ones.
     unmoved = replace(image, stack=image.stack[0][np.newaxis, :1]) if channels else image
-    rows = use_partial_volumes(measure(result, unmoved, features=features), result)
+    rows = measure(result, unmoved, features=features)
     beats = measure(result, beats=True) if labels.frames > 1 else []
     views = [
         _draw_view(painter, view)

@@ -1,5 +1,6 @@
-"""Keep file names, which often hold a patient's name or number, off pages."""
+"""Keep file names, which often hold a patient's name or number, off pages and tables."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -26,3 +27,11 @@ def anonymise(messages: Sequence[str], inputs: Iterable[Path], withheld: str) ->
     )
     blanked = (known.sub("[file]", message) for message in messages)
     return [withheld if _ANY_FILE.search(message) else message for message in blanked]
+
+
+def shorten_paths(message: str, *folders: Path | None) -> str:
+    """Start a message's paths below ``folders``, as those above a study can name a person."""
+    forms = {form for path in folders if path for form in (str(path), os.path.realpath(path))}
+    for form in sorted(forms, key=len, reverse=True):
+        message = message.replace(form + os.sep, "")
+    return message

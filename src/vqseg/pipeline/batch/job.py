@@ -1,12 +1,12 @@
 """The settings of a batch run, and whether a case's results are up to date with them."""
 
 import hashlib
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from vqseg import presets
+from vqseg.analysis.report.privacy import shorten_paths
 from vqseg.core.model import Model
 from vqseg.core.outputs import OUTPUTS
 from vqseg.core.version import build_version
@@ -59,12 +59,7 @@ class Job:
         return Place(self.output / folder_name(case), maps=tuple(maps))
 
     def shorten_paths(self, message: str) -> str:
-        """Make a message fit to store: folders above the study can bear a person's name."""
-        folders = [self.output, *filter(None, [self.source_folder])]
-        forms = {form for path in folders for form in (str(path), os.path.realpath(path))}
-        for form in sorted(forms, key=len, reverse=True):
-            message = message.replace(form + os.sep, "")
-        return message
+        return shorten_paths(message, self.output, self.source_folder)
 
     def find_current_record(self, case: Case) -> Record | None:
         """Give the case's record, if the files' sizes and times alone show that it still holds."""

@@ -15,6 +15,7 @@ import numpy as np
 from vqseg import presets
 from vqseg.analysis.quality import alarms, find_outliers, ranked
 from vqseg.analysis.report.privacy import anonymise
+from vqseg.core import progress
 from vqseg.core.claims import claim
 from vqseg.core.errors import CheckWarning, InputError
 from vqseg.core.files import PathLike, protect_edits, remove_partial_files
@@ -23,6 +24,8 @@ from vqseg.core.threads import thread_count
 from vqseg.io.datasets import bids
 from vqseg.io.datasets.cases import Case, name_key
 from vqseg.io.formats import DICOM, find_format, split_series
+from vqseg.io.label_values import describe_classes, require_consistent_classes
+from vqseg.io.read import read_labels
 from vqseg.pipeline.batch import derivatives
 from vqseg.pipeline.batch.job import Job
 from vqseg.pipeline.batch.overview import write_overview
@@ -218,6 +221,8 @@ class _Run:
                 self.records[case.name] = record
             else:
                 waiting.append(case)
+        if waiting:
+            _require_consistent_truths(self.cases)
         for index, result in workers.results(
             partial(_update_case, job), waiting, "Segmenting cases"
         ):
@@ -339,6 +344,15 @@ def _check_cases(job: Job, cases: Sequence[Case]) -> None:
             f"No file says what kind of scan it is. Give a preset ({', '.join(presets.NAMES)}) "
             "or a model."
         )
+
+
+def _require_consistent_truths(cases: Sequence[Case]) -> None:
+    """Refuse true labels whose values would put different classes in one class's scores."""
+    truths, classes = {case.name: case.labels for case in cases if case.labels}, {}
+    for name, path in progress.track(truths.items(), "Reading labels", len(truths)):
+        with suppress(InputError):  # which fails only its own case
+            classes[name] = describe_classes(read_labels(path))
+    require_consistent_classes(classes)
 
 
 def _list_cases(job: Job, source: Cases, contrasts: Sequence[str], filters: bids.Filters) -> _Run:

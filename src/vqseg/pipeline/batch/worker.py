@@ -12,7 +12,7 @@ from vqseg.analysis.evaluation import Evaluation
 from vqseg.analysis.masks import object_mask
 from vqseg.analysis.measure import Row, measure, size_keys
 from vqseg.analysis.report.anatomy import thumbnail
-from vqseg.analysis.volumes import has_volumes, use_partial_volumes, volumes
+from vqseg.analysis.volumes import has_volumes, volumes
 from vqseg.core.errors import InputError
 from vqseg.core.files import discard, is_ours, protect_edits, rename_aside, write_bytes
 from vqseg.core.frames import map_frames
@@ -140,8 +140,8 @@ def _measure_and_score(
 ) -> tuple[list[Row], tuple[str, ...]]:
     """Make the rows of the table of measurements, and notes on how they were scored."""
     labels, preset = result.labels, result.model.preset
-    rows = measure(labels, _registered_channels(scan, preset), features=features)
-    rows = use_partial_volumes(rows, result)
+    with_background = replace(result, background=None)
+    rows = measure(with_background, _registered_channels(scan, preset), features=features)
     if result.background is not None:  # to find no object is a finding too
         absent = set(result.classes) - {0, result.background, *(row["class"] for row in rows)}
         zeros = {"objects": 0, "voxels": 0, **dict.fromkeys(size_keys(labels.grid), 0.0)}

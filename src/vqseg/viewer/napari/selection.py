@@ -9,12 +9,12 @@ import numpy as np
 from napari.layers import Image as ImageLayer
 
 from vqseg.core.errors import InputError
-from vqseg.core.image import Image
+from vqseg.core.image import Image, SpacingNote
 from vqseg.io.formats import find_format
 from vqseg.io.inputs import as_image
 from vqseg.viewer.session import Session
 
-_NO_UNITS = "The layer's scale has no units, and was taken as millimetres."
+_NO_UNITS = "The layer's scale has no units, so sizes are in pixels. Set its units, or calibrate."
 
 
 def session_from_layers(layers: Sequence[ImageLayer]) -> Session:
@@ -24,24 +24,20 @@ def session_from_layers(layers: Sequence[ImageLayer]) -> Session:
     has_files = all(layer.source.path for layer in layers) and all(map(find_format, paths))
     image = as_image(paths) if has_files else _wrap_arrays(layers)
     axes = slice(-min(image.grid.ndim, first.ndim), None)
-    scale, sizes = (
-        np.abs(first.scale[axes]),
-        [convert_unit(unit, "mm") for unit in first.units[axes]],
-    )
+    scale = np.abs(first.scale[axes])
+    sizes = [convert_unit(unit, "mm") for unit in first.units[axes]]
     if any(sizes) and not all(sizes):
         raise InputError(
             f"The layer {first.name!r} has the units {', '.join(map(str, first.units))}; expected "
             "a length for every axis of space, or for none."
         )
-    if not any(sizes) and ((scale == 1).all() or image.grid.spacing):
-        return Session(image)
-    spacing = scale * sizes if any(sizes) else scale
-    own = image.grid.spacing
+    if not any(sizes):
+        notes = (SpacingNote(_NO_UNITS),) if (scale != 1).any() else ()
+        return Session(replace(image, notes=image.notes + notes))
+    spacing, own = scale * sizes, image.grid.spacing
     if own and len(own) == len(spacing) and np.allclose(sorted(own), sorted(spacing), rtol=1e-3):
         return Session(image)  # a reader has copied the file's own
-    session = Session(image, spacing=_order_spacing(spacing, first, image, has_files))
-    session.notes += () if any(sizes) else (_NO_UNITS,)
-    return session
+    return Session(image, spacing=_order_spacing(spacing, first, image, has_files))
 
 
 def convert_unit(unit: Any, measure: str) -> float:

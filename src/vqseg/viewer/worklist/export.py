@@ -11,6 +11,7 @@ from pathlib import Path
 
 from vqseg.analysis.measure import Row, measure, size_keys
 from vqseg.analysis.quality import alarms
+from vqseg.analysis.report.privacy import shorten_paths
 from vqseg.analysis.ventricle import ventricle
 from vqseg.core import progress
 from vqseg.core.errors import InputError
@@ -85,12 +86,8 @@ def export_as(kind: str, worklist: Worklist) -> Export:
                 if worklist.is_checked(name, session):
                     counts[CHECKED] += 1
                     background = session.engine.outcome(session.state).background
-                    yield (
-                        name,
-                        session.image,
-                        session.labels,
-                        background or session.state.background,
-                    )
+                    background = background or session.state.background
+                    yield name, session.image, session.labels, background
 
     export_dataset(kind, read_cases(), folder)
     counts[FAILED] = len(names) - counts[CHECKED]
@@ -111,6 +108,7 @@ def export(worklist: Worklist) -> Export:
     inputs = [path for path in inputs if folder.resolve() in path.parents]
     old_files, old_rows = _list_exported_labels(folder, inputs), _read_exported_rows(folder)
     tables, counts, superseded = Tables(list), Counter[str](), []
+    study = worklist.source if worklist.source.is_dir() else worklist.source.parent
     found_alarms: dict[str, list[str]] = {}
     with protect_edits(set_aside=True) as set_aside:
         for name in progress.track(names, "Exporting", len(names)):
@@ -131,7 +129,10 @@ def export(worklist: Worklist) -> Export:
                     counts[path.parent.name] += 1
                 found_alarms |= {name: reasons} if reasons else {}
             for table in _TABLES:
-                tables[table] += rows[table]
+                for row in rows[table]:
+                    if notes := row.get("notes"):
+                        row["notes"] = shorten_paths(notes, worklist.folder, study)
+                    tables[table].append(row)
         for table in filter(tables.get, _TABLES):
             check_outputs([path := folder / f"{table}.csv"], [worklist.source])
             columns = sorted(columns_of(tables[table]), key=lambda column: column == "notes")

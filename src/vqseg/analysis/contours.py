@@ -33,6 +33,16 @@ def cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0]
 
 
+def normalise(vectors: np.ndarray) -> np.ndarray:
+    """Scale 2-D vectors to a length of 1. A zero vector stays zero."""
+    return vectors / np.maximum(np.hypot(vectors[..., :1], vectors[..., 1:]), 1e-30)
+
+
+def turn_left(vectors: np.ndarray) -> np.ndarray:
+    """Rotate 2-D vectors by a right angle."""
+    return vectors[..., ::-1] * (-1, 1)
+
+
 def polygon_area(polygon: np.ndarray) -> float:
     """Compute the area by the shoelace formula."""
     return float(abs(cross(polygon, np.roll(polygon, -1, axis=0)).sum()) / 2)

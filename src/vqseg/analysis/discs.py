@@ -9,9 +9,11 @@ from vqseg.analysis.contours import (
     arc_lengths,
     convex_hull,
     cross,
+    normalise,
     polygon_area,
     smooth_polygon,
     trace_contours,
+    turn_left,
 )
 from vqseg.imaging.morphology import largest_component
 
@@ -95,8 +97,8 @@ def find_base_direction(outlines: Sequence[np.ndarray]) -> np.ndarray:
     ends: list[np.ndarray] = []
     for angle in np.linspace(0, 2 * np.pi, START_DIRECTIONS, endpoint=False):
         _, base, apex = _find_landmarks(largest, np.array([np.cos(angle), np.sin(angle)]))
-        if all(_unit(base - apex) @ end < 0.99 for end in ends):
-            ends.append(_unit(base - apex))
+        if all(normalise(base - apex) @ end < 0.99 for end in ends):
+            ends.append(normalise(base - apex))
 
     def score(towards_base: np.ndarray) -> float:
         total = 0.0
@@ -117,7 +119,7 @@ def trace_ventricle(
     hinges, base, apex = _find_landmarks(outline, towards_base)
     length = float(np.linalg.norm(apex - base))
     along = (apex - base) / length
-    across = np.array([-along[1], along[0]])
+    across = turn_left(along)
     lines = DISCS * LINES_PER_DISC
     sides = _cut_outline(
         (outline - base) @ along,
@@ -142,15 +144,15 @@ def _find_landmarks(
     for _ in range(4):
         hinges = _find_hinges(outline, towards_base)
         middle = outline[hinges].mean(axis=0)
-        towards_base = _unit(middle - _find_apex(outline, middle))
+        towards_base = normalise(middle - _find_apex(outline, middle))
     # The mitral plane need not be square to the long axis.
-    chord = _unit(np.diff(outline[hinges], axis=0)[0])
-    normal = _unit(towards_base - chord * (towards_base @ chord))
+    chord = normalise(np.diff(outline[hinges], axis=0)[0])
+    normal = normalise(towards_base - chord * (towards_base @ chord))
     hinges = _find_hinges(outline, normal)
     middle = outline[hinges].mean(axis=0)
     apex = _find_apex(outline, middle)
     # Labels with a rounded base bulge past the hinges. That part is cavity too.
-    outwards = _unit(middle - apex)
+    outwards = normalise(middle - apex)
     offsets = outline - middle
     reach = _cut_outline(cross(offsets, outwards), offsets @ outwards, np.zeros(1))[0, 1]
     return hinges, middle + max(reach, 0) * outwards, apex
@@ -158,7 +160,7 @@ def _find_landmarks(
 
 def _find_hinges(outline: np.ndarray, normal: np.ndarray) -> np.ndarray:
     """Find the corners of the end that faces ``normal``: its outermost points, left and right."""
-    sideways = np.sin(HINGE_ANGLE) * np.array([-normal[1], normal[0]])
+    sideways = np.sin(HINGE_ANGLE) * turn_left(normal)
     diagonals = np.cos(HINGE_ANGLE) * normal + np.array([sideways, -sideways])
     hinges = (diagonals @ outline.T).argmax(axis=1)
     if hinges[0] == hinges[1]:  # a pointed end
@@ -170,7 +172,7 @@ def _find_apex(outline: np.ndarray, base: np.ndarray) -> np.ndarray:
     """Find the point farthest from the base. On a blunt apex, take the middle of the farthest."""
     offsets = outline - base
     distances = np.hypot(*offsets.T)
-    direction = _unit(np.maximum(distances - 0.98 * distances.max(), 0) @ offsets)
+    direction = normalise(np.maximum(distances - 0.98 * distances.max(), 0) @ offsets)
     return base + (offsets @ direction).max() * direction
 
 
@@ -215,7 +217,3 @@ def _check_shape(
         raise NotAVentricle("is round and has no long axis, as in a short-axis view")
     if is_flat(_find_hinges(outline, towards_apex)):
         raise NotAVentricle("is flat at both ends, so it has no apex")
-
-
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / (np.hypot(*vector) or 1)

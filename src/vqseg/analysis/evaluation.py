@@ -18,8 +18,7 @@ MAX_NAMED = 12  # pairs of classes in a note
 
 
 class Evaluation:
-    """Scores for each class, by its value in the truth, as ``evaluate`` gives them. 0 is never
-    scored.
+    """What ``evaluate`` gives: scores for each class but 0, by its value in the truth.
 
     Parameters
     ----------
@@ -101,13 +100,7 @@ class Evaluation:
         return dict(zip(self.classes, counts, strict=True))
 
     def rows(self) -> list[dict[str, Any]]:
-        """Give the scores as a table.
-
-        Returns
-        -------
-        list of dict
-            One row for each class, with None for NaN.
-        """
+        """Give the scores as a row for each class, with None for NaN."""
         columns: dict[str, Mapping[int, float]] = {
             "dice": self.dice,
             "detection": self.detection,
@@ -125,13 +118,7 @@ class Evaluation:
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """Give everything as JSON values.
-
-        Returns
-        -------
-        dict
-            The mean Dice, the ``rows``, the renaming, the contingency table and the notes.
-        """
+        """Give the mean Dice, ``rows``, renaming, contingency table and notes as JSON values."""
         table = self.contingency
         is_small = len(table.truth) * len(table.labels) <= MAX_CELLS
         return {

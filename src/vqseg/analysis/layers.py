@@ -12,10 +12,12 @@ import numpy as np
 from vqseg.analysis.contours import (
     arc_lengths,
     cross,
+    normalise,
     polygon_area,
     resample_path,
     smooth_polygon,
     trace_contours,
+    turn_left,
 )
 
 SMOOTHING = 2.0  # pixels, of the outline
@@ -78,7 +80,7 @@ def trace_layer(mask: np.ndarray, steps: Sequence[float]) -> Layer:
         if not is_ring:
             midline = resample_path(_extend_to_outline(midline, sides), count)
         points = (midline[1:] + midline[:-1]) / 2
-        normals = _rotate(_unit(np.diff(midline, axis=0)))
+        normals = turn_left(normalise(np.diff(midline, axis=0)))
         behind, ahead = _cast_rays(points, normals, sides)
         thickness, step = ahead - behind, arc_lengths(midline)[-1] / len(points)
         kept = np.flatnonzero(np.isfinite(thickness))
@@ -183,7 +185,7 @@ def _fit_locally(
 
 def _extend_to_outline(path: np.ndarray, sides: list[np.ndarray]) -> np.ndarray:
     ends = path[[0, -1]]
-    directions = _unit(ends - path[[1, -2]])
+    directions = normalise(ends - path[[1, -2]])
     reach = np.nan_to_num(_cast_rays(ends, directions, sides)[1])
     first, last = ends + reach[:, np.newaxis] * directions
     return np.vstack([first, path, last])
@@ -195,7 +197,7 @@ def _cast_rays(
     """Find how far behind (negative) and ahead of each point its line meets an outline, or NaN."""
     behind, ahead = np.full((2, len(points)), np.nan)
     for side in sides:
-        normals = _rotate(directions)
+        normals = turn_left(directions)
         offsets = normals @ side.T - (normals * points).sum(axis=1, keepdims=True)
         is_left = offsets < 0
         ray, corner = np.nonzero(is_left != np.roll(is_left, -1, axis=1))
@@ -222,13 +224,4 @@ def _trim_ends(thickness: np.ndarray, step: float, pixel: float) -> slice:
 
 def _inward_normals(polygon: np.ndarray) -> np.ndarray:
     following, preceding = np.roll(polygon, -1, axis=0), np.roll(polygon, 1, axis=0)
-    return np.sign(cross(polygon, following).sum()) * _rotate(_unit(following - preceding))
-
-
-def _rotate(vectors: np.ndarray) -> np.ndarray:
-    """Turn vectors by a right angle."""
-    return np.column_stack([-vectors[:, 1], vectors[:, 0]])
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+    return np.sign(cross(polygon, following).sum()) * turn_left(normalise(following - preceding))

@@ -89,14 +89,27 @@ def measure(
     _check_request(features, image is not None, objects, beats, bins)
     labels, image = _place_on_one_grid(source, image, spacing)
     left_out = {background or 0, *(without if isinstance(without, Collection) else [without or 0])}
-    frames = max(labels.frames, image.frames if image else 1)
-    times = labels.times if labels.frames == frames else None
+    times = None if image and image.frames > labels.frames else labels.times
     times = image.times if times is None and image else times
     if beats:
         if background is None:  # a background only mirrors a pulse; it is the class in the corners
             left_out.add(int(background_of(labels.stack[0]) or 0))
         return _list_beats(labels, times, left_out)
 
+    rows = _list_frames(labels, image, times, left_out, objects, features, bins)
+    if objects or "fractions" not in getattr(given, "maps", ()):
+        return rows
+    from vqseg.analysis.volumes import use_partial_volumes
+
+    return use_partial_volumes(rows, replace(given, labels=labels))
+
+
+def _list_frames(
+    labels: Labels, image: Image | None, times: np.ndarray | None, left_out: Collection[int],
+    objects: bool, features: Collection[str], bins: int,
+) -> list[Row]:  # fmt: skip
+    """Make the rows of every frame. See ``measure``."""
+    frames = image.frames if image else labels.frames
     grid = labels.grid.squeezed()
     field = _find_field(image, grid) if image and "echogenicity" in features else None
     by_frame = []
@@ -116,10 +129,6 @@ def measure(
                 figures = describe_region(regions, region, features, frame, channels, field, bins)
                 row |= {key: _round_if_number(figure) for key, figure in figures.items()}
         by_frame.append(list(rows.values()))
-    if "fractions" in getattr(given, "maps", ()) and not objects:
-        from vqseg.analysis.volumes import use_partial_volumes
-
-        by_frame = [use_partial_volumes(rows, replace(given, labels=labels)) for rows in by_frame]
     if frames == 1:
         return by_frame[0]
     if labels.frames > 1:

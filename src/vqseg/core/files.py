@@ -159,6 +159,11 @@ def rename_aside(path: Path, prefix: str) -> Path:
         return path.rename(next(p for p in map(path.with_name, names) if not os.path.lexists(p)))
 
 
+def list_visible(folder: Path) -> list[Path]:
+    """List a folder's files and subfolders in order, without the hidden ones."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
 def file_digest(path: Path) -> str:
     """Compute the SHA-256 of a file's bytes."""
     with path.open("rb") as file:

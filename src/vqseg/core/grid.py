@@ -99,18 +99,7 @@ class Grid:
         return affine
 
     def with_spacing(self, spacing: float | Sequence[float]) -> "Grid":
-        """Change the spacing, and keep the origin and the directions.
-
-        Parameters
-        ----------
-        spacing
-            Millimetres between voxels: one value, or one for each array axis.
-
-        Returns
-        -------
-        Grid
-            The same voxels at that spacing.
-        """
+        """Set the ``spacing``, in mm for all axes or for each. The origin and directions stay."""
         sizes = np.atleast_1d(np.asarray(spacing, dtype=float))
         if len(sizes) not in (1, self.ndim) or not (np.isfinite(sizes) & (sizes > 0)).all():
             raise InputError(
@@ -122,65 +111,26 @@ class Grid:
         return replace(self, affine=affine)
 
     def squeezed(self) -> "Grid":
-        """Drop the axis of a volume that has one slice.
-
-        Returns
-        -------
-        Grid
-            That slice's 2-D grid; any other grid as it is.
-        """
+        """Drop the axis of a volume that has one slice. Any other grid is returned as it is."""
         if self.ndim == 2 or 1 not in self.shape:
             return self
         flat = self.shape.index(1)
         return self.transposed([axis for axis in range(3) if axis != flat])
 
     def transposed(self, axes: Sequence[int]) -> "Grid":
-        """Reorder the axes. Every voxel stays where it is in space.
-
-        Parameters
-        ----------
-        axes
-            The axes to keep, in their new order.
-
-        Returns
-        -------
-        Grid
-            The grid of an array that is transposed alike.
-        """
+        """Keep these ``axes``, in this order. Every voxel stays where it is in space."""
         columns = [*axes, *(axis for axis in range(4) if axis not in axes)]
         affine = None if self.affine is None else self.affine[:, columns]
         return replace(self, shape=tuple(self.shape[axis] for axis in axes), affine=affine)
 
     def in_order(self, order: AxisOrder) -> "Grid":
-        """List the axes as a file format does.
-
-        Parameters
-        ----------
-        order
-            "xyz" or "zyx".
-
-        Returns
-        -------
-        Grid
-            Itself, if no axis moves.
-        """
+        """List the axes in a file format's ``order``. If none moves, return the same grid."""
         if self.order in (None, order):
             return self
         return replace(self.transposed(range(self.ndim)[::-1]), order=order)
 
     def matches(self, other: "Grid") -> bool:
-        """Tell whether two grids have the same voxels, as far as both say where theirs are.
-
-        Parameters
-        ----------
-        other
-            The grid to compare with.
-
-        Returns
-        -------
-        bool
-            True if they differ by rounding at most.
-        """
+        """Tell whether ``other`` has the same voxels, to rounding, as far as both place them."""
         own, given = self.squeezed(), other.squeezed()
         if own.shape != given.shape:
             return False

@@ -26,12 +26,18 @@ class Originals(NamedTuple):
     grid: Grid
 
 
-class _Timed:
-    """The times of a cine loop's frames, which images and labels share."""
+class _Frames:
+    """What images and labels share: a stack of frames on a grid, and their times."""
 
     stack: Stack
+    grid: Grid
     frame_interval: float | None
     frame_times: tuple[float, ...] | None
+
+    @property
+    def affine(self) -> np.ndarray | None:
+        """4×4, from array indices to RAS millimetres, or None if uncalibrated."""
+        return self.grid.affine
 
     @property
     def frames(self) -> int:
@@ -47,7 +53,7 @@ class _Timed:
 
 
 @dataclass(frozen=True, eq=False)
-class Image(_Timed):
+class Image(_Frames):
     """A scan: one or more channels, in one or more frames, on a grid.
 
     Attributes
@@ -150,28 +156,12 @@ class Image(_Timed):
         return array.squeeze(tuple(axis for axis in (0, 1) if array.shape[axis] == 1))
 
     @property
-    def affine(self) -> np.ndarray | None:
-        """4×4, from array indices to RAS millimetres, or None if uncalibrated."""
-        return self.grid.affine
-
-    @property
     def name(self) -> str:
         """What messages call it."""
         return str(self.sources[0]) if self.sources else "The image"
 
     def grey(self, frame: int = 0) -> np.ndarray:
-        """Return one frame's intensity.
-
-        Parameters
-        ----------
-        frame
-            Its index.
-
-        Returns
-        -------
-        numpy.ndarray
-            On the grid: the only channel, or the luma of a colour image.
-        """
+        """Return the only channel of a ``frame``, or the luma of a colour image."""
         channels = self.stack[frame]
         if len(channels) == 1:
             return channels[0]
@@ -184,7 +174,7 @@ class Image(_Timed):
 
 
 @dataclass(frozen=True, eq=False)
-class Labels(_Timed):
+class Labels(_Frames):
     """Non-negative integers on a grid: a result, a mask or scribbles.
 
     Attributes
@@ -261,11 +251,6 @@ class Labels(_Timed):
     def array(self) -> np.ndarray:
         """Axes: frames if there are several, then space."""
         return self.stack[0] if self.frames == 1 else as_array(self.stack)
-
-    @property
-    def affine(self) -> np.ndarray | None:
-        """4×4, from array indices to RAS millimetres, or None if uncalibrated."""
-        return self.grid.affine
 
     @property
     def name(self) -> str:

@@ -82,13 +82,7 @@ class Model:
         return self.arrays["prototype_classes"]
 
     def save(self, path: PathLike) -> None:
-        """Write one file. The same model always gives the same bytes.
-
-        Parameters
-        ----------
-        path
-            The file, usually ending in .vqseg. It appears whole or not at all.
-        """
+        """Write one file to ``path``, whole or not at all. The same model gives the same bytes."""
         header = {
             "format": FORMAT,
             "version": FORMAT_VERSION,

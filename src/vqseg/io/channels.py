@@ -8,7 +8,7 @@ from operator import itemgetter
 import numpy as np
 
 from vqseg.core.errors import InputError
-from vqseg.core.frames import LazyStack, Stack, map_frames
+from vqseg.core.frames import Stack, lazy_stack, map_frames
 from vqseg.core.image import Image, Originals
 from vqseg.io import headers
 from vqseg.io.placement import find_placement
@@ -54,8 +54,7 @@ def join_channels(images: Sequence[Image]) -> Image:
             for c in range(image.channels):
                 own = map_frames(itemgetter(slice(c, c + 1)), image.stack)
                 originals[start + c] = Image(own, image.grid)
-    frames = LazyStack(first.frames, lambda i: stack_channels([c for s in stacks for c in s[i]]))
-    joined = frames if first.frames > 1 else frames[0][np.newaxis]
+    joined = lazy_stack(first.frames, lambda i: stack_channels([c for s in stacks for c in s[i]]))
     names = tuple(name for image in images for name in image.channel_names)
     return replace(
         first,
@@ -80,10 +79,8 @@ def _resample_channel(image: Image, first: Image) -> tuple[Stack, str]:
         )
     source, mapping = shape_3d(image.grid), index_mapping(image.grid, first.grid)
     inside = covered(mapping, source, shape_3d(first.grid))
-    count, size_in_target_voxels = (
-        np.count_nonzero(inside),
-        np.prod(source) / abs(np.linalg.det(mapping)),
-    )
+    count = np.count_nonzero(inside)
+    size_in_target_voxels = np.prod(source) / abs(np.linalg.det(mapping))
     if count < max(_MIN_OVERLAP * min(inside.size, size_in_target_voxels), 1):
         raise InputError(
             f"{found}, and the two do not overlap, or hardly. Align the channels first, with "

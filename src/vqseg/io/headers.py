@@ -163,9 +163,8 @@ def parse_comment(text: object) -> dict[str, Any]:
 
 def restore_grid(fields: dict[str, Any], grid: Grid) -> Grid:
     """Give ``grid`` the comment's geometry, unless the image was resized since it was written."""
-    return (
-        _grid_from_comment(fields, grid) if tuple(fields.get("shape", ())) == grid.shape else grid
-    )
+    has_same_size = tuple(fields.get("shape", ())) == grid.shape
+    return _grid_from_comment(fields, grid) if has_same_size else grid
 
 
 def restore_geometry(image: Image, fields: dict[str, Any]) -> Image:

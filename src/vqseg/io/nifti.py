@@ -67,12 +67,13 @@ def _read_image(file: Any, path: Path) -> Image:
     if math.prod(shape[5:]) > 1:
         raise InputError(f"{path} has the shape {shape}; expected at most space, time and channel.")
     frames, channels = (*shape[3:], 1, 1)[:2]
-    if frames == _read_comment(file).get("channels") and channels == 1:
+    fields = _read_comment(file)
+    if frames == fields.get("channels") and channels == 1:
         frames, channels = 1, frames
     headers.check_size(path, shape[:3], channels, frames)
     stack = _read_frames(file, shape[:3], frames, channels)
     sources = [path, *(Path(part.filename) for part in file.file_map.values())]
-    grid, fields = _read_grid(file), _read_comment(file)
+    grid = _read_grid(file)
     image = Image(
         stack,
         replace(grid, order=None) if fields.get("bare") and not grid.oriented else grid,
@@ -274,13 +275,10 @@ def _make_comment(item: Image | Labels) -> str | None:
     """Return vqseg's comment, if there is anything that the header cannot hold."""
     grid = item.grid
     has_more = (item.names or item.colours) if isinstance(item, Labels) else item.channels > 1
-    has_more = bool(has_more or item.frame_times)
     is_bare = not (grid.order or grid.oriented)
-    return (
-        headers.make_comment(item)
-        if has_more or is_bare or placement.has_exif_orientation(grid)
-        else None
-    )
+    if has_more or item.frame_times or is_bare or placement.has_exif_orientation(grid):
+        return headers.make_comment(item)
+    return None
 
 
 def _make_header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:

@@ -137,6 +137,12 @@ def place_labels(source: Grid, target: Grid, name: str, crop: bool = False) -> P
     )
 
 
+def reverse_axes(array: np.ndarray, ndim: int) -> np.ndarray:
+    """Exchange the orders "xyz" and "zyx" in the last ``ndim`` axes, which are those of space."""
+    space = range(-ndim, 0)
+    return np.moveaxis(array, space, space[::-1])
+
+
 def reorient(item: Item, grid: Grid) -> Item:
     """Apply or undo an EXIF orientation: one of the grids is upright, the other as stored."""
     stack = map_frames(_reorientation(item.grid, grid), item.stack)
@@ -225,12 +231,11 @@ def _place_by_shape(source: Grid, target: Grid, name: str) -> Placement | None:
     reverse = opposite and fits[1]
     if not (reverse or fits[0]):
         return None
-    space = range(-own.ndim, 0)
 
     def place(array: np.ndarray) -> np.ndarray:
         leading = array.shape[: -source.ndim]
         array = array.reshape(*leading, *own.shape)
-        moved = np.moveaxis(array, space, space[::-1]) if reverse else array
+        moved = reverse_axes(array, own.ndim) if reverse else array
         return moved.reshape(*leading, *target.shape)
 
     return place

@@ -9,7 +9,7 @@ import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike
-from vqseg.core.frames import LazyStack, Stack, as_array, map_frames
+from vqseg.core.frames import Stack, as_array, lazy_stack, map_frames
 from vqseg.core.image import Image, Labels, is_grey, to_grey
 from vqseg.core.threads import parallel_map
 from vqseg.io import annotations, headers, nnunet
@@ -101,9 +101,8 @@ def read_labels(path: PathLike) -> Labels:
 def _name_from_data_set(labels: Labels, path: Path) -> Labels:
     """Take class names from the dataset.json, or the list of classes, beside a mask's folder."""
     folder = path.absolute().parent
-    if folder.name in ("labelsTr", "labelsTs") and (
-        found := nnunet.read_description(folder.parent)
-    ):
+    is_nnunet = folder.name in ("labelsTr", "labelsTs")
+    if is_nnunet and (found := nnunet.read_description(folder.parent)):
         return nnunet.name_classes(labels, found)
     if folder.name.casefold() not in ("masks", "labels") or labels.painted:
         return labels
@@ -209,6 +208,4 @@ def _guard_frames(stack: Stack, path: Path, kind: str) -> Stack:
         return frame.astype(dtype, copy=not frame.flags.writeable)
 
     first = decode(0)
-    if len(stack) == 1:
-        return first[np.newaxis]
-    return LazyStack(len(stack), lambda index: decode(index) if index else first)
+    return lazy_stack(len(stack), lambda index: decode(index) if index else first)

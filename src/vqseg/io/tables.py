@@ -68,14 +68,14 @@ def path_in(cell: str, folder: Path) -> Path:
     return folder / os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
 
 
-def protected(text: str) -> str:
+def escape_cell(text: str) -> str:
     """Put ``text`` behind an apostrophe if a spreadsheet would not keep it as it is."""
     return f"'{text}" if _CONVERTED.fullmatch(text.lstrip("' ")) else text
 
 
-def unprotected(cell: str) -> str:
-    """Undo ``protected``."""
-    return cell[1:] if cell == protected(cell[1:]) else cell
+def unescape_cell(cell: str) -> str:
+    """Undo ``escape_cell``."""
+    return cell[1:] if cell == escape_cell(cell[1:]) else cell
 
 
 def columns_of(rows: Iterable[Row]) -> list[str]:
@@ -88,10 +88,10 @@ def as_csv(rows: Sequence[Row], columns: Sequence[str] | None = None) -> str:
     columns = columns or columns_of(rows)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(protected, columns))
+    writer.writerow(map(escape_cell, columns))
     for row in rows:
         cells = map(row.get, columns)
-        writer.writerow(protected(cell) if isinstance(cell, str) else cell for cell in cells)
+        writer.writerow(escape_cell(cell) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue()
 
 

@@ -37,7 +37,7 @@ def read_labels(path: Path) -> Labels:
 
 
 def read_stream(path: Path, opener: Opener, square_pixels: bool = False) -> Image:
-    """The video that ``opener()`` gives, which is ``path`` or a part of it.
+    """Read the video that ``opener()`` gives, which is ``path`` or a part of it.
 
     With ``square_pixels``, frames are stretched in width to the proportions that a player shows.
     """
@@ -145,10 +145,8 @@ def _convert(converter: VideoReformatter, frame: Any, width: int, height: int) -
 
 def _get_neutral_luminance(frame: Any, width: int, height: int) -> np.ndarray | None:
     """Return the Y plane of an 8-bit YUV frame that has no colour, and needs no resizing."""
-    if not _PLANAR_YUV.fullmatch(frame.format.name) or (frame.width, frame.height) != (
-        width,
-        height,
-    ):
+    is_resized = (frame.width, frame.height) != (width, height)
+    if is_resized or not _PLANAR_YUV.fullmatch(frame.format.name):
         return None
     luminance, *chroma = map(_view_plane, frame.planes)
     is_neutral = all(cv2.minMaxLoc(plane)[:2] == (_NEUTRAL, _NEUTRAL) for plane in chroma)

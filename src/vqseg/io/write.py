@@ -11,7 +11,7 @@ from vqseg.core.frames import map_frames
 from vqseg.core.image import Image, Labels
 from vqseg.io.formats import FORMATS, Format, Kind, has_extension
 from vqseg.io.label_values import narrow_dtype
-from vqseg.io.placement import needs_shear
+from vqseg.io.placement import needs_shear, reverse_axes
 
 
 def write(item: Labels | Image, path: PathLike) -> None:
@@ -44,8 +44,7 @@ def write(item: Labels | Image, path: PathLike) -> None:
         if chosen.order == "zyx":  # the new image is upright, in ITK too
             item = replace(item, grid=replace(item.grid, itk_transform=None))
     if chosen.order and (grid := item.grid.in_order(chosen.order)) is not item.grid:
-        space = range(-grid.ndim, 0)
-        stack = map_frames(lambda frame: np.moveaxis(frame, space, space[::-1]), item.stack)
+        stack = map_frames(lambda frame: reverse_axes(frame, grid.ndim), item.stack)
         item = replace(item, stack=stack, grid=grid)
     with atomic_write(path) as temporary:
         try:

@@ -10,7 +10,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike, atomic_write, protect_edits
 from vqseg.core.image import lowest_unused
 from vqseg.core.model import Model
-from vqseg.io.tables import as_csv, column_name, is_blank, rows_from_header, unprotected
+from vqseg.io.tables import as_csv, column_name, is_blank, rows_from_header, unescape_cell
 from vqseg.presets.models import kind_of
 from vqseg.presets.multispectral.codebook import assign_classes
 
@@ -79,7 +79,7 @@ def read_assignment(path: PathLike, model: Model) -> dict[int, int | str]:
                 f"and this one {shares[prototype - 1]}. Give the scan, mask and seed that the "
                 "table was made with, or that run's model."
             )
-        value = _class_in(unprotected(row["class"]), where)
+        value = _class_in(unescape_cell(row["class"]), where)
         if classes.setdefault(prototype, value) != value:
             raise InputError(f"{where} gives the prototype {prototype} a second class. Keep one.")
     if not classes:

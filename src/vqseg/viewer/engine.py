@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from vqseg.core.errors import InputError
-from vqseg.core.frames import LazyStack, Stack
+from vqseg.core.frames import Stack, lazy_stack
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
 from vqseg.core.model import Model
@@ -200,7 +200,7 @@ class Engine:
         if not state.is_outlining:
             if plane is None or frames > 1:
                 return None
-            new = self._name_labels(self._segment(self.scan, state, plane), state)
+            new = self._name_labels(self._segment(state, plane), state)
             visible = new.stack[0][part]
         elif (visible := state.strokes[frame][part]).all():  # as the user has finished it
             blank = SavedLabels(
@@ -221,7 +221,7 @@ class Engine:
         def frame_at(index: int) -> np.ndarray:
             return merged if index == frame else old[min(index, len(old) - 1)]
 
-        return replace(new, stack=LazyStack(frames, frame_at) if frames > 1 else merged[None])
+        return replace(new, stack=lazy_stack(frames, frame_at))
 
     def segment_part(
         self, state: State, frame: int, plane: Plane | None, use_model: bool = True
@@ -254,13 +254,13 @@ class Engine:
     def _compute(self, state: State) -> Result:
         """Segment, and cache the result, so that a new name, colour or spacing costs nothing."""
         if (latest := self._latest) is None or latest[0] != state.cache_key:
-            latest = self._latest = state.cache_key, self._segment(self.scan, state)
+            latest = self._latest = state.cache_key, self._segment(state)
         return latest[1]
 
-    def _segment(self, scan: Scan, state: State, plane: Plane | None = None) -> Result:
+    def _segment(self, state: State, plane: Plane | None = None) -> Result:
         if state.mode == "assign":
             codebook = apply_assignment(self.codebook().model, state.assignment)
-            return scan.segment(model=codebook, seed=self.seed)
+            return self.scan.segment(model=codebook, seed=self.seed)
         if state.is_empty:
             raise InputError("The scan is marked as having no object, so nothing is segmented.")
         if not self.can_label(state):
@@ -270,7 +270,7 @@ class Engine:
             scribbles=self.scribbles(state) if state.strokes.runs else None,
             background=state.background,
         )
-        return self._run(scan, state, prompts, plane)
+        return self._run(self.scan, state, prompts, plane)
 
     def _run(
         self, scan: Scan, state: State, prompts: Prompts, plane: Plane | None = None

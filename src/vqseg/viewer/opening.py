@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vqseg.core.errors import InputError
+from vqseg.core.files import list_visible
 from vqseg.io.formats import DICOM, find_format, has_extension, is_image_file, split_series
 from vqseg.io.inputs import as_image
 from vqseg.viewer.project import EXTENSION, is_project, write_project
@@ -107,7 +108,7 @@ def name_beside(session: Session, ending: str) -> Path:
 
 def _sample_dicom_series(folder: Path) -> list[Path]:
     """List some of a folder's files if it may be one DICOM series, and otherwise none."""
-    entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    entries = list_visible(folder)
     if any(path.suffix == record.EXTENSION or path.name == record.FILE for path in entries):
         return []
     files = [path for path in entries if path.name != "DICOMDIR"]

@@ -14,6 +14,7 @@ from vqseg.analysis.contours import arc_lengths, trace_contours
 from vqseg.core.errors import InputError
 from vqseg.core.prompts import Point, Shape
 from vqseg.imaging.morphology import bounding_box, dilate, distance_to, seeded_components
+from vqseg.io.annotations.shapes import fill_polygons
 from vqseg.viewer import edits
 from vqseg.viewer.edits import Plane, slice_at
 from vqseg.viewer.engine import Engine
@@ -88,7 +89,8 @@ def move_outline(
     if not (outlines := trace_outlines(flat, [value])):
         raise InputError(f"There is no outline of {state.names[value]!r} here. Mark it first.")
     before, after = find_nearest(outlines, start).bend(end, flat.shape)
-    swept, mask = _fill_polygon(flat.shape, np.vstack([before, after[::-1]])), flat == value
+    corners = np.vstack([before, after[::-1]]) + 0.5  # there, a pixel's centre is at a half
+    swept, mask = fill_polygons([corners], flat.shape[::-1]).T, flat == value
     touched = np.zeros(flat.shape, bool)
     touched[tuple(before.clip(0).astype(int).T)] = True
     own = seeded_components(mask, dilate(touched, 1))  # another object that it runs into stays
@@ -163,17 +165,3 @@ def _reshape_class(labels: np.ndarray, value: int, new: np.ndarray, spacing: np.
     if lost.any() and len(others):
         labels[lost] = others
     labels[new] = value
-
-
-def _fill_polygon(shape: tuple[int, ...], vertices: np.ndarray) -> np.ndarray:
-    """Mark the pixels whose centres lie in a polygon, by the even-odd rule.
-
-    OpenCV would add the pixels on the edges, and so move the border where the polygon is flat.
-    """
-    first, second, rows = vertices, np.roll(vertices, -1, axis=0), np.arange(shape[0])[:, None]
-    row, edge = np.nonzero((first[:, 0] <= rows) != (second[:, 0] <= rows))
-    (rise, run), start = (second - first)[edge].T, first[edge]
-    columns = np.ceil(start[:, 1] + (row - start[:, 0]) * run / rise).clip(0, shape[1])
-    crossings = np.zeros((shape[0], shape[1] + 1), np.uint8)
-    np.add.at(crossings, (row, columns.astype(int)), 1)
-    return crossings.cumsum(axis=1, dtype=np.uint8)[:, :-1] % 2 == 1

@@ -20,7 +20,7 @@ import numpy as np
 from vqseg import presets
 from vqseg.compat.projects import upgrade_project
 from vqseg.core.errors import InputError
-from vqseg.core.files import PathLike, atomic_write, file_digest
+from vqseg.core.files import PathLike, file_digest, write_bytes
 from vqseg.core.model import Model
 from vqseg.core.prompts import Box, Point, Polygon, Shape
 from vqseg.io.formats import is_image_file, split_series
@@ -156,8 +156,7 @@ def write_project(project: Project, path: PathLike) -> None:
         },
     }
     lines = (f' "{key}": {json.dumps(value)}' for key, value in document.items())
-    with atomic_write(path) as temporary:
-        temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
 def read_project(path: PathLike) -> Project:

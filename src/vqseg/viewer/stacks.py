@@ -11,6 +11,7 @@ import numpy as np
 from isal import isal_zlib
 
 from vqseg.core.errors import InputError
+from vqseg.imaging.runs import changes
 
 MAX_LABEL = 65535
 Order = Literal["C", "F"]
@@ -65,7 +66,7 @@ class Strokes:
     def with_frame(self, frame: int, array: np.ndarray) -> "Strokes":
         """Replace one frame. Return the same object if that changes nothing."""
         flat = array.ravel(self.order)
-        starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+        starts = changes(flat)
         require_label(int(flat[starts].max()))
         values, lengths = flat[starts].astype(np.uint16), np.diff(starts, append=flat.size)
         if all(map(np.array_equal, self.runs.get(frame, ([0], [flat.size])), (values, lengths))):

@@ -1,1 +1,1 @@
-"""Pictures and HTML pages."""
+"""Overlays and HTML pages."""

@@ -83,10 +83,8 @@ class _Screen:
     @cached_property
     def varied(self) -> np.ndarray:
         """Where it varies more than noise on a flat backdrop would."""
-        fine, coarse = (
-            self.deviation,
-            _local_deviation(cv2.boxFilter(self.grey, cv2.CV_32F, (5, 5)), 9),
-        )
+        fine = self.deviation
+        coarse = _local_deviation(cv2.boxFilter(self.grey, cv2.CV_32F, (5, 5)), 9)
         return (coarse >= 0.6 + 0.3 * fine) | (fine >= max(_GRAIN, 2.5 * _estimate_noise(fine)))
 
     @cached_property

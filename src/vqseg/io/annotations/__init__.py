@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 
 from vqseg.core.errors import InputError
+from vqseg.core.files import list_visible
 from vqseg.core.grid import Grid
 from vqseg.core.image import Labels
 from vqseg.io import headers
@@ -163,9 +164,9 @@ def _number_by_folder(path: Path, used: set[str]) -> Mapping[str, int]:
 @lru_cache(maxsize=8)
 def _collect_names(folder: Path, kind: str, stamp: tuple[int, ...]) -> set[str]:
     names: set[str] = set()
-    for path in folder.iterdir():
+    for path in list_visible(folder):
         with suppress(InputError):  # a damaged file is reported when its own case is read
-            if not path.name.startswith(".") and find_annotation_format(path) == kind:
+            if find_annotation_format(path) == kind:
                 drawings = read_drawings(path).values()
                 names.update(shape.name for drawing in drawings for shape in drawing.shapes)
     return names

@@ -17,7 +17,7 @@ from vqseg.io.datasets.columns import (
     is_header,
     is_image_column,
 )
-from vqseg.io.tables import column_name, is_blank, path_in, rows_from_header, unprotected
+from vqseg.io.tables import column_name, is_blank, path_in, rows_from_header, unescape_cell
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 # How many numbers a shape has in an image and in a volume, and what they are.
@@ -145,7 +145,7 @@ def _parse_case(row: dict[str, str], folder: Path, where: str) -> Case:
     names = tuple(name.partition("_")[2] for name in channels)
     box = cells.get("box") or ",".join(cells[side] for side in SIDES if side in cells)
     return Case(
-        name=unprotected(row["case"]),
+        name=unescape_cell(row["case"]),
         images=tuple(paths[name] for name in channels if name in paths),
         mask=paths.get("mask"),
         scribbles=paths.get("scribbles"),

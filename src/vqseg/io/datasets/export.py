@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vqseg.core.errors import InputError
-from vqseg.core.files import PathLike, atomic_write, transaction
+from vqseg.core.files import PathLike, atomic_write, transaction, write_bytes
 from vqseg.core.frames import map_frames
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels, to_grey
@@ -19,6 +19,7 @@ from vqseg.io.annotations import coco, shapes
 from vqseg.io.datasets.cases import Case, folder_name, name_key
 from vqseg.io.inputs import align_labels
 from vqseg.io.label_values import distinct, require_consistent_classes
+from vqseg.io.placement import reverse_axes
 from vqseg.io.write import write
 
 EXPORT_FORMATS = ("coco", "imagej", "nnunet")
@@ -76,8 +77,8 @@ def _clear_background(labels: Labels, background: int | None) -> Labels:
 def _as_displayed(array: np.ndarray, grid: Grid) -> np.ndarray:
     """Order the axes of space as slices, rows and columns, and drop that of a single slice."""
     shape = grid.squeezed().shape
-    array, space = array.reshape(*array.shape[: -grid.ndim], *shape), range(-len(shape), 0)
-    return np.moveaxis(array, space, space[::-1]) if grid.order == "xyz" else array
+    array = array.reshape(*array.shape[: -grid.ndim], *shape)
+    return reverse_axes(array, len(shape)) if grid.order == "xyz" else array
 
 
 def _split_frames(cases: Iterable[_Labelled]) -> Iterator[_Labelled]:
@@ -122,11 +123,6 @@ def _fits_png(image: Image) -> bool:
     return image.grid.squeezed().ndim == 2 and (is_grey or (image.colour and dtype == np.uint8))
 
 
-def _write_json(document: dict[str, Any], path: Path, indent: int | None = None) -> None:
-    with atomic_write(path) as temporary:
-        temporary.write_text(json.dumps(document, indent=indent), encoding="ascii")
-
-
 def _write_coco(cases: Iterable[_Labelled], folder: Path) -> None:
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
@@ -152,7 +148,7 @@ def _write_coco(cases: Iterable[_Labelled], folder: Path) -> None:
         "images": images,
         "annotations": annotations,
     }
-    _write_json(document, folder / "annotations.json")
+    write_bytes(folder / "annotations.json", json.dumps(document).encode())
 
 
 def _write_imagej(cases: Iterable[_Labelled], folder: Path) -> None:
@@ -197,7 +193,7 @@ def _write_nnunet(cases: Iterable[_Labelled], folder: Path) -> None:
         "numTraining": count,
         "file_ending": ending,
     }
-    _write_json(document, folder / nnunet.DESCRIPTION, indent=2)
+    write_bytes(folder / nnunet.DESCRIPTION, json.dumps(document, indent=2).encode())
 
 
 def _split_channels(name: str, image: Image, first: Image) -> list[Image]:

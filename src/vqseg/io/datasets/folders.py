@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from vqseg.core.errors import InputError
+from vqseg.core.files import list_visible
 from vqseg.io.channels import contrast_in
 from vqseg.io.datasets.cases import Case, name_key
 from vqseg.io.datasets.names import DRAWN, ROLES, SUSPECT, find_role, words_in
@@ -115,9 +116,8 @@ def _read_subfolder(folder: Path) -> Case | None:
     notes = tuple({note for group in companions.values() for note in group.pop("notes", ())})
     for name, group in companions.items():
         if "mask" in group and SUSPECT.intersection(words_in(name)) - own_words - {"roi"}:
-            group["labels"] = _require_one(
-                group.get("labels"), group.pop("mask"), "labels"
-            )  # lesion_mask
+            outline = group.pop("mask")  # such as lesion_mask
+            group["labels"] = _require_one(group.get("labels"), outline, "labels")
         files |= {role: _require_one(files.get(role), path, role) for role, path in group.items()}
     is_series = len(scans) > 1 and all(find_format(path) is DICOM for path in scans)
     images = [] if is_series else scans if len(scans) == 1 else _find_channels(scans)
@@ -144,7 +144,7 @@ def _find_channels(scans: Sequence[Path]) -> list[Path]:
 
 def _split_files(folder: Path) -> tuple[list[Path], Companions]:
     """Find the scans, and the other image files by their scan's name and their role."""
-    files = [path for path in _list_visible(folder) if is_image_file(path) or _is_unread_map(path)]
+    files = [path for path in list_visible(folder) if is_image_file(path) or _is_unread_map(path)]
     stems = {"", *map(_stem, files)}
     scribbled = {m[1] or "" for m in map(_COMPANION.fullmatch, stems) if m and _is_scribbles(m[2])}
     scans, companions = [], Companions()
@@ -227,7 +227,7 @@ def _list_subfolders(folder: Path) -> list[Path]:
     """List the subfolders, but for those that hold a worklist, or the results of a batch run."""
     return [
         path
-        for path in _list_visible(folder)
+        for path in list_visible(folder)
         if path.is_dir()
         and path.suffix != ".vqwork"
         and not all((path / name).is_file() for name in ("measurements.csv", "index.html"))
@@ -236,10 +236,6 @@ def _list_subfolders(folder: Path) -> list[Path]:
 
 def _last_word(name: str) -> str:
     return re.split(r"[_\-. ]", name)[-1]
-
-
-def _list_visible(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
 
 
 def _stem(path: Path) -> str:

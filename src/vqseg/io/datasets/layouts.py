@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from vqseg.core.errors import InputError
+from vqseg.core.files import list_visible
 from vqseg.io import nnunet
 from vqseg.io.annotations import COLLECTIONS, choose_image, find_annotation_format, read_drawings
 from vqseg.io.channels import contrast_in
@@ -42,7 +43,7 @@ def read_study_folder(folder: Path, *, skip: Path | None) -> list[Case]:
     ):
         cases = read_case_folder(folder, skip=skip)
         return [_attach(case, labelled) for case in cases]
-    others = (path for parent in parents for path in _list_files(parent) if is_image_file(path))
+    others = (path for parent in parents for path in list_visible(parent) if is_image_file(path))
     unlabelled: Found = {
         path: {} for path in others if not _ROLE_SUFFIX.search(strip_extension(path.name))
     }
@@ -126,7 +127,7 @@ def _pair_folders(images: Path, masks: Path, files: Sequence[Path]) -> list[Case
 
 def _find_annotation_files(folder: Path, skip: Path | None) -> list[Path]:
     """List one COCO or CVAT file, or else the files that each label one image."""
-    has_scans = any(map(is_image_file, _list_files(folder)))
+    has_scans = any(map(is_image_file, list_visible(folder)))
     collections, others = [], []
     for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
         if not (has_extension(path, *ANNOTATIONS) and path.is_file()) or _is_hidden(path, folder):
@@ -144,13 +145,11 @@ def _find_annotation_files(folder: Path, skip: Path | None) -> list[Path]:
     return collections or others
 
 
-def _match_annotations(files: Iterable[Path], root: Path) -> Found:
+def _match_annotations(files: Sequence[Path], root: Path) -> Found:
     """Find the image of each drawing. Returns the fields of its case, by the image's path."""
     found: Found = {}
-    index: dict[str, list[Path]] = {}
+    index = _index_images(root) if files else {}
     for file in files:
-        if not index:
-            index = _index_images(root)
         is_collection = find_annotation_format(file) in COLLECTIONS
         suffix = _ROLE_SUFFIX.search(file.stem)
         role = "scribbles" if suffix and ROLES[suffix[1].lower()] == "scribbles" else "labels"
@@ -193,7 +192,7 @@ def _locate(names: Sequence[str], file: Path, index: dict[str, list[Path]]) -> P
             )
         if candidates:
             return candidates[0]
-    if not names[-1] and len(beside := [*filter(is_image_file, _list_files(file.parent))]) == 1:
+    if not names[-1] and len(beside := [*filter(is_image_file, list_visible(file.parent))]) == 1:
         return beside[0]  # ImageJ's RoiSet.zip, in the folder of one case
     raise InputError(
         f"{file} labels the image {names[-1] or file.stem!r}, which is not in its folder or in one "
@@ -240,7 +239,7 @@ def _no_image(labels: Path, images: Path) -> InputError:
 
 def _find_subfolder(folder: Path, names: Sequence[str]) -> Path | None:
     found = [
-        path for path in _list_files(folder) if path.name.casefold() in names and path.is_dir()
+        path for path in list_visible(folder) if path.name.casefold() in names and path.is_dir()
     ]
     filled = [path for path in found if any(map(is_image_file, path.rglob("*")))]
     if len(filled) > 1:
@@ -249,10 +248,6 @@ def _find_subfolder(folder: Path, names: Sequence[str]) -> Path | None:
             "in a table."
         )
     return next(iter(filled), None)
-
-
-def _list_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
 
 
 def _list_images(folder: Path) -> list[Path]:

@@ -110,11 +110,8 @@ def refuse_gaps(stack: list[Slice], path: Path) -> None:
     worst = int(np.abs(distances - usual).argmax())
     if abs(distances[worst] - usual) > _ROUNDING * usual + _SAME_PLACE:
         before, after = stack[worst : worst + 2]
-        files = (
-            ""
-            if before.file is after.file
-            else f" ({before.file.path.name}, {after.file.path.name})"
-        )
+        names = f" ({before.file.path.name}, {after.file.path.name})"
+        files = "" if before.file is after.file else names
         raise InputError(
             f"{path} has a gap or uneven spacing: slices {worst + 1} and {worst + 2}{files} are "
             f"{distances[worst]:.4g} mm apart, where {usual:.4g} mm is expected. "

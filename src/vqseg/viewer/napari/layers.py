@@ -24,16 +24,6 @@ from vqseg.viewer.stacks import Strokes
 
 OVERLAYS = ("filled", "outlines", UNCERTAINTY, "nothing")  # and then the result's maps
 L = TypeVar("L", bound=Layer)
-_NAMES = (
-    "scan",
-    "labels",
-    "uncertainty",
-    "chosen prototypes",
-    "next stroke",
-    "guides",
-    "handles",
-    "strokes",
-)
 _CLEAR_TO_RED = Colormap([(1, 0, 0.2, 0), (1, 0, 0.2, 1)], name="clear to red")
 
 
@@ -158,7 +148,9 @@ class Layers:
             earlier.remove()
             earlier = None
         self._colours: dict[Labels, Mapping[int, str]] = earlier._colours if earlier else {}
-        old: dict[str, Any] = dict(zip(_NAMES, earlier.all, strict=True)) if earlier else {}
+        old: dict[str, Any] = earlier._by_name if earlier else {}
+
+        self._by_name: dict[str, Any] = old  # as we named them; the user may rename layers
 
         def data(dtype: Any, frame_at: Any, *colours: int) -> FrameArray:
             return FrameArray(image.frames, (*shape, *colours), dtype, frame_at)
@@ -166,7 +158,8 @@ class Layers:
         def layer(kind: type[L], name: str, data: Any, **options: Any) -> L:
             if name not in old:
                 place = {"scale": navigation.scale, "units": navigation.units}
-                return kind(data, name=name, **place, **options)
+                old[name] = kind(data, name=name, **place, **options)
+                return old[name]
             old[name].data = data
             if tuple(old[name].scale) != navigation.scale:
                 old[name].scale = navigation.scale

@@ -19,7 +19,7 @@ from vqseg.core.files import check_outputs, is_ours, protect_edits, rename_aside
 from vqseg.core.image import Image, Labels
 from vqseg.io.datasets.cases import folder_name
 from vqseg.io.datasets.export import export_dataset
-from vqseg.io.tables import as_csv, columns_of, unprotected
+from vqseg.io.tables import as_csv, columns_of, unescape_cell
 from vqseg.io.write import default_extension, write
 from vqseg.viewer.exchange import export_labels
 from vqseg.viewer.project import relative_path
@@ -207,8 +207,8 @@ def _read_exported_rows(folder: Path) -> defaultdict[str, Tables]:
         if is_ours(path := folder / f"{table}.csv"):
             with path.open(encoding="utf-8", newline="") as file:
                 for cells in csv.DictReader(file):
-                    row = {unprotected(key): _parse_cell(c) for key, c in cells.items() if c}
-                    rows[unprotected(cells["case"])][table].append(row)
+                    row = {unescape_cell(key): _parse_cell(c) for key, c in cells.items() if c}
+                    rows[unescape_cell(cells["case"])][table].append(row)
     return rows
 
 
@@ -216,4 +216,4 @@ def _parse_cell(cell: str) -> object:
     with suppress(ValueError):
         if isinstance(value := json.loads(cell.lower()), int | float):  # or True, or False
             return value
-    return unprotected(cell)
+    return unescape_cell(cell)

@@ -9,7 +9,7 @@ from typing import Any
 from vqseg import presets
 from vqseg.compat.projects import upgrade_worklist
 from vqseg.core.errors import InputError
-from vqseg.core.files import atomic_write
+from vqseg.core.files import write_bytes
 from vqseg.viewer.project import DAMAGE, decode_classes, encode_classes
 from vqseg.viewer.state import Classes
 
@@ -121,8 +121,7 @@ class Record:
                 for name, entry in self.cases.items()
             },
         }
-        with atomic_write(folder / FILE) as temporary:
-            temporary.write_text(json.dumps(document))
+        write_bytes(folder / FILE, json.dumps(document).encode())
 
 
 def read_record(folder: Path) -> Record | None:

@@ -23,6 +23,7 @@ from .core.prompts import Prompts as Prompts
 from .core.result import Result as Result
 from .core.version import __version__ as __version__
 from .imaging.field import imaging_field as imaging_field
+from .imaging.registration.template import mni152 as mni152
 from .imaging.resample import resample as resample
 from .imaging.warp import Warp as Warp
 from .io.read import read_image as read_image

@@ -1,7 +1,6 @@
 import pickle
 from dataclasses import replace
 
-import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -182,4 +181,8 @@ def test_the_command_deforms_2d_images_as_itk_would(cli, tmp_path):
     out = vqseg.read_image(files[2]).array
     assert np.abs(out - fixed).mean() < 0.3 * np.abs(moving - fixed).mean()
     assert np.abs(apply_with_itk(tmp_path, "tif") - out).mean() < 1e-3 * out.mean()
-    assert nibabel.load(tmp_path / "back.nii.gz").shape[2:] == (1, 1, 2)
+    grid = vqseg.read_image(files[0]).grid
+    there, back = (vqseg.read_transform(path, grid, grid) for path in options[1::2])
+    points = apply_affine(grid.world_affine, np.argwhere(np.atleast_3d(fixed > fixed.mean())))
+    assert np.abs(back.map_points(there.map_points(points)) - points).max() < 0.2
+    assert (there.jacobian().array * out).sum() == pytest.approx(moving.sum(), rel=0.01)

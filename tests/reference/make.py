@@ -229,7 +229,7 @@ CASES = {
 
 def outputs_of(result, image):
     labels = result.labels
-    outputs = {"labels": labels, **{name: result.map(name) for name in result.maps}}
+    outputs = {"labels": labels, **{out.name: result.map(out.name) for out in result.outputs}}
     outputs["model"] = [result.model.preset, result.model.kind]
     outputs["classes"] = [list(result.classes), result.background]
     outputs["checks"] = dict(result.checks)

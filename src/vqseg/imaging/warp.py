@@ -1,6 +1,6 @@
 """Deformable transforms: a displacement field, followed by an affine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -16,7 +16,7 @@ from vqseg.imaging.resample import resample
 from vqseg.prototypes.kernels import warps
 from vqseg.prototypes.kernels.compiler import read_only
 
-_UNFOLDING_ROUNDS, _UNFOLDING_MARGIN = 200, 4
+_UNFOLDING_ROUNDS, _UNFOLDING_MARGIN = 100, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +86,9 @@ class Warp:
         volume = (a * np.cross(b, c, axis=0)).sum(axis=0) * np.linalg.det(self.affine)
         nodes = self.nodes.copy()
         nodes[:, 3] -= 2 * nodes[:, :3].sum(axis=1)
-        grid = Grid(volume.shape, nodes, self.fixed.oriented)
-        return resample(Image(volume[None, None], grid), self.fixed, fill=volume.flat[0])
+        image = Image(volume[None, None], Grid(volume.shape, nodes))
+        placed = Grid(self.fixed.shape, self.fixed.world_affine, order=self.fixed.order)
+        return replace(resample(image, placed, fill=volume.flat[0]), grid=self.fixed)
 
     def warp_volume(
         self, values: np.ndarray, source: Grid, target: Grid, out: np.ndarray, fill: float
@@ -157,5 +158,8 @@ def unfold(field: np.ndarray, least: float) -> np.ndarray:
         weights = np.minimum(12 * gaussian(is_tight[box], 0.8), 1)
         for component in field:
             component[box] += weights * (gaussian(component[box], 0.8) - component[box])
+        is_tight = find_least_jacobians(field) < least
+    while is_tight.any():  # a field of 0 has no folds
+        field *= 0.9
         is_tight = find_least_jacobians(field) < least
     return field

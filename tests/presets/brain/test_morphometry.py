@@ -58,10 +58,7 @@ def test_the_table_adds_up_and_grows_only_on_request(result):
     assert sum(lobes) == pytest.approx(row["Left-Cerebral-Cortex_ml"], abs=0.01)
     assert sum(parts) == pytest.approx(sum(lobes), abs=0.01)
     assert row["cortex_thickness_mm"] == pytest.approx(3, abs=0.5)  # the phantom's
-    assert np.array_equal(
-        result.map("thickness").array > 0,
-        result.map("thickness").array * (result.map("parcels").array > 0) > 0,
-    )
+    assert not result.map("thickness").array[result.map("parcels").array == 0].any()
 
 
 def test_thick_slices_have_regions_but_no_thickness():

@@ -14,15 +14,24 @@ _SHAPE = (197, 233, 189)
 
 @cache
 def mni152() -> Image:
-    """Read the template, which is above 0 in the brain.
+    """Read the template that ``register`` knows as "mni152".
 
-    The file holds the left half, as the differences between neighbours, which compress better.
+    Returns
+    -------
+    Image
+        MNI152NLin2009aSym at 1 mm. It is stripped, so it is above 0 only in the brain.
+
+    Examples
+    --------
+    >>> mni152().grid.shape
+    (197, 233, 189)
     """
+    # The file holds the left half, as the differences between neighbours, which compress better.
     with np.load(FILE) as file:
         left, affine = file["differences"].cumsum(axis=1, dtype=np.uint8), file["affine"]
     values = np.asfortranarray(np.concatenate([left, left[-2::-1]]))
     values.flags.writeable = False
-    return Image(values[np.newaxis, np.newaxis], Grid(values.shape, affine))
+    return Image(values[np.newaxis, np.newaxis], Grid(values.shape, affine, order="xyz"))
 
 
 def is_template(image: Image) -> bool:

@@ -11,7 +11,8 @@ import numpy as np
 from harness import data_folder, print_table
 from heads import read, truth, turned
 
-from vqseg.analysis.metrics import dice
+from vqseg.analysis.metrics import count_lesions, dice
+from vqseg.phantoms import head_phantom
 from vqseg.pipeline.segment import Scan
 from vqseg.presets.brain import lesions as lesion_rules
 from vqseg.presets.brain import priors, tissue_signals
@@ -19,9 +20,10 @@ from vqseg.presets.brain import tissues as tissue_rules
 from vqseg.presets.brain.anatomy import analyse
 
 TISSUE_RULES = {
-    "Bone is expected only where the surface is dark": (tissue_rules, "_detect_bone", lambda *_: 1),
     "Prototypes of CSF mixed with bone": (tissue_rules, "_detect_bone", lambda *_: 0),
+    "Those only where the surface is dark": (tissue_rules, "_detect_bone", lambda *_: 1),
     "Bright voxels on the surface are not white matter": (priors, "_FAR", 0),
+    "Vessels with contrast agent are CSF": (tissue_rules, "_FEW_VESSELS", 1),
     "White matter's volume is corrected for blur": (priors, "_DISTINCT", 2),
     "Channels agree on CSF's border": (tissue_signals, "_align_fluid_border", lambda p, *_: p),
     "A channel that disagrees counts less": (tissue_signals, "_DISAGREEMENT", 0),
@@ -34,7 +36,6 @@ LESION_RULES = {
     "The edge is at a fraction of the core": (lesion_rules, "_EDGE", 0),
     "Higher threshold near cortex": (lesion_rules, "_CORTEX", 0),
     "Higher threshold in the nuclei": (lesion_rules, "_NUCLEI", 0),
-    "Higher threshold in the ventricles": (lesion_rules, "_PLEXUS", 0),
     "Higher threshold in the septum": (lesion_rules, "_SEPTUM", 0),
     "Specks are dropped": (lesion_rules, "_SMALLEST", 0),
 }
@@ -62,7 +63,7 @@ def switched_off(rules):
 def tissue_dice(case, true):
     anatomy = case.refit()
     found = anatomy.masker.inverse_transform(anatomy.tissues.probabilities.argmax(axis=0) + 1)
-    return f"{np.mean([dice(found == value, true == value) for value in (1, 2, 3)]):.3f}"
+    return f"{np.mean([dice(found == value, true == value) for value in np.unique(true)[1:]]):.3f}"
 
 
 def volume_change(cases):
@@ -82,6 +83,8 @@ def tissues(data):
             Case(read(folder, *channels), truth(folder, "mask")),
             truth(folder, "labels"),
         )
+    solid = truth(folder, "labels") * (truth(folder, "labels") > 1)
+    labelled["sri24, T2, mask without CSF"] = Case(read(folder, "t2"), solid > 0), solid
     images = [read(data / "heads" / name, "t1") for name in ("ixi/test/IXI052", "elderly/10")]
     pairs = [(Case(image), Case(turned(image))) for image in images]
     rows = [
@@ -106,15 +109,20 @@ def lesions(data):
     ]
     sets = [[(Case(image).anatomy, true) for image, true in cases] for cases in (manual, elderly)]
 
-    def lesion_dice(anatomy, true):
-        found = lesion_rules.detect_lesions(anatomy.recognition, anatomy.masker, anatomy.channels)
-        return dice(anatomy.masker.inverse_transform((found > 0.5) & ~anatomy.abnormal), true)
+    healthy = Case(head_phantom().image).anatomy
 
-    rows = [
-        [name, *(f"{np.mean([lesion_dice(*case) for case in cases]):.3f}" for cases in sets)]
-        for name in switched_off(LESION_RULES)
-    ]
-    print_table("Lesions: Dice", ["Rule switched off", "Manual labels", "elderly"], rows)
+    def detect(anatomy):
+        found = lesion_rules.detect_lesions(anatomy.recognition, anatomy.masker, anatomy.channels)
+        return anatomy.masker.inverse_transform((found > 0.5) & ~anatomy.abnormal)
+
+    rows = []
+    for name in switched_off(LESION_RULES):
+        scores = [np.mean([dice(detect(a), true) for a, true in cases]) for cases in sets]
+        invented = detect(healthy).sum() * healthy.masker.steps.prod() / 1000
+        count = count_lesions(detect(sets[0][-1][0]))
+        rows.append([name, *(f"{score:.3f}" for score in scores), f"{invented:.1f}", count])
+    header = ["Manual labels", "elderly", "Healthy phantom (ml)", "Count in ms-lesions"]
+    print_table("Lesions: Dice", ["Rule switched off", *header], rows)
 
 
 def main(*sections):

@@ -1,6 +1,6 @@
 """The preset 'brain' on scans as they come: mask, structures, repeated volumes and lesions.
 
-Sections: structures, contrasts, repeats, lesions, command. The last also times SAMSEG, if the
+Sections: structures, bias, contrasts, repeats, lesions, command. The last also times SAMSEG, if the
 program run_samseg is installed.
 """
 
@@ -64,6 +64,18 @@ def structures(data):
         overlap = dice(np.isin(found, [*VENTRICLES, 5, 44, 14]), truth(folder, "ventricles") > 0)
         rows.append([folder.name, f"{overlap:.3f}"])
     print_table("Ventricles in thick slices", ["Scan", "Dice"], rows)
+
+
+def bias(data):
+    """Compare each structure's volume, both sides together, with that of the manual labels."""
+    ratios = {name: [] for name in PAIRED.values()}
+    for folder in sorted((data / "heads/rescans").iterdir()):
+        row, true = vqseg.volumes(segment(folder, "t1")), truth(folder, "structures")
+        for numbers, name in PAIRED.items():
+            found = row[f"Left-{name}_ml"] + row[f"Right-{name}_ml"]
+            ratios[name].append(1000 * found / np.isin(true, numbers).sum())  # voxels of 1 mm
+    rows = [[name, f"{np.mean(values) - 1:+.0%}"] for name, values in ratios.items()]
+    print_table("Volumes against manual labels", ["Structure", "Bias"], rows)
 
 
 def contrasts(data):
@@ -182,6 +194,6 @@ def command(data):
 
 def main(*sections):
     if data := data_folder():
-        for section in (structures, contrasts, repeats, lesions, command):
+        for section in (structures, bias, contrasts, repeats, lesions, command):
             if not sections or section.__name__ in sections:
                 section(data)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from vqseg.imaging.morphology import fill_holes
+
 
 def background_of(volume: np.ndarray) -> float | None:
     """Find the value that at least half of the corners share, if there is one."""
@@ -21,6 +23,4 @@ def reaching_the_edge(blank: np.ndarray) -> np.ndarray:
     from scipy import ndimage
 
     cores = ndimage.binary_erosion(blank, border_value=1)
-    parts = ndimage.label(np.pad(cores, 1, constant_values=True))[0]
-    outer = (parts == parts.flat[0])[(slice(1, -1),) * blank.ndim]
-    return ndimage.binary_dilation(outer, iterations=2, mask=blank)
+    return ndimage.binary_dilation(~fill_holes(~cores), iterations=2, mask=blank)

@@ -207,3 +207,26 @@ def test_a_series_gets_its_mask(make_brain, rng, kind, frames):
     result = vqseg.segment(vqseg.Image(np.float32(series[:, np.newaxis]), grid), "brain")
     assert dice(result.map("mask").array > 0, head.mask) > 0.95
     assert "no T1-weighted channel" in " ".join(result.notes)
+
+
+def test_vessels_with_contrast_agent_are_csf(head, healthy, rng):
+    ridges = np.abs(ndimage.gaussian_filter(rng.normal(size=head.mask.shape), 2))
+    vessels = (head.truth == 1) & (ridges < np.quantile(ridges, 0.15))
+    t1 = head.channels["t1"]
+    result = head.segment(np.where(vessels, 1.8 * np.median(t1[head.truth == 3]), t1), mask=None)
+    assert np.mean(result.labels.array[vessels] <= 1) > 0.9
+    plain, enhanced = (vqseg.volumes(run) for run in (healthy.segment("brain"), result))
+    for key in ("grey_matter_ml", "white_matter_ml"):
+        assert enhanced[key] == pytest.approx(plain[key], rel=0.03)
+
+
+def test_a_header_that_exchanges_front_and_top_is_refused(head):
+    padded = np.pad(head.channels["t1"] ** 0.5, [(0, 0), (5, 5), (10, 10)], mode="edge")
+    nodding = ndimage.rotate(padded, -25, (1, 2), False, order=1, mode="nearest")
+    with pytest.raises(vqseg.InputError, match="no human head"):
+        head.segment(nodding.swapaxes(1, 2)[:, ::-1, ::-1], mask=None)
+
+
+def test_an_empty_skull_is_refused(data):
+    with pytest.raises(vqseg.InputError, match="no human head"):
+        vqseg.segment(data / "heads/odd/skull-ct.nii.gz", "brain")

@@ -243,7 +243,7 @@ def _add_partial_channel(
         np.insert(channels.pure, place, pure, axis=1),
         np.insert(channels.prototypes, place, fitted.prototypes[:, -1], axis=1),
         np.insert(channels.widths, place, fitted.widths[:, -1], axis=1),
-        {**channels.inferred, channel: ~shared},
+        inferred={**channels.inferred, channel: ~shared},
     )
     return channels, tissues
 

@@ -17,15 +17,15 @@ from vqseg.imaging.masker import Masker
 from vqseg.imaging.morphology import components
 from vqseg.presets.brain import GREY, WHITE
 from vqseg.presets.brain.recognition import Recognition
-from vqseg.presets.brain.structure_names import CORTEX, NUCLEI, OUTER_CSF, VENTRICLES
+from vqseg.presets.brain.structure_names import CORTEX, NUCLEI, OUTER_CSF
 from vqseg.presets.brain.tissues import Channels, tissue_ranges
 
 # In deviations of white matter's signal: how bright a lesion must be, and how much less where the
 # labeller sees one, and beside a lesion's core.
 _BRIGHT, _EXPECTED, _BESIDE = 3.5, 1.25, 1.0
-# How much more amid what is bright in health: cortex, nuclei, choroid plexus and septum.
-_CORTEX, _NUCLEI, _PLEXUS, _SEPTUM = 7.0, 1.0, 2.0, 24.0
-_EDGE = 0.58  # of the core's brightness
+# How much more amid what is bright in health: cortex, nuclei and septum pellucidum.
+_CORTEX, _NUCLEI, _SEPTUM = 7.0, 1.0, 12.0
+_EDGE = 0.64  # of the core's brightness
 _NEAR = 0.004  # the density of cores within which lesions grow
 _SLOPE = 1.2  # logits for each deviation
 _LEAST_DEVIATION = 0.07  # of white matter's signal
@@ -78,7 +78,6 @@ def _compute_thresholds(recognition: Recognition, contrast: float) -> np.ndarray
     cortex = posteriors.of(CORTEX + OUTER_CSF) * (1 - recognition.lesions)
     least += _CORTEX * max(contrast / 2, 1) * (gaussian(cortex, 1) + 2 * (cortex - 0.4).clip(0))
     least += _NUCLEI * max(contrast, 1) * gaussian(posteriors.of(NUCLEI), 0.7)
-    least += _PLEXUS * posteriors.of(VENTRICLES) ** 2
     left, right = (
         gaussian(posteriors.of([4]) * side, 1.5)
         for side in (1 - posteriors.right, posteriors.right)

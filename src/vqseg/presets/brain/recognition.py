@@ -27,6 +27,8 @@ _THICK_GREY = (11, 17, 18)  # these fill even a thick slice
 _NEARBY = 2.5  # cells
 _DEEP_STRUCTURES = (10, 11, 12, 13, 16, 17)
 _LEAST_CONFIDENCE, _FEW_CELLS = 0.68, 100
+_TALLEST = 1.15  # height over length; a level brain has 0.7
+_WHITE_SPREAD = 3.0  # the ratio of its quartiles; a brain has under 1.5
 _STRIPPED = 1.5  # a scan with signal in more than so many brains' worth of cells is a head
 _FAINT = 0.02  # of grey matter's signal
 _COVERED = 0.98  # of the brain, by the reference channel
@@ -72,7 +74,7 @@ class Recognition:
 
     @property
     def disagreements(self) -> dict[int, tuple[str, float]]:
-        """Channel -> the contrast that it looks like and its probability, if that is another."""
+        """Channel -> the contrast that it looks like, if that is another, and how sure that is."""
         found = {}
         for channel, probabilities in enumerate(self.appearances):
             stated, seen = (
@@ -80,7 +82,7 @@ class Recognition:
                 max(probabilities, key=probabilities.__getitem__),
             )
             if stated not in SERIES and DESCRIPTIONS[stated] != DESCRIPTIONS[seen]:
-                found[channel] = seen, probabilities[seen]
+                found[channel] = seen, 1 - probabilities[T1 if stated == ENHANCED else stated]
         return found
 
 
@@ -92,7 +94,7 @@ def recognise(image: Image, stated: Sequence[str | None]) -> Recognition | None:
     signals = [Signal.of(volume, image.grid) for volume in image.stack[0]]
     detect = cache(lambda channel: find_brain(signals[channel]))
     first = next(filter(detect, range(len(signals))), 0)
-    if (detection := detect(first)) is None:
+    if (detection := detect(first)) is None or _stands_on_end(detection):
         return None
     announce("Finding the structures")
     posteriors = label_structures(signals[first], detection)
@@ -108,6 +110,8 @@ def recognise(image: Image, stated: Sequence[str | None]) -> Recognition | None:
         detection = detect(reference) or detection
         posteriors = label_structures(signals[reference], detection)
     if contrasts[reference] not in SERIES and _measure_confidence(posteriors) < _LEAST_CONFIDENCE:
+        return None
+    if _is_hollow(posteriors):
         return None
     levels = _measure_levels(posteriors)
     shown = np.count_nonzero(signals[reference].values > _FAINT * levels[GREY])
@@ -139,6 +143,21 @@ def _refine_detection(detection: Detection, posteriors: Posteriors) -> Detection
         for values in ((1 - posteriors.probabilities[0]) * is_shown, is_shown)
     )
     return replace(detection, brain=own + (1 - shown).clip(0) * detection.brain)
+
+
+def _stands_on_end(detection: Detection) -> bool:
+    """Tell whether the brain is taller than it is long, as when a header exchanges those axes."""
+    _, length, height = np.argwhere(detection.brain > 0.5).std(axis=0)
+    return bool(height > _TALLEST * length)
+
+
+def _is_hollow(posteriors: Posteriors) -> bool:
+    """Tell whether the supposed white matter has no one signal, as in an empty skull."""
+    white = posteriors.signal[(posteriors.of([2]) > 0.5) & (posteriors.signal > 0)]
+    if not len(white):
+        return True
+    low, high = np.quantile(white, [0.25, 0.75])
+    return bool(high > _WHITE_SPREAD * low)
 
 
 def _measure_confidence(posteriors: Posteriors) -> float:

@@ -27,6 +27,7 @@ from vqseg.imaging.masker import Masker
 from vqseg.imaging.morphology import dilate
 from vqseg.imaging.potts import Codebook, mean_field
 from vqseg.presets.brain import CSF, GREY, WHITE
+from vqseg.presets.brain.contrasts import ENHANCED, T1
 from vqseg.presets.brain.priors import Priors, find_pure_tissues
 from vqseg.presets.brain.recognition import Recognition
 from vqseg.presets.brain.tissue_signals import fit_to_intensities, fit_to_structures
@@ -47,6 +48,8 @@ _OFFSETS = np.repeat([0.0, -1.0, -3.0, 0.0], [3, 8, 5, 5])
 _BORDER = np.uint8(MIXTURES[:, CSF] == 0)  # 0 for those with CSF, 1 for grey and white matter
 _SURFACE_SLOPES = np.repeat([0.0, 6.0], [16, 5])
 
+_VESSEL, _FEW_VESSELS = 0.05, 0.003  # of the tissues' range above white matter; of the brain
+_HALO, _HALO_GAIN = 1.2, 8  # mm
 _ABNORMAL_MARGIN = 4.0  # mm
 _SURROUNDINGS = 1.5  # mm
 _EXPOSED = 0.22  # the share of those that is outside the mask, about 1 mm below its surface
@@ -64,6 +67,8 @@ class Channels:
         (3, channels): the tissues' signals, in the input's units.
     prototypes, widths
         (prototypes, channels) and (2, channels), as in ``TissueSignals`` but scaled as ``values``.
+    t1
+        The row of the T1-weighted channel that the structures were found in, if any.
     inferred
         Channel -> the voxels where it has no signal, and holds what their tissues would give.
     """
@@ -72,6 +77,7 @@ class Channels:
     pure: np.ndarray
     prototypes: np.ndarray
     widths: np.ndarray
+    t1: int | None = None
     inferred: Mapping[int, np.ndarray] = field(default_factory=dict)
 
     def in_input_units(self) -> np.ndarray:
@@ -131,8 +137,10 @@ def correct_bias(
             "mask; expected an MR image. Leave that channel out, or check the mask."
         )
     bias = BiasField(masker.mask.shape, sample.lattice, sample.positions)
+    t1 = None
     if recognition:
         reference = used.index(recognition.reference) if recognition.reference in used else 0
+        t1 = reference if recognition.contrasts[used[reference]] in (T1, ENHANCED) else None
         structures = find_pure_tissues(recognition, masker, sample.positions)
         if abnormal is not None and abnormal.any():
             near = dilate(
@@ -152,7 +160,7 @@ def correct_bias(
 
     parallel_map(correct, range(len(volumes)))
     prototypes = (SIGNALS @ signals.mixed - white) / ranges
-    return Channels(values, signals.prototypes + origins, prototypes, signals.widths / ranges)
+    return Channels(values, signals.prototypes + origins, prototypes, signals.widths / ranges, t1)
 
 
 def classify_tissues(masker: Masker, channels: Channels, priors: Priors | None) -> Tissues:
@@ -169,6 +177,9 @@ def classify_tissues(masker: Masker, channels: Channels, priors: Priors | None) 
     log_priors = priors.logarithms() if priors else None
     maps, smoothing = mean_field(masker, values, exposure, codebook, outputs, log_priors)
     if priors:
+        if (row := channels.t1) is not None:
+            excess = channels.values[row] - np.float32(_VESSEL + 2 * channels.widths[1, row])
+            _discount_vessels(masker, excess, priors, maps)
         priors.correct(maps[:3], maps[3:])
     return Tissues(maps[:3], maps[3:], smoothing)
 
@@ -203,6 +214,32 @@ def _find_air(image: Image, channel: int, recognition: Recognition | None) -> fl
     volume = image.stack[0][channel]
     background = background_of(volume)
     return background if background is not None and background <= volume.min() else None
+
+
+def _discount_vessels(masker: Masker, excess: np.ndarray, priors: Priors, maps: np.ndarray) -> None:
+    """Count as CSF what is brighter than white matter in a T1-weighted scan, in place.
+
+    That is fat, or vessels, dura and choroid plexus with contrast agent. Their signal also hides
+    the CSF in the voxels beside them, where the priors therefore decide. ``excess`` is the signal
+    above white matter's, and ``maps`` holds the probabilities and then the fractions.
+    """
+    bright = np.flatnonzero(excess > 0)
+    deep = priors.white[bright] + priors.nuclei[bright] + priors.lesions[bright]
+    bright = bright[deep < np.minimum(0.3 + excess[bright], 0.9)]
+    if len(bright) < _FEW_VESSELS * len(excess):
+        return
+    is_vessel = np.zeros(len(excess), np.float32)
+    is_vessel[bright] = 1
+    nearness = masker.blur(masker.to_box(is_vessel), _HALO)[masker.mask]
+    near = np.flatnonzero(nearness > 0.01)
+    weights = np.minimum(_HALO_GAIN * nearness[near], 1)
+    fluid, white = priors.fluid[near], priors.white[near] + priors.lesions[near]
+    expected = np.array([fluid, np.maximum(1 - fluid - white, 0), white])
+    expected /= expected.sum(axis=0)
+    for rows in maps[:3], maps[3:]:
+        # A bright neighbour never makes a voxel look more like CSF than it is.
+        rows[:, near] += weights * (expected - rows[:, near]) * (rows[CSF, near] < expected[CSF])
+        rows[:, bright] = _PURE[:, [CSF]]
 
 
 def _detect_bone(surface: np.ndarray, tissues: np.ndarray, width: float) -> float:

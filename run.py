@@ -68,6 +68,8 @@ def main(job=None, *arguments):
     extras = arguments if job == "install" else EXTRAS.get(job, [])
     if TRAIN_WITHOUT_TORCH & {word.removeprefix("--preset=") for word in arguments}:
         extras = [extra for extra in extras if extra != "train"]
+    elif "--quick" in arguments:
+        extras = ["quick" if extra == "train" else extra for extra in extras]
     install(extras)
     if job == "test":
         run(PYTHON, "-m", "pytest", *PYTEST_OPTIONS, *arguments, cwd=ROOT)

@@ -1,4 +1,4 @@
-"""Ultrasound models that need no prompt: accuracy beside a forest, doubts, head circumference."""
+"""Models that need no prompt: quick and full training, a forest, doubts, head circumference."""
 
 import csv
 import tempfile
@@ -23,8 +23,8 @@ def cases(name, part):
 
 
 def arrays(some):
-    pictures = [vqseg.read_image(*case.images).array for case in some]
-    return pictures, [vqseg.read_labels(case.labels).array for case in some]
+    images = [vqseg.read_image(*case.images).array for case in some]
+    return images, [vqseg.read_labels(case.labels).array for case in some]
 
 
 @cache
@@ -35,31 +35,50 @@ def trained(name, count):
 
 
 def scores(label, name):
-    """Each test picture's Dice, as a mean over its classes."""
-    pictures, truths = arrays(cases(name, "test"))
+    """Each test image's Dice, as a mean over its classes."""
+    images, truths = arrays(cases(name, "test"))
     return np.array(
         [
             np.mean([dice(found == value, truth == value) for value in np.unique(truth)[1:]])
-            for found, truth in zip(map(label, pictures), truths, strict=True)
+            for found, truth in zip(map(label, images), truths, strict=True)
         ]
     )
 
 
 def labeller(model):
-    return lambda picture: vqseg.segment(picture, model=model).labels.array
+    return lambda image: vqseg.segment(image, model=model).labels.array
+
+
+def quick():
+    rows = []
+    for name in ("breast", "fetal-head", "heart"):
+        models = (
+            vqseg.train(cases(name, "train")[:count], "ultrasound", quick=True, folds=0)
+            for count in (1, 3, 10)
+        )
+        rows.append([name, *(f"{scores(labeller(model), name).mean():.3f}" for model in models)])
+    print_table("Quick training: mean Dice", ["Set", "1 label", "3", "10"], rows)
+
+
+def quick_speed():
+    some, seconds = cases("breast", "train")[10:], []  # whose features are not in memory yet
+    for count in (10, 11):
+        start = time.perf_counter()
+        vqseg.train(some[:count], "ultrasound", quick=True)
+        seconds.append(time.perf_counter() - start)
+    row = [duration(own) for own in (*seconds, trained("breast", 10)[1])]
+    print_table("Training on ten images", ["Quick", "Again, with one more", "Full"], [row])
 
 
 def accuracy():
-    rows = []
-    for name, count in (("breast", None), ("fetal-head", None), ("heart", None), ("heart", 10)):
+    rows, few = [], [("breast", 10), ("heart", 10)]
+    for name, count in [(name, None) for name in ("breast", "fetal-head", "heart")] + few:
         (model, seconds), some = trained(name, count), cases(name, "train")[:count]
         own, peer = (
             scores(label, name).mean() for label in (labeller(model), forest(*arrays(some)))
         )
         rows.append([name, len(some), f"{own:.3f}", duration(seconds), f"{peer:.3f}"])
-    print_table(
-        "Mean Dice with no prompt", ["Set", "Pictures", "vqseg", "Training", "Forest"], rows
-    )
+    print_table("Mean Dice with no prompt", ["Set", "Images", "vqseg", "Training", "Forest"], rows)
 
 
 def study(name, some, folder):
@@ -103,6 +122,6 @@ def circumference():
 
 
 def main(*sections):
-    for section in (accuracy, doubts, circumference):
+    for section in (quick, quick_speed, accuracy, doubts, circumference):
         if (not sections or section.__name__ in sections) and data_folder():
             section()

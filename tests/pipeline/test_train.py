@@ -7,6 +7,7 @@ import pytest
 import vqseg
 from vqseg import Image, Labels, presets
 from vqseg.pipeline import train as training
+from vqseg.presets.contract import Learned
 from vqseg.presets.multispectral import preset
 
 
@@ -103,9 +104,9 @@ def test_unlabelled_cases_are_passed_over(cli, table):
 def test_a_preset_that_validates_itself_learns_once(cli, table, monkeypatch):
     learn, fits = preset.learn, []
 
-    def learn_and_validate(samples, seed):
+    def learn_and_validate(samples, seed, options):
         fits.append(len(samples))
-        return learn(samples, seed), {1: {3: 0.9, 7: 0.8}, 3: {3: 0.5}}
+        return Learned(learn(samples, seed), {1: {3: 0.9, 7: 0.8}, 3: {3: 0.5}})
 
     declared = replace(presets.abilities("multispectral"), validates_itself=True)
     monkeypatch.setattr("vqseg.presets.multispectral.ABILITIES", declared)

@@ -73,6 +73,6 @@ def fail(reason):
     os._exit(1)
 
 
-fine_tuning._MOST_STEPS, fine_tuning._CHECK_EVERY, fine_tuning._COPIES = 30, 30, 40
+fine_tuning._STEPS, fine_tuning._COPIES = {1: 50}, 40
 napari.run = sit
 main(["label", sys.argv[1]])

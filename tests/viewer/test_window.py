@@ -41,7 +41,7 @@ from vqseg.viewer.napari.panel import Panel
 from vqseg.viewer.napari.window import open_window
 from vqseg.viewer.worklist import Worklist
 
-from .study import centre, truth, write_study
+from .study import RADIUS, centre, truth, write_study
 from .user import User
 
 CONTROL, SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
@@ -673,3 +673,33 @@ def test_the_command_says_what_to_do_when_qt_cannot_start():
         env=os.environ | {"QT_QPA_PLATFORM": "absent"}, capture_output=True, text=True,
     )  # fmt: skip
     assert done.returncode == 2 and "libxcb-cursor0" in done.stderr
+
+
+def test_the_fourth_case_is_proposed_without_pressing_train(sit, study, tiny_weights, monkeypatch):
+    monkeypatch.setenv("VQSEG_WEIGHTS", str(tiny_weights))
+    user = sit(worklist := Worklist(study))
+    user.key("b")
+    for _ in range(3):
+        place = np.array(centre(worklist.current))
+        user.drag(place - RADIUS, place + RADIUS)
+        user.key(Qt.Key.Key_Return)
+        user.wait_for_the_worklist()
+    fourth, shown = worklist.current, np.array(user.editor.layers.labels.data) == 2
+    assert user.session.state.is_blank and dice(shown, truth(fourth)) > 0.8
+    assert "learned from 3" in user.panel.cases.message.text()
+    user.key(Qt.Key.Key_Return)
+    user.wait_for_the_worklist()
+    assert np.array_equal(worklist.load(fourth).labels.array == 2, shown)
+    assert worklist.status(fourth) == "accepted" and not worklist.problems
+    assert [path.name for path in (worklist.folder / "models").iterdir()] == ["latest.vqseg"]
+
+
+def test_a_download_is_announced_and_labelling_goes_on_without_it(sit, study):
+    user = sit(worklist := Worklist(study))
+    assert "downloads DINOv2-small (88 MB)" in user.panel.cases.message.text()
+    for _ in range(2):
+        user.drag(centre(worklist.current))
+        user.key(Qt.Key.Key_Return)
+        user.wait_for_the_worklist()
+    assert "could not be downloaded" in user.panel.cases.message.text()
+    assert [worklist.status(name) for name in "abc"] == ["accepted", "accepted", "to do"]

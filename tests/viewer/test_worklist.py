@@ -390,3 +390,27 @@ def test_a_damaged_record_is_refused_and_the_strokes_outlive_it(study):
     record.unlink()
     with Worklist(study) as worklist:
         assert worklist.status("b") == Status.STARTED and worklist.load("b").state.prompted
+
+
+def test_the_interim_model_is_replaced_and_work_outlasts_it(study, tiny_weights, monkeypatch):
+    monkeypatch.setenv("VQSEG_WEIGHTS", str(tiny_weights))
+    with Worklist(study) as worklist:
+        worklist.session.mark_empty()
+        worklist.accept()
+        assert learning.update(worklist) is None
+        label(worklist, "b")
+        first = learning.update(worklist).model
+        worklist.rank({"c": {"doubt": 0.1}, "d": {"doubt": 0.05}, "e": {"doubt": 0.4}})
+        assert worklist.unchecked() == ["e", "c", "d"]
+        accepted = worklist.go_to("e").labels.array
+        worklist.accept()
+        worklist.go_to("c").paint(2, centre("c"))
+        worklist.go_to("d")
+        assert learning.update(worklist).scans == 3
+    with Worklist(study) as worklist:
+        assert np.array_equal(worklist.load("e").labels.array, accepted)
+        assert worklist.load("c").labels.array[centre("c")] == 2
+        assert [worklist.status(name) for name in "ce"] == [Status.STARTED, Status.ACCEPTED]
+        worklist.use_model(first)  # the user's own choice stays
+        learning.update(worklist)
+        assert not worklist.learns_as_it_goes and worklist.model_file.name == "model-1.vqseg"

@@ -49,9 +49,10 @@ class User:
 
     def wait_for_the_worklist(self):
         """Until it has trained, proposed or exported."""
-        while self.panel.cases.is_working:
+        while self.panel.cases.is_working or self.panel.cases.is_learning:
             self.wait()
             time.sleep(0.05)  # Qt's own waiting would keep other threads from running
+        QTest.qWait(60)  # for the open proposal to be made anew
         self.wait()
 
     def where(self, voxel):

@@ -13,6 +13,8 @@ _WORST_CASES = 3
 @click.argument("cases", type=Path)
 @common.output("File to write.", "MODEL")
 @common.preset
+@click.option("--quick", is_flag=True, help="ultrasound, outline: prototypes only, in seconds.")
+@common.file("--weights", "A folder with DINOv2-small, which is otherwise downloaded once.", "DIR")
 @common.count("--folds", "Folds of cross-validation; 0 skips it.", 0, default=3)
 @common.spacing
 @common.seed
@@ -22,6 +24,8 @@ def train(
     cases: Path,
     output: Path,
     preset: str | None,
+    quick: bool,
+    weights: Path | None,
     folds: int,
     spacing: list[float] | None,
     seed: int,
@@ -43,7 +47,9 @@ def train(
     listed = as_cases(cases, preset)
     check_outputs([output], [cases, *(path for case in listed for path in case.files)])
     with common.showing_progress():
-        training = run_training(listed, preset, folds, spacing, seed, jobs, scheduler)
+        training = run_training(
+            listed, preset, folds, spacing, seed, jobs, scheduler, quick, weights
+        )
     model = training.model
     model.save(output)
     common.print_notes(training.notes)

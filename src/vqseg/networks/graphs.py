@@ -2,12 +2,13 @@
 
 import struct
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import onnxruntime
 
 Attribute = int | float | list[int]
-Session = onnxruntime.InferenceSession
+Session: TypeAlias = onnxruntime.InferenceSession
 
 _INTEGER_TYPES = {"uint8": (2, "u1"), "int8": (3, "i1"), "int64": (7, "<i8")}  # ONNX's, NumPy's
 _OPERATOR_SETS = {"": 17, "com.microsoft": 1}  # the second holds ONNX Runtime's fused operators

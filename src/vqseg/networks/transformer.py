@@ -100,8 +100,8 @@ def array_shapes(width: int, blocks: int, side: int) -> dict[str, tuple[int, ...
 
 def require_transformer(model: Model) -> int:
     """Check that a model holds a whole transformer of bounded size. Count its features."""
-    sizes = [range(1, MOST_BLOCKS + 1), 4, range(HEAD_WIDTH, MOST_WIDTH + 1, HEAD_WIDTH)]
-    blocks, _, width = require_array(model, f"{PREFIX}norms", sizes).shape
+    depths, widths = range(1, MOST_BLOCKS + 1), range(HEAD_WIDTH, MOST_WIDTH + 1, HEAD_WIDTH)
+    blocks, _, width = require_array(model, f"{PREFIX}norms", [depths, 4, widths]).shape
     positions = require_array(model, f"{PREFIX}positions", [width, range(1, 65), range(1, 65)])
     for name, shape in array_shapes(width, blocks, positions.shape[1]).items():
         is_whole, limit = name.endswith("_integers"), _LARGEST_WEIGHT

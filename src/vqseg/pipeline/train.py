@@ -12,6 +12,7 @@ from vqseg import presets
 from vqseg.analysis.metrics import Contingency
 from vqseg.core import progress
 from vqseg.core.errors import GreyScaleError, InputError
+from vqseg.core.files import PathLike
 from vqseg.core.frames import Stack
 from vqseg.core.image import Labels
 from vqseg.core.model import Model
@@ -21,7 +22,7 @@ from vqseg.io.label_values import describe_classes, require_consistent_classes
 from vqseg.pipeline.cases import Cases, Spacing, as_cases, memory_guess, open_scan
 from vqseg.pipeline.executors import Job, Workers, open_workers
 from vqseg.pipeline.segment import choose_preset
-from vqseg.presets.contract import Scores, SelfValidating
+from vqseg.presets.contract import Scores, SelfValidating, TrainingOptions
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def train(
     cases: Cases,
     preset: str | None = None,
     *,
+    quick: bool = False,
+    weights: PathLike | None = None,
     folds: int = 3,
     spacing: Spacing = None,
     seed: int = 0,
@@ -62,9 +65,15 @@ def train(
         or a folder of scans. Cases without labels are passed over.
     preset
         As for ``segment``. The first scan's DICOM header may settle it.
+    quick
+        For "ultrasound" and "outline": fit only prototypes, on DINOv2's features. That takes
+        seconds, works from one labelled image up, and needs no PyTorch.
+    weights
+        A folder with DINOv2-small's ``model.safetensors``, for those presets. Without it, or the
+        environment variable ``VQSEG_WEIGHTS``, that file is downloaded once.
     folds
         Groups of scans for cross-validation; 0 skips it. The Dice of each class is then in
-        ``model.settings["cross_validation"]``. A preset that learns slowly holds out one group.
+        ``model.settings["cross_validation"]``. "ultrasound" and "outline" choose their own groups.
     spacing, seed
         As for ``segment``.
     jobs
@@ -86,7 +95,7 @@ def train(
     >>> train("labelled", preset="l2lvq", folds=0).classes
     (1, 2)
     """
-    return run_training(cases, preset, folds, spacing, seed, jobs, scheduler).model
+    return run_training(cases, preset, folds, spacing, seed, jobs, scheduler, quick, weights).model
 
 
 def run_training(
@@ -97,30 +106,40 @@ def run_training(
     seed: int,
     jobs: int | None,
     scheduler: str | None,
+    quick: bool = False,
+    weights: PathLike | None = None,
 ) -> Training:
-    """``train``, with what a model must not hold: figures and notes by the cases' names."""
+    """Run ``train``, and add what a model must not hold: figures and notes by the cases' names."""
     if folds == 1 or folds < 0 or seed < 0:
         raise InputError(
             f"Found {folds} folds and the seed {seed}; expected 2 folds or more (or 0, to skip "
             "cross-validation) and a seed of 0 or more."
         )
     listed = as_cases(source, preset)
-    cases = _labelled(listed)
+    cases = _keep_labelled(listed)
     preset = preset or choose_preset(None, None, open_scan(cases[0], spacing).image)
     validates_itself = presets.abilities(preset).validates_itself
+    if (quick or weights) and not validates_itself:
+        raise InputError(
+            f"'quick' and 'weights' are for the presets 'ultrasound' and 'outline'. Leave them "
+            f"out: {preset!r} always fits prototypes alone."
+        )
     folds = min(folds, len(cases)) if len(cases) > 1 else 0
     seeded = [(case, seed + place) for place, case in enumerate(cases)]
 
     with open_workers(jobs, scheduler, memory_guess=memory_guess(cases)) as workers:
-        sampled = _each(workers, partial(_sample, preset, spacing), seeded, "Sampling scans")
+        sampled = _run_all(workers, partial(_sample, preset, spacing), seeded, "Sampling scans")
         _require_same_channels(cases, sampled)
         require_consistent_classes(
             {case.name: part.class_meanings for case, part in zip(cases, sampled, strict=True)}
         )
         samples, recipe = [part.sample for part in sampled], presets.load(preset)
-        if folds and validates_itself:
-            model, scores = cast(SelfValidating, recipe).learn_and_validate(samples, seed)
-            folds = 1
+        notes = [note for part in sampled for note in part.notes]
+        if validates_itself:
+            options = TrainingOptions(quick, weights, wants_scores=folds > 0)
+            learned = cast(SelfValidating, recipe).learn_and_validate(samples, seed, options)
+            model, scores, folds = learned.model, learned.scores if folds else {}, 1
+            notes += learned.notes
         else:
             # Place p is held out of fold p % folds, so a table sorted by site or date is mixed.
             subsets = [[s for p, s in enumerate(samples) if p % folds != f] for f in range(folds)]
@@ -130,14 +149,13 @@ def run_training(
             )
             trials = [(case, fold_models[p % folds]) for p, case in enumerate(cases) if folds]
             score = partial(_score, spacing)
-            scores = dict(enumerate(_each(workers, score, trials, "Cross-validating")))
+            scores = dict(enumerate(_run_all(workers, score, trials, "Cross-validating")))
 
     names = {value: name for part in sampled for value, name in part.class_names.items()}
     names = {value: name for value, name in names.items() if value in model.classes}
     settings = dict(model.settings)
-    if dice := {str(v): fmean(each) for v, each in scores_by_class([*scores.values()]).items()}:
+    if dice := {str(v): fmean(own) for v, own in scores_by_class([*scores.values()]).items()}:
         settings["cross_validation"] = {"folds": folds, "scans": len(scores), "dice": dice}
-    notes = [note for part in sampled for note in part.notes]
     if len(cases) < len(listed):
         notes.insert(0, f"Passed over {len(listed) - len(cases)} case(s) without labels.")
     return Training(
@@ -149,12 +167,12 @@ def run_training(
 
 
 def scores_by_class(scores: Sequence[Scores]) -> dict[int, list[float]]:
-    """Each class's Dice in the scans whose labels have it."""
+    """List each class's Dice in the scans whose labels have it."""
     values = sorted({value for score in scores for value in score})
     return {value: [score[value] for score in scores if value in score] for value in values}
 
 
-def _labelled(listed: Sequence[Case]) -> list[Case]:
+def _keep_labelled(listed: Sequence[Case]) -> list[Case]:
     cases = [replace(case, scribbles=None) for case in listed if case.labels]
     if not cases:
         raise InputError(
@@ -162,7 +180,7 @@ def _labelled(listed: Sequence[Case]) -> list[Case]:
             "column 'labels' ('mask' is the region to segment), or NAME_labels in a folder."
         )
     if problems := [f"{case.name}: {problem}" for case in cases if (problem := case.missing())]:
-        raise InputError("\n  ".join(["Mend or remove these cases, then train again:", *problems]))
+        raise InputError("\n  ".join(["Fix or remove these cases, then train again:", *problems]))
     return cases
 
 
@@ -175,8 +193,8 @@ def _require_same_channels(cases: Sequence[Case], sampled: Sequence[_Sampled]) -
             )
 
 
-def _each(workers: Workers, job: Job, items: Sequence[tuple[Any, ...]], what: str) -> list[Any]:
-    """The results in order, for items that start with their case. The first failure ends it."""
+def _run_all(workers: Workers, job: Job, items: Sequence[tuple[Any, ...]], what: str) -> list[Any]:
+    """Run a job on items that start with their case, in order. The first failure ends it."""
     results = {}
     for index, result in workers.results(job, items, what):
         if isinstance(result, InputError):
@@ -189,7 +207,7 @@ def _each(workers: Workers, job: Job, items: Sequence[tuple[Any, ...]], what: st
 
 def _sample(preset: str, spacing: Spacing, item: tuple[Case, int]) -> _Sampled:
     case, seed = item
-    scan, truth = open_scan(case, spacing), _truth(case)
+    scan, truth = open_scan(case, spacing), _read_truth(case)
     task = replace(scan.task_for(preset), seed=seed)
     sample = presets.load(preset).sample(task, scan.frames_of(truth, preset))
     channels = 1 if scan.image.colour else scan.image.channels
@@ -201,17 +219,26 @@ def _score(spacing: Spacing, item: tuple[Case, Model]) -> Scores:
     """Segment a held-out scan as a user would."""
     case, model = item
     scan = open_scan(case, spacing)
-    truth: Stack = scan.frames_of(_truth(case), model.preset)
+    truth: Stack = scan.frames_of(_read_truth(case), model.preset)
     try:
         labels = scan.segment(model=model).labels
     except GreyScaleError:  # the model fails on it, which is what validation is there to show
         return {value: 0.0 for frame in truth for value in np.unique(frame).tolist() if value}
     pairs = zip(labels.stack, truth, strict=False)
-    table = Contingency.of((found.reshape(true.shape), true) for found, true in pairs)
+    table = Contingency.of(_keep_drawn(found.reshape(true.shape), true) for found, true in pairs)
     rates = table.rates({value: value for value in table.labels})
     return {value: rates[value][0] for value in table.truth if value}
 
 
-def _truth(case: Case) -> Labels:
+def _keep_drawn(found: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Leave out the slices that nobody labelled, if a volume has those between labelled ones."""
+    for axis in range(3) if truth.ndim == 3 else ():
+        drawn = np.flatnonzero(truth.any(axis=tuple({0, 1, 2} - {axis})))
+        if len(drawn) and (len(drawn) < 3 or 2 * len(drawn) < np.ptp(drawn) + 3):
+            found, truth = found.take(drawn, axis), truth.take(drawn, axis)
+    return found, truth
+
+
+def _read_truth(case: Case) -> Labels:
     assert case.labels is not None
     return as_labels(case.labels)

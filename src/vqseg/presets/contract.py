@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
 from vqseg.core.errors import InputError
+from vqseg.core.files import PathLike
 from vqseg.core.frames import Stack
 from vqseg.core.image import Image, lowest_unused
 from vqseg.core.model import Model
@@ -187,6 +188,23 @@ class Outcome:
         )
 
 
+@dataclass(frozen=True)
+class TrainingOptions:
+    """The arguments of ``train`` for a ``SelfValidating`` preset, and whether scores are wanted."""
+
+    quick: bool = False
+    weights: PathLike | None = None
+    wants_scores: bool = True
+
+
+class Learned(NamedTuple):
+    """A model, the Dice of the samples that were held out, by their index, and notes."""
+
+    model: Model
+    scores: Mapping[int, Scores]
+    notes: tuple[str, ...] = ()
+
+
 class Preset(Protocol):
     def segment(self, task: Task) -> Outcome:
         """Label one scan."""
@@ -198,10 +216,10 @@ class Preset(Protocol):
         """Fit a model to the samples of several scans."""
 
 
-class SelfValidating(Preset, Protocol):
-    """A preset that declares ``validates_itself``, as it learns too slowly to cross-validate."""
+class SelfValidating(Protocol):
+    """A preset that declares ``validates_itself``, as it needs held-out scans in order to learn."""
 
     def learn_and_validate(
-        self, samples: Sequence[Any], seed: int
-    ) -> tuple[Model, Mapping[int, Scores]]:
-        """Like ``learn``, but hold some samples out, and score each by its index."""
+        self, samples: Sequence[Any], seed: int, options: TrainingOptions
+    ) -> Learned:
+        """Fit a model in place of ``learn``, and score it on samples that were held out."""

@@ -11,7 +11,7 @@ import vqseg
 from vqseg.analysis.metrics import dice
 from vqseg.phantoms.speckle import speckle
 from vqseg.pipeline.segment import Scan
-from vqseg.presets.outline.trained import learning
+from vqseg.presets.outline.trained import samples as sampling
 
 SHAPE = (120, 160)
 ROWS, COLUMNS = np.indices(SHAPE)
@@ -44,8 +44,7 @@ def trained(tmp_path_factory):
         if seed:
             vqseg.write(vqseg.Labels.from_array(labels), folder / f"scan{seed}_labels.png")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fine_tuning, "_MOST_STEPS", 100)
-        patch.setattr(fine_tuning, "_CHECK_EVERY", 50)
+        patch.setattr(fine_tuning, "_STEPS", {1: 150})
         vqseg.train(folder, "ultrasound", jobs=1).save(folder / "own.vqseg")
     return vqseg.load_model(folder / "own.vqseg")
 
@@ -121,8 +120,8 @@ def test_odd_settings_are_refused(trained, change):
 def test_the_background_is_0_or_else_what_surrounds_the_labels():
     def classes(*truths):
         task = Scan(vqseg.Image.from_array(GREY)).task
-        samples = [learning.sample_images(task, truth[np.newaxis]) for truth in truths]
-        return learning._find_classes([image for sample in samples for image in sample])
+        samples = [sampling.sample_images(task, truth[np.newaxis]) for truth in truths]
+        return sampling._find_classes([image for sample in samples for image in sample])
 
     inside = TRUTH > 0
     assert classes(255 * inside) == (0, [255])
@@ -141,7 +140,7 @@ def test_training_cuts_a_volume_along_its_labelled_slices(axis, drawn, spacing):
     ball = np.linalg.norm(np.indices((40, 40, 40)) - 20, axis=0) < 12
     labels = ball * np.isin(np.indices(ball.shape)[axis], drawn)
     task = Scan(vqseg.Image.from_array(1.0 * ball, spacing=spacing)).task
-    sample = learning.sample_images(task, labels[np.newaxis])
+    sample = sampling.sample_images(task, labels[np.newaxis])
     assert len(sample) == len(drawn)
     assert all(dice(own.labels > 0, own.image > 127) > 0.99 for own in sample)
 
@@ -150,9 +149,9 @@ def test_slices_that_are_labelled_in_three_planes_are_all_learned():
     indices = np.indices((40, 40, 40))
     ball = np.linalg.norm(indices - 20, axis=0) < 12
     task = Scan(vqseg.Image.from_array(1.0 * ball)).task
-    sample = learning.sample_images(task, (ball & (indices == 20).any(axis=0))[np.newaxis])
+    sample = sampling.sample_images(task, (ball & (indices == 20).any(axis=0))[np.newaxis])
     assert [own.slice_axis for own in sample] == [0, 1, 2]
-    assert len(learning.sample_images(task, ball[np.newaxis])) == 23 + 8  # whole, with empty ones
+    assert len(sampling.sample_images(task, ball[np.newaxis])) == 23 + 8  # whole, with empty ones
 
 
 def test_a_volume_is_turned_to_the_patients_directions_that_the_model_learned(trained):
@@ -194,4 +193,4 @@ def test_without_pytorch_it_segments_and_training_says_what_to_install(tmp_path)
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert run.stdout == "(1, 2)\n"
-    assert "InputError: Training this preset needs PyTorch" in run.stderr
+    assert "InputError: Full training needs PyTorch" in run.stderr

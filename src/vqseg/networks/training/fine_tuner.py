@@ -1,59 +1,106 @@
-"""Fine-tune a trained U-Net on new classes, with early stopping."""
+"""Fine-tune a trained U-Net on new classes, on a fixed schedule that can be resumed."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+import pickle
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import torch
+from platformdirs import user_cache_path
 
+from vqseg.core import progress
+from vqseg.core.errors import InputError
+from vqseg.core.files import atomic_write
 from vqseg.networks.training.network import Network
 from vqseg.networks.training.trainer import Examples, Trainer
 from vqseg.networks.unet import Layout
 
 Arrays = Mapping[str, np.ndarray]
 
-_GAIN, _PATIENCE = 0.01, 4  # the share of the error that a check must save, within so many checks
+_ROUND = 100  # steps between checkpoints
+_DECAY, _SETTLED = 0.4, 0.15  # as in Trainer
+_KEPT_FOR = 30 * 24 * 3600  # seconds, after which an abandoned checkpoint is deleted
 
 
-class FineTuner:
-    """Trains at a constant rate until validation stalls, and then lets the rate fall to 0.
+def fine_tune_network(
+    layout: Layout,
+    encoder: Arrays,
+    make_examples: Callable[[int, bool], Examples],
+    steps: int,
+    rate: float,
+    seed: int,
+    name: str,
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Train at a constant rate while some examples are held out; then on all, as it falls to 0.
 
-    ``encoder`` has the arrays of the U-Net to start from. Its prototypes are made anew.
+    Parameters
+    ----------
+    encoder
+        The arrays of the U-Net to start from. Its prototypes are made anew.
+    make_examples
+        Gives the examples from a step on, with or without the held-out ones. If they depend on
+        nothing else, a resumed run ends exactly as an uninterrupted one.
+    name
+        Identifies the job. An interrupted one of the same name is resumed from the user's cache.
+
+    Returns
+    -------
+    tuple
+        The arrays of a network that has not seen the held-out examples, and the final arrays.
     """
-
-    def __init__(self, layout: Layout, encoder: Arrays, steps: int, rate: float, seed: int) -> None:
-        with torch.random.fork_rng():
-            torch.manual_seed(seed)
-            self._network = Network(layout)
-        self._network.load_encoder(encoder)
-        self._most_steps = steps
-        self._trainer = Trainer(self._network, 2 * steps, rate, decay=0)
-
-    def train(
-        self, examples: Examples, validate: Callable[[Arrays], float] | None, every: int
-    ) -> None:
-        """Train until the score of ``validate``, called every so many steps, stops rising."""
-        # A running mean of the weights is as good as they would be once the rate had fallen.
-        trainer, mean, errors = self._trainer, copy.deepcopy(self._network), []
-        for _ in trainer.run(examples, every=10):
-            weights = mean.state_dict().values(), self._network.state_dict().values()
-            for old, new in zip(*weights, strict=True):
-                if old.is_floating_point():
-                    old.lerp_(new, 0.2)
-            if validate and trainer.step % every == 0:
-                errors.append(1 - validate(mean.to_arrays()))
-            if trainer.step >= self._most_steps or _has_stalled(errors):
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        network = Network(layout)
+    network.load_encoder(encoder)
+    trainer = Trainer(network, steps, rate, decay=_DECAY, settled=_SETTLED)
+    # A running mean of the weights is as good as they would be once the rate had fallen.
+    mean = copy.deepcopy(network)
+    parts, path = [network, mean, *trainer.optimisers], _checkpoint_folder() / f"{name}.pt"
+    if saved := _read_checkpoint(path, trainer.device):
+        trainer.step = saved["step"]
+        for part, state in zip(parts, saved["parts"], strict=True):
+            part.load_state_dict(state)
+        progress.announce(f"Resuming an interrupted training at step {trainer.step}")
+    while trainer.step < steps:
+        holds_out = trainer.step < round((1 - _DECAY) * steps)
+        for _ in trainer.run(make_examples(trainer.step, holds_out), every=10):
+            if holds_out:
+                _update_mean(mean, network)
+            if trainer.step % _ROUND == 0 or trainer.step == round((1 - _DECAY) * steps):
                 break
-
-    def finish(self, examples: Examples) -> dict[str, np.ndarray]:
-        """Train for two thirds as long again while the rate falls, and return the arrays."""
-        trainer = self._trainer
-        trainer.steps, trainer.decay, trainer.settled = trainer.step * 5 // 3, 0.4, 0.15
-        for _ in trainer.run(examples, every=self._most_steps):
-            pass
-        return self._network.to_arrays()
+        _write_checkpoint(path, {"step": trainer.step, "parts": [p.state_dict() for p in parts]})
+    progress.announce("Training", steps, steps)
+    return mean.to_arrays(), network.to_arrays()
 
 
-def _has_stalled(errors: Sequence[float]) -> bool:
-    earlier, recent = errors[:-_PATIENCE], errors[-_PATIENCE:]
-    return bool(earlier) and min(recent) > (1 - _GAIN) * min(earlier)
+def discard_checkpoint(name: str) -> None:
+    """Delete a finished job's checkpoint, and any that were abandoned long ago."""
+    for path in _checkpoint_folder().glob("*.pt"):
+        with suppress(OSError):
+            if path.stem == name or time.time() - path.stat().st_mtime > _KEPT_FOR:
+                path.unlink()
+
+
+def _checkpoint_folder() -> Path:
+    return user_cache_path("vqseg") / "checkpoints"
+
+
+def _read_checkpoint(path: Path, device: torch.device) -> dict | None:
+    with suppress(OSError, EOFError, RuntimeError, pickle.UnpicklingError):
+        return torch.load(path, device, weights_only=True)
+    return None
+
+
+def _write_checkpoint(path: Path, state: dict) -> None:
+    # A read-only or full home folder must not stop the training.
+    with suppress(OSError, InputError, RuntimeError), atomic_write(path) as temporary:
+        torch.save(state, temporary)
+
+
+def _update_mean(mean: Network, network: Network) -> None:
+    for old, new in zip(mean.state_dict().values(), network.state_dict().values(), strict=True):
+        if old.is_floating_point():
+            old.lerp_(new, 0.2)

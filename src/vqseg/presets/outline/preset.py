@@ -1,23 +1,23 @@
 """The entry points of the preset "outline". Each job is imported only when it is asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from vqseg.core.errors import InputError
 from vqseg.core.frames import Stack
-from vqseg.core.model import Model
-from vqseg.presets.contract import Outcome, Scores, Task
+from vqseg.presets.contract import Learned, Outcome, Task, TrainingOptions
+from vqseg.presets.outline import TRAINED_KINDS
 from vqseg.presets.outline.orientation import Orientation
 from vqseg.presets.outline.segmenter import shipped_model
 
 if TYPE_CHECKING:
-    from vqseg.presets.outline.trained.learning import Sample
+    from vqseg.presets.outline.trained.samples import Sample
 
 
 def segment(task: Task) -> Outcome:
-    if task.model and task.model.kind == "automatic":
-        from vqseg.presets.outline.trained.automatic import segment_automatically
+    if task.model and task.model.kind in TRAINED_KINDS:
+        from vqseg.presets.outline.trained.segment import segment_automatically
 
         return segment_automatically(task)
     if not task.prompts:
@@ -32,18 +32,12 @@ def segment(task: Task) -> Outcome:
 
 
 def sample(task: Task, truth: Stack) -> "Sample":
-    from vqseg.presets.outline.trained.learning import sample_images
+    from vqseg.presets.outline.trained.samples import sample_images
 
     return sample_images(task, truth)
 
 
-def learn(samples: Sequence["Sample"], seed: int) -> Model:
-    return learn_and_validate(samples, seed)[0]
-
-
-def learn_and_validate(
-    samples: Sequence["Sample"], seed: int
-) -> tuple[Model, Mapping[int, Scores]]:
+def learn_and_validate(samples: Sequence["Sample"], seed: int, options: TrainingOptions) -> Learned:
     from vqseg.presets.outline.trained.learning import learn_model
 
-    return learn_model(samples, seed)
+    return learn_model(samples, seed, options)

@@ -4,7 +4,7 @@ With a prompt or a trained model it is the preset "outline", kept off the screen
 With neither it finds regions of one echo level.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +13,9 @@ import numpy as np
 from vqseg.core.errors import InputError
 from vqseg.core.frames import map_frames
 from vqseg.core.image import Image, luma
-from vqseg.core.model import Model
 from vqseg.imaging.field import imaging_field
-from vqseg.presets.contract import Outcome, Scores, Task
+from vqseg.presets.contract import Learned, Outcome, Task, TrainingOptions
+from vqseg.presets.outline import TRAINED_KINDS
 from vqseg.presets.outline import preset as outline
 from vqseg.presets.outline.segmenter import shipped_model
 
@@ -24,7 +24,7 @@ sample = outline.sample
 
 def segment(task: Task) -> Outcome:
     kind = task.model and task.model.kind
-    if kind == "automatic" or (task.prompts and kind != "regions"):
+    if kind in TRAINED_KINDS or (task.prompts and kind != "regions"):
         model = task.model or shipped_model("ultrasound")
         task = replace(task, image=_without_colour(task.image), model=model)
         return outline.segment(replace(task, find_field=imaging_field))
@@ -51,10 +51,6 @@ def _without_colour(image: Image) -> Image:
     return replace(image, stack=stack, colour=False)
 
 
-def learn(samples: Sequence[Any], seed: int) -> Model:
-    return learn_and_validate(samples, seed)[0]
-
-
-def learn_and_validate(samples: Sequence[Any], seed: int) -> tuple[Model, Mapping[int, Scores]]:
-    model, scores = outline.learn_and_validate(samples, seed)
-    return replace(model, preset="ultrasound"), scores
+def learn_and_validate(samples: Sequence[Any], seed: int, options: TrainingOptions) -> Learned:
+    learned = outline.learn_and_validate(samples, seed, options)
+    return learned._replace(model=replace(learned.model, preset="ultrasound"))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtGui import QBrush, QColor
 from qtpy.QtWidgets import (
     QApplication,
@@ -21,7 +21,9 @@ from qtpy.QtWidgets import (
 
 from vqseg.analysis.quality import alarms
 from vqseg.core import progress
+from vqseg.core.threads import thread_count, thread_limit
 from vqseg.io.tables import readable
+from vqseg.networks.pretrained import DOWNLOAD, WeightsUnavailableError, needs_download
 from vqseg.pipeline.train import Training
 from vqseg.viewer.live import describe_error
 from vqseg.viewer.napari.controls import RIGHT, List, Message, button, menu_button, row
@@ -40,6 +42,7 @@ from vqseg.viewer.worklist.export import (
 NAME, STATE, DOUBT = range(3)
 _DONE, _OPEN, _WRONG = "#5fd3a5", "#f0c05a", "#ff7b7b"
 _ENOUGH = 10  # cases to start training with
+_RANKED_AT_ONCE = 4  # cases, after which a newly accepted one gets its turn
 
 
 class _Stopped(BaseException):
@@ -65,24 +68,32 @@ class CaseList(QDockWidget):
 
     _progressed = Signal(str)
     _ended = Signal(object, object)  # a job's future, and what to call with its result
+    _caught_up = Signal(object)  # the future of a step of learning in the background
 
     def __init__(self, panel: Host, worklist: Worklist) -> None:
         super().__init__()
         self.setObjectName("vqseg cases")
         self._panel, self.worklist = panel, worklist
         self._worker, self._stop = ThreadPoolExecutor(1, "vqseg-worklist"), threading.Event()
-        self.is_working = False
+        self.is_working = self.is_learning = False
+        self._has_new_labels = self._is_closed = False
+        self._can_learn = True
         self._cells: list[tuple[str, ...]] = []
         self._build()
         self._progressed.connect(self.message.show_message, Qt.ConnectionType.QueuedConnection)
         self._ended.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
-        self.message.show_message(
-            f"After about {_ENOUGH} accepted cases, train: the rest are then proposed. Every edit "
-            f"is saved in {worklist.folder.name}."
-        )
+        self._caught_up.connect(self._deliver_learning, Qt.ConnectionType.QueuedConnection)
+        advice = f"After about {_ENOUGH} accepted cases, train: the rest are then proposed."
+        if worklist.learns_as_it_goes:
+            advice = "Each accepted case improves the proposals for the rest."
+            if needs_download():
+                advice = f"To propose labels, the first accepted case downloads {DOWNLOAD}."
+        self.message.show_message(f"{advice} Every edit is saved in {worklist.folder.name}.")
 
     def detach(self) -> None:
+        self._is_closed = True
         self._stop.set()
+        self._caught_up.disconnect()
         self._ended.disconnect()
         self._worker.shutdown()
         self.worklist.close()
@@ -115,6 +126,8 @@ class CaseList(QDockWidget):
         def go_on(_: None) -> None:
             if editor.session.state.cache_key == cache_key:
                 self.worklist.accept()
+                self._has_new_labels = True
+                self._catch_up()
                 if names := self.worklist.unchecked():
                     self.go_to(names)
                 elif not self.is_working:
@@ -136,7 +149,9 @@ class CaseList(QDockWidget):
 
     def propose(self, outcome: str = "") -> None:
         """Rank the proposals that have not been made yet, if there are any."""
-        if learning.list_unranked(self.worklist):
+        if self.worklist.learns_as_it_goes:
+            self._catch_up()
+        elif learning.list_unranked(self.worklist):
             self._start(learning.propose, partial(self._proposed, outcome))
         elif outcome:
             self.message.show_message(outcome)
@@ -200,7 +215,7 @@ class CaseList(QDockWidget):
         self.no_object = button("No object (X)", "Accept the scan as empty", self.mark_empty)
         self.train_button = button(
             "",
-            "Learn from the checked cases, and propose labels for the others",
+            "Train fully on the checked cases, and propose labels for the others",
             lambda: self._stop.set() if self.is_working else self.train(),
         )
         self.export_button = button("Export all", "Write all labels and measurements", self.export)
@@ -281,6 +296,62 @@ class CaseList(QDockWidget):
         except Exception as error:
             self.message.show_message(describe_error(error), "error")
         self.refresh()
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Take the next step in the background: learn from new labels, or else rank a few cases."""
+        worklist = self.worklist
+        if (
+            self.is_working
+            or self.is_learning
+            or not (self._can_learn and worklist.learns_as_it_goes)
+        ):
+            return
+        names = [name for name in learning.list_unranked(worklist) if name not in worklist.problems]
+        job: Callable[[], Training | None]
+        if self._has_new_labels:
+            job = partial(learning.update, worklist)
+        elif names:
+            job = partial(learning.propose, worklist, names[:_RANKED_AT_ONCE])
+        else:
+            return
+
+        def report(what: str, *_: object) -> None:
+            if self._is_closed:
+                raise _Stopped
+            if DOWNLOAD in what:
+                self._progressed.emit(f"{what}, once. No scan is sent.")
+
+        def run() -> Training | None:
+            with progress.listening(report), thread_limit(max(thread_count() - 1, 1)):
+                return job()
+
+        self.is_learning, self._has_new_labels = True, False
+        self._worker.submit(run).add_done_callback(
+            lambda done: self._is_closed or self._caught_up.emit(done)
+        )
+
+    def _deliver_learning(self, future: Future[Training | None]) -> None:
+        self.is_learning = False
+        if self._is_closed:
+            return
+        if error := future.exception():
+            self._can_learn = not isinstance(error, WeightsUnavailableError)
+            return self.message.show_message(f"No new proposals. {describe_error(error)}", "note")
+        if training := future.result():
+            if not self.is_working and self.worklist.unchecked():
+                self.message.show_message(f"Proposals are learned from {training.scans} checked.")
+            self._reopen_proposal()
+        self.refresh()
+        self._catch_up()
+
+    def _reopen_proposal(self) -> None:
+        """Show the new model's labels in the open case, if the user has not touched it."""
+        worklist = self.worklist
+        if self._panel.is_waiting:  # a case is being opened, perhaps with the last model
+            QTimer.singleShot(50, self, self._reopen_proposal)
+        elif not self._is_closed and worklist.status(worklist.current) == Status.PROPOSED:
+            self.go_to([worklist.current])
 
     def _trained(self, training: Training) -> None:
         self.propose(learning.summarise(self.worklist, training))

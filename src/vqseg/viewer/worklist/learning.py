@@ -1,13 +1,16 @@
 """Train on the checked cases of a worklist, and propose labels for the others."""
 
+import shutil
 import tempfile
+import weakref
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 from vqseg.core import progress
 from vqseg.core.errors import InputError
-from vqseg.io.datasets.cases import Case
+from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.io.write import default_extension, write
 from vqseg.pipeline.cases import open_scan, stated_contrasts
 from vqseg.pipeline.train import Training, run_training
@@ -20,35 +23,66 @@ from vqseg.viewer.worklist.worklist import Worklist
 _FOLDS = 3
 
 
+class _Gathered:
+    """The checked cases' labels as files, each written anew only when its work has changed."""
+
+    def __init__(self) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="vqseg-"))
+        self._cases: dict[str, tuple[object, Case]] = {}
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+
+    def list_cases(self, worklist: Worklist) -> list[Case]:
+        names, cases = [name for name in worklist.names if worklist.status(name).is_checked], []
+        for name in progress.track(names, "Gathering labels", len(names)):
+            version = worklist.version(name)
+            if name not in self._cases or self._cases[name][0] != version:
+                if (case := self._write_labels(worklist, name)) is None:
+                    continue
+                self._cases[name] = version, case
+            cases.append(self._cases[name][1])
+        return cases
+
+    def _write_labels(self, worklist: Worklist, name: str) -> Case | None:
+        try:
+            session = worklist.load(name)
+        except InputError:
+            return None  # it is among the worklist's problems
+        if not worklist.is_checked(name, session):
+            return None
+        labels, case = export_labels(session.engine, session.state), worklist.cases[name]
+        write(labels, path := self._folder / f"{folder_name(case)}{default_extension(labels)}")
+        case = replace(case, scribbles=None, box=None, click=None, polygon=None)
+        return replace(case, labels=path, spacing=session.state.spacing)
+
+
+_gathered: weakref.WeakKeyDictionary[Worklist, _Gathered] = weakref.WeakKeyDictionary()
+
+
 def train(worklist: Worklist) -> Training:
     """Learn from the checked cases alone, and make the model the worklist's."""
-    record = worklist.record
-    names = [name for name in worklist.names if worklist.status(name).is_checked]
-    with tempfile.TemporaryDirectory() as folder:
-        cases: list[Case] = []
-        for name in progress.track(names, "Gathering labels", len(names)):
-            try:
-                session = worklist.load(name)
-            except InputError:
-                continue  # it is among the worklist's problems
-            if worklist.is_checked(name, session):
-                labels = export_labels(session.engine, session.state)
-                write(labels, path := Path(folder, f"{len(cases)}{default_extension(labels)}"))
-                case = replace(
-                    worklist.cases[name],
-                    labels=path,
-                    scribbles=None,
-                    box=None,
-                    click=None,
-                    polygon=None,
-                )
-                cases.append(replace(case, spacing=session.state.spacing))
-        if not cases:
-            raise InputError("No case is accepted yet. Label a few, and accept each with Enter.")
-        training = run_training(cases, record.preset, _FOLDS, None, record.seed, 1, None)
+    training = _learn(worklist, _Gathered(), quick=False)
+    worklist.use_model(training.model)
+    return training
+
+
+def update(worklist: Worklist) -> Training | None:
+    """Fit prototypes to the checked cases, in place of the last ones, once a case has an object."""
+    if not any(worklist.status(n) in (Status.ACCEPTED, Status.GIVEN) for n in worklist.names):
+        return None
+    if worklist not in _gathered:
+        _gathered[worklist] = _Gathered()
+    training = _learn(worklist, _gathered[worklist], quick=True)
+    worklist.use_model(training.model, is_interim=True)
+    return training
+
+
+def _learn(worklist: Worklist, gathered: _Gathered, quick: bool) -> Training:
+    record, folds = worklist.record, 0 if quick else _FOLDS
+    if not (cases := gathered.list_cases(worklist)):
+        raise InputError("No case is accepted yet. Label a few, and accept each with Enter.")
+    training = run_training(cases, record.preset, folds, None, record.seed, None, None, quick)
     named = {v: name for v, name in record.classes.names.items() if v in training.model.classes}
-    worklist.use_model(model := replace(training.model, class_names=named))
-    return replace(training, model=model)
+    return replace(training, model=replace(training.model, class_names=named))
 
 
 def summarise(worklist: Worklist, training: Training) -> str:
@@ -76,9 +110,14 @@ def list_unranked(worklist: Worklist) -> list[str]:
     return [name for name in proposed if worklist.checks(name) is None]
 
 
-def propose(worklist: Worklist) -> None:
-    """Rank the cases without work by estimated error. Their labels are made when they open."""
-    if not (path := worklist.model_file) or not (names := list_unranked(worklist)):
+def propose(worklist: Worklist, names: Sequence[str] | None = None) -> None:
+    """Rank these cases, or all unranked ones, by how much a label would teach the model.
+
+    That is uncertainty sampling, with the cases that are unlike any checked one first. Their labels
+    are made when they open.
+    """
+    names = list_unranked(worklist) if names is None else names
+    if not (path := worklist.model_file) or not names:
         return
     model, record, checks = load_model(path), worklist.record, {}
     for name in progress.track(names, "Proposing labels", len(names)):

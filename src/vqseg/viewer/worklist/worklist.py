@@ -29,6 +29,8 @@ from vqseg.viewer.session import Session
 from vqseg.viewer.state import Classes, guess_preset
 from vqseg.viewer.worklist.record import EXTENSION, Entry, Record, Status, read_record
 
+_INTERIM_MODEL = "models/latest.vqseg"  # replaced whenever a case is accepted
+
 
 class Worklist:
     """Scans to label in turn, with the same classes and model. All work is kept in one folder.
@@ -78,6 +80,7 @@ class Worklist:
         self.source, self.folder = _resolve_folders(Path(source).absolute(), folder)
         self.problems: dict[str, str] = {}
         self._changed: set[str] = set()  # cases whose inputs differ from their project's, for now
+        self._visited: set[str] = set()
         self._lock = threading.RLock()  # training and exporting run beside the window
         given = None if model is None else as_model(model)
         record = read_record(self.folder)
@@ -121,6 +124,18 @@ class Worklist:
     def model_file(self) -> Path | None:
         return self.folder / self.record.model if self.record.model else None
 
+    @property
+    def learns_as_it_goes(self) -> bool:
+        """Whether accepted cases update the model: not if that was given, or fully trained."""
+        can_be_quick = presets.abilities(self.record.preset).validates_itself
+        return can_be_quick and self.record.model in (None, _INTERIM_MODEL)
+
+    def version(self, name: str) -> object:
+        """Return a value that changes whenever a case's saved work or its spacing does."""
+        record, path = self.record, self._project_path(name)
+        saved = path.read_bytes() if path.exists() else b""
+        return hash(saved), repr((record.cases[name].spacing, record.calibrations, record.spacing))
+
     def status(self, name: str) -> Status:
         if own := self.record.cases[name].status:
             return Status.STARTED if name in self._changed else own
@@ -144,9 +159,16 @@ class Worklist:
         return names[names.index(self.current) + 1 :]
 
     def unchecked(self) -> list[str]:
-        """List the other cases that need a look: from the open one on, then from the top."""
+        """List the other cases that need a look, the next one first.
+
+        Proposals that were not opened yet come in their rank. The rest follow from the open case
+        on, and then from the top.
+        """
+        new = [
+            n for n in self.names if n not in self._visited and self.status(n) == Status.PROPOSED
+        ]
         others = self.neighbours(1) + self.neighbours(-1)[::-1]
-        return [name for name in others if not self.status(name).is_checked]
+        return [name for name in dict.fromkeys(new + others) if not self.status(name).is_checked]
 
     def rank(self, checks: Mapping[str, Mapping[str, float]]) -> None:
         """Record proposals' checks, and put the proposals in order."""
@@ -155,12 +177,18 @@ class Worklist:
             for name, own in checks.items():
                 entries[name].checks = dict(own)
             proposed = {name: c for name in self.names if (c := self.checks(name)) is not None}
-            order = [*(name for name in entries if name not in proposed), *ranked(proposed)]
+            waiting = [n for n in self.names if self.status(n) == Status.PROPOSED]
+            last = dict.fromkeys([*ranked(proposed), *waiting])
+            order = [*(name for name in entries if name not in last), *last]
             self.record.cases = {name: entries[name] for name in order}
             self.record.save(self.folder)
 
-    def use_model(self, model: Model) -> None:
-        """Propose with this model from now on. A case with work keeps the one that it had."""
+    def use_model(self, model: Model, is_interim: bool = False) -> None:
+        """Propose with this model from now on. A case with work keeps the one that it had.
+
+        But a model that ``is_interim`` replaces the last such one, in those cases too. Accepted
+        labels stay as they are.
+        """
         if model.preset != self.record.preset:
             raise InputError(
                 f"The model is for the preset {model.preset!r}, and this worklist for "
@@ -168,10 +196,15 @@ class Worklist:
             )
         with self._lock:
             record, latest = self.record, self.model_file
-            paths = (self.folder / "models" / f"model-{n}.vqseg" for n in itertools.count(1))
-            model.save(path := next(path for path in paths if not path.exists()))
-            if latest and latest.exists() and latest.read_bytes() == path.read_bytes():
-                return path.unlink()
+            if is_interim:
+                if not self.learns_as_it_goes:  # the user has chosen a model meanwhile
+                    return
+                model.save(path := self.folder / _INTERIM_MODEL)
+            else:
+                paths = (self.folder / "models" / f"model-{n}.vqseg" for n in itertools.count(1))
+                model.save(path := next(path for path in paths if not path.exists()))
+                if latest and latest.exists() and latest.read_bytes() == path.read_bytes():
+                    return path.unlink()
             if not kind_of(model).assignable:
                 record.add_classes(record.classes.for_model(model), set(model.classes))
             record.model = project.relative_path(path, self.folder)
@@ -208,6 +241,7 @@ class Worklist:
             session.start_from()
             self.session, record.current, self._opened = session, name, state
             self._offered = record.classes
+            self._visited.add(name)
             self._written: object = state.cache_key, state.distances
             self._checked = state.cache_key if self.status(name).is_checked else None
             record.save(self.folder)
@@ -318,7 +352,11 @@ class Worklist:
             return None, None
         if is_checked:
             used |= set(session.engine.keep(state).classes) & set(state.names)
-        project.write_project(session.project, path)
+        work, model = session.project, session.sources.get("model")
+        if model and model.paths[0].resolve() == (self.folder / _INTERIM_MODEL).resolve():
+            # That file changes, so the project must not insist on its contents.
+            work = replace(work, sources={**work.sources, "model": replace(model, checksum="")})
+        project.write_project(work, path)
         checked = Status.NO_OBJECT if state.is_empty else Status.ACCEPTED
         return checked if is_checked else Status.STARTED, sorted(used)
 

@@ -1,4 +1,4 @@
-"""Random changes to a labelled picture, after which its labels still hold."""
+"""Random changes to a labelled image, after which its labels still hold."""
 
 import cv2
 import numpy as np
@@ -18,7 +18,7 @@ def random_warp(
     """Both, zoomed by ``scale`` and turned by ``angle``, with the rest drawn at random.
 
     ``stretch`` is the spread of the log aspect ratio and the shear, and ``elastic`` that of a
-    smooth displacement, as a share of the picture. What was not in the picture is black.
+    smooth displacement, as a share of the image. What was not in the image is black.
     """
     cosine, sine = np.cos(angle), np.sin(angle)
     aspect = np.exp(rng.normal(0, stretch / 2))
@@ -29,7 +29,7 @@ def random_warp(
     knots = (np.indices((6, 6))[::-1].transpose(1, 2, 0) - 2.5) / 4 * [width, height]
     sources = knots @ np.linalg.inv(matrix).T + (size - 1) / 2
     sources += elastic * size.min() * rng.normal(size=sources.shape)
-    # The outer knots lie beyond the picture, where interpolation would flatten out.
+    # The outer knots lie beyond the image, where interpolation would flatten out.
     margin = np.array([width, height]) // 4
     places = cv2.resize(sources.astype(np.float32), [width, height] + 2 * margin)
     places = np.ascontiguousarray(places[margin[1] : -margin[1], margin[0] : -margin[0]])
@@ -44,7 +44,7 @@ def random_warp(
 def random_sector(
     rng: np.random.Generator, grey: np.ndarray, labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A linear probe's picture and labels, fanned out as by a curved probe on a black screen."""
+    """A linear probe's image and labels, fanned out as by a curved probe on a black screen."""
     height, width = grey.shape
     near, spread = height * rng.uniform(0.15, 0.9), rng.uniform(0.45, 0.75)
     top, side, bottom = height * rng.uniform(-0.05, 0.25, 3)
@@ -61,7 +61,7 @@ def random_sector(
 
 
 def random_echogenicity(rng: np.random.Generator, grey: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """A picture in bytes whose object keeps its texture, but is fainter or of the other sign."""
+    """An image in bytes whose object keeps its texture, but is fainter or of the other sign."""
     radius = np.sqrt(np.count_nonzero(mask) / np.pi)
     share = blurred(mask, radius * rng.uniform(0.04, 0.12))
     around = (blurred(mask, 0.3 * radius) > 0.02) & ~mask
@@ -72,7 +72,7 @@ def random_echogenicity(rng: np.random.Generator, grey: np.ndarray, mask: np.nda
 
 
 def random_speckle(rng: np.random.Generator, grey: np.ndarray) -> np.ndarray:
-    """A picture in bytes as a coarser scanner would show it: blurred, hazy and with new speckle."""
+    """An image in bytes as a coarser scanner would show it: blurred, hazy and with new speckle."""
     values = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), rng.uniform(1, 2.5), sigmaY=1)
     values += rng.uniform(0, 0.5) * (blurred(values, 20) - values).clip(0) * (grey > 0)
     grain = _grain(rng, grey.shape, 2.8)
@@ -80,7 +80,7 @@ def random_speckle(rng: np.random.Generator, grey: np.ndarray) -> np.ndarray:
 
 
 def random_contrast(rng: np.random.Generator, grey: np.ndarray, strength: float = 1) -> np.ndarray:
-    """A picture in bytes, with another grey curve, gain field, sharpness and noise."""
+    """An image in bytes, with another grey curve, gain field, sharpness and noise."""
     black = strength * rng.uniform(0, 0.12) * (rng.random() < 0.3)
     curve = (np.linspace(0, 1, 256) - black).clip(0) ** np.exp(strength * rng.normal(-0.05, 0.35))
     values = cv2.LUT(grey, (255 * curve / curve[-1]).astype(np.float32))

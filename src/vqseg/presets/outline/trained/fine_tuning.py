@@ -14,6 +14,7 @@ from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, pixels_of
 from vqseg.presets.outline.segmenter import object_logits
 from vqseg.presets.outline.trained.augment import random_contrast, random_warp
 from vqseg.presets.outline.trained.automatic import find_candidates, split_parts
+from vqseg.presets.outline.trained.samples import SQUARE, Pair
 from vqseg.presets.outline.window import CELLS, LogitMap, Window
 
 _WAITING = 6  # batches of episodes under way, so that one's passes fall in different batches
@@ -28,7 +29,7 @@ class Episode(Protocol):
 
 
 class Passes:
-    """Provides ``loop.Examples`` from a source of new episodes."""
+    """Provides ``trainer.Examples`` from a source of new episodes."""
 
     def __init__(
         self,
@@ -61,49 +62,50 @@ class Passes:
                 self._waiting.append(episode)
 
 
-Picture = tuple[np.ndarray, np.ndarray]  # bytes; and classes from 1 for the background, 0 unknown
 Arrays = Mapping[str, np.ndarray]
 
 _BATCH, _RATE = 12, 0.004
-_CHECK_EVERY, _MOST_STEPS = 150, 1500
+_STEPS = {10: 1500, 40: 2500}  # by the number of images, and in proportion between these
 _COPIES = 300
-_MOST_ELASTIC = 0.03  # of a picture, as in random_warp
-_SQUARE = np.ones(2)
+_MOST_ELASTIC = 0.03  # of an image, as in random_warp
 
 
 def fine_tune(
     start: tuple[Layout, Arrays],
     layout: Layout,
-    pictures: Sequence[Picture],
-    all_pictures: Sequence[Picture],
+    pairs: Sequence[Pair],
+    all_pairs: Sequence[Pair],
     mirror: bool,
-    validate: Callable[[Arrays], float] | None,
     seed: int,
-) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
-    """Train on ``pictures`` until ``validate`` stops rising; then on all, as the rate falls to 0.
+    name: str,
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Train on ``pairs``, and then on all. Return the network's arrays after each of the two."""
+    from vqseg.networks.training.fine_tuner import fine_tune_network  # which loads PyTorch
 
-    Returns the network's arrays, and changed copies of each picture in turn, over and over.
-    """
-    from vqseg.networks.training.fine_tuner import FineTuner  # which loads PyTorch
+    elastic = _elasticity(all_pairs)
 
-    rng = np.random.default_rng(seed)
-    tuner = FineTuner(layout, _with_inputs(*start, layout.inputs), _MOST_STEPS, _RATE, seed)
-    source, elastic = pictures, _elasticity(all_pictures)
+    def make_examples(step: int, holds_out: bool) -> Passes:
+        rng, source = np.random.default_rng([seed, step]), pairs if holds_out else all_pairs
 
-    def start_episode() -> _Episode:
-        picture = source[int(rng.integers(len(source)))]
-        return _Episode(rng, *_augmented(rng, picture, elastic), layout.classes)
+        def start_episode() -> _Episode:
+            pair = source[int(rng.integers(len(source)))]
+            return _Episode(rng, *_augment(rng, pair, elastic), layout.classes)
 
-    examples = Passes(start_episode, layout.inputs, _BATCH, rng, mirror)
-    tuner.train(examples, validate, _CHECK_EVERY)
-    source = all_pictures
-    arrays = tuner.finish(examples)
-    copies = [_augmented(rng, source[n % len(source)], elastic)[0] for n in range(_COPIES)]
-    return arrays, copies
+        return Passes(start_episode, layout.inputs, _BATCH, rng, mirror)
+
+    steps = 50 * round(np.interp(len(all_pairs), list(_STEPS), list(_STEPS.values())) / 50)
+    encoder = _with_inputs(*start, layout.inputs)
+    return fine_tune_network(layout, encoder, make_examples, steps, _RATE, seed, name)
+
+
+def make_copies(pairs: Sequence[Pair], seed: int) -> list[np.ndarray]:
+    """Augment each image in turn, over and over."""
+    rng, elastic = np.random.default_rng(seed), _elasticity(pairs)
+    return [_augment(rng, pairs[n % len(pairs)], elastic)[0] for n in range(_COPIES)]
 
 
 class _Episode:
-    """A pass over the whole picture, and then over a window on one object, true or found."""
+    """A pass over the whole image, and then over a window on one object, true or found."""
 
     def __init__(
         self, rng: np.random.Generator, grey: np.ndarray, labels: np.ndarray, classes: int
@@ -112,7 +114,7 @@ class _Episode:
         self.window, self.passes = Window.whole(grey.shape), 0
         self.last: LogitMap | None = None
         if rng.random() < 0.15 and (labels > 1).any():  # as if from a box
-            self.window = Window.around(pixels_of(labels > 1)).with_margin(grey.shape, _SQUARE)
+            self.window = Window.around(pixels_of(labels > 1)).with_margin(grey.shape, SQUARE)
 
     def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
         window = self.window = self.window.jitter(self.rng)
@@ -131,14 +133,14 @@ class _Episode:
         if not parts or self.rng.random() > (0.8 if is_first else 0.3):
             return False
         self.last = LogitMap(self.window, parts[min(self.rng.geometric(0.7), len(parts)) - 1])
-        self.window = self.last.next_window(self.grey.shape, _SQUARE)
+        self.window = self.last.next_window(self.grey.shape, SQUARE)
         return True
 
 
-def _elasticity(pictures: Sequence[Picture]) -> float:
-    """How much to bend the pictures: the less, the more their objects are drawn as ellipses."""
+def _elasticity(pairs: Sequence[Pair]) -> float:
+    """Choose how much to bend the images: less, if their objects are drawn as ellipses."""
     misfits = []
-    for _, labels in pictures:
+    for _, labels in pairs:
         if len(pixels := pixels_of(labels > 1)) > 20:
             offsets = pixels - pixels.mean(axis=0)
             whitened = offsets @ np.linalg.pinv(np.cov(offsets.T))
@@ -146,8 +148,8 @@ def _elasticity(pictures: Sequence[Picture]) -> float:
     return min(0.5 * float(np.mean(misfits or [0])), _MOST_ELASTIC)
 
 
-def _augmented(rng: np.random.Generator, picture: Picture, elastic: float) -> Picture:
-    grey, labels = picture
+def _augment(rng: np.random.Generator, pair: Pair, elastic: float) -> Pair:
+    grey, labels = pair
     cut = (rng.uniform(0, 0.12, (2, 2)) * grey.shape).astype(int)
     part = tuple(map(slice, cut[0], grey.shape - cut[1]))
     scale, angle = rng.uniform(0.7, 1), rng.normal(0, 0.15) * (rng.random() < 0.7)
@@ -158,7 +160,7 @@ def _augmented(rng: np.random.Generator, picture: Picture, elastic: float) -> Pi
 
 
 def _with_inputs(layout: Layout, arrays: Arrays, inputs: Sequence[str]) -> Arrays:
-    """A network's arrays for other inputs. Those that it did not have start with no weight."""
+    """Adapt a network's arrays to other inputs. Those that are new start with no weight."""
     kernel = dict(zip(layout.inputs, arrays["kernel0"].swapaxes(0, 1), strict=True))
     unused = np.zeros_like(arrays["kernel0"][:, 0])
     return {**arrays, "kernel0": np.stack([kernel.get(name, unused) for name in inputs], axis=1)}

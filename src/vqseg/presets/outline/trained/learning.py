@@ -1,261 +1,139 @@
-"""Learn a user's own classes from labelled images, by fine-tuning the shipped network."""
+"""Learn a user's own classes from labelled images: quickly, or by fine-tuning a network too."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
-import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from vqseg.analysis.metrics import dice
-from vqseg.core.errors import InputError
-from vqseg.core.frames import Stack
+from vqseg.core import progress
 from vqseg.core.model import Model
-from vqseg.imaging.morphology import components
-from vqseg.networks.inference import Encoder
+from vqseg.core.threads import one_blas_thread
+from vqseg.core.version import __version__
 from vqseg.networks.models import layout_of, network_model
+from vqseg.networks.pretrained import WeightsUnavailableError, load_pretrained
 from vqseg.networks.training import require_torch
-from vqseg.presets.contract import Scores, Task
-from vqseg.presets.outline import AUTOMATIC_INPUTS, MOST_CLASSES, MOST_PARTS
-from vqseg.presets.outline.compositing import Compositor
-from vqseg.presets.outline.orientation import Orientation, axis_codes, coarsest_axis
-from vqseg.presets.outline.segmenter import PromptedSegmenter, shipped_model
+from vqseg.networks.transformer import Transformer
+from vqseg.presets.contract import Learned, Scores, TrainingOptions
+from vqseg.presets.outline import AUTOMATIC_INPUTS, combine_models
+from vqseg.presets.outline.compositing import Objects
+from vqseg.presets.outline.segmenter import shipped_model
 from vqseg.presets.outline.trained.automatic import AutomaticSegmenter
-from vqseg.presets.outline.trained.fine_tuning import fine_tune
+from vqseg.presets.outline.trained.fine_tuning import fine_tune, make_copies
+from vqseg.presets.outline.trained.quick import QuickSegmenter
+from vqseg.presets.outline.trained.quick_fitting import QuickFitter
+from vqseg.presets.outline.trained.samples import SQUARE, Sample, TrainingSet
 
-_LONGEST = 384  # pixels of an image's side that are kept
-_MOST_IMAGES = 24  # of one loop or volume
 _HELD_OUT, _MOST_HELD_OUT = 0.2, 40
 _FOLDS = 5
-_PROTOTYPES = 6  # for each class
-_SQUARE = np.ones(2)
-
-SegmenterFor = Callable[[np.ndarray], AutomaticSegmenter]
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingImage:
-    """A 2-D image in bytes with square pixels, its labels, and where those count.
-
-    Attributes
-    ----------
-    slice_axis
-        For a volume's slice, the axis that it was cut across, with the axes ordered as slices, rows
-        and columns. None if that is the one coarsest axis.
-    axis_codes
-        The patient's directions along that axis, the rows and the columns, if they are known.
-    """
-
-    image: np.ndarray
-    labels: np.ndarray
-    known: np.ndarray
-    slice_axis: int | None = None
-    axis_codes: str = ""
-
-    def turn_to(self, codes: str) -> "TrainingImage":
-        """Turn it to face as slices with these axis codes do, if it lies in their plane."""
-        if (turn := Orientation.between(self.axis_codes[1:], codes[1:])) is None:
-            return self
-        arrays = (
-            np.ascontiguousarray(turn.apply(a)) for a in (self.image, self.labels, self.known)
-        )
-        image, labels, known = arrays
-        return TrainingImage(image, labels, known, self.slice_axis, codes)
+_PROTOTYPES = 6  # of the U-Net, for each class
+_UNET_SHARES = (0.5, 1.0)  # of a combined model's logits
+_ENOUGH_HELD_OUT = 8  # scans, to show that the U-Net finds the objects without help
 
 
-Sample = list[TrainingImage]  # of one scan
-
-
-def sample_images(task: Task, truth: Stack) -> Sample:
-    """Collect the labelled frames or slices of a scan.
-
-    An empty truth says that there is no object. Empty frames among labelled ones say nothing, and
-    nor do empty slices, unless they lie around a solid of three slices or more.
-    """
-    image, grid = task.image, task.image.grid
-    known = np.ones(grid.shape, bool) if task.mask is None else task.mask
-    standard, sample = Orientation.rows_first(grid), []
-    if grid.ndim == 2:
-        steps = np.take(grid.steps, standard.axes)
-        for n in _choose_some([n for n, own in enumerate(truth) if own.any()] or range(len(truth))):
-            arrays = map(standard.apply, (image.grey(n), truth[n], known))
-            sample.append(_downsample(steps, *arrays))
-        return sample
-    coarsest, codes, volumes = (
-        coarsest_axis(grid),
-        axis_codes(grid),
-        (image.grey(), truth[0], known),
+def learn_model(samples: Sequence[Sample], seed: int, options: TrainingOptions) -> Learned:
+    """Fit a model, and report the Dice of a fifth of the scans under one that has not seen them."""
+    if not options.quick:
+        require_torch()
+    training = TrainingSet.gather(samples)
+    count = min(round(_HELD_OUT * len(samples)), _MOST_HELD_OUT)
+    held_out = np.random.default_rng(seed).permutation(len(samples))[:count].tolist()
+    if not any(own.max() > 1 for _, own in training.list_pairs(without=held_out)):
+        held_out = []
+    try:
+        transformer = load_pretrained(options.weights)
+    except WeightsUnavailableError:
+        if options.quick:
+            raise
+        trial, unet = _fit_unet(training, held_out, seed)
+        note = "DINOv2 is not available, so only the U-Net was trained. --quick says how to get it."
+        return Learned(unet, _validate(training, held_out, [trial], None)[0], (note,))
+    fitter = QuickFitter(training, transformer, seed)
+    quick = fitter.fit()
+    held_out = held_out if fitter.can_hold_out(held_out) else []
+    if options.quick and not (held_out and options.wants_scores):
+        return Learned(quick, {})
+    quick_trial = fitter.fit(held_out)
+    if options.quick:
+        return Learned(quick, _validate(training, held_out, [quick_trial], transformer)[0])
+    unet_trial, unet = _fit_unet(training, held_out, seed)
+    trials = _list_choices(quick_trial, unet_trial, len(held_out))
+    scores = _validate(training, held_out, trials, transformer)
+    best = int(
+        np.argmax([fmean([fmean(s.values()) for s in own.values()] or [0]) for own in scores])
     )
-    usual_axis = standard.axes[0] if coarsest is None else coarsest
-    for axis, indices in _choose_slices(truth[0] != 0, usual_axis).items():
-        turn = standard.with_first(axis)
-        steps = np.take(grid.steps, turn.axes[1:])
-        slice_axis = None if axis == coarsest else standard.axes.index(axis)
-        own_codes = codes and "".join(codes[n] for n in turn.axes)
-        for index in indices:
-            plane = _downsample(steps, *(turn.apply(volume)[index] for volume in volumes))
-            sample.append(replace(plane, slice_axis=slice_axis, axis_codes=own_codes))
-    return sample
+    return Learned(_list_choices(quick, unet, len(held_out))[best], scores[best])
 
 
-def learn_model(samples: Sequence[Sample], seed: int) -> tuple[Model, Mapping[int, Scores]]:
-    """Fit a model, and report the Dice of the scans that were held out for early stopping."""
-    require_torch()
-    views = Counter((image.slice_axis, image.axis_codes) for own in samples for image in own)
-    slice_axis, codes = views.most_common(1)[0][0]
-    samples = [[image.turn_to(codes) for image in sample] for sample in samples]
-    background, values = _find_classes([image for sample in samples for image in sample])
-    numbered = [[_number_classes(image, values) for image in sample] for sample in samples]
-    everything = [pair for sample in numbered for pair in sample]
-    parts = _count_usual_parts([labels for _, labels in everything], len(values))
-    mirror = len(values) == 1  # two classes may differ only in their side
-    may_be_absent = any(labels.max() <= 1 for _, labels in everything)
-    shipped = shipped_model()
+def _list_choices(quick: Model, unet: Model, held_out: int) -> list[Model]:
+    """List the models among which validation chooses. The first wins a tie.
+
+    From few labels the U-Net often picks the wrong object, which a few held-out scans may not show.
+    """
+    combined = [combine_models(quick, unet, share) for share in _UNET_SHARES]
+    return [*combined, quick, *[unet] * (held_out >= _ENOUGH_HELD_OUT)]
+
+
+def _validate(
+    training: TrainingSet,
+    scans: Sequence[int],
+    models: Sequence[Model],
+    transformer: Transformer | None,
+) -> list[dict[int, Scores]]:
+    """Score each model on each scan that has an object, or in which it finds one."""
+    scores: list[dict[int, Scores]] = [{} for _ in models]
+    for scan in progress.track(scans, "Validating", len(scans)):
+        for model, own in zip(models, scores, strict=True):
+
+            def find(image: np.ndarray, model: Model = model) -> Objects:
+                if model.kind == "automatic":
+                    return AutomaticSegmenter.from_model(model, image, SQUARE).find().objects
+                return QuickSegmenter.from_model(model, image, SQUARE, transformer).find().objects
+
+            if score := training.score(scan, find):
+                own[scan] = score
+    return scores
+
+
+def _fit_unet(training: TrainingSet, held_out: Sequence[int], seed: int) -> tuple[Model, Model]:
+    """Fine-tune the shipped network. Return it before it has seen the held-out scans, and after."""
+    from vqseg.networks.training.fine_tuner import discard_checkpoint  # which loads PyTorch
+
+    shipped, classes, everything = shipped_model(), training.classes, training.list_pairs()
     layout = replace(
         layout_of(shipped),
         inputs=AUTOMATIC_INPUTS,
-        classes=1 + len(values),
-        prototypes=_PROTOTYPES * (1 + len(values)),
+        classes=len(classes),
+        prototypes=_PROTOTYPES * len(classes),
     )
-
-    def make_segmenters(arrays: Mapping[str, np.ndarray]) -> SegmenterFor:
-        encoder = Encoder(layout, arrays)
-        return lambda image: AutomaticSegmenter(
-            PromptedSegmenter(encoder, image, _SQUARE), values, parts, mirror, may_be_absent
-        )
-
-    count = min(round(_HELD_OUT * len(samples)), _MOST_HELD_OUT)
-    held_out = np.random.default_rng(seed).permutation(len(samples))[:count].tolist()
-    scores: dict[int, Scores] = {}
-
-    def validate(arrays: Mapping[str, np.ndarray]) -> float:
-        segmenter_for = make_segmenters(arrays)
-        scores.update({n: _score(samples[n], segmenter_for, values) for n in held_out})
-        return fmean([fmean(own.values()) for own in scores.values() if own] or [0])
-
-    trained = [pair for n, sample in enumerate(numbered) if n not in held_out for pair in sample]
-    start = layout_of(shipped), shipped.arrays
-    arrays, copies = fine_tune(
-        start, layout, trained, everything, mirror, validate if held_out else None, seed
+    settings = {**training.settings, "adapted_from": shipped.settings["trained_on"]}  # for credit
+    start, pairs = (layout_of(shipped), shipped.arrays), training.list_pairs(without=held_out)
+    name = _name_job(training, held_out, seed)
+    with one_blas_thread():
+        stages = fine_tune(start, layout, pairs, everything, settings["mirror"], seed, name)
+    trial, final = (
+        network_model("outline", "automatic", classes, layout, arrays, settings)
+        for arrays in stages
     )
-    segmenter_for = make_segmenters(arrays)
-    summaries = np.array([segmenter_for(image).summarise() for image in copies])
-    arrays |= _fit_novelty(summaries, len(everything))
-    settings = {
-        "background": background,
-        "parts": parts,
-        "mirror": mirror,
-        "may_be_absent": may_be_absent,
-        "slice_axis": slice_axis,
-        "axis_codes": codes or None,
-        "adapted_from": shipped.settings["trained_on"],  # its data keep their credit
-    }
-    model = network_model("outline", "automatic", [background, *values], layout, arrays, settings)
-    return model, {n: own for n, own in scores.items() if own}
+    copies = make_copies(everything, seed)
+    summaries = [
+        AutomaticSegmenter.from_model(final, image, SQUARE).summarise()
+        for image in progress.track(copies, "Calibrating the check for novelty", len(copies))
+    ]
+    novelty = _fit_novelty(np.array(summaries), len(everything))
+    discard_checkpoint(name)
+    trial, final = (replace(own, arrays={**own.arrays, **novelty}) for own in (trial, final))
+    return trial, final
 
 
-def _choose_slices(labelled: np.ndarray, usual_axis: int) -> dict[int, list[int]]:
-    """Choose the slices to learn from, by axis. Single labelled slices show their own axes."""
-    counts = [labelled.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
-    singles = {axis: _find_peaks(own) for axis, own in enumerate(counts) if len(own) > 2}
-    shares = {
-        axis: counts[axis][own].sum() / max(labelled.sum(), 1) for axis, own in singles.items()
-    }
-    axes = [axis for axis, share in shares.items() if share > 0.15 and sum(shares.values()) > 0.5]
-    if len(axes) > 1:
-        return {axis: _choose_some(singles[axis]) for axis in axes}
-    axis = axes[0] if axes else usual_axis
-    drawn = np.flatnonzero(counts[axis]).tolist()
-    is_solid = not drawn or len(drawn) == drawn[-1] - drawn[0] + 1 >= 3
-    empty = np.flatnonzero(counts[axis] == 0).tolist() if is_solid else []
-    return {axis: _choose_some(drawn) + _choose_some(empty, _MOST_IMAGES // 3)}
-
-
-def _find_peaks(counts: np.ndarray) -> list[int]:
-    """Find where one or two counts stand far above their neighbours, by a greyscale opening."""
-    eroded = sliding_window_view(np.pad(counts, 2), 3).min(axis=1)
-    return np.flatnonzero(counts > 4 * sliding_window_view(eroded, 3).max(axis=1)).tolist()
-
-
-def _choose_some(indices: Sequence[int], most: int = _MOST_IMAGES) -> list[int]:
-    """Choose up to ``most`` indices, evenly spread."""
-    count = min(len(indices), most)
-    return [indices[n * len(indices) // count] for n in range(count)]
-
-
-def _downsample(steps: np.ndarray, *arrays: np.ndarray) -> TrainingImage:
-    """Bring an image, its labels and their mask to square pixels, no more than are needed."""
-    image, labels, known = arrays
-    extent = steps * image.shape
-    size = np.rint(extent * min(_LONGEST / extent.max(), 1 / min(steps))).clip(1).astype(int)
-    small = cv2.resize(image.astype(np.float32), size[::-1], interpolation=cv2.INTER_AREA)
-    small = 255 * (small - small.min()) / max(np.ptp(small), 1e-30)
-    rows, columns = (
-        ((np.arange(new) + 0.5) * old / new).astype(int)
-        for new, old in zip(size, image.shape, strict=True)
-    )
-    nearest = np.ix_(rows, columns)
-    return TrainingImage(np.rint(small).astype(np.uint8), labels[nearest], known[nearest])
-
-
-def _find_classes(images: Sequence[TrainingImage]) -> tuple[int, list[int]]:
-    """Find the background's value, and the objects' values.
-
-    The background is 0. Labels that have no 0, as ``segment`` writes them, name it otherwise: by
-    the value that most of their borders have, unless labels with a 0 show that to be an object.
-    """
-    values: set[int] = set()
-    beside_zero: set[int] = set()
-    borders: Counter[int] = Counter()
-    for image in images:
-        own = set(np.unique(image.labels[image.known]).tolist())
-        values |= own
-        if 0 in own:
-            beside_zero |= own
-        else:
-            border = np.append(image.labels[[0, -1]], image.labels[:, [0, -1]])
-            borders.update(border[np.isin(border, list(own))].tolist() or [0])
-    outermost = borders.most_common(1)[0][0] if borders else 0
-    background = 0 if outermost in beside_zero else outermost
-    objects = sorted(values - {0, background})
-    if not objects:
-        raise InputError("The labels hold no object. Mark objects with values above 0.")
-    if len(objects) >= MOST_CLASSES:
-        raise InputError(
-            f"The labels hold {len(objects)} values; expected fewer than {MOST_CLASSES}. "
-            "Give label maps with one value for each class."
-        )
-    return background, objects
-
-
-def _number_classes(image: TrainingImage, values: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Pair an image with its classes, numbered from 1 for the background, and 0 where unknown."""
-    numbers = np.where(np.isin(image.labels, values), 2 + np.searchsorted(values, image.labels), 1)
-    return image.image, (numbers * image.known).astype(np.uint8)
-
-
-def _count_usual_parts(labels: Sequence[np.ndarray], classes: int) -> int:
-    """Decide how many objects to look for: as many as all but the busiest tenth of images have."""
-    counts = []
-    for own in labels:
-        sizes = np.bincount(components(own > 1)[0].ravel())[1:]
-        counts.append(int(np.sum(sizes > 0.02 * sizes.max(initial=0))))
-    usual = int(np.quantile([count for count in counts if count] or [1], 0.9, method="higher"))
-    return min(max(usual if usual == 1 else 2 * usual, classes), MOST_PARTS)
-
-
-def _score(sample: Sample, segmenter_for: SegmenterFor, values: Sequence[int]) -> Scores:
-    """Compute the Dice of each class that a scan has, or is found to have."""
-    found, true = [], []
-    for own in sample:
-        compositor = Compositor((0, *values), 0, own.image.shape)
-        found.append(compositor.labels(segmenter_for(own.image).find().objects)[own.known])
-        true.append(own.labels[own.known])
-    labels, truth = np.concatenate(found), np.concatenate(true)
-    present = [value for value in values if value in labels or value in truth]
-    return {value: dice(labels == value, truth == value) for value in present}
+def _name_job(training: TrainingSet, held_out: Sequence[int], seed: int) -> str:
+    """Hash all that the network's training depends on, so that only the same job is resumed."""
+    sizes = [[image.shape for image, _ in own] for own in training.pairs]
+    digest = hashlib.sha256(repr((__version__, seed, held_out, training.values, sizes)).encode())
+    for image, labels in training.list_pairs():
+        digest.update(image.tobytes() + labels.tobytes())
+    return digest.hexdigest()[:32]
 
 
 def _fit_novelty(summaries: np.ndarray, images: int) -> dict[str, np.ndarray]:

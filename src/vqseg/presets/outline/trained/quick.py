@@ -1,0 +1,221 @@
+"""Find a user's classes in one 2-D image with prototypes on a frozen transformer's features.
+
+One set of prototypes searches the whole image, and another looks closely at each candidate. Patches
+are too coarse to show a border, so the prompted network then draws it, with their estimate as its
+guide. In a "combined" model, a U-Net that was fine-tuned on the user's labels has a say too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from vqseg.core.model import Model
+from vqseg.imaging.morphology import components
+from vqseg.networks.transformer import Transformer
+from vqseg.presets.outline import unet_of
+from vqseg.presets.outline.inputs import ObjectPrompt
+from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory
+from vqseg.presets.outline.trained.automatic import AutomaticSegmenter, Findings
+from vqseg.presets.outline.trained.patches import (
+    PatchClassifier,
+    encode_view,
+    render_view,
+    summarise_view,
+)
+from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window, expected_error
+
+WHOLE_SIDE, CLOSE_SIDE = 22, 18  # patches along a view of the whole image, and of a candidate
+MARGIN = 0.35  # of a candidate's extent, on each side of its window
+
+_CELLS = 64
+_THRESHOLD = 0.42  # of an estimated share: under a half, as ridge regression shrinks it
+_LINK = 0.6  # of the threshold: regions that meet above this are one object
+_GAIN = 8  # logits for a whole share
+_CLEAR = 0.8  # the peak to which the faint object is raised, in an image that must have one
+_UNSURE = 0.3  # the range of shares around the threshold that leaves doubt
+_LEAST_MASS = 0.15  # of the likeliest candidate's
+_PROMPTED_SHARE = 0.7  # of the logits
+
+_transformers: WeakKeyDictionary[Model, Transformer] = WeakKeyDictionary()
+
+
+class _Estimate(NamedTuple):
+    """Each object class's share (classes, cells, cells) of the cells of a window."""
+
+    window: Window
+    shares: np.ndarray
+
+    def on(self, window: Window) -> np.ndarray:
+        return np.array([window.take(own, self.window, own.shape) for own in self.shares])
+
+
+@dataclass(frozen=True, eq=False)
+class QuickSegmenter:
+    """A "quick" or "combined" model on one 2-D image."""
+
+    model: Model
+    transformer: Transformer
+    prompted: PromptedSegmenter
+    tuned: AutomaticSegmenter | None = None
+
+    @classmethod
+    def from_model(
+        cls,
+        model: Model,
+        image: np.ndarray,
+        spacing: np.ndarray,
+        transformer: Transformer | None = None,
+    ) -> "QuickSegmenter":
+        """Prepare to segment. Give the model's ``transformer`` if it is open already."""
+        if model not in _transformers:
+            _transformers[model] = transformer or Transformer(model.arrays)
+        tuned = None
+        if model.kind == "combined":
+            tuned = AutomaticSegmenter.from_model(unet_of(model), image, spacing)
+        return cls(model, _transformers[model], segmenter_factory(model)(image, spacing), tuned)
+
+    @property
+    def values(self) -> list[int]:
+        """The objects' label values."""
+        return [value for value in self.model.classes if value != self.model.settings["background"]]
+
+    def find(self, windows: Sequence[Window] = ()) -> Findings:
+        """Find the objects in the whole image, or else one in each of ``windows``."""
+        settings = self.model.settings
+        must_find = not settings["may_be_absent"]
+        chosen: list[tuple[_Estimate, LogitMap | None, bool]]
+        if windows:
+            chosen = [(self._look(window), None, True) for window in windows]
+        elif np.ptp(self.prompted.image) == 0:  # as at the ends of many volumes
+            chosen = []
+        else:
+            candidates = enumerate(self._rank_candidates(must_find)[: settings["parts"]])
+            chosen = [(look, region, must_find and not n) for n, (look, region) in candidates]
+        objects: dict[int, list[LogitMap]] = {value: [] for value in self.values}
+        errors = []
+        for look, region, is_certain in chosen:
+            if (estimate := self._look_again(look, region, is_certain)) is None:
+                continue
+            window, logits = self._draw_borders(estimate, region, is_certain)
+            for value, own in zip(self.values, logits, strict=True):
+                objects[value] += [LogitMap(window, own)] if own.max() > 0 else []
+            errors.append(_expect_error(estimate.on(window), logits))
+        # What the first look saw elsewhere, or saw otherwise, adds to the uncertainty.
+        whole, shape = self._whole, (_CELLS, _CELLS)
+        kept = [own.on(whole.window, shape) for maps in objects.values() for own in maps]
+        kept_logits = np.max([*kept, np.full(shape, -MAX_LOGIT)], axis=0, keepdims=True)
+        elsewhere = _expect_error(whole.shares.sum(axis=0, keepdims=True), kept_logits)
+        doubt = (max(errors, default=elsewhere) + elsewhere) / 2
+        return Findings(objects, {"doubt": doubt, "novelty": self._measure_novelty()})
+
+    @cached_property
+    def _whole_features(self) -> np.ndarray:
+        image = self.prompted.image
+        view = render_view(image, Window.whole(image.shape), WHOLE_SIDE)
+        return encode_view(self.transformer, view)
+
+    @cached_property
+    def _classifiers(self) -> list[PatchClassifier]:
+        """Those for the whole image, and for a candidate."""
+        arrays = self.model.arrays
+        prototypes, outputs = (arrays[n].astype(np.float32) for n in ("prototypes", "outputs"))
+        is_close = np.arange(len(prototypes)) >= self.model.settings["whole_prototypes"]
+        return [PatchClassifier(prototypes[own], outputs[own]) for own in (~is_close, is_close)]
+
+    @cached_property
+    def _whole(self) -> _Estimate:
+        shares = self._classifiers[0].predict(self._whole_features, _CELLS)
+        return _Estimate(Window.whole(self.prompted.image.shape), shares)
+
+    def _look(self, window: Window) -> _Estimate:
+        view = render_view(self.prompted.image, window, CLOSE_SIDE)
+        features = encode_view(self.transformer, view)
+        return _Estimate(window, self._classifiers[1].predict(features, _CELLS))
+
+    def _frame(self, region: LogitMap) -> Window:
+        return region.extent.with_margin(self.prompted.image.shape, self.prompted.spacing, MARGIN)
+
+    def _rank_candidates(self, must_find: bool) -> list[tuple[_Estimate, LogitMap]]:
+        """Look closely at the likeliest regions, and order them by what both looks say."""
+        total = self._whole.shares.sum(axis=0)
+        # A close look cannot tell that there is no object, as it has seen few windows without one.
+        level = min(_THRESHOLD, 0.55 * total.max()) if must_find else _THRESHOLD
+        regions, count = components(total > level)
+        masses = np.bincount(regions.ravel(), total.ravel() ** 2, count + 1)[1:]
+        ranked = []
+        for index in np.argsort(-masses)[: self.model.settings["parts"] + 2]:
+            if masses[index] >= _LEAST_MASS * masses.max():
+                signs = np.where(regions == index + 1, np.float32(1), np.float32(-1))
+                region = LogitMap(self._whole.window, signs)
+                look = self._look(self._frame(region))
+                inside = region.on(look.window, total.shape) > 0
+                support = max(look.shares.sum(axis=0)[inside].sum() / max(inside.sum(), 1), 0)
+                ranked.append((masses[index] * support**2, look, region))
+        return [(look, region) for _, look, region in sorted(ranked, key=lambda own: -own[0])]
+
+    def _look_again(
+        self, look: _Estimate, region: LogitMap | None, is_certain: bool
+    ) -> _Estimate | None:
+        """Fit a window to what a look found, and average the three looks there."""
+        first = (look.shares + self._whole.on(look.window) / 2) / 1.5
+        logits = _to_logits(_Estimate(look.window, first), region, is_certain).max(axis=0)
+        if logits.max() <= 0:
+            return None
+        window = self._frame(LogitMap(look.window, logits))
+        cover = window.cover(look.window, _CELLS)
+        total = self._whole.on(window) + cover * look.on(window) + self._look(window).shares
+        return _Estimate(window, total / (2 + cover))
+
+    def _draw_borders(
+        self, estimate: _Estimate, region: LogitMap | None, is_certain: bool
+    ) -> tuple[Window, np.ndarray]:
+        """Compute the logits of each class of one object."""
+        window, logits = estimate.window, _to_logits(estimate, region, is_certain)
+        shape = logits.shape[1:]
+        for own in logits:
+            if own.max() > 0:
+                outlines = self.prompted.outline(ObjectPrompt(mask=LogitMap(window, own.copy())))
+                drawn = np.max([outline.on(window, shape) for outline in outlines], axis=0)
+                blend = own + _PROMPTED_SHARE * (drawn - own)
+                own[:] = blend if blend.max() > 0 else own
+        if self.tuned is None or logits.max() <= 0:
+            return window, logits
+        close, logs = self.tuned.refine(LogitMap(window, logits.max(axis=0)))
+        if not logs.argmax(axis=0).any():
+            return window, logits
+        share = self.model.settings["unet_share"]
+        tuned = np.array([close.take(own, close, shape) for own in logs[1:] - logs[0]])
+        untuned = np.array([LogitMap(window, own).on(close, shape) for own in logits])
+        return close, share * tuned + (1 - share) * untuned
+
+    def _measure_novelty(self) -> float:
+        """Compute the mean features' distance from the training images', against its limit."""
+        offset = summarise_view(self._whole_features) - self.model.arrays["novelty_mean"]
+        return float(np.linalg.norm(offset) / self.model.settings["novelty_limit"])
+
+
+def _to_logits(estimate: _Estimate, region: LogitMap | None, is_certain: bool) -> np.ndarray:
+    """Compute each class's logits for the one object that ``region`` holds most of."""
+    shares = estimate.shares
+    total = shares.sum(axis=0)
+    inside = total > -np.inf if region is None else region.on(estimate.window, total.shape) > 0
+    if is_certain and inside.any():
+        gain = max(_CLEAR / max(total[inside].max(), 0.02), 1)
+        shares, total = gain * shares, gain * total
+    parts, count = components(total > _LINK * _THRESHOLD)
+    masses = np.bincount(parts[inside], total[inside] ** 2, count + 1)
+    masses[0] = 0
+    total = np.where((parts == masses.argmax()) | (parts == 0), total, 0)
+    logits = _GAIN * (total - _THRESHOLD + shares - shares.max(axis=0))
+    return logits.clip(-MAX_LOGIT, MAX_LOGIT).astype(np.float32)
+
+
+def _expect_error(shares: np.ndarray, logits: np.ndarray) -> float:
+    """Compute the 1 − Dice that estimated shares expect of the regions which logits mark."""
+    posteriors = (0.5 + (shares - _THRESHOLD) / _UNSURE).clip(0, 1)
+    found = (logits > 0) & (logits == logits.max(axis=0))
+    return float(np.mean([expected_error(*pair) for pair in zip(posteriors, found, strict=True)]))

@@ -138,7 +138,17 @@ _DESCRIBED = [
         bids="desc-abnormal_mask",
         option=False,
     ),
-    _in_mni("mni_transform", "transform", "The warp that puts the scan in MNI space", option=False),
-    _in_mni("mni_inverse", "transform", "The warp that puts an MNI map on the scan", option=False),
+    _in_mni(
+        "mni_transform",
+        "transform",
+        "The warp that puts the scan in MNI space",
+        bids="from-individual_to-MNI152NLin2009aSym_mode-image_xfm",
+    ),
+    _in_mni(
+        "mni_inverse",
+        "transform",
+        "The warp that puts an MNI map on the scan",
+        bids="from-MNI152NLin2009aSym_to-individual_mode-image_xfm",
+    ),
 ]
 OUTPUTS = {output.name: output for output in _DESCRIBED}

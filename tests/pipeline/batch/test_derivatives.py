@@ -46,7 +46,8 @@ def test_a_head_gets_every_derivative_and_a_row_that_agrees_with_them(cli, tmp_p
         scan = vqseg.Image(phantom.image.stack[0][np.newaxis, [channel]], phantom.image.grid)
         vqseg.write(scan, tmp_path / f"sub-1/ses-a/anat/sub-1_ses-a_{suffix}.nii.gz")
     output = tmp_path / "derivatives/vqseg"
-    assert cli("batch", tmp_path, "-o", output, "--preset", "brain").status == 0
+    done = cli("batch", tmp_path, "-o", output, "--preset", "brain", "--morphometry", "--mni")
+    assert done.status == 0
     (row,) = csv.DictReader((output / "volumes.csv").open())
     assert list(row.values())[:5] == ["sub-1_ses-a", "sub-1", "ses-a", "T1w FLAIR", "ok"]
 
@@ -66,6 +67,13 @@ def test_a_head_gets_every_derivative_and_a_row_that_agrees_with_them(cli, tmp_p
     }.items():
         assert float(row[column]) == pytest.approx(amounts.sum() * 0.027, rel=1e-4), column
     assert voxels("label-GM_probseg")[voxels("seg-tissues_dseg") == 2].mean() > 0.6
+    space = "MNI152NLin2009aSym"
+    modulated = voxels(f"space-{space}_label-GM_desc-modulated_probseg").sum(dtype=float) / 1000
+    assert modulated == pytest.approx(float(row["grey_matter_ml"]), rel=0.03)
+    frequency = vqseg.read_image(output / "mni_lesions_frequency.nii.gz").array
+    np.testing.assert_array_equal(frequency, voxels(f"space-{space}_label-lesion_mask"))
+    assert file(f"from-individual_to-{space}_mode-image_xfm.nii.gz").is_file()
+    assert "Cuneus,left" in (output / "regions.csv").read_text()
     measured = csv.DictReader((output / "measurements.csv").open())
     grey = next(float(own["volume_mm3"]) for own in measured if own["class"] == "2")
     assert grey == pytest.approx(1000 * float(row["grey_matter_ml"]))

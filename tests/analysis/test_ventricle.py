@@ -250,3 +250,8 @@ def test_a_real_loop_contracts_steadily_and_its_placeholder_spacing_is_not_used(
     assert (np.diff(beats.views[0].volumes) < 0).all()
     assert [(beat["ed_frame"], beat["es_frame"]) for beat in beats] == [(0, 17)]
     assert "edv_ml" not in beats[0]
+
+
+def test_a_second_image_without_its_labels_is_refused():
+    with pytest.raises(InputError, match="--second-view"):
+        ventricle([cavity(), cavity(75, 36)], second_image=np.zeros((9, 9)))

@@ -49,3 +49,8 @@ def test_a_background_has_no_volume(result):
 def test_a_scan_without_a_spacing_is_refused(rng):
     with pytest.raises(vqseg.InputError, match="one volume with a spacing"):
         vqseg.volumes(vqseg.segment(rng.random((8, 8, 8)), "multispectral", classes=2))
+
+
+def test_a_request_that_the_preset_cannot_meet_leaves_a_note(result):
+    (note,) = result.request("morphometry").notes
+    assert note == "This run of the preset 'multispectral' has no 'morphometry' maps."

@@ -171,6 +171,8 @@ def ventricle(
     >>> round(beat["edv_ml"], -1), round(beat["ejection_fraction"], 1)
     (100.0, 0.6)
     """
+    if second_view is None and second_image is not None:
+        raise InputError("Found a second image, but not its labels. Give --second-view too.")
     given = [(labels, image)] + ([] if second_view is None else [(second_view, second_image)])
     views = [trace_view(view, value, spacing, scan) for view, scan in given]
     beats = [_find_view_beats(view) for view in views]

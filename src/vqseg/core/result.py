@@ -106,18 +106,10 @@ class Result:
         return [o for o in OUTPUTS.values() if o.name in self.maps and o.request in wanted]
 
     def map(self, name: str) -> Any:
-        """Compute a by-product of the preset.
+        """Compute the map of this ``name``, such as "probabilities", "fractions" or "structures".
 
-        Parameters
-        ----------
-        name
-            One of ``maps``, such as "probabilities", "fractions", "structures" or "prototypes".
-
-        Returns
-        -------
-        Image or Labels
-            Masks and label maps are ``Labels``. It lies on the source's grid, unless its
-            description names another space.
+        Masks and label maps are ``Labels``, and the others an ``Image`` or a transform. A map lies
+        on the source's grid, unless its description names another space.
         """
         if name in self.absent:
             raise InputError(f"This run has no {name}: {self.absent[name]}")
@@ -129,17 +121,9 @@ class Result:
         return self.maps[name]()
 
     def request(self, *groups: str) -> "Result":
-        """Add slow maps to ``outputs``, and so to tables and reports, and run their checks.
+        """Add ``groups`` of slow maps, such as "morphometry", to ``outputs``, and run their checks.
 
-        Parameters
-        ----------
-        groups
-            Such as "morphometry". A note says why any of a group's maps is missing.
-
-        Returns
-        -------
-        Result
-            The same labels, with more outputs.
+        Tables and reports of the new result then include them. A note says why any map is missing.
         """
         new = tuple(group for group in groups if group not in self.requested)
         checks, missing = dict(self.checks), dict[str, list[str]]()
@@ -155,6 +139,12 @@ class Result:
             elif name in self.maps and (run_checks := self.maps[name].checks):
                 checks |= run_checks()
         notes = [f"This run has no {', '.join(names)}: {why}" for why, names in missing.items()]
+        offered = {OUTPUTS[name].request for name in (*self.maps, *self.absent) if name in OUTPUTS}
+        notes += [
+            f"This run of the preset {self.model.preset!r} has no {group!r} maps."
+            for group in new
+            if group not in offered
+        ]
         return replace(
             self, checks=checks, notes=(*self.notes, *notes), requested=self.requested + new
         )

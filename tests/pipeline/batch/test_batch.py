@@ -510,3 +510,13 @@ def test_true_labels_whose_classes_clash_are_refused_before_any_work(table):
     assert not results(table.parent / "out")
     paint(1, (255, 0, 0))
     assert not vqseg.batch(table, table.parent / "out", "l2lvq").failures
+
+
+def test_a_file_that_all_cases_share_is_digested_once(table, monkeypatch):
+    digested, shared = [], table.with_name("0_labels.png")
+    monkeypatch.setattr(
+        "vqseg.pipeline.batch.records.file_digest", lambda path: digested.append(path) or ""
+    )
+    cases = [Case(f"c{n}", (table.with_name(f"{n}.png"),), labels=shared) for n in range(3)]
+    assert not vqseg.batch(cases, table.parent / "out", "l2lvq").failures
+    assert digested.count(shared) == 1

@@ -7,6 +7,7 @@ import hashlib
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -148,13 +149,19 @@ def stamp_inputs(case: Case) -> str:
 def digest_inputs(case: Case) -> str:
     """Digest the inputs' contents and roles, which stay when the files are moved or copied."""
     contents = [
-        (split_series(path)[1], list(map(file_digest, stored_files(path)))) for path in case.files
+        (split_series(path)[1], [_digest_file(file, _stamp(file)) for file in stored_files(path)])
+        for path in case.files
     ]
     roles = [path is not None for path in (case.mask, case.scribbles, case.labels)]
     names = [*case.sources, case.space] if isinstance(case, BidsCase) else []  # in its derivatives
     geometry = case.spacing, case.pixel_size, case.prompts
     contrasts = case.channel_names, [contrast_in(path.name) for path in case.images]
     return digest(contents, roles, contrasts, names, geometry)
+
+
+@lru_cache(maxsize=8)  # every case of a study may name the same large file of annotations
+def _digest_file(path: Path, stamp: object) -> str:
+    return file_digest(path)
 
 
 def _stamp(path: Path) -> tuple[str, int, int, int]:

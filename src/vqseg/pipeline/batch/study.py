@@ -87,18 +87,7 @@ class Study:
     remarks: tuple[str, ...] = field(repr=False)
 
     def reasons(self, case: str) -> list[str]:
-        """Say why a segmented case is worth a look.
-
-        Parameters
-        ----------
-        case
-            Its name, one of ``ranking``.
-
-        Returns
-        -------
-        list of str
-            A phrase for each failed check and each outlying figure; often none.
-        """
+        """Say why a ``case`` is worth a look: a phrase for each failed check and each outlier."""
         return alarms(self.checks[case]) + self.outliers.get(case, [])
 
 

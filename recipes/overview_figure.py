@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import vqseg
-from vqseg.analysis.report.anatomy import painter_of
+from vqseg.analysis.report.overlay import painter_of
 
 SIZE = 500
 WIDTH, HEIGHT = 12.0, 7.0  # inches

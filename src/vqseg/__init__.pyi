@@ -2,7 +2,6 @@ from . import phantoms as phantoms
 from . import theory as theory
 from .analysis.evaluation import Evaluation as Evaluation
 from .analysis.evaluation import evaluate as evaluate
-from .analysis.masks import object_mask as object_mask
 from .analysis.measure import measure as measure
 from .analysis.report.page import write_report as write_report
 from .analysis.ventricle import Ventricle as Ventricle
@@ -21,6 +20,7 @@ from .core.prompts import Point as Point
 from .core.prompts import Polygon as Polygon
 from .core.prompts import Prompts as Prompts
 from .core.result import Result as Result
+from .core.result import object_mask as object_mask
 from .core.version import __version__ as __version__
 from .imaging.field import imaging_field as imaging_field
 from .imaging.registration.template import mni152 as mni152

@@ -7,7 +7,7 @@ import pytest
 
 import vqseg
 from vqseg import Image, Labels
-from vqseg.analysis.report.anatomy import painter_of, thumbnail
+from vqseg.analysis.report.overlay import painter_of, thumbnail
 from vqseg.core.result import Map
 from vqseg.pipeline.executors import Workers
 from vqseg.pipeline.segment import Scan

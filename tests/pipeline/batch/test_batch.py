@@ -18,7 +18,7 @@ from vqseg.analysis.quality import find_outliers
 from vqseg.core import progress
 from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.phantoms.speckle import lesion_phantom
-from vqseg.pipeline.batch.job import Job
+from vqseg.pipeline.batch.records import Job
 from vqseg.pipeline.batch.worker import update_case
 from vqseg.pipeline.executors import Workers
 from vqseg.pipeline.segment import Scan
@@ -164,7 +164,7 @@ def test_a_second_run_does_only_what_is_missing_or_changed(table):
 def test_cases_are_segmented_again_when_the_code_or_the_weights_change(table, monkeypatch):
     counts = []
     for version in "1+a", "1+a", "1+b":
-        monkeypatch.setattr("vqseg.pipeline.batch.job.build_version", lambda v=version: v)
+        monkeypatch.setattr("vqseg.pipeline.batch.records.build_version", lambda v=version: v)
         counts.append(len(vqseg.batch(table, table.with_name("out"), "l2lvq").segmented))
     assert counts == [3, 0, 3]
 

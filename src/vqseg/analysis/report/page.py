@@ -8,9 +8,8 @@ import numpy as np
 
 from vqseg.analysis import quality
 from vqseg.analysis.measure import Row, measure, size_keys
-from vqseg.analysis.report.anatomy import best_channel, channels_of, painter_of
 from vqseg.analysis.report.html import image_uri, write_page
-from vqseg.analysis.report.overlay import Painter
+from vqseg.analysis.report.overlay import Painter, best_channel, channels_of, painter_of
 from vqseg.analysis.report.privacy import anonymise
 from vqseg.analysis.report.views import View
 from vqseg.analysis.volumes import (

@@ -9,9 +9,8 @@ import numpy as np
 
 from vqseg.analysis.evaluation import compare
 from vqseg.analysis.measure import measure
-from vqseg.analysis.report.anatomy import painter_of
 from vqseg.analysis.report.html import image_uri, write_page
-from vqseg.analysis.report.overlay import Painter, side_by_side
+from vqseg.analysis.report.overlay import Painter, painter_of, side_by_side
 from vqseg.analysis.report.page import write_report
 from vqseg.analysis.volumes import volumes
 from vqseg.core import progress

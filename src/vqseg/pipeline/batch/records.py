@@ -1,4 +1,4 @@
-"""Where a case's results lie, and the record of what they were made from.
+"""A batch run's settings, where a case's results lie, and the record of what they were made from.
 
 The record is written last, so a case without one is not done.
 """
@@ -11,10 +11,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from vqseg import presets
+from vqseg.analysis.report.privacy import shorten_paths
 from vqseg.core.files import Manifest, discard, file_digest, is_ours, rename_aside, write_bytes
+from vqseg.core.model import Model
+from vqseg.core.outputs import OUTPUTS
+from vqseg.core.version import build_version
 from vqseg.io.channels import contrast_in
 from vqseg.io.datasets.bids import BidsCase
-from vqseg.io.datasets.cases import Case
+from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.io.formats import split_series
 from vqseg.io.read import stored_files
 
@@ -167,3 +172,69 @@ def _digest_file(path: Path, stamp: object) -> str:
 def _stamp(path: Path) -> tuple[str, int, int, int]:
     status = path.stat()
     return path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@dataclass
+class Job:
+    """What is done to every case, and where the results go. See ``batch``.
+
+    Attributes
+    ----------
+    requested
+        The groups of slow maps, as for ``Result.request``.
+    source_folder
+        The data set's folder, or the table's.
+    settings
+        A digest of all but the inputs that could change a result.
+    """
+
+    output: Path
+    preset: str | None
+    model: Model | None = None
+    classes: int | None = None
+    spacing: list[float] | None = None
+    seed: int = 0
+    save_mask: bool = False
+    object_class: int | None = None
+    requested: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    ventricle: bool = False
+    source_folder: Path | None = None
+    settings: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.settings = digest(
+            build_version(), self.preset, self.model and _describe_model(self.model), self.classes,
+            self.spacing, self.seed, self.save_mask, self.object_class, self.requested,
+            self.features, self.ventricle,
+        )  # fmt: skip
+
+    def place(self, case: Case) -> Place:
+        if isinstance(case, BidsCase):
+            return Place(self.output / case.folder, case.name)
+        maps = ["mask"] * self.save_mask
+        if self.preset and presets.abilities(self.preset).own_classes:
+            maps += [name for name, output in OUTPUTS.items() if output.bids and name != "mask"]
+        return Place(self.output / folder_name(case), maps=tuple(maps))
+
+    def shorten_paths(self, message: str) -> str:
+        return shorten_paths(message, self.output, self.source_folder)
+
+    def find_current_record(self, case: Case) -> Record | None:
+        """Give the case's record, if the files' sizes and times alone show that it still holds."""
+        place = self.place(case)
+        record = Record.load(place)
+        if record is None or record.settings != self.settings:
+            return None
+        try:
+            stamp = record.stamp_files(stamp_inputs(case), place)
+        except OSError:
+            return None
+        return record if stamp == record.stamp else None
+
+
+def _describe_model(model: Model) -> list[Any]:
+    arrays = {k: hashlib.sha256(v.tobytes()).hexdigest() for k, v in model.arrays.items()}
+    names = {str(value): name for value, name in model.class_names.items()}
+    classes = list(map(int, model.classes))
+    return [model.kind, model.features, arrays, dict(model.settings), names, classes]

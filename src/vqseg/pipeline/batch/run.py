@@ -27,9 +27,7 @@ from vqseg.io.formats import DICOM, find_format, split_series
 from vqseg.io.label_values import describe_classes, require_consistent_classes
 from vqseg.io.read import read_labels
 from vqseg.pipeline.batch import derivatives
-from vqseg.pipeline.batch.job import Job
-from vqseg.pipeline.batch.overview import write_overview
-from vqseg.pipeline.batch.records import Place, Record, digest
+from vqseg.pipeline.batch.records import Job, Place, Record, digest
 from vqseg.pipeline.batch.study import (
     BEATS,
     PAGE,
@@ -43,7 +41,12 @@ from vqseg.pipeline.batch.study import (
     compare_contrasts,
     update_index,
 )
-from vqseg.pipeline.batch.tables import make_tables, write_frequency_maps, write_tables
+from vqseg.pipeline.batch.summaries import (
+    make_tables,
+    write_frequency_maps,
+    write_overview,
+    write_tables,
+)
 from vqseg.pipeline.cases import Cases, Spacing, as_cases, memory_guess
 from vqseg.pipeline.executors import Workers, open_workers
 from vqseg.pipeline.segment import check_numbers, stated_preset

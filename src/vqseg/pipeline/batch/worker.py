@@ -9,22 +9,20 @@ import numpy as np
 
 from vqseg import presets
 from vqseg.analysis.evaluation import Evaluation
-from vqseg.analysis.masks import object_mask
 from vqseg.analysis.measure import Row, measure, size_keys
-from vqseg.analysis.report.anatomy import thumbnail
+from vqseg.analysis.report.overlay import thumbnail
 from vqseg.analysis.volumes import has_volumes, volumes
 from vqseg.core.errors import InputError
 from vqseg.core.files import discard, is_ours, protect_edits, rename_aside, write_bytes
 from vqseg.core.frames import map_frames
 from vqseg.core.image import Image, Labels
-from vqseg.core.result import Result, cache_maps
+from vqseg.core.result import Result, cache_maps, object_mask
 from vqseg.imaging.blank import blank_value
 from vqseg.io.datasets.bids import BidsCase
 from vqseg.io.datasets.cases import Case
 from vqseg.io.write import default_extension
 from vqseg.pipeline.batch.derivatives import Files, name_derivatives
-from vqseg.pipeline.batch.job import Job
-from vqseg.pipeline.batch.records import Place, Record, Rows, digest_inputs, stamp_inputs
+from vqseg.pipeline.batch.records import Job, Place, Record, Rows, digest_inputs, stamp_inputs
 from vqseg.pipeline.cases import open_scan, stated_contrasts
 from vqseg.pipeline.outcome import write_map
 from vqseg.pipeline.segment import Scan

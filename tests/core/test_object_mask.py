@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import vqseg
-from vqseg.analysis.masks import object_mask
+from vqseg.core.result import object_mask
 
 
 def test_the_object_is_one_class_or_all_but_the_background(rng):

@@ -1,25 +1,32 @@
-"""A study's tables, and its maps of how often each voxel of a template is in a lesion."""
+"""A study's summaries: its tables, its lesion frequency maps, and its page of thumbnails."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
+from statistics import fmean
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
-from vqseg.analysis.quality import alarms
+from vqseg.analysis.quality import NOVEL, alarms, failed, is_novel
+from vqseg.analysis.report.html import image_uri, write_page
 from vqseg.analysis.volumes import split_column, split_side
 from vqseg.core.errors import InputError
 from vqseg.core.files import is_ours, write_bytes
 from vqseg.core.image import Image
+from vqseg.core.outputs import OUTPUTS
 from vqseg.io.read import read_image, read_labels
 from vqseg.io.tables import as_csv, columns_of
 from vqseg.io.write import write
-from vqseg.pipeline.batch.records import Rows
+from vqseg.pipeline.batch.records import Record, Rows
 from vqseg.pipeline.batch.study import (
     BEATS,
     FREQUENCY_MAPS,
+    OTHER_SETTINGS,
+    PAGE,
     REGIONS,
     REVIEW,
     TABLE,
@@ -28,6 +35,7 @@ from vqseg.pipeline.batch.study import (
     Entry,
 )
 
+EMBEDDED = 10_000_000  # bytes of thumbnails in the page; later ones load from their folders
 _LAST_COLUMNS = ("whole", "alarms", "reasons", "notes")
 _REGION_COLUMNS = ("region", "side", "volume_ml", "thickness_mm", "abnormal", "intracranial_ml")
 _SUMMED = ".vqseg-frequencies.json"  # for each frequency map, the digests of the masks in it
@@ -153,3 +161,63 @@ def _write_mean(path: Path, count: int, masks: Sequence[Path]) -> None:
         total = total + (mask.array != 0)
     mean = (total / (count + len(masks))).astype(np.float32)
     write(Image(mean[np.newaxis, np.newaxis], mask.grid), path)
+
+
+def write_overview(
+    output: Path,
+    entries: Sequence[Entry],
+    reasons: Mapping[str, list[str]],
+    outliers: Container[str],
+    remarks: Sequence[str],
+) -> None:
+    """Write the page. ``reasons`` lists the segmented cases in the order of review."""
+    by_name = {entry.name: entry for entry in entries}
+    failures = {entry.name: " ".join(entry.page_notes) for entry in entries if not entry.record}
+    rest = "The rest" if failures or any(reasons.values()) else "All cases"
+    cards, embedded = [], 0
+    for name, phrases in reasons.items():
+        entry = by_name[name]
+        assert entry.record
+        thumbnail = entry.place(output).thumbnail
+        source = f"./{quote(thumbnail.relative_to(output).as_posix())}"
+        with suppress(OSError):  # another run may be replacing it
+            if embedded < EMBEDDED:
+                embedded += len(content := thumbnail.read_bytes())
+                source = image_uri(content, "jpeg")
+        heading = _choose_heading(entry.record.checks) or (
+            "Unlike the rest" if name in outliers else rest
+        )
+        phrases = phrases + ["Made with other settings"] * (entry.status == OTHER_SETTINGS)
+        card = {"heading": heading, "image": source, "reasons": phrases}
+        cards.append(card | _describe_case(entry, entry.record))
+    write_page(
+        output / PAGE,
+        "pipeline/batch/study.html",
+        title="Study overview",
+        table=TABLE,
+        volumes=VOLUMES if any(e.record and e.record.volumes for e in entries) else None,
+        review=REVIEW,
+        remarks=remarks,
+        segmented=len(cards),
+        failures=failures,
+        groups=[(title, list(group)) for title, group in groupby(cards, lambda c: c["heading"])],
+    )
+
+
+def _choose_heading(checks: Mapping[str, float]) -> str | None:
+    if is_novel(checks):
+        return NOVEL
+    if failed(checks):
+        return "Failing a check"
+    return "Most doubtful first" if "doubt" in checks else None
+
+
+def _describe_case(entry: Entry, record: Record) -> dict[str, Any]:
+    dice = {row["true_class"]: row["dice"] for row in record.rows if row.get("dice") is not None}
+    masks = (name for name, output in OUTPUTS.items() if output.kind == "mask")
+    return {
+        "name": entry.name,
+        "volumes": {m: record.volumes[f"{m}_ml"] for m in masks if f"{m}_ml" in record.volumes},
+        "figures": record.checks | ({"Dice": fmean(dice.values())} if dice else {}),
+        "notes": entry.page_notes + [f"Set aside: {kept}." for kept in record.kept],
+    }

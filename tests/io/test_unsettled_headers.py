@@ -11,7 +11,7 @@ import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 
-from vqseg import Image, InputError, Labels, read_image, read_labels, write
+from vqseg import Image, InputError, Labels, Session, read_image, read_labels, write
 from vqseg.io.read import stored_files
 
 VOLUME = np.random.default_rng(0).integers(0, 3, (5, 6, 8), np.uint8)
@@ -177,3 +177,14 @@ def test_a_fourth_axis_can_be_channels(tmp_path):
     write(Image.from_array(VOLUME), tmp_path / "b.nii")
     with pytest.raises(InputError, match="no fourth axis"):
         read_image(tmp_path / "b.nii@channels")
+
+
+def test_the_note_on_a_missing_spacing_goes_once_one_is_given(cli, tmp_path):
+    file = nibabel.Nifti1Image(np.eye(16, dtype=np.uint8), None)
+    file.header["pixdim"][1:3] = np.nan
+    nibabel.save(file, path := tmp_path / "a.nii")
+    session = Session(path, "multispectral")
+    assert "give a spacing" in session.notes[0]
+    session.calibrate([(0, 0), (0, 10)], millimetres=5)
+    assert not session.notes
+    assert not cli("measure", path, "--image", path, "--spacing", 0.5).err

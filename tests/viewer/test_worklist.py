@@ -179,7 +179,8 @@ def test_a_scan_out_of_reach_keeps_its_exported_labels_and_rows(study, tmp_path)
             assert export(worklist).counts == {"labels": 1, "kept": 2}
         assert files_in(folder) == files and table(folder / "cases.csv") == tables[1]
         kept = table(folder / "measurements.csv")[1]
-        assert kept["status"] == "kept" and "does not exist" in kept["notes"]
+        assert kept["status"] == "kept" and ": b.png does not exist" in kept["notes"]
+        assert study.name not in kept["notes"]
         assert kept | {"status": "accepted", "notes": ""} == tables[0][1]
 
     with Worklist(study) as worklist:  # which no longer lists them

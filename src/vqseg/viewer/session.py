@@ -51,8 +51,6 @@ class Session:
         The classes, prompts, strokes and assignment as they are now.
     path
         The project file that it was last opened from or saved to.
-    notes
-        What the user should know about the inputs.
     shared_classes
         Those that other scans use, and that therefore cannot be removed.
     changed_inputs
@@ -110,7 +108,7 @@ class Session:
         state = replace(state, contrasts=check_contrasts(contrasts, preset))
         self.state = state if model is None else state.with_model(model)
         self.path: Path | None = None
-        self.notes, self.changed_inputs = scan.notes, False
+        self.changed_inputs, self._notes = False, tuple[str, ...]()
         self.shared_classes: set[int] = set()
         self._stroke_files: tuple[Path, ...] = ()
         self._on_disk: Manifest = {}  # the project's digest, as it was read or written
@@ -143,7 +141,7 @@ class Session:
         session.changed_inputs = bool(changes) or session.sources.keys() != project.sources.keys()
         state = exchange.restore_project(session.engine, project, not session.changed_inputs)
         session.state = session._saved = state
-        session.path, session.notes = Path(path).absolute(), (*session.notes, *changes)
+        session.path, session._notes = Path(path).absolute(), tuple(changes)
         session._on_disk = {session.path: file_digest(session.path)}
         return session
 
@@ -160,7 +158,7 @@ class Session:
         """Take over the preset, classes and model of an ``earlier`` scan of the same kind."""
         source, model = earlier.sources.get("model"), earlier.engine.given_model
         if _classify_scan(self.image) != _classify_scan(earlier.image):
-            self.notes += ("The model was left behind: it is for other scans.",) * bool(model)
+            self._notes += ("The model was left behind: it is for other scans.",) * bool(model)
             return self
         self.use(earlier.state.preset)
         session = self._with_model(source, model)
@@ -288,6 +286,10 @@ class Session:
         count = len(self.codebook.model.prototypes)
         self._apply(edits.assign(self.state, prototypes, value, count))
 
+    def add_notes(self, *notes: str) -> None:
+        """Add ``notes`` for the window and the exported tables to show."""
+        self._notes += notes
+
     def undo(self) -> None:
         """Take back the last edit."""
         self._step(self._history, self._undone)
@@ -300,6 +302,11 @@ class Session:
     def image(self) -> Image:
         """The scan, with the spacing that is in force."""
         return replace(self.engine.file_image, grid=self.engine.grid(self.state))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know about the inputs."""
+        return self.image.notes + self._notes
 
     @property
     def unsaved(self) -> bool:
@@ -377,7 +384,7 @@ class Session:
             self._on_disk[path] = file_digest(path)
         with protect_edits(set_aside=True, recorded=self._on_disk) as kept:
             write_project(self.project, path)
-        self.notes += tuple(f"{path.name} had changed, and is now {k.name}." for k in kept)
+        self._notes += tuple(f"{path.name} had changed, and is now {k.name}." for k in kept)
         self._saved, self.path = state, path
 
     def save_labels(self, path: PathLike) -> None:

@@ -86,7 +86,7 @@ class Panel(QWidget):
         self.close_work()
         if isinstance(work, Session):
             if copy := find_recovery_copy(work):
-                work.notes += (f"An earlier window left unsaved work in {copy.name}.",)
+                work.add_notes(f"An earlier window left unsaved work in {copy.name}.")
             return self.show_session(work, settings)
         self.cases, record = CaseList(self, work), work.record
         self._main_window().addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, self.cases)

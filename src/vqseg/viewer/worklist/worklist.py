@@ -21,7 +21,7 @@ from vqseg.core.model import Model
 from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.io.inputs import as_image, as_labels
 from vqseg.io.label_values import describe_classes, require_consistent_classes
-from vqseg.pipeline.cases import as_cases, case_spacing, stated_contrasts
+from vqseg.pipeline.cases import as_cases, case_spacing, read_channels, stated_contrasts
 from vqseg.presets.models import as_model, kind_of
 from vqseg.viewer import project
 from vqseg.viewer.exchange import adopt_classes, import_labels, zero_background
@@ -317,9 +317,7 @@ class Worklist:
     def _load(self, case: Case) -> Session:
         if missing := case.missing():
             raise InputError(missing)
-        record, path, image = self.record, self._project_path(case.name), as_image(case.images)
-        if len(case.channel_names) == image.channels:
-            image = replace(image, channel_names=case.channel_names)
+        record, path, image = self.record, self._project_path(case.name), read_channels(case)
         drawn = filter(None, map(record.calibrations.get, _describe_grid(image.grid)))
         default = next(drawn, record.spacing)
         spacing = record.cases[case.name].spacing or case_spacing(case, image, default)
@@ -340,7 +338,7 @@ class Worklist:
             else:
                 session.start_from(case.scribbles, **case.prompts)
         session.state = adopt_classes(session.engine, session.state, record.classes)
-        session.notes += case.notes
+        session.add_notes(*case.notes)
         return session
 
     def _write_project(self) -> tuple[Status | None, list[int] | None]:

@@ -398,7 +398,8 @@ def test_two_readers_rois_are_compared_whole(tmp_path, shift):
     ImagejRoi.frompoints(SQUARE).tofile(first := tmp_path / "a.roi")
     ImagejRoi.frompoints(np.add(SQUARE, [shift, 0])).tofile(second := tmp_path / "b.roi")
     for pair in (first, second), (second, first):
-        assert vqseg.evaluate(*pair).dice == {1: pytest.approx(1 - shift / 20)}
+        (row,) = vqseg.evaluate(*pair).rows()
+        assert (row["dice"], row["false_alarms"]) == (pytest.approx(1 - shift / 20), None)
 
 
 def test_a_ventricle_is_measured_from_rois(tmp_path):
@@ -410,3 +411,55 @@ def test_a_ventricle_is_measured_from_rois(tmp_path):
     assert beat["ejection_fraction"] == pytest.approx(1 - 0.8**3, abs=0.02)
     scan = Image.from_array(np.zeros((120, 100)), spacing=0.5)
     assert vqseg.ventricle(paths, image=scan) == [pytest.approx(beat)]
+
+
+@pytest.mark.parametrize(
+    "drawn", ["scribbles/a.png", "masks/a_scribbles.png", "images/a_click.png"]
+)
+def test_scribbles_beside_a_folder_of_masks_are_no_truth_and_no_case(tmp_path, drawn):
+    for name in ("images/a.png", "masks/a.png", drawn):
+        save_image(tmp_path / name)
+    (case,) = as_cases(tmp_path, "ultrasound")
+    assert (case.labels, case.scribbles) == (tmp_path / "masks/a.png", tmp_path / drawn)
+
+
+def test_a_mask_that_fits_two_images_is_refused(tmp_path):
+    for name in ("images/a.png", "images/a.bmp", "masks/a.png"):
+        save_image(tmp_path / name)
+    with pytest.raises(InputError, match=r"could go with .*a\.bmp or .*a\.png"):
+        as_cases(tmp_path, "ultrasound")
+
+
+def test_annotated_channels_do_not_become_cases(tmp_path):
+    for name in ("t1", "t2"):
+        save_image(tmp_path / f"a/{name}.png")
+        ImagejRoi.frompoints(SQUARE).tofile(tmp_path / f"a/{name}.roi")
+    with pytest.raises(InputError, match=r"t1\.roi and .*t2\.roi would both be the labels"):
+        as_cases(tmp_path, "multispectral")
+
+
+def test_coco_categories_of_one_name_stay_apart(tmp_path):
+    drawn = [
+        {"image_id": 1, "category_id": n, "segmentation": [np.add(SQUARE, n).ravel().tolist()]}
+        for n in (1, 2)
+    ]
+    document = {
+        "images": [{"id": 1, "file_name": "a.png", "height": 40, "width": 50}],
+        "categories": [{"id": n, "name": "wall"} for n in (0, 1, 2)],
+        "annotations": drawn,
+    }
+    save_json(path := tmp_path / "coco.json", document)
+    labels = read_labels(path)
+    assert (np.unique(labels.array).tolist(), labels.names) == (
+        [0, 1, 2],
+        {1: "wall 1", 2: "wall 2"},
+    )
+
+
+def test_nnunets_classes_keep_their_order_whatever_the_first_case_has(tmp_path):
+    image = Image(np.zeros((1, 1, *SIZE), np.uint8), GRID)
+    masks = {name: np.uint8(value * box(5, 10, 25, 30)) for name, value in (("a", 2), ("b", 1))}
+    items = [(name, image, Labels(mask[np.newaxis], GRID), None) for name, mask in masks.items()]
+    export_dataset("nnunet", items, tmp_path)
+    for name, mask in masks.items():
+        assert_array_equal(read_labels(tmp_path / f"labelsTr/{name}.png").array, mask)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from math import isnan
+from math import isnan, nan
 from typing import Any
 
 import numpy as np
@@ -227,8 +227,12 @@ def compare(labels: LabelsLike, truth: LabelsLike, match: bool | None = None) ->
     found = labels if hasattr(labels, "shape") else as_labels(labels)
     if not hasattr(truth, "shape"):
         truth = as_labels(truth)
-        if isinstance(found, Labels):
+        if isinstance(found, Labels) and lacks_size(found) and lacks_size(truth):
             found, truth = give_common_size([found, truth])
+            evaluation = Evaluation(found, as_labels(truth, found.grid, found.frames), match)
+            # This rate would depend on the image's size, which neither file has.
+            evaluation.false_alarms = dict.fromkeys(evaluation.classes, nan)
+            return evaluation
         # An array takes the file's grid, and so do ImageJ's ROIs, which have no size.
         if not lacks_size(truth) and (not isinstance(found, Labels) or lacks_size(found)):
             return Evaluation(as_labels(found, truth.grid, truth.frames), truth, match)

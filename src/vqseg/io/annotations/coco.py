@@ -1,7 +1,7 @@
 """COCO's instance annotations: polygons, and plain or compressed run-length encodings (RLE)."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,12 @@ def read(path: Path) -> dict[str, Drawing]:
     used = {annotation["category_id"] for annotation in annotations}
     if unknown := used - names.keys():
         raise InputError(f"It uses the category {unknown.pop()!r}, which it does not list.")
+    repeats = Counter(names[category] for category in used)
+    for category, name in list(names.items()):  # namesakes stay apart
+        if repeats[name] > 1 and category in used:
+            names[category] = f"{name} {category}"
+        elif repeats[name] and category not in used:
+            del names[category]
     shift = 0 in used and not shapes.is_background(names[0])  # some programs count from 0
     values = {name: 0 if shapes.is_background(name) else n + shift for n, name in names.items()}
     drawn = defaultdict(list)

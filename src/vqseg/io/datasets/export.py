@@ -11,7 +11,7 @@ import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike, atomic_write, transaction, write_bytes
-from vqseg.core.frames import map_frames
+from vqseg.core.frames import SpooledStack, map_frames
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels, to_grey
 from vqseg.io import nnunet
@@ -163,25 +163,29 @@ def _write_imagej(cases: Iterable[_Labelled], folder: Path) -> None:
 
 
 def _write_nnunet(cases: Iterable[_Labelled], folder: Path) -> None:
-    """Write version 2's layout, in which classes are numbered from 1 without gaps."""
-    numbers, names = {0: 0}, dict[int, str]()
-    first, count = None, 0
+    """Write version 2's layout, in which classes are numbered in order, from 1 without gaps."""
+    values, names, first = {0}, dict[int, str](), None
+    waiting: dict[str, Labels] = {}  # compressed, until all values are known
     for name, image, labels in _refuse_repeats(_split_frames(cases)):
-        first, count = first or image, count + 1
+        first = first or image
         ending = ".png" if _fits_png(first) else ".nii.gz"
         for channel, part in enumerate(_split_channels(name, image, first)):
             write(part, folder / "imagesTr" / f"{name}_{channel:04}{ending}")
-        for value in sorted({*labels.names, *distinct(labels.array)}):
-            numbers.setdefault(value, len(numbers))
+        values.update(labels.names, distinct(labels.array))
         names |= labels.names
-        table = np.zeros(max(numbers) + 1, np.min_scalar_type(len(numbers) - 1))
-        table[list(numbers)] = list(numbers.values())
+        spool = SpooledStack(1)
+        spool[0] = labels.array
+        waiting[name] = Labels(spool, image.grid, sources=image.sources)
+    ordered = sorted(values)
+    table = np.zeros(ordered[-1] + 1, np.min_scalar_type(len(ordered) - 1))
+    table[ordered] = range(len(ordered))
+    for name, labels in waiting.items():
         # As an image, since nnU-Net would read the colours of a palette PNG.
-        renumbered = Image(table[labels.array][np.newaxis, np.newaxis], image.grid)
-        write(replace(renumbered, sources=image.sources), folder / "labelsTr" / f"{name}{ending}")
+        renumbered = Image(table[labels.array][np.newaxis, np.newaxis], labels.grid)
+        write(replace(renumbered, sources=labels.sources), folder / "labelsTr" / f"{name}{ending}")
     assert first is not None
     classes = {"background": 0}
-    for value, number in list(numbers.items())[1:]:
+    for number, value in enumerate(ordered[1:], 1):
         name = names.get(value) or f"Class {number}"
         classes[f"{name} {number}" if name in (*classes, nnunet.IGNORE) else name] = number
     channels = first.channel_names or ["image"] * first.channels
@@ -190,7 +194,7 @@ def _write_nnunet(cases: Iterable[_Labelled], folder: Path) -> None:
     document = {
         "channel_names": dict(enumerate(channels)),
         "labels": classes,
-        "numTraining": count,
+        "numTraining": len(waiting),
         "file_ending": ending,
     }
     write_bytes(folder / nnunet.DESCRIPTION, json.dumps(document, indent=2).encode())

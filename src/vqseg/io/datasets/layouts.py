@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ from vqseg.io.formats import ANNOTATIONS, has_extension, is_image_file, strip_ex
 
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 _LABEL_FOLDERS = (*DRAWN, "annotations", "rois", "ground_truth", "segmentationclass")
+# Any other of those folders holds the true labels, as "masks" does in most collections.
+_FOLDER_ROLES = {"scribbles": "scribbles", "scribble": "scribbles", "brainmask": "mask"}
 _ROLE_SUFFIX = re.compile(rf"[-_. ]({'|'.join(ROLES)})$", re.IGNORECASE)
 _NO_SHAPES = "The annotation file has no shape on this image, so it counts as unlabelled."
 
@@ -32,15 +34,24 @@ def read_study_folder(folder: Path, *, skip: Path | None) -> list[Case]:
         return _read_nnunet(folder / "imagesTr") + _read_nnunet(folder / "imagesTs", labelled=False)
     if folder.name in ("imagesTr", "imagesTs") and nnunet.read_description(folder.parent):
         return _read_nnunet(folder)
-    images, masks = _find_subfolder(folder, _IMAGE_FOLDERS), _find_subfolder(folder, _LABEL_FOLDERS)
-    if images and masks and (files := _list_images(masks)):
-        return _pair_folders(images, masks, files)
+    images = _find_subfolder(folder, _IMAGE_FOLDERS)
+    truths = _find_subfolder(folder, {*_LABEL_FOLDERS} - _FOLDER_ROLES.keys())
+    drawn = [truths, *(_find_subfolder(folder, [name]) for name in _FOLDER_ROLES)]
+    if images and (filled := [path for path in drawn if path and _list_images(path)]):
+        return _pair_folders(images, filled)
     labelled = _match_annotations(_find_annotation_files(folder, skip), folder)
-    parents = Counter(image.parent for image in labelled if image.parent != folder)
-    # Scans lie in the folder itself, or each in a subfolder of its own.
-    if all(
-        n == 1 and parent.parent == folder and parent != images for parent, n in parents.items()
-    ):
+    parents = defaultdict(list)
+    for image in labelled:
+        if image.parent != folder:
+            parents[image.parent].append(contrast_in(image.name))
+
+    def is_one_scan(parent: Path) -> bool:
+        """Tell whether a subfolder's annotated images are one, or the contrasts of one."""
+        contrasts = parents[parent]
+        is_one = len(contrasts) in (1, len(set(contrasts) - {None}))
+        return is_one and parent.parent == folder and parent != images
+
+    if all(map(is_one_scan, parents)):
         cases = read_case_folder(folder, skip=skip)
         return [_attach(case, labelled) for case in cases]
     others = (path for parent in parents for path in list_visible(parent) if is_image_file(path))
@@ -102,27 +113,51 @@ def _read_nnunet(images: Path, labelled: bool = True) -> list[Case]:
     return cases
 
 
-def _pair_folders(images: Path, masks: Path, files: Sequence[Path]) -> list[Case]:
-    """Pair each mask with the image, or DICOM folder, that has its name."""
+def _pair_folders(images: Path, folders: Sequence[Path]) -> list[Case]:
+    """Pair each file in ``folders`` with the image, or DICOM folder, that has its name.
+
+    A file such as NAME_scribbles may also lie beside its image.
+    """
 
     def make_key(path: Path, folder: Path) -> Path:
         return path.relative_to(folder).with_name(strip_extension(path.name))
 
-    scans = _list_images(images)
-    by_key = defaultdict(list)
-    for path in scans:
-        by_key[make_key(path, images)].append(path)
+    def without_role(key: Path) -> Path:
+        return key.with_name(_ROLE_SUFFIX.sub("", key.name) or key.name)
+
+    scans = defaultdict(list)
+    for path in _list_images(images):
+        scans[make_key(path, images)].append(path)
+    companions = [key for key in scans if key != without_role(key) and without_role(key) in scans]
+    drawn = [(path, key, _find_role(key.name)) for key in companions for path in scans.pop(key)]
+    for folder in folders:
+        for path in _list_images(folder):
+            role = _FOLDER_ROLES.get(folder.name.casefold(), "labels")
+            key = make_key(path, folder)
+            is_scribbles = key not in scans and _find_role(key.name) == "scribbles"
+            drawn.append((path, key, "scribbles" if is_scribbles else role))
     found: Found = {}
-    for mask in files:
-        key = make_key(mask, masks)
-        keys = key, key.with_name(_ROLE_SUFFIX.sub("", key.name) or key.name)
-        matches = by_key.get(keys[0]) or by_key.get(keys[1])
+    for path, key, role in drawn:
+        keys = key, without_role(key)
+        matches = scans.get(keys[0]) or scans.get(keys[1])
         matches = matches or [images / key for key in keys if (images / key).is_dir()][:1]
         if not matches:
-            raise _no_image(mask, images)
-        _add_labels(found, matches[0], "labels", mask)
-    unlabelled: Found = {path: {} for path in scans if found.keys().isdisjoint(path.parents)}
+            raise _no_image(path, images)
+        if len(matches) > 1:
+            raise InputError(
+                f"{path} could go with {matches[0]} or {matches[1]}. Move one, or list the cases "
+                "in a table."
+            )
+        _add_labels(found, matches[0], role, path)
+    others = (path for paths in scans.values() for path in paths)
+    unlabelled: Found = {path: {} for path in others if found.keys().isdisjoint(path.parents)}
     return _make_cases(unlabelled | found, images)
+
+
+def _find_role(stem: str) -> str:
+    """Name the field of ``Case`` that the last word of a file's name stands for; else labels."""
+    suffix = _ROLE_SUFFIX.search(stem)
+    return ROLES[suffix[1].lower()] if suffix else "labels"
 
 
 def _find_annotation_files(folder: Path, skip: Path | None) -> list[Path]:
@@ -151,8 +186,7 @@ def _match_annotations(files: Sequence[Path], root: Path) -> Found:
     index = _index_images(root) if files else {}
     for file in files:
         is_collection = find_annotation_format(file) in COLLECTIONS
-        suffix = _ROLE_SUFFIX.search(file.stem)
-        role = "scribbles" if suffix and ROLES[suffix[1].lower()] == "scribbles" else "labels"
+        role = "scribbles" if _find_role(file.stem) == "scribbles" else "labels"
         for name, drawing in read_drawings(file).items():
             if not is_collection:  # files get renamed, so their own name counts first
                 image = _locate([file.stem, name, _ROLE_SUFFIX.sub("", name)], file, index)
@@ -210,8 +244,12 @@ def _add_labels(found: Found, image: Path, role: str, labels: Path) -> None:
 
 def _attach(case: Case, labelled: Found) -> Case:
     """Fill in what the case lacks. A file such as NAME_labels goes before an annotation."""
-    fields = next((labelled[image] for image in case.images if image in labelled), {})
-    if case.labels or case.mask:
+    found: Found = {case.images[0]: {}}
+    for image in case.images:
+        for role, given in labelled.get(image, {}).items():
+            _add_labels(found, case.images[0], role, given)
+    (fields,) = found.values()
+    if case.labels or case.mask or "labels" in fields:
         fields = {key: value for key, value in fields.items() if key != "notes"}
     return replace(case, **{key: value for key, value in fields.items() if not getattr(case, key)})
 
@@ -237,7 +275,7 @@ def _no_image(labels: Path, images: Path) -> InputError:
     )
 
 
-def _find_subfolder(folder: Path, names: Sequence[str]) -> Path | None:
+def _find_subfolder(folder: Path, names: Collection[str]) -> Path | None:
     found = [
         path for path in list_visible(folder) if path.name.casefold() in names and path.is_dir()
     ]

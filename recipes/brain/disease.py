@@ -80,6 +80,7 @@ class LoseSurface:
     """Turn a structure's outer shell into fluid: all round, raggedly, or where fluid adjoins it.
 
     In the ``buried`` share of cases, an ``inset`` share of the structure stays outside the shell.
+    The fluid's signal lies ``impurity`` of the way to grey matter's, if that is above 0.
     """
 
     number: int
@@ -89,7 +90,9 @@ class LoseSurface:
     beside_fluid: Range = (-1, 1.5)
     buried: float = 0.3
     inset: Range = (0.02, 0.2)
-    softness: Range = (0.05, 0.14)  # for each millimetre of a voxel
+    impurity: Range = (-0.25, 0.6)
+    speckle: Range = (-0.04, 0.08)
+    softness: Range = (0.01, 0.12)  # for each millimetre of a voxel
 
     def __call__(self, patch: Patch, rng: Generator) -> None:
         present = patch.fraction([self.number]) > 0.5
@@ -100,6 +103,7 @@ class LoseSurface:
         depth = part.blur(own, rng.uniform(*self.smoothing))
         depth += max(rng.uniform(*self.raggedness), 0) * part.noise(rng.uniform(2, 8), rng)
         depth -= max(rng.uniform(*self.beside_fluid), 0) * part.blur(part.fraction(FLUIDS), 2.5)
+        depth += max(rng.uniform(*self.speckle), 0) * part.noise(0.6, rng)
         inset = rng.uniform(*self.inset) * (rng.random() < self.buried)
         outer, inner = np.quantile(
             depth[own > 0.5], [inset, inset + rng.uniform(*self.loss)]
@@ -109,10 +113,12 @@ class LoseSurface:
         typical = np.median(part.images[:, own > 0.5], axis=1)[:, None, None, None]
         signals = own * part.images + (1 - own) * typical
         beside = part.blur(part.fraction([VENTRICLE, 5]), 2) > part.blur(part.fraction([FLUID]), 2)
+        fluid = part.signals("fluid", rng)
+        fluid += max(rng.uniform(*self.impurity), 0) * (part.signals("grey", rng) - fluid)
         for taker, where in (VENTRICLE, beside), (FLUID, ~beside):
             taker = 5 if taker == VENTRICLE and self.number in (17, 18) else taker
             taker = taker if taker in part.classes else VENTRICLE
-            part.convert(lost * where, self.number, taker, part.signals("fluid", rng) - signals)
+            part.convert(lost * where, self.number, taker, fluid - signals)
 
 
 @dataclass(frozen=True)

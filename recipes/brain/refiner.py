@@ -22,7 +22,7 @@ from vqseg.presets.brain.network_inputs import REFINED, REFINER_CELL, refiner_in
 _SHAPE = (40, 48, 40)
 _CLASSES = (0, 24, 2, 3, 4, 5, 10, 11, 12, 13, 17, 18, 78)
 _KINDS = {"own": 0.55, "T1w": 0.45}
-_ON_THALAMUS, _OFF_CENTRE = 0.4, 3.0  # the last in mm
+_ON_THALAMUS, _OFF_CENTRE = 0.45, 3.0  # the last in mm
 _DEFORMATION = Deformation(bend=0.8, knots=3, swollen=0.2, swelling=(0, 6))
 
 _HIPPOCAMPAL = disease.OneOf([
@@ -43,10 +43,11 @@ _ATROPHY = {
     ])),
     10: (_THALAMIC, disease.LoseSurface(10, loss=(0.02, 0.35), beside_fluid=(-1, 2))),
 }  # fmt: skip
-_CHANGES = {(True, False): 0.55, (False, True): 0.33, (True, True): 0.12}
-_WARP_READ, _LOSS_READ = (0.2, 0.85), (-0.2, 0.4)  # the part that the labeller reads
+_CHANGES = {(True, False): 0.5, (False, True): 0.42, (True, True): 0.08}
+_WARP_READ, _LOSS_READ = (0.15, 0.75), (-0.4, 0.25)  # the part that the labeller reads
 # The labeller's errors, as levels of a structure's blurred mask: all round, and locally.
 _BORDER_OFFSET, _BORDER_NOISE = 0.035, (0.02, 0.12)
+_BORDER_LEVEL, _BORDER_WIDTH = 0.44, (0.4, 0.95)  # at this level, small structures keep their size
 
 _CRISPNESS, _DETAIL, _THALAMIC_FADING = 3, (0, 0.6), (0, 2.2)
 _SCANNER = (
@@ -100,7 +101,7 @@ class RefinerExamples:
 
 
 def paired_loss(
-    probabilities: torch.Tensor, fractions: torch.Tensor, weight: float = 2, speck: float = 100
+    probabilities: torch.Tensor, fractions: torch.Tensor, weight: float = 3, speck: float = 100
 ) -> torch.Tensor:
     """Add cross-entropy, 1 − Dice with squares, and the relative error in each pair's changes.
 
@@ -158,5 +159,7 @@ def _scan(patch: Patch, read: np.ndarray, seed: int) -> np.ndarray:
     for fraction in read[1 : 1 + len(REFINED)]:
         noise = draw_noise(fraction.shape, rng.uniform(1.2, 4), rng) * rng.uniform(*_BORDER_NOISE)
         errors = np.clip(noise + rng.normal(0, _BORDER_OFFSET), -0.25, 0.25)
-        priors.append(ramp(gaussian(fraction, 0.6) - 0.46 + errors, 0.45))
+        blurred = gaussian(fraction, 0.6)
+        prior = ramp(blurred - _BORDER_LEVEL + errors, rng.uniform(*_BORDER_WIDTH))
+        priors.append(prior * np.clip(20 * blurred, 0, 1))
     return refiner_inputs(scanner.apply_in_turn(_SCANNER, patch.images[0], rng), np.array(priors))

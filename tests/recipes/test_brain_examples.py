@@ -10,7 +10,7 @@ pytest.importorskip("torch")
 
 import torch
 
-from recipes.brain import abnormal, disease, labeller
+from recipes.brain import abnormal, disease, labeller, refiner
 from recipes.brain.average import average_brain
 from recipes.brain.contrasts import draw_contrast
 from recipes.brain.extraction import FinderExamples
@@ -76,7 +76,7 @@ def test_resizing_changes_one_structure_and_leaves_the_far_ones(patch, rng, shif
 
 def test_a_lost_surface_turns_into_fluid_in_the_image_too(patch, rng):
     volume, image = patch.fraction([17]).sum(), patch.images[0].copy()
-    disease.LoseSurface(17, loss=(0.3, 0.3))(patch, rng)
+    disease.LoseSurface(17, loss=(0.3, 0.3), impurity=(0, 0))(patch, rng)
     lost = volume - patch.fraction([17]).sum()
     assert 0.2 < lost / volume < 0.5
     t1 = patch.contrasts[0]
@@ -100,19 +100,19 @@ def test_focal_disease_shows_where_it_is_marked(patch, infarcts, rng, kind):
 
 
 def test_a_pair_differs_only_by_its_atrophy(head, infarcts, rng):
-    examples = labeller.LabellerExamples([head], infarcts, rng)
-    pairs = [examples.draw(2) for _ in range(6)]
-    assert all(np.array_equal(first[1:], second[1:]) for (first, _), (second, _) in pairs)
-    assert any(not np.array_equal(first, second) for (_, first), (_, second) in pairs)
+    examples = refiner.RefinerExamples([head], infarcts, rng)
+    for (first, before), (second, after) in (examples.draw(2) for _ in range(4)):
+        assert np.median(np.abs(first - second)) < 0.01
+        assert np.abs(before - after).max() > 0.01
 
 
 def test_the_paired_loss_charges_for_a_loss_that_is_not_read():
-    true = torch.zeros(2, 2, 1000)
+    true = torch.zeros(2, 5, 1000)
     true[0, 1, :400] = true[1, 1, :300] = 1
     true[:, 0] = 1 - true[:, 1]
     blind = true[[0, 0]]
-    penalty = labeller.paired_loss(blind, true, 1, 0) - labeller.paired_loss(blind, true, 0)
-    assert penalty.item() == pytest.approx(100 / 350, abs=1e-4)
+    penalty = refiner.paired_loss(blind, true, 3, 100) - refiner.paired_loss(blind, true, 0, 100)
+    assert penalty.item() == pytest.approx(100 / (400 + 100), abs=1e-4)
 
 
 def test_the_pooled_loss_charges_for_a_finding_in_a_healthy_head():

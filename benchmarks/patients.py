@@ -14,6 +14,7 @@ from vqseg.analysis.metrics import dice
 from vqseg.presets.brain.structure_names import STRUCTURE_NAMES
 
 HIPPOCAMPUS, THALAMUS, VENTRICLE, CORTEX = 17, 49, 4, 42
+PURE, DEEP_SHELLS = 0.05, {HIPPOCAMPUS: 0.25, THALAMUS: 0.15}
 
 
 def volumes_of(array, image):
@@ -30,9 +31,13 @@ def warp(t1, structures, strengths):
     return ndimage.map_coordinates(t1, places, order=3) * (t1 > 0), losses
 
 
-def lose_shells(t1, structures, shares):
-    """Turn structures' outer shells to fluid: for the cortex, the side away from white matter."""
-    fluid, losses = np.median(t1[structures == 4]), {}
+def lose_shells(t1, structures, shares, quantile=PURE):
+    """Turn structures' outer shells to fluid: for the cortex, the side away from white matter.
+
+    The fluid has this ``quantile`` of the ventricle's signal. In a narrow ventricle the median is
+    half tissue, so a shell of that signal is faint.
+    """
+    fluid, losses = np.quantile(t1[structures == 4], quantile), {}
     for number, share in shares.items():
         own = structures == number
         depth = ndimage.gaussian_filter(
@@ -43,7 +48,7 @@ def lose_shells(t1, structures, shares):
         # The manual cortex takes in some fluid, which cannot be lost.
         tissue = ((t1 - fluid) / (np.median(t1[own]) - fluid)).clip(0, 1) if number == CORTEX else 1
         losses[number] = (shell * tissue).sum() / (own * tissue).sum()
-        t1 = t1 + shell * (fluid - t1) * (t1 > 0)
+        t1 = t1 + shell * np.minimum(fluid - t1, 0)
     return t1, losses
 
 
@@ -60,7 +65,8 @@ def atrophy(data, people=("1003a", "1004a")):
         changes = [
             ("Warp", warp(t1, structures, {HIPPOCAMPUS: 4, THALAMUS: 4})),
             ("Warp", warp(t1, structures, {VENTRICLE: -5, CORTEX: 3})),
-            ("Lost shell", lose_shells(t1, structures, {HIPPOCAMPUS: 0.25, THALAMUS: 0.15})),
+            ("Lost shell", lose_shells(t1, structures, DEEP_SHELLS)),
+            ("Faint shell", lose_shells(t1, structures, DEEP_SHELLS, 0.5)),
             ("Lost shell", lose_shells(t1, structures, {CORTEX: 0.15})),
             ("Resection", resect(t1, structures)),
         ]

@@ -1,4 +1,4 @@
-"""Examples for the finder: whole scans of heads, and of things that it must not take for one."""
+"""Examples for brain extraction: whole scans of heads, and of things that are none."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,8 @@ _QUARTER_TURNS = [m for m in Rotation.create_group("O").as_matrix() if m.trace()
 _DEFORMATION = Deformation(bend=2.5)
 _SCALES, _SMALL_HEAD, _SMALL_SCALES = (0.92, 1.2), 0.15, (1.2, 1.45)  # larger is a smaller head
 _STRIPPING = {"no": 0.62, "brain": 0.16, "loose": 0.07, "defaced": 0.15}
-_FOCAL, _SHRUNK, _PAIR_SHRINKAGE = 0.35, 0.3, disease.ShrinkBrain()
+_FOCAL, _SHRUNK, _SHRINKAGE = 0.35, 0.3, disease.ShrinkBrain()
+_FLUID_IN_MASK = 0.6  # of the space that a shrunken brain leaves, as in the labelled scans' masks
 _NO_HEAD = 0.7  # how often a batch's last example is none
 _INSERT, _MOST_INSERTS = disease.Blob((2, 3), (4, 25), 0.4), 4
 _SCANNER = (
@@ -38,7 +39,7 @@ _SLAB, _SLAB_DEPTH = 0.4, (70, 170)  # mm
 _HEADS_CUT_OFF, _OTHERS_CUT_OFF = 0.25, 0.7
 
 
-class FinderExamples:
+class SkullExamples:
     """The parts are marked beyond a cut-off field too, so that the pose is the whole brain's.
 
     Each batch begins with one head twice, before and after its brain shrinks within its skull.
@@ -61,8 +62,8 @@ class FinderExamples:
         rng = self.rng
         shape = _SHAPES[rng.integers(len(_SHAPES))]
         seed, *others = rng.integers(1 << 62, size=count - 1)
-        examples = [self._example(seed, shape, changes) for changes in ((), [(1, _PAIR_SHRINKAGE)])]
-        changes = [(_FOCAL, self.focal), (_SHRUNK, _PAIR_SHRINKAGE)]
+        examples = [self._example(seed, shape, changes) for changes in ((), [(1, _SHRINKAGE)])]
+        changes = [(_FOCAL, self.focal), (_SHRUNK, _SHRINKAGE)]
         examples += [self._example(seed, shape, changes) for seed in others[1:]]
         if rng.random() > _NO_HEAD:
             return [*examples, self._example(others[0], shape, changes)]
@@ -106,13 +107,14 @@ class FinderExamples:
         if np.linalg.det(patch.matrix) < 0:
             parts[:2] = parts[1::-1]
         brain = sum(parts)
-        kept = np.clip(1 + (block_means(patch.brain, 2) - before) / (brain + 1e-3), 0, 1)
+        lost = (1 - _FLUID_IN_MASK) * (before - block_means(patch.brain, 2))
+        kept = np.clip(1 - lost / (brain + 1e-3), 0, 1)
         return image, np.stack([*(parts * kept), np.maximum(intracranial - brain * kept, 0)])
 
     def _draw_other(self, shape: tuple[int, ...]) -> np.ndarray:
         rng = self.rng
         makers = (self._draw_wrong_head, self._draw_skull, self._draw_phantom, self._draw_body)
-        return makers[rng.choice(len(makers), p=[0.22, 0.15, 0.28, 0.35])](shape)
+        return makers[rng.choice(len(makers), p=[0.22, 0.25, 0.23, 0.3])](shape)
 
     def _draw_wrong_head(self, shape: tuple[int, ...]) -> np.ndarray:
         """Draw a head whose header is wrong, or one far too small."""
@@ -174,11 +176,24 @@ class FinderExamples:
         return image * np.clip(depth, 0, 1)
 
 
-def paired_loss(probabilities, fractions, weight: float = 8):
-    """Add to the usual loss the change of intracranial volume between the first two examples."""
+class FinderExamples(SkullExamples):
+    """The same, with the rest of the cranium as background."""
+
+    def draw(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [
+            (inputs, np.stack([outside + rest, *brain]))
+            for inputs, (outside, *brain, rest) in super().draw(count)
+        ]
+
+
+def paired_loss(probabilities, fractions, weight: float = 15):
+    """Add to the usual loss the change of intracranial volume between the first two examples.
+
+    It is squared: as an absolute value it outweighs the rest, and all heads get one volume.
+    """
     found, true = (part[:2, 1:].flatten(1).sum(1) for part in (probabilities, fractions))
-    change = (found - true).diff().abs()[0] / true[0]
-    return segmentation_loss(probabilities, fractions, speck=20) + weight * change
+    change = (found - true).diff()[0] / true[0]
+    return segmentation_loss(probabilities, fractions, speck=20) + weight * change**2
 
 
 def _place(head, contrast, shape, rotation: np.ndarray, rng: np.random.Generator) -> Patch:

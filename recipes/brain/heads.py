@@ -31,9 +31,6 @@ _OTHER_SIGNALS = {25: 0.65, 57: 0.65, 30: 0.6, 62: 0.6, 72: 0.3, 85: 0.85, 502: 
 _OTHER_SIGNALS |= dict.fromkeys((136, 137, 163, 164, 508, 509, 514, 530), 0.5)
 _OTHER_SIGNALS |= {507: 0.55, 511: 0.8, 512: 0.85, 515: 0.1, 516: 0.8}
 _SULCI, _CISTERNS = 8.0, 12.0  # mm: closings of these radii bridge them
-# From a scan's closed mask to its skull, in millimetres. With it, the scans' median intracranial
-# volume is that of the label maps, whose CSF reaches the skull.
-_DURA = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +89,7 @@ def from_scan(t1: np.ndarray, structures: np.ndarray) -> Head:
     beyond = [(part.start, n - part.stop) for part, n in zip(box, t1.shape, strict=True)]
     t1 = t1 * np.pad(gains, beyond, "edge")
     regions = np.where(ndimage.binary_dilation(brain) & ~brain, RIM, structures)
-    closed = _close(brain, _CISTERNS)
-    intracranial = closed + _DURA / LABELLER_CELL * (ndimage.binary_dilation(closed) & ~closed)
+    intracranial = _close(brain, _CISTERNS)
     return _make_head(
         t1 / np.median(t1[np.isin(structures, (2, 41, 7, 46))]), regions, intracranial
     )
@@ -103,6 +99,7 @@ def from_label_map(labels: np.ndarray, rng: np.random.Generator) -> Head:
     """Make a head of a whole head's labels at 1 mm, by the conventions of the labelled scans.
 
     Their cortex takes in the narrow sulci, and their mask is the brain with its sulci closed.
+    A label map's CSF runs on into the dura and the skull, by about a voxel more than their masks.
     """
     t1 = block_means(_draw_signals(rng)[labels], 2)
     skin = gaussian(block_means(labels == _SKIN, 2), 2)
@@ -118,7 +115,7 @@ def from_label_map(labels: np.ndarray, rng: np.random.Generator) -> Head:
     regions[(regions == 24) & ~_close(solid, _SULCI)] = RIM
     inside = block_means((labels > 0) & (labels < 500), 2)
     whole = _close(largest_component(ndimage.binary_opening(inside > 0.5)), _CISTERNS)
-    intracranial = np.maximum(whole, inside * ndimage.binary_dilation(whole))
+    intracranial = ndimage.binary_erosion(whole)
     return _make_head(t1, regions, intracranial)
 
 

@@ -1,13 +1,15 @@
 """Make what ships with the brain preset: its networks, and the head phantom's average brain.
 
-    python -m recipes.brain.train DATA finder labeller refiner abnormal contrasts average
+    python -m recipes.brain.train DATA finder skull labeller refiner abnormal contrasts average
 
 DATA holds the public scans that docs/benchmarks.md describes. It needs the extra ``train``. If it
 is stopped, run it again: it resumes from its checkpoint. With --further it starts from the shipped
 weights, and trains them for so many steps more.
 
 The shipped weights were trained in stages while the simulation was still changing, so a run gives
-like weights and not the same. Each model's settings say how many steps it has had.
+like weights and not the same. Each model's settings say how many steps it has had. The finder and
+the labeller keep the weights of version 0.2.0, from before most of the disease was simulated.
+Training them further moves the mask's edge, and with it the CSF of users' stored models.
 """
 
 import argparse
@@ -74,9 +76,14 @@ class Recipe:
 
 RECIPES = {
     "finder": Recipe(
+        Layout(3, ("signal",), (16, 32, 64), (0, 2, 4), 2, prototypes=8, classes=len(PARTS) - 1),
+        tuple(range(len(PARTS) - 1)), extraction.FinderExamples,
+        partial(segmentation_loss, speck=20), steps=4000, map_weight=2, settled=0.25,
+    ),
+    "skull": Recipe(
         Layout(3, ("signal",), (16, 32, 64), (0, 2, 4), 2, prototypes=10, classes=len(PARTS)),
-        tuple(range(len(PARTS))), extraction.FinderExamples, extraction.paired_loss,
-        steps=8000, map_weight=3, settled=0.5,
+        tuple(range(len(PARTS))), extraction.SkullExamples, extraction.paired_loss,
+        steps=8000, map_weight=2, settled=0.5,
     ),
     "labeller": Recipe(
         Layout(3, LABELLER_INPUTS, (16, 32, 48, 64), (1, 1, 2, 2), 1, 42, len(LABELLER_CLASSES)),
@@ -86,7 +93,7 @@ RECIPES = {
     "refiner": Recipe(
         Layout(3, REFINER_INPUTS, (32, 48, 64), (1, 1, 2), 2, prototypes=15, classes=5),
         (0, *REFINED, 24), refiner.RefinerExamples, refiner.paired_loss,
-        steps=10000, map_weight=3, settled=0.4,
+        steps=10000, map_weight=2, settled=0.4,
     ),
     "abnormal": Recipe(
         Layout(3, ABNORMAL_INPUTS, (32, 48, 64), (0, 2, 2), 2, prototypes=8, classes=2),

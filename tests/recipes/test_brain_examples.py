@@ -13,7 +13,6 @@ import torch
 from recipes.brain import abnormal, disease, labeller, refiner
 from recipes.brain.average import average_brain
 from recipes.brain.contrasts import draw_contrast
-from recipes.brain.extraction import FinderExamples
 from recipes.brain.heads import BONE, RIM, from_label_map, from_scan
 from recipes.brain.patch import Patch
 from recipes.brain.placing import affine_points
@@ -134,11 +133,12 @@ def test_the_shipped_labeller_answers_its_examples_on_the_left(head, infarcts, r
     assert np.mean(inputs[:, LABELLER_INPUTS.index("right")][is_opposite] > 0) > 0.85
 
 
-def test_the_shipped_finder_tells_its_heads_from_the_rest(head, infarcts, rng):
-    examples = FinderExamples([head], infarcts, rng)
+@pytest.mark.parametrize("name", ["finder", "skull"])
+def test_brain_extraction_tells_its_heads_from_the_rest(head, infarcts, rng, name):
+    examples = RECIPES[name].examples([head], infarcts, rng)
     agreements = {True: [], False: []}
     for inputs, fractions in (pair for _ in range(8) for pair in examples.draw(3)):
-        found = shipped("finder").probabilities({"signal": inputs[0]})
+        found = shipped(name).probabilities({"signal": inputs[0]})
         agreements[fractions[1:].any()].append(np.mean(found.argmax(0) == fractions.argmax(0)))
     assert min(np.median(values) for values in agreements.values()) > 0.97
 

@@ -77,6 +77,7 @@ _DESCRIBED = [
     Output("corrected", "image", "The channels, registered and bias-corrected"),
     Output("prototypes", "image", "The number of each voxel's nearest prototype", option=False),
     Output("mask", "mask", "The brain", bids="desc-brain_mask", option=False),
+    Output("intracranial", "mask", "The space inside the skull", bids="desc-intracranial_mask"),
     Output(
         "lesions",
         "mask",

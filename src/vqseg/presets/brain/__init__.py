@@ -25,7 +25,7 @@ CLASS_NAMES = {**TISSUE_NAMES, ABNORMAL: "abnormal"}
 CSF, GREY, WHITE = range(3)  # rows in arrays of the tissues
 GUIDED_KINDS = ("guided tissues", "guided context")
 CLASSIFIER_KINDS = ("context", "guided context")
-SHIPPED_KINDS = ("finder", "labeller", "abnormal", "contrasts", "parcels")
+SHIPPED_KINDS = ("finder", "skull", "labeller", "refiner", "abnormal", "contrasts", "parcels")
 
 # Guided features: the probability of any of these structures, by the left's number.
 STRUCTURE_FEATURES = {
@@ -88,8 +88,16 @@ def _check_finder(model: Model) -> None:
     require_network(model, 3, ["signal"], 2, 4)
 
 
+def _check_skull(model: Model) -> None:
+    require_network(model, 3, ["signal"], 2, 5)
+
+
 def _check_labeller(model: Model) -> None:
     require_network(model, 3, ["signal", "depth", "right", "front", "top"], 1, 21)
+
+
+def _check_refiner(model: Model) -> None:
+    require_network(model, 3, ["signal", "hippocampus", "amygdala", "thalamus"], 2, 5)
 
 
 def _check_abnormal(model: Model) -> None:
@@ -114,7 +122,9 @@ ABILITIES = Abilities(
         "guided tissues": Kind(_check_tissues),
         "guided context": Kind(_check_context),
         "finder": Kind(_check_finder),
+        "skull": Kind(_check_skull),
         "labeller": Kind(_check_labeller),
+        "refiner": Kind(_check_refiner),
         "abnormal": Kind(_check_abnormal),
         "contrasts": Kind(_check_contrasts),
         "parcels": Kind(_check_parcels),

@@ -1,6 +1,11 @@
-"""Find a human brain in a whole scan of any contrast, to within a few millimetres."""
+"""Brain extraction: find a human brain and its skull in a whole scan of any contrast.
 
-from dataclasses import dataclass
+One U-Net at 4 mm places the brain to within a few millimetres, and the labeller then draws its
+mask. Another marks the space inside the skull.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -9,15 +14,18 @@ from vqseg.core.grid import Grid
 from vqseg.core.threads import parallel_map
 from vqseg.imaging.blank import background_of
 from vqseg.imaging.lattice import Lattice
+from vqseg.imaging.morphology import dilate, largest_component
 from vqseg.imaging.resample import overlap, resample_array
 from vqseg.presets.brain.network_inputs import FINDER_CELL, LABELLER_CELL, Pose, finder_signal
 from vqseg.presets.brain.networks import shipped
 
 _FIELDS = (50.0, 700.0)  # mm: the thinnest slab and the longest scan that are searched
 _WINDOW = np.array([224.0, 256.0, 224.0])  # mm
-_VOLUMES = (0.55e6, 2.6e6)  # mm³
+_VOLUMES = (0.45e6, 2.6e6)  # mm³
 _LEAST_CERTAINTY = 0.8
 _MOST_MISSING = 0.6
+_LEAST_CONFIRMED = 0.5  # of the brain's volume, by the skull's network
+_BRAIN, _MIRRORED = slice(1, 4), [0, 2, 1, 3, 4]  # of the ``PARTS``
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +66,16 @@ class Detection:
     Attributes
     ----------
     brain
-        Its share of each of the ``cells``.
+        Its fraction of each of the ``cells``.
+    intracranial
+        The fraction of each cell inside the skull. It means nothing in a stripped scan.
     missing
-        The share of it that lies outside the field, or where the scan is blank.
+        The fraction of the brain that lies outside the field, or where the scan is blank.
     """
 
     cells: Lattice
     brain: np.ndarray
+    intracranial: np.ndarray
     pose: Pose
     missing: float
 
@@ -73,36 +84,48 @@ class Detection:
 
 
 def can_show_a_head(grid: Grid) -> bool:
-    """Whether it is a volume of about that size, whose directions are known."""
+    """Tell whether it is a volume of about that size, whose directions are known."""
     extents = np.multiply(grid.shape, grid.steps)
     is_sized = _FIELDS[0] <= extents.min() and extents.max() <= _FIELDS[1]
     return bool(grid.ndim == 3 and grid.oriented and is_sized)
 
 
 def find_brain(signal: Signal) -> Detection | None:
-    """Search the whole field, and again around what was found. None if that is no brain."""
+    """Search the whole field, and again around what was found. Give None if that is no brain."""
     lengths = signal.field.extents
     cells = signal.field.around(lengths / 2, np.maximum(lengths, _WINDOW), FINDER_CELL)
-    parts = _predict(finder_signal(signal.on(cells)))[1:]
+    parts = _predict("finder", finder_signal(signal.on(cells)))[_BRAIN]
     centre = cells.coarser(2).first + Pose.of(parts**4, 2 * FINDER_CELL).centre
 
     cells = signal.field.around(centre, _WINDOW, FINDER_CELL)
-    values = signal.on(cells)
+    values, coarse_cells = signal.on(cells), cells.coarser(2)
     scaled = finder_signal(values)
-    plain, mirrored = parallel_map(_predict, [scaled, scaled[::-1]])
-    coarse = (plain + mirrored[[0, 2, 1, 3], ::-1]) / 2
-    odds = np.exp([resample_array(np.log(each + 1e-4), cells.coarser(2), cells) for each in coarse])
-    parts = odds[1:] / odds.sum(axis=0)
+    logs = np.log(_predict_with_mirror("finder", scaled) + 1e-4)
+    posteriors = np.exp([resample_array(part, coarse_cells, cells) for part in logs])
+    parts = posteriors[1:] / posteriors.sum(axis=0)
     brain = parts.sum(axis=0)
+
     is_shown = ndimage.binary_dilation(values > 0)
     missing = float(1 - (brain * is_shown)[overlap(cells, signal.field)].sum() / brain.sum())
     is_sized = _VOLUMES[0] < np.count_nonzero(brain > 0.5) * FINDER_CELL**3 < _VOLUMES[1]
     is_certain = np.square(brain).sum() > _LEAST_CERTAINTY * brain.sum()
     if not (is_sized and is_certain and missing < _MOST_MISSING):
         return None
+    inside = 1 - _predict_with_mirror("skull", scaled)[0]
+    inside *= dilate(largest_component(inside > 0.5), 1)
+    intracranial = resample_array(inside, coarse_cells, cells)
+    if intracranial.sum() < _LEAST_CONFIRMED * brain.sum():  # such as an empty skull
+        return None
     pose = Pose.of(parts * (brain > 0.1), FINDER_CELL)
-    return Detection(cells, brain, Pose(pose.centre + cells.first, pose.axes, pose.radii), missing)
+    pose = replace(pose, centre=pose.centre + cells.first)
+    return Detection(cells, brain, intracranial, pose, missing)
 
 
-def _predict(scaled: np.ndarray) -> np.ndarray:
-    return shipped("finder").probabilities({"signal": scaled})
+def _predict(network: str, scaled: np.ndarray) -> np.ndarray:
+    return shipped(network).probabilities({"signal": scaled})
+
+
+def _predict_with_mirror(network: str, scaled: np.ndarray) -> np.ndarray:
+    """Average the posteriors of an image and of its mirror image."""
+    plain, mirrored = parallel_map(partial(_predict, network), [scaled, scaled[::-1]])
+    return (plain + mirrored[_MIRRORED[: len(plain)], ::-1]) / 2

@@ -1,10 +1,10 @@
 """The inputs and classes of the brain's networks, shared by training and inference.
 
-The finder does brain extraction: it sees a whole scan at 4 mm and marks the ``PARTS``. The labeller
-segments the structures of one hemisphere at 2 mm, always as the left one, and is told where each
-cell lies in the brain's ``Pose``. The refiner redraws three structures from the image at 1 mm. A
-fourth network finds abnormal tissue. A cell is a voxel of a network's own grid, whose axes run to
-the patient's right, front and top.
+The finder does brain extraction: it sees a whole scan at 4 mm and marks the ``PARTS`` but the last,
+which the skull's network adds. The labeller segments the structures of one hemisphere at 2 mm,
+always as the left one, and is told where each cell lies in the brain's ``Pose``. The refiner
+redraws three structures from the image at 1 mm. Another network finds abnormal tissue. A cell is a
+voxel of a network's own grid, whose axes run to the patient's right, front and top.
 """
 
 from dataclasses import dataclass

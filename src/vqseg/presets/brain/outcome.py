@@ -12,6 +12,7 @@ from vqseg.core.result import Map
 from vqseg.presets.brain import ABNORMAL, CLASS_NAMES, TISSUE_NAMES
 from vqseg.presets.brain.anatomy import Anatomy
 from vqseg.presets.brain.contrasts import DESCRIPTIONS, ENHANCED, T1
+from vqseg.presets.brain.intracranial import explain_no_intracranial, intracranial_map
 from vqseg.presets.brain.morphometry import maps as morphometry
 from vqseg.presets.brain.structure_names import STRUCTURE_NAMES
 from vqseg.presets.brain.structures import refine_structures
@@ -75,6 +76,10 @@ def build_outcome(
     if anatomy.recognition:
         fractions = maps.get("fractions", maps["probabilities"])
         label_maps |= morphometry.offer_mni_maps(anatomy, fractions, label_maps)
+    if why_not := explain_no_intracranial(anatomy.recognition):
+        absent["intracranial"] = why_not
+    elif anatomy.recognition:
+        label_maps["intracranial"] = intracranial_map(anatomy.recognition, masker.grid)
     outcome = Outcome.of_voxels(masker, labels, classes, model, maps, anatomy.notes)
     every_map: dict[str, Callable[[], Any]] = {**outcome.maps, **label_maps}
     absent = {name: why for name, why in absent.items() if name not in every_map}

@@ -22,6 +22,7 @@ from vqseg.presets.brain.contrasts import (
 )
 from vqseg.presets.brain.extraction import Detection, Signal, can_show_a_head, find_brain
 from vqseg.presets.brain.labeller import LESION, Posteriors, label_structures
+from vqseg.presets.brain.refiner import refine_deep_structures
 
 _THICK_GREY = (11, 17, 18)  # these fill even a thick slice
 _NEARBY = 2.5  # cells
@@ -119,6 +120,9 @@ def recognise(image: Image, stated: Sequence[str | None]) -> Recognition | None:
     if not is_stripped:
         refined = _refine_detection(detection, posteriors)
         posteriors = label_structures(signals[reference], refined)
+    if contrasts[reference] == T1:
+        volume, air = image.stack[0][reference], signals[reference].air
+        posteriors = refine_deep_structures(volume, image.grid, air, posteriors)
     lesions = posteriors.of(LESION)
     if FLAIR in contrasts and contrasts.index(FLAIR) != reference:
         in_flair = label_structures(signals[contrasts.index(FLAIR)], refined)

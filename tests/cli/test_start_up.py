@@ -15,12 +15,13 @@ from vqseg.phantoms.loop import loop_phantom
 
 SLOW = ("numba", "sklearn", "torch", "matplotlib", "pydantic", "napari", "distributed")
 ULTRASOUND = "--preset ultrasound"
-ON_PICTURES = [
+ON_IMAGES = [
     "info still.png",
     f"segment still.png -o a.png --click 40,50 {ULTRASOUND}",
     f"segment still.png -o a.png --box 20,30,60,70 --report a.html {ULTRASOUND}",
     f"segment loop.tif -o a.tif --scribbles strokes.png --report a.html {ULTRASOUND}",
     "measure loop_labels.tif --image loop.tif --objects",
+    "ventricle ed.png es.png --report a.html",
     "evaluate still_labels.png mask.png",
     "despeckle still.png -o a.png",
     f"batch cases.csv -o results {ULTRASOUND}",
@@ -42,7 +43,10 @@ def files(tmp_path_factory):
     loop, brain = loop_phantom(frames=8, shape=(80, 100), display="log"), brain_phantom(spacing=4)
     first, strokes = loop.truth.stack[0], np.zeros((1, 80, 100), np.uint8)
     strokes[0, 40, 46:54] = 2
+    y, x = np.ogrid[-90:10, -40:40]
     items = {
+        "ed.png": vqseg.Labels.from_array((np.hypot(y / 80, x / 25) < 1) & (y < 0)),
+        "es.png": vqseg.Labels.from_array((np.hypot(y / 68, x / 18) < 1) & (y < 0)),
         "loop.tif": loop.image,
         "loop_labels.tif": loop.truth,
         "still.png": replace(loop.image, stack=loop.image.stack[0][np.newaxis]),
@@ -73,24 +77,22 @@ def run_without(packages, arguments, folder, stand_ins, **environment):
     )  # fmt: skip
 
 
-@pytest.mark.parametrize("command", ON_PICTURES + MAY_LOAD_SCIPY)
+@pytest.mark.parametrize("command", ON_IMAGES + MAY_LOAD_SCIPY)
 def test_a_command_loads_only_what_it_needs(command, files, tmp_path):
-    unneeded = SLOW + ("scipy", "pydicom") * (command in ON_PICTURES)
+    unneeded = SLOW + ("scipy", "pydicom") * (command in ON_IMAGES)
     done = run_without(unneeded, ["-m", "vqseg", *command.split()], files, tmp_path)
     assert done.returncode == 0, done.stderr
 
 
 def test_an_empty_limit_on_threads_is_none(files, tmp_path):
     done = run_without(
-        (), ["-m", "vqseg", *ON_PICTURES[1].split()], files, tmp_path, VQSEG_THREADS=""
+        (), ["-m", "vqseg", *ON_IMAGES[1].split()], files, tmp_path, VQSEG_THREADS=""
     )
     assert done.returncode == 0, done.stderr
 
 
 def test_no_command_is_overlooked():
-    assert {each.split()[0] for each in ON_PICTURES + MAY_LOAD_SCIPY} | NEED_MORE == set(
-        app.commands
-    )
+    assert {line.split()[0] for line in ON_IMAGES + MAY_LOAD_SCIPY} | NEED_MORE == set(app.commands)
 
 
 def test_help_loads_no_library_and_prints_in_any_code_page(tmp_path):

@@ -25,7 +25,7 @@ from vqseg.presets.brain.structure_names import VENTRICLES
 _GROUPS = ((3,), (2, *LESION), VENTRICLES, (10, 18, 8), (11, 17, 7), (12, 16), (13,))
 _STAGES = (Stage(4, 20, 1.5, 0.6), Stage(2, 30, 1.7, 0.55), Stage(1, 12, 1.7, 0.6))
 _AROUND_ABNORMAL, _AROUND_UNSEEN = 2, 3  # cells that are left out too
-_WORST_MISMATCH = 0.2
+_WORST_MISMATCH = 0.12  # patients and thick slices have 0.04 to 0.07
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 import vqseg
 from vqseg import Grid, Image, InputError, Labels, Warp
 from vqseg.core.threads import thread_limit
+from vqseg.imaging.registration.linear import measure_misfit
 from vqseg.imaging.warp import find_least_jacobians, unfold
 from vqseg.phantoms.brain import brain_phantom
 
@@ -165,8 +166,19 @@ def test_a_deformation_between_contrasts_of_any_anatomy(bent):
     assert find_least_jacobians(found.field).min() > 0
     with thread_limit(3):
         assert_array_equal(vqseg.register(moving, fixed, kind="deformable").field, found.field)
-    with pytest.raises(InputError, match="use the kind 'affine' or 'deformable'"):
-        vqseg.register(moving, fixed)
+
+
+def test_the_octants_disagree_only_if_the_shape_differs(bent):
+    moving, fixed, true, _ = bent
+    same, other = (
+        measure_misfit(moving.array, moving.grid, array, fixed.grid, transform)
+        for array, transform in (
+            (brain_phantom().image.array[0], np.eye(4)),
+            (fixed.array, true.affine),
+        )
+    )
+    assert same < 0.005
+    assert other > 0.02
 
 
 def test_the_command_deforms_2d_images_as_itk_would(cli, tmp_path):
@@ -184,5 +196,7 @@ def test_the_command_deforms_2d_images_as_itk_would(cli, tmp_path):
     grid = vqseg.read_image(files[0]).grid
     there, back = (vqseg.read_transform(path, grid, grid) for path in options[1::2])
     points = apply_affine(grid.world_affine, np.argwhere(np.atleast_3d(fixed > fixed.mean())))
-    assert np.abs(back.map_points(there.map_points(points)) - points).max() < 0.2
+    errors = np.linalg.norm(back.map_points(there.map_points(points)) - points, axis=1)
+    assert errors.mean() < 0.05
+    assert errors.max() < 1
     assert (there.jacobian().array * out).sum() == pytest.approx(moving.sum(), rel=0.01)

@@ -230,3 +230,12 @@ def test_a_header_that_exchanges_front_and_top_is_refused(head):
 def test_an_empty_skull_is_refused(data):
     with pytest.raises(vqseg.InputError, match="no human head"):
         vqseg.segment(data / "heads/odd/skull-ct.nii.gz", "brain")
+
+
+def test_a_ventricle_counts_its_choroid_plexus(head, healthy, rng):
+    t1 = head.channels["t1"].copy()
+    plexus = ndimage.binary_erosion(head.structures == 4) & (rng.random(t1.shape) < 0.3)
+    t1[plexus] = np.median(t1[head.structures == 3])
+    runs = healthy.segment("brain"), head.segment(t1, mask=None)
+    before, after = (vqseg.volumes(run)["Left-Lateral-Ventricle_ml"] for run in runs)
+    assert before - after < 0.5 * plexus.sum() / 64

@@ -17,13 +17,14 @@ from vqseg.imaging.blank import blank_value, reaching_the_edge
 from vqseg.imaging.masker import Masker
 from vqseg.imaging.morphology import bounding_box
 from vqseg.imaging.registration.channels import MOST_STACKED
-from vqseg.presets.brain import WHITE
+from vqseg.presets.brain import CSF, GREY, WHITE
 from vqseg.presets.brain.contrasts import SERIES, name_by_signals, read_contrasts
 from vqseg.presets.brain.extraction import can_show_a_head
 from vqseg.presets.brain.lesions import detect_lesions
 from vqseg.presets.brain.mask import LEAST_VOXELS, extract_brain
 from vqseg.presets.brain.priors import predict_priors
 from vqseg.presets.brain.recognition import Recognition, recognise
+from vqseg.presets.brain.structure_names import VENTRICLES
 from vqseg.presets.brain.tissues import (
     Channels,
     Tissues,
@@ -93,10 +94,22 @@ class Anatomy:
 
     @cached_property
     def fractions(self) -> np.ndarray:
-        """The tissues' fractions, as (3, voxels). They are 0 in abnormal voxels."""
-        if self.abnormal is None or not self.abnormal.any():
+        """The tissues' fractions that volumes are summed from, as (3, voxels).
+
+        They are 0 in abnormal voxels. What looks grey within a ventricle is its choroid plexus or
+        its wall's partial volume, and counts as CSF.
+        """
+        if self.recognition is None:
             return self.tissues.fractions
-        return self.tissues.fractions * ~self.abnormal
+        fractions, posteriors = self.tissues.fractions.copy(), self.recognition.posteriors
+        ventricles = self.masker.resample(posteriors.of(VENTRICLES), posteriors.cells)
+        near = np.flatnonzero(ventricles)
+        moved = fractions[GREY, near] * np.clip(4 * ventricles[near] - 1.5, 0, 1)  # a sharp border
+        fractions[CSF, near] += moved
+        fractions[GREY, near] -= moved
+        if self.abnormal is not None:
+            fractions[:, np.flatnonzero(self.abnormal)] = 0
+        return fractions
 
 
 def analyse(task: Task, guided: bool = True) -> Anatomy:

@@ -90,7 +90,7 @@ def label_tissues(anatomy: Anatomy) -> Outcome:
     """Label the three tissues and, if there is any, abnormal tissue."""
     model, tissues, abnormal = _build_tissue_model(anatomy), anatomy.tissues, anatomy.abnormal
     labels, classes = likeliest(tissues.probabilities, model.classes), model.classes
-    maps = {"probabilities": lambda: tissues.probabilities, "fractions": lambda: tissues.fractions}
+    maps = {"probabilities": lambda: tissues.probabilities, "fractions": lambda: anatomy.fractions}
     if abnormal is not None and abnormal.any():
         labels[abnormal], classes = ABNORMAL, (*classes, ABNORMAL)
         model = replace(model, class_names=CLASS_NAMES)

@@ -80,7 +80,7 @@ class Worklist:
         self.source, self.folder = _resolve_folders(Path(source).absolute(), folder)
         self.problems: dict[str, str] = {}
         self._changed: set[str] = set()  # cases whose inputs differ from their project's, for now
-        self._visited: set[str] = set()
+        self._visited: set[str] = set()  # proposals that were opened in this sitting
         self._lock = threading.RLock()  # training and exporting run beside the window
         given = None if model is None else as_model(model)
         record = read_record(self.folder)
@@ -241,7 +241,8 @@ class Worklist:
             session.start_from()
             self.session, record.current, self._opened = session, name, state
             self._offered = record.classes
-            self._visited.add(name)
+            if self.status(name) == Status.PROPOSED:
+                self._visited.add(name)
             self._written: object = state.cache_key, state.distances
             self._checked = state.cache_key if self.status(name).is_checked else None
             record.save(self.folder)

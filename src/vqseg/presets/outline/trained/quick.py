@@ -8,6 +8,7 @@ guide. In a "combined" model, a U-Net that was fine-tuned on the user's labels h
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -109,7 +110,8 @@ class QuickSegmenter:
         kept = [own.on(whole.window, shape) for maps in objects.values() for own in maps]
         kept_logits = np.max([*kept, np.full(shape, -MAX_LOGIT)], axis=0, keepdims=True)
         elsewhere = _expect_error(whole.shares.sum(axis=0, keepdims=True), kept_logits)
-        doubt = (max(errors, default=elsewhere) + elsewhere) / 2
+        borders = [own.doubt for maps in objects.values() for own in maps]
+        doubt = fmean([max(errors, default=elsewhere), elsewhere, fmean(borders or [elsewhere])])
         return Findings(objects, {"doubt": doubt, "novelty": self._measure_novelty()})
 
     @cached_property

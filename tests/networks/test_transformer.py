@@ -76,6 +76,7 @@ def test_the_weights_are_downloaded_once_and_the_user_is_told(
 
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda url, token: None)
     assert pretrained.needs_download()
     with progress.listening(lambda what, *_: heard.append(what)):
         assert pretrained.load_pretrained() is pretrained.load_pretrained()

@@ -77,11 +77,13 @@ def _find_local_copy(folder: PathLike | None) -> Path | None:
 
 
 def _download() -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     logging.getLogger("vqseg").warning(f"vqseg downloads {DOWNLOAD}, once. It sends no scan.")
     progress.announce(f"Downloading {DOWNLOAD}")
     try:
+        # With no connection this fails at once, where the download would retry for half a minute.
+        get_hf_file_metadata(hf_hub_url(REPOSITORY, FILE), token=False)
         return Path(hf_hub_download(REPOSITORY, FILE, token=False))
     except Exception as error:  # its HTTP libraries' errors have no base in common
         raise WeightsUnavailableError(

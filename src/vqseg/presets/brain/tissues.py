@@ -48,7 +48,7 @@ _OFFSETS = np.repeat([0.0, -1.0, -3.0, 0.0], [3, 8, 5, 5])
 _BORDER = np.uint8(MIXTURES[:, CSF] == 0)  # 0 for those with CSF, 1 for grey and white matter
 _SURFACE_SLOPES = np.repeat([0.0, 6.0], [16, 5])
 
-_VESSEL, _FEW_VESSELS = 0.05, 0.003  # of the tissues' range above white matter; of the brain
+_VESSEL, _FEW_VESSELS = 0.05, 0.007  # of the tissues' range above white matter; of the brain
 _HALO, _HALO_GAIN = 1.2, 8  # mm
 _ABNORMAL_MARGIN = 4.0  # mm
 _SURROUNDINGS = 1.5  # mm
@@ -226,20 +226,22 @@ def _discount_vessels(masker: Masker, excess: np.ndarray, priors: Priors, maps: 
     bright = np.flatnonzero(excess > 0)
     deep = priors.white[bright] + priors.nuclei[bright] + priors.lesions[bright]
     bright = bright[deep < np.minimum(0.3 + excess[bright], 0.9)]
-    if len(bright) < _FEW_VESSELS * len(excess):
+    # A plain scan has a few such voxels too. The rule fades in, so that volumes do not jump.
+    strength = min(len(bright) / (_FEW_VESSELS * len(excess)) - 1, 1)
+    if strength <= 0:
         return
     is_vessel = np.zeros(len(excess), np.float32)
     is_vessel[bright] = 1
     nearness = masker.blur(masker.to_box(is_vessel), _HALO)[masker.mask]
     near = np.flatnonzero(nearness > 0.01)
-    weights = np.minimum(_HALO_GAIN * nearness[near], 1)
+    weights = strength * np.minimum(_HALO_GAIN * nearness[near], 1)
     fluid, white = priors.fluid[near], priors.white[near] + priors.lesions[near]
     expected = np.array([fluid, np.maximum(1 - fluid - white, 0), white])
     expected /= expected.sum(axis=0)
     for rows in maps[:3], maps[3:]:
         # A bright neighbour never makes a voxel look more like CSF than it is.
         rows[:, near] += weights * (expected - rows[:, near]) * (rows[CSF, near] < expected[CSF])
-        rows[:, bright] = _PURE[:, [CSF]]
+        rows[:, bright] += strength * (_PURE[:, [CSF]] - rows[:, bright])
 
 
 def _detect_bone(surface: np.ndarray, tissues: np.ndarray, width: float) -> float:

@@ -1,4 +1,4 @@
-"""Following objects through loops, beside optical flow: accuracy, drift, speed and memory."""
+"""Following objects through loops, beside optical flow: contraction, Dice, drift and speed."""
 
 import tracemalloc
 from dataclasses import replace
@@ -10,6 +10,8 @@ import numpy as np
 from harness import best_time, data_folder, print_table
 
 import vqseg
+from recipes.cine.heart import heart_phantom
+from recipes.cine.morph import morph_loop
 from recipes.outline.moving import Movement, moving_phantom
 from vqseg.analysis.metrics import dice
 from vqseg.core.frames import LazyStack
@@ -114,11 +116,71 @@ def real_heart():
 
 
 def accuracy():
-    frames, truth = real_heart()
-    rows = [scored("A real heart, half a beat", [(frames.copy(), truth > 0)])]
-    rows += [scored(name, family(name)) for name in FAMILIES]
+    rows = [scored(name, family(name)) for name in FAMILIES]
     header = ["Loops", *METHODS, "Less error than the best peer", "Correlation of areas"]
     print_table("Mean Dice from the first frame's true outline", header, rows)
+
+
+def ejection_fraction(masks):
+    """The median over the beats, in points. Masks that do not beat read 0."""
+    try:
+        return 100 * vqseg.ventricle(np.uint8(masks)).medians["ejection_fraction"]
+    except vqseg.InputError:
+        return 0.0
+
+
+def simulated_hearts(count=16):
+    for seed, strength in enumerate(np.linspace(0.25, 1, count).tolist(), 1000):
+        loop = heart_phantom(seed, strength, frames=110)
+        yield loop.image.array, loop.truth.array == 2
+
+
+def morphed_hearts(half, side=112):
+    """Two beats between each patient's real ends. Every other loop starts at end-systole."""
+    paths = sorted((data_folder() / "ultrasound" / "heart" / "beats").glob("*_ED.png"))
+    for number, path in enumerate(paths[half::2]):
+        ends = [path, path.with_name(path.name.replace("_ED", "_ES"))]
+        images = [vqseg.read_image(end).grey() for end in ends]
+        masks = [vqseg.read_labels(end.with_stem(f"{end.stem}_labels")).array == 1 for end in ends]
+        images, masks = (
+            [cv2.resize(np.float32(a), (side, side), interpolation=cv2.INTER_AREA) for a in pair]
+            for pair in (images, masks)
+        )
+        shares = np.sin(np.pi * (np.arange(65) / 32 + number % 2 / 2)) ** 2
+        yield morph_loop(images, [mask > 0.499 for mask in masks], shares)
+
+
+def contraction():
+    frames, truth = real_heart()
+    groups = {
+        "A real heart, half a beat": [(frames.copy(), truth > 0)],
+        "Real ends, the half that helped the design": morphed_hearts(0),
+        "Real ends, the other half": morphed_hearts(1),
+        "Simulated hearts": simulated_hearts(),
+    }
+    rows = []
+    for name, loops in groups.items():
+        table = []
+        for frames, truth in loops:
+            found, peer = ours(frames, truth[0]), dis_flow(frames, truth[0])
+            correlation = np.corrcoef(areas(found), areas(truth))[0, 1]
+            fractions = map(ejection_fraction, (truth, found, peer))
+            table.append([*fractions, mean_dice(found, truth), correlation])
+        true, found, peer, scores, correlations = np.array(table).T
+        shares = [
+            f"{found[part].sum() / true[part].sum():.2f} ({part.sum()})" if part.any() else ""
+            for part in (true < 45, true >= 45)
+        ]
+        errors = [f"{np.mean(e):+.1f}; {np.mean(abs(e)):.1f}" for e in (found - true, peer - true)]
+        within = f"{np.sum(abs(found - true) <= 0.1 * true)} of {len(true)}"
+        rows.append(
+            [name, *errors, *shares, within, f"{scores.mean():.3f}", f"{correlations.mean():.2f}"]
+        )
+    header = [
+        "Loops", "Bias; mean error", "DIS, chained", "Share read, under 45 %", "From 45 %",
+        "Within a tenth", "Dice", "Correlation of areas",
+    ]  # fmt: skip
+    print_table("Ejection fraction in points, from the first frame's true outline", header, rows)
 
 
 def phantoms():
@@ -152,10 +214,10 @@ def cine():
         curves.append(areas(found)[: image.frames])
         rows.append([
             name.partition("/")[2], curves[-1].argmax(),
-            f"{1 - curves[-1].min() / curves[-1].max():.0%}",
+            f"{ejection_fraction(found[: image.frames]):.0f} %",
             f"{abs(curves[-1] / curves[0] - 1).max():.1%}", f"{dice(found[0], found[-1]):.3f}",
         ])  # fmt: skip
-    header = ["File", "Largest in frame", "Area change", "Most apart", "Dice on returning"]
+    header = ["File", "Largest in frame", "Ejection fraction", "Most apart", "Dice on returning"]
     print_table("A left ventricle from a box", header, rows)
 
 
@@ -191,7 +253,7 @@ def memory():
 
 def main(*sections):
     on_phantoms = (phantoms, speed, memory)
-    for section in (accuracy, cine, *on_phantoms):
+    for section in (contraction, accuracy, cine, *on_phantoms):
         wanted = not sections or section.__name__ in sections
         if wanted and (section in on_phantoms or data_folder()):
             section()

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from vqseg.core.model import Model
 from vqseg.imaging.field import imaging_field
+from vqseg.imaging.morphology import erode, seeded_components
 from vqseg.presets.contract import Task
-from vqseg.presets.outline.cine.mesh import NEIGHBOURS
-from vqseg.presets.outline.cine.track import Track, objects_of
+from vqseg.presets.outline.cine.track import Track, to_logits
 from vqseg.presets.outline.compositing import Compositor, Objects
 from vqseg.presets.outline.corrections import apply_corrections
 from vqseg.presets.outline.inputs import ObjectPrompt, logits_from_mask, pixels_of
@@ -25,7 +24,9 @@ _RINGED = 0.97  # of an object that obeys a ring lies within it
 
 
 class KeyFrames:
-    """At first only the earliest frame that marks an object; tracks then find the others.
+    """The key frames of a loop, which start with the earliest frame that marks an object.
+
+    Other prompted frames join as tracks reach them, since a correction needs an outline.
 
     Attributes
     ----------
@@ -38,7 +39,7 @@ class KeyFrames:
     """
 
     def __init__(self, task: Task, model: Model, marks: Mapping[int, Marks], roles: Roles) -> None:
-        self.task, self._marks, self._make = task, marks, segmenter_factory(model)
+        self.task, self._marks, self._make_segmenter = task, marks, segmenter_factory(model)
         tissue = task.cached("field", lambda: imaging_field(task.image))
         self._shape, area = tissue.shape, tissue if task.mask is None else tissue & task.mask
         self.finished = frozenset(
@@ -48,10 +49,10 @@ class KeyFrames:
         )
         is_enclosed = any(own.enclosures for own in marks.values())
         if self.finished and not (roles.is_stated or is_enclosed):
-            roles = replace(roles, background=_outermost(task.scribbles[min(self.finished)]))
+            roles = replace(roles, background=_find_outermost(task.scribbles[min(self.finished)]))
         self._roles = roles
         prompted = sorted(marks)
-        values = {frame: self._values(frame) for frame in prompted}
+        values = {frame: self._marked_classes(frame) for frame in prompted}
         self.first = next((frame for frame in prompted if values[frame]), prompted[0])
         classes = {roles.background, *task.marked_classes}.union(*values.values())
 
@@ -62,31 +63,31 @@ class KeyFrames:
             }
             self.doubt = 0.0
         else:
-            objects = outline_all(self._outliner(self.first), self._prompts(self.first))
-            self.doubt = doubt(each for own in objects.values() for each in own)
+            objects = outline_all(self._segmenter(self.first), self._prompts(self.first))
+            self.doubt = doubt(estimate for own in objects.values() for estimate in own)
         field = field_of(task, objects)
-        self.canvas = Compositor(
+        self.compositor = Compositor(
             tuple(sorted(classes)), roles.background, self._shape, field, roles.nested
         )
         is_void = field_of(replace(task, has_mask=False), objects) is None
-        self._seen = _without_rim(tissue | is_void, task.image.grey(self.first))
-        self.labels = {self.first: self._with_scribbles(self.first, self.canvas.labels(objects))}
+        self._seen = tissue | is_void
+        self.labels = {self.first: self._add_scribbles(self.first, self.compositor.labels(objects))}
 
     def track(self, key: int, direction: int) -> Track:
         labels, background = self.labels[key], self._roles.background
-        grey, spacing = self.task.image.grey(key), np.array(self.task.image.grid.steps)
-        return Track(grey, spacing, labels, background, self._seen, key, direction)
+        image, spacing = self.task.image.grey(key), np.array(self.task.image.grid.steps)
+        return Track(image, spacing, labels, background, self._seen, key, direction)
 
-    def corrects(self, frame: int, track: Track) -> bool:
-        """Whether a frame's scribbles change what a track found, and so make it a key frame."""
+    def correct(self, frame: int, track: Track) -> bool:
+        """Make a frame a key frame if its prompts change what a track found, and say so."""
         if frame not in self._marks:
             return False
-        found = labels = self._found(frame, track)
+        found = labels = self._draw(frame, track)
         if frame not in self.finished:
-            outliner = self._outliner(frame)
-            labels = self._reoutlined(labels, self._prompts(frame), outliner)
-            labels = apply_corrections(labels, self._marks[frame].strokes, self._roles, outliner)
-        labels = self._with_scribbles(frame, labels)
+            segmenter = self._segmenter(frame)
+            labels = self._outline_again(labels, self._prompts(frame), segmenter)
+            labels = apply_corrections(labels, self._marks[frame].strokes, self._roles, segmenter)
+        labels = self._add_scribbles(frame, labels)
         if frame in self.finished or (labels != found).any():
             self.labels[frame] = labels
         return frame in self.labels
@@ -94,71 +95,59 @@ class KeyFrames:
     def adopt(self, key: int, track: Track) -> None:
         """Give a key frame the objects that were marked later, as a track brought them back."""
         if key not in self.finished:
-            labels, found = self.labels[key], self._found(key, track)
+            labels, found = self.labels[key], self._draw(key, track)
             background = self._roles.background
             for value in set(np.unique(found).tolist()) - {background}:
-                new = (found == value) & ~_touched(found == value, labels == value)
+                new = (found == value) & ~seeded_components(found == value, labels == value)
                 labels = np.where(new & (labels == background), found, labels)
-            self.labels[key] = self._with_scribbles(key, labels)
+            self.labels[key] = self._add_scribbles(key, labels)
 
-    def _reoutlined(
+    def _outline_again(
         self,
         labels: np.ndarray,
         prompts: Mapping[int, list[ObjectPrompt]],
-        outliner: PromptedSegmenter,
+        segmenter: PromptedSegmenter,
     ) -> np.ndarray:
         """Outline afresh in each box, and in each ring that holds no object of its class."""
-        for value, each in ((v, each) for v in prompts for each in prompts[v]):
-            if each.box is None and each.ring is None:
+        for value, prompt in ((v, prompt) for v in prompts for prompt in prompts[v]):
+            if prompt.box is None and prompt.ring is None:
                 continue
             own, ringed = labels == value, np.zeros(labels.shape, bool)
             pixels = pixels_of(own)
-            ringed[own] = each.encloses(pixels)
-            met = _touched(own, ringed)
-            if each.box or not ringed.any() or ringed.sum() < _RINGED * met.sum():
-                fresh = self.canvas.labels({value: outliner.outline(each)})
+            ringed[own] = prompt.encloses(pixels)
+            met = seeded_components(own, ringed)
+            if prompt.box or not ringed.any() or ringed.sum() < _RINGED * met.sum():
+                fresh = self.compositor.labels({value: segmenter.outline(prompt)})
                 labels = np.where(met | (fresh == value), fresh, labels)
         return labels
 
-    def _with_scribbles(self, frame: int, labels: np.ndarray) -> np.ndarray:
+    def _add_scribbles(self, frame: int, labels: np.ndarray) -> np.ndarray:
         is_finished = frame in self.finished
         labels = np.full_like(labels, self._roles.background) if is_finished else labels.copy()
         for value, pixels in self._marks.get(frame, Marks()).strokes.items():
             labels[tuple(pixels.T)] = value
         return labels
 
-    def _found(self, frame: int, track: Track) -> np.ndarray:
-        return replace(self.canvas, nested=()).labels(objects_of(track.outlines(frame)))
+    def _draw(self, frame: int, track: Track) -> np.ndarray:
+        return replace(self.compositor, nested=()).labels(to_logits(track.outlines(frame)))
 
-    def _values(self, frame: int) -> set[int]:
-        """The classes whose objects a frame marks."""
+    def _marked_classes(self, frame: int) -> set[int]:
+        """List the classes whose objects a frame marks."""
         marked = self._marks[frame].strokes if frame in self.finished else self._prompts(frame)
         return set(marked) - {self._roles.background}
 
     def _prompts(self, frame: int) -> dict[int, list[ObjectPrompt]]:
         return self._roles.prompts(self._marks[frame], self._shape)
 
-    def _outliner(self, frame: int) -> PromptedSegmenter:
-        return self._make(self.task.image.grey(frame), np.array(self.task.image.grid.steps))
+    def _segmenter(self, frame: int) -> PromptedSegmenter:
+        return self._make_segmenter(
+            self.task.image.grey(frame), np.array(self.task.image.grid.steps)
+        )
 
 
-def _without_rim(field: np.ndarray, grey: np.ndarray) -> np.ndarray:
-    """The field without its black rim, as an edge that stands still would hold the flow back."""
-    inner = cv2.erode(field.astype(np.uint8), NEIGHBOURS, iterations=max(field.shape) // 30)
-    darkest, brightest = float(grey.min()), float(grey.max())
-    lit = field & (cv2.blur(grey.astype(np.float32), (3, 3)) > 0.98 * darkest + 0.02 * brightest)
-    return cv2.erode(inner | lit, NEIGHBOURS, iterations=2)
-
-
-def _outermost(painted: np.ndarray) -> int:
-    """The value that most of the rim of the painted area has."""
-    area = np.pad(painted != 0, 1).view(np.uint8)
-    rim = (area > cv2.erode(area, NEIGHBOURS))[1:-1, 1:-1]
+def _find_outermost(painted: np.ndarray) -> int:
+    """Find the value that most of the rim of the painted area has."""
+    area = np.pad(painted != 0, 1)
+    rim = (area & ~erode(area, 1))[1:-1, 1:-1]
     values, counts = np.unique(painted[rim], return_counts=True)
     return int(values[counts.argmax()])
-
-
-def _touched(region: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """The parts of a region that hold marks."""
-    parts = cv2.connectedComponents(region.astype(np.uint8))[1]
-    return region & np.isin(parts, np.unique(parts[marks]))

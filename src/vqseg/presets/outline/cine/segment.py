@@ -11,52 +11,53 @@ from vqseg.core.frames import LazyStack, Stack
 from vqseg.core.model import Model
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.outline.cine.key_frames import KeyFrames
-from vqseg.presets.outline.cine.track import Outline, Track, blended, objects_of
+from vqseg.presets.outline.cine.track import Outline, Track, to_logits
 from vqseg.presets.outline.compositing import Objects
 from vqseg.presets.outline.marks import Marks
 from vqseg.presets.outline.roles import Roles
 
+_ERROR = 0.15  # 1 − Dice in a frame that does not correlate with its key frame
 _MOST_STRETCHES = 6  # of lost frames, that a note lists
 
 
 def segment_loop(task: Task, model: Model, marks: Mapping[int, Marks], roles: Roles) -> Outcome:
+    """Outline the prompted objects in every frame. Frames are drawn when they are read."""
     keys = KeyFrames(task, model, marks, roles)
-    tracks, frames = _tracks(keys), task.image.frames
-    blend, canvas = _Blend(tracks, keys.finished), replace(keys.canvas, nested=())
+    tracks, frames = _follow_keys(keys), task.image.frames
+    blend, compositor = _Blend(tracks, keys.finished), replace(keys.compositor, nested=())
 
-    def painted(paint: Callable[[Objects], np.ndarray]) -> Stack:
-        return LazyStack(frames, lambda frame: paint(objects_of(blend.outlines(frame))))
+    def paint_frames(paint: Callable[[Objects], np.ndarray]) -> Stack:
+        return LazyStack(frames, lambda frame: paint(to_logits(blend.outlines(frame))))
 
     lost = [blend.lost(frame) for frame in range(frames)]
     doubts = [0.5 if lost[frame] else blend.doubt(frame) for frame in range(frames)]
     return Outcome(
-        painted(canvas.labels),
-        canvas.classes,
+        paint_frames(compositor.labels),
+        compositor.classes,
         model,
-        {"probabilities": lambda: painted(canvas.probabilities)},
-        notes=tuple(_note(value, lost) for value in sorted(set().union(*lost))),
+        {"probabilities": lambda: paint_frames(compositor.probabilities)},
+        notes=tuple(_describe_loss(value, lost) for value in sorted(set().union(*lost))),
         checks={"doubt": float(min(keys.doubt + np.mean(doubts), 1))},
-        background=canvas.background,
+        background=compositor.background,
     )
 
 
-def _tracks(keys: KeyFrames) -> list[Track]:
-    """From each key frame to the next one, or to the loop's end, in both directions.
+def _follow_keys(keys: KeyFrames) -> list[Track]:
+    """Follow from each key frame to the next one, or to the loop's end, in both directions.
 
     Strokes that the outline already obeys make no key frame, as they would only fix its error.
     """
     image, tracks = keys.task.image, list[Track]()
 
     def follow(key: int, end: int, stops_at_correction: bool = False) -> int:
-        """Returns the frame where it stopped, which is earlier if strokes made a key frame."""
+        """Follow one way, and return the last frame: ``end``, or one that became a key frame."""
         track = keys.track(key, 1 if end >= key else -1)
         tracks.append(track)
         for frame in range(key + track.direction, end + track.direction, track.direction):
             progress.announce("Following", frame, image.frames)
             track.advance(image.grey(frame))
-            if stops_at_correction and keys.corrects(frame, track):
+            if stops_at_correction and keys.correct(frame, track):
                 break
-        track.finish()
         return track.end
 
     key = keys.first
@@ -92,11 +93,11 @@ class _Blend:
         for outline in near.outlines(frame):
             if partner := next(filter(outline.overlaps, others), None):
                 others.remove(partner)
-            outlines.append(blended(outline, partner, share) if partner else outline)
-        return outlines + [each for each in others if self._fills_in(far, near, each.value, frame)]
+            outlines.append(outline.blend(partner, share) if partner else outline)
+        return outlines + [o for o in others if self._fills_in(far, near, o.value, frame)]
 
     def lost(self, frame: int) -> set[int]:
-        """The classes of which an object is missing."""
+        """Find the classes of which an object is missing."""
         (near, _), *rest = self._sides(frame)
         lost = set(near.lost(frame))
         for far, _ in rest:
@@ -105,20 +106,15 @@ class _Blend:
         return lost
 
     def doubt(self, frame: int) -> float:
-        """The error that following adds, which grows as frames become less like the key frame."""
-        return sum(
-            share
-            * 0.15
-            * (1 - min(group.similarity[abs(frame - track.key)], 1))
-            / len(track.groups)
-            for track, share in self._sides(frame)
-            for group in track.groups
-        )
+        """Estimate the Dice error that following adds, from the likeness to the key frames."""
+        sides = self._sides(frame)
+        return _ERROR * sum(share * (1 - track.similarity(frame)) for track, share in sides)
 
     def _sides(self, frame: int) -> list[tuple[Track, float]]:
-        """The one or two tracks that reach a frame, the nearer first, with their shares."""
+        """Find the one or two tracks that reach a frame, the nearer first, with their shares."""
         tracks = sorted(
-            (r for r in self.tracks if r.covers(frame)), key=lambda r: abs(frame - r.key)
+            (track for track in self.tracks if track.covers(frame)),
+            key=lambda track: abs(frame - track.key),
         )
         if tracks[0].key == frame:  # the track that was made last knows of most objects
             return [([track for track in tracks if track.key == frame][-1], 1)]
@@ -126,12 +122,12 @@ class _Blend:
         return [(track, gap / sum(gaps)) for track, gap in zip(tracks, gaps[::-1], strict=True)]
 
     def _fills_in(self, far: Track, near: Track, value: int, frame: int) -> bool:
-        """Whether the nearer track lost an object of a class, or was not yet told of it."""
+        """Tell whether the nearer track lost an object of a class, or was not yet told of it."""
         is_new = far.direction < 0 and far.count(value) > near.count(value)
         return value in near.lost(frame) or (is_new and near.key not in self.finished)
 
 
-def _note(value: int, lost: list[set[int]]) -> str:
+def _describe_loss(value: int, lost: list[set[int]]) -> str:
     by_state = groupby(range(len(lost)), lambda frame: value in lost[frame])
     stretches = [list(frames) for is_lost, frames in by_state if is_lost]
     named = [f"{s[0]} to {s[-1]}" if len(s) > 1 else str(s[0]) for s in stretches]

@@ -1,0 +1,1 @@
+"""Make the network that follows outlines through cine loops."""

@@ -15,7 +15,7 @@ from recipes.cine.morph import morph_loop
 from recipes.outline.moving import Movement, moving_phantom
 from vqseg.analysis.metrics import dice
 from vqseg.core.frames import LazyStack
-from vqseg.imaging.shapes import signed_distance
+from vqseg.imaging.morphology import signed_distance
 from vqseg.phantoms.loop import loop_phantom
 
 # The stills, the longest side of a frame, and how they move.

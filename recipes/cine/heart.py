@@ -22,11 +22,12 @@ from recipes.cine.scene import (
     sigmoid,
     warp,
 )
+from recipes.shapes import polygon, polyline, wiggle
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
 from vqseg.imaging.morphology import signed_distance
-from vqseg.imaging.shapes import blurred, polygon, polyline, wiggle
 from vqseg.phantoms.phantom import Phantom
+from vqseg.presets.outline.trained.augment import blur_quickly
 
 CAVITY, WALL, ATRIUM, OTHER_VENTRICLE = 1, 2, 3, 4
 
@@ -87,7 +88,7 @@ class Heart:
         sides = [s * half * np.exp(0.1 * wiggle(rng, 60, 4)[:30]) + 1j * along for s in (-1, 1)]
         self.hinges = sides[0][-1], sides[1][-1]
         cavity = polygon(SHAPE, self._place(np.concatenate([sides[0], sides[1][::-1]])))
-        self.distance = blurred(signed_distance(cavity), 0.8)
+        self.distance = blur_quickly(signed_distance(cavity), 0.8)
 
         depth = rng.uniform(0.12, 0.38)
         atrium = self._fill_oval(
@@ -107,7 +108,7 @@ class Heart:
             others &= (self.distance > thickness) & (signed_distance(atrium) > 0.5 * thickness)
             self.labels[others & ventricle & above_base] = OTHER_VENTRICLE
         self.blood = signed_distance(cavity | (atrium & ~above_base) | others)
-        self.above_base = blurred(above_base, 1.5)
+        self.above_base = blur_quickly(above_base, 1.5)
 
     def _draw_motion(self, strength: float) -> None:
         rng = self.rng
@@ -155,7 +156,7 @@ class Heart:
         shared += (
             self.ripple * contraction * (self.ripples[0] + 2 * (1 - contraction) * self.ripples[1])
         )
-        moved, inner = pixels + near * shared, blurred(inner, 1.2) * self.axis
+        moved, inner = pixels + near * shared, blur_quickly(inner, 1.2) * self.axis
         return (moved + inner).astype(np.complex64), moved + self.speckle_motion * inner
 
     def _draw_echoes(self, scans) -> None:
@@ -166,8 +167,8 @@ class Heart:
         if len(scans) and rng.random() < 0.6:
             tissue = scene.crop_tissue(rng, scans)
             outer += (tissue - tissue.mean()) * rng.uniform(0.03, 0.14)
-            grain = tissue - blurred(tissue, 3)
-            grain = (grain / (1.25 * blurred(abs(grain), 8) + 1)).clip(-2.5, 2.5)
+            grain = tissue - blur_quickly(tissue, 3)
+            grain = (grain / (1.25 * blur_quickly(abs(grain), 8) + 1)).clip(-2.5, 2.5)
         self.grain = rng.uniform(0.3, 2.2) * grain
         side = (((PIXELS - self.apex) / self.axis).real / width).clip(-1.5, 1.5)
         muscle = rng.uniform(0.5, 3) * noise(rng, width) + rng.normal(-1.5, 2.5) * side
@@ -200,12 +201,14 @@ class Heart:
         for _ in range(rng.poisson(1)):
             centre = complex(rng.choice([-1, 1, 1]) * rng.uniform(0.2, 0.9), rng.uniform(0.3, 0.8))
             oval = self._fill_oval(centre, rng.uniform(0.08, 0.28), rng.uniform(0.03, 0.15))
-            self.papillary.append((blurred(oval, 1.2), *rng.uniform(-0.2, 1, 2)))
+            self.papillary.append((blur_quickly(oval, 1.2), *rng.uniform(-0.2, 1, 2)))
         self.leaflets = rng.uniform(0.6, 1.25, 2) * rng.permutation([1.2, 0.8])
         self.tenting, self.leaflet_width = rng.uniform(-0.15, 0.35), rng.uniform(1, 4)
         self.valve_echo = rng.uniform(-0.6 * self.contrast, 9)
         roots = [self._place(np.array([end, 1.25 * end.real + 1.03j])) for end in self.hinges]
-        self.roots = blurred(polyline(SHAPE, roots, rng.uniform(2, 5)), 1.6) * rng.uniform(0, 10)
+        self.roots = blur_quickly(polyline(SHAPE, roots, rng.uniform(2, 5)), 1.6) * rng.uniform(
+            0, 10
+        )
 
     def _echo(self, sources, speckle_sources, contraction, opening, change) -> np.ndarray:
         """Compose the echo level at rest, and move it."""
@@ -232,7 +235,7 @@ class Heart:
         level += self.endocardium * np.exp(-np.square(depth / 1.8 - 0.5))
         level += self.patchiness * self.patches.at(change)
         level = solid * (np.maximum(level, 1 - self.contrast) + self.contrast) - self.contrast
-        valve = blurred(self._draw_valve(opening, contraction), self.rng.uniform(0.7, 1.5))
+        valve = blur_quickly(self._draw_valve(opening, contraction), self.rng.uniform(0.7, 1.5))
         valve *= 1 - (0.2 + 0.6 * opening) * self.rng.random()
         valve_echo = self.valve_echo + 4 * noise(self.rng, self.width)
         level += valve * (valve_echo - level).clip(0) + self.roots
@@ -286,7 +289,7 @@ class Heart:
         ):
             level += float(weight) * pattern
         grey = (self.wall_grey + level / self.dynamic_range).clip(0) ** self.gamma
-        return scene.compress(blurred(255 * grey * self.field, self.blur), self.quality)
+        return scene.compress(blur_quickly(255 * grey * self.field, self.blur), self.quality)
 
 
 def heart_phantom(seed: int, strength: float, frames: int = 100, period: float = 36) -> Phantom:

@@ -4,7 +4,7 @@ import numpy as np
 
 from recipes.cine.scene import compress, warp
 from vqseg.imaging.morphology import signed_distance
-from vqseg.imaging.shapes import blurred, smooth_noise
+from vqseg.presets.outline.trained.augment import blur_quickly, smooth_noise
 
 
 def morph_loop(
@@ -39,5 +39,7 @@ def _register(pixels: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.n
         down, across = np.gradient((one + other) / 2)
         step = (one - other) * (across + 1j * down) * np.exp(-np.square(one / radius))
         motion = motion + 0.5 * step
-        motion = blurred(motion.real, 0.12 * radius) + 1j * blurred(motion.imag, 0.12 * radius)
+        motion = blur_quickly(motion.real, 0.12 * radius) + 1j * blur_quickly(
+            motion.imag, 0.12 * radius
+        )
     return motion

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from vqseg.imaging.shapes import smooth_noise
+from vqseg.presets.outline.trained.augment import smooth_noise
 
 SIDE = 128
 SHAPE = (SIDE, SIDE)

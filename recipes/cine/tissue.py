@@ -16,9 +16,10 @@ from recipes.cine.scene import (
     sigmoid,
     warp,
 )
+from recipes.shapes import blob_outline, polygon, random_mask
 from vqseg.imaging.morphology import signed_distance
-from vqseg.imaging.shapes import blob_outline, blurred, polygon, random_mask
 from vqseg.phantoms.speckle import speckle
+from vqseg.presets.outline.trained.augment import blur_quickly
 
 CENTRE = complex(SIDE / 2, SIDE / 2)
 
@@ -79,15 +80,17 @@ class RealObject(Tissue):
         centre = np.array([left + width / 2, top + height / 2])
         matrix = np.column_stack([zoom * np.eye(2), SIDE / 2 - zoom * centre])
         image = cv2.warpAffine(
-            blurred(scan, 0.35 / zoom), matrix, SHAPE, borderMode=cv2.BORDER_REFLECT
+            blur_quickly(scan, 0.35 / zoom), matrix, SHAPE, borderMode=cv2.BORDER_REFLECT
         )
         mask = cv2.warpAffine(mask.astype(np.float32), matrix, SHAPE) > 0.5
         if rng.random() < 0.15 or not mask.any():
             mask = random_mask(rng, SHAPE, rng.uniform(16, 32), CENTRE)
         super().__init__(rng, mask.astype(np.uint8))
-        self.level = blurred(image, rng.uniform(0.8, 2))
+        self.level = blur_quickly(image, rng.uniform(0.8, 2))
         self.detail = image - self.level
-        self.roughness = np.sqrt(blurred(np.square(self.detail), 4).clip(0)) + rng.uniform(0, 4)
+        self.roughness = np.sqrt(blur_quickly(np.square(self.detail), 4).clip(0)) + rng.uniform(
+            0, 4
+        )
         self.renewal = rng.uniform(0, 1) ** 0.5
         self.grain_size = rng.uniform(1, 2.5), rng.uniform(1, 2)
 
@@ -110,7 +113,7 @@ class DrawnObject(Tissue):
         self.around = clutter * (noise(rng, radius) + noise(rng, 0.3 * radius, 2))
         for _ in range(rng.poisson(0.7)):
             other = random_mask(rng, SHAPE, radius, complex(*rng.uniform(0, SIDE, 2)))
-            self.around += rng.normal(0, 7) * blurred(other & (distance > 3), 1)
+            self.around += rng.normal(0, 7) * blur_quickly(other & (distance > 3), 1)
         self.contrast = (
             rng.choice([-1, -1, 1]) * 3 * 7 ** (rng.random() ** 1.4) * (rng.random() < 0.93)
         )

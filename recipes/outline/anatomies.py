@@ -4,17 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.imaging.shapes import (
-    blob_outline,
-    blurred,
-    depth_in,
-    polygon,
-    polyline,
-    random_mask,
-    signed_distance,
-    smooth_noise,
-    wiggle,
-)
+from recipes.shapes import blob_outline, depth_in, polygon, polyline, random_mask, wiggle
+from vqseg.imaging.morphology import signed_distance
+from vqseg.presets.outline.trained.augment import blur_quickly, smooth_noise
 
 SHAPE = (240, 272)
 
@@ -43,14 +35,16 @@ def masses(rng: np.random.Generator, clutter: float | None = None) -> Anatomy:
         middle = first + (size - radius) * rng.uniform(0, 1) * np.exp(1j * rng.uniform(0, 7))
         organ = polygon(SHAPE, middle + blob_outline(rng, size, 2))
         beyond = rng.normal(3, 6) + rng.uniform(0.6, 1.5) * _tissue(rng, rng.uniform(15, 45))
-        echo = 0.6 * echo + blurred(~organ, rng.uniform(1, 5)) * beyond
+        echo = 0.6 * echo + blur_quickly(~organ, rng.uniform(1, 5)) * beyond
         echo += _rim(rng, signed_distance(organ), 45, 1) * rng.random()
     for _ in range(rng.poisson(0.5)):  # another organ's border
         other = polygon(SHAPE, _place(rng, -0.3, 1.3) + blob_outline(rng, rng.uniform(60, 160)))
-        echo += blurred(other, 2) * rng.normal(0, 5) + _rim(rng, signed_distance(other), 45, 1)
+        echo += blur_quickly(other, 2) * rng.normal(0, 5) + _rim(rng, signed_distance(other), 45, 1)
     for _ in range(rng.poisson(2)):
         vessel = polygon(SHAPE, _place(rng, 0, 1) + blob_outline(rng, rng.uniform(2, 10), 9))
-        echo += blurred(vessel, 1) * rng.uniform(-22, 6) + blurred(vessel, 3) * rng.uniform(0, 10)
+        echo += blur_quickly(vessel, 1) * rng.uniform(-22, 6) + blur_quickly(
+            vessel, 3
+        ) * rng.uniform(0, 10)
     for number in range(rng.choice([1, 2, 3], p=[0.45, 0.35, 0.2])):
         size = radius * (rng.uniform(0.4, 1.2) if number else 1) + 2
         centre = _place(rng, 0.1, 0.9) if number else first
@@ -65,7 +59,7 @@ def masses(rng: np.random.Generator, clutter: float | None = None) -> Anatomy:
         if mask.any() and not any((mask & other).sum() > 0.1 * other.sum() for other in objects):
             echo = _with_mass(rng, echo, mask, clutter)
             if is_round and rng.random() < 0.6:  # people draw around a mass, smoothly
-                mask = blurred(mask, 0.2 * size) > rng.uniform(0.25, 0.45)
+                mask = blur_quickly(mask, 0.2 * size) > rng.uniform(0.25, 0.45)
             objects = [*(other & ~mask for other in objects), mask]
     return Anatomy(echo, objects if organ is None else [*objects * 12, organ])
 
@@ -90,7 +84,7 @@ def chambers(rng: np.random.Generator) -> Anatomy:
         points = middle + across * turn.real + 1j * along * turn.imag
         return polygon(SHAPE, placed(points.real + 1j * np.minimum(points.imag, end)))
 
-    cavity = blurred(oval(0, 1, 1, base), 0.08 * width) > 0.5
+    cavity = blur_quickly(oval(0, 1, 1, base), 0.08 * width) > 0.5
     along = rng.uniform(0.8, 1.7) * width / length
     beyond = oval(rng.normal(0, 0.15) + 1j * (base + 0.65 * along), rng.uniform(0.75, 1.25), along)
     beyond &= ~cavity
@@ -112,7 +106,7 @@ def chambers(rng: np.random.Generator) -> Anatomy:
         root = complex(rng.choice([-1, 1]) * rng.uniform(0.2, 0.95), rng.uniform(-0.4, 0.5))
         pool &= ~oval(root, rng.uniform(0.1, 0.3), rng.uniform(0.08, 0.25))
     outer = rng.uniform(-12, 2) + rng.uniform(0.3, 1.1) * _tissue(rng, width)
-    muscle = blurred(depth_in(~blood) < thickness, 3)
+    muscle = blur_quickly(depth_in(~blood) < thickness, 3)
     echo = outer + muscle * (rng.uniform(1, 4) * _noise(rng, 0.6 * width) - outer)
     rows, columns = np.indices(SHAPE, np.float32)
     along_beam = (columns - centre.real) / width * rng.normal() - (rows - centre.imag) / length
@@ -122,7 +116,7 @@ def chambers(rng: np.random.Generator) -> Anatomy:
     echo -= rng.uniform(0, 12) * (_noise(rng, rng.uniform(0.7, 1.6) * length) - 0.2).clip(0, 1.4)
     depth = _log_uniform(rng, 10, 30)
     haze = -depth + depth * rng.uniform(0.05, 0.22) * _noise(rng, width * rng.uniform(0.4, 1.5))
-    echo += blurred(pool, width * rng.uniform(0.03, 0.2)) * np.minimum(haze - echo, -1.5)
+    echo += blur_quickly(pool, width * rng.uniform(0.03, 0.2)) * np.minimum(haze - echo, -1.5)
     # Reverberation from the body wall veils blood and muscle alike.
     veil = rng.uniform(-12, 4) - rows * rng.uniform(0.12, 0.35) + 2.5 * _noise(rng, 25, 3)
     echo = 4.34 * np.logaddexp(echo / 4.34, veil / 4.34)
@@ -133,7 +127,9 @@ def chambers(rng: np.random.Generator) -> Anatomy:
         tip = side * span * (1 - t * (1 - 0.7 * opening) * rng.uniform(0.6, 1.1))
         leaflet = tip + 1j * (base - t * (rng.uniform(-0.02, 0.18) + opening * 0.3))
         for part, pen in ((leaflet, 0.12), (leaflet[:2], 0.25)):
-            share = blurred(polyline(SHAPE, [placed(part)], pen * width * rng.uniform(0.6, 1.5)), 2)
+            share = blur_quickly(
+                polyline(SHAPE, [placed(part)], pen * width * rng.uniform(0.6, 1.5)), 2
+            )
             echo += share * (rng.uniform(-10, 7) - echo).clip(0)
     objects = [cavity] * 20 + [beyond] * 4 + [wall] * 3 + [cavity | wall]
     apex = complex(placed(np.array(-1j))) - 1j * (thickness + rng.uniform(5, 45))
@@ -153,10 +149,10 @@ def organs(rng: np.random.Generator) -> Anatomy:
         mask = random_mask(rng, SHAPE, size, _place(rng, *((0.25, 0.75) if is_on_top else (0, 1))))
         if rng.random() < 0.5:  # a plane of fat, or a cortex
             coat = depth_in(~mask) < rng.uniform(1.5, 2 + 0.15 * size)
-            echo += blurred(coat, 0.8) * (rng.choice(levels[:2]) - echo)
+            echo += blur_quickly(coat, 0.8) * (rng.choice(levels[:2]) - echo)
         own = rng.choice(levels) + rng.normal(0, 2.5)
         own += texture * rng.uniform(0, 5) * _noise(rng, size * rng.uniform(0.1, 1))
-        echo += blurred(mask, rng.uniform(0.5, 1.5)) * (own - echo)
+        echo += blur_quickly(mask, rng.uniform(0.5, 1.5)) * (own - echo)
         owners[mask] = number
         masks.append(mask)
     whole = [(owners == n) for n in range(1, count) if (owners == n).sum() > 0.75 * masks[n].sum()]
@@ -174,7 +170,7 @@ def faint(rng: np.random.Generator) -> Anatomy:
         else random_mask(rng, SHAPE, radius, centre)
     )
     contrast = rng.choice([-1, 1]) * 1.8 * 6 ** (rng.random() ** 2) * max(50 / radius, 1) ** 0.7
-    return Anatomy(contrast * blurred(mask, 1), [mask])
+    return Anatomy(contrast * blur_quickly(mask, 1), [mask])
 
 
 def _with_mass(
@@ -200,7 +196,7 @@ def _with_mass(
         echo += _rim(rng, distance, radius, rng.choice([-1, 1], p=[0.62, 0.38]))
     if rng.random() < 0.45:  # a shadow or enhancement behind it, and shadows from its sides
         crossed = np.cumsum(mask, axis=0, dtype=np.float32)
-        crossed = blurred(crossed / crossed.max(), 3)
+        crossed = blur_quickly(crossed / crossed.max(), 3)
         sides = np.abs(np.diff(np.minimum(crossed, 0.4), axis=1, prepend=0))
         echo += crossed * rng.normal(1, 5) - rng.uniform(0, 6) * sides / (sides.max() + 1e-6)
     return echo
@@ -213,7 +209,7 @@ def _rim(rng: np.random.Generator, distance: np.ndarray, radius: float, sign: in
         width = max(radius * rng.uniform(0.04, 0.14), 1)
         return -rng.uniform(3, 11) * strength * np.exp(-((distance / width + 0.7) ** 2))
     width = max(radius * rng.uniform(0.025, 0.08), 1)
-    facing = np.gradient(blurred(distance, 2), axis=0) ** 2
+    facing = np.gradient(blur_quickly(distance, 2), axis=0) ** 2
     strength *= 1 - rng.uniform(0.2, 1) * (1 - facing.clip(0, 1))
     return rng.uniform(4, 18) * strength * np.exp(-((distance / width - rng.uniform(-1, 0.7)) ** 2))
 

@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from recipes.outline.augment import add_calipers, random_echogenicity, random_sector, random_speckle
 from recipes.outline.objects import Picture, random_picture
 from recipes.outline.strokes import BACKGROUND, OBJECT, Sketcher
+from recipes.shapes import blob_outline, polygon
 from vqseg.imaging.morphology import distance_to
-from vqseg.imaging.shapes import blob_outline, blurred, polygon, smooth_noise
 from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, pixels_of
 from vqseg.presets.outline.segmenter import select_objects
 from vqseg.presets.outline.trained.augment import (
-    add_calipers,
+    blur_quickly,
     random_contrast,
-    random_echogenicity,
-    random_sector,
-    random_speckle,
     random_warp,
+    smooth_noise,
 )
 from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window
 
@@ -145,7 +144,7 @@ class Episode:
         piece = _piece(rng, before)
         is_cut = rng.random() < 0.6
         mask = before.mask & ~piece if is_cut else before.mask | piece
-        mask = blurred(mask, 0.08 * before.radius) > 0.5
+        mask = blur_quickly(mask, 0.08 * before.radius) > 0.5
         changed = piece & (mask != before.mask)
         is_spared = mask[self.strokes == OBJECT].any() or not (self.strokes == OBJECT).any()
         if is_spared and np.count_nonzero(changed) > 20 and np.count_nonzero(mask) > 25:

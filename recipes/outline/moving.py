@@ -10,8 +10,8 @@ from vqseg.core.frames import LazyStack
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
 from vqseg.imaging.morphology import signed_distance
-from vqseg.imaging.shapes import blurred, smooth_noise
 from vqseg.phantoms.phantom import Phantom
+from vqseg.presets.outline.trained.augment import blur_quickly, smooth_noise
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ def moving_phantom(
         np.float32
     )
     grain = max(min(shape) / 200, 0.8)
-    level = blurred(tissue, 1.6 * grain)
-    roughness = np.sqrt(blurred(np.square(tissue - level), 5 * grain).clip(0))
+    level = blur_quickly(tissue, 1.6 * grain)
+    roughness = np.sqrt(blur_quickly(np.square(tissue - level), 5 * grain).clip(0))
     near = np.exp(-np.square(signed_distance(region).clip(0) / (1.2 * radius)))
     bends = [
         smooth_noise(rng, shape, 1.3 * radius) + 1j * smooth_noise(rng, shape, 1.3 * radius)
@@ -115,7 +115,7 @@ def moving_phantom(
             tip = hinge + 0.9 * radius * np.exp(-1j * (0.2 + opening))
             start, stop = ((round(end.real), round(end.imag)) for end in (hinge, tip))
             leaflet = cv2.line(np.zeros(shape, np.float32), start, stop, 1, round(0.1 * radius + 1))
-            echo += 0.6 * np.percentile(level, 95) * blurred(leaflet, grain)
+            echo += 0.6 * np.percentile(level, 95) * blur_quickly(leaflet, grain)
         noise = smooth_noise(np.random.default_rng([seed, frame]), shape, grain, 1.6)
         picture = (moved(echo.astype(np.float32), frame) * shade + movement.noise * noise) * field
         options = [cv2.IMWRITE_JPEG_QUALITY, movement.quality]

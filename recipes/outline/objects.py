@@ -8,9 +8,9 @@ import numpy as np
 from recipes.outline import anatomies
 from recipes.outline.anatomies import SHAPE, Anatomy
 from vqseg.core.image import Image, Labels
-from vqseg.imaging.shapes import blurred, smooth_noise
 from vqseg.phantoms.phantom import Phantom
 from vqseg.phantoms.speckle import speckle
+from vqseg.presets.outline.trained.augment import blur_quickly, smooth_noise
 
 Picture = tuple[np.ndarray, list[np.ndarray]]  # grey levels in bytes, and the objects' masks
 
@@ -56,7 +56,7 @@ def _b_mode(rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.nda
     """Log-compressed speckle, smoothed as scanners do, in a rectangle or a sector."""
     grain = rng.uniform(0.4, 1.3)
     noise = speckle(np.ones(SHAPE), rng, (grain, grain * rng.uniform(1, 3.2)))
-    noise = blurred(20 * np.log10(noise + 0.1), rng.uniform(0.1, 1.3)) * rng.uniform(0.25, 0.9)
+    noise = blur_quickly(20 * np.log10(noise + 0.1), rng.uniform(0.1, 1.3)) * rng.uniform(0.25, 0.9)
     if tissues and rng.random() < 0.6:
         noise = rng.uniform(0.1, 0.6) * noise + rng.uniform(0.9, 2.8) * _real_grain(rng, tissues)
     apex, field = anatomy.apex, np.ones(SHAPE, bool)
@@ -78,7 +78,7 @@ def _b_mode(rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.nda
     if rng.random() < 0.25:  # a rib's shadow
         place, width = rng.uniform(0, SHAPE[1]), rng.uniform(6, 30)
         level -= rng.uniform(4, 16) * np.exp(-(((np.arange(SHAPE[1]) - place) / width) ** 2))
-    level = blurred(level, grain) + noise - np.percentile(level[::4, ::4][field[::4, ::4]], 75)
+    level = blur_quickly(level, grain) + noise - np.percentile(level[::4, ::4][field[::4, ::4]], 75)
     grey = (rng.uniform(75, 165) + level * 255 / rng.uniform(35, 70)).clip(0) / 255
     count = np.count_nonzero
     shown = [mask for mask in anatomy.objects if count(mask & field) > 0.8 * count(mask)]
@@ -97,8 +97,8 @@ def _through_beam(rng: np.random.Generator, decibels: np.ndarray) -> np.ndarray:
 def _real_grain(rng: np.random.Generator, tissues: Sequence[np.ndarray]) -> np.ndarray:
     """The speckle and fibres of some real scan, evened out to about unit variance."""
     patch = _patch(rng, tissues[int(rng.integers(len(tissues)))])
-    detail = patch - blurred(patch, rng.uniform(2, 9))
-    return (detail / (1.25 * blurred(abs(detail), 12) + 1)).clip(-2.5, 2.5)
+    detail = patch - blur_quickly(patch, rng.uniform(2, 9))
+    return (detail / (1.25 * blur_quickly(abs(detail), 12) + 1)).clip(-2.5, 2.5)
 
 
 def _implanted(
@@ -106,13 +106,13 @@ def _implanted(
 ) -> Picture:
     """A real scan, with the anatomy's echo added and some other scan's grain in its objects."""
     host, donor = (_patch(rng, tissues[index]) for index in rng.integers(len(tissues), size=2))
-    grain = donor - blurred(donor, rng.uniform(2, 6))
-    host += rng.uniform(0, 0.7) * (np.median(host[::4, ::4]) - blurred(host, 12)) * (host > 3)
+    grain = donor - blur_quickly(donor, rng.uniform(2, 6))
+    host += rng.uniform(0, 0.7) * (np.median(host[::4, ::4]) - blur_quickly(host, 12)) * (host > 3)
     shown = [mask for mask in anatomy.objects if (host[mask] > 12).sum() > 0.9 * mask.sum()]
     grey, objects = host, shown
     for mask in objects:
         own = host[mask].mean() + grain * rng.uniform(0.6, 1.3)
-        grey = grey + rng.uniform(0.5, 1) * blurred(mask, 1.5) * (own - grey)
+        grey = grey + rng.uniform(0.5, 1) * blur_quickly(mask, 1.5) * (own - grey)
     return (grey + 8) * np.exp(anatomy.decibels * rng.uniform(0.05, 0.09)) - 8, objects
 
 
@@ -125,9 +125,10 @@ def _patch(rng: np.random.Generator, scan: np.ndarray) -> np.ndarray:
 
 def _tomogram(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
     """Additive noise and a smooth bias, as in MR or CT."""
-    noise = blurred(rng.standard_normal(SHAPE, np.float32), rng.uniform(0.1, 1.2))
+    noise = blur_quickly(rng.standard_normal(SHAPE, np.float32), rng.uniform(0.1, 1.2))
     level = (
-        blurred(anatomy.decibels, rng.uniform(0.3, 1.8)) + noise * rng.uniform(0, 2) / noise.std()
+        blur_quickly(anatomy.decibels, rng.uniform(0.3, 1.8))
+        + noise * rng.uniform(0, 2) / noise.std()
     )
     level += rng.uniform(0, 2) * smooth_noise(rng, SHAPE, 120)
     return rng.uniform(80, 150) + (level - level.mean()) * rng.uniform(3, 7)

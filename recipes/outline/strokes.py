@@ -10,7 +10,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from vqseg.imaging.shapes import depth_in, polyline, wiggle
+from recipes.shapes import depth_in, polyline, wiggle
 
 BACKGROUND, OBJECT = 1, 2
 Lines = list[np.ndarray]

@@ -4,11 +4,12 @@ import itertools
 
 import numpy as np
 
+from recipes.outline.augment import random_sector
 from recipes.outline.examples import Source, episodes
 from recipes.outline.objects import random_picture
 from vqseg.analysis.metrics import dice
 from vqseg.presets.outline import INPUTS
-from vqseg.presets.outline.trained.augment import random_sector, random_warp
+from vqseg.presets.outline.trained.augment import random_warp
 from vqseg.presets.outline.trained.fine_tuning import Passes
 
 

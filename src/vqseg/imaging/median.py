@@ -30,7 +30,7 @@ def median(array: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
 
 
 def suits_opencv(array: np.ndarray, sizes: Sequence[int]) -> bool:
-    """OpenCV has square windows in pictures: of any size on bytes, and else up to 5."""
+    """OpenCV has square windows in 2-D: of any size on bytes, and else up to 5."""
     return array.ndim == 2 and sizes[0] == sizes[1] and (array.dtype == np.uint8 or sizes[0] <= 5)
 
 

@@ -47,7 +47,7 @@ class Graph:
 
 
 # The few messages of onnx.proto that the graph needs. Importing the onnx package for them would
-# take longer than the rest of a command that outlines a picture.
+# take longer than the rest of a command that outlines an image.
 
 
 def _node(
@@ -62,7 +62,7 @@ def _node(
         elif isinstance(value, float):
             body = _varint(2 << 3 | 5) + struct.pack("<f", value) + _field(20, 1)
         else:
-            body = b"".join(_field(8, each) for each in value) + _field(20, 7)
+            body = b"".join(_field(8, number) for number in value) + _field(20, 7)
         parts.append(_field(5, _field(1, name) + body))
     return b"".join(parts)
 

@@ -68,7 +68,7 @@ def _build_graph(layout: Layout, arrays: Mapping[str, np.ndarray]) -> Graph:
             if layer.stride > 1:
                 span = (tap, tap + 1 - layer.kernel or 1 << 30, 0, layer.stride)
                 padded = padded_planes(source, layer.padding, layer.padding)
-                planes = node("Slice", padded, *(constant(np.array([each])) for each in span))
+                planes = node("Slice", padded, *(constant(np.array([number])) for number in span))
             else:
                 planes = padded_planes(source, layer.padding - tap, tap - layer.padding)
             weights = constant(kernel[:, :, tap]), constant(bias * (tap == 0))

@@ -30,7 +30,7 @@ def despeckle(
     noise: float | None = None,
     regions: LabelsLike | None = None,
 ) -> Image | Labels:
-    """Filter a still, a volume, or each frame of a loop. A colour picture becomes grey.
+    """Filter a still, a volume, or each frame of a loop. A colour image becomes grey.
 
     Parameters
     ----------

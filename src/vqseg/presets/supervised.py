@@ -14,7 +14,7 @@ from vqseg.core.model import Model
 from vqseg.core.threads import in_blocks
 from vqseg.imaging.masker import Masker
 from vqseg.prototypes.grbf import GRBF
-from vqseg.prototypes.kernels.softmax import likeliest
+from vqseg.prototypes.kernels.softmax import argmax_labels
 
 _BLOCK = 1 << 14  # voxels whose probabilities are held at once
 
@@ -56,29 +56,29 @@ class Examples:
         return classes, targets
 
 
-def draw(
+def sample_voxels(
     labels: np.ndarray, count: int, least: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of some voxels that are not 0 in flat ``labels``, and their weights.
+    """Sample the voxels that are not 0 in flat ``labels``. Returns their indices and weights.
 
     About ``count`` are drawn in the classes' own proportions, but ``least`` of even the rarest.
     """
     marked = np.flatnonzero(labels)
     values, sizes = np.unique(labels[marked], return_counts=True)
     quotas = np.maximum(sizes * count // max(len(marked), 1), least)
-    odds = np.minimum(quotas / sizes, 1)[np.searchsorted(values, labels[marked])]
-    kept = rng.random(len(marked)) < odds
-    return marked[kept], 1 / odds[kept]
+    chances = np.minimum(quotas / sizes, 1)[np.searchsorted(values, labels[marked])]
+    kept = rng.random(len(marked)) < chances
+    return marked[kept], 1 / chances[kept]
 
 
-def pack(
+def pack_model(
     network: GRBF,
     classes: Sequence[int],
     prototypes: np.ndarray,
     arrays: Mapping[str, np.ndarray] = {},
     **fields: Any,
 ) -> Model:
-    """A model of a network whose outputs follow ``classes``; ``GRBF.from_arrays`` unpacks it.
+    """Make a model of a network whose outputs follow ``classes``; see ``GRBF.from_arrays``.
 
     ``prototypes`` are the network's, in the units to show. ``fields`` are the model's others.
     """
@@ -91,20 +91,20 @@ def pack(
 def classify(
     model: Model, table: np.ndarray, voxels: Masker, plane: tuple[int, int] | None
 ) -> np.ndarray:
-    """The class of each row of (voxels, features). With a ``plane``, the other rows get 0."""
+    """Classify each row of (voxels, features). With a ``plane``, the other rows get 0."""
     network = GRBF.from_arrays(model.arrays)
     wanted = slice(None) if plane is None else voxels.voxels_in_plane(*plane)
     rows, labels = table[wanted], np.zeros(len(table), np.min_scalar_type(max(model.classes)))
 
     def block(start: int, stop: int) -> np.ndarray:
-        return likeliest(network.probabilities(rows[start:stop]), model.classes)
+        return argmax_labels(network.probabilities(rows[start:stop]), model.classes)
 
     labels[wanted] = np.concatenate([labels[:0], *in_blocks(block, len(rows), _BLOCK)])
     return labels
 
 
 def probabilities(model: Model, table: np.ndarray, classes: Sequence[int]) -> np.ndarray:
-    """(classes, voxels). Those of ``classes`` that the model lacks get 0."""
+    """Compute posteriors as (classes, voxels). Those of ``classes`` that the model lacks get 0."""
     rows = np.zeros((len(classes), len(table)), np.float32)
     network = GRBF.from_arrays(model.arrays)
     rows[np.searchsorted(classes, model.classes)] = network.probabilities(table)

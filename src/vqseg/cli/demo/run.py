@@ -181,7 +181,7 @@ def _run_prototypes(head: Phantom) -> list[Figure]:
         _draw_overlay(result, head.image, result.labels),
         compare(result.labels, head.truth),
     )
-    return [*figures, Figure("multispectral, from dabs", overlay, score.mean_dice)]
+    return [*figures, Figure("multispectral, from scribbles", overlay, score.mean_dice)]
 
 
 def _draw_lesion(caption: str, result: Result, phantom: Phantom) -> Figure:

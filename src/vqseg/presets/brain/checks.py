@@ -9,7 +9,7 @@ from vqseg.presets.brain.recognition import Recognition
 
 _LEFT_OUT = 0.1  # of the brain, outside the mask
 _MISMATCH = 0.08  # 1 − Dice of the two networks' brains
-_UNCERTAINTY = 0.25  # the mean probability of any structure but the likeliest
+_UNCERTAINTY = 0.25  # the mean probability of any structure but the most probable
 _SCATTER = 0.15  # of the clearest channel about its prototypes, over what the tissues span
 _GHOSTS = 0.1  # of the brain's signal, in the air
 _BRIGHT_AIR = 0.25  # of that signal: such air is the noise of a ratio image, as in MP2RAGE

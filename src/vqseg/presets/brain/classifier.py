@@ -31,7 +31,7 @@ def draw(
             f"The labels hold {classes} values; the preset 'brain' learns up to "
             f"{MOST_CLASSES} classes. Check that they are labels, or merge some."
         )
-    voxels, weights = supervised.draw(labels, count, count // (4 * max(classes, 1)), rng)
+    voxels, weights = supervised.sample_voxels(labels, count, count // (4 * max(classes, 1)), rng)
     return voxels, Examples(features[voxels], labels[voxels], weights)
 
 
@@ -84,7 +84,7 @@ def as_model(
     prototypes = network.prototypes
     for signals in map(columns.indices, (columns.signals, columns.smooth_signals)):
         prototypes[:, signals] = unscale(prototypes[:, signals], tissues)
-    return supervised.pack(
+    return supervised.pack_model(
         network, classes, prototypes, {"tissues": tissues}, preset="brain",
         kind="guided context" if columns.is_guided else "context", channels=len(channels),
         features=feature_names(channels, columns.is_guided),

@@ -19,7 +19,7 @@ from vqseg.presets.brain.structures import refine_structures
 from vqseg.presets.brain.tissues import MIXTURES, SIGNALS, tissue_ranges
 from vqseg.presets.brain.volumetry import measure_structures, reconcile_structures
 from vqseg.presets.contract import FlatMaps, Outcome
-from vqseg.prototypes.kernels.softmax import likeliest
+from vqseg.prototypes.kernels.softmax import argmax_labels
 
 _SMALL = 70.0  # mm
 _UNGUIDED = (
@@ -89,7 +89,7 @@ def build_outcome(
 def label_tissues(anatomy: Anatomy) -> Outcome:
     """Label the three tissues and, if there is any, abnormal tissue."""
     model, tissues, abnormal = _build_tissue_model(anatomy), anatomy.tissues, anatomy.abnormal
-    labels, classes = likeliest(tissues.probabilities, model.classes), model.classes
+    labels, classes = argmax_labels(tissues.probabilities, model.classes), model.classes
     maps = {"probabilities": lambda: tissues.probabilities, "fractions": lambda: anatomy.fractions}
     if abnormal is not None and abnormal.any():
         labels[abnormal], classes = ABNORMAL, (*classes, ABNORMAL)

@@ -43,7 +43,7 @@ def reconcile_structures(
     is_pool = masker.blur(masker.to_box(fluid), _POOL) > _POOL_FLUID
     is_pool = dilate(is_pool, np.rint(2 * _POOL / masker.steps).astype(int))[masker.mask]
     is_pool &= (fluid > _POOL_FLUID) & ~_holds(CSF)[structures]
-    structures = np.where(is_pool, _find_likeliest(CSF, anatomy, posteriors), structures)
+    structures = np.where(is_pool, _find_most_probable(CSF, anatomy, posteriors), structures)
     return structures if anatomy.abnormal is None else structures * ~anatomy.abnormal
 
 
@@ -69,7 +69,7 @@ def find_owners(
     tissue: int, structures: np.ndarray, anatomy: Anatomy, posteriors: Posteriors
 ) -> np.ndarray:
     """Find the structure towards which each voxel's fraction of a tissue counts."""
-    owners = _find_likeliest(tissue, anatomy, posteriors)
+    owners = _find_most_probable(tissue, anatomy, posteriors)
     np.copyto(owners, structures, where=_holds(tissue)[structures])
     return owners
 
@@ -80,8 +80,8 @@ def _holds(tissue: int) -> np.ndarray:
     return np.isin(np.arange(len(_RIGHT)), [*members, *_RIGHT[members]])
 
 
-def _find_likeliest(tissue: int, anatomy: Anatomy, posteriors: Posteriors) -> np.ndarray:
-    """Find, at each voxel's nearest cell, the likeliest of the structures that hold a tissue."""
+def _find_most_probable(tissue: int, anatomy: Anatomy, posteriors: Posteriors) -> np.ndarray:
+    """Find, at each voxel's nearest cell, the most probable structure that holds a tissue."""
     default, *others = _MEMBERS[tissue]
     best = posteriors.of([default]) + np.float32(_CLAIM)
     numbers = np.full(best.shape, default, np.uint8)

@@ -11,7 +11,7 @@ from vqseg.core.model import Model
 from vqseg.imaging.filters import clip_spikes
 from vqseg.presets.contract import Task
 from vqseg.presets.l2lvq import MOST_CLASSES, feature_names
-from vqseg.presets.supervised import Examples, draw
+from vqseg.presets.supervised import Examples, sample_voxels
 from vqseg.prototypes import lloyd
 from vqseg.prototypes.lvq import Learner, border_width, fit_lvq1
 from vqseg.prototypes.windows import window_shape, windows_at
@@ -69,7 +69,7 @@ def sample_labelled_windows(task: Task, frames: Stack, labels: Mapping[int, np.n
     per_class, parts = max(_WINDOWS // (2 * len(labels)), 16), []
     for index, frame in labels.items():
         values = frame.ravel()
-        centres, weights = draw(values, 0, per_class, rng)
+        centres, weights = sample_voxels(values, 0, per_class, rng)
         rows = windows_at(frames[index], centres, window)
         parts.append(Examples(rows, values[centres], weights).by_class())
     return Examples.joined(parts), (len(frames[0]), *window)

@@ -16,7 +16,7 @@ from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.multispectral import MOST_CLASSES, codebook
 from vqseg.presets.multispectral.codebook import standardise
 from vqseg.presets.multispectral.spectra import Spectra, extract_spectra
-from vqseg.presets.supervised import Examples, draw, pack
+from vqseg.presets.supervised import Examples, pack_model, sample_voxels
 from vqseg.prototypes.annealing import anneal
 from vqseg.prototypes.grbf import GRBF, fit_grbf, standardisation
 
@@ -75,7 +75,7 @@ def sample(task: Task, truth: Stack) -> Sample:
 
 
 def draw_sample(table: np.ndarray, labels: np.ndarray, spectra: Spectra, seed: int) -> Sample:
-    rows, weights = draw(labels, _EXAMPLES, _LEAST_EXAMPLES, np.random.default_rng(seed))
+    rows, weights = sample_voxels(labels, _EXAMPLES, _LEAST_EXAMPLES, np.random.default_rng(seed))
     return Examples(table[rows], labels[rows], weights).by_class(), spectra
 
 
@@ -96,7 +96,7 @@ def learn(samples: Sequence[Sample], seed: int) -> Model:
     # A class that is rare among the labels still gets a few samples in every batch.
     weights = np.maximum(1, 0.02 * len(targets) / np.bincount(targets))[targets]
     network = fit_grbf(table, targets, codebook=codebook, weights=weights, seed=seed)
-    return pack(
+    return pack_model(
         network, classes.tolist(), spectra.in_input_units(network.prototypes),
         preset="multispectral", kind="network", channels=spectra.channels,
         features=tuple(spectra.names),

@@ -259,7 +259,7 @@ def _share_of(prompt: ObjectPrompt, found: LogitMap) -> ObjectPrompt:
 
 
 def _find_clicks(prompt: ObjectPrompt, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
-    """Tell which of the object's pixels form each click or dab, if nothing shows its size."""
+    """Group the object's pixels by click or short scribble, if nothing shows its size."""
     if prompt.is_bounded or not len(prompt.inside):
         return
     bounds = Window.around(prompt.inside)

@@ -13,32 +13,32 @@ import numpy as np
 
 from vqseg.imaging.filters import gaussian
 from vqseg.imaging.morphology import components, dilate
-from vqseg.prototypes.kernels.softmax import likeliest
+from vqseg.prototypes.kernels.softmax import argmax_labels
 from vqseg.prototypes.kernels.total_variation import descend
 
 _FORBIDDEN = 100  # a cost that no border can outweigh, in units of the mean penalty
 
 
 class Partition:
-    """Each class's share of each cell, in one or more separate frames of one shape.
+    """Each class's fraction of each cell, in one or more separate frames of one shape.
 
-    Costs and shares are (classes, frames, *cells), and ``steps`` are a cell's sides. Each class
+    Costs and fractions are (classes, frames, *cells), and ``steps`` are a cell's sides. Each class
     has a penalty for its border, per largest face of a cell; a border between two classes costs the
     sum of their penalties. Each ``improve`` starts where the last one ended.
     """
 
     def __init__(self, shape: tuple[int, ...], steps: np.ndarray) -> None:
-        self.shares = np.full(shape, 1 / shape[0], np.float32)
+        self.fractions = np.full(shape, 1 / shape[0], np.float32)
         self._links = np.empty((len(steps), *shape[1:]), np.float32)
         for axis, step in enumerate(steps):
             self._links[axis] = min(steps) / step
             self._links[axis].swapaxes(0, axis + 1)[-1] = 0
         self._strides = np.cumprod([1, *shape[:2:-1]])[::-1].copy()
-        self._flows = np.zeros((shape[0], len(steps), self.shares[0].size), np.float32)
+        self._flows = np.zeros((shape[0], len(steps), self.fractions[0].size), np.float32)
 
     @property
     def labels(self) -> np.ndarray:
-        return likeliest(self.shares, range(len(self.shares)))
+        return argmax_labels(self.fractions, range(len(self.fractions)))
 
     def improve(self, costs: np.ndarray, penalties: np.ndarray, iterations: int) -> None:
         unit = np.float32(penalties.mean())
@@ -46,14 +46,14 @@ class Partition:
         descend(
             excess.reshape(len(costs), -1), (penalties / unit).astype(np.float32),
             self._links.reshape(len(self._links), -1), self._strides, iterations,
-            self.shares.reshape(len(costs), -1), self._flows,
+            self.fractions.reshape(len(costs), -1), self._flows,
         )  # fmt: skip
 
-    def border(self, shares: np.ndarray) -> np.ndarray:
+    def border(self, fractions: np.ndarray) -> np.ndarray:
         """Measure the length of one class's border in each cell."""
-        squares = np.zeros_like(shares)
+        squares = np.zeros_like(fractions)
         for axis, links in enumerate(self._links, 1):
-            squares += np.square(links * (np.roll(shares, -1, axis) - shares))
+            squares += np.square(links * (np.roll(fractions, -1, axis) - fractions))
         return np.sqrt(squares)
 
     def forbid_specks(self, costs: np.ndarray, penalties: np.ndarray, least: float) -> np.ndarray:
@@ -194,7 +194,7 @@ def _alternate(cells: Observations, prototypes: np.ndarray) -> Fit:
     partition.improve(cells.costs(prototypes), cells.penalties(prototypes), _ITERATIONS)
     for _ in range(_ROUNDS):
         partition.improve(cells.costs(prototypes), cells.penalties(prototypes), _ITERATIONS)
-        before, prototypes = prototypes, _means(cells, partition.shares, prototypes)
+        before, prototypes = prototypes, _means(cells, partition.fractions, prototypes)
         moves = np.abs(prototypes - before) / np.sqrt(cells.variance)
         contrasts = cells.contrasts(prototypes)
         if (moves < 0.02 * contrasts).all() or contrasts.min() < _MERGED:
@@ -202,16 +202,16 @@ def _alternate(cells: Observations, prototypes: np.ndarray) -> Fit:
     penalties = cells.penalties(prototypes)
     costs = partition.forbid_specks(cells.costs(prototypes), penalties, PART_COST)
     partition.improve(costs, penalties, _ITERATIONS)
-    prototypes = _means(cells, partition.shares, prototypes)
+    prototypes = _means(cells, partition.fractions, prototypes)
     order = np.argsort(prototypes)
     labels = np.argsort(order).astype(np.uint8)[partition.labels]
     saving = _saving(cells, partition, labels, prototypes[order])
     return Fit(prototypes[order], labels, saving, cells.penalty_scale)
 
 
-def _means(cells: Observations, shares: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
-    shares = (shares * cells.weights).reshape(len(shares), -1)
-    sums, masses = (shares * cells.levels.ravel()).sum(axis=1), shares.sum(axis=1)
+def _means(cells: Observations, fractions: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
+    fractions = (fractions * cells.weights).reshape(len(fractions), -1)
+    sums, masses = (fractions * cells.levels.ravel()).sum(axis=1), fractions.sum(axis=1)
     return np.where(masses > 0.01, sums / np.maximum(masses, 0.01), prototypes)
 
 

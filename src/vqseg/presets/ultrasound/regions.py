@@ -20,7 +20,7 @@ from vqseg.presets.outline.window import Window
 from vqseg.presets.ultrasound import MOST_REGIONS, REGION_FEATURES
 from vqseg.presets.ultrasound.levels import PART_COST, Fit, Observations, Partition, fit_prototypes
 from vqseg.presets.ultrasound.speckle import Display, LevelEstimator, describe_speckle
-from vqseg.prototypes.kernels.softmax import likeliest
+from vqseg.prototypes.kernels.softmax import argmax_labels
 
 _FITTED_FRAMES, _FITTED_CELLS = 8, 60_000
 _NEIGHBOURS = {-2: 1 / 3, -1: 2 / 3, 1: 2 / 3, 2: 1 / 3}  # frames away -> weight
@@ -64,15 +64,15 @@ def segment_regions(task: Task) -> Outcome:
     cells = collect(_partition_frames(echoes, sample, levels), image.frames)
 
     def probabilities_at(frame: int) -> np.ndarray:
-        shares, pixels = cells[frame].astype(np.float32), Window.whole(inside.shape)
-        covered = Window(pixels.low, np.multiply(shares.shape[1:], echoes.estimator.cell))
-        return np.array([pixels.take(share, covered, inside.shape) for share in shares])
+        fractions, pixels = cells[frame].astype(np.float32), Window.whole(inside.shape)
+        covered = Window(pixels.low, np.multiply(fractions.shape[1:], echoes.estimator.cell))
+        return np.array([pixels.take(fraction, covered, inside.shape) for fraction in fractions])
 
     def probabilities() -> LazyStack:
         return LazyStack(image.frames, lambda frame: probabilities_at(frame) * inside)
 
     labels = LazyStack(
-        image.frames, lambda frame: likeliest(probabilities_at(frame), model.classes) * inside
+        image.frames, lambda frame: argmax_labels(probabilities_at(frame), model.classes) * inside
     )
     return Outcome(labels, model.classes, model, {"probabilities": probabilities}, notes)
 
@@ -133,23 +133,27 @@ def _partition_frames(
         cells = sample._replace(levels=echoes[frame][None])
         for shift, partition in zip(shifts, partitions, strict=True):
             costs = cells.costs(levels + shift)
-            costs -= np.float32(_SWITCH_PENALTY * penalties.min()) * partition.shares
+            costs -= np.float32(_SWITCH_PENALTY * penalties.min()) * partition.fractions
             partition.improve(costs, penalties, 30 if frame else 200)
             costs = partition.forbid_specks(costs, penalties, PART_COST)
             partition.improve(costs, penalties, 20 if frame else 60)
-        shares = np.mean([partition.shares[:, 0] for partition in partitions], axis=0)
-        yield _correct_borders(shares, sample, levels, echoes.estimator.display.kind != "processed")
+        fractions = np.mean([partition.fractions[:, 0] for partition in partitions], axis=0)
+        yield _correct_borders(
+            fractions, sample, levels, echoes.estimator.display.kind != "processed"
+        )
 
 
 def _correct_borders(
-    shares: np.ndarray, sample: Observations, levels: np.ndarray, is_speckle: bool
+    fractions: np.ndarray, sample: Observations, levels: np.ndarray, is_speckle: bool
 ) -> np.ndarray:
     """Undo two biases of the borders, and blur each by as much as is unknown about it."""
-    posteriors = shares.copy()
+    posteriors = fractions.copy()
     if is_speckle:
         # The beam spreads strong echoes over weak ones. Dividing by amplitude takes that back.
         for label, level in enumerate(np.minimum(levels - levels.min(), 20).tolist()):
-            posteriors[label] = gaussian(shares[label], sample.widths(_BEAM)) * math.exp(-level / 2)
+            posteriors[label] = gaussian(fractions[label], sample.widths(_BEAM)) * math.exp(
+                -level / 2
+            )
         posteriors /= posteriors.sum(axis=0)
     # The penalty on borders and the blur both shrink a convex region. Dividing by the class's share
     # of a wider neighbourhood makes up for that, and leaves straight borders where they are.

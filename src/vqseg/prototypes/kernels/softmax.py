@@ -98,7 +98,7 @@ def _forward(
                 out[r, np.uint64(at + first + i)] = products[r, i]
 
 
-def likeliest(scores: np.ndarray, classes: Sequence[int]) -> np.ndarray:
+def argmax_labels(scores: np.ndarray, classes: Sequence[int]) -> np.ndarray:
     """``classes[scores.argmax(axis=0)]`` in the smallest type, many times faster than NumPy."""
     values = np.array(classes, np.min_scalar_type(max(classes)))
     rows = np.ascontiguousarray(scores, np.float32).reshape(len(values), scores[0].size)

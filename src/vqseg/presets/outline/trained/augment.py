@@ -3,8 +3,6 @@
 import cv2
 import numpy as np
 
-from vqseg.imaging.shapes import blurred, polyline, smooth_noise
-
 
 def random_warp(
     rng: np.random.Generator,
@@ -15,10 +13,10 @@ def random_warp(
     stretch: float,
     elastic: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Both, zoomed by ``scale`` and turned by ``angle``, with the rest drawn at random.
+    """Zoom an image and its labels by ``scale``, turn them by ``angle``, and deform them at random.
 
     ``stretch`` is the spread of the log aspect ratio and the shear, and ``elastic`` that of a
-    smooth displacement, as a share of the image. What was not in the image is black.
+    smooth displacement, as a fraction of the image. What was not in the image is black.
     """
     cosine, sine = np.cos(angle), np.sin(angle)
     aspect = np.exp(rng.normal(0, stretch / 2))
@@ -41,77 +39,45 @@ def random_warp(
     )
 
 
-def random_sector(
-    rng: np.random.Generator, grey: np.ndarray, labels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A linear probe's image and labels, fanned out as by a curved probe on a black screen."""
-    height, width = grey.shape
-    near, spread = height * rng.uniform(0.15, 0.9), rng.uniform(0.45, 0.75)
-    top, side, bottom = height * rng.uniform(-0.05, 0.25, 3)
-    down = np.arange(near * np.cos(spread) - top, near + height + bottom, dtype=np.float32)
-    half = (near + height) * np.sin(spread) * rng.uniform(0.75, 1) + side
-    across, down = np.meshgrid(np.arange(-half, half, dtype=np.float32), down)
-    radius, angle = cv2.cartToPolar(across, down)
-    columns = (0.5 - (angle - np.float32(np.pi / 2)) / np.float32(2 * spread)) * width
-    rows = radius - np.float32(near)
-    return (
-        cv2.remap(grey, columns, rows, cv2.INTER_LINEAR),
-        cv2.remap(labels, columns, rows, cv2.INTER_NEAREST),
-    )
-
-
-def random_echogenicity(rng: np.random.Generator, grey: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """An image in bytes whose object keeps its texture, but is fainter or of the other sign."""
-    radius = np.sqrt(np.count_nonzero(mask) / np.pi)
-    share = blurred(mask, radius * rng.uniform(0.04, 0.12))
-    around = (blurred(mask, 0.3 * radius) > 0.02) & ~mask
-    contrast = grey[around].mean() - grey[mask].mean() if around.any() else 0
-    grain = _grain(rng, grey.shape)
-    change = contrast * rng.choice([rng.uniform(0.3, 0.8), rng.uniform(1.2, 2)])
-    return (grey + share * change * (1 + rng.uniform(0, 0.2) * grain)).clip(0, 255).astype(np.uint8)
-
-
-def random_speckle(rng: np.random.Generator, grey: np.ndarray) -> np.ndarray:
-    """An image in bytes as a coarser scanner would show it: blurred, hazy and with new speckle."""
-    values = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), rng.uniform(1, 2.5), sigmaY=1)
-    values += rng.uniform(0, 0.5) * (blurred(values, 20) - values).clip(0) * (grey > 0)
-    grain = _grain(rng, grey.shape, 2.8)
-    return (values + rng.uniform(0.4, 1.5) * np.sqrt(values) * grain).clip(0, 255).astype(np.uint8)
-
-
 def random_contrast(rng: np.random.Generator, grey: np.ndarray, strength: float = 1) -> np.ndarray:
-    """An image in bytes, with another grey curve, gain field, sharpness and noise."""
+    """Give an 8-bit image another grey curve, gain field, sharpness and noise."""
     black = strength * rng.uniform(0, 0.12) * (rng.random() < 0.3)
     curve = (np.linspace(0, 1, 256) - black).clip(0) ** np.exp(strength * rng.normal(-0.05, 0.35))
     values = cv2.LUT(grey, (255 * curve / curve[-1]).astype(np.float32))
     if rng.random() < 0.5:
         values *= 1 + 0.15 * strength * smooth_noise(rng, grey.shape, max(grey.shape) / 2)
     if rng.random() < 0.3 * strength:
-        values += rng.uniform(-1, 1) * (blurred(values, rng.uniform(0.7, 2)) - values)
+        values += rng.uniform(-1, 1) * (blur_quickly(values, rng.uniform(0.7, 2)) - values)
     if rng.random() < 0.25 * strength:
-        grain = _grain(rng, grey.shape)
+        grain = random_grain(rng, grey.shape)
         values += rng.uniform(0.2, 1.4) * np.sqrt(values.clip(0)) * grain
     return values.clip(0, 255)
 
 
-def add_calipers(rng: np.random.Generator, grey: np.ndarray, mask: np.ndarray) -> None:
-    """Draw a sonographer's crosses and dotted lines across an object, or anywhere."""
-    points = cv2.findNonZero(mask.view(np.uint8)).reshape(-1, 2)[::3] @ [1, 1j]
-    direction, arm = np.exp(1j * rng.uniform(0, 7)), rng.uniform(2, 5)
-    offset = (rng.random() < 0.2) * complex(*rng.normal(0, 40, 2))
-    lines: list[np.ndarray] = []
-    for turn in (1, 1j)[: rng.integers(1, 3)]:
-        along = (points * np.conj(direction * turn)).real
-        ends = points[[along.argmin(), along.argmax()]] + offset + rng.normal(size=(2, 2)) @ [1, 1j]
-        slant = arm * rng.choice([1, 0.7 + 0.7j])
-        lines += [end + slant * bar * np.array([-1, 1]) for end in ends for bar in (1, 1j)]
-        if rng.random() < 0.5:
-            lines += list(
-                np.linspace(ends[0], ends[1], 2 + int(abs(ends[0] - ends[1]) / 6))[:, np.newaxis]
-            )
-    grey[polyline(grey.shape, lines, 1)] = rng.uniform(150, 255)
-
-
-def _grain(rng: np.random.Generator, shape: tuple[int, ...], coarsest: float = 3) -> np.ndarray:
-    """Noise like speckle, in grains of up to ``coarsest`` pixels that are wider than deep."""
+def random_grain(
+    rng: np.random.Generator, shape: tuple[int, ...], coarsest: float = 3
+) -> np.ndarray:
+    """Draw noise like speckle, in grains of up to ``coarsest`` pixels that are wider than deep."""
     return smooth_noise(rng, shape, rng.uniform(1.2, coarsest), rng.uniform(1, 2.5))
+
+
+def smooth_noise(
+    rng: np.random.Generator, shape: tuple[int, ...], size: float, stretch: float = 1
+) -> np.ndarray:
+    """Draw 2-D noise of about unit variance, in grains of ``size`` pixels, wider by ``stretch``."""
+    if size > 16:  # so smooth that a quarter of the pixels along each axis will do
+        coarse = smooth_noise(rng, (shape[0] // 4 + 1, shape[1] // 4 + 1), size / 4, stretch)
+        return cv2.resize(coarse, shape[::-1])
+    step = np.array([max(size, 1), max(size, 1) * stretch])
+    coarse = rng.standard_normal((shape / step).astype(int) + 3, np.float32)
+    fine = cv2.resize(coarse, None, fx=step[1], fy=step[0], interpolation=cv2.INTER_CUBIC)
+    top, left = rng.integers(0, np.subtract(fine.shape, shape))
+    return 1.15 * fine[top : top + shape[0], left : left + shape[1]]
+
+
+def blur_quickly(values: np.ndarray, sigma: float) -> np.ndarray:
+    """Blur roughly like a Gaussian. In simulation, speed counts more than the exact kernel."""
+    values = values.astype(np.float32)
+    if sigma > 3:  # nearly as smooth, at a cost that does not grow
+        return cv2.stackBlur(values, (2 * int(2.2 * sigma) + 1,) * 2)
+    return cv2.GaussianBlur(values, (0, 0), max(sigma, 0.1))

@@ -43,7 +43,7 @@ class AutomaticSegmenter:
     mirror
         Whether it learned from mirrored images too.
     may_be_absent
-        Whether it learned from images with no object. If not, the likeliest place is tried.
+        Whether it learned from images with no object. If not, the most probable place is tried.
     """
 
     network: PromptedSegmenter
@@ -132,7 +132,7 @@ def split_parts(logits: np.ndarray, most: int) -> list[np.ndarray]:
 
 
 def find_candidates(posteriors: np.ndarray, most: int) -> list[np.ndarray]:
-    """Find the regions that deserve a closer look. The likeliest place is always among them."""
+    """Find the regions that deserve a closer look. The most probable place is always among them."""
     logits = object_logits(posteriors)
     return split_parts(logits + _CANDIDATE_BIAS - min(logits.max(), 0), most)
 

@@ -38,7 +38,7 @@ _LINK = 0.6  # of the threshold: regions that meet above this are one object
 _GAIN = 8  # logits for a whole share
 _CLEAR = 0.8  # the peak to which the faint object is raised, in an image that must have one
 _UNSURE = 0.3  # the range of shares around the threshold that leaves doubt
-_LEAST_MASS = 0.15  # of the likeliest candidate's
+_LEAST_MASS = 0.15  # of the most probable candidate's
 _PROMPTED_SHARE = 0.7  # of the logits
 
 _transformers: WeakKeyDictionary[Model, Transformer] = WeakKeyDictionary()
@@ -142,7 +142,7 @@ class QuickSegmenter:
         return region.extent.with_margin(self.prompted.image.shape, self.prompted.spacing, MARGIN)
 
     def _rank_candidates(self, must_find: bool) -> list[tuple[_Estimate, LogitMap]]:
-        """Look closely at the likeliest regions, and order them by what both looks say."""
+        """Look closely at the most probable regions, and order them by what both looks say."""
         total = self._whole.shares.sum(axis=0)
         # A close look cannot tell that there is no object, as it has seen few windows without one.
         level = min(_THRESHOLD, 0.55 * total.max()) if must_find else _THRESHOLD

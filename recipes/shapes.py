@@ -1,32 +1,12 @@
-"""Random outlines and smooth noise, from which simulated scans are made."""
+"""Random outlines, from which simulated scans are made."""
 
 import cv2
 import numpy as np
 
 from vqseg.imaging.morphology import distance_to, signed_distance
+from vqseg.presets.outline.trained.augment import blur_quickly, smooth_noise
 
 Shape = tuple[int, ...]
-
-
-def smooth_noise(
-    rng: np.random.Generator, shape: Shape, size: float, stretch: float = 1
-) -> np.ndarray:
-    """2-D noise of about unit variance, with grains of ``size`` pixels, wider by ``stretch``."""
-    if size > 16:  # so smooth that a quarter of the pixels along each axis will do
-        coarse = smooth_noise(rng, (shape[0] // 4 + 1, shape[1] // 4 + 1), size / 4, stretch)
-        return cv2.resize(coarse, shape[::-1])
-    step = np.array([max(size, 1), max(size, 1) * stretch])
-    coarse = rng.standard_normal((shape / step).astype(int) + 3, np.float32)
-    fine = cv2.resize(coarse, None, fx=step[1], fy=step[0], interpolation=cv2.INTER_CUBIC)
-    top, left = rng.integers(0, np.subtract(fine.shape, shape))
-    return 1.15 * fine[top : top + shape[0], left : left + shape[1]]
-
-
-def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
-    values = values.astype(np.float32)
-    if sigma > 3:  # nearly as smooth, at a cost that does not grow
-        return cv2.stackBlur(values, (2 * int(2.2 * sigma) + 1,) * 2)
-    return cv2.GaussianBlur(values, (0, 0), max(sigma, 0.1))
 
 
 def depth_in(mask: np.ndarray) -> np.ndarray:
@@ -99,13 +79,13 @@ def _blob(rng: np.random.Generator, shape: Shape, radius: float, centre: complex
 def _cluster(rng: np.random.Generator, shape: Shape, radius: float, centre: complex) -> np.ndarray:
     places = centre + 0.45 * radius * rng.normal(size=(rng.integers(2, 6), 2)) @ [1, 1j]
     lobes = sum(_blob(rng, shape, radius * rng.uniform(0.4, 0.8), place) for place in places)
-    return blurred(np.asarray(lobes) > 0, 0.08 * radius) > 0.5
+    return blur_quickly(np.asarray(lobes) > 0, 0.08 * radius) > 0.5
 
 
 def _crescent(rng: np.random.Generator, shape: Shape, radius: float, centre: complex) -> np.ndarray:
     bite = centre + radius * rng.uniform(0.5, 1.1) * np.exp(1j * rng.uniform(0, 7))
     rest = _blob(rng, shape, 1.2 * radius, centre) & ~_blob(rng, shape, 0.85 * radius, bite)
-    return blurred(rest, 0.06 * radius) > 0.5
+    return blur_quickly(rest, 0.06 * radius) > 0.5
 
 
 def _tube(rng: np.random.Generator, shape: Shape, radius: float, centre: complex) -> np.ndarray:
@@ -114,7 +94,7 @@ def _tube(rng: np.random.Generator, shape: Shape, radius: float, centre: complex
     half = (2.5 + radius * rng.uniform(0.08, 0.55)) * np.exp(0.3 * wiggle(rng, 150, 4)[:60])
     sides = 1j * half * np.exp(1j * angles)
     band = polygon(shape, centre - path[30] + np.concatenate([path + sides, (path - sides)[::-1]]))
-    return blurred(band, 0.4 * half.min()) > 0.5
+    return blur_quickly(band, 0.4 * half.min()) > 0.5
 
 
 def _layer(rng: np.random.Generator, shape: Shape, radius: float, centre: complex) -> np.ndarray:
@@ -131,7 +111,7 @@ def _angular(rng: np.random.Generator, shape: Shape, radius: float, centre: comp
     count = rng.integers(3, 7)
     turns = (np.arange(count) + rng.normal(0, 0.15, count)) / count + rng.random()
     corners = radius * rng.uniform(0.9, 1.6, count) * np.exp(2j * np.pi * turns)
-    return blurred(polygon(shape, centre + corners), radius * rng.uniform(0.02, 0.2)) > 0.5
+    return blur_quickly(polygon(shape, centre + corners), radius * rng.uniform(0.02, 0.2)) > 0.5
 
 
 def _ragged(rng: np.random.Generator, shape: Shape, radius: float, centre: complex) -> np.ndarray:

@@ -42,6 +42,17 @@ def test_the_model_learns_the_labels_values_and_holds_no_name(cli, table):
     assert (vqseg.segment(list(channels), model=model).labels.array == truth).mean() > 0.99
 
 
+def test_a_subject_s_sessions_are_held_out_together(table):
+    # Both sessions have a class 9, which only a model that learned from one of them could know.
+    for session in range(2):
+        odd = np.where(scan(session)[1] == 3, 9, 7)
+        vqseg.write(Labels.from_array(odd, spacing=1), table.with_name(f"truth{session}.nii"))
+        vqseg.write(Image.from_array(odd * 5.0, spacing=1), table.with_name(f"a{session}.nii"))
+        table.write_text(table.read_text().replace(f"patient{session}", f"sub-01_ses-{session}"))
+    scores = training.run_training(table, "multispectral", 4, None, 0, None, None).scores
+    assert scores["sub-01_ses-0"][9] == scores["sub-01_ses-1"][9] == 0
+
+
 def test_each_scan_is_scored_by_a_model_that_never_saw_it(table):
     # Only a model that learned from this scan could know its class 9.
     odd = np.where(scan(0)[1] == 3, 9, 7)

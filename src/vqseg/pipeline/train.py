@@ -1,5 +1,6 @@
 """Learn a model from labelled scans, and find out how well it does on scans that it never saw."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -124,7 +125,8 @@ def run_training(
             f"'quick' and 'weights' are for the presets 'ultrasound' and 'outline'. Leave them "
             f"out: {preset!r} always fits prototypes alone."
         )
-    folds = min(folds, len(cases)) if len(cases) > 1 else 0
+    people = _number_people(cases)
+    folds = min(folds, max(people) + 1) if max(people) > 0 else 0
     seeded = [(case, seed + place) for place, case in enumerate(cases)]
 
     with open_workers(jobs, scheduler, memory_guess=memory_guess(cases)) as workers:
@@ -136,18 +138,25 @@ def run_training(
         samples, recipe = [part.sample for part in sampled], presets.load(preset)
         notes = [note for part in sampled for note in part.notes]
         if validates_itself:
-            options = TrainingOptions(quick, weights, wants_scores=folds > 0)
+            options = TrainingOptions(quick, weights, wants_scores=folds > 0, people=people)
             learned = cast(SelfValidating, recipe).learn_and_validate(samples, seed, options)
             model, scores, folds = learned.model, learned.scores if folds else {}, 1
             notes += learned.notes
         else:
-            # Place p is held out of fold p % folds, so a table sorted by site or date is mixed.
-            subsets = [[s for p, s in enumerate(samples) if p % folds != f] for f in range(folds)]
+            # Person p is held out of fold p % folds, so a table sorted by site or date is mixed.
+            subsets = [
+                [sample for p, sample in zip(people, samples, strict=True) if p % folds != fold]
+                for fold in range(folds)
+            ]
             model, *fold_models = (
                 recipe.learn(subset, seed)
                 for subset in progress.track([samples, *subsets], "Learning", folds + 1)
             )
-            trials = [(case, fold_models[p % folds]) for p, case in enumerate(cases) if folds]
+            trials = [
+                (case, fold_models[p % folds])
+                for p, case in zip(people, cases, strict=True)
+                if folds
+            ]
             score = partial(_score, spacing)
             scores = dict(enumerate(_run_all(workers, score, trials, "Cross-validating")))
 
@@ -170,6 +179,13 @@ def scores_by_class(scores: Sequence[Scores]) -> dict[int, list[float]]:
     """List each class's Dice in the scans whose labels have it."""
     values = sorted({value for score in scores for value in score})
     return {value: [score[value] for score in scores if value in score] for value in values}
+
+
+def _number_people(cases: Sequence[Case]) -> list[int]:
+    """Number each case's person from 0. Names that start with one BIDS subject are one person."""
+    numbers: dict[str, int] = {}
+    subjects = (re.sub(r"^(sub-[a-zA-Z0-9]+)[_/].*", r"\1", case.name) for case in cases)
+    return [numbers.setdefault(subject, len(numbers)) for subject in subjects]
 
 
 def _keep_labelled(listed: Sequence[Case]) -> list[Case]:

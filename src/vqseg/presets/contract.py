@@ -190,11 +190,15 @@ class Outcome:
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    """The arguments of ``train`` for a ``SelfValidating`` preset, and whether scores are wanted."""
+    """The arguments of ``train`` for a ``SelfValidating`` preset, and whether scores are wanted.
+
+    ``people`` numbers each sample's person, from 0. One person's samples are held out together.
+    """
 
     quick: bool = False
     weights: PathLike | None = None
     wants_scores: bool = True
+    people: Sequence[int] = ()
 
 
 class Learned(NamedTuple):

@@ -37,8 +37,7 @@ def learn_model(samples: Sequence[Sample], seed: int, options: TrainingOptions) 
     if not options.quick:
         require_torch()
     training = TrainingSet.gather(samples)
-    count = min(round(_HELD_OUT * len(samples)), _MOST_HELD_OUT)
-    held_out = np.random.default_rng(seed).permutation(len(samples))[:count].tolist()
+    held_out = _choose_held_out(options.people or range(len(samples)), seed)
     if not any(own.max() > 1 for _, own in training.list_pairs(without=held_out)):
         held_out = []
     try:
@@ -64,6 +63,13 @@ def learn_model(samples: Sequence[Sample], seed: int, options: TrainingOptions) 
         np.argmax([fmean([fmean(s.values()) for s in own.values()] or [0]) for own in scores])
     )
     return Learned(_list_choices(quick, unet, len(held_out))[best], scores[best])
+
+
+def _choose_held_out(people: Sequence[int], seed: int) -> list[int]:
+    """Choose a fifth of the people at random, and list the indices of their samples."""
+    count = min(round(_HELD_OUT * (max(people) + 1)), _MOST_HELD_OUT)
+    chosen = np.random.default_rng(seed).permutation(max(people) + 1)[:count]
+    return [index for person in chosen for index, own in enumerate(people) if own == person]
 
 
 def _list_choices(quick: Model, unet: Model, held_out: int) -> list[Model]:

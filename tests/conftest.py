@@ -14,6 +14,9 @@ settings.load_profile("quick")
 # No test downloads DINOv2, or finds a copy by chance. Those that need it take this folder.
 REAL_WEIGHTS = os.environ.pop("VQSEG_WEIGHTS", None)
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(Path(__file__).with_name("no-cache"))}
+# Tests may import PyTorch before vqseg can ask its threads not to spin beside the other workers.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ["MPLBACKEND"] = "agg"  # the manual's plots need no window
 
 
 @pytest.fixture(scope="session")

@@ -84,7 +84,7 @@ def test_the_page_says_what_was_blanked_and_no_more(screen, tmp_path):
     for picture, claim in [
         (screen, "What may not be tissue is blanked"),
         (screen[70:290, 60:340], "Nothing is blanked"),
-        (banner, "The pictures are blanked"),
+        (banner, "The images are blanked"),
     ]:
         page = report(vqseg.segment(picture, "multispectral", classes=2), picture, tmp_path)
         assert (claim in page, page.count("blanked")) == (True, 1)

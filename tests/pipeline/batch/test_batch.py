@@ -99,7 +99,7 @@ def test_a_killed_worker_changes_no_result(reference, request, tmp_path, where):
         options["scheduler"] = cluster.scheduler_address
 
     def kill_midway(what, done, total):
-        if done == 2 and not killed:
+        if what != "Reading labels" and done == 2 and not killed:
             if where == "cluster":
                 killed.append(psutil.Process(cluster.workers[0].pid))
             else:

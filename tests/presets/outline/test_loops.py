@@ -121,7 +121,6 @@ def test_a_heart_and_its_wall_move_together_through_every_beat(heart_and_wall):
     assert len(find_beats(area_curves(result.labels)[2])) == 7
 
 
-@pytest.mark.xfail(strict=True, reason="Dice is 0.94 and 0.85: the faint outer border wanders")
 def test_a_faint_wall_is_held_after_the_slice_has_changed(heart_and_wall):
     assert_follows_heart_and_wall(*heart_and_wall, 130)
 
@@ -285,7 +284,6 @@ def test_following_needs_no_numba():
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
-@pytest.mark.xfail(strict=True, reason="0.946: the end-systolic outline lies inside the manual one")
 def test_a_real_heart_from_its_true_outline(data):
     folder = data / "ultrasound" / "loops" / "heart"
     truth = vqseg.read_labels(folder / "mask.nii.gz")

@@ -1,8 +1,9 @@
 """Follow objects away from their key frame, on a mesh.
 
-Optical flow from the frame before says where to look, and steadies the shape. But flow follows a
-wall's bulk, which moves less than its border, and its errors add up. So a network matches every
-frame to the key frame itself, and that match sets the size and keeps the shape from drifting.
+Optical flow carries a mesh with the tissue. It is precise, but a wall's bulk moves less than its
+border. A network, which matches every frame to the key frame, finds the border itself, but it
+misplaces a faint one once the tissue around has changed. So its match counts only on evidence: as
+far as the frame still looks like the key frame, or the border has been seen to outrun the tissue.
 
 References
 ----------
@@ -25,6 +26,7 @@ from vqseg.presets.outline.cine.matching import (
     grid_points,
     sample_view,
 )
+from vqseg.presets.outline.cine.tissue import Registration, Slip, Texture
 
 KNOTS = 16  # along each side of the mesh
 
@@ -34,8 +36,11 @@ _STIFFNESS = 2.0  # cells²; steadies the stretch across thin objects
 _MOST_STRETCH = 3.0
 _SMOOTHING = 0.7  # knots
 
-# The network's share in each frame's shape and size, where speckle lasts. Flow has the rest.
-_SHAPE_GAIN, _SIZE_GAIN = 0.12, 0.8
+_LAST_DAMPING, _KEY_DAMPING = 0.3, 8.0  # of the registrations to the last frame and the key frame
+_LIKENESS_POWER = 6  # of a match's similarity, which makes it evidence
+_CLEAR_SLIP = 0.2  # from which a slip is full evidence
+_DRIFT_GAIN = 0.12  # the network's share in the tissue's position, in a frame like the key frame
+_STRAIGHTENING = 0.01  # the share of its bends that the tissue gives up in each frame
 # The share of the view's strain that each search gives up, so that noise cannot build up in it.
 _RELAXATION = 0.2
 _COHERENT = 0.4  # correlation of two frames' speckle, from which flow is believed
@@ -85,28 +90,40 @@ class Tracker:
         # Whatever motion the network reads in the key frame itself is its error.
         self._bias = self._predict([part.inputs(image, key.pose) for part in self._parts])[0]
         self._visible = self._visible_area(key.pose)
-        self._knots, self._pose = cv2.transform(grid_points(KNOTS), key.pose), key.pose
+        self._tissue, self._pose = cv2.transform(grid_points(KNOTS), key.pose), key.pose
+        self._key_area = self._area(self._tissue)
+        self._offset = 0.0  # how much more the outline was strained than the tissue
+        self._registration, self._slip = Registration(self._weights), Slip()
+        self._key_detail = self._detail = self._texture(key.view, key.pose).on_mesh(self._tissue)
         self._view: np.ndarray | None = key.view  # of the last frame; None while lost
         self._speckle = 1.0  # falls to 0 while each frame's speckle is new
 
     def advance(self, image: np.ndarray) -> Match | None:
         """Find the objects in the next frame, or return None if they are lost."""
-        carried, was_lost = self._carry(image), self._view is None
-        start = self._search(image) if carried is None else self._fit_pose(carried, self._pose)
-        match = self._refine(image, start)
-        knots = match.knots if carried is None else self._blend(carried, match.knots)
+        tissue, was_lost = self._carry(image), self._view is None
+        is_carried = tissue is not None
+        if tissue is None:
+            start = self._search(image)
+            match = self._refine(image, start)
+            knots, tissue = match.knots, self._remove_slip(match.knots)
+        else:
+            start = self._fit_pose(self._resize(tissue, self._offset), self._pose)
+            match = self._refine(image, start)
+            knots, tissue = self._weigh(match, tissue)
         pose = self._fit_pose(knots, start)
         is_visible = self._visible_area(pose) >= _LEAST_VISIBLE * self._visible
         if not is_visible or match.absence > (_FOUND if was_lost else _LOST):
             self._view = None
             return None
-        self._knots, self._pose = knots, pose
+        self._tissue, self._pose = tissue, pose
+        self._offset = self._strain(knots) - self._strain(tissue)
         self._view = matching.standardise(sample_view(image, pose))
-        self._speckle = self._speckle / 2 if carried is None else 1
+        self._detail = self._texture(self._view, pose).on_mesh(tissue)
+        self._speckle = 1 if is_carried else self._speckle / 2
         return replace(match, knots=knots)
 
     def _carry(self, image: np.ndarray) -> np.ndarray | None:
-        """Move the mesh by optical flow from the last frame, unless the speckle is new."""
+        """Move the tissue by optical flow from the last frame, unless the speckle is new."""
         if self._view is None:
             return None
         view = matching.standardise(sample_view(image, self._pose))
@@ -120,8 +137,17 @@ class Tracker:
         speckle = [each - cv2.blur(each, (7, 7)) for each in (self._view, warped)]
         if correlate(speckle[0], speckle[1], self.key.border) < _COHERENT:
             return None
-        cells = cv2.transform(self._knots, cv2.invertAffineTransform(self._pose))
-        return self._knots + cv2.transform(matching.interpolate(flow, cells), self._pose[:, :2])
+        cells = cv2.transform(self._tissue, cv2.invertAffineTransform(self._pose))
+        motion = cv2.transform(matching.interpolate(flow, cells), self._pose[:, :2])
+        return self._register(image, self._tissue + self._affine_part(motion))
+
+    def _register(self, image: np.ndarray, tissue: np.ndarray) -> np.ndarray:
+        """Fit the tissue to the last frame's texture, and to what is left of the key frame's."""
+        pose = self._fit_pose(tissue, self._pose)
+        texture = self._texture(matching.standardise(sample_view(image, pose)), pose)
+        for _ in range(2):
+            tissue = self._registration.step(self._detail, texture, tissue, _LAST_DAMPING)
+        return self._registration.step(self._key_detail, texture, tissue, _KEY_DAMPING)
 
     def _search(self, image: np.ndarray) -> np.ndarray:
         """Shift the last pose to where the echo level correlates best with the key frame's."""
@@ -143,8 +169,7 @@ class Tracker:
             inputs = [part.inputs(image, pose, self._speckle) for part in self._parts]
             motion, absence = self._predict(inputs)
             motion -= self._speckle * self._bias
-            affine = self._terms @ (self._affine_fit @ motion.reshape(-1, 2))
-            affine = affine.reshape(motion.shape).astype(np.float32)
+            affine = self._affine_part(motion)
             knots = cv2.transform(grid_points(KNOTS) + affine + self._smooth(motion - affine), pose)
             if np.vdot(np.square(affine).sum(axis=-1), self._weights) < _CONVERGED**2:
                 break
@@ -169,18 +194,36 @@ class Tracker:
         blurred = cv2.GaussianBlur(np.dstack([motion * weights, weights]), (5, 5), _SMOOTHING)
         return blurred[..., :2] / (blurred[..., 2:] + 0.01)
 
-    def _blend(self, carried: np.ndarray, matched: np.ndarray) -> np.ndarray:
-        """Correct the mesh that flow carried: a little in shape, and much in size.
+    def _weigh(self, match: Match, tissue: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Weigh a match against the flow, and return the outline's mesh and the tissue's."""
+        wanted = self._strain(match.knots)
+        self._slip.learn(self._strain(tissue), wanted)
+        likeness = max(match.similarity, 0) ** _LIKENESS_POWER
+        bends = tissue - cv2.transform(grid_points(KNOTS), self._fit_pose(tissue, self._pose))
+        drift = tissue - self._remove_slip(match.knots)
+        tissue = tissue - _DRIFT_GAIN * likeness * drift - _STRAIGHTENING * bends
+        evidence = max(likeness, min(self._slip.ratio / _CLEAR_SLIP, 1))
+        return self._resize(tissue, evidence * (wanted - self._strain(tissue))), tissue
 
-        What flow misses is a wall's thickening, so the size changes mostly across the object.
-        """
-        knots = carried + _SHAPE_GAIN * (matched - carried)
-        found, wanted = (self._area(each) for each in (knots, matched))
+    def _remove_slip(self, knots: np.ndarray) -> np.ndarray:
+        """Infer where the tissue lies from where the border does."""
+        return self._resize(knots, -self._strain(knots) * self._slip.ratio / (1 + self._slip.ratio))
+
+    def _resize(self, knots: np.ndarray, strain: float) -> np.ndarray:
+        """Add a strain to a mesh: mostly across the object, as when its wall thickens."""
         offsets = knots - np.tensordot(self._weights, knots)
         spread = np.einsum("ij,ijk,ijl", self._weights, offsets, offsets)
         variances, axes = np.linalg.eigh(spread)
-        stretches = (wanted / found) ** (_SIZE_GAIN * variances[::-1] / variances.sum())
+        stretches = np.exp(2 * strain * variances[::-1] / variances.sum())
         return knots + cv2.transform(offsets, axes * (stretches - 1) @ axes.T)
+
+    def _affine_part(self, motion: np.ndarray) -> np.ndarray:
+        affine = self._terms @ (self._affine_fit @ motion.reshape(-1, 2))
+        return affine.reshape(motion.shape).astype(np.float32)
+
+    def _strain(self, knots: np.ndarray) -> float:
+        """Measure a mesh's mean logarithmic strain since the key frame."""
+        return float(np.log(self._area(knots) / self._key_area) / 2)
 
     def _area(self, knots: np.ndarray) -> float:
         return float(abs(np.linalg.det((self._affine_fit @ knots.reshape(-1, 2))[:2]))) + 1e-9
@@ -193,7 +236,13 @@ class Tracker:
         linear = at_key @ (left * stretches.clip(1 / _MOST_STRETCH, _MOST_STRETCH)) @ right
         return np.column_stack([linear, pose[:, 2] + (pose[:, :2] - linear).sum(1) * CELLS / 2])
 
+    def _texture(self, view: np.ndarray, pose: np.ndarray) -> Texture:
+        return Texture(view, pose, self._seen(pose))
+
     def _visible_area(self, pose: np.ndarray) -> float:
+        return float(np.vdot(self._seen(pose), self.key.inside))
+
+    def _seen(self, pose: np.ndarray) -> np.ndarray:
+        """Mark the cells of a view that lie in the imaging field."""
         flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-        seen = cv2.warpAffine(self._field.view(np.uint8), pose, (CELLS, CELLS), flags=flags)
-        return float(np.vdot(seen, self.key.inside))
+        return cv2.warpAffine(self._field.view(np.uint8), pose, (CELLS, CELLS), flags=flags)

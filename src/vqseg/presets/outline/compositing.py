@@ -3,14 +3,18 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from vqseg.presets.contract import Task
 from vqseg.presets.outline.window import MAX_LOGIT, TEMPERATURE, LogitMap, Window
 
 Objects = Mapping[int, Sequence[LogitMap]]  # by class
 
 _LEAST_LOGIT = 2 - MAX_LOGIT  # below this, an object has no probability
+
+_BLANK = 0.04  # of the range of intensities: a border's noise stays within this
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,3 +76,31 @@ class Compositor:
         bounds, step = found.bounds(least), found.window.size / found.logits.shape
         high = np.ceil(bounds.high + step).clip(1, self.shape).astype(int)
         return Window(np.clip(bounds.low - step, 0, high - 1).astype(int), high)
+
+
+def field_of(task: Task, objects: Objects) -> np.ndarray | None:
+    """Decide where objects may lie: in the user's mask, or else off a screen's blank border.
+
+    The imaging field is found without the prompts, and may be wrong. So it does not count if it
+    would cut off most of an object, or a part that shows anything.
+    """
+    if task.has_mask or task.find_field is None:
+        return task.mask
+    field = task.cached("field", partial(task.find_field, task.image))
+    for found in itertools.chain(*objects.values()):
+        pixels = sample_pixels(found, field.shape)
+        beyond = pixels[~field[tuple(pixels.T)]]
+        if len(beyond) > 0.02 * len(pixels):
+            channel = task.image.stack[0][0]
+            values, span = channel[tuple(beyond.T)], float(channel.max()) - float(channel.min())
+            is_blank = np.mean(abs(values - np.median(values)) <= _BLANK * span) > 0.85
+            if 2 * len(beyond) > len(pixels) or not is_blank:
+                return None
+    return field
+
+
+def sample_pixels(found: LogitMap, shape: tuple[int, ...]) -> np.ndarray:
+    """List some pixels from all over an object, as far as it lies in the image."""
+    cells = np.argwhere(found.logits > 0)[::3] + 0.5
+    pixels = found.window.low + cells * found.window.size / found.logits.shape
+    return pixels[((pixels >= 0) & (pixels < shape)).all(axis=1)].astype(int)

@@ -15,16 +15,15 @@ from vqseg.core.threads import parallel_map
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.outline import MOST_CLASSES
 from vqseg.presets.outline.appearance import blend_channels
-from vqseg.presets.outline.compositing import Compositor, Objects
-from vqseg.presets.outline.inputs import ObjectPrompt, widest_gap
+from vqseg.presets.outline.compositing import Compositor, Objects, field_of, sample_pixels
+from vqseg.presets.outline.inputs import widest_gap
 from vqseg.presets.outline.marks import Marks, Plane, marks_by_frame
 from vqseg.presets.outline.roles import Roles, find_roles
-from vqseg.presets.outline.segmenter import PromptedSegmenter, outline_channels, segmenter_factory
+from vqseg.presets.outline.segmenter import outline_channels, segmenter_factory
 from vqseg.presets.outline.volume import Volume
-from vqseg.presets.outline.window import LogitMap, doubt
+from vqseg.presets.outline.window import doubt
 
-_BLANK = 0.04  # of the range of intensities: a border's noise stays within this
-_NOTEWORTHY = 0.1  # the share of an object that may be cut off without a note
+_NOTEWORTHY = 0.1  # the fraction of an object that may be cut off without a note
 
 
 def segment_prompted(task: Task) -> Outcome:
@@ -70,35 +69,6 @@ def segment_prompted(task: Task) -> Outcome:
         checks={"doubt": doubt(itertools.chain(*objects.values()))},
         background=roles.background,
     )
-
-
-def outline_all(segmenter: PromptedSegmenter, prompts: Mapping[int, list[ObjectPrompt]]) -> Objects:
-    """Outline each class's prompts in one 2-D image."""
-    return {
-        value: [found for prompt in own for found in segmenter.outline(prompt)]
-        for value, own in prompts.items()
-    }
-
-
-def field_of(task: Task, objects: Objects) -> np.ndarray | None:
-    """Decide where objects may lie: in the user's mask, or else off a screen's blank border.
-
-    The imaging field is found without the prompts, and may be wrong. So it does not count if it
-    would cut off most of an object, or a part that shows anything.
-    """
-    if task.has_mask or task.find_field is None:
-        return task.mask
-    field = task.cached("field", partial(task.find_field, task.image))
-    for found in itertools.chain(*objects.values()):
-        pixels = _sample_pixels(found, field.shape)
-        beyond = pixels[~field[tuple(pixels.T)]]
-        if len(beyond) > 0.02 * len(pixels):
-            channel = task.image.stack[0][0]
-            values, span = channel[tuple(beyond.T)], float(channel.max()) - float(channel.min())
-            is_blank = np.mean(abs(values - np.median(values)) <= _BLANK * span) > 0.85
-            if 2 * len(beyond) > len(pixels) or not is_blank:
-                return None
-    return field
 
 
 def _segment_series(
@@ -150,13 +120,6 @@ def _key_marks(marks: Mapping[int, Marks]) -> tuple[int, Marks]:
     return frame, Marks(strokes, tuple(enclosures))
 
 
-def _sample_pixels(found: LogitMap, shape: tuple[int, ...]) -> np.ndarray:
-    """List some pixels from all over an object, as far as it lies in the image."""
-    cells = np.argwhere(found.logits > 0)[::3] + 0.5
-    pixels = found.window.low + cells * found.window.size / found.logits.shape
-    return pixels[((pixels >= 0) & (pixels < shape)).all(axis=1)].astype(int)
-
-
 def _write_notes(
     task: Task, marks: Marks, roles: Roles, objects: Objects, field: np.ndarray | None
 ) -> Iterator[str]:
@@ -180,7 +143,7 @@ def _write_notes(
                 "they are a ring around it, close the gap."
             )
     if field is not None and task.find_field and not task.has_mask:
-        samples = (_sample_pixels(own, field.shape) for own in itertools.chain(*objects.values()))
+        samples = (sample_pixels(own, field.shape) for own in itertools.chain(*objects.values()))
         shares = [np.mean(~field[tuple(own.T)]) for own in samples if len(own)]
         if (share := max(shares, default=0)) > _NOTEWORTHY:
             yield (

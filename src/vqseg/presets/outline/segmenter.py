@@ -1,6 +1,6 @@
 """Outline an object in a 2-D image by passes of the prompted network, each in a closer window."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -281,3 +281,13 @@ def _candidate_channels(channels: np.ndarray) -> list[np.ndarray]:
         return [channel for channel in channels if channel.min() < channel.max()] or [channels[0]]
     axes = np.linalg.eigh(np.cov(channels.reshape(len(channels), -1)))[1].T[::-1]
     return [blend_channels(channels, axis) for axis in axes[:_MOST_CHANNELS]]
+
+
+def outline_all(
+    segmenter: PromptedSegmenter, prompts: Mapping[int, list[ObjectPrompt]]
+) -> dict[int, list[LogitMap]]:
+    """Outline each class's prompts in one 2-D image."""
+    return {
+        value: [found for prompt in own for found in segmenter.outline(prompt)]
+        for value, own in prompts.items()
+    }

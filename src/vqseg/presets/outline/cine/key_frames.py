@@ -10,13 +10,12 @@ from vqseg.imaging.field import imaging_field
 from vqseg.imaging.morphology import erode, seeded_components
 from vqseg.presets.contract import Task
 from vqseg.presets.outline.cine.track import Track, to_logits
-from vqseg.presets.outline.compositing import Compositor, Objects
+from vqseg.presets.outline.compositing import Compositor, Objects, field_of
 from vqseg.presets.outline.corrections import apply_corrections
 from vqseg.presets.outline.inputs import ObjectPrompt, logits_from_mask, pixels_of
 from vqseg.presets.outline.marks import Marks
-from vqseg.presets.outline.prompted import field_of, outline_all
 from vqseg.presets.outline.roles import Roles
-from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory
+from vqseg.presets.outline.segmenter import PromptedSegmenter, outline_all, segmenter_factory
 from vqseg.presets.outline.window import doubt
 
 _PAINTED = 0.98  # of the imaging field, in a finished outline

@@ -17,6 +17,7 @@ from vqseg.core.model import read_model
 from vqseg.phantoms.speckle import speckle
 from vqseg.presets.outline.cine import matching
 from vqseg.presets.outline.cine.matching import CELLS, INPUTS, grid_points, sample_view
+from vqseg.presets.outline.cine.tissue import Slip
 
 
 def follow(frames, first):
@@ -117,3 +118,13 @@ def test_the_shipped_network_is_small_and_explains_most_simulated_motion():
             errors.append([np.average(each, weights=weights) for each in across])
     left, whole = np.mean(errors, axis=0)
     assert left < 0.5 * whole
+
+
+def test_slip_is_learnt_from_what_keeps_in_step_with_the_strain():
+    frames = np.arange(300)
+    strains, wander = -0.1 * np.sin(np.pi * frames / 30) ** 2, 0.1 * np.sin(frames / 40)
+    for ratio in (0, 0.6):
+        slip = Slip()
+        for strain, error in zip(strains, wander, strict=True):
+            slip.learn(strain, (1 + ratio) * strain + error)
+        assert slip.ratio == pytest.approx(ratio, abs=0.03)

@@ -12,7 +12,7 @@ import numpy as np
 from vqseg.imaging.filters import block_means, gaussian
 from vqseg.presets.outline.cine.matching import CELLS, grid_points, interpolate
 
-_INNER_BLUR, _OUTER_BLUR, _APERTURE = 0.6, 2.0, 2.7  # cells
+_INNER_BLUR, _OUTER_BLUR, _APERTURE = 0.4, 1.2, 2.7  # cells
 _MODES = 28  # of a mesh's motion, along each axis
 _RADIUS = 20  # cells, of a usual object in its view
 _LEAST_CORRELATION = 0.5  # bounds a step where two textures hardly agree
@@ -30,7 +30,7 @@ class Texture:
 
     def __init__(self, view: np.ndarray, pose: np.ndarray, seen: np.ndarray) -> None:
         detail = gaussian(view, _INNER_BLUR) - gaussian(view, _OUTER_BLUR)
-        detail *= (5 * gaussian(seen, _OUTER_BLUR) - 4).clip(0)
+        detail *= (5 * gaussian(seen, 2) - 4).clip(0)
         self._detail = detail / np.sqrt(gaussian(detail * detail, _APERTURE) + 1e-3)
         self.pose = pose
 

@@ -31,16 +31,19 @@ from vqseg.presets.outline.cine.tissue import Registration, Slip, Texture
 KNOTS = 16  # along each side of the mesh
 
 _MOST_PASSES = 4  # of the network, in a frame
-_CONVERGED = 0.25  # cells by which a pass moves the view
+_CONVERGED = 0.15  # cells by which a pass moves the view
 _STIFFNESS = 2.0  # cells²; steadies the stretch across thin objects
 _MOST_STRETCH = 3.0
 _SMOOTHING = 0.7  # knots
 
-_LAST_DAMPING, _KEY_DAMPING = 0.3, 8.0  # of the registrations to the last frame and the key frame
+_LAST_DAMPING, _KEY_DAMPING = 1.0, 8.0  # of the registrations to the last frame and the key frame
 _LIKENESS_POWER = 6  # of a match's similarity, which makes it evidence
-_CLEAR_SLIP = 0.2  # from which a slip is full evidence
+_CLEAR_SLIP = 0.15  # from which a slip is full evidence
+_SHAPE_GAIN = 0.2  # the network's share in the outline's shape, with full evidence
 _DRIFT_GAIN = 0.12  # the network's share in the tissue's position, in a frame like the key frame
-_STRAIGHTENING = 0.01  # the share of its bends that the tissue gives up in each frame
+# In each frame the tissue gives up these shares of its bends and of all its deformation. The second
+# is halved at the last figure's strain, so it acts each time that a beat comes round.
+_STRAIGHTENING, _RECOIL, _YIELD_STRAIN = 0.01, 0.03, 0.04
 # The share of the view's strain that each search gives up, so that noise cannot build up in it.
 _RELAXATION = 0.2
 _COHERENT = 0.4  # correlation of two frames' speckle, from which flow is believed
@@ -92,7 +95,7 @@ class Tracker:
         self._visible = self._visible_area(key.pose)
         self._tissue, self._pose = cv2.transform(grid_points(KNOTS), key.pose), key.pose
         self._key_area = self._area(self._tissue)
-        self._offset = 0.0  # how much more the outline was strained than the tissue
+        self._offsets = np.zeros_like(self._tissue)  # of the outline's mesh from the tissue's
         self._registration, self._slip = Registration(self._weights), Slip()
         self._key_detail = self._detail = self._texture(key.view, key.pose).on_mesh(self._tissue)
         self._view: np.ndarray | None = key.view  # of the last frame; None while lost
@@ -107,7 +110,7 @@ class Tracker:
             match = self._refine(image, start)
             knots, tissue = match.knots, self._remove_slip(match.knots)
         else:
-            start = self._fit_pose(self._resize(tissue, self._offset), self._pose)
+            start = self._fit_pose(tissue + self._offsets, self._pose)
             match = self._refine(image, start)
             knots, tissue = self._weigh(match, tissue)
         pose = self._fit_pose(knots, start)
@@ -116,7 +119,7 @@ class Tracker:
             self._view = None
             return None
         self._tissue, self._pose = tissue, pose
-        self._offset = self._strain(knots) - self._strain(tissue)
+        self._offsets = knots - tissue
         self._view = matching.standardise(sample_view(image, pose))
         self._detail = self._texture(self._view, pose).on_mesh(tissue)
         self._speckle = 1 if is_carried else self._speckle / 2
@@ -199,11 +202,21 @@ class Tracker:
         wanted = self._strain(match.knots)
         self._slip.learn(self._strain(tissue), wanted)
         likeness = max(match.similarity, 0) ** _LIKENESS_POWER
-        bends = tissue - cv2.transform(grid_points(KNOTS), self._fit_pose(tissue, self._pose))
-        drift = tissue - self._remove_slip(match.knots)
-        tissue = tissue - _DRIFT_GAIN * likeness * drift - _STRAIGHTENING * bends
         evidence = max(likeness, min(self._slip.ratio / _CLEAR_SLIP, 1))
-        return self._resize(tissue, evidence * (wanted - self._strain(tissue))), tissue
+        drift = tissue - self._remove_slip(match.knots)
+        tissue = tissue + (1 - evidence) * self._relax(tissue) - _DRIFT_GAIN * likeness * drift
+        knots = tissue + _SHAPE_GAIN * evidence * (match.knots - tissue)
+        return self._resize(knots, evidence * (wanted - self._strain(knots))), tissue
+
+    def _relax(self, tissue: np.ndarray) -> np.ndarray:
+        """Find a small step towards the tissue's shape in the key frame, wherever it has moved."""
+        bends = tissue - cv2.transform(grid_points(KNOTS), self._fit_pose(tissue, self._pose))
+        rest = cv2.transform(grid_points(KNOTS), self.key.pose)
+        rest, now = (each - np.tensordot(self._weights, each) for each in (rest, tissue))
+        left, _, right = np.linalg.svd(np.einsum("ij,ijk,ijl", self._weights, now, rest))
+        deformation = now - cv2.transform(rest, left @ right)
+        recoil = _RECOIL / (1 + (self._strain(tissue) / _YIELD_STRAIN) ** 2)
+        return -_STRAIGHTENING * bends - recoil * deformation
 
     def _remove_slip(self, knots: np.ndarray) -> np.ndarray:
         """Infer where the tissue lies from where the border does."""

@@ -16,7 +16,7 @@ def test_the_demo_s_commands_write_what_it_shows(cli, tmp_path, monkeypatch):
     scores = {" ".join(words): float(dice) for _, *words, dice in map(str.split, lines)}
     assert next(iter(scores)) == "Tissues"
     assert min(scores["Tissues"], scores["The outline"], scores["ultrasound, no labels"]) > 0.85
-    assert min(scores["32 structures"], scores["multispectral, from dabs"]) > 0.7
+    assert min(scores["32 structures"], scores["multispectral, from scribbles"]) > 0.7
     assert scores["Lesions, on the FLAIR"] > 0.5
     assert len(list(tmp_path.glob("pictures/*.png"))) == 4
     page = (tmp_path / "report.html").read_text("utf-8")

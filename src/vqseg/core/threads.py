@@ -17,8 +17,6 @@ from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
-
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -88,6 +86,8 @@ _blas_lock, _blas_limit, _blas_users = Lock(), ExitStack(), 0
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Limit BLAS to one thread, for the whole process, until the last caller has left."""
+    from threadpoolctl import threadpool_limits  # here, as every job imports this module
+
     global _blas_users
     with _blas_lock:
         if not _blas_users:

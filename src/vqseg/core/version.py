@@ -1,6 +1,5 @@
 """The version of vqseg, and a fingerprint of the code and weights that are installed."""
 
-import hashlib
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +16,8 @@ def build_version(package: Path = _PACKAGE) -> str:
     Two installations from git can share a version and differ in their results. Stored results
     carry this, so that they are made again whenever anything that made them has changed.
     """
+    import hashlib  # here, as every command imports this module
+
     digest = hashlib.sha256()
     for path in sorted(package.rglob("*")):
         if path.suffix in _AFFECT_RESULTS:

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from vqseg.imaging.morphology import fill_holes
-
 
 def background_of(volume: np.ndarray) -> float | None:
     """Find the value that at least half of the corners share, if there is one."""
@@ -21,6 +19,8 @@ def blank_value(volume: np.ndarray) -> float:
 def reaching_the_edge(blank: np.ndarray) -> np.ndarray:
     """Keep the solid parts of ``blank`` that reach the array's edge, as beyond a field of view."""
     from scipy import ndimage
+
+    from vqseg.imaging.morphology import fill_holes  # which loads OpenCV
 
     cores = ndimage.binary_erosion(blank, border_value=1)
     return ndimage.binary_dilation(~fill_holes(~cores), iterations=2, mask=blank)

@@ -140,7 +140,7 @@ class LocalWorkers(PoolWorkers):
 
     def _executor(self) -> Executor:
         # Unlike the standard pool, loky's does not run the caller's script again in each process.
-        from joblib.externals.loky import ProcessPoolExecutor
+        from loky import ProcessPoolExecutor
 
         self._pool = self._pool or ProcessPoolExecutor(
             max(1, min(self._jobs, int(4 * self._budget // FIRST_GUESS))),

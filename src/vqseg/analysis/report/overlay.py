@@ -28,7 +28,8 @@ class Painter:
     Of what may be a scanner's screen only the tissue is drawn, because names are burned in around
     it. That holds for labels and uncertainty too, which can trace the letters.
 
-    With a ``focus``, such as a brain's mask, the views are cropped and windowed to it.
+    With a ``focus``, such as a brain's mask, the views are cropped and windowed to it. ``field`` is
+    the scan's ``imaging_field``, if the caller has it already.
 
     Attributes
     ----------
@@ -47,6 +48,7 @@ class Painter:
         background: int | None = None,
         focus: Labels | None = None,
         tint: float | None = None,
+        field: np.ndarray | None = None,
     ) -> None:
         if labels.grid.shape != image.grid.shape or labels.frames not in (1, image.frames):
             raise InputError(
@@ -55,14 +57,15 @@ class Painter:
             )
         self._image, self._labels = image, labels
         self.views = views_of(labels, most_views)
-        self._safe = _find_safe_parts(image, self.views, size)
+        self._safe = _find_safe_parts(image, self.views, size, field)
         self._focus = focus.stack[0] if focus and focus.stack[0].any() else None
         self._crops: dict[tuple[int, ...], tuple[slice, ...]] = {}
         self._tint = TINTS[self._focus is not None] if tint is None else tint
         if self._focus is not None:
             self.views = [self._crop(view, self._focus) for view in self.views]
         self._scale = size / max(max(view.extent) for view in self.views)
-        self.shown = float(np.mean([part.mean() for part in self._safe.values()] or 1))
+        shares = [np.count_nonzero(part) / part.size for part in self._safe.values()]
+        self.shown = float(np.mean(shares or 1))
         first = self.views[0].cut(labels.stack[0])[::8, ::8]
         values, counts = np.unique(first[first != 0], return_counts=True)
         is_backdrop = len(values) > 1 and counts.max() > BACKDROP_SHARE * counts.sum()
@@ -80,7 +83,7 @@ class Painter:
         sample = plane[::step, ::step]
         if self._focus is not None:
             sample = sample[self._visible(view, self._focus)[::step, ::step] != 0]
-        sample = np.sort(sample[np.isfinite(sample) & (sample != 0)])
+        sample = np.sort(sample[np.isfinite(sample) & (sample != 0)].astype(float))
         if not sample.size:
             return np.zeros(self.shape(view), np.uint8)
         low, high = float(sample[sample.size // 200]), float(sample[-1 - sample.size // 300])
@@ -133,7 +136,10 @@ class Painter:
 
     def _visible(self, view: View, array: np.ndarray) -> np.ndarray:
         plane = view.cut(array)
-        plane = np.where(self._safe[view.axes], plane, 0) if self._safe else plane
+        if self._safe and plane.dtype.kind == "f":  # NaN times 0 is not 0
+            plane = np.where(self._safe[view.axes], plane, 0)
+        elif self._safe:
+            plane = plane * self._safe[view.axes].view(np.uint8)
         return plane[self._crops.get(view.axes, ())]
 
     def _crop(self, view: View, focus: np.ndarray) -> View:
@@ -157,13 +163,13 @@ def _get_shown_channel(image: Image, frame: int) -> np.ndarray:
 
 
 def _find_safe_parts(
-    image: Image, views: Sequence[View], size: int
+    image: Image, views: Sequence[View], size: int, field: np.ndarray | None
 ) -> dict[tuple[int, ...], np.ndarray]:
     """Find what may be drawn of the views along each axis; nothing listed if all of it may."""
     # A screen may be saved in any format, even as MR, but then not with a place in the patient.
     if image.modality == "MR" and image.grid.oriented:
         return {}
-    field = imaging_field(image)
+    field = imaging_field(image) if field is None else field.reshape(image.grid.shape)
     parts: dict[tuple[int, ...], np.ndarray] = {}
     for axes, group in groupby(views, lambda view: view.axes):
         alike = list(group)
@@ -190,11 +196,14 @@ def side_by_side(tiles: Sequence[np.ndarray]) -> np.ndarray:
     return np.hstack(padded)
 
 
-def painter_of(result: Result, image: Image, labels: Labels, size: int, views: int = 6) -> Painter:
+def painter_of(
+    result: Result, image: Image, labels: Labels, size: int, views: int = 6,
+    field: np.ndarray | None = None,
+) -> Painter:  # fmt: skip
     """Prepare to draw the result's labels, or one of its maps, on the first channel."""
     focus = result.map("mask") if "mask" in result.maps else None
     background = result.background if labels is result.labels else 0
-    return Painter(image, labels, size, views, background, focus)
+    return Painter(image, labels, size, views, background, focus, field=field)
 
 
 def channels_of(result: Result, image: Image) -> list[Image]:
@@ -214,13 +223,16 @@ def best_channel(result: Result, image: Image, output: Output) -> int:
     return next(suited, 0)
 
 
-def thumbnail(result: Result, image: Image, size: int) -> bytes:
+def thumbnail(result: Result, image: Image, size: int, field: np.ndarray | None = None) -> bytes:
     """Make a JPEG of one view; or of a volume's three planes, and then its further channels."""
-    return encode_image(side_by_side(list(_draw_tiles(result, image, size))), "jpeg")
+    return encode_image(side_by_side(list(_draw_tiles(result, image, size, field))), "jpeg")
 
 
-def _draw_tiles(result: Result, image: Image, size: int) -> Iterator[np.ndarray]:
-    painter = painter_of(result, image, result.labels, size, 3 if has_volumes(result.labels) else 1)
+def _draw_tiles(
+    result: Result, image: Image, size: int, field: np.ndarray | None
+) -> Iterator[np.ndarray]:
+    views = 3 if has_volumes(result.labels) else 1
+    painter = painter_of(result, image, result.labels, size, views, field)
     yield from map(painter.overlay, painter.views)
     findings = [o for o in result.outputs if o.kind == "mask" and o.contrast and not o.space]
     # With one channel, the first views have shown all that the labels hold.

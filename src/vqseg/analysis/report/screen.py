@@ -15,7 +15,8 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from vqseg.imaging.morphology import seeded_components
+from vqseg.imaging.filters import gaussian
+from vqseg.imaging.morphology import dilate, erode, seeded_components
 
 _LONGEST = 900
 _FAINTEST_INK = 12
@@ -33,30 +34,31 @@ def safe_to_show(images: Sequence[np.ndarray], field: np.ndarray, size: int) -> 
     They are to be drawn ``size`` pixels long, and text that is legible there is searched for.
     """
     screens = [_Screen(_to_bytes(image, min(2 * size, _LONGEST))) for image in images]
-    upright, turned = screens[0].text_around()
-    is_turned = turned > 2 * upright + _FEW_STROKES
+    is_turned = screens[0].lies_on_its_side()
     if is_turned:
         screens, field = [screen.turned for screen in screens], field.T
     hidden = _find_hidden(screens, _resize(field, screens[0].grey.shape))
     hidden |= np.any([_mark_margins(screen) for screen in screens], axis=0)
-    shown = field & ~_resize(hidden, field.shape)
+    shown = field & _resize(~hidden, field.shape) if hidden.any() else field
     return shown.T if is_turned else shown
 
 
 def is_screen(image: np.ndarray) -> bool:
     """Whether there is text around its tissue."""
-    return max(_Screen(_to_bytes(image)).text_around()) > _FEW_STROKES
+    screen = _Screen(_to_bytes(image))
+    return any(screen.count_text_around(turned) > _FEW_STROKES for turned in (False, True))
 
 
 class _Screen:
     """An 8-bit image, and the maps that tell its text from its tissue."""
 
-    def __init__(self, grey: np.ndarray) -> None:
-        self.grey, self.deviation = grey, _local_deviation(grey, 5)
+    def __init__(self, grey: np.ndarray, deviation: np.ndarray | None = None) -> None:
+        self.grey = grey
+        self.deviation = _local_deviation(grey, 5) if deviation is None else deviation
 
     @cached_property
     def turned(self) -> "_Screen":
-        return _Screen(cv2.transpose(self.grey))
+        return _Screen(cv2.transpose(self.grey), cv2.transpose(self.deviation))
 
     @cached_property
     def ink(self) -> np.ndarray:
@@ -68,17 +70,22 @@ class _Screen:
         return np.maximum(light, dark)
 
     @cached_property
+    def strokes(self) -> np.ndarray:
+        """Ink that stands out from the quietest place nearby."""
+        quietest = cv2.erode(cv2.convertScaleAbs(self.deviation, alpha=4), _box(21))
+        return self.ink > cv2.add(quietest, np.full_like(quietest, _FAINTEST_INK))
+
+    @cached_property
     def words(self) -> np.ndarray:
         """Strokes that stand in a row, and out from an even background."""
-        quietest = cv2.erode(cv2.convertScaleAbs(self.deviation, alpha=4), _box(21))
-        ink = cv2.subtract(self.ink, np.full_like(self.grey, _FAINTEST_INK))
-        if not (strokes := _keep_in_rows(ink > quietest)).any():
-            return strokes
+        if not (in_rows := _keep_in_rows(self.strokes)).any():
+            return in_rows
         opened, closed = (
             _local_deviation(cv2.morphologyEx(self.grey, erasing, _box(7)), 11)
             for erasing in (cv2.MORPH_OPEN, cv2.MORPH_CLOSE)
         )
-        return _keep_in_rows((ink > quietest) & (ink > 2 * np.minimum(opened, closed)))
+        contrast = cv2.subtract(self.ink, np.full_like(self.grey, _FAINTEST_INK))
+        return _keep_in_rows(self.strokes & (contrast > 2 * np.minimum(opened, closed)))
 
     @cached_property
     def varied(self) -> np.ndarray:
@@ -101,22 +108,30 @@ class _Screen:
     @cached_property
     def lettering(self) -> np.ndarray:
         """Boxes around words, small and large."""
-        boxes = (
-            cv2.dilate(size.words.view(np.uint8), _box(17, 41)) for size in (self, *self.halves)
-        )
-        return np.any([_resize(box.view(bool), self.grey.shape) for box in boxes], axis=0)
+        boxes = np.zeros(self.grey.shape, bool)
+        for size in (self, *self.halves):
+            if size.words.any():
+                boxes |= _resize(dilate(size.words, (8, 20)), boxes.shape)
+        return boxes
 
-    def text_around(self) -> tuple[int, int]:
-        """Count the pixels of words outside the tissue: upright, and turned on their side."""
+    def count_text_around(self, turned: bool) -> int:
+        """Count the pixels of words outside the tissue: upright, or ``turned`` on their side."""
         around = ~self.tissue
-        if not cv2.erode(around.view(np.uint8), _box(_REACH)).any():  # a mere rim holds no words
-            return 0, 0
-        upright = turned = 0
+        if not erode(around, _REACH // 2).any():  # a mere rim holds no words
+            return 0
+        count = 0
         for size in (self, *self.halves):
             outside = _resize(around, size.grey.shape)
-            upright += int(np.count_nonzero(size.words & outside))
-            turned += int(np.count_nonzero(size.turned.words.T & outside))
-        return upright, turned
+            if turned:
+                size, outside = size.turned, cv2.transpose(outside.view(np.uint8)).view(bool)
+            if (size.strokes & outside).any():
+                count += int(np.count_nonzero(size.words & outside))
+        return count
+
+    def lies_on_its_side(self) -> bool:
+        """Whether far more of the text around the tissue runs down than across."""
+        excess = self.count_text_around(turned=True) - _FEW_STROKES
+        return excess > 0 and excess > 2 * self.count_text_around(turned=False)
 
 
 def _find_hidden(screens: list[_Screen], field: np.ndarray) -> np.ndarray:
@@ -143,14 +158,14 @@ def _mark_margins(screen: _Screen) -> np.ndarray:
     if min(height, width) < 100:
         return marked
     rows, columns, edge = round(_MARGIN * height), round(_MARGIN * width), width // 20
-    smooth = cv2.GaussianBlur(screen.grey.astype(np.float32), (0, 0), 1)
+    smooth = gaussian(screen.grey, 1, truncate=4, border="mirror")
     between = slice(rows + rows // 2, -rows - rows // 2)
     sides = [(between, strip) for strip in (slice(edge), slice(-edge, None))]
     side = min(sides, key=lambda strip: smooth[strip].std())
     level, spread = smooth[side].mean(), smooth[side].std()
     parts = (np.array_split(smooth[side], count, axis) for axis, count in enumerate((6, 3)))
-    unevenness = max(np.std([part.mean() for part in split]) for split in parts)
-    if np.median(screen.deviation[side]) > _FAINT_NOISE and unevenness < 0.27 * spread:
+    is_even = all(np.std([part.mean() for part in split]) < 0.27 * spread for split in parts)
+    if is_even and np.median(screen.deviation[side]) > _FAINT_NOISE:
         power = cv2.boxFilter(np.square(smooth - level), -1, (41, 9))
         is_legible = (power > _LEGIBLE * spread**2) | screen.lettering
         for part in slice(rows), slice(-rows, None):

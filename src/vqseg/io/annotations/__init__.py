@@ -4,7 +4,6 @@ Each format has a module with ``read(path)``, which gives a ``Drawing`` for each
 """
 
 import re
-import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -53,6 +52,8 @@ def _sniff(path: Path, stamp: tuple[int, ...]) -> str | None:
         with path.open("rb") as file:
             return "cvat" if re.search(rb"<annotations[ >]", file.read(4096)) else None
     if has_extension(path, ".zip"):
+        import zipfile  # here, as every command imports this module
+
         with path.open("rb") as file:
             is_truncated = not zipfile.is_zipfile(path) and b".roi" in file.read(512)
         if is_truncated:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from vqseg import presets
+from vqseg.analysis.measure import parse_features
 from vqseg.analysis.quality import alarms, find_outliers, ranked
 from vqseg.analysis.report.privacy import anonymise
 from vqseg.core import progress
@@ -47,6 +48,7 @@ from vqseg.pipeline.batch.summaries import (
     write_overview,
     write_tables,
 )
+from vqseg.pipeline.batch.worker import update_case
 from vqseg.pipeline.cases import Cases, Spacing, as_cases, memory_guess
 from vqseg.pipeline.executors import Workers, open_workers
 from vqseg.pipeline.segment import check_numbers, stated_preset
@@ -142,15 +144,11 @@ def batch(
     """
     files = [Path(given) for given in (cases, model) if isinstance(given, str | os.PathLike)]
     model = None if model is None else as_model(model)
-    if features:
-        from vqseg.analysis.measure import parse_features  # else only the workers load this
-
-        features = parse_features(features)
     job = Job(
         Path(output).absolute(), stated_preset(preset, model), model, classes,
         None if spacing is None else np.atleast_1d(spacing).astype(float).tolist(), seed,
         save_mask, object_class, ("morphometry",) * morphometry + ("mni",) * mni,
-        tuple(features or ()), ventricle,
+        parse_features(features or ()), ventricle,
     )  # fmt: skip
     _check_settings(job)
     filters = {"sub": subjects, "ses": sessions, "run": runs, "acq": acquisitions}
@@ -226,9 +224,8 @@ class _Run:
                 waiting.append(case)
         if waiting:
             _require_consistent_truths(self.cases)
-        for index, result in workers.results(
-            partial(_update_case, job), waiting, "Segmenting cases"
-        ):
+        update = partial(update_case, job)
+        for index, result in workers.results(update, waiting, "Segmenting cases"):
             case = waiting[index]
             if isinstance(result, BaseException):
                 kind = "" if isinstance(result, InputError) else f"{type(result).__name__}: "
@@ -305,13 +302,6 @@ class _Run:
         if self.dataset:
             return entry.name not in self.dataset.sessions.get(entry.folder, [entry.name])
         return entry.source == self.source
-
-
-def _update_case(job: Job, case: Case) -> tuple[Record, bool]:
-    # Only workers come here: the process that hands out the cases need not load this.
-    from vqseg.pipeline.batch.worker import update_case
-
-    return update_case(job, case)
 
 
 def _split(words: Words) -> list[str]:

@@ -68,7 +68,8 @@ def _segment_case(job: Job, case: Case, inputs: str, earlier: Record | None) -> 
         if isinstance(case, BidsCase)
         else _name_files(result, mask)
     )
-    files[place.thumbnail.name] = thumbnail(result, scan.image, THUMBNAIL_SIZE)
+    field = None if scan.image.colour else scan.task.cache.get("field")  # if the preset found it
+    files[place.thumbnail.name] = thumbnail(result, scan.image, THUMBNAIL_SIZE, field)
     digests, kept = _store_files(place, files, earlier)
 
     label_file = next(iter(files))

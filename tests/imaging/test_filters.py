@@ -24,6 +24,14 @@ def test_box_mean_matches_scipy(shape, size):
     )
 
 
+@pytest.mark.parametrize("shape", [(300, 500), (3, 40), (70, 90, 80), (2, 30, 5)])
+def test_an_array_is_overwritten_only_on_request(shape, rng):
+    array = rng.random(shape, np.float32)
+    original, expected = array.copy(), gaussian(array, 2)
+    assert np.array_equal(array, original)
+    assert gaussian(array, 2, overwrite=True) is array and np.array_equal(array, expected)
+
+
 def test_blocks_leave_no_seams(rng):
     array = rng.random((700, 500))
     np.testing.assert_allclose(

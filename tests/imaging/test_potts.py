@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from vqseg.imaging.masker import Masker
-from vqseg.imaging.potts import Codebook, mean_field, neighbour_means
+from vqseg.imaging.potts import Codebook, average_neighbours, mean_field
 
 TWO_CLASSES = Codebook(
     np.array([[0.0], [1.0]]), np.array([0.5]), np.eye(2), np.zeros(2), np.zeros(2)
@@ -48,4 +48,5 @@ def test_neighbour_means_against_a_plain_convolution(rng):
     taps = np.einsum("i,j,k", [0.075, 1, 0.075], [0.3, 1, 0.3], [0.3, 1, 0.3])
     taps[1, 1, 1] = 0.001
     total, weight = (ndimage.convolve(v, taps)[mask] for v in (box.to_box(values[0]), mask * 1.0))
-    np.testing.assert_allclose(neighbour_means(box, values)[0], total / weight, atol=1e-4)
+    average_neighbours(box, values)
+    np.testing.assert_allclose(values[0], total / weight, atol=1e-4)

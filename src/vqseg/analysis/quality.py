@@ -3,8 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
-from math import inf, isnan
-from statistics import fmean
+from math import fsum, inf, isnan
 from typing import Any, TypeVar
 
 import numpy as np
@@ -132,7 +131,7 @@ def _average_frames(
                 if row[key] is not None:
                     values[row[by], key][name].append(row[key])
     return {
-        group: {name: fmean(frames) for name, frames in by_case.items()}
+        group: {name: fsum(frames) / len(frames) for name, frames in by_case.items()}
         for group, by_case in values.items()
     }
 

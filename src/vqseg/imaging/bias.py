@@ -100,8 +100,7 @@ def sample_voxels(masker: Masker, volumes: list[np.ndarray], least: int = _SAMPL
     probes, inside = around(np.maximum(np.rint(_PROBE / masker.steps), 1).astype(int))
     adjacent, touching = around(np.ones(3, int))
     counts, contacts = inside.sum(axis=0), np.maximum(touching.sum(axis=0), 1)
-    coverage = masker.blur(masker.mask, _SMOOTHING).ravel()
-    at_centres, at_probes = coverage[centres], coverage[probes]
+    at_centres, at_probes = map(masker.blur(masker.mask, _SMOOTHING).take, (centres, probes))
 
     def measure(volume: np.ndarray) -> list[np.ndarray]:
         smooth, flat = masker.blur(volume, _SMOOTHING).ravel(), volume.ravel()
@@ -115,7 +114,7 @@ def sample_voxels(masker: Masker, volumes: list[np.ndarray], least: int = _SAMPL
     interior, depth = counts >= np.median(counts), lattice.depth(_DEPTH)
     inner = interior & (depth >= np.quantile(depth[interior], 0.1))
     outer = depth <= np.quantile(depth, 0.3)
-    voxels = np.searchsorted(masker.indices, centres)
+    voxels = np.searchsorted(np.flatnonzero(masker.mask), centres)  # too large to keep
     return VoxelSample(
         lattice, positions, voxels, values, means, wide_means, roughness, residuals, interior,
         inner, outer,

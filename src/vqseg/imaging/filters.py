@@ -30,13 +30,15 @@ def gaussian(
     *,
     truncate: float = 3,
     border: Border = "reflect",
+    overwrite: bool = False,
 ) -> np.ndarray:
     """Blur with a Gaussian that is cut off at ``truncate`` σ, and return float32.
 
-    ``sigma`` is in voxels, for all axes or for each. An axis whose σ is 0 is left alone.
+    ``sigma`` is in voxels, for all axes or for each. An axis whose σ is 0 is left alone. With
+    ``overwrite``, the result may take the place of ``array``.
     """
-    sigmas = np.full(array.ndim, sigma).tolist()
-    return separable(array, [_gaussian_taps(width, truncate) for width in sigmas], border=border)
+    taps = [_gaussian_taps(width, truncate) for width in np.full(array.ndim, sigma).tolist()]
+    return separable(array, taps, border=border, overwrite=overwrite)
 
 
 @lru_cache(maxsize=256)
@@ -83,10 +85,11 @@ def separable(
     taps: Sequence[np.ndarray],
     dtype: type = np.float32,
     border: Border = "reflect",
+    overwrite: bool = False,
 ) -> np.ndarray:
-    """Correlate each axis with its own ``taps``. The result is in C order."""
+    """Correlate each axis with its own ``taps``. The result is in C order. See ``gaussian``."""
     source: np.ndarray = np.ascontiguousarray(array, dtype)
-    out = np.empty_like(source)
+    out = source if overwrite or not np.may_share_memory(source, array) else np.empty_like(source)
 
     def correlate(plane: np.ndarray, down: np.ndarray, along: np.ndarray, into: np.ndarray) -> None:
         down, along = np.asarray(down, dtype), np.asarray(along, dtype)

@@ -180,6 +180,10 @@ class Masker:
         """Smooth a volume in the box with a Gaussian of ``sigma`` millimetres."""
         return gaussian(volume, sigma / self.steps)
 
+    def blur_flat(self, values: np.ndarray, sigma: float) -> np.ndarray:
+        """Smooth flat values, with 0 outside the mask, and return the whole box."""
+        return gaussian(self.to_box(values), sigma / self.steps, overwrite=True)
+
     def coverage(self, sigma: float) -> np.ndarray:
         """Compute the fraction of each voxel's Gaussian neighbourhood that is in the mask."""
         if sigma not in self._coverage:
@@ -199,7 +203,7 @@ class Masker:
 
     def local_mean(self, values: np.ndarray, sigma: float) -> np.ndarray:
         """Smooth flat values with a Gaussian, over the mask alone (normalised convolution)."""
-        means = self.blur(self.to_box(values), sigma)[self.mask]
+        means = self.blur_flat(values, sigma)[self.mask]
         return np.divide(means, self.coverage(sigma), out=means)
 
 

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.core.threads import parallel_map
 from vqseg.imaging.filters import separable
 from vqseg.imaging.masker import Masker
 from vqseg.prototypes.kernels.softmax import linear_softmax
@@ -23,6 +22,7 @@ from vqseg.prototypes.kernels.softmax import linear_softmax
 _SAMPLE = 8192  # voxels to fit the prior to
 _ORDINARY = 0.85  # beyond this quantile of place, the slopes would mislead that fit
 _SIDE = 0.3  # a face neighbour's weight; an edge neighbour has its square
+_SELF = np.float32(0.999)  # taken out again; the trace left serves a voxel with no neighbours
 _MAX_WEIGHT = 60.0
 _ANCHOR = 0.005  # holds the offsets where prototypes look alike, so that data cannot choose
 _OUTLIER = 1e-6  # the least likelihood, relative to the best prototype's
@@ -79,8 +79,8 @@ def mean_field(
     if priors is not None:
         own, own_slopes = [*own, priors], np.hstack([own_slopes, mixtures])
     # Mixtures sum to 1, so the last class says nothing new.
-    alone = linear_softmax(own, own_slopes, intercepts + codebook.offsets, mixtures.T[:-1])
-    around = neighbour_means(masker, alone)
+    around = linear_softmax(own, own_slopes, intercepts + codebook.offsets, mixtures.T[:-1])
+    average_neighbours(masker, around)
     pulls, constants = mixtures[:, :-1] - mixtures[:, -1:], mixtures[:, -1].copy()
     constants -= 0.5 * (mixtures**2).sum(axis=1)
 
@@ -96,16 +96,17 @@ def mean_field(
     return linear_softmax([*own, around], slopes, intercepts + offsets, outputs.T), weight
 
 
-def neighbour_means(masker: Masker, rows: np.ndarray) -> np.ndarray:
-    """Average each row over a voxel's 26 neighbours in the mask, weighted by nearness."""
+def average_neighbours(masker: Masker, rows: np.ndarray) -> None:
+    """Average each row over a voxel's 26 neighbours in the mask, weighted by nearness. In place."""
     taps = [np.array([side, 1, side]) for side in _SIDE * (masker.steps.min() / masker.steps) ** 2]
 
-    def total(row: np.ndarray) -> np.ndarray:
-        # A trace of the voxel itself serves one that has no neighbours.
-        return separable(masker.to_box(row), taps)[masker.mask] - np.float32(0.999) * row
-
-    *totals, weights = parallel_map(total, [*rows, np.ones_like(rows[0])])
-    return np.divide(totals, weights)
+    weights = separable(masker.mask, taps)[masker.mask]
+    weights -= _SELF
+    for row in rows:
+        box = separable(masker.to_box(row), taps, overwrite=True)
+        row *= -_SELF
+        row += box[masker.mask]
+        row /= weights
 
 
 def fit_prior(

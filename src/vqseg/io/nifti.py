@@ -258,11 +258,12 @@ def write(item: Image | Labels, path: Path) -> None:
     start = io.BytesIO()
     header.write_to(start)
 
-    def parts() -> Iterator[bytes]:
+    def parts() -> Iterator[bytes | memoryview]:
         yield start.getvalue().ljust(header.get_data_offset(), b"\0")
         for channel, frame in itertools.product(range(channels), range(item.frames)):
             array = item.stack[frame] if frame else first
-            yield (array if isinstance(item, Labels) else array[channel]).tobytes("F")
+            volume = array if isinstance(item, Labels) else array[channel]
+            yield volume.ravel("F").view(np.uint8).data
 
     with path.open("wb") as file:
         if has_extension(path, ".gz"):

@@ -25,7 +25,7 @@ def read_gzip(file: BinaryIO, offset: int, size: int, count: int) -> Iterator[np
             yield record
 
 
-def write_gzip(file: BinaryIO, parts: Iterable[bytes]) -> None:
+def write_gzip(file: BinaryIO, parts: Iterable[bytes | memoryview]) -> None:
     """Write one gzip member with no name and no date, so that files are repeatable."""
     with igzip.IGzipFile("", "wb", 1, file, mtime=0) as packed:
         packed.writelines(parts)

@@ -27,7 +27,7 @@ def refine_structures(
     The posteriors have 2 mm cells. The tissues' fractions within a cell move its borders.
     """
     cells, voxels = posteriors.cells, masker.box_grid
-    best = np.zeros(voxels.shape, np.float32)
+    best, sharp = np.zeros((2, *voxels.shape), np.float32)
     numbers = np.full(voxels.shape, 24, np.uint8)
     for tissue, fractions in enumerate(tissues):
         members = {
@@ -37,9 +37,13 @@ def refine_structures(
         }
         total = reduce(np.add, members.values())
         # The tissue's probability in each cell, with the voxels' detail about the cell's mean.
-        sharp = masker.to_box(fractions - np.float32(tissue == CSF))  # all around is CSF
+        sharp.fill(0)
+        sharp[masker.mask] = fractions - np.float32(tissue == CSF)  # all around is CSF
         sharp += resample_array(total - resample_array(sharp, voxels, cells), cells, voxels)
-        sharp /= resample_array(total + _POSSIBLE, cells, voxels) + 1e-6
+        scale = resample_array(total + _POSSIBLE, cells, voxels)
+        scale += 1e-6
+        sharp /= scale
+        del scale
         for number, probabilities in members.items():
             if (is_possible := probabilities > _POSSIBLE).any():
                 box = overlap(voxels, cells.cut(bounding_box(is_possible, 1)))
@@ -49,6 +53,7 @@ def refine_structures(
                 score *= sharp[box]
                 np.copyto(numbers[box], number, where=score > best[box])
                 np.maximum(best[box], score, out=best[box])
+                del score  # at 0.5 mm, each such volume takes 100 MB
     flat = numbers[masker.mask]
     if lesions is not None:
         flat[lesions & ~np.isin(flat, (7, 16))] = 2

@@ -167,7 +167,8 @@ def classify_tissues(masker: Masker, channels: Channels, priors: Priors | None) 
     """Find each tissue's probability and fraction in each voxel."""
     # The clearest channel comes first, so that not even rounding depends on the channels' order.
     order = np.argsort(channels.widths[0])
-    values, prototypes = channels.values[order], channels.prototypes[:, order]
+    values = channels.values[order] if len(order) > 1 else channels.values
+    prototypes = channels.prototypes[:, order]
     widths = channels.widths[_BORDER][:, order]
     exposure = np.log(np.maximum(1 - masker.depth(_SURROUNDINGS), 1e-4) / _EXPOSED)
     bone = _detect_bone(values[0][exposure > 0], prototypes[:3, 0], widths[0, 0])
@@ -232,7 +233,7 @@ def _discount_vessels(masker: Masker, excess: np.ndarray, priors: Priors, maps: 
         return
     is_vessel = np.zeros(len(excess), np.float32)
     is_vessel[bright] = 1
-    nearness = masker.blur(masker.to_box(is_vessel), _HALO)[masker.mask]
+    nearness = masker.blur_flat(is_vessel, _HALO)[masker.mask]
     near = np.flatnonzero(nearness > 0.01)
     weights = strength * np.minimum(_HALO_GAIN * nearness[near], 1)
     fluid, white = priors.fluid[near], priors.white[near] + priors.lesions[near]

@@ -40,7 +40,7 @@ def reconcile_structures(
 ) -> np.ndarray:
     """Remove abnormal voxels from flat structures, and give pools of fluid to CSF."""
     masker, fluid = anatomy.masker, anatomy.fractions[CSF]
-    is_pool = masker.blur(masker.to_box(fluid), _POOL) > _POOL_FLUID
+    is_pool = masker.blur_flat(fluid, _POOL) > _POOL_FLUID
     is_pool = dilate(is_pool, np.rint(2 * _POOL / masker.steps).astype(int))[masker.mask]
     is_pool &= (fluid > _POOL_FLUID) & ~_holds(CSF)[structures]
     structures = np.where(is_pool, _find_most_probable(CSF, anatomy, posteriors), structures)

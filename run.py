@@ -3,6 +3,7 @@
     python run.py demo            any vqseg command
     python run.py test            the tests; further arguments go to pytest
     python run.py lint            ruff, mypy and import-linter
+    python run.py docs            the manual as a site, in build/site
     python run.py benchmark       the benchmarks; further arguments choose topics
     python run.py install viewer  add extras to the environment
 
@@ -24,6 +25,7 @@ PYTHON = PROGRAMS / "python"
 EXTRAS = {
     "test": ["test"],
     "lint": ["lint"],
+    "docs": ["docs"],
     "benchmark": ["benchmark", "train"],
     "label": ["viewer", "train"],
     "train": ["train"],
@@ -32,6 +34,8 @@ TRAIN_WITHOUT_TORCH = {"l2lvq", "multispectral", "brain"}
 CPU_TORCH = "torch==2.13.0+cpu"
 PYTEST_OPTIONS = ["-q", "-n", "auto", "--maxprocesses=4", "--dist=loadfile"]
 LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
+# The manual links to files beside it, so the checkout is the source. Broken links are warnings.
+SITE_OPTIONS = ["-q", "--fail-on-warning", "--fresh-env", "-c", "docs", ".", "build/site"]
 
 
 def run(*command, cwd=None):
@@ -76,6 +80,8 @@ def main(job=None, *arguments):
     elif job == "lint":
         for program, *options in LINTERS:
             run(PROGRAMS / program, *options, cwd=ROOT)
+    elif job == "docs":
+        run(PYTHON, "-m", "sphinx", *SITE_OPTIONS, *arguments, cwd=ROOT)
     elif job == "benchmark":
         run(PYTHON, ROOT / "benchmarks" / "run.py", *arguments)
     elif job != "install":

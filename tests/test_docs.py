@@ -1,4 +1,4 @@
-"""The examples in the manual run as written."""
+"""The manual's examples run as written, its links hold, and the README's figures are its own."""
 
 import re
 import shlex
@@ -7,7 +7,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+README = ROOT / "README.md"
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+ALL_PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL, *sorted(ROOT.glob("benchmarks/*.md"))]
+NUMBER = r"\d+(?:\.\d+)?"
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def anchors(page):
@@ -15,7 +22,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", ALL_PAGES, ids=name_of)
 def test_links(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / (file or page.name)
@@ -24,12 +31,30 @@ def test_links(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"\]\(docs/([\w-]+\.md)\)", PAGES[0].read_text("utf-8"))
-    assert set(listed) == {page.name for page in PAGES[1:]}
+    listed = re.findall(r"\]\(docs/([\w-]+\.md)\)", README.read_text("utf-8"))
+    assert set(listed) == {page.name for page in MANUAL}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, cli, tmp_path, monkeypatch):
+def test_the_readme_quotes_each_figure_from_the_page_that_it_links():
+    rows = re.findall(r"^\| \[[^]]*\]\((.*?)#accuracy\) (.*)", README.read_text("utf-8"), re.M)
+    assert rows
+    for page, cells in rows:
+        section = re.search(
+            r"^## Accuracy\n(.*?)^## ", (ROOT / page).read_text("utf-8"), re.S | re.M
+        )
+        assert set(re.findall(NUMBER, cells)) <= set(re.findall(NUMBER, section[1])), cells
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=name_of)
+def test_a_page_starts_with_an_example_and_a_figure(page):
+    start = page.read_text("utf-8").split("\n## ")[0]
+    assert re.search(r"^```(python|sh)$", start, re.MULTILINE)
+    assert re.search(r"^!\[.+\]\(figures/", start, re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [README, *MANUAL], ids=name_of)
+def test_page(page, cli, tiny_weights, tmp_path, monkeypatch):
+    monkeypatch.setenv("VQSEG_WEIGHTS", str(tiny_weights))
     text = page.read_text("utf-8")
     monkeypatch.chdir(tmp_path)
     namespace = {}

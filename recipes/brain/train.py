@@ -2,7 +2,7 @@
 
     python -m recipes.brain.train DATA finder skull labeller refiner abnormal contrasts average
 
-DATA holds the public scans that docs/benchmarks.md describes. It needs the extra ``train``. If it
+DATA holds the public scans that benchmarks/README.md describes. It needs the extra ``train``. If it
 is stopped, run it again: it resumes from its checkpoint. With --further it starts from the shipped
 weights, and trains them for so many steps more.
 

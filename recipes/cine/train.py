@@ -2,7 +2,7 @@
 
     python -m recipes.cine.train DATA
 
-DATA holds the public scans that docs/benchmarks.md describes; no heart is among those used. It
+DATA holds the public scans that benchmarks/README.md describes; no heart is among those used. It
 needs the extra ``train``. If it is stopped, run it again: it resumes from its checkpoint.
 """
 

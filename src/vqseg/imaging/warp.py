@@ -28,7 +28,7 @@ class Warp:
     Attributes
     ----------
     field
-        (3, *shape) in float32: the displacement of each node, in steps between nodes. It is
+        ``(3, *shape)`` in float32: the displacement of each node, in steps between nodes. It is
         interpolated linearly, and keeps its last values beyond its edge.
     nodes
         4×4, from the field's indices to RAS millimetres in the fixed image.

@@ -8,6 +8,7 @@ import json
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
@@ -97,16 +98,22 @@ def three_heads(data):
     return sorted((data / "heads/ixi/test").iterdir())[:3]
 
 
+def register_timed(folder, kind):
+    """Register a raw head to the template, with nothing known of either. Give the CPU time too."""
+    describe_template.cache_clear()
+    start = time.process_time()
+    found = vqseg.register(folder / "t1.nii.gz", "mni152", kind)
+    return found, time.process_time() - start
+
+
 def template(data):
     rows, grid = [], mni152().grid
     vqseg.register(three_heads(data)[0] / "t1.nii.gz", "mni152", "deformable")  # to warm up
     for kind in "affine", "deformable":
         volumes, seconds, jacobians = [], [], []
         for folder in three_heads(data):
-            describe_template.cache_clear()
-            start = time.process_time()
-            found = vqseg.register(folder / "t1.nii.gz", "mni152", kind)
-            seconds.append(time.process_time() - start)
+            found, taken = register_timed(folder, kind)
+            seconds.append(taken)
             labels = vqseg.read_labels(folder / "structures.nii.gz")
             volumes.append(vqseg.resample(labels, grid, found).array)
             if kind == "deformable":
@@ -118,22 +125,36 @@ def template(data):
 
 
 def ants(data):
+    """Run SyN beside vqseg on each head, and have ANTs apply vqseg's warp too."""
     if not find_spec("ants"):
         return print("Skipped: antspyx is not installed.\n")
     import ants
 
-    fixed, volumes, seconds = ants.image_read(str(data / "heads/mni152/t1.nii.gz")), [], []
+    fixed, grid = ants.image_read(str(data / "heads/mni152/t1.nii.gz")), mni152().grid
+    volumes, seconds, agreements = defaultdict(list), defaultdict(list), []
+    vqseg.register(three_heads(data)[0] / "t1.nii.gz", "mni152", "deformable")  # to warm up
     for folder in three_heads(data):
         scan, labels = (ants.image_read(str(folder / f"{n}.nii.gz")) for n in ("t1", "structures"))
+        warp, ours = register_timed(folder, "deformable")
         with tempfile.TemporaryDirectory() as scratch:
+            vqseg.write_transform(warp, written := f"{scratch}/vqseg.nii.gz")
             start = time.process_time()
             found = ants.registration(fixed, scan * (labels > 0), "SyN", outprefix=f"{scratch}/")
-            seconds.append(time.process_time() - start)
-            moved = ants.apply_transforms(fixed, labels, found["fwdtransforms"], "nearestNeighbor")
-        volumes.append(moved.numpy())
-        print(f"{folder.name}: {duration(seconds[-1])}", file=sys.stderr, flush=True)
-    row = [score_pairs(volumes), duration(np.mean(seconds))]
-    print_table("ANTs SyN, given the true mask", ["Pairwise structure score", "CPU time"], [row])
+            seconds["ANTs SyN"].append(time.process_time() - start)
+            seconds["vqseg"].append(ours)
+            both = found["fwdtransforms"]
+            for name, files in ("ANTs affine", both[1:]), ("ANTs SyN", both), ("vqseg", [written]):
+                moved = ants.apply_transforms(fixed, labels, files, "nearestNeighbor")
+                volumes[name].append(moved.numpy().astype(np.uint8))
+        own = vqseg.resample(vqseg.read_labels(folder / "structures.nii.gz"), grid, warp).array
+        agreements.append((volumes["vqseg"][-1] == own)[own > 0].mean())
+    rows = [
+        [name, score_pairs(moved), duration(np.mean(seconds[name])) if name in seconds else ""]
+        for name, moved in volumes.items()
+    ]
+    header = ["Method", "Pairwise structure score", "CPU time"]
+    print_table("Three heads in MNI space; ANTs is given the true mask", header, rows)
+    print(f"ANTs applies vqseg's warps to the same label in {min(agreements):.3%} of a brain.\n")
 
 
 def patients(data):

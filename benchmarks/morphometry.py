@@ -25,7 +25,8 @@ from vqseg.imaging.warp import find_least_jacobians
 from vqseg.phantoms import head
 from vqseg.presets.brain.morphometry.matching import describe_template
 
-THINNING = 0.2  # mm
+THINNING, BLURS = 0.2, (0, 0.6)  # mm
+PHANTOM_NOISE = 27  # 3 % of white matter's signal
 
 
 def mean_dice(found, true, numbers):
@@ -58,18 +59,32 @@ def measure_thickness(result):
 
 
 def thin_from_within(t1, structures):
-    """Move the manual white surface of a 1 mm scan into the cortex, to first order."""
-    cortex, inside = np.isin(structures, (3, 42)), np.isin(structures, (2, 41))
-    contrast, near = np.median(t1[inside]) - np.median(t1[cortex]), ndimage.binary_dilation(cortex)
-    slopes = np.gradient(ndimage.gaussian_filter(np.float32(inside), 0.5))
-    return t1 + THINNING * contrast * np.linalg.norm(slopes, axis=0) * near
+    """Move every contour between grey and white matter into the cortex of a 1 mm scan.
+
+    The manual labels say only where the cortex is. Their white surface lies within the image's,
+    and lacks a fifth of its area.
+    """
+    cortex = np.isin(structures, (3, 42))
+    grey, slopes = np.median(t1[cortex]), np.array(np.gradient(ndimage.gaussian_filter(t1, 0.5)))
+    inwards = slopes / (np.linalg.norm(slopes, axis=0) + 1e-3)
+    moved = ndimage.map_coordinates(t1, np.indices(t1.shape, np.float32) + THINNING * inwards)
+    return t1 + ndimage.binary_dilation(cortex) * (np.maximum(moved, grey) - np.maximum(t1, grey))
 
 
 def measure_phantom(loss):
-    """Measure a simulated head, whose sulci are wider by as much as its cortex is thinner."""
-    with patch.multiple(head, _CORTEX=head._CORTEX - loss, _SULCUS=head._SULCUS + loss):
-        image = head.head_phantom(spacing=1).image
-    return measure_thickness(vqseg.segment(vqseg.Image(image.stack[:, :1], image.grid), "brain"))
+    """Measure a simulated head, sharp and blurred, whose sulci widen as its cortex thins.
+
+    Steeper waves make its distance from a sulcus true to 6 %, where it is otherwise 14 % off.
+    """
+    waves, rng = head.sum_random_waves, np.random.default_rng(0)
+    sizes = {"_CORTEX": head._CORTEX - loss, "_SULCUS": head._SULCUS + loss}
+    with patch.multiple(head, sum_random_waves=lambda *given: 1000 * waves(*given), **sizes):
+        image = head.head_phantom(spacing=1, noise=0).image
+    for blur in BLURS:
+        real, imaginary = rng.normal(0, PHANTOM_NOISE, (2, *image.grid.shape))
+        t1 = np.hypot(ndimage.gaussian_filter(image.array[0], blur) + real, imaginary)
+        scan = vqseg.Image.from_array(np.float32(t1), affine=image.affine)
+        yield measure_thickness(vqseg.segment(scan, "brain"))
 
 
 def thickness(data):
@@ -84,9 +99,9 @@ def thickness(data):
         array = thin_from_within(np.float32(image.array), structures)
         result = vqseg.segment(vqseg.Image.from_array(array, affine=image.affine), "brain")
         rows.append([f"{person}: {THINNING} mm lost", first - measure_thickness(result)])
-    whole = measure_phantom(0)
-    rows.append([f"A phantom with {head._CORTEX} mm", whole])
-    rows.append([f"The phantom: {THINNING} mm lost", whole - measure_phantom(THINNING)])
+    for blur, whole, thin in zip(BLURS, measure_phantom(0), measure_phantom(THINNING), strict=True):
+        rows.append([f"A phantom with about {head._CORTEX} mm, blurred by {blur} mm", whole])
+        rows.append([f"That phantom: {THINNING} mm lost", whole - thin])
     print_table("Mean cortical thickness", ["Scan", "mm"], [[n, f"{mm:.3f}"] for n, mm in rows])
 
 

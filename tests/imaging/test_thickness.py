@@ -16,8 +16,8 @@ def measure(distance, thickness):
         for level in (0, thickness)
     )
     middle = (slice(6, -6),) * 3
-    found, surface = (volume[middle] for volume in project_thickness(white, tissue))
-    return found[surface].mean(), found[(tissue - white)[middle] > 0.5]
+    found, layer = project_thickness(white, tissue)[middle], (tissue - white)[middle]
+    return layer.sum() / (layer / found.clip(0.5)).sum(), found[layer > 0.5]
 
 
 def gyri(thickness, gap):
@@ -50,4 +50,10 @@ def test_thinning_is_read_at_its_size_even_where_it_hardly_opens_a_sulcus(gap):
 
 
 def test_without_white_matter_there_is_no_thickness():
-    assert not project_thickness(np.zeros((5, 5, 5)), np.ones((5, 5, 5)))[0].any()
+    assert not project_thickness(np.zeros((5, 5, 5)), np.ones((5, 5, 5))).any()
+
+
+def test_a_bank_beyond_a_narrow_sulcus_is_not_counted_though_it_has_no_white_matter():
+    depth = np.broadcast_to(0.94 * X + 0.34 * Y, (40 * FINE,) * 3)
+    white, tissue = (block_means(part, FINE) for part in (depth < 0, np.abs(depth - 3) > 0.5))
+    assert project_thickness(white, tissue)[10:30, 10:30].mean() == pytest.approx(2.5, abs=0.4)

@@ -18,50 +18,57 @@ from vqseg.imaging.filters import gaussian
 from vqseg.prototypes.kernels.warps import interpolate
 
 # Lengths are in voxels.
-_STEP, _BEHIND, _LONGEST = 0.5, 1.5, 7.0  # along a normal
-_DISTANCE_BLUR, _SURFACE_BLUR = 0.7, 1.0
-# Blurring rounds the distance map. It is not trusted so near the surface, and peaks sink so far.
-_ROUNDED_FOOT, _ROUNDED_PEAK = 1.0, 0.7
+_STEP, _BEHIND, _FOOT, _LONGEST = 0.5, 1.5, 1.0, 7.0  # along a normal
+_NORMAL_BLUR, _DISTANCE_BLUR, _SURFACE_BLUR = 0.7, 0.4, 1.0
+_ROUNDED_PEAK = 0.5  # so far do the distance map's peaks sink, as it is blurred and interpolated
+_ASIDE = 0.3  # so far, typically, does the nearest of the points lie beside the true nearest
 _LEAST_SLOPE, _LEAST_TISSUE = 0.25, 0.1  # below which a normal ends
+_SULCUS, _OTHER_BANK = 0.7, 0.05  # it also ends where the tissue dips so low, and rises so much
 
 
-def project_thickness(white: np.ndarray, tissue: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def project_thickness(white: np.ndarray, tissue: np.ndarray) -> np.ndarray:
     """Give each voxel the thickness, in voxels, at the nearest point of the white surface.
 
     The volumes are fractions of cubic voxels: of what lies beneath the layer, and of that and the
-    layer together. Also mark the voxels along the white surface, over which to average.
+    layer together.
     """
     is_white = white > 0.5
     cross = ndimage.generate_binary_structure(3, 1)
     surface = ndimage.binary_dilation(is_white, cross) & ~is_white
     if not surface.any():
-        return np.zeros(white.shape, np.float32), surface
-    nearest = ndimage.distance_transform_edt(~surface, None, False, True)
-    squares = np.zeros(white.shape, np.float32)
-    for axis, own in enumerate(np.ogrid[tuple(map(slice, white.shape))]):
-        squares += np.square(nearest[axis] - own.astype(np.int32))
-    nearest = np.ravel_multi_index(tuple(nearest), white.shape)
-    distance = np.sqrt(squares) * np.where(is_white, np.float32(-1), np.float32(1))
-    distance = gaussian(distance - white.take(nearest), _DISTANCE_BLUR, border="nearest")
-
+        return np.zeros(white.shape, np.float32)
     points = np.array(np.nonzero(surface), np.float32)
-    normals = _find_normals(distance, points)
+    normals = -_find_normals(gaussian(white, _NORMAL_BLUR, border="nearest"), points)
     points += normals * _find_crossings(white, points, normals)
+    nearest = _number_nearest(surface)
+    distance = _measure_distance(points, nearest) * np.where(is_white, np.float32(-1), 1)
+    distance = gaussian(distance, _DISTANCE_BLUR, border="nearest")
+
     sums = np.zeros(white.shape, np.float32)
     sums[surface] = _integrate_outwards(tissue, distance, points, normals)
-    sums[surface] = (
-        gaussian(sums, _SURFACE_BLUR)[surface] / gaussian(surface, _SURFACE_BLUR)[surface]
-    )
-    return sums.take(nearest), surface
+    smoothed = gaussian(sums, _SURFACE_BLUR)[surface] / gaussian(surface, _SURFACE_BLUR)[surface]
+    return smoothed.take(nearest)
 
 
-def _find_normals(distance: np.ndarray, points: np.ndarray) -> np.ndarray:
+def _number_nearest(surface: np.ndarray) -> np.ndarray:
+    """Give each voxel the number of the nearest marked one, in the order of ``np.nonzero``."""
+    numbers = np.zeros(surface.shape, np.int32)
+    numbers[surface] = np.arange(np.count_nonzero(surface))
+    return numbers[tuple(ndimage.distance_transform_edt(~surface, None, False, True))]
+
+
+def _measure_distance(points: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    """Measure from each voxel to its nearest point, which lies between the voxels."""
+    squares = np.zeros(nearest.shape, np.float32)
+    for along, own in zip(points, np.indices(nearest.shape, np.float32, sparse=True), strict=True):
+        squares += np.square(along.take(nearest) - own)
+    return np.sqrt(np.maximum(squares - _ASIDE**2, 0))
+
+
+def _find_normals(volume: np.ndarray, points: np.ndarray) -> np.ndarray:
     steps = np.eye(3, dtype=np.float32)[..., np.newaxis]
     slopes = np.array(
-        [
-            interpolate(distance, points + step) - interpolate(distance, points - step)
-            for step in steps
-        ]
+        [interpolate(volume, points + step) - interpolate(volume, points - step) for step in steps]
     )
     return slopes / (np.linalg.norm(slopes, axis=0) + np.float32(1e-6))
 
@@ -82,17 +89,21 @@ def _find_crossings(white: np.ndarray, points: np.ndarray, normals: np.ndarray) 
 def _integrate_outwards(
     tissue: np.ndarray, distance: np.ndarray, points: np.ndarray, normals: np.ndarray
 ) -> np.ndarray:
-    """Sum the tissue along each normal, over the distance from white matter, while that rises."""
-    sums, rays = np.zeros(points.shape[1], np.float32), np.arange(points.shape[1])
-    height, slope = interpolate(distance, points), np.ones_like(sums)
-    for along in np.arange(_STEP, _LONGEST + 0.01, _STEP).tolist():
+    """Sum the tissue along each normal, over the distance from white matter, while that rises.
+
+    It also rises beyond a sulcus, where the other bank shows no white matter or is the dura.
+    """
+    rays, slope = np.arange(points.shape[1]), np.ones(points.shape[1], np.float32)
+    height, least = interpolate(distance, points + _FOOT * normals), np.ones_like(slope)
+    sums = height * interpolate(tissue, points + _FOOT / 2 * normals)
+    for along in np.arange(_FOOT + _STEP, _LONGEST + 0.01, _STEP).tolist():
         starts, directions = points[:, rays], normals[:, rays]
         fraction = interpolate(tissue, starts + (along - _STEP / 2) * directions)
         rise = interpolate(distance, starts + along * directions) - height
-        height, before = height + rise, slope
-        if along > _ROUNDED_FOOT:
-            slope = np.clip(rise / _STEP, 0, 1)
+        height, before, slope = height + rise, slope, np.clip(rise / _STEP, 0, 1)
         sums[rays] += fraction * (_STEP * slope + _ROUNDED_PEAK * (before - slope))
-        goes_on = (slope > _LEAST_SLOPE) & (fraction > _LEAST_TISSUE)
-        rays, height, slope = rays[goes_on], height[goes_on], slope[goes_on]
+        least = np.minimum(least, fraction)
+        is_across = (least < _SULCUS) & (fraction > least + _OTHER_BANK)
+        goes_on = (slope > _LEAST_SLOPE) & (fraction > _LEAST_TISSUE) & ~is_across
+        rays, height, slope, least = (part[goes_on] for part in (rays, height, slope, least))
     return sums

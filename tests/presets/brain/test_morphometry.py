@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import vqseg
@@ -151,6 +152,23 @@ def test_the_regions_of_a_real_head(data):
     found = vqseg.segment(folder / "t1.nii.gz", "brain").map("parcels")
     true = vqseg.read_labels(folder / "parcels.nii.gz")
     assert np.mean([dice(found.array == n, true.array == n) for n in found.names]) > 0.78
+
+
+def test_a_real_cortex_that_loses_a_fifth_of_a_millimetre(data):
+    folder = data / "heads/rescans/1003a"
+    image = vqseg.read_image(folder / "t1.nii.gz")
+    cortex = np.isin(vqseg.read_labels(folder / "structures.nii.gz").array, (3, 42))
+    t1 = np.float32(image.array)
+    grey, slopes = np.median(t1[cortex]), np.array(np.gradient(ndimage.gaussian_filter(t1, 0.5)))
+    places = np.indices(t1.shape) + 0.2 * slopes / (np.linalg.norm(slopes, axis=0) + 1e-3)
+    gain = ndimage.map_coordinates(t1, places).clip(grey) - t1.clip(grey)
+    before, after = (
+        vqseg.volumes(
+            vqseg.segment(Image.from_array(array, affine=image.affine), "brain"), morphometry=True
+        )
+        for array in (t1, t1 + gain * ndimage.binary_dilation(cortex))
+    )
+    assert 0.16 < before["cortex_thickness_mm"] - after["cortex_thickness_mm"] < 0.24
 
 
 def test_two_real_people_have_no_rigid_match(data):

@@ -14,12 +14,13 @@ from vqseg.imaging.warp import apply_affine
 from vqseg.presets.brain import GREY, WHITE
 from vqseg.presets.brain.anatomy import Anatomy
 from vqseg.presets.brain.labeller import LESION
+from vqseg.presets.brain.morphometry.borders import find_borders
 from vqseg.presets.brain.morphometry.parcel_names import LOBES, PARCEL_NAMES
 from vqseg.presets.brain.morphometry.parcellation import label_parcels
 from vqseg.presets.brain.structure_names import NUCLEI, PAIRED
 from vqseg.presets.brain.volumetry import find_owners
 
-_CORTEX = (3, 42)
+_CORTEX, _WHITE = (3, 42), (2, 41)
 _BENEATH = [n for pair in PAIRED if pair[0] in (2, 4, 5, 28, *NUCLEI) for n in pair]
 _REGIONS = {name: [number] for number, name in PARCEL_NAMES.items()} | LOBES
 _VOXEL = 1.0  # mm, in which thickness is measured
@@ -27,7 +28,7 @@ _THINNEST = 0.5  # mm: less than this is partial volume at the cortex's edge
 _SOME_GREY = 0.25  # of a voxel
 _NEAR_ABNORMAL = 3.0  # mm
 _POSSIBLY_WHITE = 0.02  # a posterior; bright voxels with less are vessels or fat
-_LEAST_MEASURED = 30.0  # mm² of a region's white surface
+_LEAST_MEASURED = 30.0  # mm² of a region's area
 
 
 class Cortex:
@@ -57,7 +58,8 @@ class Cortex:
     def measure_thicknesses(self) -> dict[str, float]:
         """Average over the whole, each hemisphere, region and lobe, if any of it is left.
 
-        The average is over the white surface, as FreeSurfer's is.
+        The average is by area, midway through the cortex: a voxel's is its volume of grey matter
+        over its thickness.
         """
         thickness, area = self._thickness
         sums, areas = (np.bincount(self._parcels, part, 256) for part in (thickness * area, area))
@@ -92,31 +94,27 @@ class Cortex:
     @cached_property
     @one_blas_thread()
     def _thickness(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each voxel's thickness and area of white surface. Both are 0 next to abnormal tissue."""
+        """Each voxel's thickness and share of the area. Both are 0 next to abnormal tissue."""
         announce("Measuring the cortex")
         anatomy, masker = self._anatomy, self._anatomy.masker
+        white, tissue = find_borders(anatomy, np.isin(self._structures, _WHITE))
+        tissue *= np.isin(self._owners, _CORTEX)
+        grey = np.maximum(tissue - white, 0)
         expected = masker.resample(self._posteriors.of([2, *LESION]), self._posteriors.cells)
-        is_beneath = np.isin(self._structures, _BENEATH)
-        white = anatomy.fractions[WHITE] * (expected > _POSSIBLY_WHITE)
-        tissue = np.minimum(
-            self._grey + anatomy.fractions[WHITE] * np.isin(self._owners, _CORTEX), 1
-        )
-        core = erode(masker.to_box(is_beneath), 1)
+        white *= expected > _POSSIBLY_WHITE
+        core = erode(masker.to_box(np.isin(self._structures, _BENEATH)), 1)
         cubes = Lattice.of(masker.box_grid).filling(_VOXEL)
         white, tissue = (
             resample_array(np.maximum(masker.to_box(part), core), masker.box_grid, cubes)
             for part in (white, tissue)
         )
-        thickness, surface = (
-            masker.resample(part, cubes) for part in project_thickness(white, tissue)
-        )
-        is_measured = (self._is_cortex | (self._grey > _SOME_GREY)) & (
-            _VOXEL * thickness > _THINNEST
-        )
+        thickness = _VOXEL * masker.resample(project_thickness(white, tissue), cubes)
+        is_measured = (self._is_cortex | (grey > _SOME_GREY)) & (thickness > _THINNEST)
         if anatomy.abnormal is not None and anatomy.abnormal.any():
             reach = np.ceil(_NEAR_ABNORMAL / masker.steps).astype(int)
             is_measured &= ~dilate(masker.to_box(anatomy.abnormal), reach)[masker.mask]
-        return _VOXEL * thickness * is_measured, self._voxel / _VOXEL * surface * is_measured
+        area = self._voxel * grey / np.maximum(thickness, _THINNEST)
+        return thickness * is_measured, area * is_measured
 
 
 def sample_tissue(anatomy: Anatomy, cells: Lattice) -> np.ndarray:

@@ -12,6 +12,7 @@ from vqseg.phantoms.head import head_phantom
 from vqseg.presets.brain.abnormal import predict_abnormal
 from vqseg.presets.brain.contrast_classifier import classify_contrast
 from vqseg.presets.brain.extraction import Signal, find_brain
+from vqseg.presets.brain.intracranial import find_cranium
 from vqseg.presets.brain.labeller import label_structures
 from vqseg.presets.brain.refiner import refine_deep_structures
 
@@ -73,9 +74,10 @@ def test_the_skull_holds_as_much_when_the_brain_shrinks(head, healthy):
     lost = brain & ~ndimage.binary_erosion(brain)
     assert lost.sum() > 0.06 * brain.sum()
     shrunk = np.where(lost, np.median(t1[head.structures.array == 4]), t1)
-    after, before = find_brain(Signal.of(shrunk, head.image.grid)), healthy[1]
-    assert after.intracranial.sum() == pytest.approx(before.intracranial.sum(), rel=0.015)
-    assert before.intracranial.sum() > before.brain.sum()
+    signals = healthy[0], Signal.of(shrunk, head.image.grid)
+    before, after = (find_cranium(each, find_brain(each).cells).sum() for each in signals)
+    assert after == pytest.approx(before, rel=0.01)
+    assert before > healthy[1].brain.sum()
 
 
 def test_the_refiner_reads_a_shell_that_the_labeller_was_not_shown():

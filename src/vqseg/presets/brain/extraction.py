@@ -1,7 +1,7 @@
 """Brain extraction: find a human brain and its skull in a whole scan of any contrast.
 
 One U-Net at 4 mm places the brain to within a few millimetres, and the labeller then draws its
-mask. Another marks the space inside the skull.
+mask. The one that marks the space inside the skull must confirm it.
 """
 
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ _VOLUMES = (0.45e6, 2.6e6)  # mm³
 _LEAST_CERTAINTY = 0.8
 _MOST_MISSING = 0.6
 _LEAST_CONFIRMED = 0.5  # of the brain's volume, by the skull's network
-_BRAIN, _MIRRORED = slice(1, 4), [0, 2, 1, 3, 4]  # of the ``PARTS``
+_BRAIN, _MIRRORED = slice(1, 4), [0, 2, 1, 3]  # of the ``PARTS``
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,15 +67,12 @@ class Detection:
     ----------
     brain
         Its fraction of each of the ``cells``.
-    intracranial
-        The fraction of each cell inside the skull. It means nothing in a stripped scan.
     missing
         The fraction of the brain that lies outside the field, or where the scan is blank.
     """
 
     cells: Lattice
     brain: np.ndarray
-    intracranial: np.ndarray
     pose: Pose
     missing: float
 
@@ -100,7 +97,7 @@ def find_brain(signal: Signal) -> Detection | None:
     cells = signal.field.around(centre, _WINDOW, FINDER_CELL)
     values, coarse_cells = signal.on(cells), cells.coarser(2)
     scaled = finder_signal(values)
-    logs = np.log(_predict_with_mirror("finder", scaled) + 1e-4)
+    logs = np.log(_predict_with_mirror(scaled) + 1e-4)
     posteriors = np.exp([resample_array(part, coarse_cells, cells) for part in logs])
     parts = posteriors[1:] / posteriors.sum(axis=0)
     brain = parts.sum(axis=0)
@@ -111,21 +108,24 @@ def find_brain(signal: Signal) -> Detection | None:
     is_certain = np.square(brain).sum() > _LEAST_CERTAINTY * brain.sum()
     if not (is_sized and is_certain and missing < _MOST_MISSING):
         return None
-    inside = 1 - _predict_with_mirror("skull", scaled)[0]
-    inside *= dilate(largest_component(inside > 0.5), 1)
-    intracranial = resample_array(inside, coarse_cells, cells)
-    if intracranial.sum() < _LEAST_CONFIRMED * brain.sum():  # such as an empty skull
+    if predict_cranium(scaled).mean() < _LEAST_CONFIRMED * brain.mean():  # such as an empty skull
         return None
     pose = Pose.of(parts * (brain > 0.1), FINDER_CELL)
     pose = replace(pose, centre=pose.centre + cells.first)
-    return Detection(cells, brain, intracranial, pose, missing)
+    return Detection(cells, brain, pose, missing)
+
+
+def predict_cranium(scaled: np.ndarray) -> np.ndarray:
+    """Give the fraction inside the skull, in cells twice as wide as the finder's input has."""
+    inside = 1 - _predict("skull", scaled)[0]
+    return inside * dilate(largest_component(inside > 0.5), 1)
 
 
 def _predict(network: str, scaled: np.ndarray) -> np.ndarray:
     return shipped(network).probabilities({"signal": scaled})
 
 
-def _predict_with_mirror(network: str, scaled: np.ndarray) -> np.ndarray:
-    """Average the posteriors of an image and of its mirror image."""
-    plain, mirrored = parallel_map(partial(_predict, network), [scaled, scaled[::-1]])
-    return (plain + mirrored[_MIRRORED[: len(plain)], ::-1]) / 2
+def _predict_with_mirror(scaled: np.ndarray) -> np.ndarray:
+    """Average the finder's posteriors of an image and of its mirror image."""
+    plain, mirrored = parallel_map(partial(_predict, "finder"), [scaled, scaled[::-1]])
+    return (plain + mirrored[_MIRRORED, ::-1]) / 2

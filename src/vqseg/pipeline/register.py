@@ -10,7 +10,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.image import Image
 from vqseg.core.progress import announce
 from vqseg.core.threads import one_blas_thread
-from vqseg.imaging.registration.linear import find_transform, measure_misfit
+from vqseg.imaging.registration.linear import Registration, find_transform
 from vqseg.imaging.registration.template import is_template, mni152
 from vqseg.imaging.resample import require_one_space
 from vqseg.io.inputs import ImageLike, as_image
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 Kind = Literal["rigid", "affine", "deformable"]
 
 _SAME_OBJECT = 0.1  # nats: mutual information peaks so sharply only between scans of one object
-_MOST_MISFIT = 0.015  # of the radius, for a rigid match with a weaker peak
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,15 +103,22 @@ def register_images(moving: Image, fixed: Image, kind: Kind) -> Found:
 def _register_rigidly(moving: Image, fixed: Image) -> Found:
     images = _first_volume(moving), moving.grid, _first_volume(fixed), fixed.grid
     found = find_transform(*images)
-    if found is None or (
-        found.peak < _SAME_OBJECT and measure_misfit(*images, found.transform) > _MOST_MISFIT
-    ):
+    if found is None or (found.peak < _SAME_OBJECT and _are_two_people(moving, fixed, found)):
         raise InputError(
             f"Found no rigid motion under which {_name_pair(moving, fixed)}. Check that they show "
             "the same head, and that their headers have its orientation about right. Between "
             "people, use the kind 'affine' or 'deformable'."
         )
     return Found(found.transform, f"moved by {found}")
+
+
+def _are_two_people(moving: Image, fixed: Image, found: Registration) -> bool:
+    """Tell whether both show a brain, and the two are folded differently."""
+    from vqseg.presets.brain.morphometry.matching import SAME_FOLDS, correlate_folds
+
+    if (ours := _find_brain(moving)) and (theirs := _find_brain(fixed)):
+        return correlate_folds(ours, theirs, found.transform) < SAME_FOLDS
+    return False
 
 
 def _register_to_template(moving: Image, kind: Kind) -> Found:

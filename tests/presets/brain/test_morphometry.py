@@ -128,6 +128,15 @@ def test_abnormal_tissue_does_not_pull_the_warp_and_a_wrong_match_trips_the_chec
     assert matching.check_fit(healthy, healthy, shifted)["template fit"] > 1
 
 
+def test_folds_tell_one_person_from_two(head):
+    brains = []
+    for image in channel(head, 0), channel(head, 1), channel(head_phantom(1), 0):
+        found = recognise(image, [None])
+        brains.append(matching.describe_brain(image.grid, found.detection, found.posteriors, None))
+    same, other = (matching.correlate_folds(brains[0], each, np.eye(4)) for each in brains[1:])
+    assert other < matching.SAME_FOLDS < same
+
+
 def test_the_command_levels_a_head_and_refuses_a_wrong_name_first(head, cli, tmp_path):
     vqseg.write(channel(head, 0), scan := tmp_path / "t1.nii")
     arguments = "register", scan, "mni152", "-o", tmp_path / "out.nii"
@@ -171,7 +180,15 @@ def test_a_real_cortex_that_loses_a_fifth_of_a_millimetre(data):
     assert 0.16 < before["cortex_thickness_mm"] - after["cortex_thickness_mm"] < 0.24
 
 
-def test_two_real_people_have_no_rigid_match(data):
-    pair = (data / "heads/clinic" / case / "t1.nii.gz" for case in ("case465", "case755"))
+@pytest.mark.parametrize(
+    "pair", [("clinic/case465", "clinic/case755"), ("ixi/test/IXI057", "ixi/test/IXI059")]
+)
+def test_two_real_people_have_no_rigid_match(data, pair):
     with pytest.raises(InputError, match="Between people"):
-        vqseg.register(*pair)
+        vqseg.register(*(data / "heads" / case / "t1.nii.gz" for case in pair))
+
+
+@pytest.mark.parametrize("case", ["gliomas/2013-20", "clinic/case465"])
+def test_one_person_has_a_rigid_match_even_in_poor_scans(data, case):
+    found = vqseg.register(*(data / "heads" / case / f"{n}.nii.gz" for n in ("flair", "t1")))
+    assert np.degrees(Rotation.from_matrix(found[:3, :3]).magnitude()) < 2  # they come registered

@@ -102,34 +102,6 @@ def find_transform(
     return next(filter(None, attempts), None)
 
 
-@one_blas_thread()
-def measure_misfit(
-    moving: np.ndarray,
-    moving_grid: Grid,
-    fixed: np.ndarray,
-    fixed_grid: Grid,
-    transform: np.ndarray,
-) -> float:
-    """Register each octant on its own, and give their median distance from a rigid transform.
-
-    The distance is a fraction of the object's radius. It is near 0 if both images show one object.
-    """
-    rng, resolution = np.random.default_rng(0), _choose_resolutions(moving_grid, fixed_grid)[0]
-    levels = [Level.of(moving, moving_grid, resolution), Level.of(fixed, fixed_grid, resolution)]
-    target, source = _standardise_pair(_blur_pair(levels, resolution), resolution, rng)
-    indices = _draw_points(
-        source, _FINE_POINTS, rng, partial(_is_shared, target, source, transform)
-    )
-    octants = [4, 2, 1] @ (indices > np.median(indices, axis=1, keepdims=True))
-    distances = []
-    for octant in np.flatnonzero(np.bincount(octants) >= _FEWEST_POINTS):
-        match = Match(target, source, indices[:, octants == octant], transform, is_rigid=True)
-        own = match.maximise(transform, 5 * _TOLERANCE * resolution)[1]
-        distances.append(np.linalg.norm((own - transform) @ match.points, axis=0).mean())
-    radius = np.linalg.norm(indices.std(axis=1) * source.steps)
-    return float(np.median(distances) / radius) if distances else 0
-
-
 def _measure_field_of_view(grid: Grid) -> float:
     return float(np.prod(grid.shape) * abs(np.linalg.det(grid.world_affine)))
 

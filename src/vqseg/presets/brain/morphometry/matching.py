@@ -7,6 +7,7 @@ import numpy as np
 
 from vqseg.core.grid import Grid
 from vqseg.core.threads import one_blas_thread
+from vqseg.imaging.filters import gaussian
 from vqseg.imaging.morphology import dilate, erode
 from vqseg.imaging.registration.demons import (
     Features,
@@ -21,8 +22,12 @@ from vqseg.presets.brain.extraction import Detection, Signal, find_brain
 from vqseg.presets.brain.labeller import LESION, Posteriors, label_structures
 from vqseg.presets.brain.structure_names import VENTRICLES
 
+SAME_FOLDS = 0.35  # one person's scans correlate at 0.5 or more, and two people's at under 0.2
+
+_WHITE = (2, *LESION)
+_FOLDS = 1.5  # cells: what a blur of this σ removes
 # The structures in each feature map. Those that share one lie far apart.
-_GROUPS = ((3,), (2, *LESION), VENTRICLES, (10, 18, 8), (11, 17, 7), (12, 16), (13,))
+_GROUPS = ((3,), _WHITE, VENTRICLES, (10, 18, 8), (11, 17, 7), (12, 16), (13,))
 _STAGES = (Stage(4, 20, 1.5, 0.6), Stage(2, 30, 1.7, 0.55), Stage(1, 12, 1.7, 0.6))
 _AROUND_ABNORMAL, _AROUND_UNSEEN = 2, 3  # cells that are left out too
 _WORST_MISMATCH = 0.12  # patients and thick slices have 0.04 to 0.07
@@ -82,6 +87,15 @@ def find_warp(moving: Brain, fixed: Brain) -> Warp:
     affine = find_affine(moving, fixed)
     field = find_field(moving.features.downsample, fixed.features.downsample, affine, _STAGES)
     return Warp(field, fixed.features.affine, affine, fixed.grid, moving.grid)
+
+
+def correlate_folds(moving: Brain, fixed: Brain, transform: np.ndarray) -> float:
+    """Correlate the fine detail of two brains' white matter, which is like a fingerprint."""
+    both = warp_features(moving.features, fixed.features, transform), fixed.features.interleaved
+    weights = both[0][..., -1] * both[1][..., -1]
+    whites = (np.ascontiguousarray(maps[..., _GROUPS.index(_WHITE)]) for maps in both)
+    ours, theirs = (weights * (white - gaussian(white, _FOLDS)) for white in whites)
+    return float(np.vdot(ours, theirs) / (np.linalg.norm(ours) * np.linalg.norm(theirs) + 1e-9))
 
 
 def check_fit(moving: Brain, fixed: Brain, warp: Warp) -> dict[str, float]:

@@ -24,7 +24,7 @@ from vqseg.phantoms.speckle import lesion_phantom
 
 COMMAND = (sys.executable, "-m", "vqseg")
 SIZES = ("small", "usual", "large")  # large has ten times the usual voxels
-PICTURES = [(150, 190), (580, 830), (1840, 2620)]
+IMAGES = [(150, 190), (580, 830), (1840, 2620)]
 LOOPS = [(10, (240, 320)), (60, (480, 640)), (600, (480, 640))]
 VOLUMES = [(24, 48, 48), (90, 160, 160), (195, 345, 345)]
 BRAIN_SPACINGS = [2.4, 1.05, 0.49]
@@ -125,16 +125,14 @@ def despeckling(image):
     return Job("`despeckle`", "despeckle", [image], output=image.with_name("smooth.tif"))
 
 
-def picture_files(folder, size, seed=77):
-    phantom = lesion_phantom(
-        seed, contrast=-5, outline="lobed", shape=PICTURES[size], display="log"
-    )
+def image_files(folder, size, seed=77):
+    phantom = lesion_phantom(seed, contrast=-5, outline="lobed", shape=IMAGES[size], display="log")
     strokes = replace(phantom.truth, stack=strokes_on(phantom.truth.array)[None])
     return save(folder, ".png", image=phantom.image, strokes=strokes, truth=phantom.truth)
 
 
-def pictures(folder, size):
-    image, strokes, truth = picture_files(folder, size)
+def images(folder, size):
+    image, strokes, truth = image_files(folder, size)
     outline = segmenting("An outline from strokes", [image], preset="ultrasound", scribbles=strokes)
     return [
         outline,
@@ -148,9 +146,9 @@ def pictures(folder, size):
 def trained(folder, size, model=None):
     if model is None and not (model := folder.parent / "trained.vqseg").exists():
         for seed in range(6):
-            picture_files(folder / "cases" / str(seed), 0, seed)
+            image_files(folder / "cases" / str(seed), 0, seed)
         vqseg.train(folder / "cases", "ultrasound").save(model)
-    return [segmenting("A trained model", picture_files(folder, size)[:1], model=model)]
+    return [segmenting("A trained model", image_files(folder, size)[:1], model=model)]
 
 
 def loops(folder, size):
@@ -217,16 +215,16 @@ def start_up(folder):
     """The least of several runs, in turns, beside the import."""
     commands = {"`import sklearn.cluster`": (sys.executable, "-c", "import sklearn.cluster")}
     commands["`--help`"] = (*COMMAND, "--help")
-    commands |= {job.title: job.command() for job in pictures(folder, 1)}
+    commands |= {job.title: job.command() for job in images(folder, 1)}
     rounds = [[run_measured(*command)[0] for command in commands.values()] for _ in range(3)]
     times = np.min(rounds, axis=0)
     rows = [[n, duration(t), f"{t / times[0]:.2f}"] for n, t in zip(commands, times, strict=True)]
-    print_table("Whole commands on one picture", ["Command", "Time", "Share of the import"], rows)
+    print_table("Whole commands on one image", ["Command", "Time", "Share of the import"], rows)
 
 
 def first_run(folder):
     rows = []
-    for section in pictures, brains:
+    for section in images, brains:
         for job in section(folder / section.__name__, 0):
             cache = Path(tempfile.mkdtemp(dir=folder))
             seconds, _ = run_measured(*job.command(), env={"NUMBA_CACHE_DIR": str(cache)})
@@ -236,7 +234,7 @@ def first_run(folder):
 
 def main(*chosen):
     models = [Path(each).absolute() for each in chosen if each.endswith(".vqseg")]
-    sections = {each.__name__: each for each in (pictures, loops, volumes, brains, heads)}
+    sections = {each.__name__: each for each in (images, loops, volumes, brains, heads)}
     sections["trained"] = partial(trained, model=next(iter(models), None))
     single = {"start-up": start_up, "first-run": first_run}
     sizes = [size for size in SIZES if size in chosen] or SIZES

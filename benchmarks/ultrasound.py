@@ -173,7 +173,7 @@ def speed():
             "",
         ]
     )
-    print_table("Time a picture", ["Set", "random_walker", *PROMPTS.values()], rows)
+    print_table("Time an image", ["Set", "random_walker", *PROMPTS.values()], rows)
 
     strokes = min((data_folder() / "ultrasound/breast/test").glob("*_scribbles.png"))
     image = str(strokes).replace("_scribbles", "")

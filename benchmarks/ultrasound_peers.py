@@ -37,25 +37,25 @@ def ellipse_in(shape, box):
     return np.linalg.norm((2 * np.indices(shape).T + 1 - low - high) / (high - low), axis=-1).T < 1
 
 
-def forest(pictures, labels):
+def forest(images, labels):
     """As in ilastik, with each pixel's place too and the largest part kept. Returns a labeller."""
     from sklearn.ensemble import RandomForestClassifier
 
-    def features(picture):
-        filters = multiscale_basic_features(resize(picture, (128, 128)), sigma_min=1, sigma_max=16)
+    def features(image):
+        filters = multiscale_basic_features(resize(image, (128, 128)), sigma_min=1, sigma_max=16)
         return np.dstack([filters, *np.indices((128, 128))]).reshape(128 * 128, -1)
 
     some = np.random.default_rng(0).choice(128 * 128, 2000, replace=False)
     trees = RandomForestClassifier(50, min_samples_leaf=5, n_jobs=-1, random_state=0).fit(
-        np.vstack([features(each)[some] for each in pictures]),
+        np.vstack([features(each)[some] for each in images]),
         np.hstack([resize(each, (128, 128), order=0).ravel()[some] for each in labels]),
     )
 
-    def label(picture):
-        chances = trees.predict_proba(features(picture)).reshape(128, 128, -1)
+    def label(image):
+        chances = trees.predict_proba(features(image)).reshape(128, 128, -1)
         found = ndimage.gaussian_filter(chances, (2, 2, 0)).argmax(axis=-1)
         parts = ndimage.label(found)[0]
         found *= parts == 1 + np.bincount(parts.ravel(), minlength=2)[1:].argmax()
-        return resize(trees.classes_[found], picture.shape, order=0)
+        return resize(trees.classes_[found], image.shape, order=0)
 
     return label

@@ -10,7 +10,7 @@ from recipes.cine.heart import ATRIUM, CAVITY, OTHER_VENTRICLE, WALL, Heart
 from recipes.cine.scene import PIXELS, Frame, log_uniform, noise, warp
 from recipes.cine.tissue import DrawnObject, RealObject
 from vqseg.imaging.filters import block_means
-from vqseg.presets.outline.cine.matching import CELLS, INPUTS, KeyView, frame_object, grid_points
+from vqseg.presets.outline.cine.matching import CELLS, INPUTS, KeyView, choose_pose, grid_points
 
 FRAMES = 6  # of each scene
 SCENES = 250  # at hand
@@ -155,7 +155,7 @@ class Pairs:
         change = np.diag(np.exp(rng.normal(0, 0.05, 2)) * [rng.choice([-1, 1]), 1])
         if rng.random() < (0.25 if is_heart else 0.4):
             change = change @ np.linalg.matrix_power([[0, -1], [1, 0]], rng.integers(1, 4))
-        return _compose(frame_object(labels > 0, np.ones(2)), change, np.zeros(2))
+        return _compose(choose_pose(labels > 0, np.ones(2)), change, np.zeros(2))
 
     def _disturb(self, pose: np.ndarray) -> np.ndarray:
         """Spoil a pose, from as little as a second pass leaves, to a quick movement."""

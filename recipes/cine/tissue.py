@@ -1,5 +1,7 @@
 """Objects that are no hearts, in tissue that shifts, turns, stretches and bends."""
 
+from abc import ABC, abstractmethod
+
 import cv2
 import numpy as np
 
@@ -24,7 +26,7 @@ from vqseg.presets.outline.trained.augment import blur_quickly
 CENTRE = complex(SIDE / 2, SIDE / 2)
 
 
-class Tissue:
+class Tissue(ABC):
     """The motion and the scanner that real and drawn objects share."""
 
     def __init__(self, rng: np.random.Generator, labels: np.ndarray) -> None:
@@ -67,8 +69,9 @@ class Tissue:
             image *= beyond < max(rng.normal(0, 0.4), -0.7)
         return Frame(scene.compress(image, self.quality), sources)
 
+    @abstractmethod
     def _render(self, sources, speckle_sources, presence: float) -> np.ndarray:
-        raise NotImplementedError
+        """Draw the echoes, given where each pixel's tissue and its speckle have come from."""
 
 
 class RealObject(Tissue):

@@ -69,13 +69,13 @@ def brain_phantom(
     if size < 60:
         raise InputError(f"Found the size {size}; expected at least 60 mm.")
     rng, radii = np.random.default_rng(seed), size * _PROPORTIONS
-    grid = centred_grid(2 * (radii + (16 if scalp else 6)), spacing)
+    grid = make_centred_grid(2 * (radii + (16 if scalp else 6)), spacing)
     points, voxel = supersample_grid(grid)
     fine = _draw_tissues(points, radii, voxel, lesions, rng)
     return simulate_scan(fine, grid, size, noise, bias, scalp, rng)
 
 
-def centred_grid(lengths: np.ndarray, spacing: float | Sequence[float]) -> Grid:
+def make_centred_grid(lengths: np.ndarray, spacing: float | Sequence[float]) -> Grid:
     steps = np.array(Grid((1, 1, 1)).with_spacing(spacing).steps)
     shape = tuple(np.ceil(lengths / steps).astype(int).tolist())
     affine = np.diag([*steps, 1.0])
@@ -87,7 +87,7 @@ def supersample_grid(grid: Grid) -> tuple[list[np.ndarray], float]:
     """Choose the points at which to draw the anatomy. Returns them, and their mean spacing."""
     steps = np.array(grid.steps)
     splits = np.ceil(steps / _FINEST).astype(int)
-    return _points(grid.shape * splits, steps / splits), float(np.mean(steps / splits))
+    return _list_points(grid.shape * splits, steps / splits), float(np.mean(steps / splits))
 
 
 def simulate_scan(
@@ -118,7 +118,7 @@ def simulate_scan(
 
     channels = np.empty((len(CONTRASTS), *shape), np.float32)
     for channel, signals in zip(channels, CONTRASTS.values(), strict=True):
-        field = sum_random_waves(_points(shape, steps), 3 * size, 6, rng)
+        field = sum_random_waves(_list_points(shape, steps), 3 * size, 6, rng)
         field = (field - field[mask].min()) / np.ptp(field[mask]) - 0.5
         clean = np.tensordot(np.array(signals, np.float32), fractions, 1) * np.exp(bias * field)
         real, imaginary = noise * max(signals[:3]) * rng.standard_normal((2, *shape), np.float32)
@@ -131,8 +131,8 @@ def simulate_scan(
     )
 
 
-def _points(shape: Sequence[int] | np.ndarray, steps: np.ndarray) -> list[np.ndarray]:
-    """An open grid of millimetres from the centre."""
+def _list_points(shape: Sequence[int] | np.ndarray, steps: np.ndarray) -> list[np.ndarray]:
+    """Make an open grid of millimetres from the centre."""
     axes = [(np.arange(n) - (n - 1) / 2) * step for n, step in zip(shape, steps, strict=True)]
     return [axis.astype(np.float32) for axis in np.ix_(*axes)]
 
@@ -146,46 +146,61 @@ def _draw_tissues(
 ) -> np.ndarray:
     """Draw the fractions of CSF, grey matter, white matter, lesion and scalp at each point."""
 
-    def partial_volume(distance: np.ndarray) -> np.ndarray:
-        return np.clip(0.5 + distance / voxel, 0, 1)
-
     x, y, z = points
-    depth = _ellipsoid(points, np.zeros(3), radii) + sum_random_waves(points, radii[1], 6, rng)
-    # Sulci are the zero surfaces of waves that change slowly with depth, so they run inwards.
+    bumps = sum_random_waves(points, radii[1], 6, rng)
+    depth = _depth_in_ellipsoid(points, np.zeros(3), radii) + bumps
+    # The folds change slowly with depth, so that sulci run inwards.
     outwards = (1 - np.clip(depth / radii.min(), 0, 0.8)) ** -0.3
-    folds = sum_random_waves([axis * outwards for axis in points], 2 * _GYRUS, 16, rng)
-    slope = np.sqrt(sum(part**2 for part in np.gradient(folds, voxel)))
+    folds = draw_folds([axis * outwards for axis in points], _GYRUS, voxel, rng)
     reach = 0.45 * float(radii.min())
-    sulci = np.hypot(folds / (slope + 0.03), np.maximum(depth - reach * 0.8, 0))
+    sulci = np.hypot(folds, np.maximum(depth - reach * 0.8, 0))
     fissure = np.hypot(x, np.maximum(0.35 * float(radii[2]) - z, 0) * (depth > reach))
     pial = np.minimum(depth - 1.5, np.minimum(sulci, fissure) - _SULCUS)
 
     scale = radii * rng.uniform(0.9, 1.1, 3)
     arched = [np.abs(x) - 0.5 * y**2 / float(radii[1]), y, z + 0.6 * y**2 / float(radii[1])]
-    ventricles = _ellipsoid(arched, scale * (0.16, 0, 0.12), scale * (0.12, 0.45, 0.16))
-    nuclei = _ellipsoid(arched, scale * (0.33, 0.05, -0.2), scale * (0.15, 0.25, 0.17))
-    tissue = partial_volume(np.minimum(pial, -ventricles))
+    ventricles = _depth_in_ellipsoid(arched, scale * (0.16, 0, 0.12), scale * (0.12, 0.45, 0.16))
+    nuclei = _depth_in_ellipsoid(arched, scale * (0.33, 0.05, -0.2), scale * (0.15, 0.25, 0.17))
+    tissue = to_fraction(np.minimum(pial, -ventricles), voxel)
     deep = np.minimum(pial - _CORTEX, -np.maximum(ventricles, nuclei))
-    white = partial_volume(deep)
+    white = to_fraction(deep, voxel)
 
-    lesion = white * partial_volume(lesion_depth(points, deep > 3, lesions, rng))
-    scalp = partial_volume(2.5 - np.abs(depth + 9))
-    return np.stack([partial_volume(depth) - tissue, tissue - white, white - lesion, lesion, scalp])
+    lesion = white * to_fraction(place_lesions(points, deep > 3, lesions, rng), voxel)
+    scalp = to_fraction(2.5 - np.abs(depth + 9), voxel)
+    return np.stack(
+        [to_fraction(depth, voxel) - tissue, tissue - white, white - lesion, lesion, scalp]
+    )
 
 
-def lesion_depth(
+def to_fraction(depth: np.ndarray, voxel: float) -> np.ndarray:
+    """Convert millimetres inside a surface to the fraction of each voxel that lies inside."""
+    return np.clip(0.5 + depth / voxel, 0, 1)
+
+
+def draw_folds(
+    points: list[np.ndarray], gyrus: float, voxel: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Estimate the signed distance to random sulci: the zero surfaces of a sum of waves."""
+    waves = sum_random_waves(points, 2 * gyrus, 16, rng)
+    slope = np.sqrt(sum(part**2 for part in np.gradient(waves, voxel)))
+    return waves / (slope + 0.03)
+
+
+def place_lesions(
     points: list[np.ndarray], allowed: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Millimetres inside any of so many ellipsoids, whose centres are ``allowed``."""
+    """Centre ``count`` ellipsoids on ``allowed`` points. Return the millimetres inside them."""
     depth = np.full(allowed.shape, -np.inf, np.float32)
     for place in rng.permutation(np.argwhere(allowed))[:count]:
         centre = np.array([axis.flat[index] for axis, index in zip(points, place, strict=True)])
-        depth = np.maximum(depth, _ellipsoid(points, centre, rng.uniform(3, 7, 3)))
+        depth = np.maximum(depth, _depth_in_ellipsoid(points, centre, rng.uniform(3, 7, 3)))
     return depth
 
 
-def _ellipsoid(points: list[np.ndarray], centre: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """Roughly, millimetres inside an ellipsoid's surface."""
+def _depth_in_ellipsoid(
+    points: list[np.ndarray], centre: np.ndarray, radii: np.ndarray
+) -> np.ndarray:
+    """Estimate the millimetres inside an ellipsoid's surface."""
     triples = zip(points, centre.tolist(), radii.tolist(), strict=True)
     squares = [(((axis - middle) / radius) ** 2, radius) for axis, middle, radius in triples]
     level = np.sqrt(sum(square for square, _ in squares)) + 1e-6

@@ -11,11 +11,12 @@ import numpy as np
 
 from vqseg.core.image import Labels
 from vqseg.phantoms.brain import (
-    centred_grid,
-    lesion_depth,
+    draw_folds,
+    make_centred_grid,
+    place_lesions,
     simulate_scan,
-    sum_random_waves,
     supersample_grid,
+    to_fraction,
 )
 from vqseg.phantoms.phantom import Phantom
 from vqseg.presets.brain.structure_names import PAIRED, STRUCTURE_NAMES
@@ -27,8 +28,12 @@ _FIELD = np.array([172.0, 208.0, 180.0])  # mm
 _LENGTH = 175.0  # mm
 _GYRUS, _SULCUS, _CORTEX = 14.0, 0.7, 3.0  # mm: from sulcus to sulcus, half one's width, thickness
 _SHALLOW = 10.0  # mm: so deep do sulci cut even into the average's white matter
-_FLUIDS = (4, 5, 14, 15, 24)
-_WHITENESS = {2: 1, 7: 1, 10: 0.5, 11: 0.1, 12: 0.35, 13: 0.75, 16: 0.9, 28: 0.8}
+
+# FreeSurfer's numbers, of the left side.
+_WHITE, _GREY, _THALAMUS, _PALLIDUM, _CSF = 2, 3, 10, 13, 24
+_FLUIDS = (4, 5, 14, 15, _CSF)  # the ventricles too
+# The fraction of white matter in each structure that has any.
+_WHITENESS = {_WHITE: 1, 7: 1, _THALAMUS: 0.5, 11: 0.1, 12: 0.35, _PALLIDUM: 0.75, 16: 0.9, 28: 0.8}
 
 
 def head_phantom(
@@ -59,7 +64,7 @@ def head_phantom(
     """
     from scipy import ndimage
 
-    rng, grid = np.random.default_rng(seed), centred_grid(_FIELD, spacing)
+    rng, grid = np.random.default_rng(seed), make_centred_grid(_FIELD, spacing)
     points, voxel = supersample_grid(grid)
     left = np.load(AVERAGE_BRAIN)["left"]
     average = np.pad(np.concatenate([left, left[::-1]]), 5)
@@ -73,34 +78,34 @@ def head_phantom(
         signed = ndimage.gaussian_filter(np.where(region, inside - 0.5, 0.5 - outside), 0.7)
         return _VOXEL * ndimage.map_coordinates(signed, indices, np.float32, 1, "nearest")
 
-    def partial_volume(distance: np.ndarray) -> np.ndarray:
-        return np.clip(0.5 + distance / voxel, 0, 1)
-
-    depth, core = depth_in(average > 0), depth_in(average == 2)
-    folds = sum_random_waves(points, 2 * _GYRUS, 16, rng)
-    slope = np.sqrt(sum(part**2 for part in np.gradient(folds, voxel)))
-    across = np.minimum(np.abs(folds / (slope + 0.03)), np.abs(points[0]))
+    depth, core = depth_in(average > 0), depth_in(average == _WHITE)
+    across = np.minimum(np.abs(draw_folds(points, _GYRUS, voxel, rng)), np.abs(points[0]))
     sulci = np.hypot(across, np.maximum(np.minimum(core + _CORTEX, depth - _SHALLOW), 0))
     pial = np.minimum(depth - 0.5, sulci - _SULCUS)
-    is_cortex = np.isin(structures, (2, 3))
+    is_cortex = np.isin(structures, (_WHITE, _GREY))
     whiteness = np.zeros(256, np.float32)
     whiteness[list(_WHITENESS)] = list(_WHITENESS.values())
-    solid = partial_volume(np.where(is_cortex, pial, depth)) * ~np.isin(structures, _FLUIDS)
-    white = solid * np.where(is_cortex, partial_volume(pial - _CORTEX), whiteness[structures])
-    lesion = (
-        white * (structures == 2) * partial_volume(lesion_depth(points, core > 4, lesions, rng))
+    solid = to_fraction(np.where(is_cortex, pial, depth), voxel) * ~np.isin(structures, _FLUIDS)
+    white = solid * np.where(is_cortex, to_fraction(pial - _CORTEX, voxel), whiteness[structures])
+    lesion_depth = place_lesions(points, core > 4, lesions, rng)
+    lesion = white * (structures == _WHITE) * to_fraction(lesion_depth, voxel)
+    scalp = to_fraction(2.5 - np.abs(depth + 9), voxel)
+    fine = np.stack(
+        [to_fraction(depth, voxel) - solid, solid - white, white - lesion, lesion, scalp]
     )
-    scalp = partial_volume(2.5 - np.abs(depth + 9))
-    fine = np.stack([partial_volume(depth) - solid, solid - white, white - lesion, lesion, scalp])
     phantom = simulate_scan(fine, grid, _LENGTH, noise, bias, True, rng)
 
-    splits = np.floor_divide(structures.shape, grid.shape)
-    structures = structures[tuple(slice(n // 2, None, n) for n in splits)]
-    truth = phantom.truth.array
-    cerebrum = np.array([0, 24, 3, 2, 2], np.uint8)[truth]
-    structures = np.where(np.isin(structures, (0, 2, 3)) | (truth == 0), cerebrum, structures)
-    truth[np.isin(structures, (10, 13))] = 2
+    structures = _label_structures(structures, phantom.truth.array)
+    phantom.truth.array[np.isin(structures, (_THALAMUS, _PALLIDUM))] = 2  # grey matter
+    right = structures[len(structures) // 2 :]
     for number, opposite in PAIRED:
-        right = structures[len(structures) // 2 :]
         right[right == number] = opposite
     return replace(phantom, structures=Labels(structures[np.newaxis], grid, STRUCTURE_NAMES))
+
+
+def _label_structures(fine: np.ndarray, tissues: np.ndarray) -> np.ndarray:
+    """Sample the average's structures at each voxel, but follow the tissues in the cerebrum."""
+    splits = np.floor_divide(fine.shape, tissues.shape)
+    structures = fine[tuple(slice(n // 2, None, n) for n in splits)]
+    cerebrum = np.array([0, _CSF, _GREY, _WHITE, _WHITE], np.uint8)[tissues]
+    return np.where(np.isin(structures, (0, _WHITE, _GREY)) | (tissues == 0), cerebrum, structures)

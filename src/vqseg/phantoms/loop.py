@@ -1,4 +1,4 @@
-"""A loop in which a lesion moves and deforms."""
+"""A cine loop in which a lesion moves and deforms."""
 
 import numpy as np
 
@@ -18,8 +18,9 @@ def loop_phantom(
     period: float = 50,
     display: str = "envelope",
 ) -> Phantom:
-    """Simulate a loop: a moving lesion (truth 2) in tissue (truth 1), with fresh speckle in each
-    frame.
+    """Simulate a cine loop of a moving lesion (truth 2) in tissue (truth 1).
+
+    The speckle is new in each frame.
 
     Parameters
     ----------
@@ -49,7 +50,7 @@ def loop_phantom(
     rows, columns = np.indices(shape, np.float32, sparse=True)
     radius = min(shape) / 8
 
-    def truth_at(frame: int) -> np.ndarray:
+    def draw_truth(frame: int) -> np.ndarray:
         time = 2 * np.pi * frame / period
         down = rows - float(shape[0] * (0.5 + 0.07 * np.sin(2 * time)))
         right = columns - float(shape[1] * (0.5 + 0.15 * np.sin(time)))
@@ -61,12 +62,14 @@ def loop_phantom(
         reach *= radius * (1 + 0.12 * np.sin(swell))
         return 1 + (np.hypot(down, right) <= reach).astype(np.uint8)
 
-    def picture_at(frame: int) -> np.ndarray:
-        still = region_phantom(truth_at(frame), [0, contrast], seed << 20 | frame, display=display)
+    def simulate_frame(frame: int) -> np.ndarray:
+        still = region_phantom(
+            draw_truth(frame), [0, contrast], seed << 20 | frame, display=display
+        )
         return still.image.stack[0]
 
     grid = Grid(shape).with_spacing(PIXEL_MM)
     return Phantom(
-        Image(LazyStack(frames, picture_at), grid, modality="US", frame_interval=0.02),
-        Labels(LazyStack(frames, truth_at), grid, frame_interval=0.02),
+        Image(LazyStack(frames, simulate_frame), grid, modality="US", frame_interval=0.02),
+        Labels(LazyStack(frames, draw_truth), grid, frame_interval=0.02),
     )

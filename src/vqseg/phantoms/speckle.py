@@ -18,7 +18,7 @@ Blur = float | Sequence[float]
 
 
 def speckle(amplitude: np.ndarray, rng: np.random.Generator, blur: Blur = (2.0, 3.0)) -> np.ndarray:
-    """The envelope of complex Gaussian scatterers, seen through a Gaussian point-spread function.
+    """Simulate the envelope of complex Gaussian scatterers under a Gaussian point-spread function.
 
     Where ``amplitude`` is constant the result is Rayleigh with σ = ``amplitude``, up to the
     borders. ``blur`` is in pixels: one value, or one for each axis. The last of two values serves
@@ -46,7 +46,7 @@ def lesion_phantom(
     blur: Blur = (2.0, 3.0),
     display: str = "envelope",
 ) -> Phantom:
-    """A central lesion (truth 2) in uniform tissue (truth 1).
+    """Simulate a central lesion (truth 2) in uniform tissue (truth 1).
 
     The defaults match the first rows of Table 1 in the L2 LVQ paper: 4 cm of tissue, and a disc of
     2 cm with 1.66 times its power.
@@ -85,7 +85,7 @@ def lesion_phantom(
     if isinstance(contrast, str):
         _check_choice("contrast", contrast, tuple(CONTRASTS))
     decibels = CONTRASTS[contrast] if isinstance(contrast, str) else contrast
-    inside = _distance(outline, shape) <= (min(shape) / 4 if radius is None else radius)
+    inside = _measure_from_centre(outline, shape) <= (min(shape) / 4 if radius is None else radius)
     truth = 1 + (inside & (decibels != 0)).astype(np.uint8)
     return region_phantom(truth, [0, decibels], seed, blur=blur, display=display)
 
@@ -153,8 +153,8 @@ def region_phantom(
     )
 
 
-def _distance(outline: str, shape: Sequence[int]) -> np.ndarray:
-    """From the centre, in a measure whose level lines have this outline."""
+def _measure_from_centre(outline: str, shape: Sequence[int]) -> np.ndarray:
+    """Compute a distance from the centre, whose level lines have the shape ``outline``."""
     _check_choice("outline", outline, OUTLINES)
     offsets = np.stack(np.meshgrid(*(np.arange(n) - (n - 1) / 2 for n in shape), indexing="ij"))
     if outline == "square":

@@ -37,7 +37,7 @@ def write_codebook(model: Model, path: PathLike) -> None:
     >>> Path("codebook.csv").read_text("utf-8-sig").split(",")[:2]
     ['prototype', 'class']
     """
-    shares = _shares(model)
+    shares = _count_per_million(model)
     is_assigned = len(model.classes) < len(shares) or bool(model.class_names)
     rows = [
         {
@@ -56,8 +56,8 @@ def write_codebook(model: Model, path: PathLike) -> None:
 
 
 def read_assignment(path: PathLike, model: Model) -> dict[int, int | str]:
-    """Prototype -> the number or name in the class column, for the rows that have one."""
-    shares = _shares(model)
+    """Read each prototype's class, a number or a name, from the rows that have one."""
+    shares = _count_per_million(model)
     (_, header), *rows = rows_from_header(
         Path(path), {"prototype", "class"}.issubset, "the columns 'prototype' and 'class'"
     )
@@ -70,16 +70,17 @@ def read_assignment(path: PathLike, model: Model) -> dict[int, int | str]:
         if is_blank(row.get("class", "")) or cells == header:
             continue
         where = f"{path}, row {number}"
-        prototype = _whole(cell := row.get("prototype", ""))
+        prototype = _parse_whole(cell := row.get("prototype", ""))
         if not prototype or prototype > len(shares):
             raise InputError(f"{where} is for the prototype {cell!r}; expected 1 to {len(shares)}.")
-        if (share := _whole(row.get(_FINGERPRINT, ""))) and abs(share - shares[prototype - 1]) > 1:
+        share = _parse_whole(row.get(_FINGERPRINT, ""))
+        if share and abs(share - shares[prototype - 1]) > 1:
             raise InputError(
                 f"{where} is from another codebook: its prototype has {share} voxels in a million, "
                 f"and this one {shares[prototype - 1]}. Give the scan, mask and seed that the "
                 "table was made with, or that run's model."
             )
-        value = _class_in(unescape_cell(row["class"]), where)
+        value = _parse_class(unescape_cell(row["class"]), where)
         if classes.setdefault(prototype, value) != value:
             raise InputError(f"{where} gives the prototype {prototype} a second class. Keep one.")
     if not classes:
@@ -87,7 +88,7 @@ def read_assignment(path: PathLike, model: Model) -> dict[int, int | str]:
     return classes
 
 
-def _shares(model: Model) -> list[int]:
+def _count_per_million(model: Model) -> list[int]:
     if not kind_of(model).assignable:
         raise InputError(
             "Only the preset 'multispectral', without scribbles, has a codebook to assign."
@@ -95,16 +96,16 @@ def _shares(model: Model) -> list[int]:
     return np.rint(model.arrays["masses"] * 1e6).astype(int).tolist()
 
 
-def _whole(cell: str) -> int | None:
-    """The whole number in a cell such as '3', or '3.0' as pandas writes it."""
+def _parse_whole(cell: str) -> int | None:
+    """Read the whole number in a cell such as '3', or '3.0' as pandas writes it."""
     digits, _, decimals = cell.replace(",", ".").partition(".")
     return int(digits) if digits.isdecimal() and decimals in ("", "0", "00") else None
 
 
-def _class_in(cell: str, where: str) -> int | str:
+def _parse_class(cell: str, where: str) -> int | str:
     if any(character.isalpha() for character in cell):
         return cell
-    if not (value := _whole(cell)):
+    if not (value := _parse_whole(cell)):
         raise InputError(f"{where} has the class {cell!r}; expected a name, or a number from 1.")
     return value
 

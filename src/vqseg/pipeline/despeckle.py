@@ -70,8 +70,8 @@ def despeckle(
     _check_options(filter, threshold, noise, regions)
     scan = Scan(as_image(image), mask)
     source, clean, inside = scan.image, scan.task.image, scan.task.mask
-    sizes = _window(size, source)
-    apply = _prepare(filter, scan, sizes, noise, regions)
+    sizes = _check_window(size, source)
+    apply = _make_filter(filter, scan, sizes, noise, regions)
 
     def frame_at(frame: int) -> np.ndarray:
         grey = clean.grey(frame)
@@ -84,7 +84,7 @@ def despeckle(
             smooth = apply(grey, frame)
         else:
             original = source.grey(frame).reshape(grey.shape)
-            smooth = apply(_bridged(grey, np.isfinite(original), sizes), frame)
+            smooth = apply(_fill_gaps(grey, np.isfinite(original), sizes), frame)
             np.copyto(smooth, original, where=~inside)
         if threshold is None:
             return smooth.reshape(1, *source.grid.shape)
@@ -92,7 +92,7 @@ def despeckle(
         return (labels if inside is None else labels * inside).reshape(source.grid.shape)
 
     stack = frame_at(0)[np.newaxis] if source.frames == 1 else LazyStack(source.frames, frame_at)
-    sources = source.sources + tuple(p for given in (mask, regions) for p in _files(given))
+    sources = source.sources + tuple(p for given in (mask, regions) for p in _list_files(given))
     if threshold is not None:
         return Labels(
             stack,
@@ -119,8 +119,8 @@ def _check_options(
         raise InputError(f"The filter {name!r} takes no regions. Use the filter 'regions'.")
 
 
-def _window(size: int | Sequence[int], image: Image) -> list[int]:
-    """A width for each axis of the grid, as it is without an axis of one slice."""
+def _check_window(size: int | Sequence[int], image: Image) -> list[int]:
+    """List the window's width along each axis, but for that of a single slice."""
     grid, most = image.grid, MAX_SIZE[image.grid.squeezed().ndim]
     sizes = np.ravel(size).tolist()
     if len(sizes) not in (1, grid.ndim) or not all(n in range(1, most + 1, 2) for n in sizes):
@@ -134,10 +134,10 @@ def _window(size: int | Sequence[int], image: Image) -> list[int]:
     return sizes
 
 
-def _prepare(
+def _make_filter(
     name: str, scan: Scan, sizes: list[int], sigma: float | None, regions: LabelsLike | None
 ) -> Filter:
-    """What holds for all frames is worked out once, so that a loop does not flicker."""
+    """Prepare the filter. The noise is measured once, so that a cine loop does not flicker."""
     if name == "regions":
         labels = scan.frames_of(scan.segment("ultrasound").labels if regions is None else regions)
 
@@ -166,15 +166,15 @@ def _prepare(
     return lambda grey, _: plain(grey, sizes)
 
 
-def _bridged(grey: np.ndarray, known: np.ndarray, sizes: list[int]) -> np.ndarray:
-    """Gaps, which are 0 in ``grey``, filled from nearby, so that they darken no neighbour."""
+def _fill_gaps(grey: np.ndarray, known: np.ndarray, sizes: list[int]) -> np.ndarray:
+    """Fill unknown voxels, which are 0, by normalised convolution, so that they darken no other."""
     if known.all():
         return grey
     nearby = filters.mean_filter(grey, sizes) / np.maximum(filters.mean_filter(known, sizes), 1e-9)
     return np.where(known, grey, nearby)
 
 
-def _files(given: LabelsLike | None) -> tuple[Path, ...]:
+def _list_files(given: LabelsLike | None) -> tuple[Path, ...]:
     if isinstance(given, str | os.PathLike):
         return (Path(given),)
     return given.sources if isinstance(given, Labels) else ()

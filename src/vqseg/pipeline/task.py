@@ -46,9 +46,14 @@ def make_task(image: Image, mask: np.ndarray | None) -> Task:
     if (grid := image.grid.squeezed()) is not image.grid:
         stack = map_frames(lambda frame: frame.reshape(-1, *grid.shape), image.stack)
         image = replace(image, stack=stack, grid=grid)
-    has_mask, mask = mask is not None, None if mask is None else mask.reshape(grid.shape)
+    mask = None if mask is None else mask.reshape(grid.shape)
     if image.stack[0].dtype.kind != "f" or all(np.isfinite(f).all() for f in image.stack):
-        return Task(image, mask, has_mask=has_mask)
+        return Task(image, mask, has_mask=mask is not None)
+    return _fill_missing(image, mask)
+
+
+def _fill_missing(image: Image, mask: np.ndarray | None) -> Task:
+    """Make a task of an image with NaN. Those voxels are read from the nearest other frame."""
     source = image.stack
     measured = LazyStack(len(source), lambda frame: np.isfinite(source[frame]).all(axis=0))
     inside = reduce(np.logical_or, measured) & (True if mask is None else mask)
@@ -56,10 +61,8 @@ def make_task(image: Image, mask: np.ndarray | None) -> Task:
         raise InputError(f"{image.name} is NaN in every voxel to segment. Check how it was made.")
 
     def fill_gaps(frame: int) -> np.ndarray:
-        values, missing = (
-            np.nan_to_num(source[frame], posinf=0, neginf=0),
-            inside & ~measured[frame],
-        )
+        values = np.nan_to_num(source[frame], posinf=0, neginf=0)
+        missing = inside & ~measured[frame]
         for other in sorted(range(len(source)), key=lambda other: abs(other - frame))[1:]:
             if not missing.any():
                 break
@@ -69,7 +72,7 @@ def make_task(image: Image, mask: np.ndarray | None) -> Task:
         return values
 
     stack = fill_gaps(0)[np.newaxis] if len(source) == 1 else LazyStack(len(source), fill_gaps)
-    task = Task(replace(image, stack=stack), inside, has_mask=has_mask)
+    task = Task(replace(image, stack=stack), inside, has_mask=mask is not None)
     if not (gaps := [str(n) for n, frame in enumerate(measured) if (inside & ~frame).any()]):
         return task
     frames = f"frame{'s' * (len(gaps) > 1)} {', '.join(gaps[:6])}{', ...' * (len(gaps) > 6)}"

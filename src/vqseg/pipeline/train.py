@@ -135,28 +135,26 @@ def run_training(
         require_consistent_classes(
             {case.name: part.class_meanings for case, part in zip(cases, sampled, strict=True)}
         )
-        samples, recipe = [part.sample for part in sampled], presets.load(preset)
+        samples, method = [part.sample for part in sampled], presets.load(preset)
         notes = [note for part in sampled for note in part.notes]
         if validates_itself:
             options = TrainingOptions(quick, weights, wants_scores=folds > 0, people=people)
-            learned = cast(SelfValidating, recipe).learn_and_validate(samples, seed, options)
-            model, scores, folds = learned.model, learned.scores if folds else {}, 1
+            learned = cast(SelfValidating, method).learn_and_validate(samples, seed, options)
+            model, scores = learned.model, learned.scores if folds else {}
+            folds = 1  # it holds out one part
             notes += learned.notes
         else:
-            # Person p is held out of fold p % folds, so a table sorted by site or date is mixed.
+            # People take turns among the folds, so a table sorted by site or date is mixed.
+            fold_of = [person % folds for person in people] if folds else []
             subsets = [
-                [sample for p, sample in zip(people, samples, strict=True) if p % folds != fold]
+                [samples[index] for index, own in enumerate(fold_of) if own != fold]
                 for fold in range(folds)
             ]
             model, *fold_models = (
-                recipe.learn(subset, seed)
+                method.learn(subset, seed)
                 for subset in progress.track([samples, *subsets], "Learning", folds + 1)
             )
-            trials = [
-                (case, fold_models[p % folds])
-                for p, case in zip(people, cases, strict=True)
-                if folds
-            ]
+            trials = [(cases[index], fold_models[fold]) for index, fold in enumerate(fold_of)]
             score = partial(_score, spacing)
             scores = dict(enumerate(_run_all(workers, score, trials, "Cross-validating")))
 

@@ -166,7 +166,7 @@ def test_a_vanished_object_has_no_outline_until_it_returns():
     result = followed(frames, {0: STROKES})
     assert ((areas(result) > 0) == is_there).all()
     assert scores(result, [LESION] * 20)[is_there].min() > 0.88
-    assert "class 2 is lost or out of the picture in frames 6 to 13 (8 of 20)" in result.notes[0]
+    assert "class 2 is lost or out of the image in frames 6 to 13 (8 of 20)" in result.notes[0]
     assert result.checks["doubt"] > followed(frames[:6], {0: STROKES}).checks["doubt"] + 0.1
 
 

@@ -81,8 +81,10 @@ def encode_objects(labels: np.ndarray) -> Iterator[dict[str, Any]]:
     """Describe each connected object: by a polygon or, if it has holes, by its runs."""
     from scipy import ndimage
 
+    from vqseg.imaging.morphology import components  # reading needs neither
+
     for value in np.unique(labels[labels != 0]).tolist():
-        objects = ndimage.label(labels == value, np.ones((3, 3)))[0]
+        objects = components(labels == value)[0]
         for number, (rows, columns) in enumerate(ndimage.find_objects(objects), 1):
             patch = objects[rows, columns] == number
             outlines = shapes.trace_outlines(patch)

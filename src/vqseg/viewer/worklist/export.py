@@ -4,7 +4,7 @@ import csv
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,7 @@ from vqseg.core import progress
 from vqseg.core.errors import InputError
 from vqseg.core.files import check_outputs, is_ours, protect_edits, rename_aside, write_bytes
 from vqseg.core.image import Image, Labels
-from vqseg.io.datasets.cases import folder_name
+from vqseg.io.datasets.cases import Case, folder_name
 from vqseg.io.datasets.export import export_dataset
 from vqseg.io.tables import as_csv, columns_of, unescape_cell
 from vqseg.io.write import default_extension, write
@@ -180,15 +180,23 @@ def _export_case(
         except InputError as error:
             tables["ventricle"] = [head | {"notes": str(error).replace(labels.name, "The loop")}]
 
-    channels = case.channel_names or range(1, len(case.images) + 1)
-    columns = [f"image_{channel}" for channel in channels] if len(channels) > 1 else ["image"]
-    files = {**dict(zip(columns, case.images, strict=False)), "mask": case.mask}
-    files["labels"] = path if is_checked else None
-    listed = {column: relative_path(file, folder) for column, file in files.items() if file}
-    given = {"spacing": "x".join(f"{step:.7g}" for step in spacing)} if spacing else {}
-    tables["cases"] = [{"case": name, **listed, **given}]
+    tables["cases"] = [_describe_case(case, path if is_checked else None, spacing, folder)]
     write(labels, path)
     return path, tables, [] if is_checked else reasons
+
+
+def _describe_case(
+    case: Case, labels: Path | None, spacing: Sequence[float] | None, folder: Path
+) -> Row:
+    """Make a case's row of the table for ``vqseg train``, with paths relative to ``folder``."""
+    channels = case.channel_names or range(1, len(case.images) + 1)
+    columns = [f"image_{channel}" for channel in channels] if len(channels) > 1 else ["image"]
+    files = {**dict(zip(columns, case.images, strict=False)), "mask": case.mask, "labels": labels}
+    row: Row = {"case": case.name}
+    row |= {column: relative_path(file, folder) for column, file in files.items() if file}
+    if spacing:
+        row["spacing"] = "x".join(f"{step:.7g}" for step in spacing)
+    return row
 
 
 def _list_exported_labels(folder: Path, inputs: list[Path]) -> dict[str, list[Path]]:

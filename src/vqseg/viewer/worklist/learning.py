@@ -23,7 +23,7 @@ from vqseg.viewer.worklist.worklist import Worklist
 _FOLDS = 3
 
 
-class _Gathered:
+class _LabelFiles:
     """The checked cases' labels as files, each written anew only when its work has changed."""
 
     def __init__(self) -> None:
@@ -55,12 +55,12 @@ class _Gathered:
         return replace(case, labels=path, spacing=session.state.spacing)
 
 
-_gathered: weakref.WeakKeyDictionary[Worklist, _Gathered] = weakref.WeakKeyDictionary()
+_label_files: weakref.WeakKeyDictionary[Worklist, _LabelFiles] = weakref.WeakKeyDictionary()
 
 
 def train(worklist: Worklist) -> Training:
     """Learn from the checked cases alone, and make the model the worklist's."""
-    training = _learn(worklist, _Gathered(), quick=False)
+    training = _learn(worklist, _LabelFiles(), quick=False)
     worklist.use_model(training.model)
     return training
 
@@ -69,16 +69,16 @@ def update(worklist: Worklist) -> Training | None:
     """Fit prototypes to the checked cases, in place of the last ones, once a case has an object."""
     if not any(worklist.status(n) in (Status.ACCEPTED, Status.GIVEN) for n in worklist.names):
         return None
-    if worklist not in _gathered:
-        _gathered[worklist] = _Gathered()
-    training = _learn(worklist, _gathered[worklist], quick=True)
+    if worklist not in _label_files:
+        _label_files[worklist] = _LabelFiles()
+    training = _learn(worklist, _label_files[worklist], quick=True)
     worklist.use_model(training.model, is_interim=True)
     return training
 
 
-def _learn(worklist: Worklist, gathered: _Gathered, quick: bool) -> Training:
+def _learn(worklist: Worklist, files: _LabelFiles, quick: bool) -> Training:
     record, folds = worklist.record, 0 if quick else _FOLDS
-    if not (cases := gathered.list_cases(worklist)):
+    if not (cases := files.list_cases(worklist)):
         raise InputError("No case is accepted yet. Label a few, and accept each with Enter.")
     training = run_training(cases, record.preset, folds, None, record.seed, None, None, quick)
     named = {v: name for v, name in record.classes.names.items() if v in training.model.classes}

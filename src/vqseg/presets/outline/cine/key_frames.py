@@ -18,8 +18,8 @@ from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.segmenter import PromptedSegmenter, outline_all, segmenter_factory
 from vqseg.presets.outline.window import doubt
 
-_PAINTED = 0.98  # of the imaging field, in a finished outline
-_RINGED = 0.97  # of an object that obeys a ring lies within it
+_PAINTED = 0.98  # the fraction of the imaging field that a finished outline paints
+_RINGED = 0.97  # the fraction of an object that lies within a ring which it obeys
 
 
 class KeyFrames:
@@ -51,7 +51,7 @@ class KeyFrames:
             roles = replace(roles, background=_find_outermost(task.scribbles[min(self.finished)]))
         self._roles = roles
         prompted = sorted(marks)
-        values = {frame: self._marked_classes(frame) for frame in prompted}
+        values = {frame: self._list_marked_classes(frame) for frame in prompted}
         self.first = next((frame for frame in prompted if values[frame]), prompted[0])
         classes = {roles.background, *task.marked_classes}.union(*values.values())
 
@@ -62,29 +62,30 @@ class KeyFrames:
             }
             self.doubt = 0.0
         else:
-            objects = outline_all(self._segmenter(self.first), self._prompts(self.first))
+            objects = outline_all(self._open_segmenter(self.first), self._list_prompts(self.first))
             self.doubt = doubt(estimate for own in objects.values() for estimate in own)
         field = field_of(task, objects)
         self.compositor = Compositor(
             tuple(sorted(classes)), roles.background, self._shape, field, roles.nested
         )
-        is_void = field_of(replace(task, has_mask=False), objects) is None
-        self._seen = tissue | is_void
+        ignores_field = field_of(replace(task, has_mask=False), objects) is None
+        self._seen = tissue | ignores_field
         self.labels = {self.first: self._add_scribbles(self.first, self.compositor.labels(objects))}
 
-    def track(self, key: int, direction: int) -> Track:
+    def start_track(self, key: int, direction: int) -> Track:
+        """Prepare to follow a key frame's objects, forwards (1) or backwards (-1)."""
         labels, background = self.labels[key], self._roles.background
         image, spacing = self.task.image.grey(key), np.array(self.task.image.grid.steps)
         return Track(image, spacing, labels, background, self._seen, key, direction)
 
     def correct(self, frame: int, track: Track) -> bool:
-        """Make a frame a key frame if its prompts change what a track found, and say so."""
+        """Make a frame a key frame if its prompts change what a track found. Tell if it is one."""
         if frame not in self._marks:
             return False
         found = labels = self._draw(frame, track)
         if frame not in self.finished:
-            segmenter = self._segmenter(frame)
-            labels = self._outline_again(labels, self._prompts(frame), segmenter)
+            segmenter = self._open_segmenter(frame)
+            labels = self._outline_again(labels, self._list_prompts(frame), segmenter)
             labels = apply_corrections(labels, self._marks[frame].strokes, self._roles, segmenter)
         labels = self._add_scribbles(frame, labels)
         if frame in self.finished or (labels != found).any():
@@ -130,15 +131,15 @@ class KeyFrames:
     def _draw(self, frame: int, track: Track) -> np.ndarray:
         return replace(self.compositor, nested=()).labels(to_logits(track.outlines(frame)))
 
-    def _marked_classes(self, frame: int) -> set[int]:
+    def _list_marked_classes(self, frame: int) -> set[int]:
         """List the classes whose objects a frame marks."""
-        marked = self._marks[frame].strokes if frame in self.finished else self._prompts(frame)
+        marked = self._marks[frame].strokes if frame in self.finished else self._list_prompts(frame)
         return set(marked) - {self._roles.background}
 
-    def _prompts(self, frame: int) -> dict[int, list[ObjectPrompt]]:
+    def _list_prompts(self, frame: int) -> dict[int, list[ObjectPrompt]]:
         return self._roles.prompts(self._marks[frame], self._shape)
 
-    def _segmenter(self, frame: int) -> PromptedSegmenter:
+    def _open_segmenter(self, frame: int) -> PromptedSegmenter:
         return self._make_segmenter(
             self.task.image.grey(frame), np.array(self.task.image.grid.steps)
         )

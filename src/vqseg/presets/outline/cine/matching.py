@@ -28,8 +28,9 @@ _SWAPPED_CLASSES = [0, 2, 1, 3, 4]
 _MARGIN = 0.35  # of the object's mean extent, on each side
 _LEAST_SIZE = 32  # pixels along a side of a view
 _BORDER_WIDTH, _LEVEL_WIDTH = 3.0, 10.0  # cells
-# An object of this contrast has faded if only this share is left, among tissue that correlates so.
-_LEAST_CONTRAST, _FADED, _UNCHANGED = 0.4, 0.25, 0.9
+_LEAST_CONTRAST = 0.4  # of an object in the key frame, for it to be able to fade
+_FADED = 0.25  # the fraction of that contrast below which it has faded
+_UNCHANGED = 0.9  # the correlation that the tissue around it must keep meanwhile
 
 
 @cache
@@ -51,8 +52,8 @@ def grid_points(count: int) -> np.ndarray:
     return np.dstack(np.meshgrid(steps, steps))
 
 
-def frame_object(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    """Choose the pose of a view that holds an object with a margin, and is less oblong than it."""
+def choose_pose(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Choose the pose of a view that holds an object with a margin, and is squarer than it."""
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
     extent = np.array([width, height]) * spacing[::-1]
     size = extent + 2 * _MARGIN * np.sqrt(extent.prod())

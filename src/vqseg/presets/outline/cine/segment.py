@@ -51,7 +51,7 @@ def _follow_keys(keys: KeyFrames) -> list[Track]:
 
     def follow(key: int, end: int, stops_at_correction: bool = False) -> int:
         """Follow one way, and return the last frame: ``end``, or one that became a key frame."""
-        track = keys.track(key, 1 if end >= key else -1)
+        track = keys.start_track(key, 1 if end >= key else -1)
         tracks.append(track)
         for frame in range(key + track.direction, end + track.direction, track.direction):
             progress.announce("Following", frame, image.frames)
@@ -60,9 +60,11 @@ def _follow_keys(keys: KeyFrames) -> list[Track]:
                 break
         return track.end
 
+    # Forwards from the first key frame. Each correction on the way becomes the next key frame.
     key = keys.first
     while key < image.frames - 1:
         key = follow(key, image.frames - 1, stops_at_correction=True)
+    # Backwards between key frames, which brings objects that were marked later to earlier frames.
     order = sorted(keys.labels)
     for later, earlier in zip(order[:0:-1], order[-2::-1], strict=True):
         follow(later, earlier)
@@ -70,6 +72,7 @@ def _follow_keys(keys: KeyFrames) -> list[Track]:
     key = keys.first
     if key == 0 and len(order) > 1:
         follow(0, 0)  # so that it shows what it adopted
+    # Backwards to the loop's start, and forwards again from each correction on the way.
     while key > 0:
         later, key = key, follow(key, 0, stops_at_correction=True)
         if key in keys.labels:
@@ -85,7 +88,7 @@ class _Blend:
     finished: frozenset[int]
 
     def outlines(self, frame: int) -> list[Outline]:
-        sides = self._sides(frame)
+        sides = self._find_tracks(frame)
         if len(sides) == 1:
             return sides[0][0].outlines(frame)
         (near, _), (far, share) = sides
@@ -98,7 +101,7 @@ class _Blend:
 
     def lost(self, frame: int) -> set[int]:
         """Find the classes of which an object is missing."""
-        (near, _), *rest = self._sides(frame)
+        (near, _), *rest = self._find_tracks(frame)
         lost = set(near.lost(frame))
         for far, _ in rest:
             lost = {value for value in lost if not far.count(value) or value in far.lost(frame)}
@@ -107,10 +110,10 @@ class _Blend:
 
     def doubt(self, frame: int) -> float:
         """Estimate the Dice error that following adds, from the likeness to the key frames."""
-        sides = self._sides(frame)
+        sides = self._find_tracks(frame)
         return _ERROR * sum(share * (1 - track.similarity(frame)) for track, share in sides)
 
-    def _sides(self, frame: int) -> list[tuple[Track, float]]:
+    def _find_tracks(self, frame: int) -> list[tuple[Track, float]]:
         """Find the one or two tracks that reach a frame, the nearer first, with their shares."""
         tracks = sorted(
             (track for track in self.tracks if track.covers(frame)),
@@ -134,7 +137,7 @@ def _describe_loss(value: int, lost: list[set[int]]) -> str:
     count = sum(map(len, stretches))
     rest = ", and later" if len(named) > _MOST_STRETCHES else ""
     return (
-        f"An object of class {value} is lost or out of the picture in frame{'s' * (count > 1)} "
+        f"An object of class {value} is lost or out of the image in frame{'s' * (count > 1)} "
         f"{', '.join(named[:_MOST_STRETCHES])}{rest} ({count} of {len(lost)}), and has no outline "
         "there. If you can see it in one of them, draw on it."
     )

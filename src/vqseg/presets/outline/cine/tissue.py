@@ -23,9 +23,9 @@ _RIDGE = 0.0003  # a sum of squared strains, up to which little is learnt
 
 
 class Texture:
-    """A view's fine detail, with equal contrast everywhere, so that shadows have no pull.
+    """A view's fine detail, with equal contrast everywhere, so that shadows do not count.
 
-    Nor has the edge of what is ``seen``, which stays where it is while the tissue moves.
+    It fades out at the edge of the ``seen`` field, which stands still while the tissue moves.
     """
 
     def __init__(self, view: np.ndarray, pose: np.ndarray, seen: np.ndarray) -> None:

@@ -14,7 +14,7 @@ from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window
 
 _EDGE_WIDTH = 0.025  # radii from an outline, for each unit of logit
 _MOST_CELLS = 128  # along a side of an outline's map
-_SPECK = 12  # pixels; beside a far larger object, so small a one is a slip of the brush
+_SPECK = 12  # pixels; an object this small is ignored if another is fifty times as large
 _TOUCHING = 2  # pixels; objects that meet when dilated by this move together
 _REACH, _NOISY_REACH = 2, 6  # frames on each side in a smoothing; the second where speckle is new
 _JUMP = 0.25  # radii; no smoothing moves an object further
@@ -204,7 +204,7 @@ def _invert_mesh(
 
 
 def _find_depths(region: np.ndarray) -> np.ndarray:
-    """Measure pixels from the outline, negative outside. A hair is added, so no gaps open."""
+    """Compute signed distances in pixels, a little too large so that neighbours leave no gap."""
     return distance_to(~region) - distance_to(region) - region + np.float32(0.501)
 
 

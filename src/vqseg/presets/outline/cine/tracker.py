@@ -37,15 +37,15 @@ _MOST_STRETCH = 3.0
 _SMOOTHING = 0.7  # knots
 
 _LAST_DAMPING, _KEY_DAMPING = 1.0, 8.0  # of the registrations to the last frame and the key frame
-_LIKENESS_POWER = 6  # of a match's similarity, which makes it evidence
-_CLEAR_SLIP = 0.15  # from which a slip is full evidence
+_LIKENESS_POWER = 6  # the evidence for a match is its similarity to the key frame, to this power
+_CLEAR_SLIP = 0.15  # or, if that is greater, the border's slip as a fraction of this
 _SHAPE_GAIN = 0.2  # the network's share in the outline's shape, with full evidence
 _DRIFT_GAIN = 0.12  # the network's share in the tissue's position, in a frame like the key frame
-# In each frame the tissue gives up these shares of its bends and of all its deformation. The second
-# is halved at the last figure's strain, so it acts each time that a beat comes round.
-_STRAIGHTENING, _RECOIL, _YIELD_STRAIN = 0.01, 0.03, 0.04
-# The share of the view's strain that each search gives up, so that noise cannot build up in it.
-_RELAXATION = 0.2
+# Errors of flow would add up, so in each frame the tissue relaxes towards the key frame's shape.
+_STRAIGHTENING = 0.01  # the fraction of its non-affine deformation that is undone
+_RECOIL = 0.03  # the same for all its deformation, when its area is that of the key frame
+_YIELD_STRAIN = 0.04  # the strain that halves the recoil, so that contraction is not damped
+_RELAXATION = 0.2  # the fraction of the view's strain that each search undoes
 _COHERENT = 0.4  # correlation of two frames' speckle, from which flow is believed
 _SEARCH_COST = 0.5  # correlation that a match must gain at the far edge of a search
 
@@ -73,7 +73,7 @@ class Tracker:
     def __init__(
         self, image: np.ndarray, spacing: np.ndarray, labels: np.ndarray, field: np.ndarray
     ) -> None:
-        key = self.key = KeyView(image, labels, matching.frame_object(labels > 0, spacing))
+        key = self.key = KeyView(image, labels, matching.choose_pose(labels > 0, spacing))
         self._field = field
         # The network reads one object at a time. A wall is read as all that it surrounds.
         self._parts = [
@@ -92,18 +92,19 @@ class Tracker:
         self._affine_fit = np.linalg.solve(weighted @ self._terms + ridge, weighted)
         # Whatever motion the network reads in the key frame itself is its error.
         self._bias = self._predict([part.inputs(image, key.pose) for part in self._parts])[0]
-        self._visible = self._visible_area(key.pose)
+        self._visible = self._measure_visible_area(key.pose)
         self._tissue, self._pose = cv2.transform(grid_points(KNOTS), key.pose), key.pose
-        self._key_area = self._area(self._tissue)
+        self._key_area = self._measure_area(self._tissue)
         self._offsets = np.zeros_like(self._tissue)  # of the outline's mesh from the tissue's
         self._registration, self._slip = Registration(self._weights), Slip()
-        self._key_detail = self._detail = self._texture(key.view, key.pose).on_mesh(self._tissue)
+        texture = self._extract_texture(key.view, key.pose)
+        self._key_detail = self._detail = texture.on_mesh(self._tissue)
         self._view: np.ndarray | None = key.view  # of the last frame; None while lost
         self._speckle = 1.0  # falls to 0 while each frame's speckle is new
 
     def advance(self, image: np.ndarray) -> Match | None:
         """Find the objects in the next frame, or return None if they are lost."""
-        tissue, was_lost = self._carry(image), self._view is None
+        tissue, was_lost = self._move_by_flow(image), self._view is None
         is_carried = tissue is not None
         if tissue is None:
             start = self._search(image)
@@ -112,20 +113,20 @@ class Tracker:
         else:
             start = self._fit_pose(tissue + self._offsets, self._pose)
             match = self._refine(image, start)
-            knots, tissue = self._weigh(match, tissue)
+            knots, tissue = self._blend_with_flow(match, tissue)
         pose = self._fit_pose(knots, start)
-        is_visible = self._visible_area(pose) >= _LEAST_VISIBLE * self._visible
+        is_visible = self._measure_visible_area(pose) >= _LEAST_VISIBLE * self._visible
         if not is_visible or match.absence > (_FOUND if was_lost else _LOST):
             self._view = None
             return None
         self._tissue, self._pose = tissue, pose
         self._offsets = knots - tissue
         self._view = matching.standardise(sample_view(image, pose))
-        self._detail = self._texture(self._view, pose).on_mesh(tissue)
+        self._detail = self._extract_texture(self._view, pose).on_mesh(tissue)
         self._speckle = 1 if is_carried else self._speckle / 2
         return replace(match, knots=knots)
 
-    def _carry(self, image: np.ndarray) -> np.ndarray | None:
+    def _move_by_flow(self, image: np.ndarray) -> np.ndarray | None:
         """Move the tissue by optical flow from the last frame, unless the speckle is new."""
         if self._view is None:
             return None
@@ -142,12 +143,12 @@ class Tracker:
             return None
         cells = cv2.transform(self._tissue, cv2.invertAffineTransform(self._pose))
         motion = cv2.transform(matching.interpolate(flow, cells), self._pose[:, :2])
-        return self._register(image, self._tissue + self._affine_part(motion))
+        return self._register(image, self._tissue + self._fit_affine(motion))
 
     def _register(self, image: np.ndarray, tissue: np.ndarray) -> np.ndarray:
         """Fit the tissue to the last frame's texture, and to what is left of the key frame's."""
         pose = self._fit_pose(tissue, self._pose)
-        texture = self._texture(matching.standardise(sample_view(image, pose)), pose)
+        texture = self._extract_texture(matching.standardise(sample_view(image, pose)), pose)
         for _ in range(2):
             tissue = self._registration.step(self._detail, texture, tissue, _LAST_DAMPING)
         return self._registration.step(self._key_detail, texture, tissue, _KEY_DAMPING)
@@ -172,7 +173,7 @@ class Tracker:
             inputs = [part.inputs(image, pose, self._speckle) for part in self._parts]
             motion, absence = self._predict(inputs)
             motion -= self._speckle * self._bias
-            affine = self._affine_part(motion)
+            affine = self._fit_affine(motion)
             knots = cv2.transform(grid_points(KNOTS) + affine + self._smooth(motion - affine), pose)
             if np.vdot(np.square(affine).sum(axis=-1), self._weights) < _CONVERGED**2:
                 break
@@ -193,20 +194,23 @@ class Tracker:
 
     def _smooth(self, motion: np.ndarray) -> np.ndarray:
         """Spread the outlines' motion to the knots around them, by normalised convolution."""
-        weights = self._weights[..., np.newaxis] / self._weights.max()
-        blurred = cv2.GaussianBlur(np.dstack([motion * weights, weights]), (5, 5), _SMOOTHING)
-        return blurred[..., :2] / (blurred[..., 2:] + 0.01)
+        weights = self._weights / self._weights.max()
+        x, y, total = (
+            gaussian(plane * weights, _SMOOTHING, border="mirror")
+            for plane in (*cv2.split(motion), 1)
+        )
+        return np.dstack([x, y]) / (total[..., np.newaxis] + 0.01)
 
-    def _weigh(self, match: Match, tissue: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _blend_with_flow(self, match: Match, tissue: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Weigh a match against the flow, and return the outline's mesh and the tissue's."""
-        wanted = self._strain(match.knots)
-        self._slip.learn(self._strain(tissue), wanted)
+        wanted = self._measure_strain(match.knots)
+        self._slip.learn(self._measure_strain(tissue), wanted)
         likeness = max(match.similarity, 0) ** _LIKENESS_POWER
         evidence = max(likeness, min(self._slip.ratio / _CLEAR_SLIP, 1))
         drift = tissue - self._remove_slip(match.knots)
         tissue = tissue + (1 - evidence) * self._relax(tissue) - _DRIFT_GAIN * likeness * drift
         knots = tissue + _SHAPE_GAIN * evidence * (match.knots - tissue)
-        return self._resize(knots, evidence * (wanted - self._strain(knots))), tissue
+        return self._add_strain(knots, evidence * (wanted - self._measure_strain(knots))), tissue
 
     def _relax(self, tissue: np.ndarray) -> np.ndarray:
         """Find a small step towards the tissue's shape in the key frame, wherever it has moved."""
@@ -215,14 +219,15 @@ class Tracker:
         rest, now = (each - np.tensordot(self._weights, each) for each in (rest, tissue))
         left, _, right = np.linalg.svd(np.einsum("ij,ijk,ijl", self._weights, now, rest))
         deformation = now - cv2.transform(rest, left @ right)
-        recoil = _RECOIL / (1 + (self._strain(tissue) / _YIELD_STRAIN) ** 2)
+        recoil = _RECOIL / (1 + (self._measure_strain(tissue) / _YIELD_STRAIN) ** 2)
         return -_STRAIGHTENING * bends - recoil * deformation
 
     def _remove_slip(self, knots: np.ndarray) -> np.ndarray:
         """Infer where the tissue lies from where the border does."""
-        return self._resize(knots, -self._strain(knots) * self._slip.ratio / (1 + self._slip.ratio))
+        slipped = self._measure_strain(knots) * self._slip.ratio / (1 + self._slip.ratio)
+        return self._add_strain(knots, -slipped)
 
-    def _resize(self, knots: np.ndarray, strain: float) -> np.ndarray:
+    def _add_strain(self, knots: np.ndarray, strain: float) -> np.ndarray:
         """Add a strain to a mesh: mostly across the object, as when its wall thickens."""
         offsets = knots - np.tensordot(self._weights, knots)
         spread = np.einsum("ij,ijk,ijl", self._weights, offsets, offsets)
@@ -230,15 +235,16 @@ class Tracker:
         stretches = np.exp(2 * strain * variances[::-1] / variances.sum())
         return knots + cv2.transform(offsets, axes * (stretches - 1) @ axes.T)
 
-    def _affine_part(self, motion: np.ndarray) -> np.ndarray:
+    def _fit_affine(self, motion: np.ndarray) -> np.ndarray:
+        """Approximate the knots' motion by an affine one, by least squares near the outlines."""
         affine = self._terms @ (self._affine_fit @ motion.reshape(-1, 2))
         return affine.reshape(motion.shape).astype(np.float32)
 
-    def _strain(self, knots: np.ndarray) -> float:
+    def _measure_strain(self, knots: np.ndarray) -> float:
         """Measure a mesh's mean logarithmic strain since the key frame."""
-        return float(np.log(self._area(knots) / self._key_area) / 2)
+        return float(np.log(self._measure_area(knots) / self._key_area) / 2)
 
-    def _area(self, knots: np.ndarray) -> float:
+    def _measure_area(self, knots: np.ndarray) -> float:
         return float(abs(np.linalg.det((self._affine_fit @ knots.reshape(-1, 2))[:2]))) + 1e-9
 
     def _fit_pose(self, knots: np.ndarray, near: np.ndarray) -> np.ndarray:
@@ -249,13 +255,13 @@ class Tracker:
         linear = at_key @ (left * stretches.clip(1 / _MOST_STRETCH, _MOST_STRETCH)) @ right
         return np.column_stack([linear, pose[:, 2] + (pose[:, :2] - linear).sum(1) * CELLS / 2])
 
-    def _texture(self, view: np.ndarray, pose: np.ndarray) -> Texture:
-        return Texture(view, pose, self._seen(pose))
+    def _extract_texture(self, view: np.ndarray, pose: np.ndarray) -> Texture:
+        return Texture(view, pose, self._sample_field(pose))
 
-    def _visible_area(self, pose: np.ndarray) -> float:
-        return float(np.vdot(self._seen(pose), self.key.inside))
+    def _measure_visible_area(self, pose: np.ndarray) -> float:
+        return float(np.vdot(self._sample_field(pose), self.key.inside))
 
-    def _seen(self, pose: np.ndarray) -> np.ndarray:
+    def _sample_field(self, pose: np.ndarray) -> np.ndarray:
         """Mark the cells of a view that lie in the imaging field."""
         flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(self._field.view(np.uint8), pose, (CELLS, CELLS), flags=flags)

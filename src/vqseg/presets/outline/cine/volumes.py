@@ -25,31 +25,33 @@ _CLEARANCE = 0.4  # of an object's depth, between its followed outline and strok
 def segment_series(
     task: Task, model: Model, marks: Mapping[int, Marks], roles: Roles, place: tuple[int, int]
 ) -> Outcome:
-    """``place`` is the axis and the index of the slice to follow."""
+    """Outline every volume. ``place`` is the axis and the index of the slice to follow."""
     image, (axis, index) = task.image, place
-    spacing, flat = np.array(image.grid.steps), _on_slice(task, axis, index)
+    spacing, flat = np.array(image.grid.steps), _cut_slice(task, axis, index)
     drawn = {frame: own.on_slice(axis, index) for frame, own in marks.items()}
     followed = segment_loop(flat, model, {frame: own for frame, own in drawn.items() if own}, roles)
 
-    def objects_in(frame: int) -> Objects:
-        strokes = _strokes_for(followed.labels[frame], roles.background)
+    def outline_volume(frame: int) -> Objects:
+        strokes = _make_strokes(followed.labels[frame], roles.background)
         voxels = {value: np.insert(pixels, axis, index, 1) for value, pixels in strokes.items()}
         own = marks.get(frame, Marks()).with_strokes(voxels)
         volume = Volume(image.grey(frame), spacing, segmenter_factory(model))
         return volume.objects(own, roles) if own else {}
 
     shape = image.grid.shape
-    canvas = Compositor(followed.classes, roles.background, shape, field_of(task, {}), roles.nested)
+    compositor = Compositor(
+        followed.classes, roles.background, shape, field_of(task, {}), roles.nested
+    )
 
-    def painted(paint: Callable[[Objects], np.ndarray]) -> Stack:
+    def paint_frames(paint: Callable[[Objects], np.ndarray]) -> Stack:
         frames = progress.track(range(image.frames), "Outlining each volume", image.frames)
-        return collect(map(paint, map(objects_in, frames)), image.frames)
+        return collect(map(paint, map(outline_volume, frames)), image.frames)
 
-    maps = {"probabilities": lambda: painted(canvas.probabilities)}
-    return replace(followed, labels=painted(canvas.labels), maps=maps)
+    maps = {"probabilities": lambda: paint_frames(compositor.probabilities)}
+    return replace(followed, labels=paint_frames(compositor.labels), maps=maps)
 
 
-def _on_slice(task: Task, axis: int, index: int) -> Task:
+def _cut_slice(task: Task, axis: int, index: int) -> Task:
     image = task.image
     shape, steps = (np.delete(each, axis).tolist() for each in (image.grid.shape, image.grid.steps))
     stack = LazyStack(image.frames, lambda frame: image.stack[frame].take(index, axis + 1))
@@ -62,8 +64,8 @@ def _on_slice(task: Task, axis: int, index: int) -> Task:
     )
 
 
-def _strokes_for(labels: np.ndarray, background: int) -> Strokes:
-    """The core of each class, and a line of background around them all."""
+def _make_strokes(labels: np.ndarray, background: int) -> Strokes:
+    """Scribble the core of each class, and a line of background around them all."""
     values = [value for value in np.unique(labels).tolist() if value != background]
     if not values:
         return {}

@@ -3,10 +3,12 @@
 import cv2
 import numpy as np
 
+from vqseg.imaging.filters import gaussian
+
 
 def random_warp(
     rng: np.random.Generator,
-    grey: np.ndarray,
+    image: np.ndarray,
     labels: np.ndarray,
     scale: float,
     angle: float,
@@ -22,7 +24,7 @@ def random_warp(
     aspect = np.exp(rng.normal(0, stretch / 2))
     matrix = scale * np.array([[cosine, -sine], [sine, cosine]])
     matrix = matrix @ [[aspect, rng.normal(0, stretch / 2)], [0, 1 / aspect]]
-    size = np.array(grey.shape[::-1])
+    size = np.array(image.shape[::-1])
     width, height = np.maximum(abs(matrix) @ size / (abs(cosine) + abs(sine)), 8).astype(int)
     knots = (np.indices((6, 6))[::-1].transpose(1, 2, 0) - 2.5) / 4 * [width, height]
     sources = knots @ np.linalg.inv(matrix).T + (size - 1) / 2
@@ -31,25 +33,25 @@ def random_warp(
     margin = np.array([width, height]) // 4
     places = cv2.resize(sources.astype(np.float32), [width, height] + 2 * margin)
     places = np.ascontiguousarray(places[margin[1] : -margin[1], margin[0] : -margin[0]])
-    if scale < 0.7:
-        grey = cv2.GaussianBlur(grey, (0, 0), 0.4 / scale)
+    if scale < 0.7:  # against aliasing; unlike ``gaussian``, this keeps bytes as bytes
+        image = cv2.GaussianBlur(image, (0, 0), 0.4 / scale)
     return (
-        cv2.remap(grey, places, None, cv2.INTER_LINEAR),
+        cv2.remap(image, places, None, cv2.INTER_LINEAR),
         cv2.remap(labels, places, None, cv2.INTER_NEAREST),
     )
 
 
-def random_contrast(rng: np.random.Generator, grey: np.ndarray, strength: float = 1) -> np.ndarray:
+def random_contrast(rng: np.random.Generator, image: np.ndarray, strength: float = 1) -> np.ndarray:
     """Give an 8-bit image another grey curve, gain field, sharpness and noise."""
     black = strength * rng.uniform(0, 0.12) * (rng.random() < 0.3)
     curve = (np.linspace(0, 1, 256) - black).clip(0) ** np.exp(strength * rng.normal(-0.05, 0.35))
-    values = cv2.LUT(grey, (255 * curve / curve[-1]).astype(np.float32))
+    values = cv2.LUT(image, (255 * curve / curve[-1]).astype(np.float32))
     if rng.random() < 0.5:
-        values *= 1 + 0.15 * strength * smooth_noise(rng, grey.shape, max(grey.shape) / 2)
+        values *= 1 + 0.15 * strength * smooth_noise(rng, image.shape, max(image.shape) / 2)
     if rng.random() < 0.3 * strength:
         values += rng.uniform(-1, 1) * (blur_quickly(values, rng.uniform(0.7, 2)) - values)
     if rng.random() < 0.25 * strength:
-        grain = random_grain(rng, grey.shape)
+        grain = random_grain(rng, image.shape)
         values += rng.uniform(0.2, 1.4) * np.sqrt(values.clip(0)) * grain
     return values.clip(0, 255)
 
@@ -80,4 +82,4 @@ def blur_quickly(values: np.ndarray, sigma: float) -> np.ndarray:
     values = values.astype(np.float32)
     if sigma > 3:  # nearly as smooth, at a cost that does not grow
         return cv2.stackBlur(values, (2 * int(2.2 * sigma) + 1,) * 2)
-    return cv2.GaussianBlur(values, (0, 0), max(sigma, 0.1))
+    return gaussian(values, sigma, truncate=4, border="mirror")

@@ -4,7 +4,7 @@ The image is searched whole, and each candidate is then segmented in a window of
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -74,19 +74,30 @@ class AutomaticSegmenter:
         for window in windows or [Window.whole(self.network.image.shape)]:
             first = np.mean([self._predict(window, None, turn) for turn in range(2)], axis=0)
             is_empty = self.may_be_absent and not first.argmax(axis=0).any()
-            most = 0 if is_empty else 1 if windows else self.parts
+            expected = 1 if windows else self.parts
+            most = 0 if is_empty else expected
             candidates = find_candidates(first, most + 2)
-            refined = (self.refine(LogitMap(window, logits)) for logits in candidates)
-            confirmed = ((close, logs) for close, logs in refined if logs.argmax(axis=0).any())
-            for close, logs in itertools.islice(confirmed, most):
-                for value, logits in zip(self.values, logs[1:] - logs[0], strict=True):
-                    objects[value] += [LogitMap(close, logits)] if logits.max() > 0 else []
-                errors.append(mean_class_error(np.exp(logs)))
+            confirmed = self._confirm(window, candidates)
+            for close, log_posteriors in itertools.islice(confirmed, most):
+                class_logits = log_posteriors[1:] - log_posteriors[0]
+                for value, logits in zip(self.values, class_logits, strict=True):
+                    if logits.max() > 0:
+                        objects[value].append(LogitMap(close, logits))
+                errors.append(mean_class_error(np.exp(log_posteriors)))
             # What the first pass saw elsewhere, or saw otherwise, adds to the uncertainty.
             found = itertools.chain(*objects.values())
             kept = [logit_map.on(window, first.shape[1:]) > 0 for logit_map in found]
             errors.append(expected_error(1 - first[0], np.any(kept, axis=0)))
         return Findings(objects, {"doubt": max(errors), "novelty": self.measure_novelty()})
+
+    def _confirm(
+        self, window: Window, candidates: Sequence[np.ndarray]
+    ) -> Iterator[tuple[Window, np.ndarray]]:
+        """Refine each candidate in turn, and yield those that still hold an object."""
+        for logits in candidates:
+            close, log_posteriors = self.refine(LogitMap(window, logits))
+            if log_posteriors.argmax(axis=0).any():
+                yield close, log_posteriors
 
     def summarise(self) -> np.ndarray:
         """Compute the mean and the spread of each learned feature over the whole image."""
@@ -112,17 +123,19 @@ class AutomaticSegmenter:
         window, answers = last.next_window(shape, spacing), []
         for turn, zoom in enumerate(_ZOOMS, 1):
             view = window.scale(zoom)
-            logs = np.log(self._predict(view, last, turn) + 1e-7)
-            answers.append([window.take(channel, view, channel.shape) for channel in logs])
-        logs = np.mean(answers, axis=0)
-        mean = np.exp(logs)
+            log_posteriors = np.log(self._predict(view, last, turn) + 1e-7)
+            answers.append(
+                [window.take(channel, view, channel.shape) for channel in log_posteriors]
+            )
+        log_posteriors = np.mean(answers, axis=0)
+        mean = np.exp(log_posteriors)
         kept = _continue_part(mean, last.on(window, first.shape[1:]))
-        logs[1:] += np.minimum(kept - object_logits(mean), 0)
-        return window, logs - np.logaddexp.reduce(logs)
+        log_posteriors[1:] += np.minimum(kept - object_logits(mean), 0)
+        return window, log_posteriors - np.logaddexp.reduce(log_posteriors)
 
 
 def split_parts(logits: np.ndarray, most: int) -> list[np.ndarray]:
-    """Give the logits of each of up to ``most`` connected regions alone, the weightiest first."""
+    """Give the logits of each of up to ``most`` connected regions alone, the strongest first."""
     regions, count = components(logits > 0)
     weights = np.bincount(regions.ravel(), logits.ravel().clip(0, 3), count + 1)[1:]
     return [

@@ -82,7 +82,7 @@ def fine_tune(
     """Train on ``pairs``, and then on all. Return the network's arrays after each of the two."""
     from vqseg.networks.training.fine_tuner import fine_tune_network  # which loads PyTorch
 
-    elastic = _elasticity(all_pairs)
+    elastic = _choose_elasticity(all_pairs)
 
     def make_examples(step: int, holds_out: bool) -> Passes:
         rng, source = np.random.default_rng([seed, step]), pairs if holds_out else all_pairs
@@ -100,7 +100,7 @@ def fine_tune(
 
 def make_copies(pairs: Sequence[Pair], seed: int) -> list[np.ndarray]:
     """Augment each image in turn, over and over."""
-    rng, elastic = np.random.default_rng(seed), _elasticity(pairs)
+    rng, elastic = np.random.default_rng(seed), _choose_elasticity(pairs)
     return [_augment(rng, pairs[n % len(pairs)], elastic)[0] for n in range(_COPIES)]
 
 
@@ -108,19 +108,19 @@ class _Episode:
     """A pass over the whole image, and then over a window on one object, true or found."""
 
     def __init__(
-        self, rng: np.random.Generator, grey: np.ndarray, labels: np.ndarray, classes: int
+        self, rng: np.random.Generator, image: np.ndarray, labels: np.ndarray, classes: int
     ) -> None:
-        self.rng, self.grey, self.labels, self.classes = rng, grey, labels, classes
-        self.window, self.passes = Window.whole(grey.shape), 0
+        self.rng, self.image, self.labels, self.classes = rng, image, labels, classes
+        self.window, self.passes = Window.whole(image.shape), 0
         self.last: LogitMap | None = None
         if rng.random() < 0.15 and (labels > 1).any():  # as if from a box
-            self.window = Window.around(pixels_of(labels > 1)).with_margin(grey.shape, SQUARE)
+            self.window = Window.around(pixels_of(labels > 1)).with_margin(image.shape, SQUARE)
 
     def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
         window = self.window = self.window.jitter(self.rng)
         shares = [window.view(self.labels == n + 1, CELLS) for n in range(self.classes)]
-        inputs = encoder_inputs(self.grey, window, ObjectPrompt(), self.last)
-        return inputs, np.array(shares) * window.cover(Window.whole(self.grey.shape), CELLS)
+        inputs = encoder_inputs(self.image, window, ObjectPrompt(), self.last)
+        return inputs, np.array(shares) * window.cover(Window.whole(self.image.shape), CELLS)
 
     def advance(self, probabilities: np.ndarray) -> bool:
         self.passes += 1
@@ -133,11 +133,11 @@ class _Episode:
         if not parts or self.rng.random() > (0.8 if is_first else 0.3):
             return False
         self.last = LogitMap(self.window, parts[min(self.rng.geometric(0.7), len(parts)) - 1])
-        self.window = self.last.next_window(self.grey.shape, SQUARE)
+        self.window = self.last.next_window(self.image.shape, SQUARE)
         return True
 
 
-def _elasticity(pairs: Sequence[Pair]) -> float:
+def _choose_elasticity(pairs: Sequence[Pair]) -> float:
     """Choose how much to bend the images: less, if their objects are drawn as ellipses."""
     misfits = []
     for _, labels in pairs:
@@ -149,14 +149,14 @@ def _elasticity(pairs: Sequence[Pair]) -> float:
 
 
 def _augment(rng: np.random.Generator, pair: Pair, elastic: float) -> Pair:
-    grey, labels = pair
-    cut = (rng.uniform(0, 0.12, (2, 2)) * grey.shape).astype(int)
-    part = tuple(map(slice, cut[0], grey.shape - cut[1]))
+    image, labels = pair
+    cut = (rng.uniform(0, 0.12, (2, 2)) * image.shape).astype(int)
+    part = tuple(map(slice, cut[0], image.shape - cut[1]))
     scale, angle = rng.uniform(0.7, 1), rng.normal(0, 0.15) * (rng.random() < 0.7)
-    grey, labels = random_warp(
-        rng, grey[part], labels[part], scale, angle, 0.2, elastic * rng.random()
+    image, labels = random_warp(
+        rng, image[part], labels[part], scale, angle, 0.2, elastic * rng.random()
     )
-    return random_contrast(rng, grey, 0.8), labels
+    return random_contrast(rng, image, 0.8), labels
 
 
 def _with_inputs(layout: Layout, arrays: Arrays, inputs: Sequence[str]) -> Arrays:

@@ -59,10 +59,13 @@ def learn_model(samples: Sequence[Sample], seed: int, options: TrainingOptions) 
     unet_trial, unet = _fit_unet(training, held_out, seed)
     trials = _list_choices(quick_trial, unet_trial, len(held_out))
     scores = _validate(training, held_out, trials, transformer)
-    best = int(
-        np.argmax([fmean([fmean(s.values()) for s in own.values()] or [0]) for own in scores])
-    )
+    best = int(np.argmax([_average_dice(by_scan) for by_scan in scores]))
     return Learned(_list_choices(quick, unet, len(held_out))[best], scores[best])
+
+
+def _average_dice(by_scan: dict[int, Scores]) -> float:
+    """Average over each scan's classes, and then over the scans. With no scan it is 0."""
+    return fmean([fmean(by_class.values()) for by_class in by_scan.values()] or [0])
 
 
 def _choose_held_out(people: Sequence[int], seed: int) -> list[int]:
@@ -78,7 +81,7 @@ def _list_choices(quick: Model, unet: Model, held_out: int) -> list[Model]:
     From few labels the U-Net often picks the wrong object, which a few held-out scans may not show.
     """
     combined = [combine_models(quick, unet, share) for share in _UNET_SHARES]
-    return [*combined, quick, *[unet] * (held_out >= _ENOUGH_HELD_OUT)]
+    return [*combined, quick, unet] if held_out >= _ENOUGH_HELD_OUT else [*combined, quick]
 
 
 def _validate(

@@ -1,8 +1,8 @@
 """Find a user's classes in one 2-D image with prototypes on a frozen transformer's features.
 
 One set of prototypes searches the whole image, and another looks closely at each candidate. Patches
-are too coarse to show a border, so the prompted network then draws it, with their estimate as its
-guide. In a "combined" model, a U-Net that was fine-tuned on the user's labels has a say too.
+are too coarse to show a border, so the prompted network then draws it, with their estimate as a
+mask prompt. In a "combined" model, a U-Net that was fine-tuned on the user's labels refines it.
 """
 
 from collections.abc import Sequence
@@ -90,7 +90,7 @@ class QuickSegmenter:
         must_find = not settings["may_be_absent"]
         chosen: list[tuple[_Estimate, LogitMap | None, bool]]
         if windows:
-            chosen = [(self._look(window), None, True) for window in windows]
+            chosen = [(self._estimate_closely(window), None, True) for window in windows]
         elif np.ptp(self.prompted.image) == 0:  # as at the ends of many volumes
             chosen = []
         else:
@@ -99,11 +99,12 @@ class QuickSegmenter:
         objects: dict[int, list[LogitMap]] = {value: [] for value in self.values}
         errors = []
         for look, region, is_certain in chosen:
-            if (estimate := self._look_again(look, region, is_certain)) is None:
+            if (estimate := self._refine_estimate(look, region, is_certain)) is None:
                 continue
             window, logits = self._draw_borders(estimate, region, is_certain)
-            for value, own in zip(self.values, logits, strict=True):
-                objects[value] += [LogitMap(window, own)] if own.max() > 0 else []
+            for value, class_logits in zip(self.values, logits, strict=True):
+                if class_logits.max() > 0:
+                    objects[value].append(LogitMap(window, class_logits))
             errors.append(_expect_error(estimate.on(window), logits))
         # What the first look saw elsewhere, or saw otherwise, adds to the uncertainty.
         whole, shape = self._whole, (_CELLS, _CELLS)
@@ -133,12 +134,12 @@ class QuickSegmenter:
         shares = self._classifiers[0].predict(self._whole_features, _CELLS)
         return _Estimate(Window.whole(self.prompted.image.shape), shares)
 
-    def _look(self, window: Window) -> _Estimate:
+    def _estimate_closely(self, window: Window) -> _Estimate:
         view = render_view(self.prompted.image, window, CLOSE_SIDE)
         features = encode_view(self.transformer, view)
         return _Estimate(window, self._classifiers[1].predict(features, _CELLS))
 
-    def _frame(self, region: LogitMap) -> Window:
+    def _fit_window(self, region: LogitMap) -> Window:
         return region.extent.with_margin(self.prompted.image.shape, self.prompted.spacing, MARGIN)
 
     def _rank_candidates(self, must_find: bool) -> list[tuple[_Estimate, LogitMap]]:
@@ -153,13 +154,13 @@ class QuickSegmenter:
             if masses[index] >= _LEAST_MASS * masses.max():
                 signs = np.where(regions == index + 1, np.float32(1), np.float32(-1))
                 region = LogitMap(self._whole.window, signs)
-                look = self._look(self._frame(region))
+                look = self._estimate_closely(self._fit_window(region))
                 inside = region.on(look.window, total.shape) > 0
                 support = max(look.shares.sum(axis=0)[inside].sum() / max(inside.sum(), 1), 0)
                 ranked.append((masses[index] * support**2, look, region))
         return [(look, region) for _, look, region in sorted(ranked, key=lambda own: -own[0])]
 
-    def _look_again(
+    def _refine_estimate(
         self, look: _Estimate, region: LogitMap | None, is_certain: bool
     ) -> _Estimate | None:
         """Fit a window to what a look found, and average the three looks there."""
@@ -167,9 +168,10 @@ class QuickSegmenter:
         logits = _to_logits(_Estimate(look.window, first), region, is_certain).max(axis=0)
         if logits.max() <= 0:
             return None
-        window = self._frame(LogitMap(look.window, logits))
+        window = self._fit_window(LogitMap(look.window, logits))
         cover = window.cover(look.window, _CELLS)
-        total = self._whole.on(window) + cover * look.on(window) + self._look(window).shares
+        close = self._estimate_closely(window)
+        total = self._whole.on(window) + cover * look.on(window) + close.shares
         return _Estimate(window, total / (2 + cover))
 
     def _draw_borders(
@@ -186,11 +188,13 @@ class QuickSegmenter:
                 own[:] = blend if blend.max() > 0 else own
         if self.tuned is None or logits.max() <= 0:
             return window, logits
-        close, logs = self.tuned.refine(LogitMap(window, logits.max(axis=0)))
-        if not logs.argmax(axis=0).any():
+        close, log_posteriors = self.tuned.refine(LogitMap(window, logits.max(axis=0)))
+        if not log_posteriors.argmax(axis=0).any():
             return window, logits
         share = self.model.settings["unet_share"]
-        tuned = np.array([close.take(own, close, shape) for own in logs[1:] - logs[0]])
+        tuned = np.array(
+            [close.take(own, close, shape) for own in log_posteriors[1:] - log_posteriors[0]]
+        )
         untuned = np.array([LogitMap(window, own).on(close, shape) for own in logits])
         return close, share * tuned + (1 - share) * untuned
 

@@ -33,8 +33,9 @@ _MOST_IMAGES = 96
 _FEW_IMAGES = 24  # with more, each gives half as many close views
 # An object's close views: their zoom, and their shift down and across as a share of their size.
 _FRAMINGS = ((1.0, 0.04, -0.05), (1.35, -0.06, 0.04), (0.8, -0.04, -0.04), (1.1, 0.06, 0.06))
-_USUAL_DISTANCE, _NOVEL = 0.6, 1.6  # between two images' summaries; the limit, in typical ones
-_COMPACT = 0.75  # of its convex hull, which such an object fills
+_USUAL_DISTANCE = 0.6  # between two images' summaries, as a prior
+_NOVEL = 1.6  # the limit of novelty, in typical distances from the training images' mean
+_COMPACT = 0.75  # the least solidity of a compact object
 _CACHED_VIEWS = 400  # of about 300 kB each
 
 
@@ -53,12 +54,12 @@ class QuickFitter:
         images = [images[n] for n in _choose_images([pair for _, pair in images])]
         framings = len(_FRAMINGS) if len(images) <= _FEW_IMAGES else len(_FRAMINGS) // 2
         jobs = [(*own, Window.whole(own[1][0].shape), WHOLE_SIDE) for own in images]
-        lenders = itertools.cycle([labels for _, (_, labels) in images if labels.max() > 1])
+        with_objects = itertools.cycle([labels for _, (_, labels) in images if labels.max() > 1])
         for scan, pair in images:
-            if (labels := pair[1]).max() <= 1:  # show what there is where others have an object
-                size = labels.shape[::-1]
-                labels = cv2.resize(next(lenders, labels), size, interpolation=cv2.INTER_NEAREST)
-            windows = _frame_objects(labels, training.settings["parts"], framings)
+            if (labels := pair[1]).max() <= 1:  # look where another image has its object
+                other = next(with_objects, labels)
+                labels = cv2.resize(other, labels.shape[::-1], interpolation=cv2.INTER_NEAREST)
+            windows = _place_windows(labels, training.settings["parts"], framings)
             jobs += [(scan, pair, window, CLOSE_SIDE) for window in windows]
         views, batch = [], 2 * thread_count()
         for start in range(0, len(jobs), batch):
@@ -145,7 +146,7 @@ def _choose_images(pairs: list[Pair]) -> list[int]:
     return chosen
 
 
-def _frame_objects(labels: np.ndarray, most: int, framings: int) -> list[Window]:
+def _place_windows(labels: np.ndarray, most: int, framings: int) -> list[Window]:
     """Place windows on the largest objects in turn, as loosely as they will be when applied."""
     regions, count = components(labels > 1)
     sizes = np.bincount(regions.ravel(), minlength=count + 1)[1:]

@@ -133,11 +133,8 @@ def sample_images(task: Task, truth: Stack) -> Sample:
             arrays = map(standard.apply, (image.grey(n), truth[n], known))
             sample.append(_downsample(steps, *arrays))
         return sample
-    coarsest, codes, volumes = (
-        coarsest_axis(grid),
-        axis_codes(grid),
-        (image.grey(), truth[0], known),
-    )
+    coarsest, codes = coarsest_axis(grid), axis_codes(grid)
+    volumes = image.grey(), truth[0], known
     usual_axis = standard.axes[0] if coarsest is None else coarsest
     for axis, indices in _choose_slices(truth[0] != 0, usual_axis).items():
         turn = standard.with_first(axis)

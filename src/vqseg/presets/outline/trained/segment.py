@@ -74,15 +74,13 @@ def _choose_orientation(image: Image, model: Model) -> Orientation:
     stored = Orientation((0, 1, 2)).with_first(
         int(np.argmax(np.round(grid.steps / np.max(grid.steps), 1)))
     )
-    novelties = [_typical_novelty(image, model, reading) for reading in (chosen, stored)]
+    novelties = [_average_novelty(image, model, reading) for reading in (chosen, stored)]
     return chosen if novelties[0] < _CLEARLY_LOWER * novelties[1] else stored
 
 
-def _typical_novelty(image: Image, model: Model, orientation: Orientation) -> float:
-    slices, spacing = (
-        orientation.apply(image.grey()),
-        np.take(image.grid.steps, orientation.axes[1:]),
-    )
+def _average_novelty(image: Image, model: Model, orientation: Orientation) -> float:
+    slices = orientation.apply(image.grey())
+    spacing = np.take(image.grid.steps, orientation.axes[1:])
     return fmean(
         AutomaticSegmenter.from_model(model, slices[index], spacing).measure_novelty()
         for index in spread(len(slices), 5)
@@ -92,7 +90,7 @@ def _typical_novelty(image: Image, model: Model, orientation: Orientation) -> fl
 def _segment_slices(task: Task) -> Outcome:
     image, model = task.image, task.model
     assert model is not None
-    aliases, marks = _background_aliases(task, model), marks_by_frame(task)
+    aliases, marks = _map_background(task, model), marks_by_frame(task)
     if unknown := sorted(set(task.marked_classes) - {*model.classes, *aliases}):
         raise InputError(
             f"The prompts hold the value {unknown[0]}, but the model's classes are "
@@ -128,7 +126,7 @@ def _segment_slices(task: Task) -> Outcome:
     )
 
 
-def _background_aliases(task: Task, model: Model) -> dict[int, int]:
+def _map_background(task: Task, model: Model) -> dict[int, int]:
     """Map the prompts' values for the background to the model's.
 
     If the caller states none, every painted value that the model lacks is background.

@@ -60,8 +60,8 @@ def _number_nearest(surface: np.ndarray) -> np.ndarray:
 def _measure_distance(points: np.ndarray, nearest: np.ndarray) -> np.ndarray:
     """Measure from each voxel to its nearest point, which lies between the voxels."""
     squares = np.zeros(nearest.shape, np.float32)
-    for along, own in zip(points, np.indices(nearest.shape, np.float32, sparse=True), strict=True):
-        squares += np.square(along.take(nearest) - own)
+    for axis, own in enumerate(np.ogrid[tuple(map(slice, nearest.shape))]):
+        squares += np.square(points[axis].take(nearest) - own.astype(np.float32))
     return np.sqrt(np.maximum(squares - _ASIDE**2, 0))
 
 

@@ -11,6 +11,7 @@ import pytest
 import vqseg
 from vqseg.cli.app import app
 from vqseg.phantoms.brain import brain_phantom
+from vqseg.phantoms.head import head_phantom
 from vqseg.phantoms.loop import loop_phantom
 
 SLOW = ("numba", "sklearn", "torch", "matplotlib", "pydantic", "napari", "distributed")
@@ -32,6 +33,7 @@ MAY_LOAD_SCIPY = [
     "evaluate truth.nii.gz truth.nii.gz",
     "register t2.nii.gz t1.nii.gz -o a.nii.gz",
     "phantom lesion -o phantom",
+    "segment head.nii.gz -o a.nii.gz --preset brain --structures b.nii.gz --report a.html",
 ]
 # These fit prototypes, or open a window.
 NEED_MORE = {"demo", "label", "reproduce", "train"}
@@ -57,6 +59,8 @@ def files(tmp_path_factory):
         "t2.nii.gz": replace(brain.image, stack=brain.image.stack[:, 1:2]),
         "truth.nii.gz": brain.truth,
     }
+    head = head_phantom(spacing=4).image
+    items["head.nii.gz"] = replace(head, stack=head.stack[:, :1])
     for name, item in items.items():
         vqseg.write(item, folder / name)
     (folder / "cases.csv").write_text(

@@ -17,7 +17,7 @@ import numpy as np
 
 from vqseg.imaging.filters import separable
 from vqseg.imaging.masker import Masker
-from vqseg.prototypes.kernels.softmax import linear_softmax
+from vqseg.prototypes.softmax import linear_softmax
 
 _SAMPLE = 8192  # voxels to fit the prior to
 _ORDINARY = 0.85  # beyond this quantile of place, the slopes would mislead that fit

@@ -14,7 +14,7 @@ from vqseg.core.model import Model
 from vqseg.core.threads import in_blocks
 from vqseg.imaging.masker import Masker
 from vqseg.prototypes.grbf import GRBF
-from vqseg.prototypes.kernels.softmax import argmax_labels
+from vqseg.prototypes.softmax import argmax_labels
 
 _BLOCK = 1 << 14  # voxels whose probabilities are held at once
 

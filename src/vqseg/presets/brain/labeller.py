@@ -21,7 +21,7 @@ from vqseg.presets.brain.network_inputs import (
 )
 from vqseg.presets.brain.networks import shipped, shipped_model
 from vqseg.presets.brain.structure_names import LESIONS, SINGLE
-from vqseg.prototypes.kernels.softmax import linear_softmax
+from vqseg.prototypes.softmax import linear_softmax
 
 NUMBERS = LABELLER_CLASSES[:-1]  # both sides go by the left's number
 LESION = LESIONS[:1]

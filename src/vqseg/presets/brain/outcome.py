@@ -19,7 +19,7 @@ from vqseg.presets.brain.structures import refine_structures
 from vqseg.presets.brain.tissues import MIXTURES, SIGNALS, tissue_ranges
 from vqseg.presets.brain.volumetry import measure_structures, reconcile_structures
 from vqseg.presets.contract import FlatMaps, Outcome
-from vqseg.prototypes.kernels.softmax import argmax_labels
+from vqseg.prototypes.softmax import argmax_labels
 
 _SMALL = 70.0  # mm
 _UNGUIDED = (

@@ -5,27 +5,31 @@
    ``lesions``. If no human brain is recognised, the tissues come from intensities alone.
 3. ``strokes`` and ``training`` fit a ``classifier`` to the ``features`` that this gives each voxel.
 4. ``outcome`` adds the ``structures`` and the other maps, which are computed on demand.
+
+Only step 3 needs Numba, which is slow to load, so its modules are imported where they are used.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vqseg.core.errors import InputError
+from vqseg.core.frames import Stack
 from vqseg.core.model import Model
 from vqseg.core.progress import announce
 from vqseg.core.threads import one_blas_thread
-from vqseg.presets.brain import ABNORMAL, CLASSIFIER_KINDS, GUIDED_KINDS, SHIPPED_KINDS, classifier
+from vqseg.presets.brain import ABNORMAL, CLASSIFIER_KINDS, GUIDED_KINDS, SHIPPED_KINDS
 from vqseg.presets.brain.anatomy import Anatomy, analyse, replace_abnormal
 from vqseg.presets.brain.checks import check_abnormal, run_checks
 from vqseg.presets.brain.contrasts import DESCRIPTIONS, require_like
 from vqseg.presets.brain.features import adapt_features, compute_features
 from vqseg.presets.brain.outcome import build_outcome, label_tissues
-from vqseg.presets.brain.strokes import learn_strokes, settle_abnormal
-from vqseg.presets.brain.training import learn, sample
 from vqseg.presets.contract import Outcome, Task
 
-__all__ = ["learn", "sample", "segment"]
+if TYPE_CHECKING:
+    from vqseg.presets.brain.training import Sample
 
 
 @one_blas_thread()
@@ -50,8 +54,23 @@ def segment(task: Task) -> Outcome:
     return replace(label_tissues(anatomy), checks=_check(task, anatomy))
 
 
+def sample(task: Task, truth: Stack) -> "Sample":
+    from vqseg.presets.brain import training
+
+    return training.sample(task, truth)
+
+
+def learn(samples: Sequence["Sample"], seed: int) -> Model:
+    from vqseg.presets.brain import training
+
+    return training.learn(samples, seed)
+
+
 def _label_classes(task: Task, anatomy: Anatomy, trained: Model | None) -> Outcome:
     """Label the classes of a trained model, or those of the strokes."""
+    from vqseg.presets.brain import classifier
+    from vqseg.presets.brain.strokes import learn_strokes, settle_abnormal
+
     key = f"brain.features {anatomy.is_guided} {task.contrasts}"
     features = task.cached(key, lambda: compute_features(anatomy))
     model = trained or learn_strokes(task, anatomy, features)

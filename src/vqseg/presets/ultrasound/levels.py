@@ -13,8 +13,8 @@ import numpy as np
 
 from vqseg.imaging.filters import gaussian
 from vqseg.imaging.morphology import components, dilate
-from vqseg.prototypes.kernels.softmax import argmax_labels
 from vqseg.prototypes.kernels.total_variation import descend
+from vqseg.prototypes.softmax import argmax_labels
 
 _FORBIDDEN = 100  # a cost that no border can outweigh, in units of the mean penalty
 

@@ -20,7 +20,7 @@ from vqseg.presets.outline.window import Window
 from vqseg.presets.ultrasound import MOST_REGIONS, REGION_FEATURES
 from vqseg.presets.ultrasound.levels import PART_COST, Fit, Observations, Partition, fit_prototypes
 from vqseg.presets.ultrasound.speckle import Display, LevelEstimator, describe_speckle
-from vqseg.prototypes.kernels.softmax import argmax_labels
+from vqseg.prototypes.softmax import argmax_labels
 
 _FITTED_FRAMES, _FITTED_CELLS = 8, 60_000
 _NEIGHBOURS = {-2: 1 / 3, -1: 2 / 3, 1: 2 / 3, 2: 1 / 3}  # frames away -> weight

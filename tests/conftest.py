@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,15 @@ os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(Path(__file__).with_na
 # Tests may import PyTorch before vqseg can ask its threads not to spin beside the other workers.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ["MPLBACKEND"] = "agg"  # the manual's plots need no window
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for the workers; more would spin likewise
+gc.set_threshold(700, 100)  # as the command does
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _freeze_earlier_objects():
+    """Spare the garbage collector all that is imported. napari calls it for each layer it drops."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

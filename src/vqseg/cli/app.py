@@ -43,6 +43,8 @@ click.version_option(__version__, message="vqseg %(version)s")(app)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input ends it with one message and status 2."""
+    if arguments is None:  # else the collector searches the same modules over and over as they load
+        gc.set_threshold(700, 100)
     if arguments is None and isinstance(sys.stdout, io.TextIOWrapper):
         # Windows would write files in a code page. File names pass as the bytes that they are.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

@@ -1,5 +1,6 @@
 """A napari window with the panel in it."""
 
+import gc
 import os
 import signal
 import sys
@@ -40,6 +41,7 @@ def run(work: Work | None, without_display: str) -> None:
     usual = qInstallMessageHandler(explain)
     get_qapp()
     qInstallMessageHandler(usual)
+    gc.freeze()  # napari collects garbage for each layer it drops, and would search every module
     panel = open_window(work)
     on_terminate = signal.signal(signal.SIGTERM, lambda *_: get_qapp().exit())
     try:

@@ -116,3 +116,21 @@ def test_an_outline_that_wanders_has_no_beats(rng):
         for _ in range(10):
             walk = rng.normal(size=frames).cumsum()
             assert ends(1 + 0.02 * (walk - walk.mean()) / walk.std()) == []
+
+
+@pytest.mark.parametrize(("change", "noise"), [(0.15, 0.012), (0.25, 0.025), (0.6, 0.04)])
+def test_a_rhythm_shows_through_an_outline_s_errors(rng, change, noise):
+    extra = 0
+    for _ in range(20):
+        curve = heart(range(-20, 130, 25), 85, change)
+        errors = np.convolve(rng.normal(size=len(curve)), np.hanning(7), "same")
+        found = find_beats(curve * (1 + noise * errors / errors.std()), clear_change=0.08)
+        strong = [beat.smallest for beat in found if beat.change > change / 2]
+        assert strong == pytest.approx([14, 39, 64], abs=3)
+        extra += len(found) - 3
+    assert extra <= 1  # an error as slow as a contraction looks like a weak beat
+
+
+def test_a_small_object_that_changes_in_whole_pixels_beats():
+    half = [140] * 4 + [147, 148, 147, 154, 152, 159, 165, 164] + [173] * 4
+    assert len(find_beats(np.tile(half + half[::-1], 2), clear_change=0.08)) == 2

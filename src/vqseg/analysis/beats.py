@@ -1,7 +1,7 @@
 """The area curve of a cine loop, and the beats in it."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 from math import comb, sqrt
 
 import numpy as np
@@ -17,6 +17,7 @@ MIN_CHANGE = 0.04  # of the area, in a steady rhythm: about an artery's pulse
 CLEAR_CHANGE = 0.15  # of the area, where there are too few beats to show a rhythm
 WEAKEST_BEAT = 0.22  # of the curve's range; a smaller swing is a ripple, such as a dicrotic notch
 NOISE_MARGIN = 5.0  # standard deviations of the noise that a swing must exceed
+REPEATS = 0.75  # correlation of a curve with itself a beat later, that shows a steady rhythm
 MAX_SECONDS, MAX_FRAMES = 0.9, 36  # from 20 to 80 % of a lone swing; a slower one is a drift
 
 
@@ -108,9 +109,13 @@ def find_beats(
         rests = np.median(areas[seen]) > top - 0.25 * (top - bottom)
         fills_loop = (15 if rests else 8) * (len(beats) + 0.75) * durations.max() >= span
     # Contractions take about equally long in any rhythm, which an outline's wandering does not.
-    is_steady = _are_alike(durations, 0.3, 0.6 * span / len(seen))
+    # The deeper they are, the less they need to show it.
+    is_steady = _are_alike(durations, max(0.3, 1.5 * np.median(changes)), 0.6 * span / len(seen))
     is_clear = changes.max() >= least and (len(beats) < 3 or np.median(changes) >= least / 2)
-    return beats if fills_loop and is_steady and (is_clear or _has_pattern(changes)) else []
+    is_plausible = is_steady and (is_clear or _has_pattern(changes))
+    beats = _drop_dips(beats, changes, durations)
+    is_rhythm = is_plausible or _repeats(areas, seen, beats, clear_change)
+    return beats if fills_loop and is_rhythm else []
 
 
 def _find_spikes(areas: np.ndarray) -> np.ndarray:
@@ -189,6 +194,13 @@ def _comes_to_rest(swing: Beat, areas: np.ndarray) -> bool:
     return len(slopes) >= 4 and bool((at_ends < 0.4 * np.nanmax(slopes)).all())
 
 
+def _drop_dips(beats: list[Beat], changes: np.ndarray, durations: np.ndarray) -> list[Beat]:
+    """Drop weak falls that are far briefer than the strong ones, such as a dip while filling."""
+    is_strong = changes >= changes.max() / 2
+    is_kept = is_strong | (durations >= 0.65 * np.median(durations[is_strong]))
+    return list(compress(beats, is_kept))
+
+
 def _time_swing(swing: Beat, areas: np.ndarray, clock: np.ndarray) -> float:
     """Measure the time from 20 to 80 % of a swing, which a pause at either end does not alter."""
     frames = np.arange(min(swing.largest, swing.smallest), max(swing.largest, swing.smallest) + 1)
@@ -202,6 +214,19 @@ def _are_alike(values: np.ndarray, tolerance: float, slack: float = 0.0) -> bool
     """Tell whether three quarters of the values lie near their median."""
     median = np.median(values)
     return bool(np.mean(np.abs(values - median) <= max(tolerance * median, slack)) >= 0.75)
+
+
+def _repeats(areas: np.ndarray, seen: np.ndarray, beats: list[Beat], clear_change: float) -> bool:
+    """Tell whether the whole curve repeats a beat later, which shows a rhythm through noise."""
+    if len(beats) < 2 or max(beat.change for beat in beats) < clear_change:
+        return False
+    curve = np.interp(np.arange(seen[0], seen[-1] + 1), seen, areas[seen])
+    curve = np.convolve(curve, [0.25, 0.5, 0.25], "valid")
+    frames = np.arange(len(curve))
+    curve -= np.polyval(np.polyfit(frames, curve, 1), frames)
+    period = np.median(np.diff([beat.largest + beat.smallest for beat in beats])) / 2
+    lags = range(round(0.85 * period), min(round(1.15 * period), round(0.6 * len(curve))) + 1)
+    return any(np.corrcoef(curve[lag:], curve[:-lag])[0, 1] >= REPEATS for lag in lags)
 
 
 def _has_pattern(changes: np.ndarray) -> bool:

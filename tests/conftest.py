@@ -95,3 +95,16 @@ def cli(capsys):
         return Run(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def brief(monkeypatch, tmp_path):
+    """Shorten full training to a few steps, and return the folder of its checkpoints."""
+    pytest.importorskip("torch")
+    from vqseg.networks.training import fine_tuner
+    from vqseg.presets.outline.trained import fine_tuning
+
+    for name, value in (("_STEPS", {1: 50}), ("_COPIES", 10), ("_BATCH", 2)):
+        monkeypatch.setattr(fine_tuning, name, value)
+    monkeypatch.setattr(fine_tuner, "_checkpoint_folder", lambda: tmp_path / "cache")
+    return tmp_path / "cache"

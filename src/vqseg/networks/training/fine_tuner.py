@@ -15,6 +15,7 @@ from vqseg.core import progress
 from vqseg.core.errors import InputError
 from vqseg.core.files import atomic_write
 from vqseg.networks.training.network import Network
+from vqseg.networks.training.processor import has_bfloat16, sleeping_threads
 from vqseg.networks.training.trainer import Examples, Trainer
 from vqseg.networks.unet import Layout
 
@@ -25,6 +26,7 @@ _DECAY, _SETTLED = 0.4, 0.15  # as in Trainer
 _KEPT_FOR = 30 * 24 * 3600  # seconds, after which an abandoned checkpoint is deleted
 
 
+@sleeping_threads()
 def fine_tune_network(
     layout: Layout,
     encoder: Arrays,
@@ -55,7 +57,7 @@ def fine_tune_network(
         torch.manual_seed(seed)
         network = Network(layout)
     network.load_encoder(encoder)
-    trainer = Trainer(network, steps, rate, decay=_DECAY, settled=_SETTLED)
+    trainer = Trainer(network, steps, rate, decay=_DECAY, settled=_SETTLED, bfloat16=has_bfloat16())
     # A running mean of the weights is as good as they would be once the rate had fallen.
     mean = copy.deepcopy(network)
     parts, path = [network, mean, *trainer.optimisers], _checkpoint_folder() / f"{name}.pt"

@@ -13,7 +13,7 @@ from vqseg.core import progress
 from vqseg.io.datasets.cases import Case
 from vqseg.networks.transformer import Transformer
 from vqseg.phantoms.speckle import speckle
-from vqseg.presets.outline.trained import fine_tuning, learning
+from vqseg.presets.outline.trained import learning
 from vqseg.presets.outline.trained.patches import PatchClassifier
 
 SHAPE = (120, 160)
@@ -149,18 +149,6 @@ def test_without_weights_or_for_another_preset_it_says_what_to_do(tmp_path):
         vqseg.train(tmp_path, "l2lvq", quick=True)
 
 
-@pytest.fixture
-def brief(monkeypatch, tmp_path):
-    """Shorten full training to a few steps, and return the folder of its checkpoints."""
-    pytest.importorskip("torch")
-    from vqseg.networks.training import fine_tuner
-
-    for name, value in (("_STEPS", {1: 50}), ("_COPIES", 10), ("_BATCH", 2)):
-        monkeypatch.setattr(fine_tuning, name, value)
-    monkeypatch.setattr(fine_tuner, "_checkpoint_folder", lambda: tmp_path / "cache")
-    return tmp_path / "cache"
-
-
 def test_an_interrupted_training_resumes_and_ends_the_same(brief, tmp_path, tiny_weights):
     write_scenes(tmp_path, range(2))
 
@@ -186,6 +174,32 @@ def test_an_interrupted_training_resumes_and_ends_the_same(brief, tmp_path, tiny
     resumed.save(tmp_path / "m.vqseg")
     result = vqseg.segment(GREY, model=tmp_path / "m.vqseg")
     assert result.model.kind == "combined" and dice(result.labels.array > 0, TRUTH > 0) > 0.7
+
+
+@pytest.mark.parametrize("is_quick", [True, False])
+def test_channels_are_blended_to_show_what_none_shows_alone(
+    is_quick, brief, tmp_path, tiny_weights
+):
+    def scan(seed):
+        rng, labels = np.random.default_rng(seed), scene(seed, [DARK])[1]
+        clutter = np.kron(rng.normal(size=(6, 8)), np.ones((20, 20)))
+        channels = np.array([clutter + (labels > 0), clutter - (labels > 0)])
+        channels += 9 + rng.normal(0, 0.2, channels.shape)
+        return [vqseg.Image.from_array(rng.uniform(1, 50) * own) for own in channels], labels
+
+    cases = []
+    for seed in range(2):
+        channels, labels = scan(seed)
+        paths = [tmp_path / f"{seed}{name}.nii.gz" for name in "abl"]
+        for item, path in zip([*channels, vqseg.Labels.from_array(labels)], paths, strict=True):
+            vqseg.write(item, path)
+        cases.append(Case(str(seed), tuple(paths[:2]), labels=paths[2]))
+    vqseg.train(cases, "outline", quick=is_quick, weights=tiny_weights).save(tmp_path / "m.vqseg")
+    model, (channels, labels) = vqseg.load_model(tmp_path / "m.vqseg"), scan(9)
+    assert model.settings["channel_weights"] == pytest.approx([0.7, -0.7], abs=0.1)
+    assert dice(vqseg.segment(channels, model=model).labels.array > 0, labels > 0) > 0.85
+    with pytest.raises(vqseg.InputError, match="learned from 2"):
+        vqseg.segment(channels[0], model=model)
 
 
 def test_a_network_that_does_harm_is_left_out(brief, tmp_path, tiny_weights, monkeypatch):

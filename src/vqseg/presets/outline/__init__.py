@@ -39,6 +39,17 @@ def combine_models(quick: Model, unet: Model, share: float) -> Model:
     return replace(quick, kind="combined", arrays={**quick.arrays, **arrays}, settings=settings)
 
 
+def renew_prototypes(model: Model, quick: Model) -> Model:
+    """Give a quick model the U-Net of an earlier one, if that has one for the same job."""
+    shared = "background", "slice_axis", "axis_codes"
+    is_same_job = (model.classes, model.channels) == (quick.classes, quick.channels)
+    is_same_job &= all(model.settings.get(name) == quick.settings[name] for name in shared)
+    if model.kind != "combined" or not is_same_job:
+        return quick
+    settings = {k: v for k, v in model.settings.items() if k != "cross_validation"}
+    return combine_models(quick, replace(unet_of(model), settings=settings), settings["unet_share"])
+
+
 def unet_of(model: Model) -> Model:
     """Return the automatic model within a combined one."""
     if model not in _unets:
@@ -62,6 +73,10 @@ def _check_trained(model: Model) -> None:
     require_number(settings.get("parts"), "parts", 1, MOST_PARTS, whole=True)
     for name in ("mirror", "may_be_absent"):
         require(isinstance(settings.get(name), bool), f"its setting {name!r} is not true or false")
+    weights = settings.get("channel_weights", [1])
+    require(isinstance(weights, list) and len(weights) == model.channels, "its blend is odd")
+    for weight in weights:
+        require_number(weight, "channel_weights", -1, 1)
     if settings.get("slice_axis") is not None:
         require_number(settings["slice_axis"], "slice_axis", 0, 2, whole=True)
     if (codes := settings.get("axis_codes")) is not None:

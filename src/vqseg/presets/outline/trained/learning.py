@@ -132,7 +132,10 @@ def _fit_unet(training: TrainingSet, held_out: Sequence[int], seed: int) -> tupl
     ]
     novelty = _fit_novelty(np.array(summaries), len(everything))
     discard_checkpoint(name)
-    trial, final = (replace(own, arrays={**own.arrays, **novelty}) for own in (trial, final))
+    trial, final = (
+        replace(own, channels=training.channels, arrays={**own.arrays, **novelty})
+        for own in (trial, final)
+    )
     return trial, final
 
 

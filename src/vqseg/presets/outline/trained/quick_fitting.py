@@ -96,8 +96,9 @@ class QuickFitter:
             "pretrained": CREDIT,
         }
         classes, features = sorted(self._training.classes), patch_features(prototypes.shape[1] - 2)
+        channels = self._training.channels
         return Model(
-            "outline", tuple(classes), 1, arrays, settings, kind="quick", features=features
+            "outline", tuple(classes), channels, arrays, settings, kind="quick", features=features
         )
 
     def _fit_classifier(self, views: list[_View]) -> PatchClassifier:

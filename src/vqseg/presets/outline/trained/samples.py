@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import cv2
@@ -12,11 +13,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from vqseg.analysis.metrics import dice
 from vqseg.core.errors import InputError
 from vqseg.core.frames import Stack
+from vqseg.core.image import Image
 from vqseg.imaging.morphology import components
 from vqseg.presets.contract import Scores, Task
 from vqseg.presets.outline import MOST_CLASSES, MOST_PARTS
+from vqseg.presets.outline.appearance import blend_channels
 from vqseg.presets.outline.compositing import Compositor, Objects
 from vqseg.presets.outline.orientation import Orientation, axis_codes, coarsest_axis
+from vqseg.presets.outline.trained.channels import fit_blend, standardise_channels
 
 _LONGEST = 384  # pixels of an image's side that are kept
 _MOST_IMAGES = 24  # of one loop or volume
@@ -33,6 +37,8 @@ class TrainingImage:
 
     Attributes
     ----------
+    image
+        Several channels are (channels, rows, columns) in floats, until they are blended.
     slice_axis
         For a volume's slice, the axis that it was cut across, with the axes ordered as slices, rows
         and columns. None if that is the one coarsest axis.
@@ -55,6 +61,9 @@ class TrainingImage:
         )
         image, labels, known = arrays
         return TrainingImage(image, labels, known, self.slice_axis, codes)
+
+    def blend(self, weights: Sequence[float]) -> "TrainingImage":
+        return replace(self, image=_to_bytes(blend_channels(self.image, np.array(weights))))
 
 
 Sample = list[TrainingImage]  # of one scan
@@ -84,7 +93,12 @@ class TrainingSet:
         views = Counter((image.slice_axis, image.axis_codes) for own in samples for image in own)
         slice_axis, codes = views.most_common(1)[0][0]
         turned = [[image.turn_to(codes) for image in sample] for sample in samples]
-        background, values = _find_classes([image for sample in turned for image in sample])
+        background, values = _find_classes(list(chain(*turned)))
+        blend = {}
+        if turned[0][0].image.ndim == 3:
+            weights = fit_blend(_number_classes(own, values) for own in chain(*turned))
+            turned = [[image.blend(weights) for image in sample] for sample in turned]
+            blend["channel_weights"] = weights
         pairs = [[_number_classes(image, values) for image in sample] for sample in turned]
         labels = [own for sample in pairs for _, own in sample]
         settings = {
@@ -94,6 +108,7 @@ class TrainingSet:
             "may_be_absent": any(bool(own.max() <= 1) for own in labels),
             "slice_axis": slice_axis,
             "axis_codes": codes or None,
+            **blend,
         }
         return cls(turned, pairs, values, settings)
 
@@ -101,6 +116,11 @@ class TrainingSet:
     def classes(self) -> list[int]:
         """The label values, with the background's first."""
         return [self.settings["background"], *self.values]
+
+    @property
+    def channels(self) -> int:
+        """The number of the scans' channels, before they were blended."""
+        return len(self.settings.get("channel_weights", [1]))
 
     def list_pairs(self, without: Collection[int] = ()) -> list[Pair]:
         """List the images of all scans but these."""
@@ -130,11 +150,11 @@ def sample_images(task: Task, truth: Stack) -> Sample:
     if grid.ndim == 2:
         steps = np.take(grid.steps, standard.axes)
         for n in choose_some([n for n, own in enumerate(truth) if own.any()] or range(len(truth))):
-            arrays = map(standard.apply, (image.grey(n), truth[n], known))
+            arrays = map(standard.apply, (_read_frame(image, n), truth[n], known))
             sample.append(_downsample(steps, *arrays))
         return sample
     coarsest, codes = coarsest_axis(grid), axis_codes(grid)
-    volumes = image.grey(), truth[0], known
+    volumes = _read_frame(image, 0), truth[0], known
     usual_axis = standard.axes[0] if coarsest is None else coarsest
     for axis, indices in _choose_slices(truth[0] != 0, usual_axis).items():
         turn = standard.with_first(axis)
@@ -142,9 +162,14 @@ def sample_images(task: Task, truth: Stack) -> Sample:
         slice_axis = None if axis == coarsest else standard.axes.index(axis)
         own_codes = codes and "".join(codes[n] for n in turn.axes)
         for index in indices:
-            plane = _downsample(steps, *(turn.apply(volume)[index] for volume in volumes))
+            plane = _downsample(steps, *(turn.apply(own)[..., index, :, :] for own in volumes))
             sample.append(replace(plane, slice_axis=slice_axis, axis_codes=own_codes))
     return sample
+
+
+def _read_frame(image: Image, frame: int) -> np.ndarray:
+    is_grey = image.colour or image.channels == 1
+    return image.grey(frame) if is_grey else standardise_channels(image.stack[frame])
 
 
 def _choose_slices(labelled: np.ndarray, usual_axis: int) -> dict[int, list[int]]:
@@ -179,16 +204,21 @@ def choose_some(indices: Sequence[int], most: int = _MOST_IMAGES) -> list[int]:
 def _downsample(steps: np.ndarray, *arrays: np.ndarray) -> TrainingImage:
     """Bring an image, its labels and their mask to square pixels, no more than are needed."""
     image, labels, known = arrays
-    extent = steps * image.shape
+    extent = steps * labels.shape
     size = np.rint(extent * min(_LONGEST / extent.max(), 1 / min(steps))).clip(1).astype(int)
-    small = cv2.resize(image.astype(np.float32), size[::-1], interpolation=cv2.INTER_AREA)
-    small = 255 * (small - small.min()) / max(np.ptp(small), 1e-30)
+    channels = image.astype(np.float32).reshape(-1, *labels.shape)
+    small = [cv2.resize(own, size[::-1], interpolation=cv2.INTER_AREA) for own in channels]
     rows, columns = (
         ((np.arange(new) + 0.5) * old / new).astype(int)
-        for new, old in zip(size, image.shape, strict=True)
+        for new, old in zip(size, labels.shape, strict=True)
     )
     nearest = np.ix_(rows, columns)
-    return TrainingImage(np.rint(small).astype(np.uint8), labels[nearest], known[nearest])
+    stored = _to_bytes(small[0]) if len(small) == 1 else np.array(small)
+    return TrainingImage(stored, labels[nearest], known[nearest])
+
+
+def _to_bytes(image: np.ndarray) -> np.ndarray:
+    return np.rint(255 * (image - image.min()) / max(np.ptp(image), 1e-30)).astype(np.uint8)
 
 
 def _find_classes(images: Sequence[TrainingImage]) -> tuple[int, list[int]]:

@@ -24,6 +24,7 @@ from vqseg.presets.outline.orientation import Orientation, axis_codes, coarsest_
 from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.segmenter import segmenter_factory
 from vqseg.presets.outline.trained.automatic import AutomaticSegmenter, Findings
+from vqseg.presets.outline.trained.channels import blend_for
 from vqseg.presets.outline.trained.quick import QuickSegmenter
 from vqseg.presets.outline.window import LogitMap, doubt
 
@@ -51,7 +52,8 @@ def segment_automatically(task: Task) -> Outcome:
     assert model is not None
     if image.grid.ndim == 3 and image.frames > 1:
         raise InputError(f"{image.name} is a loop of volumes; give one volume, or a 2-D loop.")
-    return _choose_orientation(image, model).run(_segment_slices, task)
+    task = replace(task, image=blend_for(model, image))
+    return _choose_orientation(task.image, model).run(_segment_slices, task)
 
 
 def _choose_orientation(image: Image, model: Model) -> Orientation:

@@ -415,3 +415,17 @@ def test_the_interim_model_is_replaced_and_work_outlasts_it(study, tiny_weights,
         worklist.use_model(first)  # the user's own choice stays
         learning.update(worklist)
         assert not worklist.learns_as_it_goes and worklist.model_file.name == "model-1.vqseg"
+
+
+def test_accepted_cases_update_a_fully_trained_model(study, brief, tiny_weights, monkeypatch):
+    monkeypatch.setenv("VQSEG_WEIGHTS", str(tiny_weights))
+    with Worklist(study) as worklist:
+        label(worklist, "a")
+        trained = learning.train(worklist).model
+        label(worklist, "b")
+        assert worklist.learns_as_it_goes and learning.update(worklist).scans == 2
+        latest, kept = map(vqseg.load_model, sorted((worklist.folder / "models").iterdir()))
+    assert trained.kind == latest.kind == "combined"
+    assert np.array_equal(latest.arrays["unet_kernel0"], trained.arrays["unet_kernel0"])
+    assert not np.array_equal(latest.prototypes, trained.prototypes)
+    assert np.array_equal(kept.prototypes, trained.prototypes)

@@ -149,7 +149,7 @@ class CaseList(QDockWidget):
 
     def propose(self, outcome: str = "") -> None:
         """Rank the proposals that have not been made yet, if there are any."""
-        if self.worklist.learns_as_it_goes:
+        if self.worklist.learns_as_it_goes and not outcome:
             self._catch_up()
         elif learning.list_unranked(self.worklist):
             self._start(learning.propose, partial(self._proposed, outcome))

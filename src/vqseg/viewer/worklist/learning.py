@@ -15,6 +15,7 @@ from vqseg.io.write import default_extension, write
 from vqseg.pipeline.cases import open_scan, stated_contrasts
 from vqseg.pipeline.train import Training, run_training
 from vqseg.presets.models import load_model
+from vqseg.presets.outline import renew_prototypes
 from vqseg.viewer.exchange import export_labels
 from vqseg.viewer.suggestions import compute_uncertainty
 from vqseg.viewer.worklist.record import Status
@@ -59,9 +60,15 @@ _label_files: weakref.WeakKeyDictionary[Worklist, _LabelFiles] = weakref.WeakKey
 
 
 def train(worklist: Worklist) -> Training:
-    """Learn from the checked cases alone, and make the model the worklist's."""
+    """Learn from the checked cases alone, and make the model the worklist's.
+
+    If it has a quick model's prototypes, ``update`` goes on fitting those.
+    """
     training = _learn(worklist, _LabelFiles(), quick=False)
-    worklist.use_model(training.model)
+    if training.model.kind in ("quick", "combined"):
+        worklist.learn_on_from(training.model)
+    else:
+        worklist.use_model(training.model)
     return training
 
 
@@ -72,6 +79,8 @@ def update(worklist: Worklist) -> Training | None:
     if worklist not in _label_files:
         _label_files[worklist] = _LabelFiles()
     training = _learn(worklist, _label_files[worklist], quick=True)
+    if (path := worklist.model_file) and path.exists():
+        training = replace(training, model=renew_prototypes(load_model(path), training.model))
     worklist.use_model(training.model, is_interim=True)
     return training
 

@@ -126,7 +126,7 @@ class Worklist:
 
     @property
     def learns_as_it_goes(self) -> bool:
-        """Whether accepted cases update the model: not if that was given, or fully trained."""
+        """Whether accepted cases update the model: not if that was given, or is a U-Net alone."""
         can_be_quick = presets.abilities(self.record.preset).validates_itself
         return can_be_quick and self.record.model in (None, _INTERIM_MODEL)
 
@@ -212,6 +212,13 @@ class Worklist:
             for entry in record.cases.values():
                 entry.checks = None
             record.save(self.folder)
+
+    def learn_on_from(self, model: Model) -> None:
+        """Keep this model, and propose with a copy that accepted cases update."""
+        with self._lock:
+            self.use_model(model)
+            self.record.model = None
+            self.use_model(model, is_interim=True)
 
     def load(self, name: str) -> Session:
         """Open a case as it was left, without making it the open one."""

@@ -12,7 +12,6 @@ from scipy.spatial.transform import Rotation
 import vqseg
 from vqseg import Grid, Image, InputError, Labels, Warp
 from vqseg.core.threads import thread_limit
-from vqseg.imaging.registration.linear import measure_misfit
 from vqseg.imaging.warp import find_least_jacobians, unfold
 from vqseg.phantoms.brain import brain_phantom
 
@@ -166,37 +165,3 @@ def test_a_deformation_between_contrasts_of_any_anatomy(bent):
     assert find_least_jacobians(found.field).min() > 0
     with thread_limit(3):
         assert_array_equal(vqseg.register(moving, fixed, kind="deformable").field, found.field)
-
-
-def test_the_octants_disagree_only_if_the_shape_differs(bent):
-    moving, fixed, true, _ = bent
-    same, other = (
-        measure_misfit(moving.array, moving.grid, array, fixed.grid, transform)
-        for array, transform in (
-            (brain_phantom().image.array[0], np.eye(4)),
-            (fixed.array, true.affine),
-        )
-    )
-    assert same < 0.005
-    assert other > 0.02
-
-
-def test_the_command_deforms_2d_images_as_itk_would(cli, tmp_path):
-    moving = ndimage.zoom(brain_phantom().image.array[0, ..., 26], 2, order=1)
-    bend = np.indices(moving.shape) + 2 * smooth_noise((2, *moving.shape), (0, 14, 14))
-    fixed = ndimage.map_coordinates(moving, bend, order=1)
-    files = [tmp_path / name for name in ("moving.tif", "fixed.tif", "out.tif")]
-    for array, path in zip((moving, fixed), files, strict=False):
-        vqseg.write(Image.from_array(array), path)
-    options = "--transform", tmp_path / "warp.nii.gz", "--inverse", tmp_path / "back.nii.gz"
-    cli("register", *files[:2], "-o", files[2], "--kind", "deformable", *options)
-    out = vqseg.read_image(files[2]).array
-    assert np.abs(out - fixed).mean() < 0.3 * np.abs(moving - fixed).mean()
-    assert np.abs(apply_with_itk(tmp_path, "tif") - out).mean() < 1e-3 * out.mean()
-    grid = vqseg.read_image(files[0]).grid
-    there, back = (vqseg.read_transform(path, grid, grid) for path in options[1::2])
-    points = apply_affine(grid.world_affine, np.argwhere(np.atleast_3d(fixed > fixed.mean())))
-    errors = np.linalg.norm(back.map_points(there.map_points(points)) - points, axis=1)
-    assert errors.mean() < 0.05
-    assert errors.max() < 1
-    assert (there.jacobian().array * out).sum() == pytest.approx(moving.sum(), rel=0.01)

@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -66,6 +67,20 @@ def test_swapped_classes_are_scored_as_they_are_but_not_silently():
     with pytest.warns(UserWarning, match="overlap suggests 1 as 2, 2 as 1"):
         assert vqseg.evaluate(3 - truth, truth).mean_dice == 0
     assert compare(3 - truth, truth, match=True).mean_dice == 1
+
+
+def test_named_classes_are_paired_by_name():
+    """As when a LabelMe folder gains a name that comes first, after a model was trained on it."""
+    regions = disc(20) + np.uint8(1) * disc(10)
+    found = replace(Labels.from_array(regions), names={1: "gland", 2: "nodule"})
+    truth = Labels.from_array(regions + (regions > 0))
+    truth = replace(truth, names={1: "cyst", 2: "Gland", 3: "nodule"})
+    with pytest.warns(UserWarning, match="1 as 2, 2 as 3, by name"):
+        assert vqseg.evaluate(found, truth).dice == {2: 1, 3: 1}
+    assert compare(found, truth, match=False).mean_dice == 0
+    # Overlap would hide that these classes are confused.
+    confused = replace(found, names={1: "nodule", 2: "gland"})
+    assert compare(confused, truth).mean_dice == 0
 
 
 def test_a_missed_class_scores_zero():

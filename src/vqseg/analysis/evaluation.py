@@ -15,6 +15,9 @@ from vqseg.io.inputs import LabelsLike, as_labels, give_common_size, lacks_size
 
 MAX_CELLS = 1_000_000  # of a contingency table that is written out in full
 MAX_NAMED = 12  # pairs of classes in a note
+_RENUMBERED = "The two maps number their classes differently. Scored {}, by {}."
+
+Pairing = tuple[dict[int, int], tuple[str, ...]]  # the true class of each label, and notes on that
 
 
 class Evaluation:
@@ -65,7 +68,8 @@ class Evaluation:
         self.contingency = table = Contingency.of(self._frames())
         if table.truth == table.labels == (0,):
             raise InputError(f"{labels.name} and {truth.name} are both all 0: nothing to score.")
-        self.renaming, self.notes = _pair_classes(table, match)
+        by_name = _pair_by_name(table, labels.names, truth.names) if match is None else None
+        self.renaming, self.notes = by_name or _pair_classes(table, match)
         self.classes = tuple(sorted({*table.truth, *self.renaming.values()} - {0}))
         rates = table.rates(self.renaming)
         self.dice, self.detection, self.false_alarms, self.volume_error = (
@@ -158,8 +162,28 @@ def _make_renumberer(values: Sequence[int], numbers: Sequence[int]) -> Callable[
     return lambda frame: table[np.searchsorted(keys, frame)]
 
 
-def _pair_classes(table: Contingency, match: bool | None) -> tuple[dict[int, int], tuple[str, ...]]:
-    """Decide which true class each label is scored as. Return that, and notes on it."""
+def _pair_by_name(
+    table: Contingency, names: Mapping[int, str], true_names: Mapping[int, str]
+) -> Pairing | None:
+    """Pair the classes if the truth has the name of every label, but numbers some otherwise."""
+    true_values = {name.casefold(): value for value, name in true_names.items()}
+    own = {label: names.get(label, "").casefold() for label in table.labels if label}
+    is_unique = len(true_values) == len(true_names) and len(set(own.values())) == len(own)
+    if not is_unique or not all(name in true_values for name in own.values()):
+        return None
+    renaming = {label: true_values[own[label]] if label else 0 for label in table.labels}
+    if all(label == value for label, value in renaming.items()):
+        return None
+    return renaming, (_RENUMBERED.format(_list_pairs(renaming), "name"),)
+
+
+def _list_pairs(renaming: Mapping[int, int]) -> str:
+    named = [f"{label} as {value}" for label, value in renaming.items() if label]
+    return ", ".join(named[:MAX_NAMED]) + " and so on" * (len(named) > MAX_NAMED)
+
+
+def _pair_classes(table: Contingency, match: bool | None) -> Pairing:
+    """Pair the classes by their values or, if the maps use different ones, by overlap."""
     same = {label: label for label in table.labels}
     if match is False:
         return same, ()
@@ -167,14 +191,11 @@ def _pair_classes(table: Contingency, match: bool | None) -> tuple[dict[int, int
     if alike and 1.5 * table.count_agreeing(same) >= table.count_agreeing():
         return same, ()  # no renaming could do much better
     best = table.best_renaming()
-    named = [f"{label} as {value}" for label, value in best.items() if label]
-    pairs = ", ".join(named[:MAX_NAMED]) + " and so on" * (len(named) > MAX_NAMED)
+    pairs = _list_pairs(best)
     if best == same:
         return same, ()
     if not alike:
-        return best, (
-            f"The two maps number their classes differently. Scored {pairs}, by overlap.",
-        )
+        return best, (_RENUMBERED.format(pairs, "overlap"),)
     if table.count_agreeing(best) <= 1.5 * table.count_agreeing(same):
         return same, ()
     return same, (
@@ -186,8 +207,9 @@ def _pair_classes(table: Contingency, match: bool | None) -> tuple[dict[int, int
 def evaluate(labels: LabelsLike, truth: LabelsLike, *, match: bool | None = None) -> Evaluation:
     """Score labels against a truth: by overlap, distance, volume and lesion by lesion.
 
-    Classes are paired by value. If the two maps use different values (1/2 against 0/255), or with
-    ``match=True``, they are paired by overlap instead, and a warning says how.
+    Classes are paired by name if both maps have the same names, and else by value. If they use
+    different values (1/2 against 0/255), or with ``match=True``, classes are paired by overlap.
+    A warning says which values were paired.
 
     Parameters
     ----------

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import vqseg
+from vqseg.analysis.metrics import dice
 from vqseg.analysis.quality import find_outliers
 from vqseg.core import progress
 from vqseg.io.datasets.cases import Case, folder_name
@@ -510,6 +511,22 @@ def test_true_labels_whose_classes_clash_are_refused_before_any_work(table):
     assert not results(table.parent / "out")
     paint(1, (255, 0, 0))
     assert not vqseg.batch(table, table.parent / "out", "l2lvq").failures
+
+
+def test_scores_follow_the_names_when_the_truth_is_renumbered(table):
+    model = vqseg.segment(table.with_name("0.png"), "l2lvq").model
+    model = replace(model, class_names={1: "tissue", 2: "lesion"})
+    for path in table.parent.glob("*_labels.png"):
+        truth = vqseg.read_labels(path)
+        swapped = vqseg.Labels(3 - truth.array[np.newaxis], truth.grid, {1: "lesion", 2: "tissue"})
+        vqseg.write(swapped, path)
+    rows = vqseg.batch(table, table.parent / "out", model=model).rows
+    assert {(row["class"], row["true_class"]) for row in rows} == {(1, 2), (2, 1)}
+    for row in rows:
+        found = vqseg.segment(table.with_name(f"{row['case'][1:]}.png"), model=model).labels
+        truth = vqseg.read_labels(table.with_name(f"{row['case'][1:]}_labels.png"))
+        expected = dice(found.array == row["class"], truth.array == row["true_class"])
+        assert row["dice"] == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_file_that_all_cases_share_is_digested_once(table, monkeypatch):

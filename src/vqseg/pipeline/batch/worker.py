@@ -20,6 +20,7 @@ from vqseg.core.result import Result, cache_maps, object_mask
 from vqseg.imaging.blank import blank_value
 from vqseg.io.datasets.bids import BidsCase
 from vqseg.io.datasets.cases import Case
+from vqseg.io.inputs import as_labels
 from vqseg.io.write import default_extension
 from vqseg.pipeline.batch.derivatives import Files, name_derivatives
 from vqseg.pipeline.batch.records import Job, Place, Record, Rows, digest_inputs, stamp_inputs
@@ -147,10 +148,11 @@ def _measure_and_score(
         rows += [{"class": v, "name": labels.names.get(v)} | zeros for v in sorted(absent)]
     if truth is None:
         return rows, ()
-    stack = map_frames(lambda f: f.reshape(labels.grid.shape), scan.frames_of(truth, preset))
+    given = as_labels(truth)
+    stack = map_frames(lambda f: f.reshape(labels.grid.shape), scan.frames_of(given, preset))
     if not any(row["voxels"] for row in rows) and not any(frame.any() for frame in stack):
         return rows, ("The result and the truth are both empty.",)
-    evaluation = Evaluation(labels, Labels(stack, labels.grid, sources=(truth,)))
+    evaluation = Evaluation(labels, Labels(stack, labels.grid, given.names, sources=(truth,)))
     return _add_scores(rows, evaluation), evaluation.notes
 
 

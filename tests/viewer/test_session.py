@@ -26,6 +26,15 @@ def test_the_first_preset_suits_the_scan(lesion_file, brain):
     assert [each.state.preset for each in sessions] == ["ultrasound", "multispectral", "brain"]
 
 
+def test_a_head_needs_no_mask_to_start_as_a_brain(rng):
+    head = vqseg.phantoms.head_phantom(spacing=4).image
+    t1 = head.array[0].astype(np.float32)
+    t1[0, 0, 0] = np.nan
+    scans = [t1, rng.permutation(t1.ravel()).reshape(t1.shape), np.zeros_like(t1)]
+    sessions = [Session(vqseg.Image.from_array(scan, affine=head.affine)) for scan in scans]
+    assert [each.state.preset for each in sessions] == ["brain", "multispectral", "multispectral"]
+
+
 def test_it_needs_neither_qt_nor_napari():
     code = "import sys, vqseg.viewer.live, vqseg.viewer.napari\n"
     code += "print({'qtpy', 'napari'} & set(sys.modules))"

@@ -6,6 +6,7 @@ Nothing here loads Numba, so a declaration is cheap to read.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from vqseg.core.image import Image
 from vqseg.core.model import Model
 
 
@@ -41,6 +42,8 @@ class Abilities:
         It is the default for scans whose header gives this modality.
     own_classes
         The named classes that it finds with no strokes and no model.
+    recognises
+        Tells whether a scan shows the anatomy that has those classes.
     finds_objects
         Whether it sees objects on a background. A data set's "mask" is then an object's outline,
         and not the region to segment.
@@ -59,6 +62,7 @@ class Abilities:
     kinds: Mapping[str, Kind]
     modality: str | None = None
     own_classes: Mapping[int, str] = field(default_factory=dict)
+    recognises: Callable[[Image], bool] = lambda image: False
     finds_objects: bool = False
     labels_each_frame: bool = False
     prompts: frozenset[str] = frozenset({"scribbles"})

@@ -27,7 +27,7 @@ from vqseg.viewer import edits, exchange, outlines
 from vqseg.viewer.codebook import Codebook
 from vqseg.viewer.engine import Engine
 from vqseg.viewer.project import EXTENSION, Project, Source, is_project, read_project, write_project
-from vqseg.viewer.state import Classes, Mode, State, guess_preset
+from vqseg.viewer.state import Classes, Mode, State, guess_modality, guess_preset
 from vqseg.viewer.suggestions import Suggestion, compute_uncertainty, suggest_places
 
 UNDO_STEPS = 200
@@ -471,7 +471,7 @@ def _read_model(model: Model | PathLike) -> tuple[Source, Model]:
 
 def _classify_scan(image: Image) -> tuple[object, ...]:
     channels = 1 if image.colour else image.channels
-    return guess_preset(image, has_mask=False), image.grid.squeezed().ndim, channels
+    return guess_modality(image), image.grid.squeezed().ndim, channels
 
 
 def _frame_of(item: Image | Labels, frame: int) -> np.ndarray:

@@ -243,14 +243,20 @@ class State:
         return replace(state, assignment=dict(enumerate(model.prototype_classes.tolist(), 1)))
 
 
-def guess_preset(image: Image, has_mask: bool) -> str:
-    """Choose a first preset from the scan alone. The window shows it, and offers the others."""
-    abilities = {name: presets.abilities(name) for name in presets.NAMES}
+def guess_modality(image: Image) -> str:
+    """Take a scan for ultrasound, "US", or for MRI, "MR"."""
     is_volume = image.grid.squeezed().ndim == 3
     is_grey = (image.colour or image.channels == 1) and not image.channel_names
     is_video = image.frames > 1 and image.stack[0].dtype == "uint8"
     is_mr = image.modality == "MR" or (image.grid.oriented and not is_video)
-    modality = "US" if image.modality == "US" or (is_grey and not (is_volume or is_mr)) else "MR"
-    if modality == "MR" and is_volume and has_mask and image.frames == 1:
-        return next(name for name in abilities if abilities[name].own_classes)
-    return next(name for name in abilities if abilities[name].modality == modality)
+    return "US" if image.modality == "US" or (is_grey and not (is_volume or is_mr)) else "MR"
+
+
+def guess_preset(image: Image, has_mask: bool) -> str:
+    """Choose a first preset from the scan alone. The window shows it, and offers the others."""
+    abilities, modality = {n: presets.abilities(n) for n in presets.NAMES}, guess_modality(image)
+    if modality == "MR" and image.grid.squeezed().ndim == 3 and image.frames == 1:
+        for name, able in abilities.items():
+            if able.own_classes and (has_mask or able.recognises(image)):
+                return name
+    return next(name for name, able in abilities.items() if able.modality == modality)

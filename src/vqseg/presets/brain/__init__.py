@@ -6,6 +6,9 @@ those of format 1 do. The "finder" and the "labeller" come with the preset.
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from vqseg.core.image import Image
 from vqseg.core.model import (
     Model,
     require,
@@ -115,6 +118,15 @@ def _check_parcels(model: Model) -> None:
     require_network(model, 3, inputs, 2, 49)
 
 
+def _shows_a_brain(image: Image) -> bool:
+    from vqseg.presets.brain.extraction import Signal, can_show_a_head, find_brain
+
+    first = image.stack[0][0]
+    if not can_show_a_head(image.grid) or first.min() == first.max():
+        return False
+    return find_brain(Signal.of(np.nan_to_num(first, posinf=0, neginf=0), image.grid)) is not None
+
+
 ABILITIES = Abilities(
     {
         "tissues": Kind(_check_tissues),
@@ -130,6 +142,7 @@ ABILITIES = Abilities(
         "parcels": Kind(_check_parcels),
     },
     own_classes=CLASS_NAMES,
+    recognises=_shows_a_brain,
     takes_contrasts=True,
     registers_channels=True,
 )

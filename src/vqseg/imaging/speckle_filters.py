@@ -5,7 +5,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +12,11 @@ import numpy as np
 from vqseg.core.threads import in_blocks
 from vqseg.imaging.filters import box_mean
 from vqseg.imaging.median import median, suits_opencv
+from vqseg.imaging.morphology import bounding_box
 
 Size = int | Sequence[int]
 _TILE_VOXELS, _TILES = 400, 100
-_VOXELS_PER_BAND = 1 << 18
+_VOXELS_PER_BAND = 1 << 17  # so that a band's arrays stay in the cache
 
 
 class Noise(NamedTuple):
@@ -43,12 +43,24 @@ def mean_filter(array: np.ndarray, size: Size = 7) -> np.ndarray:
 
 def l2_mean_filter(array: np.ndarray, size: Size = 7) -> np.ndarray:
     """(√π/2)·√mean(x²): the maximum-likelihood estimate of the mean under Rayleigh speckle."""
-    return _in_bands(partial(_root, gain=math.sqrt(math.pi) / 2), size, array)
+
+    def rule(band: np.ndarray, sizes: list[int]) -> np.ndarray:
+        power = box_mean(np.square(band, dtype=np.float32), sizes)
+        power *= math.pi / 4
+        return np.sqrt(power, out=power)
+
+    return _in_bands(rule, size, array)
 
 
 def likelihood_filter(array: np.ndarray, size: Size, sigma: float) -> np.ndarray:
     """−σ²/2 + √(σ⁴/4 + mean(x²)): the same for x = m + √m·n, where n is Gaussian."""
-    return _in_bands(partial(_root, offset=sigma**2 / 2), size, array)
+
+    def rule(band: np.ndarray, sizes: list[int]) -> np.ndarray:
+        power = box_mean(np.square(band, dtype=np.float32), sizes)
+        power += sigma**4 / 4
+        return np.subtract(np.sqrt(power, out=power), sigma**2 / 2, out=power)
+
+    return _in_bands(rule, size, array)
 
 
 def adaptive_filter(array: np.ndarray, size: Size, noise: Noise) -> np.ndarray:
@@ -82,7 +94,7 @@ def region_filter(array: np.ndarray, size: Size, labels: np.ndarray) -> np.ndarr
             own = regions == regions.flat[first]
             if own.all():
                 return box_mean(band, sizes)
-            box = _box_around(own, sizes)
+            box = bounding_box(own, np.floor_divide(sizes, 2))
             own = own[box]
             total, count = box_mean(band[box] * own, sizes), box_mean(own.view(np.uint8), sizes)
             np.divide(total, count, out=smooth[box], where=own)
@@ -90,26 +102,6 @@ def region_filter(array: np.ndarray, size: Size, labels: np.ndarray) -> np.ndarr
         return smooth
 
     return _in_bands(rule, size, array, labels)
-
-
-def _root(band: np.ndarray, sizes: list[int], gain: float = 1, offset: float = 0) -> np.ndarray:
-    """gain·√(mean(x²) + offset²) − offset"""
-    values = band.astype(np.float32)
-    power = box_mean(np.square(values, out=values), sizes)
-    power += offset**2
-    np.sqrt(power, out=power)
-    power *= gain
-    power -= offset
-    return power
-
-
-def _box_around(region: np.ndarray, sizes: list[int]) -> tuple[slice, ...]:
-    """What the windows of a region's voxels cover."""
-    box = []
-    for axis, size in enumerate(sizes):
-        along = np.flatnonzero(region.any(axis=tuple({*range(region.ndim)} - {axis})))
-        box.append(slice(max(along[0] - size // 2, 0), along[-1] + size // 2 + 1))
-    return tuple(box)
 
 
 def _in_bands(rule: Callable[..., np.ndarray], size: Size, *arrays: np.ndarray) -> np.ndarray:
@@ -135,7 +127,7 @@ def estimate_noise(
         tiles = _tiles(array).astype(np.float32)
         means, variances = tiles.mean(axis=1), tiles.var(axis=1)
     else:
-        box = _box_around(inside, [1] * inside.ndim)
+        box = bounding_box(inside)
         tiles, valid = _tiles(array[box]).astype(np.float32), _tiles(inside[box])
         kept = valid.mean(axis=1) > 0.5
         tiles, valid = tiles[kept], valid[kept]

@@ -93,7 +93,7 @@ def remove_shear(grid: Grid) -> list[Grid]:
 def needs_shear(item: Image | Labels) -> bool:
     """Tell whether ITK reads a shear of over half a voxel from the file of this scan."""
     is_nrrd = any(has_extension(source, ".nrrd", ".nhdr") for source in item.sources[:1])
-    if item.grid.affine is None or not (is_nrrd or item.grid.order == "zyx"):
+    if not item.grid.oriented or not (is_nrrd or item.grid.order == "zyx"):
         return False
     shown = grid_in_itk(item.grid)
     moves = (remove_shear(shown)[1].world_affine - shown.world_affine)[:3, : shown.ndim]

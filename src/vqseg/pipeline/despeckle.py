@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from vqseg.core.errors import InputError
-from vqseg.core.frames import LazyStack
+from vqseg.core.frames import lazy_stack
 from vqseg.core.image import Image, Labels
 from vqseg.imaging import speckle_filters as filters
 from vqseg.io.inputs import ImageLike, LabelsLike, as_image
@@ -91,7 +91,7 @@ def despeckle(
         labels = (smooth > threshold) + np.uint8(1)
         return (labels if inside is None else labels * inside).reshape(source.grid.shape)
 
-    stack = frame_at(0)[np.newaxis] if source.frames == 1 else LazyStack(source.frames, frame_at)
+    stack = lazy_stack(source.frames, frame_at)
     sources = source.sources + tuple(p for given in (mask, regions) for p in _list_files(given))
     if threshold is not None:
         return Labels(

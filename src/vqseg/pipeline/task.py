@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from vqseg.core.errors import InputError
-from vqseg.core.frames import LazyStack, Stack, map_frames
+from vqseg.core.frames import LazyStack, Stack, lazy_stack, map_frames
 from vqseg.core.image import Image, Labels
 from vqseg.imaging.resample import resample
 from vqseg.io.inputs import LabelsLike, as_labels
@@ -71,7 +71,7 @@ def _fill_missing(image: Image, mask: np.ndarray | None) -> Task:
             missing &= ~found
         return values
 
-    stack = fill_gaps(0)[np.newaxis] if len(source) == 1 else LazyStack(len(source), fill_gaps)
+    stack = lazy_stack(len(source), fill_gaps)
     task = Task(replace(image, stack=stack), inside, has_mask=mask is not None)
     if not (gaps := [str(n) for n, frame in enumerate(measured) if (inside & ~frame).any()]):
         return task

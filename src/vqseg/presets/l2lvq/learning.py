@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from vqseg.core.errors import InputError
-from vqseg.core.frames import LazyStack, Stack, spread
+from vqseg.core.frames import Stack, lazy_stack, spread
 from vqseg.core.model import Model
 from vqseg.imaging.filters import clip_spikes
 from vqseg.presets.contract import Task
@@ -44,7 +44,7 @@ def prepare_frames(task: Task) -> Stack:
             )
         return frame
 
-    return frame_at(0)[np.newaxis] if image.frames == 1 else LazyStack(image.frames, frame_at)
+    return lazy_stack(image.frames, frame_at)
 
 
 def choose_frames(frames: Stack) -> list[int]:

@@ -59,7 +59,7 @@ def test_a_box_on_a_later_frame_or_on_a_slice_stays_a_box(lesion, is_loop):
     session.draw_box(2, CORNERS if is_loop else [(2, *c) for c in CORNERS], frame=2 * is_loop)
     bounds = (34, 50, 95, 111) if is_loop else (2, 34, 50, 3, 95, 111)
     assert session.state.prompts == (vqseg.Box(bounds, 2, 2 * is_loop),)
-    assert dice(session.labels.array[2] == 2, lesion.truth.array == 2) > 0.8
+    assert dice(session.labels.array[2] == 2, lesion.truth.array == 2) > 0.85
 
 
 def test_the_eraser_removes_the_prompts_that_it_touches(lesion):

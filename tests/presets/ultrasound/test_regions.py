@@ -121,7 +121,7 @@ def test_a_damaged_model_and_impossible_counts_are_refused():
 def test_a_moving_lesion_is_followed(speed, radius):
     truths = [disc(80, 45 + speed * frame, radius) for frame in range(14)]
     labels = segment(loop_of(truths, [0, -6])).labels.array
-    assert np.mean([dice(a == 1, b) for a, b in zip(labels, truths, strict=True)]) > 0.85
+    assert np.mean([dice(a == 1, b) for a, b in zip(labels, truths, strict=True)]) > 0.88
 
 
 def test_a_loop_flickers_less_than_its_frames_alone():

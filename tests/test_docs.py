@@ -4,12 +4,16 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import vqseg
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 MANUAL = sorted(ROOT.glob("docs/*.md"))
-ALL_PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL, *sorted(ROOT.glob("benchmarks/*.md"))]
+COLUMNS = ROOT / "docs/reference/columns.md"
+ALL_PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL, COLUMNS, *sorted(ROOT.glob("benchmarks/*.md"))]
 NUMBER = r"\d+(?:\.\d+)?"
 
 
@@ -43,6 +47,22 @@ def test_the_readme_quotes_each_figure_from_the_page_that_it_links():
             r"^## Accuracy\n(.*?)^## ", (ROOT / page).read_text("utf-8"), re.S | re.M
         )
         assert set(re.findall(NUMBER, cells)) <= set(re.findall(NUMBER, section[1])), cells
+
+
+def test_the_reference_lists_every_column_of_measurements(rng):
+    y, x = np.ogrid[-90:10, -40:40]
+    phases = np.cos(np.arange(24) / 3)
+    pulse = [(np.hypot(y / (80 + 5 * c), x / (21 + 4 * c)) < 1) & (y < 0) for c in phases]
+    loop, cube = vqseg.Labels.from_array(pulse, spacing=1, frame_axis=0), np.ones((3, 3, 5), int)
+    tables = [
+        vqseg.measure(pulse[0], rng.random(pulse[0].shape), spacing=1, features="all"),
+        vqseg.measure(cube, spacing=1, objects=True, features="shape"),
+        vqseg.measure(loop),
+        vqseg.measure(loop, beats=True),
+        vqseg.ventricle(loop),
+    ]
+    columns = {column.removeprefix("glcm_") for rows in tables for column in rows[0]}
+    assert columns <= set(re.findall(r"`(\w+)`", COLUMNS.read_text("utf-8")))
 
 
 @pytest.mark.parametrize("page", MANUAL, ids=name_of)

@@ -110,6 +110,16 @@ def with_av(path):
         return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
 
 
+def by_highdicom(series, array, path):
+    code = highdicom.sr.CodedConcept("85756007", "SCT", "Tissue")
+    segments = [highdicom.seg.SegmentDescription(n, "a", code, code, "MANUAL") for n in (1, 2, 3)]
+    sources = [pydicom.dcmread(file) for file in series.sources[1:]]
+    highdicom.seg.Segmentation(
+        sources, array, "BINARY", segments, "1.5", 1, "1.6", 1, "a", "b", "1", "1",
+        omit_empty_frames=False,
+    ).save_as(path)  # fmt: skip
+
+
 def measure(job):
     """The best of several runs; a job of over a second is run twice."""
     once = best_time(job, repeats=1, warm=False)
@@ -187,17 +197,6 @@ def writers(folder, scale):
     def by_tifffile(array, path):
         tifffile.imwrite(path, array, compression="zlib", compressionargs={"level": 1})
 
-    def by_highdicom(array, path):
-        code = highdicom.sr.CodedConcept("85756007", "SCT", "Tissue")
-        segments = [
-            highdicom.seg.SegmentDescription(n, "a", code, code, "MANUAL") for n in (1, 2, 3)
-        ]
-        sources = [pydicom.dcmread(file) for file in series.sources[1:]]
-        highdicom.seg.Segmentation(
-            sources, array, "BINARY", segments, "1.5", 1, "1.6", 1, "a", "b", "1", "1",
-            omit_empty_frames=False,
-        ).save_as(path)  # fmt: skip
-
     def by_itk(array, path):
         SimpleITK.WriteImage(SimpleITK.GetImageFromArray(array), path, True, 1)
 
@@ -205,7 +204,7 @@ def writers(folder, scale):
         ("Labels, .nii.gz", volume, ".nii.gz", by_nibabel, by_itk),
         ("Probabilities, .nii.gz", fractions, ".nii.gz", by_nibabel, by_itk),
         ("Labels, .seg.nrrd", volume, ".seg.nrrd", by_pynrrd, by_itk),
-        ("Labels, DICOM SEG", volume, ".dcm", by_highdicom, None),
+        ("Labels, DICOM SEG", volume, ".dcm", partial(by_highdicom, series), None),
         ("Labels of a loop, TIFF", loop, ".tif", by_tifffile, by_itk),
         (
             "Labels of a still, PNG",

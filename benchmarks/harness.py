@@ -17,15 +17,24 @@ def data_folder():
     return None
 
 
+def cpu_time():
+    """The CPU seconds of this process, and of its children that have ended."""
+    return time.process_time() + sum(os.times()[2:4])
+
+
+# On a busy machine only CPU times can be compared.
+clock = cpu_time if os.environ.get("VQSEG_CLOCK") == "cpu" else time.perf_counter
+
+
 def best_time(job, repeats=5, warm=True):
     """The least of ``repeats`` timings of ``job()``, in seconds, after one call to warm up."""
     if warm:
         job()
     timings = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         job()
-        timings.append(time.perf_counter() - start)
+        timings.append(clock() - start)
     return min(timings)
 
 

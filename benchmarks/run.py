@@ -17,7 +17,8 @@ def main(topic=None, *sections):
     if topic is None:
         print(f"{platform.platform()}, {os.cpu_count()} cores\n", flush=True)
         for each in TOPICS:  # a process each, so that no peer's threads or memory linger
-            subprocess.run([sys.executable, __file__, each], check=True)
+            if each != "speed":  # which repeats sections of the others
+                subprocess.run([sys.executable, __file__, each], check=True)
     elif topic in TOPICS:
         import_module(topic).main(*sections)
     else:

@@ -118,6 +118,9 @@ classes = click.option("--classes", type=int, metavar="N", help="How many classe
 mask = file("--mask", "Label only its non-zero voxels.")
 scribbles = file("--scribbles", "Strokes; 0 is unlabelled.")
 model = file("--model", "A fitted model to apply.")
+contrasts = click.option(
+    "--contrasts", metavar="LIST", help="brain: those of the files, as in T1w,FLAIR."
+)
 spacing = click.option(
     "--spacing",
     type=numbers(float, "0.3 or 0.3,0.25 (mm)"),

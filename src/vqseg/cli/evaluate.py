@@ -16,8 +16,8 @@ MAX_COLUMNS = 20  # with more labels, only the pairs that occur are listed
 @click.option(
     "--match/--by-value",
     default=None,
-    help="Pair classes by overlap, or by value. By default: by value, unless the two files use "
-    "different values.",
+    help="Pair classes by overlap, or by value. By default: by name; else by value, unless the "
+    "two files use different values.",
 )
 @common.as_json
 def evaluate(labels: Path, truth: Path, match: bool | None, as_json: bool) -> None:

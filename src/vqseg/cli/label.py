@@ -17,7 +17,7 @@ from vqseg.core.errors import InputError
 @common.mask
 @common.scribbles
 @common.model
-@click.option("--contrasts", metavar="LIST", help="brain: those of the files, as in T1w,FLAIR.")
+@common.contrasts
 @common.spacing
 @common.count("--seed", "Seed of the random numbers.", 0)
 @click.option(

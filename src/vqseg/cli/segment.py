@@ -56,7 +56,7 @@ _KINDS: dict[str, Any] = {
 @click.option("--frame", type=int, metavar="N", help="The frame that they mark, if not 0.")
 @click.option("--background", type=int, metavar="N", help="The class of the background.")
 @common.model
-@click.option("--contrasts", metavar="LIST", help="brain: those of the files, as in T1w,FLAIR.")
+@common.contrasts
 @common.spacing
 @common.seed
 @common.file("--report", "Also write a page about the result.", "F.html")

@@ -1,6 +1,7 @@
 """vqseg train"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -20,18 +21,7 @@ _WORST_CASES = 3
 @common.seed
 @common.jobs
 @common.scheduler
-def train(
-    cases: Path,
-    output: Path,
-    preset: str | None,
-    quick: bool,
-    weights: Path | None,
-    folds: int,
-    spacing: list[float] | None,
-    seed: int,
-    jobs: int | None,
-    scheduler: str | None,
-) -> None:
+def train(cases: Path, output: Path, preset: str | None, folds: int, **options: Any) -> None:
     """Learn a model from labelled scans.
 
     CASES is a table with the columns case, image (or image_t1, image_t2, ...), labels and
@@ -47,9 +37,7 @@ def train(
     listed = as_cases(cases, preset)
     check_outputs([output], [cases, *(path for case in listed for path in case.files)])
     with common.showing_progress():
-        training = run_training(
-            listed, preset, folds, spacing, seed, jobs, scheduler, quick, weights
-        )
+        training = run_training(listed, preset, folds, **options)
     model = training.model
     model.save(output)
     common.print_notes(training.notes)

@@ -19,7 +19,7 @@ Step = tuple[np.ufunc, int, Wire, Wire]  # minimum or maximum, where it goes, an
 
 
 def median(array: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """The median of uint8, uint16 or float32 in a window of odd ``sizes``."""
+    """Take the median of uint8, uint16 or float32 in a window of odd ``sizes``."""
     margins = [size // 2 for size in sizes]
     padded = np.ascontiguousarray(np.pad(array, np.transpose([margins] * 2), mode="symmetric"))
     if suits_opencv(array, sizes):
@@ -30,12 +30,12 @@ def median(array: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
 
 
 def suits_opencv(array: np.ndarray, sizes: Sequence[int]) -> bool:
-    """OpenCV has square windows in 2-D: of any size on bytes, and else up to 5."""
+    """Tell whether OpenCV has it: square 2-D windows, of any size on bytes and else up to 5."""
     return array.ndim == 2 and sizes[0] == sizes[1] and (array.dtype == np.uint8 or sizes[0] <= 5)
 
 
 def _by_network(padded: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-    """Each window's median, at its first corner."""
+    """Run the sorting network, and store each window's median at its first corner."""
     strides = np.array(padded.strides[:-1]) // padded.itemsize
     rows = np.array(list(itertools.product(*map(range, sizes[:-1])))) @ strides
     program, slots = _program(len(rows), sizes[-1])
@@ -91,7 +91,7 @@ def _shifted(wires: list[Wire], by: int) -> list[Wire]:
 
 @cache
 def _program(rows: int, columns: int) -> tuple[list[Step], int]:
-    """The steps, on slots that are used again, and how many slots there are."""
+    """List the comparisons that lead to the median, and count the buffers that they reuse."""
     network = _Network(rows)
     runs = [network.sort([(row, 0) for row in range(rows)])]
     for level in range(int(math.log2(columns))):

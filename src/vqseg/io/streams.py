@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 from isal import igzip
 
-from vqseg.core.frames import SpooledStack
+from vqseg.core.frames import LazyStack, SpooledStack
 
 _RECENT_FRAMES = 4  # threads and temporal filters ask slightly out of order
 
@@ -31,7 +31,7 @@ def write_gzip(file: BinaryIO, parts: Iterable[bytes | memoryview]) -> None:
         packed.writelines(parts)
 
 
-class ForwardStack:
+class ForwardStack(LazyStack):
     """Random access to frames that ``decode()`` can only yield in order.
 
     Reading in order keeps nothing. A step back decodes the earlier frames again, and a second
@@ -39,7 +39,7 @@ class ForwardStack:
     """
 
     def __init__(self, length: int, decode: Callable[[], Iterator[np.ndarray]]) -> None:
-        self._indices = range(length)
+        super().__init__(length, self._read)
         self._decode = decode
         self._lock = threading.Lock()
         self._decoder: Iterator[np.ndarray] | None = None
@@ -49,14 +49,7 @@ class ForwardStack:
         self._spool = SpooledStack(length)
         self._spooled = 0
 
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return map(self.__getitem__, self._indices)
-
-    def __getitem__(self, index: int, /) -> np.ndarray:
-        index = self._indices[index]
+    def _read(self, index: int) -> np.ndarray:
         with self._lock:
             if index in self._recent:
                 return self._recent[index]

@@ -145,11 +145,11 @@ class Scan:
 
     @cached_property
     def task(self) -> Task:
-        """With the channels where their headers put them."""
+        """The task, with the channels aligned by their headers alone."""
         return make_task(self.image, self._inside)
 
     def task_for(self, preset: str) -> Task:
-        """Prepared as ``preset`` declares. The preparation is kept for later runs."""
+        """Give the task with its channels registered, if ``preset`` wants that. It is cached."""
         return self._registered[0] if presets.abilities(preset).registers_channels else self.task
 
     @cached_property
@@ -209,12 +209,12 @@ class Scan:
         return make_result(outcome, task, self.image, self._sources, strokes, settings)
 
     def placed(self, labels: LabelsLike, preset: str | None = None) -> Labels:
-        """Labels that were drawn on any channel, where ``preset`` has that channel."""
+        """Move labels that were drawn on any channel to where ``preset`` has put that channel."""
         registers = preset is not None and presets.abilities(preset).registers_channels
         return on_first_grid(labels, self._as_read, self._registered[1] if registers else {})
 
     def frames_of(self, labels: LabelsLike, preset: str | None = None) -> Stack:
-        """Labels of this scan, such as the truth, as a preset wants them."""
+        """Put labels of this scan, such as the truth, on the task's grid, frame by frame."""
         aligned = self.placed(labels, preset)
         if aligned.frames not in (1, self.image.frames):
             raise InputError(
@@ -270,7 +270,7 @@ def check_contrasts(contrasts: str | Sequence[str] | None, preset: str) -> tuple
 
 
 def stated_preset(preset: str | None, model: Model | None) -> str | None:
-    """The preset that was asked for, or the model's."""
+    """Give the preset that was asked for, or the model's. They must not differ."""
     if model is not None and preset not in (None, model.preset):
         raise InputError(
             f"The model was made with the preset {model.preset!r}, not {preset!r}. "
@@ -280,7 +280,7 @@ def stated_preset(preset: str | None, model: Model | None) -> str | None:
 
 
 def choose_preset(preset: str | None, model: Model | None, image: Image) -> str:
-    """The preset that was asked for, or else the one that the model or the header implies."""
+    """Choose the preset that was asked for, or else the one that the model or header implies."""
     preset = stated_preset(preset, model)
     if not preset and image.modality:
         suited = (n for n in presets.NAMES if presets.abilities(n).modality == image.modality)

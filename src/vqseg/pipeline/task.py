@@ -17,14 +17,16 @@ from vqseg.presets.contract import Task
 MOST_SCRIBBLED_CLASSES = 128
 
 
-def on_first_grid(labels: LabelsLike, image: Image, motions: Mapping[int, np.ndarray]) -> Labels:
+def on_first_grid(labels: LabelsLike, image: Image, transforms: Mapping[int, np.ndarray]) -> Labels:
     """Place labels that were drawn on any channel, by that channel's transform."""
     try:
         return as_labels(labels, image.grid, image.frames)
     except InputError:
         for channel, original in image.originals.channels.items() if image.originals else ():
             with suppress(InputError):
-                return resample(as_labels(labels, original.grid), image.grid, motions.get(channel))
+                return resample(
+                    as_labels(labels, original.grid), image.grid, transforms.get(channel)
+                )
         raise
 
 

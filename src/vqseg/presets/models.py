@@ -46,7 +46,7 @@ def load_model(path: PathLike) -> Model:
 
 
 def as_model(source: Model | PathLike) -> Model:
-    """A checked model, from its file or as it is."""
+    """Load a model from its file, or check one that is in memory."""
     if not isinstance(source, Model):
         return load_model(source)
     if source not in _checked:
@@ -57,7 +57,7 @@ def as_model(source: Model | PathLike) -> Model:
 
 
 def kind_of(model: Model) -> Kind:
-    """What the preset declares about a checked model's kind."""
+    """Look up what the preset declares about a checked model's kind."""
     return presets.abilities(model.preset).kinds[model.kind]
 
 

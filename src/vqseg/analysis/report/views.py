@@ -1,12 +1,12 @@
 """Which planes and frames of a scan to show, and which way up."""
 
 from dataclasses import dataclass
-from itertools import permutations
 
 import numpy as np
 
 from vqseg.core.grid import Grid
 from vqseg.core.image import Labels
+from vqseg.imaging.lattice import ras_axes
 
 # Name, the RAS axes down and across the view, and the letters on its left, right, top and
 # bottom; by the RAS axis that it cuts. As radiologists look: every axis runs against RAS.
@@ -72,11 +72,8 @@ def _list_planes(grid: Grid) -> list[tuple[str, tuple[int, int, int], tuple[int,
         if grid.order == "xyz":
             pairs = [(across, down, into) for down, across, into in pairs[::-1]]
         return [(f"Along axis {axes[2]}" * (grid.ndim == 3), axes, (1, 1), "") for axes in pairs]
-    directions = grid.world_affine[:3, :3]
-    directions = directions / np.linalg.norm(directions, axis=0)
-    # The array axis that is nearest to each of R, A and S. Oblique scans are not resliced.
-    nearest = max(permutations(range(3)), key=lambda axes: np.abs(directions[range(3), axes]).sum())
-    flip = [-1 if directions[world, axis] > 0 else 1 for world, axis in enumerate(nearest)]
+    nearest, signs = ras_axes(grid)  # oblique scans are not resliced
+    flip = (-signs).tolist()
     return [
         (name, (nearest[down], nearest[across], nearest[into]), (flip[down], flip[across]), letters)
         for into, (name, down, across, letters) in _PLANES.items()

@@ -26,7 +26,7 @@ _MOST_DIGITS = 280
 def checked_samples(
     estimator: BaseEstimator, X: ArrayLike, *, fitting: bool, order: float = 1, scaled: bool = False
 ) -> np.ndarray:
-    """``X`` as finite floats, in a type that can hold distances between its ``order``-th powers.
+    """Convert ``X`` to finite floats that can hold distances between its ``order``-th powers.
 
     If even float64 cannot, it is refused, unless the estimator is going to have it ``scaled``.
     """
@@ -35,7 +35,7 @@ def checked_samples(
 
 
 def as_floats(estimator: BaseEstimator, X: ArrayLike, *, fitting: bool) -> np.ndarray:
-    """The first half of ``checked_samples``, which reads no values."""
+    """Check the shape of ``X`` and convert it to floats, without reading its values."""
     if not fitting:
         check_is_fitted(estimator)
     return validate_data(
@@ -51,7 +51,7 @@ def in_range(
     order: float = 1,
     scaled: bool = False,
 ) -> np.ndarray:
-    """The second half of ``checked_samples``."""
+    """Check that the samples are finite and in range, and widen them to float64 if need be."""
     name = type(estimator).__name__
     low, high = extremes(samples)
     if np.isnan(low):
@@ -86,14 +86,14 @@ def check_range(samples: np.ndarray, order: float, *, fitting: bool) -> None:
 
 
 def unit_of(samples: np.ndarray) -> float:
-    """1, unless most samples are so far from that as to need another unit: then a power of 2."""
+    """Choose a power of 2 to divide extreme samples by. It is 1 for ordinary ones."""
     some = np.abs(samples[:: len(samples) // 1024 + 1])
     exponent = int(np.frexp(np.median(some[some > 0]))[1]) if some.any() else 0
     return 2.0**exponent if samples.dtype == np.float64 and abs(exponent) > 64 else 1.0
 
 
 def checked_targets(y: ArrayLike | None, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The classes, and each sample's index among them."""
+    """Check the targets. Return the classes, and each sample's index among them."""
     if y is None:
         raise ValueError("A classifier requires y to be passed, but the target y is None.")
     labels = column_or_1d(y, warn=True)

@@ -35,21 +35,21 @@ class Cells(NamedTuple):
 
 
 def nearest(samples: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
-    """The index of each sample's nearest prototype; the first of several that tie."""
+    """Find the index of each sample's nearest prototype; the first of several that tie."""
     return search(samples, prototypes, winners=True).winners
 
 
 def nearest_with_distances(
     samples: np.ndarray, prototypes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Like ``nearest``, and the squared distances too."""
+    """Find each sample's nearest prototype, and its squared distance from it."""
     return search(samples, prototypes, winners=True, distances=True)[:2]
 
 
 def cell_sums(
     samples: np.ndarray, prototypes: np.ndarray, weights: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Each cell's weighted sum of samples and its weight; and the weighted squared error."""
+    """Sum each Voronoi cell's weighted samples and weights, and the weighted squared error."""
     return search(samples, prototypes, weights, sums=True)[2:]
 
 
@@ -62,7 +62,7 @@ def search(
     distances: bool = False,
     sums: bool = False,
 ) -> Cells:
-    """One pass over ``samples``, in float64 if they are, and else in float32."""
+    """Make one pass over ``samples``, in float64 if they are, and else in float32."""
     table = _Table(samples, prototypes, weights, winners=winners, distances=distances)
     totals, error = table.search(prototypes, _SUMS if sums else _NOTHING)
     return Cells(

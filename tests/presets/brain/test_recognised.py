@@ -51,7 +51,7 @@ def test_structures_have_freesurfers_numbers_and_sides(head, result):
     assert structures.names[53] == "Right-Hippocampus"
     assert np.array_equal(structures.array > 0, result.labels.array > 0)
     for number in (2, 41, 3, 42, 4, 43, 8, 47, 10, 49, 12, 51, 16, 17, 53):
-        assert dice(structures.array == number, head.structures == number) > 0.65, number
+        assert dice(structures.array == number, head.structures == number) > 0.72, number
 
 
 def test_deep_nuclei_are_grey_though_they_look_half_white(head, result):
@@ -103,7 +103,7 @@ def test_fat_at_the_rim_of_a_tight_mask_is_kept_out_of_white_matter(head, rng):
     rim = head.mask & ~ndimage.binary_erosion(head.mask) & (head.truth == 1)
     fat = rim & (rng.random(rim.shape) < 0.05)
     labels = head.segment(np.where(fat, 950, head.channels["t1"])).labels.array
-    assert np.mean(labels[fat] == 3) < 0.7  # by its signal, all of it is
+    assert np.mean(labels[fat] == 3) < 0.5  # by its signal, all of it is
 
 
 def test_a_mask_of_half_the_brain_is_kept_to_and_flagged(head):

@@ -82,7 +82,7 @@ def test_any_prompt_on_any_frame_is_followed_both_ways(key, prompt):
 def test_a_faint_lesion_in_fresh_speckle_is_held(contrast, period):
     loop = loop_phantom(1, frames=100, shape=(240, 320), contrast=contrast, period=period)
     result = vqseg.segment(loop.image, scribbles=loop.truth.stack[0])
-    assert scores(result, loop.truth.array == 2)[-30:].mean() > 0.88
+    assert scores(result, loop.truth.array == 2)[-30:].mean() > 0.9
     assert not result.notes
 
 
@@ -116,7 +116,7 @@ def assert_follows_heart_and_wall(result, truth, frames):
 def test_a_heart_and_its_wall_move_together_through_every_beat(heart_and_wall):
     result, truth = heart_and_wall
     assert_follows_heart_and_wall(result, truth, 50)
-    assert scores(result, truth == 2)[-40:].mean() > 0.93
+    assert scores(result, truth == 2)[-40:].mean() > 0.95
     assert pieces(result, 1) == pieces(result, 2) == pieces(result, 3) == {1}  # so no gaps either
     assert len(find_beats(area_curves(result.labels)[2])) == 7
 

@@ -66,7 +66,7 @@ def test_a_lesion_of_two_decibels_is_outlined(rng):
         lesion = phantom.truth.array == 2
         strokes = Sketcher(lesion).draw(rng, "line", "arcs")
         scores.append(dice(labels_of(phantom.image, strokes) == 2, lesion))
-    assert np.mean(scores) > 0.87
+    assert np.mean(scores) > 0.9
 
 
 def test_an_object_far_longer_than_its_strokes_is_not_cut_off():

@@ -13,6 +13,7 @@ from recipes.brain.heads import Head
 from recipes.brain.patch import TISSUE_CLASSES, Patch
 from recipes.brain.placing import Deformation, draw_rotation, perturb_pose
 from vqseg.presets.brain.network_inputs import (
+    BLANK_SIGNAL,
     STANDARD_CELL,
     STANDARD_SHAPE,
     abnormal_inputs,
@@ -24,10 +25,11 @@ _PATIENTS, _CROPS_PER_PATIENT = 32, 10  # simulating a patient takes as long as 
 _DISEASED, _CROPS_ON_DISEASE = 0.7, 0.55
 # Which of T1w, T2w and FLAIR an example has, and how often.
 _CHANNELS = {
-    (1, 1, 1): 0.26, (1, 0, 1): 0.17, (1, 1, 0): 0.08, (0, 1, 1): 0.05,
-    (1, 0, 0): 0.18, (0, 1, 0): 0.15, (0, 0, 1): 0.11,
+    (1, 1, 1): 0.23, (1, 0, 1): 0.15, (1, 1, 0): 0.06, (0, 1, 1): 0.04,
+    (1, 0, 0): 0.22, (0, 1, 0): 0.20, (0, 0, 1): 0.10,
 }  # fmt: skip
-_KINDS = ({"own": 0.35, "T1w": 0.45, "enhanced": 0.2}, {"T2w": 0.92, "PDw": 0.08}, {"FLAIR": 1})
+_KINDS = ({"own": 0.25, "T1w": 0.42, "enhanced": 0.33}, {"T2w": 0.92, "PDw": 0.08}, {"FLAIR": 1})
+_ENHANCED_ALONE = 0.3  # so much oftener, a T1w with contrast agent is an example's only channel
 _DEFORMATION = Deformation(bend=2.2, knots=8)
 _GAPING_SULCI = disease.Resize((24,), shift=(-4, 0), reach=(2.5, 5), unevenness=(0.3, 0.7))
 _AGEING = (
@@ -45,10 +47,11 @@ _SCANNER = (
     (0.6, scanner.RadialBias()),
     (0.3, scanner.CoilShading()),
     (0.4, scanner.ThickSlices()),
+    (0.15, scanner.Sharpness((-0.3, -0.1))),
     (1.0, scanner.Noise()),
 )
 _MASK_MARGIN, _MASK_ERROR = (0.2, 0.6), 0.15  # as levels of the blurred brain
-_STRIPPED, _CUT_OFF, _OFFSET = 0.3, 0.08, 0.15
+_STRIPPED, _CUT_OFF, _PARTIAL, _OFFSET = 0.3, 0.08, 0.08, 0.15
 _GAMMA = scanner.Gamma(0.2)
 
 
@@ -71,7 +74,7 @@ class AbnormalExamples:
         self.count += 1
         if self.count % _CROPS_PER_PATIENT == 0:
             self.patients = [*self.patients[1:], self.simulate()]
-        images, abnormal, places = self.patients[rng.integers(_PATIENTS)]
+        images, abnormal, places, is_enhanced = self.patients[rng.integers(_PATIENTS)]
         room = np.array(STANDARD_SHAPE) - _CROP
         if len(places) and rng.random() < _CROPS_ON_DISEASE:
             starts = np.clip(rng.choice(places) - _CROP // 2 + rng.integers(-14, 15, 3), 0, room)
@@ -79,13 +82,17 @@ class AbnormalExamples:
             starts = rng.integers(room + 1)
         box = tuple(slice(start, start + _CROP) for start in starts)
         present = list(_CHANNELS)[rng.choice(len(_CHANNELS), p=list(_CHANNELS.values()))]
+        if is_enhanced and rng.random() < _ENHANCED_ALONE:
+            present = (1, 0, 0)
         gains = np.float32(present * rng.lognormal(0, 0.15, len(present)))
+        if sum(present) > 1 and rng.random() < _PARTIAL:
+            images = _cut_channel(images, rng.choice(np.flatnonzero(present)), rng)
         inputs = abnormal_inputs(images, box)
         inputs[: 2 * len(gains)] *= np.tile(gains, 2)[:, None, None, None]
         return inputs, np.stack([1 - abnormal[box], abnormal[box]])
 
-    def simulate(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Give a patient's scaled images, what is abnormal, and some voxels of that."""
+    def simulate(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+        """Give scaled images, what is abnormal, some voxels of that, and if there is an agent."""
         rng = self.rng
         head = self.heads[rng.integers(len(self.heads))]
         kinds = [rng.choice(list(choices), p=list(choices.values())) for choices in _KINDS]
@@ -113,7 +120,20 @@ class AbnormalExamples:
                 image = np.maximum(image - np.quantile(image[mask > 0.5][::50], 0.002), 0)
             images.append(abnormal_signal(image, mask))
         abnormal = patch.abnormal * mask
-        return np.array(images), abnormal, 2 * np.argwhere(abnormal[::2, ::2, ::2] > 0.5)
+        places = 2 * np.argwhere(abnormal[::2, ::2, ::2] > 0.5)
+        return np.array(images), abnormal, places, contrasts[0].enhanced
+
+
+def _cut_channel(images: np.ndarray, channel: int, rng: np.random.Generator) -> np.ndarray:
+    """Blank one channel beyond a plane, as when its slices do not cover the brain."""
+    normal = rng.standard_normal(3) * (0.3, 1, 1)
+    normal /= np.linalg.norm(normal)
+    right, front, top = np.ix_(
+        *(a * (np.arange(n) - n / 2) for a, n in zip(normal, STANDARD_SHAPE, strict=True))
+    )
+    images = images.copy()
+    images[channel, right + front + top > rng.uniform(5, 30)] = BLANK_SIGNAL
+    return images
 
 
 def pooled_loss(

@@ -14,7 +14,7 @@ from vqseg.presets.brain.structure_names import LESIONS, PAIRED
 
 # The ranges of CSF and of grey matter, with white matter at 1. A CT's are relative to water.
 _HEALTHY = {
-    "T1w": ((0.05, 0.5), (0.5, 0.88)),
+    "T1w": ((0.05, 0.5), (0.5, 0.92)),
     "T2w": ((1.9, 4.5), (1.15, 1.7)),
     "PDw": ((0.9, 1.7), (1.12, 1.35)),
     "FLAIR": ((0.05, 0.6), (0.93, 1.42)),
@@ -27,10 +27,13 @@ _DISEASED = {
     "lesion": ((0.25, 0.9), (0.18, 0.7), (1.05, 1.3), (1.1, 1.7), (0.5, 0.9)),
     "oedema": ((0.4, 0.86), (0.22, 0.75), (1.05, 1.3), (1.15, 1.95), (0.4, 0.8)),
     "tumour": ((0.25, 0.85), (0.12, 0.85), (1.0, 1.3), (1.0, 1.85), (0.5, 1.7)),
-    "necrosis": ((0.05, 0.5), (0.55, 1.05), (1.0, 1.4), (0.35, 1.7), (0.2, 0.6)),
+    "necrosis": ((0.05, 0.75), (0.55, 1.05), (1.0, 1.4), (0.35, 1.7), (0.2, 0.6)),
     "blood": ((0.6, 1.7), (-0.2, 0.5), (0.5, 1.3), (0.4, 1.7), (1.8, 2.8)),
 }  # fmt: skip
-_ENHANCEMENT = (1.15, 2.4)
+_ENHANCEMENT, _ENHANCED_GREY = (1.15, 2.6), (0.7, 0.97)
+# How far the signal of narrow sulci rises towards the cortex's: with contrast agent in the pia's
+# vessels, and with none, where a young or swollen brain leaves them little fluid.
+_CORTICES, _ENHANCED_FILLING, _PLAIN_FILLING = (3, 42, 8, 47), (0.1, 1.1), (-2.5, 0.8)
 _IRON = {13: 0.4, 12: 0.2, 10: 0.1, 28: 0.15, 11: 0.08}  # the most signal that it takes on T2
 _LIMBIC, _LIMBIC_GAIN = (17, 53, 18, 54), (1.03, 1.22)  # these are bright on a healthy FLAIR
 _CEREBELLUM, _CEREBELLAR_GAIN = (7, 46, 8, 47), (0.95, 1.2)
@@ -87,18 +90,27 @@ def draw_contrast(head: Head, kind: str, rng: np.random.Generator) -> Contrast:
     enhanced, kind = kind == "enhanced", "T1w" if kind == "enhanced" else kind
     fluid, grey = (rng.uniform(*bounds) for bounds in _HEALTHY[kind])
     if kind == "T1w":
+        grey = rng.uniform(*_ENHANCED_GREY) if enhanced else grey
         fluid = min(fluid, grey - 0.25)
     contrast = Contrast(kind, table, fluid, grey, enhanced)
     knots = [0, low, (low + middle) / 2, middle, high, 1.25 * high]
     halfway = fluid + (grey - fluid) * rng.uniform(0.4, 0.95 if kind == "FLAIR" else 0.6)
     darkest = fluid * (1 if fluid > 1 else 0.4)
     table[:] = np.interp(_BYTES, knots, [darkest, fluid, halfway, grey, 1, 1 + (1 - grey) * 0.25])
+    _fill_sulci(contrast, int(middle), rng)
     _vary_structures(contrast, rng)
     if kind == "CT":
         _add_ct_surroundings(contrast, rng)
     else:
         _add_mr_surroundings(contrast, head, rng)
     return contrast
+
+
+def _fill_sulci(contrast: Contrast, grey_byte: int, rng: np.random.Generator) -> None:
+    filling = max(rng.uniform(*_ENHANCED_FILLING if contrast.enhanced else _PLAIN_FILLING), 0)
+    for region, share in (*((region, 1) for region in _CORTICES), (24, 0.5)):
+        darker = contrast.table[region, :grey_byte]
+        darker += share * filling * (contrast.grey - darker)
 
 
 def _vary_structures(contrast: Contrast, rng: np.random.Generator) -> None:

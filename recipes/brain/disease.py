@@ -88,11 +88,11 @@ class LoseSurface:
     smoothing: Range = (1.0, 2.5)
     raggedness: Range = (-0.04, 0.14)
     beside_fluid: Range = (-1, 1.5)
-    buried: float = 0.3
+    buried: float = 0.25
     inset: Range = (0.02, 0.2)
-    impurity: Range = (-0.25, 0.6)
+    impurity: Range = (-0.15, 0.7)
     speckle: Range = (-0.04, 0.08)
-    softness: Range = (0.01, 0.12)  # for each millimetre of a voxel
+    softness: Range = (0.005, 0.08)  # for each millimetre of a voxel
 
     def __call__(self, patch: Patch, rng: Generator) -> None:
         present = patch.fraction([self.number]) > 0.5
@@ -114,7 +114,8 @@ class LoseSurface:
         signals = own * part.images + (1 - own) * typical
         beside = part.blur(part.fraction([VENTRICLE, 5]), 2) > part.blur(part.fraction([FLUID]), 2)
         fluid = part.signals("fluid", rng)
-        fluid += max(rng.uniform(*self.impurity), 0) * (part.signals("grey", rng) - fluid)
+        impurity = rng.uniform(*self.impurity) + rng.uniform(0, 0.1) * part.noise(3, rng)
+        fluid = fluid + impurity.clip(0, 0.8) * (part.signals("grey", rng) - fluid)
         for taker, where in (VENTRICLE, beside), (FLUID, ~beside):
             taker = 5 if taker == VENTRICLE and self.number in (17, 18) else taker
             taker = taker if taker in part.classes else VENTRICLE
@@ -221,13 +222,14 @@ class BrightLining:
 
 @dataclass(frozen=True)
 class EnhanceVessels:
-    """Draw bright vessels in and beside the fluid of images with contrast agent.
+    """Draw bright vessels, dura, sinuses and choroid plexus in images with contrast agent.
 
-    The curves are where two random fields are both near 0.
+    The vessels' curves are where two random fields are both near 0. The rest are patches.
     """
 
     width: Range = (0.15, 0.5)
-    grain: Range = (4, 8)
+    grain: Range = (4, 10)
+    rarity: Range = (0.2, 1.8)  # of the patches, in deviations of a random field
 
     def __call__(self, patch: Patch, rng: Generator) -> None:
         for image, contrast in zip(patch.images, patch.contrasts, strict=True):
@@ -235,7 +237,13 @@ class EnhanceVessels:
                 grain, width = rng.uniform(*self.grain), rng.uniform(*self.width)
                 distance = np.hypot(patch.noise(grain, rng), patch.noise(grain, rng))
                 outer = np.minimum(2 * patch.blur(patch.fraction([0, *FLUIDS]), 1.5), 1)
-                vessels = ramp(width - distance, width) * outer * (image > 0.01)
+                vessels = ramp(width - distance, width) * outer
+                rim = np.clip(3 * patch.blur(patch.fraction([0]), 2), 0, 1)
+                rim *= patch.fraction([0, FLUID]) * (patch.blur(patch.brain, 3) > 0.08)
+                for place, size in (rim, 10), (patch.fraction([VENTRICLE]), 3):
+                    bright = ramp(patch.noise(size, rng) - rng.uniform(*self.rarity), 0.7)
+                    vessels = np.maximum(vessels, place * bright)
+                vessels *= image > 0.01
                 image += vessels * (contrast.draw_signal("enhancing", rng) - image)
 
 
@@ -276,6 +284,13 @@ def _push_aside(part: Patch, offsets: np.ndarray, radius: float, growth: float) 
     part.warp(offsets * scale)
 
 
+def _between_septa(part: Patch, widths: Range, rng: Generator) -> np.ndarray | float:
+    """Give 1, but less in thin sheets. Their ``widths`` are in deviations of a random field."""
+    if (width := rng.uniform(*widths)) <= 0:
+        return 1.0
+    return np.minimum(np.abs(part.noise(rng.uniform(3, 8), rng)) / width, 1)
+
+
 @dataclass(frozen=True)
 class Tumour:
     """Add a mass with mass effect and oedema, and in some a necrotic centre, a rim or blood.
@@ -297,8 +312,9 @@ class Tumour:
     edge: Range = (1.5, 7)
     opacity: Range = (0.65, 1.1)
     texture: Range = (0.01, 0.11)
-    necrotic: float = 0.55
+    necrotic: float = 0.65
     rim: Range = (2, 8)
+    septa: Range = (-0.5, 0.8)
     bleeding: float = 0.15
 
     def __call__(self, patch: Patch, rng: Generator) -> None:
@@ -316,7 +332,8 @@ class Tumour:
             rim = rng.uniform(*self.rim)
             inner = depth - rim * (1 + 0.5 * part.noise(3, rng))
             part.paint(core * ramp(depth, 2), part.signals("enhancing", rng, self.texture))
-            part.paint(core * ramp(inner, 2), part.signals("necrosis", rng, self.texture))
+            necrosis = core * ramp(inner, 2) * _between_septa(part, self.septa, rng)
+            part.paint(necrosis, part.signals("necrosis", rng, self.texture))
         if rng.random() < self.bleeding:
             clots = ramp(part.noise(radius / 4, rng) + rng.uniform(-1.2, 1.5), 0.6)
             part.paint(core * clots * ramp(depth - 2, 2), part.signals("blood", rng, self.texture))
@@ -373,14 +390,19 @@ class Infarct:
         Masks in MNI space.
     cavitation
         The depth in a chronic infarct, from 0 to 1, beyond which it has turned to fluid.
+    patchiness, sparing
+        How unevenly it is damaged, and how much of the cortex survives in it as a ribbon.
     """
 
     shapes: Sequence[np.ndarray]
-    chronic: float = 0.65
+    chronic: float = 0.75
     swelling: Range = (0, 2.5)
-    shrinkage: Range = (0, 5)
-    cavitation: Range = (0.3, 0.95)
-    strands: Range = (0.03, 0.25)
+    shrinkage: Range = (0, 7)
+    cavitation: Range = (0.25, 1.1)
+    strands: Range = (0.03, 0.3)
+    patchiness: Range = (-0.1, 0.6)
+    sparing: Range = (-0.3, 1.0)
+    septa: Range = (-0.4, 0.6)
 
     def __call__(self, patch: Patch, rng: Generator) -> None:
         shape = self.shapes[rng.integers(len(self.shapes))][:: rng.choice([-1, 1])]
@@ -392,7 +414,8 @@ class Infarct:
             return
         box = bounding_box(extent > 0.5, int(16 / patch.voxel))
         part, is_chronic = patch.crop(box), rng.random() < self.chronic
-        extent = part.blur(extent[box], rng.uniform(1, 3))
+        extent = part.blur(extent[box], rng.uniform(1, 4.5 if is_chronic else 3))
+        extent = np.minimum(extent * rng.uniform(1, 1.6 if is_chronic else 1), 1)
         inwards = np.array(np.gradient(part.blur(extent, 6)))
         inwards *= np.clip(2.2 * part.blur(part.brain, 5) - 1.2, 0, 1) / (abs(inwards).max() + 1e-6)
         shift = -rng.uniform(*self.shrinkage) if is_chronic else rng.uniform(*self.swelling)
@@ -401,14 +424,23 @@ class Infarct:
         allowed = np.maximum(part.brain - part.fraction([VENTRICLE]), 0)
         infarct = ramp(extent - 0.42 + 0.06 * part.noise(2.5, rng), 0.3) * allowed
         tissue = 1 - part.fraction([FLUID]) * (1 if is_chronic else 0.5)
-        opacity = infarct * tissue * rng.uniform(0.65, 1)
-        part.paint(opacity, part.signals("oedema", rng, (0.01, 0.08)), LESION)
+        damage = infarct * self._draw_damage(part, rng) if is_chronic else infarct
+        opacity = damage * tissue * rng.uniform(0.65, 1)
+        part.paint(opacity, part.signals("oedema", rng, (0.01, 0.1)), LESION)
         if is_chronic:
             depth = part.blur(extent, 2.5) + 0.6 * part.blur(part.fraction([0, FLUID]), 3)
             depth += rng.uniform(*self.strands) * part.noise(rng.uniform(1.5, 4), rng)
-            cavity = infarct * ramp(depth - rng.uniform(*self.cavitation), 0.3)
+            cavity = damage * ramp(depth - rng.uniform(*self.cavitation), rng.uniform(0.15, 0.6))
+            cavity *= _between_septa(part, self.septa, rng)
             part.paint(cavity * rng.uniform(0.85, 1), part.signals("fluid", rng, (0, 0.05)), FLUID)
         part.mark_abnormal(infarct)
+
+    def _draw_damage(self, part: Patch, rng: Generator) -> np.ndarray:
+        """Draw how fully each voxel is destroyed. The cortex survives best where it lines fluid."""
+        patches = part.noise(rng.uniform(2.5, 7), rng) * max(rng.uniform(*self.patchiness), 0)
+        ribbon = part.fraction([CORTEX]) * ramp(part.noise(5, rng) + 0.9, 2)
+        ribbon *= np.minimum(0.6 + 3 * part.blur(part.fraction([0, FLUID]), 2), 1)
+        return np.clip(1 + patches, 0.15, 1) * (1 - max(rng.uniform(*self.sparing), 0) * ribbon)
 
 
 @dataclass(frozen=True)
@@ -429,4 +461,4 @@ class Plaques:
 def focal_disease(infarct_shapes: Sequence[np.ndarray]) -> OneOf:
     """Combine the transforms that leave abnormal tissue."""
     temporal = Resection(Blob((HIPPOCAMPUS,), (9, 26), 0.3, (0.02, 0.15)))
-    return OneOf([(10, Tumour()), (6, Infarct(infarct_shapes)), (2, Resection()), (1, temporal)])
+    return OneOf([(10, Tumour()), (9, Infarct(infarct_shapes)), (2, Resection()), (1, temporal)])

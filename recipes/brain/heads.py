@@ -30,6 +30,7 @@ T1_SIGNALS |= {14: 0.22, 15: 0.22, 16: 0.93, 24: 0.2}
 _OTHER_SIGNALS = {25: 0.65, 57: 0.65, 30: 0.6, 62: 0.6, 72: 0.3, 85: 0.85, 502: 0.6, 506: 0.2}
 _OTHER_SIGNALS |= dict.fromkeys((136, 137, 163, 164, 508, 509, 514, 530), 0.5)
 _OTHER_SIGNALS |= {507: 0.55, 511: 0.8, 512: 0.85, 515: 0.1, 516: 0.8}
+_AMYGDALA_EXCESS = 0.27  # the label maps' hold 1.41 ml on average, and the scans' 1.02
 _SULCI, _CISTERNS = 8.0, 12.0  # mm: closings of these radii bridge them
 
 
@@ -121,7 +122,18 @@ def from_label_map(labels: np.ndarray, rng: np.random.Generator) -> Head:
 
 def with_fine_voxels(head: Head, labels: np.ndarray, rng: np.random.Generator) -> Head:
     """Give a head the 1 mm voxels of the label map that it was made of."""
-    return replace(head, codes=_encode(_draw_signals(rng)[labels], _renumber(labels)), voxel=1.0)
+    regions = _trim_amygdalae(_renumber(labels))
+    return replace(head, codes=_encode(_draw_signals(rng)[labels], regions), voxel=1.0)
+
+
+def _trim_amygdalae(regions: np.ndarray) -> np.ndarray:
+    """Give the cortex that part of each amygdala which the labelled scans leave to it, in place."""
+    for amygdala, cortex in (18, 3), (54, 42):
+        part = regions[bounding_box(regions == amygdala, 8)]
+        own = part == amygdala
+        depth = gaussian(np.float32(own) - 2 * (part == cortex), 2)
+        part[own & (depth < np.quantile(depth[own], _AMYGDALA_EXCESS))] = cortex
+    return regions
 
 
 def _draw_signals(rng: np.random.Generator) -> np.ndarray:

@@ -5,6 +5,7 @@ that. The loss compares the volumes that the network loses between the two with 
 Cross-entropy and Dice alone reward a network that stays near the usual brain.
 """
 
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +21,7 @@ from vqseg.imaging.filters import block_means, gaussian
 from vqseg.presets.brain.network_inputs import REFINED, REFINER_CELL, refiner_inputs
 
 _SHAPE = (40, 48, 40)
+_KEPT, _NEW = 300, 0.4  # pairs are used again, as simulating one takes as long as learning it
 _CLASSES = (0, 24, 2, 3, 4, 5, 10, 11, 12, 13, 17, 18, 78)
 _KINDS = {"own": 0.55, "T1w": 0.45}
 _ON_THALAMUS, _OFF_CENTRE = 0.45, 3.0  # the last in mm
@@ -47,14 +49,16 @@ _CHANGES = {(True, False): 0.5, (False, True): 0.42, (True, True): 0.08}
 _WARP_READ, _LOSS_READ = (0.15, 0.75), (-0.4, 0.25)  # the part that the labeller reads
 # The labeller's errors, as levels of a structure's blurred mask: all round, and locally.
 _BORDER_OFFSET, _BORDER_NOISE = 0.035, (0.02, 0.12)
-_BORDER_LEVEL, _BORDER_WIDTH = 0.44, (0.4, 0.95)  # at this level, small structures keep their size
+# At 0.44 small structures keep their size. The labeller learned its amygdala from untrimmed maps.
+_BORDER_LEVELS, _BORDER_WIDTH = (0.44, 0.4, 0.44), (0.4, 0.95)
 
 _CRISPNESS, _DETAIL, _THALAMIC_FADING = 3, (0, 0.6), (0, 2.2)
+_SOFTENING = (-0.2, 0.05)
 _SCANNER = (
     (0.8, scanner.Texture((0, 0.05), (0.7, 2))),
     (0.8, scanner.Texture((0, 0.04), (2, 8))),
-    (0.7, scanner.Sharpness((-0.25, 0.1))),
-    (0.15, scanner.ThickSlices((1.2, 2.4))),
+    (0.4, scanner.Sharpness((-0.2, 0.15))),
+    (0.12, scanner.ThickSlices((1.2, 2.4))),
     (1.0, scanner.BiasField((0, 0.06))),
     (1.0, scanner.Noise(0.08, (0.2, 0.6))),
     (1.0, scanner.Gamma()),
@@ -67,11 +71,19 @@ class RefinerExamples:
     ) -> None:
         self.heads, self.rng = heads, rng
         self.centres = [_find_centres(head) for head in heads]
+        self.pairs = deque(maxlen=_KEPT)
 
     def draw(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
         return [example for _ in range(count // 2) for example in self._draw_pair()]
 
     def _draw_pair(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        if len(self.pairs) < _KEPT or self.rng.random() < _NEW:
+            self.pairs.append(self.simulate())
+            return self.pairs[-1]
+        pair, step = self.pairs[self.rng.integers(_KEPT)], self.rng.choice([-1, 1])
+        return [(inputs[:, ::step], targets[:, ::step]) for inputs, targets in pair]
+
+    def simulate(self) -> list[tuple[np.ndarray, np.ndarray]]:
         rng = self.rng
         index, number = rng.integers(len(self.heads)), 10 if rng.random() < _ON_THALAMUS else 17
         head, centre = self.heads[index], rng.choice(self.centres[index][number])
@@ -101,17 +113,28 @@ class RefinerExamples:
 
 
 def paired_loss(
-    probabilities: torch.Tensor, fractions: torch.Tensor, weight: float = 3, speck: float = 100
+    probabilities: torch.Tensor,
+    fractions: torch.Tensor,
+    weight: float = 4,
+    speck: float = 100,
+    lean: float = 0.45,
 ) -> torch.Tensor:
     """Add cross-entropy, 1 − Dice with squares, and the relative error in each pair's changes.
 
     All three are least at the true fractions. A structure of only ``speck`` cells counts half.
+    Where the image is vague, the least error would come from reading too little of a change. So
+    too little costs ``lean`` more, and too much as much less, as in quantile regression. That
+    holds only for the part of a change that fluid does not make up, since fluid is plain to see.
     """
     entropy = -(fractions * (probabilities + 1e-7).log()).sum(1).mean()
     found, true = (part[:, 1 : 1 + len(REFINED)].flatten(2) for part in (probabilities, fractions))
     overlap = (found - true).square().sum(2) / ((found.square() + true.square()).sum(2) + speck)
     errors, volumes = (found - true).sum(2), true.sum(2)
-    changes = (errors[1::2] - errors[::2]).abs() / (volumes[::2] + speck)
+    growth = fractions[1::2].flatten(2).sum(2) - fractions[::2].flatten(2).sum(2)
+    own, fluid = growth[:, 1 : 1 + len(REFINED)], growth[:, -1:]
+    direction = (own / 10).tanh() * (1 - fluid.abs() / (own.abs() + 1)).clamp(min=0)
+    changes = errors[1::2] - errors[::2]
+    changes = (changes.abs() - lean * changes * direction) / (volumes[::2] + speck)
     return entropy + 2 * overlap.mean() + weight * changes.mean()
 
 
@@ -151,15 +174,16 @@ def _add_detail(patch: Patch, seed: int) -> None:
         near = patch.blur(patch.fraction([WHITE]), rng.uniform(2, 4))
         fading = np.minimum(rng.uniform(*_THALAMIC_FADING) * near, 0.9) * patch.fraction([10])
         image += fading * (1 - image)
+        image[:] = scanner.sharpen(image, rng.uniform(*_SOFTENING))
 
 
 def _scan(patch: Patch, read: np.ndarray, seed: int) -> np.ndarray:
     """Give the inputs: the degraded image, and the fractions ``read`` with errors added."""
     rng, priors = np.random.default_rng([seed, 1]), []
-    for fraction in read[1 : 1 + len(REFINED)]:
+    for fraction, level in zip(read[1:-1], _BORDER_LEVELS, strict=True):
         noise = draw_noise(fraction.shape, rng.uniform(1.2, 4), rng) * rng.uniform(*_BORDER_NOISE)
         errors = np.clip(noise + rng.normal(0, _BORDER_OFFSET), -0.25, 0.25)
         blurred = gaussian(fraction, 0.6)
-        prior = ramp(blurred - _BORDER_LEVEL + errors, rng.uniform(*_BORDER_WIDTH))
+        prior = ramp(blurred - level + errors, rng.uniform(*_BORDER_WIDTH))
         priors.append(prior * np.clip(20 * blurred, 0, 1))
     return refiner_inputs(scanner.apply_in_turn(_SCANNER, patch.images[0], rng), np.array(priors))

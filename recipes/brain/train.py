@@ -93,12 +93,12 @@ RECIPES = {
     "refiner": Recipe(
         Layout(3, REFINER_INPUTS, (32, 48, 64), (1, 1, 2), 2, prototypes=15, classes=5),
         (0, *REFINED, 24), refiner.RefinerExamples, refiner.paired_loss,
-        steps=10000, map_weight=2, settled=0.4,
+        steps=18000, map_weight=2, settled=0.4,
     ),
     "abnormal": Recipe(
         Layout(3, ABNORMAL_INPUTS, (32, 48, 64), (0, 2, 2), 2, prototypes=8, classes=2),
         (0, 1), abnormal.AbnormalExamples, abnormal.pooled_loss,
-        steps=16000, map_weight=2, settled=0.4,
+        steps=38000, map_weight=2, settled=0.4,
     ),
 }  # fmt: skip
 

@@ -110,8 +110,24 @@ def test_the_paired_loss_charges_for_a_loss_that_is_not_read():
     true[0, 1, :400] = true[1, 1, :300] = 1
     true[:, 0] = 1 - true[:, 1]
     blind = true[[0, 0]]
-    penalty = refiner.paired_loss(blind, true, 3, 100) - refiner.paired_loss(blind, true, 0, 100)
+    weighted, plain = (refiner.paired_loss(blind, true, weight, 100, lean=0) for weight in (3, 0))
+    penalty = weighted - plain
     assert penalty.item() == pytest.approx(100 / (400 + 100), abs=1e-4)
+
+
+def test_the_paired_loss_charges_more_for_too_little_of_a_change_than_for_too_much():
+    def pair(left):
+        fractions = torch.zeros(2, 5, 1000)
+        fractions[0, 1, :400] = fractions[1, 1, :left] = 1
+        fractions[:, 0] = 1 - fractions[:, 1]
+        return fractions
+
+    little, much = (
+        refiner.paired_loss(pair(left), pair(300), 3)
+        - refiner.paired_loss(pair(left), pair(300), 0)
+        for left in (350, 250)
+    )
+    assert little > 2 * much > 0
 
 
 def test_the_pooled_loss_charges_for_a_finding_in_a_healthy_head():
@@ -137,7 +153,7 @@ def test_the_shipped_labeller_answers_its_examples_on_the_left(head, infarcts, r
 def test_brain_extraction_tells_its_heads_from_the_rest(head, infarcts, rng, name):
     examples = RECIPES[name].examples([head], infarcts, rng)
     agreements = {True: [], False: []}
-    for inputs, fractions in (pair for _ in range(12) for pair in examples.draw(3)):
+    for inputs, fractions in (pair for _ in range(30) for pair in examples.draw(3)):
         found = shipped(name).probabilities({"signal": inputs[0]})
         agreements[fractions[1:].any()].append(np.mean(found.argmax(0) == fractions.argmax(0)))
     assert min(np.median(values) for values in agreements.values()) > 0.97

@@ -57,6 +57,12 @@ def test_a_tumour_is_abnormal_and_nothing_else(tumour):
     assert result.checks["abnormal"] > 1
 
 
+def test_a_tumours_bright_rim_is_no_lesion(tumour):
+    result = tumour[2]
+    beside = ndimage.binary_dilation(result.map("abnormal").array)
+    assert not result.map("lesions").array[beside].any()
+
+
 def test_the_table_has_the_tumour_and_marks_what_it_touches(tumour):
     result = tumour[2]
     row = vqseg.volumes(result)
@@ -211,13 +217,27 @@ def test_a_series_gets_its_mask(make_brain, rng, kind, frames):
 
 def test_vessels_with_contrast_agent_are_csf(head, healthy, rng):
     ridges = np.abs(ndimage.gaussian_filter(rng.normal(size=head.mask.shape), 2))
-    vessels = (head.truth == 1) & (ridges < np.quantile(ridges, 0.15))
+    vessels = (head.truth == 1) & (ridges < np.quantile(ridges, 0.2))
     t1 = head.channels["t1"]
     result = head.segment(np.where(vessels, 1.8 * np.median(t1[head.truth == 3]), t1), mask=None)
     assert np.mean(result.labels.array[vessels] <= 1) > 0.9
+    assert "If that is contrast agent" in " ".join(result.notes)
     plain, enhanced = (vqseg.volumes(run) for run in (healthy.segment("brain"), result))
     for key in ("grey_matter_ml", "white_matter_ml"):
         assert enhanced[key] == pytest.approx(plain[key], rel=0.03)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_faint_values_beyond_a_channels_field_are_no_signal(head, healthy, rng, order):
+    flair = head.channels["ir"].copy()
+    back = int(np.quantile(np.nonzero(head.mask)[1], 0.25))
+    flair[:, :back] = rng.uniform(0, 0.01 * flair[head.mask].mean(), flair[:, :back].shape)
+    result = head.segment(*["t1", flair][::order], mask=None)
+    assert f"Channel {2 if order == 1 else 1} misses" in " ".join(result.notes)
+    whole, row = vqseg.volumes(healthy.segment("brain")), vqseg.volumes(result)
+    assert row["grey_matter_ml"] == pytest.approx(whole["grey_matter_ml"], rel=0.03)
+    assert row["abnormal_ml"] == 0
+    assert row["lesions_ml"] < 0.5
 
 
 def test_a_header_that_exchanges_front_and_top_is_refused(head):

@@ -100,7 +100,7 @@ def _check_labeller(model: Model) -> None:
 
 
 def _check_refiner(model: Model) -> None:
-    require_network(model, 3, ["signal", "hippocampus", "amygdala", "thalamus"], 2, 5)
+    require_network(model, 3, ["signal", "hippocampus", "amygdala", "thalamus", "clefts"], 2, 5)
 
 
 def _check_abnormal(model: Model) -> None:

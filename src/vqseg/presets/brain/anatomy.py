@@ -15,13 +15,14 @@ from vqseg.core.image import Image
 from vqseg.core.progress import announce
 from vqseg.imaging.blank import blank_value, reaching_the_edge
 from vqseg.imaging.masker import Masker
-from vqseg.imaging.morphology import bounding_box
+from vqseg.imaging.morphology import bounding_box, dilate, erode
 from vqseg.imaging.registration.channels import MOST_STACKED
 from vqseg.presets.brain import CSF, GREY, WHITE
 from vqseg.presets.brain.contrasts import SERIES, name_by_signals, read_contrasts
 from vqseg.presets.brain.extraction import can_show_a_head
 from vqseg.presets.brain.lesions import detect_lesions
 from vqseg.presets.brain.mask import LEAST_VOXELS, extract_brain
+from vqseg.presets.brain.network_inputs import NO_SIGNAL
 from vqseg.presets.brain.priors import predict_priors
 from vqseg.presets.brain.recognition import Recognition, recognise
 from vqseg.presets.brain.structure_names import VENTRICLES
@@ -31,6 +32,7 @@ from vqseg.presets.brain.tissues import (
     classify_tissues,
     correct_bias,
     tissue_ranges,
+    widen_abnormal,
 )
 from vqseg.presets.contract import Task
 
@@ -38,7 +40,8 @@ MOST_MISSING = 0.03  # of a brain that counts as whole
 SURE_CONTRAST = 0.9  # the probability from which a channel contradicts its name
 
 _BRIGHT = 0.7  # of the brightest frame of a series
-_LEAST_GAP = 2e-4  # of the brain
+_LEAST_GAP, _LEAST_FAINT = 2e-4, 0.005  # of the brain
+_FAINT_CORE, _BLURRED_EDGE = 4.0, 3.0  # mm
 _LEAST_SHARED = 0.3  # in less of a brain than this, the tissues are easily misnamed
 
 
@@ -132,7 +135,7 @@ def _run_steps(task: Task, guided: bool) -> Anatomy:
     guide = recognition if guided else None
     announce("Finding the tissues")
     masker, notes = extract_brain(task, image, recognition, guided)
-    anatomy = _fit(image, masker, guide, _detect_abnormal(guide, masker))
+    anatomy = _extend_abnormal(_fit(image, masker, guide, _detect_abnormal(guide, masker)))
     known = recognition.contrasts if recognition else stated
     contrasts = tuple(name or seen for name, seen in zip(known, anatomy.contrasts, strict=True))
     notes = (*notes, *anatomy.notes, *_describe_recognition(recognition))
@@ -143,7 +146,7 @@ def _fit(
     image: Image, masker: Masker, guide: Recognition | None, abnormal: np.ndarray | None
 ) -> Anatomy:
     """Correct the bias field, classify the tissues and detect lesions, within a mask."""
-    gaps = _find_gaps(image, masker)
+    gaps = _find_gaps(image, masker, guide.reference if guide else 0)
     whole = [channel for channel in range(image.channels) if channel not in gaps]
     channels = correct_bias(image, whole, masker, guide, abnormal)
     tissues = classify_tissues(masker, channels, predict_priors(guide, masker))
@@ -206,19 +209,48 @@ def _detect_abnormal(guide: Recognition | None, masker: Masker) -> np.ndarray | 
     return masker.resample(guide.abnormal, guide.posteriors.cells) > 0.5
 
 
-def _find_gaps(image: Image, masker: Masker) -> dict[int, np.ndarray]:
-    """Mark, for each later channel that stops short of the brain's edge, the voxels it misses."""
-    gaps, (first, *later) = {}, image.stack[0]
-    for channel, volume in enumerate(later, 1):
-        blank = volume == blank_value(volume)
+def _extend_abnormal(anatomy: Anatomy) -> Anatomy:
+    """Take what is bright in the FLAIR beside a finding for its oedema or scar, not for lesion."""
+    abnormal, lesions, masker = anatomy.abnormal, anatomy.lesion_probability, anatomy.masker
+    if abnormal is None or lesions is None or not abnormal.any():
+        return anatomy
+    rim = (lesions > 0.5) & widen_abnormal(abnormal, masker)[masker.mask]
+    return replace(anatomy, abnormal=abnormal | rim, lesion_probability=lesions * ~rim)
+
+
+def _find_gaps(image: Image, masker: Masker, reference: int) -> dict[int, np.ndarray]:
+    """Mark, for each channel that stops short of the ``reference``, the voxels that it misses."""
+    gaps, whole = {}, image.stack[0][reference]
+    for channel, volume in enumerate(image.stack[0]):
+        if channel == reference:
+            continue
+        blank = _find_blank(volume, masker)
         gap = masker.transform(blank)
         if _LEAST_GAP < gap.mean() < 1:
             box = bounding_box(masker.inverse_transform(np.ones_like(gap)))
             blank[box] = reaching_the_edge(blank[box])
             gap = masker.transform(blank)
-            if (gap & (masker.transform(first) != blank_value(first))).mean() > _LEAST_GAP:
+            if (gap & (masker.transform(whole) != blank_value(whole))).mean() > _LEAST_GAP:
                 gaps[channel] = gap
     return gaps
+
+
+def _find_blank(volume: np.ndarray, masker: Masker) -> np.ndarray:
+    """Mark where a channel has no signal.
+
+    Other programs leave faint values where they resample beyond the scanned field, and a blurred
+    edge beside them. Unlike dark fluid, such a region is thick and reaches out of the brain.
+    """
+    level = np.float32(blank_value(volume))
+    blank, signal = volume == level, np.abs(masker.transform(volume) - level)
+    least = NO_SIGNAL * signal.mean()
+    is_faint = (signal > 0) & (signal < least)
+    if is_faint.mean() < _LEAST_FAINT:
+        return blank
+    core, edge = (np.ceil(mm / masker.steps).astype(int) for mm in (_FAINT_CORE, _BLURRED_EDGE))
+    thick = reaching_the_edge(erode(masker.to_box(signal) < least, core))[masker.mask] & is_faint
+    widened = dilate(masker.to_box(thick), core + edge)[masker.mask]
+    return blank | masker.inverse_transform(widened)
 
 
 def _add_partial_channel(
@@ -246,7 +278,7 @@ def _add_partial_channel(
         better = classify_tissues(part, fitted, predict_priors(guide, part))
         probabilities, fractions = tissues.probabilities.copy(), tissues.fractions.copy()
         probabilities[:, shared], fractions[:, shared] = better.probabilities, better.fractions
-        tissues = Tissues(probabilities, fractions, tissues.smoothing)
+        tissues = replace(tissues, probabilities=probabilities, fractions=fractions)
     pure = fitted.pure[:, -1]
     values = ((pure - pure[WHITE]) / tissue_ranges(pure)).astype(np.float32) @ tissues.fractions
     values[shared] = fitted.values[-1]

@@ -10,6 +10,7 @@ voxel of a network's own grid, whose axes run to the patient's right, front and 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from vqseg.imaging.filters import gaussian
 from vqseg.presets.brain.structure_names import LESIONS, PAIRED, SINGLE
@@ -30,10 +31,12 @@ ABNORMAL_INPUTS = (
 
 REFINER_CELL = 1.0  # mm
 REFINED = (17, 18, 10)
-REFINER_INPUTS = ("signal", "hippocampus", "amygdala", "thalamus")
+REFINER_INPUTS = ("signal", "hippocampus", "amygdala", "thalamus", "clefts")
 
+NO_SIGNAL = 0.03  # of the brain's mean: less is what resampling leaves where nothing was scanned
 _GAIN = 4.0
 _WHITE_QUANTILE = 0.85  # of a T1-weighted image around the deep structures
+_CLEFT = 0.12  # of white matter's signal: a dip of this depth is plainly not noise
 BLANK_SIGNAL = float(np.arcsinh(-_GAIN))  # what ``abnormal_signal`` makes of 0
 
 _DEPTH = 6.0  # mm
@@ -106,7 +109,7 @@ def depth_in(brain: np.ndarray, cell: float) -> np.ndarray:
 def abnormal_signal(image: np.ndarray, brain: np.ndarray) -> np.ndarray:
     """Scale an image that is 0 in air by its brain's median, and blank all but the brain."""
     some = image[::2, ::2, ::2][brain[::2, ::2, ::2] > 0.5]
-    median = np.median(some[some > 0]) if some.any() else 1
+    median = np.median(some[some > NO_SIGNAL * some.mean()]) if some.any() else 1
     return np.arcsinh(image * brain * np.float32(_GAIN / median) - _GAIN)
 
 
@@ -123,9 +126,11 @@ def abnormal_inputs(images: np.ndarray, box: tuple[slice, ...] = (slice(None),) 
 def refiner_inputs(image: np.ndarray, priors: np.ndarray) -> np.ndarray:
     """Stack the ``REFINER_INPUTS``: a T1-weighted image at 1 mm, and posteriors at 2 mm.
 
-    The posteriors are blurred, so that only the image tells exactly where a border lies.
+    The posteriors are blurred, so that only the image tells exactly where a border lies. The
+    clefts are its black top-hat, which marks thin dark layers whether they are faint or plain.
     """
     white = np.quantile(image[::2, ::2, ::2], _WHITE_QUANTILE) + 1e-30
     signal = np.minimum(image * np.float32(_GAIN / white), 1.5 * _GAIN) - 0.7 * _GAIN
     blurred = np.array([2 * gaussian(prior, 1) for prior in priors])
-    return np.concatenate([[signal], blurred.repeat(2, 1).repeat(2, 2).repeat(2, 3)])
+    clefts = 2 * np.tanh(np.square(ndimage.black_tophat(signal, 3) / (_CLEFT * _GAIN)))
+    return np.concatenate([[signal], blurred.repeat(2, 1).repeat(2, 2).repeat(2, 3), [clefts]])

@@ -16,7 +16,7 @@ from vqseg.presets.brain.intracranial import explain_no_intracranial, intracrani
 from vqseg.presets.brain.morphometry import maps as morphometry
 from vqseg.presets.brain.structure_names import STRUCTURE_NAMES
 from vqseg.presets.brain.structures import refine_structures
-from vqseg.presets.brain.tissues import MIXTURES, SIGNALS, tissue_ranges
+from vqseg.presets.brain.tissues import MANY_VESSELS, MIXTURES, SIGNALS, tissue_ranges
 from vqseg.presets.brain.volumetry import measure_structures, reconcile_structures
 from vqseg.presets.contract import FlatMaps, Outcome
 from vqseg.prototypes.softmax import argmax_labels
@@ -99,12 +99,19 @@ def label_tissues(anatomy: Anatomy) -> Outcome:
             "fractions": lambda: np.vstack([anatomy.fractions, abnormal]),
         }
     outcome = build_outcome(anatomy, labels, classes, model, maps)
-    notes = _warn_of_contrasts(anatomy.contrasts) if anatomy.is_human else ()
+    notes = _warn_of_contrasts(anatomy) if anatomy.is_human else ()
     return replace(outcome, notes=outcome.notes + notes + _warn_if_implausible(anatomy))
 
 
-def _warn_of_contrasts(contrasts: Sequence[str]) -> tuple[str, ...]:
+def _warn_of_contrasts(anatomy: Anatomy) -> tuple[str, ...]:
     """Give a note if no channel can give the tissues well."""
+    contrasts, vessels = anatomy.contrasts, anatomy.tissues.vessels
+    if T1 in contrasts and vessels > MANY_VESSELS:
+        return (
+            f"In the T1-weighted channel, {vessels:.1%} of the mask is brighter than white matter "
+            "and counts as CSF. If that is contrast agent, do not compare these volumes with those "
+            "of plain scans.",
+        )
     if T1 in contrasts:
         return ()
     if ENHANCED in contrasts:

@@ -22,6 +22,7 @@ from vqseg.presets.brain.contrasts import (
 )
 from vqseg.presets.brain.extraction import Detection, Signal, can_show_a_head, find_brain
 from vqseg.presets.brain.labeller import LESION, Posteriors, label_structures
+from vqseg.presets.brain.network_inputs import NO_SIGNAL
 from vqseg.presets.brain.refiner import refine_deep_structures
 
 _THICK_GREY = (11, 17, 18)  # these fill even a thick slice
@@ -175,8 +176,8 @@ def _find_whole_channels(signals: list[Signal], posteriors: Posteriors, first: i
     """List the channels that show about as much of the brain as the ``first`` does."""
     if len(signals) == 1:
         return [first]
-    brain = posteriors.brain
-    shown = np.array([np.count_nonzero(signal.on(posteriors.cells)[brain]) for signal in signals])
+    inside = [signal.on(posteriors.cells)[posteriors.brain] for signal in signals]
+    shown = np.array([np.count_nonzero(values > NO_SIGNAL * values.mean()) for values in inside])
     return np.flatnonzero(shown >= _COVERED * shown[first]).tolist()
 
 

@@ -23,7 +23,7 @@ from vqseg.core.errors import InputError
 from vqseg.core.image import lowest_unused
 from vqseg.core.model import Model
 from vqseg.core.progress import announce
-from vqseg.imaging.morphology import seeded_components
+from vqseg.imaging.morphology import dilate, erode, seeded_components
 from vqseg.presets.brain import (
     ABNORMAL,
     CLASS_NAMES,
@@ -58,6 +58,7 @@ _UNUSUAL = 0.02  # strokes are not of a tissue if less of it than this is as ext
 _SIGNAL_SLACK, _COARSE_SLACK, _PLACE_SLACK = 0.2, 0.35, 0.7
 _FADING = 0.15  # and so is this share of its contrast, for partial volumes
 _DEGREES_OF_FREEDOM = 4
+_NECK = 1.0  # mm, as a radius
 _LIKELY = 0.3  # under a half, as strokes mark a class's core and not its fainter edge
 _ABNORMAL_NAMES = re.compile(r"abnormal|tumou?r|o?edema|infarct|cavity|resect", re.IGNORECASE)
 _COARSE_FEATURES = (
@@ -128,7 +129,7 @@ def settle_abnormal(
     """Reconcile the strokes with the abnormal tissue that was found. Return labels and its mask.
 
     What was found stays, but for parts that bear only strokes of other classes. What the classifier
-    adds must be connected to that or to a stroke.
+    adds must be joined to that or to a stroke by more than a thin neck.
     """
     masker, strokes = anatomy.masker, anatomy.masker.transform(task.merged_strokes())
     values = model.settings.get("abnormal", [])
@@ -144,7 +145,10 @@ def settle_abnormal(
     if (found := anatomy.abnormal) is not None:
         abnormal |= found & (~keep_connected(found, is_denied) | keep_connected(found, is_painted))
     is_predicted, labels = np.isin(labels, values), labels.copy()
-    abnormal = keep_connected((abnormal | is_predicted) & ~is_denied, abnormal)
+    allowed, radius = (abnormal | is_predicted) & ~is_denied, np.ceil(_NECK / masker.steps)
+    core = erode(masker.to_box(allowed), radius.astype(int))[masker.mask] | abnormal
+    grown = dilate(masker.to_box(keep_connected(core, abnormal)), 2 * radius.astype(int))
+    abnormal = keep_connected(allowed & grown[masker.mask], abnormal)
     if len(stray := np.flatnonzero(is_predicted & ~abnormal)):
         rows = classifier.probabilities(model, table[stray], model.classes, 0) + 1e-30
         rows[np.isin(model.classes, values)] = 0

@@ -48,7 +48,8 @@ _OFFSETS = np.repeat([0.0, -1.0, -3.0, 0.0], [3, 8, 5, 5])
 _BORDER = np.uint8(MIXTURES[:, CSF] == 0)  # 0 for those with CSF, 1 for grey and white matter
 _SURFACE_SLOPES = np.repeat([0.0, 6.0], [16, 5])
 
-_VESSEL, _FEW_VESSELS = 0.05, 0.007  # of the tissues' range above white matter; of the brain
+_VESSEL = 0.05  # of the tissues' range, above white matter
+MANY_VESSELS = 0.014  # of the brain
 _HALO, _HALO_GAIN = 1.2, 8  # mm
 _ABNORMAL_MARGIN = 4.0  # mm
 _SURROUNDINGS = 1.5  # mm
@@ -98,11 +99,14 @@ class Tissues:
         (3, voxels): the probability that a tissue is the voxel's largest, and its fraction.
     smoothing
         The Potts weight.
+    vessels
+        The share of the voxels that are too bright for brain in a T1-weighted channel.
     """
 
     probabilities: np.ndarray
     fractions: np.ndarray
     smoothing: float
+    vessels: float = 0.0
 
     def assign(self, voxels: np.ndarray, tissue: int) -> "Tissues":
         """Make the marked voxels pure ``tissue``."""
@@ -143,10 +147,7 @@ def correct_bias(
         t1 = reference if recognition.contrasts[used[reference]] in (T1, ENHANCED) else None
         structures = find_pure_tissues(recognition, masker, sample.positions)
         if abnormal is not None and abnormal.any():
-            near = dilate(
-                masker.to_box(abnormal), np.rint(_ABNORMAL_MARGIN / masker.steps).astype(int)
-            )
-            structures *= ~near[sample.positions][sample.lattice.mask]
+            structures *= ~widen_abnormal(abnormal, masker)[sample.positions][sample.lattice.mask]
         signals = fit_to_structures(sample, bias, structures, reference)
     else:
         signals = fit_to_intensities(sample, bias)
@@ -163,6 +164,11 @@ def correct_bias(
     return Channels(values, signals.prototypes + origins, prototypes, signals.widths / ranges, t1)
 
 
+def widen_abnormal(abnormal: np.ndarray, masker: Masker) -> np.ndarray:
+    """Mark, in the masker's box, what is abnormal or too near it to be taken as healthy."""
+    return dilate(masker.to_box(abnormal), np.rint(_ABNORMAL_MARGIN / masker.steps).astype(int))
+
+
 def classify_tissues(masker: Masker, channels: Channels, priors: Priors | None) -> Tissues:
     """Find each tissue's probability and fraction in each voxel."""
     # The clearest channel comes first, so that not even rounding depends on the channels' order.
@@ -177,12 +183,13 @@ def classify_tissues(masker: Masker, channels: Channels, priors: Priors | None) 
     outputs = np.hstack([_PURE[MIXTURES.argmax(axis=1)], MIXTURES])
     log_priors = priors.logarithms() if priors else None
     maps, smoothing = mean_field(masker, values, exposure, codebook, outputs, log_priors)
+    vessels = 0.0
     if priors:
         if (row := channels.t1) is not None:
             excess = channels.values[row] - np.float32(_VESSEL + 2 * channels.widths[1, row])
-            _discount_vessels(masker, excess, priors, maps)
+            vessels = _discount_vessels(masker, excess, priors, maps)
         priors.correct(maps[:3], maps[3:])
-    return Tissues(maps[:3], maps[3:], smoothing)
+    return Tissues(maps[:3], maps[3:], smoothing, vessels)
 
 
 def unscale(values: np.ndarray, pure: np.ndarray) -> np.ndarray:
@@ -217,20 +224,23 @@ def _find_air(image: Image, channel: int, recognition: Recognition | None) -> fl
     return background if background is not None and background <= volume.min() else None
 
 
-def _discount_vessels(masker: Masker, excess: np.ndarray, priors: Priors, maps: np.ndarray) -> None:
-    """Count as CSF what is brighter than white matter in a T1-weighted scan, in place.
+def _discount_vessels(
+    masker: Masker, excess: np.ndarray, priors: Priors, maps: np.ndarray
+) -> float:
+    """Count as CSF what is brighter than white matter in a T1-weighted scan. Give its share.
 
     That is fat, or vessels, dura and choroid plexus with contrast agent. Their signal also hides
     the CSF in the voxels beside them, where the priors therefore decide. ``excess`` is the signal
-    above white matter's, and ``maps`` holds the probabilities and then the fractions.
+    above white matter's, and ``maps``, which is changed, holds probabilities and then fractions.
     """
     bright = np.flatnonzero(excess > 0)
     deep = priors.white[bright] + priors.nuclei[bright] + priors.lesions[bright]
     bright = bright[deep < np.minimum(0.3 + excess[bright], 0.9)]
     # A plain scan has a few such voxels too. The rule fades in, so that volumes do not jump.
-    strength = min(len(bright) / (_FEW_VESSELS * len(excess)) - 1, 1)
+    share = len(bright) / len(excess)
+    strength = min(2 * share / MANY_VESSELS - 1, 1)
     if strength <= 0:
-        return
+        return share
     is_vessel = np.zeros(len(excess), np.float32)
     is_vessel[bright] = 1
     nearness = masker.blur_flat(is_vessel, _HALO)[masker.mask]
@@ -243,6 +253,7 @@ def _discount_vessels(masker: Masker, excess: np.ndarray, priors: Priors, maps: 
         # A bright neighbour never makes a voxel look more like CSF than it is.
         rows[:, near] += weights * (expected - rows[:, near]) * (rows[CSF, near] < expected[CSF])
         rows[:, bright] += strength * (_PURE[:, [CSF]] - rows[:, bright])
+    return share
 
 
 def _detect_bone(surface: np.ndarray, tissues: np.ndarray, width: float) -> float:

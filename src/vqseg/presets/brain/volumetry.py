@@ -2,7 +2,9 @@
 
 A structure's map may take in narrow sulci, as its training labels do. Its volume counts only its
 own tissue, and each fraction of each voxel counts towards exactly one structure. So the grey
-structures add up to the grey matter, and all of them to the mask less what is abnormal.
+structures add up to the grey matter, and all of them to the mask less what is abnormal. The
+structures that the refiner draws get as much grey matter as it gives them in each cell, so that a
+loss thinner than a voxel counts too.
 """
 
 from collections.abc import Iterator
@@ -10,10 +12,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from vqseg.imaging.morphology import bounding_box, dilate
-from vqseg.imaging.resample import aligned_weights
+from vqseg.imaging.resample import aligned_weights, resample_array
 from vqseg.presets.brain import CSF, GREY, WHITE
 from vqseg.presets.brain.anatomy import Anatomy
 from vqseg.presets.brain.labeller import Posteriors
+from vqseg.presets.brain.network_inputs import REFINED
 from vqseg.presets.brain.structure_names import (
     CORTEX,
     NUCLEI,
@@ -25,7 +28,8 @@ from vqseg.presets.brain.structure_names import (
 )
 
 # The structures that hold each tissue, by the left's numbers. The first takes what no other claims.
-_MEMBERS = {CSF: (24, *VENTRICLES), GREY: CORTEX + NUCLEI + STEM, WHITE: WHITE_MATTER + STEM}
+_UNREFINED = tuple(number for number in CORTEX + NUCLEI + STEM if number not in REFINED)
+_MEMBERS = {CSF: (24, *VENTRICLES), GREY: _UNREFINED, WHITE: WHITE_MATTER + STEM}
 _CLAIM = 0.2  # the posterior from which another does
 _CEREBELLUM = {7: 8, 8: 7}  # each claims its own tissue within the other
 _POOL, _POOL_FLUID = 2.0, 0.85  # a pool of fluid has this fraction within so many millimetres
@@ -70,8 +74,32 @@ def find_owners(
 ) -> np.ndarray:
     """Find the structure towards which each voxel's fraction of a tissue counts."""
     owners = _find_most_probable(tissue, anatomy, posteriors)
-    np.copyto(owners, structures, where=_holds(tissue)[structures])
+    is_taken = _holds(tissue)[structures]
+    np.copyto(owners, structures, where=is_taken)
+    if tissue == GREY:
+        _claim_refined(owners, is_taken, anatomy, posteriors)
     return owners
+
+
+def _claim_refined(
+    owners: np.ndarray, is_taken: np.ndarray, anatomy: Anatomy, posteriors: Posteriors
+) -> None:
+    """Give each refined structure its most probable voxels until it has its volume, in place."""
+    masker, cells, grey = anatomy.masker, posteriors.cells, anatomy.fractions[GREY]
+    in_cells = resample_array(masker.to_box(grey), masker.box_grid, cells)
+    available = np.minimum(in_cells / (posteriors.of(REFINED) + 1e-6), 1)
+    available *= np.prod(cells.steps) / abs(np.linalg.det(masker.grid.world_affine))  # in voxels
+    is_right = masker.resample(posteriors.right, cells) > 0.5
+    for number in REFINED:
+        own = posteriors.of([number])
+        ranks = masker.resample(own, cells)
+        candidates = np.flatnonzero((ranks > 0) & ~is_taken)
+        candidates = candidates[np.argsort(-ranks[candidates], kind="stable")]
+        for side, owner in enumerate((number, _RIGHT[number])):
+            volume = (own * available)[(posteriors.right > 0.5) == side].sum(dtype=float)
+            order = candidates[is_right[candidates] == side]
+            claimed = order[np.cumsum(grey[order], dtype=float) - grey[order] / 2 < volume]
+            owners[claimed], is_taken[claimed] = owner, True
 
 
 def _holds(tissue: int) -> np.ndarray:

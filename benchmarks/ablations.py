@@ -23,7 +23,7 @@ TISSUE_RULES = {
     "Prototypes of CSF mixed with bone": (tissue_rules, "_detect_bone", lambda *_: 0),
     "Those only where the surface is dark": (tissue_rules, "_detect_bone", lambda *_: 1),
     "Bright voxels on the surface are not white matter": (priors, "_FAR", 0),
-    "Vessels with contrast agent are CSF": (tissue_rules, "_FEW_VESSELS", 1),
+    "Vessels with contrast agent are CSF": (tissue_rules, "MANY_VESSELS", 2),
     "White matter's volume is corrected for blur": (priors, "_DISTINCT", 2),
     "Channels agree on CSF's border": (tissue_signals, "_align_fluid_border", lambda p, *_: p),
     "A channel that disagrees counts less": (tissue_signals, "_DISAGREEMENT", 0),

@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +32,7 @@ def read(folder, *channels):
     return vqseg.read_image(*(folder / f"{name}.nii.gz" for name in channels))
 
 
-@cache
+@lru_cache(maxsize=8)
 def segment(folder, *channels):
     return vqseg.segment(read(folder, *channels), "brain")
 

@@ -1,7 +1,7 @@
 """The preset 'brain' on patients: atrophy, abnormal tissue and the intracranial volume.
 
-Sections: atrophy, abnormal, intracranial. Atrophy is made in real scans, by other code than the
-simulation that the networks learned from.
+Sections: atrophy, abnormal, infarcts, elderly, agent, intracranial. Atrophy and infarcts are made
+in real scans, by other code than the simulation that the networks learned from.
 """
 
 import numpy as np
@@ -88,10 +88,10 @@ def abnormal(data):
         folders = sorted((heads / "gliomas").iterdir())
         results = [segment(folder, *channels) for folder in folders]
         scores = [
-            dice(result.map("abnormal").array > 0, truth(folder, "labels") > 0)
+            dice(result.labels.array == 4, truth(folder, "labels") > 0)
             for result, folder in zip(results, folders, strict=True)
         ]
-        flagged = sum(max(result.checks.values()) > 1 for result in results)
+        flagged = sum(max(result.checks.values(), default=0) > 1 for result in results)
         rows.append([", ".join(channels), f"{np.mean(scores):.3f}", f"{min(scores):.3f}", flagged])
     print_table("Eight gliomas, whole tumour", ["From", "Dice", "Worst", "Flagged"], rows)
     sets = {"ixi/test": ["t1"], "rescans": ["t1"], "ms-visits": ["t1", "t2", "flair"]}
@@ -101,6 +101,64 @@ def abnormal(data):
         results = (segment(folder, *channels) for folder in sorted((heads / name).iterdir()))
         rows.append([name, ", ".join(f"{vqseg.volumes(r)['abnormal_ml']:.1f}" for r in results)])
     print_table("Heads with nothing of the kind", ["Set", "Abnormal (ml)"], rows)
+
+
+def paint_infarct(image, result, shape, motion):
+    """Paint a cavity with a gliotic rim and remnants of cortex. Also give where it lies."""
+    structures, t2 = result.map("structures").array, np.float32(image.array)
+    sigmas = 1 / np.array(image.grid.spacing)
+    extent = np.float32(vqseg.resample(shape, image.grid, motion).array > 0)
+    extent = ndimage.gaussian_filter(extent, 3 * sigmas)
+    infarct = (extent > 0.35) & (structures > 0) & ~np.isin(structures, (4, 43))
+    damage = np.clip(1.4 * extent, 0, 1) * np.where(np.isin(structures, (3, 42)), 0.6, 1)
+    damage = ndimage.gaussian_filter(damage * infarct, 0.7 * sigmas)
+    fluid = np.quantile(t2[np.isin(structures, (4, 43))], 0.7)
+    painted = t2 + damage * np.maximum(fluid - t2, 0) * (t2 > 0)
+    return vqseg.Image.from_array(painted, affine=image.affine), infarct
+
+
+def infarcts(data):
+    """With shapes that training keeps aside: the smallest, the largest and some between."""
+    shapes = [vqseg.read_labels(p) for p in sorted((data / "heads/infarct-shapes").iterdir())[:25]]
+    shapes = sorted(shapes, key=lambda shape: np.count_nonzero(shape.array))[::4]
+    rows = []
+    for folder in (data / "heads/ms-visits/visit1", data / "brain/ms-lesions"):
+        image, result = read(folder, "t2"), segment(folder, "t2")
+        motion = vqseg.register(read(data / "heads/mni152", "t1"), image, kind="affine")
+        rows.append([folder.name])
+        for shape in shapes:
+            patient, true = paint_infarct(image, result, shape, motion)
+            found = vqseg.segment(patient, "brain").map("abnormal").array > 0
+            rows[-1].append(f"{dice(found, true):.2f}")
+    sizes = [f"{0.008 * np.count_nonzero(shape.array):.0f} ml" for shape in shapes]
+    print_table("Dice of a chronic infarct, painted into a real T2 scan", ["Scan", *sizes], rows)
+
+
+def elderly(data):
+    rows = []
+    for folder in sorted((data / "heads/elderly").iterdir()):
+        found, true = segment(folder, "flair", "t1").map("lesions"), truth(folder, "lesions")
+        rows.append([folder.name, f"{dice(found.array > 0, true > 0):.3f}"])
+    print_table("Lesions in elderly heads", ["Scan", "Dice"], rows)
+
+
+def agent(data):
+    """Compare the gliomas' two T1-weighted scans, in the hemisphere with less tumour."""
+    changes = []
+    for folder in sorted((data / "heads/gliomas").iterdir()):
+        rows = [vqseg.volumes(segment(folder, channel)) for channel in ("t1", "t1ce")]
+        structures, tumour = segment(folder, "t1").map("structures").array, truth(folder, "labels")
+        middle = [
+            ndimage.center_of_mass(mask) for mask in (tumour, structures == 2, structures == 41)
+        ]
+        side = ("Right", "Left")[
+            np.linalg.norm(np.subtract(middle[1:], middle[0]), axis=1).argmin()
+        ]
+        keys = [f"{side}-Cerebral-{part}_ml" for part in ("Cortex", "White-Matter")]
+        changes.append([100 * (rows[1][key] / rows[0][key] - 1) for key in keys])
+    table = [[f"{part:+.1f}" for part in summary(changes, 0)] for summary in (np.mean, np.std)]
+    header = ["", "Cortex", "White matter"]
+    print_table("Change with contrast agent (%)", header, [["Mean", *table[0]], ["SD", *table[1]]])
 
 
 def shrink_brain(t1, brain, fluid, loss=0.1):
@@ -132,6 +190,6 @@ def intracranial(data):
 
 def main(*sections):
     if data := data_folder():
-        for section in (atrophy, abnormal, intracranial):
+        for section in (atrophy, abnormal, infarcts, elderly, agent, intracranial):
             if not sections or section.__name__ in sections:
                 section(data)

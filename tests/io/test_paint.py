@@ -159,12 +159,19 @@ def broad(*colours, blur=0.0):
 )  # fmt: skip
 def test_two_paints_are_two_classes_however_they_were_saved(read, colours, blur, name):
     strokes, picture = broad(*colours, blur=blur)
-    labels = read(picture.quantize(64) if "indexed" in name else picture, name).array
+    indexed = picture.quantize(64, PIL.Image.Quantize.MEDIANCUT)
+    labels = read(indexed if "indexed" in name else picture, name).array
     first, second = labels[28, 60], labels[60, 75]
     assert np.unique(labels).tolist() == [0, *sorted([first, second])]
     assert (labels != np.array([0, first, second])[strokes]).sum() < 0.01 * strokes.astype(
         bool
     ).sum()
+
+
+def test_black_that_a_coarse_palette_has_lightened_is_still_black(read):
+    picture = broad(WHITE, RED, BLACK, blur=1.5)[1]
+    indexed = picture.quantize(64, PIL.Image.Quantize.FASTOCTREE)
+    assert_array_equal(np.unique(read(indexed).array), np.unique(read(picture).array))
 
 
 def test_soft_greys_on_black_keep_their_values(read):

@@ -112,7 +112,8 @@ def _find_paints(encoded: Stack, area: Counter[int], canvas: int) -> list[int] |
 
     def add(code: int, apart: int = APART) -> bool:
         if is_new := len(paints) <= _MAX_PAINTS and colour_distance(code, paints).min() >= apart:
-            paints.append(WHITE if colour_distance(code, WHITE) <= ALIKE else code)
+            pure = (own for own in (WHITE, BLACK) if colour_distance(code, own) <= ALIKE)
+            paints.append(next(pure, code))
         return bool(is_new)
 
     for code in sorted(_find_flat_colours(encoded), key=area.__getitem__, reverse=True):

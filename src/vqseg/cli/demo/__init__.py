@@ -10,7 +10,7 @@ from vqseg.cli import common
 @click.command()
 @common.folder(default="demo")
 def demo(output: Path) -> None:
-    """Show a raw head, a click and a study, on simulated scans."""
+    """Show a raw head, a box and a study, on simulated scans."""
     from vqseg.cli.demo.run import PAGE, run_demo
     from vqseg.io.tables import as_text
 

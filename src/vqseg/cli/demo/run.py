@@ -1,4 +1,4 @@
-"""The demo: a raw head, a click and a study, on phantoms, drawn on one page."""
+"""The demo: a raw head, a box and a study, on phantoms, drawn on one page."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,14 +32,14 @@ from vqseg.pipeline.segment import segment
 SUBJECTS = 4
 CUT_OFF = 3  # the subject whose scan misses the top of the brain
 PAGE = "report.html"
-CLICK = (128, 128)
+BOX = (45, 45, 211, 211)
 FIGURE_SIZE = 400
 # Typed in the demo's folder, these write what the functions below write.
 COMMANDS = {
     "head": "vqseg segment t1.nii.gz flair.nii.gz --preset brain -o tissues.nii.gz "
     "--structures structures.nii.gz --lesions lesions.nii.gz",
-    "click": "vqseg segment ultrasound.png --preset ultrasound "
-    f"--click {CLICK[0]},{CLICK[1]} -o outline.png",
+    "box": "vqseg segment ultrasound.png --preset ultrasound "
+    f"--box {','.join(map(str, BOX))} -o outline.png",
     "study": "vqseg batch study --preset brain -o results",
 }
 
@@ -89,11 +89,11 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
     head, lesion = write_scans(folder)
     with protect_edits():
         tissues, head_figures = _segment_head(folder, head)
-        outline, click_figures = _outline_lesion(folder, lesion)
+        outline, box_figures = _outline_lesion(folder, lesion)
     study, study_figures = _run_study(folder)
     figures = {
         "head": head_figures,
-        "click": click_figures,
+        "box": box_figures,
         "study": study_figures,
         "prototypes": _run_prototypes(head),
     }
@@ -104,7 +104,7 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
         write_page(
             folder / PAGE,
             "cli/demo/demo.html",
-            title="vqseg: a raw head, a click, a study",
+            title="vqseg: a raw head, a box, a study",
             commands=COMMANDS,
             figures=figures,
             volumes=volumes(tissues),
@@ -148,15 +148,15 @@ def _segment_head(folder: Path, phantom: Phantom) -> tuple[Result, list[Figure]]
 
 
 def _outline_lesion(folder: Path, phantom: Phantom) -> tuple[Result, list[Figure]]:
-    progress.announce("Outlining from a click")
+    progress.announce("Outlining from a box")
     image = read_image(folder / "ultrasound.png")
-    result = segment(image, "ultrasound", click=CLICK)
+    result = segment(image, "ultrasound", box=BOX)
     write(result.labels, folder / "outline.png")
 
     prompt = _draw_scan(result, image)
-    row, column = (index * len(prompt) // len(image.array) for index in CLICK)
-    cv2.circle(prompt, (column, row), 7, (255, 220, 0), cv2.FILLED, cv2.LINE_AA)
-    return result, [Figure("The click", prompt), _draw_lesion("The outline", result, phantom)]
+    top, left, bottom, right = (index * len(prompt) // len(image.array) for index in BOX)
+    cv2.rectangle(prompt, (left, top), (right, bottom), (255, 220, 0), 2)
+    return result, [Figure("The box", prompt), _draw_lesion("The outline", result, phantom)]
 
 
 def _run_study(folder: Path) -> tuple[Study, list[Figure]]:

@@ -67,8 +67,8 @@ def test_a_head_gets_every_derivative_and_a_row_that_agrees_with_them(cli, tmp_p
         assert float(row[column]) == pytest.approx(amounts.sum() * 0.027, rel=1e-4), column
     assert voxels("label-GM_probseg")[voxels("seg-tissues_dseg") == 2].mean() > 0.6
     # A structure's volume is that of its own tissue, which its voxels hold mixed with others.
-    thalamus = (voxels("seg-aseg_dseg") == 10).sum() * 0.027
-    assert float(row["Left-Thalamus_ml"]) == pytest.approx(thalamus, rel=0.1)
+    thalamus = voxels("label-GM_probseg")[voxels("seg-aseg_dseg") == 10].sum() * 0.027
+    assert float(row["Left-Thalamus_ml"]) == pytest.approx(thalamus, rel=0.05)
     space = "MNI152NLin2009aSym"
     modulated = voxels(f"space-{space}_label-GM_desc-modulated_probseg").sum(dtype=float) / 1000
     assert modulated == pytest.approx(float(row["grey_matter_ml"]), rel=0.03)

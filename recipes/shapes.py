@@ -55,8 +55,17 @@ def random_mask(
     rng: np.random.Generator, shape: Shape, radius: float, centre: complex
 ) -> np.ndarray:
     """One object of any form, in one piece and with no holes."""
-    forms = [_blob, _cluster, _crescent, _tube, _layer, _angular, _ragged]
+    forms = [_blob, _cluster, _crescent, tube, _layer, _angular, _ragged]
     form = forms[rng.choice(len(forms), p=[0.6, 0.08, 0.06, 0.1, 0.05, 0.06, 0.05])]
+    return largest_part(form(rng, shape, radius, centre) | polyline(shape, [np.array([centre])], 3))
+
+
+def random_mass(
+    rng: np.random.Generator, shape: Shape, radius: float, centre: complex
+) -> np.ndarray:
+    """One mass of any form, and most often with an irregular margin."""
+    forms = [random_mask, _spiculated, _cluster, _ragged]
+    form = forms[rng.choice(len(forms), p=[0.4, 0.25, 0.15, 0.2])]
     return largest_part(form(rng, shape, radius, centre) | polyline(shape, [np.array([centre])], 3))
 
 
@@ -82,13 +91,24 @@ def _cluster(rng: np.random.Generator, shape: Shape, radius: float, centre: comp
     return blur_quickly(np.asarray(lobes) > 0, 0.08 * radius) > 0.5
 
 
+def _spiculated(
+    rng: np.random.Generator, shape: Shape, radius: float, centre: complex
+) -> np.ndarray:
+    outline = blob_outline(rng, 0.85 * radius, 1.5)
+    steps = np.arange(len(outline))
+    for tip in rng.uniform(0, len(outline), rng.integers(3, 13)):
+        width, length = rng.uniform(2.5, 8), rng.choice([1, 1, -0.6]) * rng.uniform(0.15, 0.55)
+        outline *= 1 + length * (1 - abs((steps - tip + 60) % 120 - 60) / width).clip(0)
+    return blur_quickly(polygon(shape, centre + outline), 0.025 * radius) > 0.5
+
+
 def _crescent(rng: np.random.Generator, shape: Shape, radius: float, centre: complex) -> np.ndarray:
     bite = centre + radius * rng.uniform(0.5, 1.1) * np.exp(1j * rng.uniform(0, 7))
     rest = _blob(rng, shape, 1.2 * radius, centre) & ~_blob(rng, shape, 0.85 * radius, bite)
     return blur_quickly(rest, 0.06 * radius) > 0.5
 
 
-def _tube(rng: np.random.Generator, shape: Shape, radius: float, centre: complex) -> np.ndarray:
+def tube(rng: np.random.Generator, shape: Shape, radius: float, centre: complex) -> np.ndarray:
     angles = rng.normal(0, 0.9) + rng.uniform(0, 0.7) * wiggle(rng, 200, 3)[:60]
     path = np.cumsum(np.exp(1j * angles)) * rng.uniform(1.2 * radius + 40, 380) / 60
     half = (2.5 + radius * rng.uniform(0.08, 0.55)) * np.exp(0.3 * wiggle(rng, 150, 4)[:60])

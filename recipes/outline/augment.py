@@ -26,6 +26,15 @@ def random_sector(
     )
 
 
+def random_screen(
+    rng: np.random.Generator, grey: np.ndarray, mask: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """An image and its mask amid a screen's black or grey margins."""
+    margins = (rng.uniform(-0.05, 0.22, (2, 2)).clip(0) * np.array(grey.shape)[:, None]).astype(int)
+    level = rng.choice([0, rng.integers(70)])
+    return np.pad(grey, margins, constant_values=level), np.pad(mask, margins)
+
+
 def random_echogenicity(rng: np.random.Generator, grey: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """An image in bytes whose object keeps its texture, but is fainter or of the other sign."""
     radius = np.sqrt(np.count_nonzero(mask) / np.pi)

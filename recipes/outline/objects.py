@@ -1,58 +1,73 @@
-"""Pictures of random anatomies: the variety that a few clinical data sets lack."""
+"""Images of random anatomies: the variety that a few clinical data sets lack."""
 
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
-from recipes.outline import anatomies
+from recipes.outline import anatomies, organs
 from recipes.outline.anatomies import SHAPE, Anatomy
 from vqseg.core.image import Image, Labels
 from vqseg.phantoms.phantom import Phantom
 from vqseg.phantoms.speckle import speckle
 from vqseg.presets.outline.trained.augment import blur_quickly, smooth_noise
 
-Picture = tuple[np.ndarray, list[np.ndarray]]  # grey levels in bytes, and the objects' masks
+LabelledImage = tuple[np.ndarray, list[np.ndarray]]  # grey levels in bytes, and the objects' masks
 
-_SMALLEST = 60  # pixels of an object
+_SMALLEST = 30  # pixels of an object
+# Each anatomy's share, and the part of that which is shown as a tomogram, not in B-mode.
+_ANATOMIES = {
+    anatomies.masses: (0.3, 0.08),
+    anatomies.chambers: (0.19, 0.03),
+    anatomies.tomographic: (0.06, 0.75),
+    organs.layers: (0.135, 0.05),
+    organs.walls: (0.09, 0.2),
+    organs.organ: (0.11, 0.15),
+    organs.nested: (0.045, 0.45),
+    organs.crowd: (0.03, 0.35),
+}
+_IMPLANTED, _FAINT = 0.09, 0.1
 
 
 def object_phantom(seed: int = 0) -> Phantom:
-    """A random picture with one of its objects as truth 1, and the rest as 0."""
-    grey, objects = random_picture(np.random.default_rng(seed))
+    """A random image with one of its objects as truth 1, and the rest as 0."""
+    grey, objects = random_image(np.random.default_rng(seed))
     return Phantom(Image.from_array(grey), Labels.from_array(objects[0]))
 
 
-def random_picture(rng: np.random.Generator, tissues: Sequence[np.ndarray] = ()) -> Picture:
-    """Masses, chambers, organs or a faint lesion; in B-mode, as an envelope or as a tomogram.
+def random_image(rng: np.random.Generator, tissues: Sequence[np.ndarray] = ()) -> LabelledImage:
+    """Draw any anatomy; in B-mode, as an envelope or as a tomogram.
 
     Parameters
     ----------
     tissues
         Real scans in bytes. Some masses are set into these, and they lend their grain to other
-        pictures, so that a network cannot tell the simulated from the real by texture.
+        images, so that a network cannot tell the simulated from the real by texture.
     """
+    shares = np.array([share for share, _ in _ANATOMIES.values()])
     while True:
         draw = rng.random()
-        if draw < 0.14 and tissues:
+        if draw < _IMPLANTED and tissues:
             grey, objects = _implanted(rng, anatomies.masses(rng, 0), tissues)
-        elif draw < 0.56:
-            grey, objects = _b_mode(rng, anatomies.masses(rng), tissues)
-        elif draw < 0.75:
-            grey, objects = _b_mode(rng, anatomies.chambers(rng), tissues)
-        elif draw < 0.78:
-            grey, objects = _b_mode(rng, anatomies.organs(rng), tissues)
-        elif draw < 0.9:
-            anatomy = anatomies.organs(rng) if rng.random() < 0.7 else anatomies.masses(rng)
-            grey, objects = _tomogram(rng, anatomy), anatomy.objects
-        else:
+        elif draw > 1 - _FAINT:
             anatomy = anatomies.faint(rng)
             grey, objects = _envelope(rng, anatomy), anatomy.objects
+        else:
+            make = list(_ANATOMIES)[rng.choice(len(shares), p=shares / shares.sum())]
+            anatomy = make(rng)
+            if rng.random() < _ANATOMIES[make][1]:
+                grey, objects = _tomogram(rng, anatomy), anatomy.objects
+            elif make is organs.crowd and rng.random() < 0.3:
+                grey, objects = _envelope(rng, anatomy), anatomy.objects
+            else:
+                grey, objects = _b_mode(rng, anatomy, tissues)
         if objects := [mask for mask in objects if np.count_nonzero(mask) >= _SMALLEST]:
             return np.rint(grey).clip(0, 255).astype(np.uint8), objects
 
 
-def _b_mode(rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.ndarray]) -> Picture:
+def _b_mode(
+    rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.ndarray]
+) -> LabelledImage:
     """Log-compressed speckle, smoothed as scanners do, in a rectangle or a sector."""
     grain = rng.uniform(0.4, 1.3)
     noise = speckle(np.ones(SHAPE), rng, (grain, grain * rng.uniform(1, 3.2)))
@@ -60,7 +75,7 @@ def _b_mode(rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.nda
     if tissues and rng.random() < 0.6:
         noise = rng.uniform(0.1, 0.6) * noise + rng.uniform(0.9, 2.8) * _real_grain(rng, tissues)
     apex, field = anatomy.apex, np.ones(SHAPE, bool)
-    if apex is None and rng.random() < 0.5:
+    if apex is None and rng.random() < anatomy.sector_share:
         apex = complex(SHAPE[1] * rng.uniform(0.2, 0.8), -rng.uniform(0, 200))
     if apex is not None and rng.random() < 0.85:
         rows, columns = np.indices(SHAPE, np.float32)
@@ -72,7 +87,7 @@ def _b_mode(rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.nda
             depth > -apex.imag * rng.uniform(0.9, 1.2)
         )
         field &= depth < SHAPE[0] * rng.uniform(0.9, 1.2) - apex.imag
-        field |= not field[::4, ::4].any()  # a sector that misses the picture shows it all
+        field |= not field[::4, ::4].any()  # a sector that misses the image shows it all
     level = _through_beam(rng, anatomy.decibels) if rng.random() < 0.7 else anatomy.decibels
     level = level + rng.normal(0, 3) * np.linspace(-1, 1, SHAPE[0])[:, np.newaxis]
     if rng.random() < 0.25:  # a rib's shadow
@@ -80,8 +95,8 @@ def _b_mode(rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.nda
         level -= rng.uniform(4, 16) * np.exp(-(((np.arange(SHAPE[1]) - place) / width) ** 2))
     level = blur_quickly(level, grain) + noise - np.percentile(level[::4, ::4][field[::4, ::4]], 75)
     grey = (rng.uniform(75, 165) + level * 255 / rng.uniform(35, 70)).clip(0) / 255
-    count = np.count_nonzero
-    shown = [mask for mask in anatomy.objects if count(mask & field) > 0.8 * count(mask)]
+    count, least = np.count_nonzero, anatomy.least_shown
+    shown = [mask for mask in anatomy.objects if count(mask & field) > least * count(mask)]
     return 255 * grey ** rng.uniform(0.8, 1.6) * field, [mask & field for mask in shown]
 
 
@@ -103,7 +118,7 @@ def _real_grain(rng: np.random.Generator, tissues: Sequence[np.ndarray]) -> np.n
 
 def _implanted(
     rng: np.random.Generator, anatomy: Anatomy, tissues: Sequence[np.ndarray]
-) -> Picture:
+) -> LabelledImage:
     """A real scan, with the anatomy's echo added and some other scan's grain in its objects."""
     host, donor = (_patch(rng, tissues[index]) for index in rng.integers(len(tissues), size=2))
     grain = donor - blur_quickly(donor, rng.uniform(2, 6))

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import cv2
 import numpy as np
+from skimage.morphology import skeletonize
 
 from recipes.shapes import depth_in, polyline, wiggle
 
@@ -66,11 +67,19 @@ class Sketcher:
         self.radius = float(np.sqrt(np.count_nonzero(mask) / np.pi))
         self.parts = cv2.connectedComponents(mask.view(np.uint8))[1]
 
+    @property
+    def is_slender(self) -> bool:
+        """Whether it is several times as long as it is thick, as a layer or a wall is."""
+        return bool(self.radius > 1.9 * self.depth.max())
+
     def draw(
         self, rng: np.random.Generator, inside: str | None = None, outside: str | None = None
     ) -> np.ndarray:
         """Scribbles in one of ``INSIDE_STYLES`` and one of ``OUTSIDE_STYLES``; by default any."""
         is_partial = inside is None and rng.random() < _ONLY_THE_MIDDLE
+        if self.is_slender and not is_partial:
+            inside = inside or ("midline" if rng.random() < 0.6 else None)
+            outside = outside or ("beside" if rng.random() < 0.5 else None)
         within = INSIDE_STYLES[
             inside or rng.choice([*INSIDE_STYLES] if is_partial else _INSIDE_DRAWS)
         ]
@@ -108,6 +117,7 @@ class Sketcher:
         slack += rng.normal(0, 0.05 * rng.random() ** 2, 4)
         slack += (rng.random() < 0.07) * rng.uniform(0, 0.25) * rng.uniform(0.5, 1.5, 4)
         box = [top, left, top + height, left + width] + slack * [-height, -width, height, width]
+        box += (rng.random() < 0.3) * rng.uniform(0, 2.5, 4) * [-1, -1, 1, 1]
         return np.rint(box).astype(int).clip(0, self.mask.shape * 2)
 
     def correct(
@@ -169,6 +179,24 @@ def _line(part: _Part, rng: np.random.Generator) -> Lines:
     wave = rng.uniform(0, 0.3) * np.sin(rng.uniform(2, 8) * t + rng.uniform(0, 7))
     line = middles + spans * (wave + rng.normal(0, 0.1) + rng.normal(0, 0.15) * t)
     return [line[abs(t - rng.normal(0, 0.07)) < rng.uniform(0.22, 0.8)]]
+
+
+def _midline(part: _Part, rng: np.random.Generator) -> Lines:
+    """A line along the skeleton, which follows a bent object, and stops short of its ends."""
+    corner = complex(part.points.real.min() - 1, part.points.imag.min() - 1)
+    rows, columns = (
+        own.astype(int) for own in ((part.points - corner).imag, (part.points - corner).real)
+    )
+    core = np.zeros((rows.max() + 2, columns.max() + 2), bool)
+    core[rows, columns] = part.depths >= rng.uniform(0.2, 0.45)
+    around = cv2.findContours(skeletonize(core).view(np.uint8), cv2.RETR_EXTERNAL, 1)[0]
+    path = max(around, key=len).reshape(-1, 2) @ [1, 1j]  # there and back, or once round
+    turns = abs(np.roll(path, 4) - np.roll(path, -4))
+    path = np.roll(path, -np.argmin(turns - 1e-3 * abs(path - path.mean())))
+    path = path[: 1 + int(len(path) * (0.5 if turns.min() < 3 else rng.uniform(0.5, 1)))]
+    first, last = (rng.uniform(0, 0.3, 2) * len(path)).astype(int)
+    path = path[first : len(path) - last]
+    return [corner + path + rng.uniform(0, 2) * np.sin(np.arange(len(path)) / rng.uniform(5, 25))]
 
 
 def _zigzag(part: _Part, rng: np.random.Generator) -> Lines:
@@ -264,6 +292,17 @@ def _contour(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
     return [part[: int(len(part) * rng.uniform(0.3, 1))] for part in parts]
 
 
+def _beside(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
+    """A few short lines that run along the border, at one distance from it."""
+    scale = rng.choice([0.5 * sketcher.radius, 2 * sketcher.depth.max()])
+    near = sketcher.gap < 2.5 + scale * rng.uniform(0.2, 1.4)
+    outlines = cv2.findContours(near.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+    lines = [np.roll(line.reshape(-1, 2) @ [1, 1j], rng.integers(999)) for line in outlines]
+    parts = [part for line in lines for part in np.array_split(line, rng.integers(2, 7))]
+    share = rng.uniform(0.15, 0.55)
+    return [part[rng.integers(len(part) // 3 + 1) :][: int(len(part) * share)] for part in parts]
+
+
 def _sides(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
     """Two to four straight lines, along the sides of a loose box."""
     margins = sketcher.radius * 0.15 * 20 ** rng.random() * rng.uniform(0.6, 1.4, 4)
@@ -295,12 +334,13 @@ def _none(sketcher: Sketcher, rng: np.random.Generator) -> Lines:
 
 INSIDE_STYLES: dict[str, Callable[[_Part, np.random.Generator], Lines]] = {
     "line": _line, "zigzag": _zigzag, "dab": _dab, "dabs": _dabs, "scrawl": _scrawl,
-    "cross": _cross, "loop": _loop, "spiral": _spiral, "patch": _patch,
+    "cross": _cross, "loop": _loop, "spiral": _spiral, "patch": _patch, "midline": _midline,
 }  # fmt: skip
 OUTSIDE_STYLES: dict[str, Callable[[Sketcher, np.random.Generator], Lines]] = {
     "arcs": _arcs, "ring": _ring, "contour": _contour, "spots": _spots, "sides": _sides,
     "hatching": _hatching, "one side": _one_side, "far": _far, "dashes": _dashes, "none": _none,
+    "beside": _beside,
 }  # fmt: skip
 # What people draw most is listed more often.
-_INSIDE_DRAWS = [*INSIDE_STYLES, *["line"] * 6, "zigzag", "zigzag", "dab"]
-_OUTSIDE_DRAWS = [*OUTSIDE_STYLES, *["arcs"] * 5, "ring", "ring"]
+_INSIDE_DRAWS = [*INSIDE_STYLES, *["line"] * 5, "midline", "zigzag", "zigzag", "dab"]
+_OUTSIDE_DRAWS = [*OUTSIDE_STYLES, *["arcs"] * 4, *["beside"] * 3, "ring", "ring"]

@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -20,6 +21,7 @@ def main(topic=None, *sections):
             if each != "speed":  # which repeats sections of the others
                 subprocess.run([sys.executable, __file__, each], check=True)
     elif topic in TOPICS:
+        warnings.filterwarnings("ignore", "Check this result")
         import_module(topic).main(*sections)
     else:
         sys.exit(f"There is no topic {topic!r}. Choose from: {', '.join(TOPICS)}.")

@@ -1,4 +1,4 @@
-"""Outlines from prompts: accuracy, styles, corrections, doubt, speed, MRI, phantoms and volumes."""
+"""Outlines from prompts: accuracy, margins, styles, corrections, doubt, speed and volumes."""
 
 import csv
 import sys
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from harness import best_time, data_folder, duration, print_table, run_measured
-from scipy import ndimage
+from scipy import ndimage, stats
 from ultrasound_peers import ellipse_in, walker
 
 import vqseg
@@ -18,6 +18,7 @@ from vqseg.analysis.metrics import dice
 from vqseg.phantoms.speckle import lesion_phantom, speckle
 
 SETS = ("breast", "fetal-head", "heart", "liver")
+SHAPES = ("aponeurosis", "heart-wall", "muscle")
 PROMPTS = {"scribbles": "Strokes", "click": "A click", "box": "A box", "ring": "A ring alone"}
 
 
@@ -30,7 +31,10 @@ class Scan(NamedTuple):
 @cache
 def cases(name, prompt="scribbles"):
     """The test scans that have this prompt."""
-    folder, scans = data_folder() / "ultrasound" / name / "test", []
+    folder, scans = (
+        data_folder() / ("shapes" if name in SHAPES else "ultrasound") / name / "test",
+        [],
+    )
     with (folder / "boxes.csv").open() as table:
         boxes = {case: tuple(map(int, box)) for case, *box in list(csv.reader(table))[1:]}
     for mask in sorted(folder.glob("*_mask.png")):
@@ -61,15 +65,40 @@ def best_peer_dice(scans):
     return max(mean_dice(partial(walker, cut=cut), scans) for cut in (0.5, 0.25))
 
 
+def all_readings(image, prompt):
+    result = segmented(image, prompt)
+    return [labels.array == 2 for labels in (result.labels, *result.alternatives)]
+
+
+def best_of_three(scans):
+    return np.mean([max(dice(own, s.mask) for own in all_readings(*s[:2])) for s in scans])
+
+
 def accuracy():
     ellipse = partial(mean_dice, lambda image, box: ellipse_in(image.shape, box))
-    peers = {"scribbles": {"random_walker": best_peer_dice}, "box": {"An ellipse": ellipse}}
-    rows = [
-        [given, method, *(f"{score(cases(name, prompt)):.3f}" for name in SETS)]
-        for prompt, given in PROMPTS.items()
-        for method, score in {"vqseg": partial(mean_dice, ours), **peers.get(prompt, {})}.items()
-    ]
-    print_table("Mean Dice", ["Given", "Method", *SETS], rows)
+    others = {
+        "scribbles": {"random_walker": best_peer_dice},
+        "click": {"vqseg, best of three": best_of_three},
+        "box": {"An ellipse": ellipse},
+    }
+    rows = []
+    for prompt, given in PROMPTS.items():
+        sets = [cases(name, prompt) for name in SETS + SHAPES]
+        for method, score in {"vqseg": partial(mean_dice, ours), **others.get(prompt, {})}.items():
+            rows.append([given, method, *(f"{score(own):.3f}" if own else "" for own in sets)])
+    print_table("Mean Dice", ["Given", "Method", *SETS, *SHAPES], rows)
+
+
+def margins():
+    """Concavity is 1 − solidity. It tells a ragged mass from a smooth one."""
+
+    def concavity(mask):
+        return 1 - vqseg.measure(mask, features=["shape"])[0]["solidity"]
+
+    scans = cases("breast", "box")
+    found, true = np.transpose([(concavity(ours(*s[:2])), concavity(s.mask)) for s in scans])
+    row = [f"{stats.spearmanr(found, true)[0]:.2f}", f"{found.mean() / true.mean():.2f}"]
+    print_table("Concavity of breast masses from a box", ["Rank correlation", "Ratio"], [row])
 
 
 def star_and_corners(sketcher, rng):
@@ -152,6 +181,25 @@ def doubt():
     ]
     print_table("Uncertainty against wrong pixels, from strokes", header, rows)
 
+    rows = []
+    for names in (("heart", "liver", "heart-wall"), SETS + SHAPES):
+        for prompt in ("click", "scribbles", "box"):
+            scans = [scan for name in names for scan in cases(name, prompt)]
+            results = [(segmented(*scan[:2]), scan.mask) for scan in scans]
+            expected = np.array([result.checks["doubt"] for result, _ in results])
+            real = np.array([1 - dice(result.labels.array == 2, mask) for result, mask in results])
+            area = f"{roc_auc_score(real > 0.5, expected):.2f}" if np.sum(real > 0.5) >= 5 else ""
+            figures = expected.mean() / real.mean(), stats.spearmanr(expected, real)[0]
+            rows.append([", ".join(names), PROMPTS[prompt], area, *(f"{f:.2f}" for f in figures)])
+    header = [
+        "Sets",
+        "Given",
+        "Area under ROC, Dice under 0.5",
+        "Over the error",
+        "Rank correlation",
+    ]
+    print_table("The check 'doubt' against the true error", header, rows)
+
 
 def speed():
     def each(method, scans):
@@ -159,10 +207,10 @@ def speed():
 
     rows = []
     for name in SETS:
-        peer, own = each(walker, cases(name)), [each(ours, cases(name, p)) for p in PROMPTS]
+        peer, own = each(walker, cases(name)), [each(all_readings, cases(name, p)) for p in PROMPTS]
         rows.append([name, duration(peer), *(f"{duration(t)}, {peer / t:.1f}×" for t in own)])
     large = [[ndimage.zoom(part, 10**0.5, order=0) for part in scan] for scan in cases(SETS[0])[:8]]
-    peer, own = each(walker, large), each(ours, large)
+    peer, own = each(walker, large), each(all_readings, large)
     rows.append(
         [
             "breast, ten times the pixels",
@@ -173,7 +221,9 @@ def speed():
             "",
         ]
     )
-    print_table("Time an image", ["Set", "random_walker", *PROMPTS.values()], rows)
+    print_table(
+        "Time an image, with alternatives", ["Set", "random_walker", *PROMPTS.values()], rows
+    )
 
     strokes = min((data_folder() / "ultrasound/breast/test").glob("*_scribbles.png"))
     image = str(strokes).replace("_scribbles", "")
@@ -261,7 +311,7 @@ def mri():
 
 def main(*sections):
     on_phantoms = (phantom, volume)
-    for section in (accuracy, styles, corrections, doubt, speed, mri, *on_phantoms):
+    for section in (accuracy, margins, styles, corrections, doubt, speed, mri, *on_phantoms):
         wanted = not sections or section.__name__ in sections
         if wanted and (section in on_phantoms or data_folder()):
             section()

@@ -19,6 +19,7 @@ from .core.prompts import Box as Box
 from .core.prompts import Point as Point
 from .core.prompts import Polygon as Polygon
 from .core.prompts import Prompts as Prompts
+from .core.prompts import Reading as Reading
 from .core.result import Result as Result
 from .core.result import object_mask as object_mask
 from .core.version import __version__ as __version__

@@ -6,6 +6,7 @@ import vqseg
 from vqseg.phantoms.speckle import lesion_phantom
 
 SHAPE, RADIUS = (96, 112), 18
+NESTED = (80, 100)
 
 
 def centre(name):
@@ -26,3 +27,15 @@ def write_study(folder, names):
         image = vqseg.Image.from_array(picture.round().clip(0, 255).astype(np.uint8))
         vqseg.write(image, folder / f"{name}.png")
     return folder
+
+
+def write_nested_study(folder, names):
+    """Write images of a core within a mass, and give both. A click at NESTED may mean either."""
+    radii = np.hypot(*(np.indices((160, 200)).T - NESTED).T)
+    core, mass = radii < 18, radii < 46
+    for seed, name in enumerate(names):
+        grey = np.random.default_rng(seed).normal(160 - 55 * core - 55 * mass, 12)
+        vqseg.write(
+            vqseg.Image.from_array(grey.clip(0, 255).astype(np.uint8)), folder / f"{name}.png"
+        )
+    return core, mass

@@ -58,6 +58,7 @@ def test_what_is_read_is_written_again(stored):
         "version": 3,
         "background": None,
         "prompts": [],
+        "reading": None,
         "distances": [],
         "contrasts": None,
         "no_object": False,

@@ -41,7 +41,7 @@ from vqseg.viewer.napari.panel import Panel
 from vqseg.viewer.napari.window import open_window
 from vqseg.viewer.worklist import Worklist
 
-from .study import RADIUS, centre, truth, write_study
+from .study import NESTED, RADIUS, centre, truth, write_nested_study, write_study
 from .user import User
 
 CONTROL, SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
@@ -180,6 +180,23 @@ def test_click_box_lasso_and_calibration(sit, lesion, lesion_file):
     classes, pixels = user.editor.classes, (user.session.labels.array == 2).sum()
     assert not left and "mm" in classes.headerItem().text(2)
     assert float(classes.topLevelItem(1).text(2)) == pytest.approx(pixels * 0.04, abs=0.1)
+
+
+def test_a_key_steps_through_the_readings_of_a_click(sit, tmp_path):
+    truths = write_nested_study(tmp_path, "a")
+    user = sit(Session(tmp_path / "a.png"))
+    user.key("a")
+    assert "no other reading" in user.message
+    user.key("k")
+    user.drag(NESTED)
+    shown = [np.array(user.editor.layers.labels.data) == 2]
+    count = len(user.session.result.readings)
+    for number in [*range(2, count + 1), 1]:
+        user.key("a")
+        assert f"Reading {number} of {count}" in user.message
+        shown.append(np.array(user.editor.layers.labels.data) == 2)
+    assert np.array_equal(shown[0], shown[-1])
+    assert all(max(dice(own, truth) for own in shown) > 0.85 for truth in truths)
 
 
 def test_the_area_curve_follows_the_strokes_and_leads_to_a_frame(sit, lesion):

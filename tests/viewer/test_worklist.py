@@ -15,7 +15,7 @@ from vqseg.pipeline.segment import Scan
 from vqseg.viewer.worklist import Status, Worklist, learning
 from vqseg.viewer.worklist.export import export
 
-from .study import SHAPE, centre, truth
+from .study import NESTED, SHAPE, centre, truth, write_nested_study
 
 TABLES = ("measurements", "cases")
 
@@ -429,3 +429,33 @@ def test_accepted_cases_update_a_fully_trained_model(study, brief, tiny_weights,
     assert np.array_equal(latest.arrays["unet_kernel0"], trained.arrays["unet_kernel0"])
     assert not np.array_equal(latest.prototypes, trained.prototypes)
     assert np.array_equal(kept.prototypes, trained.prototypes)
+
+
+def test_the_next_case_starts_with_the_like_reading_even_after_reopening(tmp_path):
+    truths = write_nested_study(tmp_path, "abc")
+
+    def shown(session):
+        return int(np.argmax([dice(session.labels.array == 2, truth) for truth in truths]))
+
+    with Worklist(tmp_path) as worklist:
+        session = worklist.go_to("a")
+        session.paint(2, NESTED)
+        first = shown(session)
+        assert session.next_reading()[0] == 2
+        if shown(session) == first:
+            session.next_reading()
+        assert shown(session) != first
+        worklist.save()
+        worklist.go_to("b").paint(2, NESTED)
+        assert shown(worklist.session) != first
+        worklist.save()
+    with Worklist(tmp_path) as worklist:
+        assert shown(worklist.go_to("a")) != first
+        session = worklist.go_to("c")
+        session.paint(2, NESTED)
+        assert shown(session) != first
+        while session.next_reading()[0] != 1:
+            pass
+        assert shown(session) == first
+        session.undo()
+        assert session.state.reading is not None

@@ -55,6 +55,13 @@ _KINDS: dict[str, Any] = {
 )
 @click.option("--frame", type=int, metavar="N", help="The frame that they mark, if not 0.")
 @click.option("--background", type=int, metavar="N", help="The class of the background.")
+@click.option(
+    "--reading",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
+    help="Of an ambiguous prompt's readings, take this one. 1 is the likeliest.",
+)
 @common.model
 @common.contrasts
 @common.spacing
@@ -82,6 +89,7 @@ def segment(
     value: int | None,
     frame: int | None,
     background: int | None,
+    reading: int,
     model: Path | None,
     contrasts: str | None,
     spacing: list[float] | None,
@@ -145,6 +153,12 @@ def segment(
         result = scan.segment(
             preset, classes=classes, prompts=prompts, model=model, contrasts=contrasts, seed=seed
         )
+        count = len(result.readings)
+        if reading > max(count, 1):
+            raise InputError(f"Asked for reading {reading}, but the prompts have {max(count, 1)}.")
+        if reading > 1:
+            prompts = replace(prompts, reading=result.readings[reading - 1])
+            result = scan.segment(preset, classes=classes, prompts=prompts, model=model, seed=seed)
         if assign:
             result = scan.segment(model=vqseg.assign(result.model, assign), seed=seed)
         wanted = (OUTPUTS[name] for name in (OUTPUTS if morphometry else maps))
@@ -167,3 +181,5 @@ def segment(
     common.print_notes(result.notes)
     common.print_alarms(result.checks)
     print(f"{output}: {len(result.classes)} classes on {result.labels.grid}")
+    if count > 1:
+        print(f"This is reading {reading} of {count}. --reading N chooses another.")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -114,6 +114,35 @@ class Polygon:
 Shape = Point | Box | Polygon
 
 
+class Reading(NamedTuple):
+    """One object that an ambiguous prompt may mean, described so that its like can be chosen.
+
+    Attributes
+    ----------
+    value
+        Its class.
+    share
+        Its area over the image's, on the prompted slice or frame.
+    slenderness
+        Its area over that of the largest disc within it: 1 if round, and more for a layer or wall.
+
+    Examples
+    --------
+    >>> cavity, wall = Reading(2, 0.1, 1.6), Reading(2, 0.08, 15)
+    >>> Reading(2, 0.1, 12).find_like([cavity, wall])
+    1
+    """
+
+    value: int
+    share: float
+    slenderness: float
+
+    def find_like(self, readings: Sequence["Reading"]) -> int:
+        """Return the index of the one among ``readings`` that is most like this."""
+        ratios = np.divide([own[1:] for own in readings], self[1:])
+        return int(np.square(np.log(ratios)).sum(axis=1).argmin())
+
+
 @dataclass(frozen=True, eq=False)
 class Prompts:
     """All that a user has marked on one scan. It is true if anything is marked.
@@ -127,6 +156,9 @@ class Prompts:
         of some frames, by their index.
     background
         The class of the background. If it is None, it is inferred from the prompts.
+    reading
+        One of a ``Result.readings``, of this scan or another. Where a prompt of its class is
+        ambiguous, the reading most like it is taken, in place of the likeliest.
 
     Examples
     --------
@@ -144,6 +176,7 @@ class Prompts:
         default=None, repr=False
     )
     background: int | None = None
+    reading: Reading | None = None
 
     def __post_init__(self) -> None:
         for name, kind in (("points", Point), ("boxes", Box), ("polygons", Polygon)):
@@ -153,6 +186,10 @@ class Prompts:
             object.__setattr__(self, name, tuple(given))
         if self.background is not None:
             object.__setattr__(self, "background", _whole_number(self.background, "background"))
+        if self.reading is not None:
+            is_reading = isinstance(self.reading, Reading)
+            if not (is_reading and all(0 < number < math.inf for number in self.reading[1:])):
+                raise InputError(f"Found the reading {self.reading!r}; expected one of a result's.")
 
     def __bool__(self) -> bool:
         return bool(self.kinds)

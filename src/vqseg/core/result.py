@@ -13,6 +13,7 @@ from vqseg.core.frames import map_frames
 from vqseg.core.image import Image, Labels
 from vqseg.core.model import Model
 from vqseg.core.outputs import OUTPUTS, Output
+from vqseg.core.prompts import Reading
 
 Figures = Callable[[], Mapping[str, float]]
 
@@ -73,6 +74,8 @@ class Result:
         Why a map that the preset can give is missing from this run, by its name.
     requested
         The groups of slow maps that ``request`` has added to ``outputs``.
+    list_readings, list_alternatives
+        Compute ``readings`` and ``alternatives``, when those are first asked for.
 
     Examples
     --------
@@ -96,6 +99,18 @@ class Result:
     background: int | None = None
     absent: Mapping[str, str] = field(default_factory=dict, repr=False)
     requested: tuple[str, ...] = field(default=(), repr=False)
+    list_readings: Callable[[], tuple[Reading, ...]] = field(default=tuple, repr=False)
+    list_alternatives: Callable[[], tuple[Labels, ...]] = field(default=tuple, repr=False)
+
+    @cached_property
+    def alternatives(self) -> tuple[Labels, ...]:
+        """Up to two other readings of an ambiguous prompt, the likeliest first."""
+        return self.list_alternatives()
+
+    @cached_property
+    def readings(self) -> tuple[Reading, ...]:
+        """Descriptions of all readings, the likeliest first, to choose one in ``Prompts``."""
+        return self.list_readings()
 
     @cached_property
     def probabilities(self) -> Image:
@@ -157,7 +172,11 @@ class Result:
         maps = {output.name: _precompute(self.maps[output.name]) for output in self.outputs}
         why = "it was not requested before the result was pickled. Call result.request first."
         absent = dict.fromkeys(self.maps.keys() - maps.keys(), why) | dict(self.absent)
-        return self.__dict__ | {"maps": maps, "absent": absent}
+        lists = {
+            "list_readings": partial(tuple, self.readings),
+            "list_alternatives": partial(tuple, self.alternatives),
+        }
+        return self.__dict__ | lists | {"maps": maps, "absent": absent}
 
 
 def cache_maps(result: Result) -> Result:

@@ -46,8 +46,8 @@ def make_result(
             values = np.where(given == value, np.int64(label), values)
         return values
 
-    def labels_at(frame: int) -> np.ndarray:
-        labels = apply_mask(outcome.labels[frame].astype(dtype, copy=False), frame)
+    def labels_at(stack: Stack, frame: int) -> np.ndarray:
+        labels = apply_mask(stack[frame].astype(dtype, copy=False), frame)
         if (painted := task.scribbles.get(frame)) is not None:
             labels[painted != 0] = stroke_labels(painted)
         return labels.reshape(grid.shape)
@@ -83,9 +83,13 @@ def make_result(
     notes = task.image.notes
     if presets.abilities(settings["preset"]).registers_channels:  # it labels from the others there
         notes = tuple(note.removesuffix(f" {UNLABELLED}") for note in notes)
-    stack = lazy_stack(frames, labels_at)
+
+    def place_labels(found: Stack) -> Labels:
+        stack = lazy_stack(frames, partial(labels_at, found))
+        return Labels(stack, grid, names, colours, interval, sources, frame_times=times)
+
     return Result(
-        labels=Labels(stack, grid, names, colours, interval, sources, frame_times=times),
+        labels=place_labels(outcome.labels),
         model=outcome.model,
         classes=outcome.classes,
         maps=maps,
@@ -94,6 +98,8 @@ def make_result(
         checks=dict(outcome.checks),
         background=outcome.background,
         absent=outcome.absent,
+        list_readings=outcome.readings,
+        list_alternatives=lambda: tuple(map(place_labels, outcome.alternatives())),
     )
 
 

@@ -89,6 +89,8 @@ def describe_prompts(checked: Prompts, given: Prompts, grid: Grid) -> dict[str, 
             described[name] = values.pop()
     if shown.background is not None:
         described["background"] = shown.background
+    if shown.reading is not None:
+        described["reading"] = list(shown.reading)
     return described
 
 

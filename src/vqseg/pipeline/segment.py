@@ -251,6 +251,7 @@ def _join_prompts(prompts: Prompts | None, more: Prompts, scribbles: LabelsLike 
         (*prompts.polygons, *more.polygons),
         prompts.scribbles if scribbles is None else scribbles,
         prompts.background,
+        prompts.reading,
     )
 
 

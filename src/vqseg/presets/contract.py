@@ -12,7 +12,7 @@ from vqseg.core.files import PathLike
 from vqseg.core.frames import Stack
 from vqseg.core.image import Image, lowest_unused
 from vqseg.core.model import Model
-from vqseg.core.prompts import Prompts
+from vqseg.core.prompts import Prompts, Reading
 from vqseg.imaging.masker import Masker
 
 T = TypeVar("T")
@@ -155,6 +155,8 @@ class Outcome:
     stroke_values
         A stroke's value -> the label that its voxels get: one of ``classes``, or ``background``.
         A value that is left out stays as it is.
+    readings, alternatives
+        Compute those of ``Result``. An alternative is like ``labels``.
     """
 
     labels: Stack
@@ -166,6 +168,8 @@ class Outcome:
     background: int | None = None
     stroke_values: Mapping[int, int] = field(default_factory=dict)
     absent: Mapping[str, str] = field(default_factory=dict)
+    readings: Callable[[], tuple[Reading, ...]] = tuple
+    alternatives: Callable[[], Sequence[Stack]] = tuple
 
     @classmethod
     def of_voxels(

@@ -13,7 +13,7 @@ from vqseg.core.frames import Stack, lazy_stack
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image, Labels
 from vqseg.core.model import Model
-from vqseg.core.prompts import Box, Point, Polygon, Prompts, Shape, map_corners
+from vqseg.core.prompts import Box, Point, Polygon, Prompts, Reading, Shape, map_corners
 from vqseg.core.result import Map, Result
 from vqseg.io.display import colour_of
 from vqseg.io.inputs import LabelsLike
@@ -134,8 +134,16 @@ class Engine:
             background=None if result.background is None else background,
             model=result.model if is_numbered else replace(result.model, class_names=names),
             maps={n: replace(m, compute=partial(calibrate, m)) for n, m in result.maps.items()},
+            list_alternatives=lambda: tuple(
+                replace(labels, stack=other.stack) for other in result.alternatives
+            ),
             settings={**result.settings, "spacing": state.spacing and list(state.spacing)},
         )
+
+    def readings(self, state: State) -> tuple[Reading, ...]:
+        """List what the prompts may mean, the likeliest first."""
+        is_prompted = state.is_outlining and state.mode == "paint" and state.prompted
+        return self._compute(state).readings if is_prompted else ()
 
     def outcome(self, state: State) -> SavedLabels | Result:
         """Return the saved labels or, if there are none, segment. Both have notes and checks."""
@@ -236,6 +244,7 @@ class Engine:
             map_corners(_bundle(shapes), lambda corners: corners - start),
             scribbles=Labels(strokes[np.newaxis, *part], grid) if state.strokes.runs else None,
             background=state.background,
+            reading=state.reading,
         )
         scan = Scan(image, None if mask is None else mask.reshape(strokes.shape)[part])
         if not use_model:
@@ -269,6 +278,7 @@ class Engine:
             _bundle(state.active_prompts),
             scribbles=self.scribbles(state) if state.strokes.runs else None,
             background=state.background,
+            reading=state.reading,
         )
         return self._run(self.scan, state, prompts, plane)
 

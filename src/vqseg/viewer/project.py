@@ -22,7 +22,7 @@ from vqseg.compat.projects import upgrade_project
 from vqseg.core.errors import InputError
 from vqseg.core.files import PathLike, file_digest, write_bytes
 from vqseg.core.model import Model
-from vqseg.core.prompts import Box, Point, Polygon, Shape
+from vqseg.core.prompts import Box, Point, Polygon, Prompts, Reading, Shape
 from vqseg.io.formats import is_image_file, split_series
 from vqseg.presets.models import as_model
 from vqseg.viewer.codebook import PRESET
@@ -142,6 +142,7 @@ def write_project(project: Project, path: PathLike) -> None:
         "assignment": dict(state.assignment),
         "codebook": project.codebook and _encode_codebook(project.codebook),
         "prompts": [_encode_prompt(prompt) for prompt in state.prompts],
+        "reading": state.reading,
         "distances": [distance._asdict() for distance in state.distances],
         "no_object": state.is_empty,
         "labels": project.labels and _encode_labels(project.labels),
@@ -198,6 +199,11 @@ def decode_classes(document: dict[str, Any]) -> Classes:
     )
 
 
+def decode_reading(numbers: list[float] | None) -> Reading | None:
+    reading = Reading(int(numbers[0]), *map(float, numbers[1:])) if numbers else None
+    return Prompts(reading=reading).reading  # which checks it
+
+
 def relative_path(path: Path, folder: Path) -> str:
     """Express a path from a folder. A link keeps its own name, as its target may move apart."""
     path, folder = path.parent.resolve() / path.name, folder.resolve()
@@ -216,6 +222,7 @@ def _decode_project(document: dict[str, Any], folder: Path) -> Project:
         is_empty=bool(document["no_object"]),
         spacing=spacing and tuple(map(float, spacing)),
         contrasts=tuple(map(str, document.get("contrasts") or ())) or None,
+        reading=decode_reading(document.get("reading")),
     )
     for fields in document.get("distances", ()):
         state = add_distance(state, fields["ends"], fields["frame"])

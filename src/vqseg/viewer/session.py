@@ -155,7 +155,7 @@ class Session:
         return self._with_model(*((None, None) if model is None else _read_model(model)))
 
     def following(self, earlier: "Session") -> "Session":
-        """Take over the preset, classes and model of an ``earlier`` scan of the same kind."""
+        """Take over the preset, classes, reading and model of a like ``earlier`` scan."""
         source, model = earlier.sources.get("model"), earlier.engine.given_model
         if _classify_scan(self.image) != _classify_scan(earlier.image):
             self._notes += ("The model was left behind: it is for other scans.",) * bool(model)
@@ -163,6 +163,7 @@ class Session:
         self.use(earlier.state.preset)
         session = self._with_model(source, model)
         session.state = exchange.adopt_classes(session.engine, session.state, earlier.state.classes)
+        session.state = replace(session.state, reading=earlier.state.reading)
         session.start_from()
         return session
 
@@ -224,6 +225,19 @@ class Session:
     def draw_lasso(self, value: int, points: ArrayLike, frame: int = 0) -> None:
         """Mark an object of the class ``value`` by ``points`` around it, on a ``frame``'s slice."""
         self._add_prompt(edits.make_polygon(self.state, value, points, frame))
+
+    def next_reading(self) -> tuple[int, int]:
+        """Step to the next object that an ambiguous prompt may mean.
+
+        Return its number, from 1 for the likeliest, and how many there are. Further prompts keep
+        to the reading that is most like it.
+        """
+        readings, chosen = self.engine.readings(self.state), self.state.reading
+        if len(readings) < 2:
+            raise InputError("The prompts have no other reading. Add a click or a stroke instead.")
+        index = (1 + (chosen.find_like(readings) if chosen else 0)) % len(readings)
+        self._apply(replace(self.state, reading=readings[index] if index else None))
+        return index + 1, len(readings)
 
     def paint(self, value: int, points: ArrayLike, width: float = 5, frame: int = 0) -> None:
         """Draw a stroke through ``points`` on a ``frame``, ``width`` voxels wide.

@@ -11,7 +11,7 @@ from vqseg import presets
 from vqseg.core.errors import InputError
 from vqseg.core.image import Image, lowest_unused
 from vqseg.core.model import Model
-from vqseg.core.prompts import Box, Point, Polygon, Shape
+from vqseg.core.prompts import Box, Point, Polygon, Reading, Shape
 from vqseg.io.display import colour_of
 from vqseg.presets.declaration import Abilities
 from vqseg.presets.models import kind_of
@@ -141,6 +141,8 @@ class State:
         Of the channels, if the user stated them. No edit changes them.
     distances
         The lines that were measured. They change no label.
+    reading
+        The chosen reading of an ambiguous prompt, or one like it; None for the likeliest.
     """
 
     preset: str
@@ -153,6 +155,7 @@ class State:
     spacing: tuple[float, ...] | None = None
     contrasts: tuple[str, ...] | None = None
     distances: tuple[Distance, ...] = ()
+    reading: Reading | None = None
 
     @property
     def names(self) -> Mapping[int, str]:
@@ -184,12 +187,13 @@ class State:
         # A preset with classes of its own reads the painted ones' names, such as "tumour".
         painted = sorted(self.strokes.values) if self.abilities.own_classes else []
         names = [self.names[value] for value in painted]
-        return self.preset, self.strokes, self.prompts, self.background, self.is_empty, names
+        marks = self.strokes, self.prompts, self.reading, self.is_empty
+        return self.preset, *marks, self.background, names
 
     @property
     def work(self) -> tuple[object, ...]:
         """The fields that count as unsaved changes."""
-        marks = self.strokes, self.prompts, self.is_empty, self.assignment
+        marks = self.strokes, self.prompts, self.reading, self.is_empty, self.assignment
         return self.classes, self.spacing, self.distances, *marks
 
     @property

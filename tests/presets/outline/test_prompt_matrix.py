@@ -1,6 +1,5 @@
 """Every prompt, with every kind of model, in every order of axes."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -10,10 +9,9 @@ import pytest
 import vqseg
 from vqseg import Box, Image, Labels, Point, Polygon, Prompts
 from vqseg.analysis.metrics import dice
-from vqseg.networks.models import layout_of, network_model
+from vqseg.networks.models import network_model
+from vqseg.networks.unet import Layout
 from vqseg.presets.outline import AUTOMATIC_INPUTS
-from vqseg.presets.outline.segmenter import shipped_model
-from vqseg.presets.outline.trained.fine_tuning import _with_inputs
 
 from .drawing import Drawing
 
@@ -26,11 +24,14 @@ DAB, RING = DRAWING.disc(26, 58, 2), DRAWING.oval(26, 58, 22, 29) & ~DRAWING.ova
 
 @cache
 def trained(value):
-    """A model as from masks of 0 and ``value``: the shipped network, less its prompts."""
-    shipped = shipped_model()
-    layout = replace(layout_of(shipped), inputs=AUTOMATIC_INPUTS, classes=2)
-    arrays = dict(_with_inputs(layout_of(shipped), shipped.arrays, AUTOMATIC_INPUTS))
-    arrays["outputs"] = arrays["outputs"] @ np.array([[1, 0], [0, 1], [0, 1]], np.float32)
+    """A model as from masks of 0 and ``value``, whose one feature is the local darkness."""
+    layout = Layout(2, AUTOMATIC_INPUTS, (1,), (2,), stride=2, prototypes=2, classes=2)
+    arrays = {name: np.zeros(shape, np.float32) for name, shape in layout.shapes().items()}
+    arrays["kernel0"][:, AUTOMATIC_INPUTS.index("grey")] = -2 / 16
+    arrays["kernel1"][:] = arrays["kernel2"][:] = 1 / 9
+    arrays["norm0"][:, 0] = 1, 6, 0, 1
+    arrays["norm1"][:, 0] = arrays["norm2"][:, 0] = 1, 0, 0, 1
+    arrays["prototypes"][:, 0], arrays["outputs"][:] = (5, 9), np.eye(2)
     size = 2 * len(layout.features)
     arrays |= {"novelty_mean": np.zeros(size), "novelty_whitening": np.zeros((size, size))}
     settings = {"background": 0, "parts": 1, "mirror": True, "may_be_absent": False}

@@ -8,6 +8,8 @@ find their own classes: a "quick" one by prototypes on a frozen transformer's fe
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from vqseg.core.model import Model, require, require_array, require_features, require_number
 from vqseg.core.prompts import PROMPT_KINDS
 from vqseg.networks.models import require_network
@@ -19,6 +21,7 @@ MOST_PARTS = 16  # separate objects that a trained model finds in a 2-D image
 # The networks' input channels, as model files name them. ``inputs.encoder_inputs`` computes them.
 INPUTS = ("grey", "texture", "inside", "outside", "between", "box", "guide", "last")
 AUTOMATIC_INPUTS = ("grey", "texture", "depth", "off centre", "last")
+ERROR_SIGNS = 54  # the length of ``uncertainty.signs_of_error``
 
 TRAINED_KINDS = ("automatic", "quick", "combined")
 
@@ -62,7 +65,13 @@ def unet_of(model: Model) -> Model:
 
 def _check_prompted(model: Model) -> None:
     require(model.classes == (1, 2), "its classes are not a background and an object")
-    require_network(model, 2, INPUTS, stride=2, outputs=3)
+    # Nine classes give three readings, and three give one.
+    outputs = 9 if np.shape(model.arrays.get("outputs", 0))[1:] == (9,) else 3
+    require_network(model, 2, INPUTS, stride=2, outputs=outputs)
+    if "error_hidden" in model.arrays:
+        require(outputs == 9, "it predicts errors from readings that it lacks")
+        hidden = require_array(model, "error_hidden", [ERROR_SIGNS + 1, range(1, 1025)], -1e6, 1e6)
+        require_array(model, "error_output", [hidden.shape[1] + 1], -1e6, 1e6)
 
 
 def _check_trained(model: Model) -> None:

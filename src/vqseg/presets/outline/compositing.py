@@ -88,7 +88,7 @@ def field_of(task: Task, objects: Objects) -> np.ndarray | None:
         return task.mask
     field = task.cached("field", partial(task.find_field, task.image))
     for found in itertools.chain(*objects.values()):
-        pixels = sample_pixels(found, field.shape)
+        pixels = found.sample_pixels(field.shape)
         beyond = pixels[~field[tuple(pixels.T)]]
         if len(beyond) > 0.02 * len(pixels):
             channel = task.image.stack[0][0]
@@ -97,10 +97,3 @@ def field_of(task: Task, objects: Objects) -> np.ndarray | None:
             if 2 * len(beyond) > len(pixels) or not is_blank:
                 return None
     return field
-
-
-def sample_pixels(found: LogitMap, shape: tuple[int, ...]) -> np.ndarray:
-    """List some pixels from all over an object, as far as it lies in the image."""
-    cells = np.argwhere(found.logits > 0)[::3] + 0.5
-    pixels = found.window.low + cells * found.window.size / found.logits.shape
-    return pixels[((pixels >= 0) & (pixels < shape)).all(axis=1)].astype(int)

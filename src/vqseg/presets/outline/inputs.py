@@ -1,10 +1,11 @@
 """One object's prompt in a 2-D image, and the encoder's inputs from both."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
 
+from vqseg.core.prompts import Reading
 from vqseg.imaging.morphology import distance_to
 from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window
 
@@ -35,6 +36,8 @@ class ObjectPrompt:
         The corners (n, 2) of a closed line around the object.
     mask
         A mask prompt: the object in a neighbouring slice or frame.
+    like
+        Of several readings, take the one most like this.
     """
 
     inside: np.ndarray = field(default_factory=no_pixels)
@@ -42,11 +45,22 @@ class ObjectPrompt:
     box: Window | None = None
     ring: np.ndarray | None = None
     mask: LogitMap | None = None
+    like: Reading | None = None
 
     @property
     def is_bounded(self) -> bool:
         """Whether a box, a ring or a mask shows the object's size."""
         return not (self.box is None and self.ring is None and self.mask is None)
+
+    def share_among(self, objects: list[LogitMap]) -> list[tuple[LogitMap, "ObjectPrompt"]]:
+        """Pair each object with its own strokes. A box or a ring stays with one that has none."""
+        if len(objects) == 1:
+            return [(objects[0], self)]
+        strokes = [self.inside[found.at(self.inside) > 0] for found in objects]
+        return [
+            (found, ObjectPrompt(own, self.outside) if len(own) else replace(self, inside=own))
+            for found, own in zip(objects, strokes, strict=True)
+        ]
 
     def border(self, shape: np.ndarray) -> np.ndarray:
         """List the pixels (n, 2) of the ring, or of a line that goes around the box."""
@@ -76,6 +90,12 @@ class ObjectPrompt:
         reach *= 1.15 + 3 * np.clip(widest_gap(offsets @ [1, 1j]) - 0.25, 0, 0.6)
         margin = np.maximum(reach - own.size / 2, 0.4 * reach)
         return Window(own.low - margin, own.high + margin).with_margin(shape, spacing, 0)
+
+    def next_window(self, last: LogitMap, shape: tuple[int, ...], spacing: np.ndarray) -> Window:
+        """Fit a window to what a pass found. A box's stays, while the object keeps to the box."""
+        if self.box is not None and self.box.scale(1.25).holds(last.extent):
+            return self.first_window(shape, spacing)
+        return last.next_window(shape, spacing)
 
     def encloses(self, pixels: np.ndarray) -> np.ndarray:
         """Tell which of ``pixels`` (n, 2) lie within the box or the ring."""

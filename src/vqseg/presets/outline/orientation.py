@@ -57,7 +57,12 @@ class Orientation:
             return map_frames(restore, compute())
 
         maps = {name: partial(restore_map, compute) for name, compute in outcome.maps.items()}
-        return replace(outcome, labels=map_frames(restore, outcome.labels), maps=maps)
+        return replace(
+            outcome,
+            labels=map_frames(restore, outcome.labels),
+            maps=maps,
+            alternatives=lambda: [map_frames(restore, own) for own in outcome.alternatives()],
+        )
 
     def _apply_to_task(self, task: Task) -> Task:
         image, moved = task.image, task.image.grid.transposed(self.axes)

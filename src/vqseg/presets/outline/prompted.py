@@ -3,27 +3,33 @@
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import copy_context
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from vqseg.core.errors import InputError
-from vqseg.core.frames import map_frames
+from vqseg.core.frames import Stack, map_frames
+from vqseg.core.prompts import Reading
 from vqseg.core.threads import parallel_map
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.outline import MOST_CLASSES
 from vqseg.presets.outline.appearance import blend_channels
-from vqseg.presets.outline.compositing import Compositor, Objects, field_of, sample_pixels
+from vqseg.presets.outline.channels import ChannelSearch
+from vqseg.presets.outline.compositing import Compositor, Objects, field_of
 from vqseg.presets.outline.inputs import widest_gap
 from vqseg.presets.outline.marks import Marks, Plane, marks_by_frame
+from vqseg.presets.outline.readings import describe_reading
 from vqseg.presets.outline.roles import Roles, find_roles
-from vqseg.presets.outline.segmenter import outline_channels, segmenter_factory
+from vqseg.presets.outline.segmenter import segmenter_factory
 from vqseg.presets.outline.volume import Volume
-from vqseg.presets.outline.window import doubt
+from vqseg.presets.outline.window import LogitMap, doubt
 
 _NOTEWORTHY = 0.1  # the fraction of an object that may be cut off without a note
+
+_Searches = Mapping[int, list[ChannelSearch]]  # by class, one for each prompt
 
 
 def segment_prompted(task: Task) -> Outcome:
@@ -46,26 +52,73 @@ def segment_prompted(task: Task) -> Outcome:
     roles = find_roles(
         make(channels[0], spacing), shown, task.marked_classes, task.prompts.background
     )
-    if image.frames > 1:
-        return _segment_series(task, marks, roles, plane)
+    roles = replace(roles, reading=task.prompts.reading)
+    on_slice = key.on_slice(*plane) if plane else key
+    searches = {
+        value: [ChannelSearch(make, channels, spacing, prompt) for prompt in prompts]
+        for value, prompts in roles.prompts(on_slice, channels.shape[1:]).items()
+    }
 
-    def outline_image() -> Objects:
-        return {
-            value: [own for p in prompts for own in outline_channels(make, channels, spacing, p)[0]]
-            for value, prompts in roles.prompts(key, image.grid.shape).items()
-        }
+    def outline(reading: Reading | None) -> Outcome:
+        own = replace(roles, reading=reading)
+        if image.frames > 1:
+            return _segment_series(task, marks, own, plane)
+        find = partial(volume.objects, key, own) if plane else partial(_choose, searches, reading)
+        return _segment_frame(task, shown, own, find)
 
-    jobs: list[Callable[[], Any]] = [outline_image, partial(field_of, task, {})]  # side by side
-    objects = volume.objects(key, roles) if plane else parallel_map(operator.call, jobs)[0]
+    @cache
+    def list_readings() -> tuple[Reading, ...]:
+        return _describe_readings(searches, roles.reading)
+
+    def list_alternatives() -> list[Stack]:
+        readings = list_readings()
+        taken = roles.reading.find_like(readings) if roles.reading and readings else 0
+        return [outline(own).labels for index, own in enumerate(readings) if index != taken]
+
+    return replace(outline(roles.reading), readings=list_readings, alternatives=list_alternatives)
+
+
+def _choose(searches: _Searches, reading: Reading | None) -> Objects:
+    """Take each prompt's likeliest reading or, in the class of ``reading``, its like."""
+    objects: dict[int, list[LogitMap]] = {value: [] for value in searches}
+    for value, own in searches.items():
+        like = reading if reading and reading.value == value else None
+        objects[value] += itertools.chain(*(search.choose(like).objects for search in own))
+    return objects
+
+
+def _describe_readings(searches: _Searches, chosen: Reading | None) -> tuple[Reading, ...]:
+    """Describe the readings of the most uncertain prompt that has several.
+
+    If a reading was chosen, the prompts of its class come first.
+    """
+    pairs = [(value, search) for value, own in searches.items() for search in own]
+    pairs.sort(key=lambda pair: -doubt(pair[1].likeliest.objects))
+    pairs.sort(key=lambda pair: not (chosen and chosen.value == pair[0]))
+    for value, search in pairs:
+        if len(search.readings) > 1:
+            shape, spacing = search.channels.shape[1:], search.spacing
+            return tuple(
+                describe_reading(value, r.objects, shape, spacing) for r in search.readings
+            )
+    return ()
+
+
+def _segment_frame(task: Task, marks: Marks, roles: Roles, find: Callable[[], Objects]) -> Outcome:
+    """Label an image or a volume with the objects that ``find`` outlines."""
+    assert task.model is not None
+    # The field is found meanwhile. In the caller's context, outlining keeps its threads.
+    jobs: list[Callable[[], Any]] = [partial(copy_context().run, find), partial(field_of, task, {})]
+    objects = parallel_map(operator.call, jobs)[0]
     classes = tuple(sorted({roles.background, *objects, *task.marked_classes}))
     field = field_of(task, objects)
-    compositor = Compositor(classes, roles.background, image.grid.shape, field, roles.nested)
+    compositor = Compositor(classes, roles.background, task.image.grid.shape, field, roles.nested)
     return Outcome(
         compositor.labels(objects)[np.newaxis],
         classes,
-        model,
+        task.model,
         {"probabilities": lambda: compositor.probabilities(objects)[np.newaxis]},
-        notes=tuple(_write_notes(task, shown, roles, objects, field)),
+        notes=tuple(_write_notes(task, marks, roles, objects, field)),
         checks={"doubt": doubt(itertools.chain(*objects.values()))},
         background=roles.background,
     )
@@ -102,7 +155,7 @@ def _choose_weights(
                 Volume(channels, spacing, make).cut(*plane),
             )
         for prompt in itertools.chain(*roles.prompts(own, channels.shape[1:]).values()):
-            return outline_channels(make, channels, spacing, prompt)[1]
+            return ChannelSearch(make, channels, spacing, prompt).choose(prompt.like).weights
     return np.ones(task.image.channels)
 
 
@@ -143,7 +196,7 @@ def _write_notes(
                 "they are a ring around it, close the gap."
             )
     if field is not None and task.find_field and not task.has_mask:
-        samples = (sample_pixels(own, field.shape) for own in itertools.chain(*objects.values()))
+        samples = (own.sample_pixels(field.shape) for own in itertools.chain(*objects.values()))
         shares = [np.mean(~field[tuple(own.T)]) for own in samples if len(own)]
         if (share := max(shares, default=0)) > _NOTEWORTHY:
             yield (

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vqseg.core.image import lowest_unused
-from vqseg.core.prompts import default_object_class
+from vqseg.core.prompts import Reading, default_object_class
 from vqseg.core.threads import parallel_map
 from vqseg.presets.outline.inputs import ObjectPrompt, no_pixels, widest_gap
 from vqseg.presets.outline.marks import Enclosure, Marks, Strokes
@@ -33,12 +33,15 @@ class Roles:
         The pairs (inner, outer) of classes that lie one in the other.
     is_stated
         Whether the caller gave the background, which must then not be inferred again.
+    reading
+        As in ``Prompts``.
     """
 
     background: int
     unmarked: int
     nested: tuple[tuple[int, int], ...] = ()
     is_stated: bool = False
+    reading: Reading | None = None
 
     def prompts(self, marks: Marks, shape: tuple[int, ...]) -> dict[int, list[ObjectPrompt]]:
         """Group a 2-D image's marks by class: a prompt for each enclosure, and one for the rest.
@@ -70,10 +73,11 @@ class Roles:
                 found.setdefault(value, []).append(enclosure.to_prompt())
         for value, pixels in free.items():
             found[value] = _add_free_strokes(found[value], pixels)
-        return {
-            value: [replace(prompt, outside=self.split(value, strokes)[1]) for prompt in prompts]
-            for value, prompts in sorted(found.items())
-        }
+        for value, prompts in found.items():
+            like = self.reading if self.reading and self.reading.value == value else None
+            outside = self.split(value, strokes)[1]
+            found[value] = [replace(prompt, outside=outside, like=like) for prompt in prompts]
+        return dict(sorted(found.items()))
 
     def split(self, value: int, strokes: Strokes) -> tuple[np.ndarray, np.ndarray]:
         """Split strokes into those in a class or in the classes within it, and the others."""

@@ -16,11 +16,12 @@ from vqseg.core.threads import parallel_map
 from vqseg.imaging.filters import separable
 from vqseg.imaging.morphology import components, distance_to
 from vqseg.presets.outline.appearance import blend_channels, fit_discriminant, log_likelihood_ratios
+from vqseg.presets.outline.channels import ChannelSearch
 from vqseg.presets.outline.compositing import Objects
 from vqseg.presets.outline.inputs import ObjectPrompt, pixels_of
 from vqseg.presets.outline.marks import Enclosure, Marks, Plane, pixels_on
 from vqseg.presets.outline.roles import Roles
-from vqseg.presets.outline.segmenter import PromptedSegmenter, SegmenterFactory, outline_channels
+from vqseg.presets.outline.segmenter import PromptedSegmenter, SegmenterFactory
 from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window, interpolate
 
 _SIDE = CELLS // 2
@@ -95,17 +96,19 @@ class Volume:
                 continue
             own = voxels[section.region[tuple(prompt.inside.T)]]
             is_click = len(own) and np.ptp(own, axis=0).max() < _LONGEST_CLICK
-            if is_click and not (prompt.is_bounded or len(prompt.outside)):
+            if is_click and not (prompt.is_bounded or len(prompt.outside) or prompt.like):
                 section = self._median_section(section, own[len(own) // 2], marks)
             volume = replace(self, weights=section.weights)
-            solids.append(volume._converge(volume._first_surface(section, marks), marks))
+            solid = volume._converge(volume._first_surface(section, marks), marks)
+            solids.append(replace(solid, error=max(solid.doubt, section.error)))
 
     def _sections(self, plane: Plane, prompt: ObjectPrompt) -> Iterator["_Section"]:
         channels, spacing = self.cut(*plane)
-        found, weights = outline_channels(self.make_segmenter, channels, spacing, prompt)
+        search = ChannelSearch(self.make_segmenter, channels, spacing, prompt)
+        found, weights = search.choose(prompt.like)
         shape = channels.shape[1:]
-        regions = (logit_map.on(Window.whole(shape), shape) > 0 for logit_map in found)
-        return (_Section(plane, region, weights) for region in regions if region.any())
+        regions = ((own.on(Window.whole(shape), shape) > 0, own.doubt) for own in found)
+        return (_Section(plane, own, weights, error) for own, error in regions if own.any())
 
     def _median_section(
         self, first: "_Section", click: np.ndarray, marks: ObjectPrompt
@@ -174,7 +177,7 @@ class Volume:
             if not len(prompt.inside):
                 return []
             segmenter = self._segmenter(plane)
-            cuts = segmenter.refine(segmenter.one_pass(prompt), prompt)
+            cuts = [own.found for own in segmenter.refine(segmenter.one_pass(prompt), prompt)]
             return [(cut.extent.low[along], cut.extent.high[along]) for cut in cuts]
 
         ends = [pair for own in parallel_map(find_ends, planes) for pair in own]
@@ -240,11 +243,12 @@ class Volume:
 
 @dataclass(frozen=True, eq=False)
 class _Section:
-    """An object's region on one slice, and the channels' weights that found it."""
+    """An object's region on one slice, the channels' weights that found it, and its error."""
 
     plane: Plane
     region: np.ndarray
     weights: np.ndarray
+    error: float
 
     @property
     def voxels(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The window in which an object is outlined, so that every object has about one size in cells."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -15,6 +16,7 @@ TEMPERATURE = 1.4  # calibrates logits; recipes/outline/train.py fits it on held
 
 _MARGIN = 0.25  # of an object's extent, on each side
 _NARROWEST = 20  # pixels
+_TILE = 0.56  # of a window's sides
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,11 @@ class Window:
     def size(self) -> np.ndarray:
         return self.high - self.low
 
+    @property
+    def is_coarse(self) -> bool:
+        """Whether the encoder's cells lose much of the pixels' detail."""
+        return bool(self.size.max() > 1.5 * CELLS)
+
     def with_margin(
         self, shape: tuple[int, ...], spacing: np.ndarray, margin: float = _MARGIN
     ) -> "Window":
@@ -56,10 +63,19 @@ class Window:
         """Tell which of ``pixels`` (n, axes) lie inside."""
         return np.asarray(((pixels >= self.low) & (pixels < self.high)).all(axis=1))
 
+    def holds(self, other: "Window") -> bool:
+        return bool((other.low >= self.low).all() and (other.high <= self.high).all())
+
     def scale(self, factor: float) -> "Window":
         """Enlarge it about its middle."""
         margin = (factor - 1) / 2 * self.size
         return Window(self.low - margin, self.high + margin)
+
+    def tiles(self) -> list["Window"]:
+        """Cover a 2-D window with four that overlap."""
+        size = _TILE * self.size
+        corners = itertools.product(*zip(self.low, self.high - size, strict=True))
+        return [Window(np.array(corner), corner + size) for corner in corners]
 
     def jitter(self, rng: np.random.Generator) -> "Window":
         """Move and resize it a little at random, for training."""
@@ -112,10 +128,14 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class LogitMap:
-    """An object's logits, on cells that fill a window. Beyond that there is no object."""
+    """An object's logits, on cells that fill a window. Beyond that there is no object.
+
+    ``error`` is the 1 − Dice that was predicted for it, if any was.
+    """
 
     window: Window
     logits: np.ndarray
+    error: float | None = None
 
     def on(self, window: Window, shape: tuple[int, ...]) -> np.ndarray:
         """Resample the logits to ``shape`` cells of another window."""
@@ -126,20 +146,36 @@ class LogitMap:
         """The bounds of the object."""
         return self.bounds(0)
 
-    @cached_property
+    @property
     def doubt(self) -> float:
-        """The error, 1 − Dice, that its own logits expect."""
+        """Its predicted error, or else the one that its logits expect."""
+        return self.expected_error if self.error is None else self.error
+
+    @cached_property
+    def expected_error(self) -> float:
+        """The error, 1 − Dice, that its own logits expect. That leaves out a wrong object."""
         return expected_error(self.posteriors, self.logits > 0)
 
     @property
     def posteriors(self) -> np.ndarray:
-        """The object's calibrated probability in each cell."""
-        return 1 / (1 + np.exp(self.logits / -TEMPERATURE))
+        return to_posteriors(self.logits)
 
-    @property
+    @cached_property
     def area(self) -> float:
         """The object's size, in pixels."""
-        return float(np.mean(self.logits > 0) * self.window.size.prod())
+        return np.count_nonzero(self.logits > 0) / self.logits.size * float(self.window.size.prod())
+
+    def overlap(self, other: "LogitMap") -> float:
+        """Count the pixels that both objects hold, on the cells of the finer one."""
+        fine, coarse = sorted((self, other), key=lambda own: own.window.size.prod())
+        both = (fine.logits > 0) & (coarse.on(fine.window, fine.logits.shape) > 0)
+        return np.count_nonzero(both) / both.size * float(fine.window.size.prod())
+
+    def sample_pixels(self, shape: tuple[int, ...]) -> np.ndarray:
+        """List some pixels from all over the object, as far as it lies in an image."""
+        cells = np.argwhere(self.logits > 0)[::3] + 0.5
+        pixels = self.window.low + cells * self.window.size / self.logits.shape
+        return pixels[((pixels >= 0) & (pixels < shape)).all(axis=1)].astype(int)
 
     def bounds(self, logits: float) -> Window:
         """Find the bounds of the cells with at least these logits, or else of the highest."""
@@ -170,6 +206,11 @@ class LogitMap:
         logits = np.full(np.add(self.logits.shape, 2), -MAX_LOGIT, np.float32)
         logits[(slice(1, -1),) * logits.ndim] = self.logits
         return logits, Window(self.window.low - step, self.window.high + step)
+
+
+def to_posteriors(logits: np.ndarray) -> np.ndarray:
+    """Turn logits into calibrated probabilities."""
+    return 1 / (1 + np.exp(logits / -TEMPERATURE))
 
 
 def expected_error(probabilities: np.ndarray, region: np.ndarray) -> float:

@@ -58,6 +58,7 @@ class Editor(QWidget):
     ) -> None:
         super().__init__()
         self._show_message = show_message
+        self._reading: tuple[object, str] = None, ""  # a note, and the state that it is about
         self.viewer, self.session = viewer, session
         self.live = Live(session, self._progressed.emit)
         self.navigation = Navigation(viewer, session)
@@ -123,6 +124,7 @@ class Editor(QWidget):
             "O": partial(_choose_next, self.display.plane),
             "S": partial(_choose_next, self.display.overlay),
             "N": self.suggest,
+            "A": self.next_reading,
             "W": self.tree.widen,
             "Shift-W": self.tree.narrow,
             "X": partial(self.edit, self.session.mark_empty),
@@ -179,6 +181,15 @@ class Editor(QWidget):
         """Grow or shrink the chosen class, or the first object's if the background is chosen."""
         if self.tools.is_offered("outline"):
             self.edit(lambda: self.session.grow(self._object(), voxels, self.navigation.frame))
+
+    def next_reading(self) -> None:
+        """Show the next object that an ambiguous prompt may mean."""
+
+        def step() -> None:
+            number, count = self.session.next_reading()
+            self._reading = self.session.state, f"Reading {number} of {count}. A shows the next."
+
+        self.edit(step)
 
     def suggest(self) -> None:
         """Go to the most uncertain place; asked again, to the next."""
@@ -307,6 +318,7 @@ class Editor(QWidget):
             "O: next plane": display.plane.isVisible(),
             "← and →, or Ctrl and wheel: next slice or frame": self.viewer.dims.ndim > 2,
             "[ and ]: the brush's width": True,
+            "A: another reading of the prompt": state.is_outlining,
             "+ and −: grow and shrink the outline": state.is_outlining,
             "X: no object": state.abilities.finds_objects,
             "Ctrl+Z, Ctrl+Shift+Z: undo, redo": True,
@@ -327,6 +339,7 @@ class Editor(QWidget):
         if snapshot.busy and self._busy_timer.isActive():
             return
         notes = [*(f"{alarm}." for alarm in snapshot.alarms), *self.session.notes, *snapshot.notes]
+        notes += [self._reading[1]] * (self._reading[0] is self.session.state)
         beats = snapshot.beats
         notes += filter(None, [beats]) if isinstance(beats, str) else beats.notes
         status: tuple[str, Level]

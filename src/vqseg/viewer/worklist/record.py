@@ -10,7 +10,8 @@ from vqseg import presets
 from vqseg.compat.projects import upgrade_worklist
 from vqseg.core.errors import InputError
 from vqseg.core.files import write_bytes
-from vqseg.viewer.project import DAMAGE, decode_classes, encode_classes
+from vqseg.core.prompts import Reading
+from vqseg.viewer.project import DAMAGE, decode_classes, decode_reading, encode_classes
 from vqseg.viewer.state import Classes
 
 EXTENSION = ".vqwork"  # of the folder
@@ -74,6 +75,8 @@ class Record:
         Spacings drawn for many cases, by a description of their files' grids.
     cavity
         The class that is measured as a left ventricle, or 0.
+    reading
+        The reading of an ambiguous prompt that was chosen last. New cases start with its like.
     """
 
     source: str
@@ -87,6 +90,7 @@ class Record:
     brush: int | None = None
     calibrations: dict[str, list[float]] = field(default_factory=dict)
     cavity: int = 0
+    reading: Reading | None = None
     cases: dict[str, Entry] = field(default_factory=dict)
 
     def classes_in_use(self, without: str | None = None) -> set[int]:
@@ -153,4 +157,5 @@ def _decode_record(document: dict[str, Any]) -> Record:
         entry.status = entry.status and Status(entry.status)
         entry.given = entry.given and {int(value): text for value, text in entry.given.items()}
     presets.abilities(document["preset"])
+    document["reading"] = decode_reading(document.get("reading"))
     return Record(**document, classes=classes, cases=cases)

@@ -243,11 +243,13 @@ class Worklist:
         """Make what ``load`` gave the open case."""
         with self._lock:
             record = self.record
+            if not (self._project_path(name).exists() or self.cases[name].labels):
+                session.state = replace(session.state, reading=record.reading)
             session.state = state = adopt_classes(session.engine, session.state, record.classes)
             session.shared_classes = record.classes_in_use(without=name)
             session.start_from()
             self.session, record.current, self._opened = session, name, state
-            self._offered = record.classes
+            self._offered, self._reading = record.classes, state.reading
             if self.status(name) == Status.PROPOSED:
                 self._visited.add(name)
             self._written: object = state.cache_key, state.distances
@@ -265,7 +267,9 @@ class Worklist:
         with self._lock:
             record, state = self.record, self.session.state
             entry = record.cases[self.current]
-            before = replace(entry), record.classes
+            before = replace(entry), record.classes, record.reading
+            if state.reading != self._reading:
+                record.reading = self._reading = state.reading
             if state.classes != self._offered:
                 added = record.classes.names.keys() - self._offered.names.keys()  # by a new model
                 record.classes = state.classes.add(added, record.classes.names)
@@ -279,7 +283,7 @@ class Worklist:
                 entry.status, entry.classes = self._write_project()
                 self._written = state.cache_key, state.distances
                 self._changed.discard(self.current)
-            if before != (entry, record.classes):
+            if before != (entry, record.classes, record.reading):
                 record.save(self.folder)
 
     def accept(self) -> None:

@@ -7,7 +7,9 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import ultrasound
 from harness import data_folder, duration, print_table
+from scipy import stats
 from ultrasound_peers import forest
 
 import vqseg
@@ -101,6 +103,24 @@ def doubts():
     print_table("The order in which batch offers cases for review", ["Cases", "Found"], rows)
 
 
+def review_order():
+    """Quick models of five images; the muscles to test on come from other scanners."""
+    muscles = sorted((data_folder() / "ultrasound/more/muscle").glob("*.jpg"))[::24]
+    with tempfile.TemporaryDirectory() as folder:
+        for path in muscles:
+            labels = vqseg.read_labels(path.with_name(f"{path.stem}_labels.png")).array == 2
+            vqseg.write(vqseg.read_image(path), Path(folder, f"{path.stem}.png"))
+            vqseg.write(vqseg.Labels.from_array(labels), Path(folder, f"{path.stem}_labels.png"))
+        studies, rows = {"muscle": folder, "breast": cases("breast", "train")[:5]}, []
+        for name, study in studies.items():
+            model, pairs = vqseg.train(study, "ultrasound", quick=True, folds=0), []
+            for scan in ultrasound.cases(name):
+                result = vqseg.segment(scan.image, model=model)
+                pairs.append((result.checks["doubt"], 1 - dice(result.labels.array > 0, scan.mask)))
+            rows.append([name, f"{stats.spearmanr(pairs)[0]:.2f}"])
+    print_table("A trained model's doubt against its error", ["Set", "Rank correlation"], rows)
+
+
 def circumference():
     with (data_folder() / "ultrasound/fetal-head/circumference.csv").open() as table:
         known = {name: (size, float(length)) for name, size, length in list(csv.reader(table))[1:]}
@@ -122,6 +142,6 @@ def circumference():
 
 
 def main(*sections):
-    for section in (quick, quick_speed, accuracy, doubts, circumference):
+    for section in (quick, quick_speed, accuracy, doubts, review_order, circumference):
         if (not sections or section.__name__ in sections) and data_folder():
             section()

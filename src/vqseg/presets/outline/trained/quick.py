@@ -8,6 +8,7 @@ mask prompt. In a "combined" model, a U-Net that was fine-tuned on the user's la
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -18,6 +19,7 @@ from vqseg.core.model import Model
 from vqseg.imaging.morphology import components
 from vqseg.networks.transformer import Transformer
 from vqseg.presets.outline import unet_of
+from vqseg.presets.outline.compositing import Objects
 from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory
 from vqseg.presets.outline.trained.automatic import AutomaticSegmenter, Findings
@@ -27,7 +29,7 @@ from vqseg.presets.outline.trained.patches import (
     render_view,
     summarise_view,
 )
-from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window, expected_error
+from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window, doubt
 
 WHOLE_SIDE, CLOSE_SIDE = 22, 18  # patches along a view of the whole image, and of a candidate
 MARGIN = 0.35  # of a candidate's extent, on each side of its window
@@ -101,19 +103,22 @@ class QuickSegmenter:
         for look, region, is_certain in chosen:
             if (estimate := self._refine_estimate(look, region, is_certain)) is None:
                 continue
-            window, logits = self._draw_borders(estimate, region, is_certain)
+            window, logits, predicted = self._draw_borders(estimate, region, is_certain)
             for value, class_logits in zip(self.values, logits, strict=True):
                 if class_logits.max() > 0:
                     objects[value].append(LogitMap(window, class_logits))
-            errors.append(_expect_error(estimate.on(window), logits))
-        # What the first look saw elsewhere, or saw otherwise, adds to the uncertainty.
-        whole, shape = self._whole, (_CELLS, _CELLS)
-        kept = [own.on(whole.window, shape) for maps in objects.values() for own in maps]
-        kept_logits = np.max([*kept, np.full(shape, -MAX_LOGIT)], axis=0, keepdims=True)
-        elsewhere = _expect_error(whole.shares.sum(axis=0, keepdims=True), kept_logits)
-        borders = [own.doubt for maps in objects.values() for own in maps]
-        doubt = fmean([max(errors, default=elsewhere), elsewhere, fmean(borders or [elsewhere])])
-        return Findings(objects, {"doubt": doubt, "novelty": self._measure_novelty()})
+                    errors.append(fmean([predicted, objects[value][-1].expected_error]))
+        error = max([*errors, self._expect_miss(objects)])
+        return Findings(objects, {"doubt": error, "novelty": self._measure_novelty()})
+
+    def _expect_miss(self, objects: Objects) -> float:
+        """Compute the error that the first look expects from objects outside the found ones."""
+        whole = self._whole
+        posteriors = (0.5 + (whole.shares.sum(axis=0) - _THRESHOLD) / _UNSURE).clip(0, 1)
+        covers = [whole.window.cover(own.window, _CELLS) for own in chain(*objects.values())]
+        is_near = np.any([*covers, np.zeros_like(posteriors)], axis=0)
+        missed, found = posteriors[~is_near].sum(), posteriors[is_near].sum()
+        return float(missed / (missed + 2 * found + 4))  # 1 − Dice, smoothed by a few cells
 
     @cached_property
     def _whole_features(self) -> np.ndarray:
@@ -176,27 +181,28 @@ class QuickSegmenter:
 
     def _draw_borders(
         self, estimate: _Estimate, region: LogitMap | None, is_certain: bool
-    ) -> tuple[Window, np.ndarray]:
-        """Compute the logits of each class of one object."""
+    ) -> tuple[Window, np.ndarray, float]:
+        """Compute the logits of each class of one object, and the error predicted for them."""
         window, logits = estimate.window, _to_logits(estimate, region, is_certain)
-        shape = logits.shape[1:]
+        shape, error = logits.shape[1:], 0.0
         for own in logits:
             if own.max() > 0:
                 outlines = self.prompted.outline(ObjectPrompt(mask=LogitMap(window, own.copy())))
+                error = max(error, doubt(outlines))
                 drawn = np.max([outline.on(window, shape) for outline in outlines], axis=0)
                 blend = own + _PROMPTED_SHARE * (drawn - own)
                 own[:] = blend if blend.max() > 0 else own
         if self.tuned is None or logits.max() <= 0:
-            return window, logits
+            return window, logits, error
         close, log_posteriors = self.tuned.refine(LogitMap(window, logits.max(axis=0)))
         if not log_posteriors.argmax(axis=0).any():
-            return window, logits
+            return window, logits, error
         share = self.model.settings["unet_share"]
         tuned = np.array(
             [close.take(own, close, shape) for own in log_posteriors[1:] - log_posteriors[0]]
         )
         untuned = np.array([LogitMap(window, own).on(close, shape) for own in logits])
-        return close, share * tuned + (1 - share) * untuned
+        return close, share * tuned + (1 - share) * untuned, error
 
     def _measure_novelty(self) -> float:
         """Compute the mean features' distance from the training images', against its limit."""
@@ -218,10 +224,3 @@ def _to_logits(estimate: _Estimate, region: LogitMap | None, is_certain: bool) -
     total = np.where((parts == masses.argmax()) | (parts == 0), total, 0)
     logits = _GAIN * (total - _THRESHOLD + shares - shares.max(axis=0))
     return logits.clip(-MAX_LOGIT, MAX_LOGIT).astype(np.float32)
-
-
-def _expect_error(shares: np.ndarray, logits: np.ndarray) -> float:
-    """Compute the 1 − Dice that estimated shares expect of the regions which logits mark."""
-    posteriors = (0.5 + (shares - _THRESHOLD) / _UNSURE).clip(0, 1)
-    found = (logits > 0) & (logits == logits.max(axis=0))
-    return float(np.mean([expected_error(*pair) for pair in zip(posteriors, found, strict=True)]))

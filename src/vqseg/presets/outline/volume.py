@@ -32,7 +32,8 @@ _RELAXATION = 1.6  # a pass with a mask prompt goes only part of the way
 _TOLERANCE = 0.05  # the share of an object that a round may still change
 _INTENSITY_WEIGHT = 2.0  # of the log-likelihood ratio, against the network's logits
 _SEED = 0.8  # the first surface in a box, as a share of the radii of the ellipsoid that fills it
-_SHRINKAGE, _MOST_SHRINKAGE = 14, 2.5  # logits for each unit of expected error, and at most
+_SHRINKAGE, _MOST_SHRINKAGE = 28, 4  # logits for each unit of expected error, and at most
+_FILL = (0.05, 0.2)  # shares of a box, between which the shrinkage sets in
 _LONGEST_CLICK = 5  # voxels
 
 
@@ -211,8 +212,9 @@ class Volume:
         logits = found.logits + _INTENSITY_WEIGHT * ratios
         if marks.box is not None:
             # A slanted or bent object fills little of its box. So where the image shows no clear
-            # border, the smaller object is the likelier.
-            logits -= min(_SHRINKAGE * found.doubt, _MOST_SHRINKAGE)
+            # border, the smaller object is the likelier, until it fills very little.
+            fill = np.interp(found.area / marks.box.size.prod(), _FILL, (0, 1))
+            logits -= fill * min(_SHRINKAGE * found.doubt, _MOST_SHRINKAGE)
             depths = [np.minimum(own, 1 - own) for own in _positions_in(marks.box, window)]
             logits = np.minimum(logits, 3 * _SIDE * reduce(np.minimum, depths))
         logits = np.minimum(logits, MAX_LOGIT * (1 - 2 * _nearness(window, marks.outside)))

@@ -147,3 +147,13 @@ def test_an_overlay_has_true_proportions_and_the_class_s_colour(rng):
 def test_labels_of_another_scan_are_refused():
     with pytest.raises(vqseg.InputError, match="made from"):
         Painter(Image.from_array(np.ones((8, 8))), Labels.from_array(np.ones((8, 9))), 64)
+
+
+def test_the_command_names_a_chosen_reading_by_its_number(tmp_path):
+    image = lesion_phantom(shape=(64, 64)).image
+    result = vqseg.segment(image, "l2lvq")
+    readings = vqseg.Reading(2, 0.1, 1.2), vqseg.Reading(2, 0.4, 1.5)
+    settings = {**result.settings, "reading": [2, 0.35, 1.4]}
+    chosen = replace(result, settings=settings, list_readings=lambda: readings)
+    assert "--reading 2</pre>" in report(chosen, image, tmp_path)
+    assert "--reading" not in report(replace(result, settings=settings), image, tmp_path)

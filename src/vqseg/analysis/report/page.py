@@ -25,6 +25,7 @@ from vqseg.core.files import PathLike, file_digest, refuse_overwrite
 from vqseg.core.image import Image, Labels
 from vqseg.core.model import Model
 from vqseg.core.outputs import Output
+from vqseg.core.prompts import Reading
 from vqseg.core.result import Result, cache_maps
 from vqseg.io.display import colour_of, encode_image
 from vqseg.io.inputs import ImageLike, as_image
@@ -311,8 +312,11 @@ def _describe_prototypes(model: Model) -> dict[str, Any] | None:
 
 
 def _format_command(result: Result) -> str:
-    words = ["vqseg segment IMAGE... -o LABELS"]
-    for key, value in result.settings.items():
+    """Write the command that gives this result again."""
+    words, settings = ["vqseg segment IMAGE... -o LABELS"], dict(result.settings)
+    if (chosen := settings.pop("reading", None)) and result.readings:  # the option takes its number
+        settings["reading"] = Reading(*chosen).find_like(result.readings) + 1
+    for key, value in settings.items():
         if key != "version" and value is not None and value is not False:
             is_several = isinstance(value, list) and any(isinstance(v, list) for v in value)
             for item in value if is_several else [value]:

@@ -286,6 +286,7 @@ def test_a_mask_beside_labels_confines_only_if_it_is_a_region(
     [
         (("a.png", "a.tif"), "both be the case 'a'"),
         (("a.png", "b_mask.png"), "goes with no scan"),
+        (("a.png", "click.png", "scribbles.png"), "scribbles.png goes with no scan"),
         (("a.png", "a_mask.png", "a_mask.tif"), "both be a case's mask"),
         (("a.png", "a_click.png", "a_ring.png"), "both be a case's scribbles"),
         (("notes.txt",), "no scans"),

@@ -191,11 +191,11 @@ def _refuse_drawings(scans: Sequence[Path]) -> None:
 
 
 def _refuse_strays(companions: Companions) -> None:
-    for group in companions.values():
+    strays = [path for own in companions.values() for key, path in own.items() if key != "notes"]
+    if strays:
         raise InputError(
-            f"{next(iter(group.values()))} goes with no scan in its folder; expected names such "
-            "as a.png and a_mask.png, or a subfolder for each case. Move it, or list the cases in "
-            "a table."
+            f"{strays[0]} goes with no scan in its folder; expected names such as a.png and "
+            "a_mask.png, or a subfolder for each case. Move it, or list the cases in a table."
         )
 
 

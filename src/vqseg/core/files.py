@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from itertools import count
 from pathlib import Path
 
 from vqseg.core.errors import InputError
@@ -53,6 +52,7 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
     path = Path(path)
     if _resolve(path).is_dir():
         raise InputError(f"{path} is a folder, where a file name is expected.")
+    # With its prefix, the name must stay within the 255 bytes that file systems allow.
     ending = path.name if len(os.fsencode(path.name)) < 230 else path.name[-56:]
     temporary = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{ending}")
     with transaction() as pending, explain_write_errors(path):
@@ -154,9 +154,12 @@ def remove_partial_files(folder: Path, is_own: Callable[[str], bool]) -> None:
 
 def rename_aside(path: Path, prefix: str) -> Path:
     """Rename NAME to the first of PREFIX-NAME, PREFIX-2-NAME, ... that is free."""
-    names = (f"{prefix}{f'-{n}' * (n > 1)}-{path.name}" for n in count(1))
+    target, number = path.with_name(f"{prefix}-{path.name}"), 1
+    while os.path.lexists(target):
+        number += 1
+        target = path.with_name(f"{prefix}-{number}-{path.name}")
     with explain_write_errors(path):
-        return path.rename(next(p for p in map(path.with_name, names) if not os.path.lexists(p)))
+        return path.rename(target)
 
 
 def list_visible(folder: Path) -> list[Path]:
@@ -187,6 +190,7 @@ def _read_manifest(folder: Path) -> dict[str, str]:
 
 
 def _holds_other_than(path: Path, *digests: str | None) -> bool:
+    """Whether something is at ``path`` that has none of these digests."""
     path = _resolve(path.parent) / path.name
     try:
         return file_digest(path) not in digests

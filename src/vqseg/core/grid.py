@@ -149,3 +149,8 @@ class Grid:
         text = f"{size} at {'×'.join(f'{step:.4g}' for step in self.steps)} mm"
         origin = ", ".join(f"{value:.2f}" for value in self.affine[:3, 3])
         return f"{text} from ({origin})" if self.oriented else text
+
+
+def shape_3d(grid: Grid) -> tuple[int, ...]:
+    """Give a grid's shape as a volume's: a 2-D image is one slice thick."""
+    return (*grid.shape, 1)[:3]

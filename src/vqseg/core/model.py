@@ -194,7 +194,9 @@ def _read_field(header: dict[str, Any], name: str, outer: type, inner: type | No
 
 
 def _items(value: Any) -> Iterable[Any]:
-    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list) else ()
 
 
 def _is_deeper(value: Any, depth: int) -> bool:
@@ -237,9 +239,10 @@ def require_number(
 ) -> None:
     """Check the setting called ``name``. ``value`` is None if the model lacks it."""
     is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
+    kind = "whole number" if whole else "number"
     require(
         is_number and low <= value <= high,
-        f"its setting {name!r} is not a {'whole ' * whole}number from {low:g} to {high:g}",
+        f"its setting {name!r} is not a {kind} from {low:g} to {high:g}",
     )
 
 

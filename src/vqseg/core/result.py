@@ -60,8 +60,8 @@ class Result:
     maps
         Further images and labels by name, each computed when called.
     settings
-        What reproduces the result: preset, classes, box, seed, spacing and version, and whether
-        there were a mask, scribbles and a model.
+        What reproduces the result: preset, classes, prompts, contrasts, seed, spacing and version,
+        and whether there were a mask, scribbles and a model.
     notes
         What the user should know about this run.
     checks
@@ -147,9 +147,8 @@ class Result:
         checks, missing = dict(self.checks), dict[str, list[str]]()
 
         def is_expected(name: str) -> bool:
-            """Whether only its original is missing, as lesions are from a scan with no FLAIR."""
-            has_space = any(OUTPUTS[other].space for other in self.maps)
-            return bool(OUTPUTS[name].space) and has_space
+            """Whether it is a template-space copy of a map that the scan itself lacks."""
+            return bool(OUTPUTS[name].space) and any(OUTPUTS[other].space for other in self.maps)
 
         for name in (output.name for output in OUTPUTS.values() if output.request in new):
             if name in self.absent and not is_expected(name):

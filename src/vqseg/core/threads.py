@@ -51,7 +51,7 @@ if hasattr(os, "register_at_fork"):
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Compute ``[function(item) for item in items]`` on all threads, the caller's included."""
     jobs = list(enumerate(items))
-    count = len(jobs) > 1 and min(thread_count(), len(jobs))
+    count = min(thread_count(), len(jobs)) if len(jobs) > 1 else 1
     if count <= 1:
         return [function(item) for _, item in jobs]
     results: list[Any] = [None] * len(jobs)

@@ -20,8 +20,8 @@ from vqseg.core.threads import parallel_map
 from vqseg.imaging.masker import Masker
 
 _REACH = 55.0  # mm over which the field is correlated
-_PER_AXIS = 6
-_FUNCTIONS = 80
+_PER_AXIS = 6  # eigenfunctions along each axis
+_FUNCTIONS = 80  # of their products are kept, the strongest
 _PAIR_DISTANCE = 8.0  # mm
 _PAIR_STIFFNESS = 1e-5
 _PAIR_ROUNDS = 5
@@ -79,7 +79,7 @@ class VoxelSample:
 
 
 def sample_voxels(masker: Masker, volumes: list[np.ndarray], least: int = _SAMPLE) -> VoxelSample:
-    """Sample channels that are 0 outside the mask, at ``least`` so many voxels."""
+    """Sample channels that are 0 outside the mask, at ``least`` voxels or more."""
     positions = _choose_planes(masker, least)
     lattice = Masker.of_volume(
         masker.mask[positions].copy(), masker.steps * [at.step for at in positions]
@@ -91,9 +91,8 @@ def sample_voxels(masker: Masker, volumes: list[np.ndarray], least: int = _SAMPL
     def around(reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """List six neighbours, and which are in the mask. The centre replaces the rest."""
         moves = np.concatenate([np.diag(reach), -np.diag(reach)])[:, :, None]
-        flat = np.ravel_multi_index(
-            tuple((points + moves).swapaxes(0, 1)), masker.mask.shape, "clip"
-        )
+        neighbours = tuple((points + moves).swapaxes(0, 1))
+        flat = np.ravel_multi_index(neighbours, masker.mask.shape, "clip")
         inside = masker.mask.ravel()[flat]
         return np.where(inside, flat, centres), inside
 
@@ -150,9 +149,8 @@ class BiasField:
         power = np.einsum("a,b,c", *((axis**2).sum(axis=0) for axis in self._axes)).ravel()
         self._kept = np.argsort(-power, kind="stable")[:_FUNCTIONS]
         # The less of a brain there is, the more easily its anatomy passes for shading.
-        self._scarcity = (
-            max(0.7 * lattice.extents.max() / max(lattice.extents.min(), _THIN), 1) ** 2
-        )
+        longest, thinnest = lattice.extents.max(), max(lattice.extents.min(), _THIN)
+        self._stiffening = max(0.7 * longest / thinnest, 1) ** 2
         shares = lattice.mask / np.count_nonzero(lattice.mask)
         self._means = _contract(shares, self._coarse).flat[self._kept]
 
@@ -185,7 +183,7 @@ class BiasField:
                 share = both / (1 + misfit * (0.5 / scale**2)) ** 2
                 system += self._normal_equations(axes, share, change)
                 mass, spread = mass + share.sum(), spread + (share * misfit).sum()
-            coefficients = _solve(system / mass, _PAIR_STIFFNESS * self._scarcity)
+            coefficients = _solve(system / mass, _PAIR_STIFFNESS * self._stiffening)
             scale = np.sqrt(spread / mass) + 1e-6
         return coefficients
 
@@ -193,14 +191,12 @@ class BiasField:
         """Fit the field's coefficients to ``logs``, up to a constant."""
         shares = weights / weights.sum()
         volumes = (self._lattice.to_box(values) for values in (shares, logs - shares @ logs))
-        return _solve(self._normal_equations(self._coarse, *volumes), stiffness * self._scarcity)
+        return _solve(self._normal_equations(self._coarse, *volumes), stiffness * self._stiffening)
 
     def at_lattice(self, coefficients: np.ndarray) -> np.ndarray:
         """Evaluate the log-field at the lattice's voxels, over which its mean is 0."""
-        return (
-            self._evaluate(self._coarse, coefficients)[self._lattice.mask]
-            - self._means @ coefficients
-        )
+        logs = self._evaluate(self._coarse, coefficients)[self._lattice.mask]
+        return logs - self._means @ coefficients
 
     def remove(self, volume: np.ndarray, coefficients: np.ndarray) -> None:
         """Divide ``volume`` in place by the field."""
@@ -267,4 +263,5 @@ def _contract(volume: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _solve(system: np.ndarray, stiffness: float) -> np.ndarray:
+    """Solve ``_normal_equations`` with a ridge penalty."""
     return np.linalg.solve(system[:-1] + stiffness * np.eye(len(system) - 1), system[-1])

@@ -75,9 +75,8 @@ def _find_in_volume(volume: np.ndarray) -> np.ndarray:
     if not 0 < np.count_nonzero(filled) < 0.98 * filled.size:
         return np.ones(volume.shape, bool)
     places = np.arange(volume.shape[2], dtype=np.int32)
-    first, last = (
-        side.argmax(2)[..., None].astype(np.int32) for side in (filled, filled[..., ::-1])
-    )
+    first = filled.argmax(2, keepdims=True).astype(np.int32)
+    last = filled[..., ::-1].argmax(2, keepdims=True).astype(np.int32)
     field = (places >= first) & (places[::-1] >= last) & filled.any(2, keepdims=True)
     for axis in (0, 1):  # plane by plane, which is many times faster than accumulate
         forwards, backwards = (filled.swapaxes(0, axis).copy() for _ in range(2))
@@ -103,7 +102,7 @@ def _find_on_screen(screen: np.ndarray) -> np.ndarray:
     bars = _find_bars(cells)
     if hull.all() and not bars.any():
         return everything
-    field = hull & ~_find_probe(hull, tissue, cells) | _find_dark_anatomy(hull, cells)
+    field = (hull & ~_find_probe(hull, tissue, cells)) | _find_dark_anatomy(hull, cells)
     pixels = _to_pixels(field, screen, size, black)
     for row, column in np.argwhere(bars & dilate(field, 2)) * size:
         pixels[row : row + size, column : column + size] = False
@@ -214,7 +213,7 @@ def _add_weak_echoes(tissue: np.ndarray, echo: np.ndarray) -> np.ndarray:
     is_within = (x >= columns.start - _NARROWEST) & (x + width <= columns.stop + _NARROWEST)
     is_layer = is_within & (y < rows.start) & (2 * width > columns.stop - columns.start)
     found |= (is_layer | (area > 0.3 * found.sum()))[numbers] & (numbers > 0)
-    grown = tissue | found & echo
+    grown = tissue | (found & echo)
     hull = _convex_hull(grown)
     if hull.mean() > 0.995:  # the image is all tissue, however smooth its corners are
         return np.ones_like(tissue)
@@ -268,7 +267,7 @@ def _find_dark_anatomy(hull: np.ndarray, cells: _Cells) -> np.ndarray:
     is_painted = share(cells.bright & cells.blank, ~hull) > 0.02
     is_cut = share(dilate(cells.bright & hull, 1), edge) > 0.6
     is_cut[numbers[0]] = True  # echoes fade with depth, not beside the probe
-    return (~(has_marks | is_painted | is_blank & is_cut)).take(numbers) & ~hull
+    return (~(has_marks | is_painted | (is_blank & is_cut))).take(numbers) & ~hull
 
 
 def _to_pixels(field: np.ndarray, screen: np.ndarray, size: int, black: float) -> np.ndarray:
@@ -301,8 +300,7 @@ def _density(region: np.ndarray, window: tuple[int, int]) -> np.ndarray:
 
 
 def _convex_hull(region: np.ndarray) -> np.ndarray:
-    outlines, _ = cv2.findContours(
-        region.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
-    )
+    pixels = region.view(np.uint8)
+    outlines, _ = cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     corners = cv2.convexHull(np.concatenate(outlines))
     return cv2.fillConvexPoly(np.zeros(region.shape, np.uint8), corners, (1,)).view(bool)

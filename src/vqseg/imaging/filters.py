@@ -114,6 +114,7 @@ def separable(
 
 def clip_spikes(values: np.ndarray) -> None:
     """Clip extreme outliers among floats, in place. All other values stay as they are."""
-    sample = np.abs(values.flat[:: values.size // 8192 + 1 | 1])
+    step = (values.size // 8192 + 1) | 1  # odd, so that it does not keep to a few columns
+    sample = np.abs(values.flat[::step])
     if ceiling := _SPIKE * float(np.quantile(sample, _BRIGHTEST, method="lower")):
         np.clip(values, -ceiling, ceiling, out=values)

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from vqseg.core.grid import Grid
+from vqseg.core.grid import Grid, shape_3d
 from vqseg.imaging.filters import gaussian
 from vqseg.imaging.lattice import ras_axes, scale_and_shift
 from vqseg.imaging.morphology import bounding_box
-from vqseg.imaging.resample import aligned_weights, resample_planes, shape_3d
+from vqseg.imaging.resample import aligned_weights, resample_planes
 
 _WHOLE = (slice(None),) * 3
 

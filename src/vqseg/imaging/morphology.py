@@ -105,13 +105,10 @@ def distance_to(
     return ndimage.distance_transform_edt(outside, spacing).astype(np.float32)
 
 
-def signed_distance(
-    mask: np.ndarray, spacing: Sequence[float] | np.ndarray | None = None
-) -> np.ndarray:
-    """Compute the distance to a mask's border, negative inside. See ``distance_to``."""
-    half_voxel = np.float32(0.5 if spacing is None else min(spacing) / 2)
-    outside, inside = distance_to(mask, spacing), distance_to(np.logical_not(mask), spacing)
-    return np.where(mask, half_voxel - inside, outside - half_voxel)
+def signed_distance(mask: np.ndarray) -> np.ndarray:
+    """Compute the distance in voxels to a mask's border, negative inside. See ``distance_to``."""
+    outside, inside = distance_to(mask), distance_to(np.logical_not(mask))
+    return np.where(mask, 0.5 - inside, outside - 0.5)
 
 
 def _as_bytes(mask: np.ndarray) -> np.ndarray:

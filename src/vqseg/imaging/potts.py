@@ -65,10 +65,8 @@ def mean_field(
     (prototypes, anything). ``priors``, as (classes, voxels), adds to each prototype's log-prior by
     its mixture.
     """
-    mixtures, widths = (
-        codebook.mixtures,
-        np.broadcast_to(codebook.widths, codebook.prototypes.shape),
-    )
+    mixtures = codebook.mixtures
+    widths = np.broadcast_to(codebook.widths, codebook.prototypes.shape)
     signals, slopes = [channels], codebook.prototypes / widths**2
     intercepts = -(0.5 * slopes * codebook.prototypes + np.log(widths / widths[0])).sum(axis=1)
     if (widths != widths[0]).any():

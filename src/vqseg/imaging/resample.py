@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike
 
 from vqseg.core.errors import InputError
 from vqseg.core.frames import map_frames
-from vqseg.core.grid import Grid
+from vqseg.core.grid import Grid, shape_3d
 from vqseg.core.image import Image, Labels
 from vqseg.core.threads import in_blocks
 from vqseg.imaging.morphology import bounding_box
+from vqseg.imaging.runs import memory_order
 
 Item = TypeVar("Item", Image, Labels)
 
@@ -78,7 +79,7 @@ def resample(
 
     def volume(values: np.ndarray) -> np.ndarray:
         values = np.atleast_3d(values)
-        out = np.empty(shape_3d(grid), np.float32 if is_scan else values.dtype, _order(grid))
+        out = np.empty(shape_3d(grid), np.float32 if is_scan else values.dtype, _file_layout(grid))
         if isinstance(mapping, np.ndarray):
             _interpolate(values, mapping, out, int(is_scan), fill)
         else:
@@ -101,10 +102,10 @@ def resample_array(values: np.ndarray, source: Grid, target: Grid) -> np.ndarray
     values = values.transpose(axes)
     # Work in the memory order of the larger volume, and rearrange only the smaller.
     if values.size >= np.prod(target.shape):
-        layout = np.argsort([-abs(stride) for stride in values.strides], kind="stable").tolist()
+        layout = memory_order(values).tolist()
         values = values.transpose(layout)
     else:
-        layout = [2, 1, 0] if _order(target) == "F" else [0, 1, 2]
+        layout = [2, 1, 0] if _file_layout(target) == "F" else [0, 1, 2]
         values = np.ascontiguousarray(values.transpose(layout))
     out = np.zeros([target.shape[axis] for axis in layout], np.float32)
     resample_planes(values, [weights[axis] for axis in layout], out.__setitem__)
@@ -186,10 +187,6 @@ def covered(mapping: np.ndarray, source: tuple[int, ...], target: tuple[int, ...
     return (first[..., np.newaxis] <= planes) & (planes <= last[..., np.newaxis])
 
 
-def shape_3d(grid: Grid) -> tuple[int, ...]:
-    return (*grid.shape, 1)[:3]
-
-
 def stack_channels(channels: list[np.ndarray]) -> np.ndarray:
     """Stack channels so that each is one block of memory, laid out like the first."""
     if len(channels) == 1:
@@ -199,7 +196,7 @@ def stack_channels(channels: list[np.ndarray]) -> np.ndarray:
     return np.array(channels)
 
 
-def _order(grid: Grid) -> Literal["C", "F"]:
+def _file_layout(grid: Grid) -> Literal["C", "F"]:
     """Tell how the grid's own files lie in memory."""
     return "F" if grid.order == "xyz" else "C"
 
@@ -229,6 +226,7 @@ def _axis_weights(line: np.ndarray, length: int, count: int, *, average: bool) -
 def _interpolate(
     values: np.ndarray, mapping: np.ndarray, out: np.ndarray, order: int, fill: float
 ) -> None:
+    """Fill ``out`` through an ``index_mapping``: by nearest neighbour (order 0), or linearly."""
     if not out.flags.c_contiguous:
         out, mapping = out.T, mapping[:, [2, 1, 0, 3]]
     if values.dtype == np.float16:  # which SciPy does not take

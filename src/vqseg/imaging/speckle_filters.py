@@ -42,7 +42,7 @@ def mean_filter(array: np.ndarray, size: Size = 7) -> np.ndarray:
 
 
 def l2_mean_filter(array: np.ndarray, size: Size = 7) -> np.ndarray:
-    """(√π/2)·√mean(x²): the maximum-likelihood estimate of the mean under Rayleigh speckle."""
+    """Estimate the mean under Rayleigh speckle by maximum likelihood: (√π/2)·√mean(x²)."""
 
     def rule(band: np.ndarray, sizes: list[int]) -> np.ndarray:
         power = box_mean(np.square(band, dtype=np.float32), sizes)
@@ -53,7 +53,7 @@ def l2_mean_filter(array: np.ndarray, size: Size = 7) -> np.ndarray:
 
 
 def likelihood_filter(array: np.ndarray, size: Size, sigma: float) -> np.ndarray:
-    """−σ²/2 + √(σ⁴/4 + mean(x²)): the same for x = m + √m·n, where n is Gaussian."""
+    """Estimate m in x = m + √m·n, for Gaussian n, as −σ²/2 + √(σ⁴/4 + mean(x²))."""
 
     def rule(band: np.ndarray, sizes: list[int]) -> np.ndarray:
         power = box_mean(np.square(band, dtype=np.float32), sizes)
@@ -86,7 +86,7 @@ def adaptive_filter(array: np.ndarray, size: Size, noise: Noise) -> np.ndarray:
 
 
 def region_filter(array: np.ndarray, size: Size, labels: np.ndarray) -> np.ndarray:
-    """The mean over the part of the window that is in its centre's region."""
+    """Average over the part of the window that is in its centre's region."""
 
     def rule(band: np.ndarray, regions: np.ndarray, sizes: list[int]) -> np.ndarray:
         smooth, left = np.empty(band.shape, np.float32), np.ones(band.shape, bool)
@@ -105,7 +105,7 @@ def region_filter(array: np.ndarray, size: Size, labels: np.ndarray) -> np.ndarr
 
 
 def _in_bands(rule: Callable[..., np.ndarray], size: Size, *arrays: np.ndarray) -> np.ndarray:
-    """``rule(*bands, sizes)`` on overlapping bands, which share the cores."""
+    """Apply ``rule(*bands, sizes)`` to overlapping bands, which share the cores."""
     out = np.empty(arrays[0].shape, np.float32)
     sizes = np.full(out.ndim, size).tolist()
     margin = sizes[0] // 2
@@ -122,7 +122,7 @@ def _in_bands(rule: Callable[..., np.ndarray], size: Size, *arrays: np.ndarray) 
 def estimate_noise(
     array: np.ndarray, inside: np.ndarray | None = None, exponents: Sequence[int] = (1, 0, 2)
 ) -> Noise:
-    """The noise that best explains the variances of tiles ``inside``. Flat tiles are left out."""
+    """Fit the noise to the means and variances of tiles ``inside``. Flat tiles are left out."""
     if inside is None:
         tiles = _tiles(array).astype(np.float32)
         means, variances = tiles.mean(axis=1), tiles.var(axis=1)
@@ -138,14 +138,13 @@ def estimate_noise(
         if usable.any():
             logs = np.sort(np.log(variances[usable] / means[usable] ** exponent))
             middle = logs[len(logs) // 2]
-            fits.append(
-                (np.abs(logs - middle).mean() / usable.mean(), math.exp(middle / 2), exponent)
-            )
-    return Noise(*min(fits)[1:]) if fits else Noise(0.0)
+            misfit = np.abs(logs - middle).mean() / usable.mean()
+            fits.append((misfit, Noise(math.exp(middle / 2), exponent)))
+    return min(fits)[1] if fits else Noise(0.0)
 
 
 def _tiles(array: np.ndarray) -> np.ndarray:
-    """(tiles, voxels): evenly spread."""
+    """Cut evenly spread tiles from an array, as (tiles, voxels)."""
     sides = np.minimum(round(_TILE_VOXELS ** (1 / array.ndim)), array.shape)
     windows = np.lib.stride_tricks.sliding_window_view(array, sides.tolist())
     count = round(_TILES ** (1 / array.ndim))

@@ -54,7 +54,8 @@ def _number_nearest(surface: np.ndarray) -> np.ndarray:
     """Give each voxel the number of the nearest marked one, in the order of ``np.nonzero``."""
     numbers = np.zeros(surface.shape, np.int32)
     numbers[surface] = np.arange(np.count_nonzero(surface))
-    return numbers[tuple(ndimage.distance_transform_edt(~surface, None, False, True))]
+    nearest = ndimage.distance_transform_edt(~surface, return_distances=False, return_indices=True)
+    return numbers[tuple(nearest)]
 
 
 def _measure_distance(points: np.ndarray, nearest: np.ndarray) -> np.ndarray:

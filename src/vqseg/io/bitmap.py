@@ -15,7 +15,6 @@ from vqseg.core.image import Image, Labels, whole_numbers
 from vqseg.io import display, headers, placement
 from vqseg.io.formats import Kind, has_extension
 from vqseg.io.label_values import labels_from_bitmap, labels_from_image
-from vqseg.io.placement import reorient
 
 _JPEG_NOISE = 8  # levels, at the best qualities
 
@@ -116,7 +115,7 @@ def _make_image(channels: np.ndarray, bitmap: PIL.Image.Image, path: Path) -> Im
     if orientation not in range(2, 9):
         return replace(image, grid=headers.restore_grid(_read_comment(bitmap), stored))
     upright = stored.transposed([1, 0]) if orientation > 4 else stored
-    return reorient(image, placement.with_exif_orientation(upright, orientation))
+    return placement.reorient(image, placement.with_exif_orientation(upright, orientation))
 
 
 def check(path: Path, item: Image | Labels, kind: Kind) -> None:

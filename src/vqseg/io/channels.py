@@ -9,6 +9,7 @@ import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.frames import Stack, lazy_stack, map_frames
+from vqseg.core.grid import shape_3d
 from vqseg.core.image import Image, Originals
 from vqseg.io import headers
 from vqseg.io.placement import find_placement
@@ -69,7 +70,7 @@ def join_channels(images: Sequence[Image]) -> Image:
 
 def _resample_channel(image: Image, first: Image) -> tuple[Stack, str]:
     """Resample to the first image's grid, by the headers. Voxels outside become NaN."""
-    from vqseg.imaging.resample import covered, index_mapping, resample, shape_3d
+    from vqseg.imaging.resample import covered, index_mapping, resample
 
     found = f"{image.name} is on the grid {image.grid}, but {first.name} is on {first.grid}"
     if not (image.grid.oriented and first.grid.oriented):

@@ -8,7 +8,7 @@ import nibabel
 import numpy as np
 
 from vqseg.core.files import atomic_write
-from vqseg.core.grid import FLIP_LPS, Grid
+from vqseg.core.grid import FLIP_LPS, Grid, shape_3d
 from vqseg.imaging.warp import Warp, apply_affine, cover_box
 from vqseg.io.formats import has_extension
 from vqseg.io.placement import ras_to_itk
@@ -26,7 +26,7 @@ def write_warp(warp: Warp, path: Path) -> None:
     steps = np.linalg.norm(axes[:3, :3], axis=0)
     left, _, right = np.linalg.svd(axes[:3, :3] / steps)
     axes[:3, :3] = left @ right * steps  # ITK allows no shear
-    lengths = np.array([*warp.fixed.shape, 1][:3])
+    lengths = np.array(shape_3d(warp.fixed))
     margins = 0.5 * (lengths > 1)
     corner = from_fixed @ warp.fixed.world_affine
     nodes, shape = cover_box(axes, corner, -margins, lengths - 1 + margins)
@@ -71,10 +71,10 @@ def read_warp(path: Path, fixed: Grid, moving: Grid) -> Warp:
     nodes = FLIP_LPS @ image.affine
     indices = np.indices(shape[:3], np.float32)
     field = np.tensordot(np.linalg.inv(nodes[:3, :3]).astype(np.float32), shifts, 1)
-    some = (slice(None), *(slice(None, None, length // 16 + 1) for length in shape[:3]))
-    points = np.vstack([indices[some].reshape(3, -1), np.ones(indices[some][0].size)])
+    sample = (slice(None), *(slice(None, None, length // 16 + 1) for length in shape[:3]))
+    points = np.vstack([indices[sample].reshape(3, -1), np.ones(indices[sample][0].size)])
     linear = np.eye(4)
-    linear[:3] += np.linalg.lstsq(points.T, field[some].reshape(3, -1).T)[0].T
+    linear[:3] += np.linalg.lstsq(points.T, field[sample].reshape(3, -1).T)[0].T
     field = apply_affine(np.linalg.inv(linear).astype(np.float32), indices + field) - indices
     own_nodes = np.linalg.solve(ras_to_itk(fixed), nodes)
     affine = np.linalg.solve(ras_to_itk(moving), nodes @ linear @ np.linalg.inv(own_nodes))

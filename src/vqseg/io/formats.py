@@ -30,7 +30,7 @@ class Format:
     extensions: tuple[str, ...]
     order: AxisOrder | None
     written: tuple[str, ...] = ()  # those of its extensions that vqseg writes
-    extra: str | None = None
+    extra: str | None = None  # that installs its library
 
     def load(self, path: Path) -> ModuleType:
         """Import the format's module, in order to read or write ``path``."""

@@ -21,9 +21,8 @@ def labels_from_image(image: Image) -> Labels:
             f"{image.name} has {image.channels} channels, where labels have one. "
             "Save one whole number for each voxel."
         )
-    return _make_labels(
-        image, narrow_dtype(map_frames(lambda frame: frame[0], image.stack), image.name)
-    )
+    values = map_frames(lambda frame: frame[0], image.stack)
+    return _make_labels(image, narrow_dtype(values, image.name))
 
 
 def labels_from_bitmap(image: Image, table: np.ndarray | None = None) -> Labels:
@@ -81,6 +80,7 @@ def list_values(labels: Labels) -> list[int]:
 
 
 def distinct(array: np.ndarray) -> list[int]:
+    """List the values that occur, ascending."""
     return count_values(array.ravel(order="K"))[0].tolist()
 
 

@@ -14,16 +14,16 @@ import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.frames import LazyStack, Stack, map_frames
-from vqseg.core.grid import FLIP_LPS, Grid
+from vqseg.core.grid import FLIP_LPS, Grid, shape_3d
 from vqseg.core.image import Image, Labels
 from vqseg.io import headers, placement
 from vqseg.io.formats import NIFTI, Kind, has_extension
 from vqseg.io.label_values import labels_from_image
-from vqseg.io.placement import reorient
 from vqseg.io.streams import ForwardStack, read_gzip, write_gzip
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # in a unit, by NIfTI's code: metre and micron
-_SECONDS = {8: 1.0, 16: 1e-3, 24: 1e-6}
+_SECOND = 8  # NIfTI's code for this unit
+_SECONDS = {_SECOND: 1.0, 16: 1e-3, 24: 1e-6}
 _SPACE_BITS, _TIME_BITS = 7, 56
 _COMMENT = 6  # the code of a header extension that holds text
 _SCANNER = 1  # the code of a qform or sform
@@ -44,9 +44,8 @@ def read_labels(path: Path) -> Labels:
     file: Any = nibabel.load(path)
     image, step = _read_image(file, path), abs(file.dataobj.slope)
     if file.dataobj.dtype.kind in "iu" and step < 1:
-        image = replace(
-            image, stack=map_frames(lambda frame: _round_scaled(frame, step), image.stack)
-        )
+        stack = map_frames(lambda frame: _round_scaled(frame, step), image.stack)
+        image = replace(image, stack=stack)
     return headers.restore_classes(labels_from_image(image), _read_comment(file))
 
 
@@ -162,7 +161,7 @@ def _read_frames(file: Any, shape: tuple[int, ...], frames: int, channels: int) 
     else:
         stored = LazyStack(
             records,
-            lambda index: np.fromfile(path, np.uint8, size, "", proxy.offset + index * size),
+            lambda index: np.fromfile(path, np.uint8, size, offset=proxy.offset + index * size),
         )
     if records == frames:
         return map_frames(values, stored)
@@ -248,8 +247,7 @@ def check(path: Path, item: Image | Labels, kind: Kind) -> None:
 
 def write(item: Image | Labels, path: Path) -> None:
     comment = _make_comment(item)
-    if placement.has_exif_orientation(item.grid):
-        item = reorient(item, placement.as_stored(item.grid))
+    item = placement.undo_exif_orientation(item)
     first = item.stack[0]
     channels = 1 if isinstance(item, Labels) else len(first)
     header = _make_header(item, channels, first.dtype)
@@ -288,7 +286,7 @@ def _make_header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:
     beyond = [length for length in (item.frames, channels) if length > 1]
     # ITK drops the position in space of a 2-D file, so a slice of a patient is one voxel thick.
     thick = beyond or (grid.oriented and source is None)
-    shape = (*(*grid.shape, 1)[:3], *beyond) if thick else grid.shape
+    shape = (*shape_3d(grid), *beyond) if thick else grid.shape
     header: Any = nibabel.Nifti1Header() if max(shape) < 2**15 else nibabel.Nifti2Header()
     header.set_data_shape(shape)
     header.set_data_dtype(dtype)
@@ -307,7 +305,7 @@ def _make_header(item: Image | Labels, channels: int, dtype: np.dtype) -> Any:
         header.set_qform(placement.grid_in_itk(grid).affine, "scanner")
     if item.frames > 1 and item.frame_interval:
         header["pixdim"][4] = item.frame_interval
-        header["xyzt_units"] |= 8
+        header["xyzt_units"] |= _SECOND
     if isinstance(item, Labels):
         header.set_intent("label")
     return header

@@ -13,12 +13,11 @@ import nrrd
 import numpy as np
 
 from vqseg.core.errors import InputError
-from vqseg.core.grid import FLIP_LPS, Grid
+from vqseg.core.grid import FLIP_LPS, Grid, shape_3d
 from vqseg.core.image import Image, Labels
 from vqseg.io import display, headers, placement
 from vqseg.io.formats import Kind, has_extension
 from vqseg.io.label_values import labels_from_image, list_values, merge_segments
-from vqseg.io.placement import reorient
 from vqseg.io.streams import read_gzip, write_gzip
 
 _SPACE_KINDS = ("domain", "space", "???", "none")
@@ -35,14 +34,12 @@ def read(path: Path) -> Image:
 
 
 def read_labels(path: Path) -> Labels:
-    image, header = _read(path)
+    image, header, fields = _read(path)
     numbers = {int(match[1]) for key in header if (match := re.fullmatch(r"Segment(\d+)_ID", key))}
     keys = [f"Segment{number}" for number in sorted(numbers)]
     if not keys:
         labels = replace(labels_from_image(image), cropped=has_extension(path, ".seg.nrrd"))
-        return headers.restore_classes(
-            labels, headers.parse_comment(header.get(headers.COMMENT_KEY))
-        )
+        return headers.restore_classes(labels, fields)
     layers = np.concatenate(list(image.stack))
     # Old versions of Slicer give each segment a layer of its own, and no value.
     stored = [int(header.get(f"{key}_LabelValue", 0)) for key in keys]
@@ -72,7 +69,8 @@ def data_files(path: Path) -> list[Path]:
         return [_data_file(_read_header(file), path)]
 
 
-def _read(path: Path) -> tuple[Image, dict[str, Any]]:
+def _read(path: Path) -> tuple[Image, dict[str, Any], dict[str, Any]]:
+    """Read the image, its header, and the fields of vqseg's comment."""
     with path.open("rb") as file:
         header = _read_header(file)
         voxels, sizes = _data_file(header, path), header["sizes"].tolist()
@@ -102,7 +100,7 @@ def _read(path: Path) -> tuple[Image, dict[str, Any]]:
     image = headers.restore_geometry(image, fields)
     if fields.get("bare") and not image.grid.oriented:
         image = replace(image, grid=replace(image.grid, order=None))
-    return image, header
+    return image, header, fields
 
 
 def _read_header(file: BinaryIO) -> dict[str, Any]:
@@ -214,14 +212,13 @@ def check(path: Path, item: Image | Labels, kind: Kind) -> None:
 def write(item: Image | Labels, path: Path) -> None:
     """Write NRRD directly: pynrrd fails on non-ASCII names, adds a date and buffers all frames."""
     comment = headers.make_comment(item)
-    if placement.has_exif_orientation(item.grid):
-        item = reorient(item, placement.as_stored(item.grid))
+    item = placement.undo_exif_orientation(item)
     first, grid = item.stack[0], item.grid
     affine = FLIP_LPS @ placement.grid_in_itk(grid).world_affine
     # Kind, size and direction of each axis. Slicer needs three of space, also in 2-D.
     axes = [
         ("domain", size, nrrd.format_vector(step))
-        for size, step in zip((*grid.shape, 1), affine[:3, :3].T, strict=False)
+        for size, step in zip(shape_3d(grid), affine[:3, :3].T, strict=True)
     ]
     if isinstance(item, Image) and len(first) > 1:
         axes.insert(0, ("RGB-color" if item.colour else "vector", len(first), "none"))
@@ -254,7 +251,7 @@ def _describe_segments(labels: Labels) -> Iterator[str]:
     yield "Segmentation_MasterRepresentation:=Binary labelmap"
     yield "Segmentation_ContainedRepresentationNames:=Binary labelmap|"
     yield "Segmentation_ReferenceImageExtentOffset:=0 0 0"
-    extent = " ".join(f"0 {length - 1}" for length in (*labels.grid.shape, 1)[:3])
+    extent = " ".join(f"0 {length - 1}" for length in shape_3d(labels.grid))
     for place, value in enumerate(list_values(labels)):
         colour = display.to_rgb(display.colour_of(value, labels.colours))
         fields = {

@@ -57,9 +57,12 @@ def to_rgb(codes: ArrayLike) -> np.ndarray:
 
 def colour_distance(first: ArrayLike, second: ArrayLike) -> np.ndarray:
     """Compute the Chebyshev distance in RGB between each of ``first`` and each of ``second``."""
-    return np.abs(
-        to_rgb(first).reshape(*np.shape(first), *[1] * np.ndim(second), 3) - to_rgb(second)
-    ).max(-1)
+    own = to_rgb(first).reshape(*np.shape(first), *[1] * np.ndim(second), 3)
+    return np.abs(own - to_rgb(second)).max(axis=-1)
+
+
+def _is_grey(code: int) -> bool:
+    return code % GREY == 0
 
 
 def split_planes(encoded: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -111,13 +114,15 @@ def _find_paints(encoded: Stack, area: Counter[int], canvas: int) -> list[int] |
     paints = [canvas]
 
     def add(code: int, apart: int = APART) -> bool:
-        if is_new := len(paints) <= _MAX_PAINTS and colour_distance(code, paints).min() >= apart:
-            pure = (own for own in (WHITE, BLACK) if colour_distance(code, own) <= ALIKE)
-            paints.append(next(pure, code))
-        return bool(is_new)
+        if len(paints) > _MAX_PAINTS or colour_distance(code, paints).min() < apart:
+            return False
+        pure = (own for own in (WHITE, BLACK) if colour_distance(code, own) <= ALIKE)
+        paints.append(next(pure, code))
+        return True
 
     for code in sorted(_find_flat_colours(encoded), key=area.__getitem__, reverse=True):
-        add(code, ALIKE + 1 if area[code] >= _MIN_PATCH and code % GREY else APART)
+        is_coloured_patch = area[code] >= _MIN_PATCH and not _is_grey(code)
+        add(code, ALIKE + 1 if is_coloured_patch else APART)
     for plane in split_planes(encoded):
         while True:
             places = _assign_paints(plane, paints)
@@ -218,16 +223,16 @@ def read_painted_values(stack: Stack, name: str) -> tuple[Stack, dict[int, str]]
         flat = _find_flat_colours(encoded)
         chosen = {code: code if code in flat else _undilute(code, canvas) for code in paints[1:]}
     else:  # an eraser's white is no paint on an off-white canvas
-        margin = ALIKE if canvas > BLACK else 0
+        margin = 0 if canvas in (CLEAR, BLACK) else ALIKE
         chosen = {code: code for code in area if colour_distance(code, canvas) > margin}
-    if canvas == WHITE and all(code % GREY == 0 and code < APART * GREY for code in chosen):
+    if canvas == WHITE and all(_is_grey(code) and code < APART * GREY for code in chosen):
         raise BlackOnWhite(
             f"{name} is black on white, which could be strokes on a canvas or labels with holes. "
             "Paint in colour or in white on black, or save labels as 0 and 1."
         )
     values = {code: _choose_value(paint) for code, paint in chosen.items()}
     colours = {values[code]: f"#{paint:06x}" for code, paint in chosen.items()}
-    if canvas <= BLACK and all(code % GREY == 0 and code != BLACK for code in chosen):
+    if canvas in (CLEAR, BLACK) and all(_is_grey(code) and code != BLACK for code in chosen):
         colours = {}  # these greys are numbers
     else:
         _refuse_many_greys(list(chosen), name)
@@ -283,12 +288,12 @@ def _find_canvas(encoded: Stack, area: Counter[int], name: str) -> int:
     colour = max(area, key=area.__getitem__)
 
     def fraction(counts: Counter[int]) -> float:
-        return np.average(colour_distance(colour, [*counts]) <= ALIKE, weights=[*counts.values()])
+        is_alike = colour_distance(colour, list(counts)) <= ALIKE
+        return float(np.average(is_alike, weights=list(counts.values())))
 
-    is_plain = (
-        fraction(area) > 0.5 and np.ptp(to_rgb(colour)) < APART and to_rgb(colour).max() > ALIKE
-    )
-    if any(code % GREY for code in area):
+    rgb = to_rgb(colour)
+    is_plain = fraction(area) > 0.5 and np.ptp(rgb) < APART and rgb.max() > ALIKE
+    if not all(map(_is_grey, area)):
         usual = (code for code in (BLACK, _VIRIDIS_ZERO, WHITE) if code in area)
         return colour if is_plain else next(usual, BLACK)
     # Greys may be a mask or numbers, so only one that surrounds the rest is a canvas.
@@ -310,7 +315,7 @@ def _choose_value(paint: int) -> int:
     blue, yellow, cyan, magenta or orange is 1 to 7. Any other is numbered by its cell in a 6×6×6
     division of RGB.
     """
-    if paint % GREY == 0 and paint != BLACK:
+    if _is_grey(paint) and paint != BLACK:
         return paint // GREY
     colour, standard = to_rgb(paint), display.colour_table()[1:]
     distances = np.linalg.norm(standard - colour, axis=1)
@@ -325,7 +330,7 @@ def _choose_value(paint: int) -> int:
 
 def _undilute(code: int, canvas: int) -> int:
     """Estimate the paint of a stroke so thin that it is everywhere mixed with the canvas."""
-    if canvas == CLEAR or (canvas == BLACK and code % GREY == 0):
+    if canvas == CLEAR or (canvas == BLACK and _is_grey(code)):
         return code
     start, step = to_rgb(canvas), to_rgb(code) - to_rgb(canvas)
     moves = np.abs(step) > ALIKE
@@ -344,7 +349,7 @@ def _refuse_shared_values(values: dict[int, int], name: str) -> None:
 
 
 def _refuse_many_greys(codes: list[int], name: str) -> None:
-    if len(codes) > 255 or sum(code % GREY == 0 for code in codes) > _MAX_GREYS:
+    if len(codes) > 255 or sum(map(_is_grey, codes)) > _MAX_GREYS:
         raise _not_labels(name)
 
 

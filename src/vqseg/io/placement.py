@@ -13,7 +13,7 @@ import numpy as np
 
 from vqseg.core.errors import InputError
 from vqseg.core.frames import map_frames
-from vqseg.core.grid import FLIP_LPS, ROUNDING, Grid
+from vqseg.core.grid import FLIP_LPS, ROUNDING, Grid, shape_3d
 from vqseg.core.image import Image, Labels
 from vqseg.io.formats import has_extension
 
@@ -132,9 +132,8 @@ def place_labels(source: Grid, target: Grid, name: str, crop: bool = False) -> P
     stored, wanted = as_stored(source), as_stored(target)
     if (place := find_placement(stored, wanted, name, crop)) is None:
         return None
-    return lambda array: _reorientation(wanted, target)(
-        place(_reorientation(source, stored)(array))
-    )
+    to_stored, to_upright = _reorientation(source, stored), _reorientation(wanted, target)
+    return lambda array: to_upright(place(to_stored(array)))
 
 
 def reverse_axes(array: np.ndarray, ndim: int) -> np.ndarray:
@@ -147,6 +146,11 @@ def reorient(item: Item, grid: Grid) -> Item:
     """Apply or undo an EXIF orientation: one of the grids is upright, the other as stored."""
     stack = map_frames(_reorientation(item.grid, grid), item.stack)
     return cast(Item, replace(item, stack=stack, grid=grid))
+
+
+def undo_exif_orientation(item: Item) -> Item:
+    """Turn an image or its labels back to how the scan's file stores its pixels."""
+    return reorient(item, as_stored(item.grid)) if has_exif_orientation(item.grid) else item
 
 
 def _reorientation(source: Grid, target: Grid) -> Placement:
@@ -167,10 +171,11 @@ def _place_by_header_or_itk(source: Grid, target: Grid, crop: bool) -> Placement
         pairs += [(square, other) for square in remove_shear(own)]
     # A qform that mirrors the sform fits either way. Viewers keep the order of a scan's axes.
     pairs.sort(key=lambda pair: not _are_parallel(*pair))
-    fits = (
-        _place_by_position(*pair, cropping) for cropping in sorted({False, crop}) for pair in pairs
-    )
-    return next(filter(None, fits), None)
+    for may_crop in (False, True) if crop else (False,):
+        for pair in pairs:
+            if place := _place_by_position(*pair, may_crop):
+                return place
+    return None
 
 
 def _are_parallel(first: Grid, second: Grid) -> bool:
@@ -179,7 +184,7 @@ def _are_parallel(first: Grid, second: Grid) -> bool:
 
 
 def _place_by_position(source: Grid, target: Grid, crop: bool) -> Placement | None:
-    shape, wanted = (np.array((*grid.shape, 1)[:3]) for grid in (source, target))
+    shape, wanted = (np.array(shape_3d(grid)) for grid in (source, target))
     mapping = np.linalg.solve(target.world_affine, source.world_affine)[:3]
     # An axis of one voxel may have any thickness and direction.
     steps = np.rint(mapping[:, :3]).astype(int) * (shape > 1)

@@ -31,6 +31,9 @@ _COLOUR_SPACES = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
 _SIGNED = [-32768, 1]  # the calibration by which ImageJ keeps signed 16-bit values
 # ITK applies a page's flips but not its transposition, which leaves these EXIF orientations.
 _LEFT_BY_ITK = {5: 5, 6: 7, 7: 5, 8: 7}
+_NO_OME_SPACING = SpacingNote(
+    "The OME header lacks the size of a voxel along one axis. Give the spacing."
+)
 
 # What tifffile only logs about a damaged file is raised here.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -124,11 +127,7 @@ def _read(path: Path, pages: str | None) -> tuple[Image, int, np.ndarray | None,
     grid = _read_grid(file, metadata, pixels, shape)
     notes: list[str] = []
     if grid.affine is None and "PhysicalSizeX" in pixels:
-        notes.append(
-            SpacingNote(
-                "The OME header lacks the size of a voxel along one axis. Give the spacing."
-            )
-        )
+        notes.append(_NO_OME_SPACING)
     if "Z" in axes and "Z" not in series.axes and not pages:
         notes.append(
             f"The TIFF does not say what its {size['Z']} pages are, so they were read as depth. "

@@ -98,7 +98,8 @@ def read_transform(path: PathLike, fixed: Grid, moving: Grid) -> Any:
     True
     """
     path = Path(path)
-    check_transform_name(path, is_warp := has_extension(path, *_FIELDS))
+    is_warp = has_extension(path, *_FIELDS)
+    check_transform_name(path, is_warp)
     if not path.is_file():
         raise InputError(f"{path} does not exist, or is no file. Check the transform's path.")
     if is_warp:
@@ -127,11 +128,8 @@ def read_transform(path: PathLike, fixed: Grid, moving: Grid) -> Any:
 def check_transform_name(path: Path, is_warp: bool = False) -> None:
     """Refuse a name under which another program expects a convention that vqseg lacks."""
     if is_warp != has_extension(path, *_FIELDS):
-        kind, names = (
-            ("a deformable transform", ".nii.gz or .nii")
-            if is_warp
-            else ("a matrix", ".mat, .tfm or .txt")
-        )
+        kind = "a deformable transform" if is_warp else "a matrix"
+        names = ".nii.gz or .nii" if is_warp else ".mat, .tfm or .txt"
         raise InputError(f"{path} is no name for {kind}. Use {names}.")
     if has_extension(path, *_OTHER_CONVENTIONS):
         raise InputError(

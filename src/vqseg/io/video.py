@@ -66,9 +66,8 @@ def read_stream(path: Path, opener: Opener, square_pixels: bool = False) -> Imag
 
     stack = ForwardStack(len(stamps), decode)
     first = stack[0]
-    image = Image(
-        stack, Grid(first.shape[1:], order="zyx"), colour=len(first) == 3, sources=(path,)
-    )
+    grid = Grid(first.shape[1:], order="zyx")
+    image = Image(stack, grid, colour=len(first) == 3, sources=(path,))
     timing = headers.find_timing(stamps)
     if rate and not (timing and (timing.times or abs(timing.interval * rate - 1) > 0.02)):
         timing = headers.Timing(float(1 / rate))  # exact, where the stamps are rounded or missing

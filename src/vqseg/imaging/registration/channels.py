@@ -24,7 +24,7 @@ class Registered:
     ----------
     image
         Its notes say how far each channel moved.
-    motions
+    transforms
         Channel -> its transform, as ``register`` gives it, for those that moved.
     """
 

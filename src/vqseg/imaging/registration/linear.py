@@ -34,7 +34,7 @@ class Registration:
 
     Attributes
     ----------
-    motion
+    transform
         4×4 in RAS millimetres, from a point of the fixed image to its place in the moving one.
     points
         (4, n), homogeneous: places in the fixed image where both show structure.
@@ -78,9 +78,8 @@ def find_transform(
         found = find_transform(fixed, fixed_grid, moving, moving_grid, negligible, is_rigid)
         if found is None:
             return None
-        return Registration(
-            np.linalg.inv(found.transform), found.transform @ found.points, found.peak
-        )
+        inverse = np.linalg.inv(found.transform)
+        return Registration(inverse, found.transform @ found.points, found.peak)
 
     rng, resolutions = np.random.default_rng(0), _choose_resolutions(moving_grid, fixed_grid)
     scans = [(moving, moving_grid), (fixed, fixed_grid)]
@@ -90,9 +89,8 @@ def find_transform(
 
     @cache
     def level_pair(stage: int) -> list[Level]:
-        return _standardise_pair(
-            _blur_pair(pyramid[stage], resolutions[stage]), resolutions[stage], rng
-        )
+        blurred = _blur_pair(pyramid[stage], resolutions[stage])
+        return _standardise_pair(blurred, resolutions[stage], rng)
 
     target, source = _blur_pair(pyramid[-1], resolutions[-1])
     starts = _propose_starts(target, source, resolutions[-1], is_rigid, rng)
@@ -114,7 +112,7 @@ def _choose_resolutions(*grids: Grid) -> list[float]:
     resolutions = [max(extent / across, *(min(grid.steps) for grid in flat))]
     while extent / resolutions[-1] > _COARSEST:
         resolutions.append(2 * resolutions[-1])
-    return resolutions if len(resolutions) > 1 else 2 * resolutions
+    return resolutions if len(resolutions) > 1 else [resolutions[0], resolutions[0]]
 
 
 def _blur_pair(levels: list[Level], resolution: float) -> list[Level]:

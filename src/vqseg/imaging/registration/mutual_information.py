@@ -41,7 +41,8 @@ class MutualInformation:
 def _find_range(values: np.ndarray) -> tuple[float, float]:
     """Find the lowest bin's value, and the number of bins in one unit."""
     low, high = np.quantile(values[:: len(values) // 8192 + 1], [_TAIL, 1 - _TAIL]).tolist()
-    return low, (_BINS - 1) / (high - low) if high - low > 1e-4 * max(high, -low) else 0.0
+    is_varied = high - low > 1e-4 * max(high, -low)
+    return low, (_BINS - 1) / (high - low) if is_varied else 0.0
 
 
 def _to_bins(values: np.ndarray, low: float, scale: float) -> np.ndarray:

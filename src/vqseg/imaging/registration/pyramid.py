@@ -85,9 +85,8 @@ class Level:
     def is_within(self, indices: np.ndarray) -> np.ndarray:
         """Tell whether each of (3, points) lies clear of the faces, which blur differently."""
         last = np.array(self.values.shape)[:, np.newaxis] - 1
-        return (
-            np.abs(indices - last / 2) <= np.maximum(last / 2 - np.minimum(last / 8, 1.5), 0.5)
-        ).all(axis=0)
+        margin = np.minimum(last / 8, 1.5)
+        return (np.abs(indices - last / 2) <= np.maximum(last / 2 - margin, 0.5)).all(axis=0)
 
     def is_clear(self, indices: np.ndarray) -> np.ndarray:
         """Tell whether each point is clear of the blank background."""
@@ -116,11 +115,8 @@ class Level:
 
         (near, *near_gradients), (far, *far_gradients) = plane(0), plane(i)
         across = far - near
-        gradients = [
-            across,
-            *(a + u * (b - a) for a, b in zip(near_gradients, far_gradients, strict=True)),
-        ]
-        return near + u * across, np.array(gradients) * (held == indices)
+        in_plane = [a + u * (b - a) for a, b in zip(near_gradients, far_gradients, strict=True)]
+        return near + u * across, np.array([across, *in_plane]) * (held == indices)
 
 
 def _gaussian(volume: np.ndarray, sigmas: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 from vqseg.core.grid import Grid
 from vqseg.core.image import Image
 from vqseg.imaging.filters import gaussian
-from vqseg.imaging.registration.demons import FEATURES, Features, Stage, find_field
+from vqseg.imaging.registration.demons import FEATURES, Features, Pyramid, Stage, find_field
 from vqseg.imaging.registration.pyramid import Level
 from vqseg.imaging.resample import resample
 from vqseg.imaging.warp import Warp
@@ -32,20 +32,19 @@ def find_warp(
     """Find the deformation that is left after ``affine``."""
     flat = fixed_grid.squeezed()
     resolution = max(np.multiply(flat.shape, flat.steps)) / _NODES[flat.ndim]
-    target, source = (
-        Level.of(fixed, fixed_grid, resolution),
-        Level.of(moving, moving_grid, resolution),
-    )
+    target = Level.of(fixed, fixed_grid, resolution)
+    source = Level.of(moving, moving_grid, resolution)
     image = Image(source.values[None, None], Grid(source.values.shape, source.affine))
     moved = resample(image, Grid(target.values.shape, target.affine), affine, fill=np.nan).array
     is_known = np.isfinite(moved)
     moved[~is_known] = source.values.flat[0]
-    images = [
-        Features(np.array([values, weights], np.float32), target.affine)
-        for values, weights in ((moved, is_known), (target.values, np.ones_like(moved)))
-    ]
-    pyramids = [partial(_describe, image) for image in images]
-    field = find_field(pyramids[0], pyramids[1], np.eye(4), _STAGES)
+
+    def make_pyramid(values: np.ndarray, weights: np.ndarray) -> Pyramid:
+        return partial(_describe, Features(np.array([values, weights], np.float32), target.affine))
+
+    moving_pyramid = make_pyramid(moved, is_known)
+    fixed_pyramid = make_pyramid(target.values, np.ones_like(moved))
+    field = find_field(moving_pyramid, fixed_pyramid, np.eye(4), _STAGES)
     return Warp(field, target.affine, affine, fixed_grid, moving_grid)
 
 

@@ -36,9 +36,6 @@ def mni152() -> Image:
 
 def is_template(image: Image) -> bool:
     """Tell whether an image is the template, perhaps read from a user's own copy."""
-    is_shaped = image.grid.shape == _SHAPE and image.frames == image.channels == 1
-    return (
-        is_shaped
-        and image.grid.matches(mni152().grid)
-        and np.array_equal(image.array, mni152().array)
-    )
+    if image.grid.shape != _SHAPE or image.frames > 1 or image.channels > 1:
+        return False
+    return image.grid.matches(mni152().grid) and np.array_equal(image.array, mni152().array)

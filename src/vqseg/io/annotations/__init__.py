@@ -32,16 +32,17 @@ _CLASS_LISTS = ("labels.txt", "classes.txt", "class_names.txt")
 def find_annotation_format(path: Path) -> str | None:
     """Name the module that reads a file, judging by its content. A truncated file still counts."""
     with explain_errors(path, "an annotation file"):
-        return _sniff(path, _stamp(path))
+        return _detect_format(path, _stamp(path))
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
+    """Identify a file's version. The caches below take it only so that they miss after an edit."""
     status = path.stat()
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 @lru_cache(maxsize=8)
-def _sniff(path: Path, stamp: tuple[int, ...]) -> str | None:
+def _detect_format(path: Path, stamp: tuple[int, ...]) -> str | None:
     if has_extension(path, ".json"):
         content = path.read_bytes().replace(b"\0", b"")  # UTF-16 too
         if re.search(rb'"shapes"\s*:', content):

@@ -28,7 +28,8 @@ def read(path: Path) -> dict[str, Drawing]:
             names[category] = f"{name} {category}"
         elif repeats[name] and category not in used:
             del names[category]
-    shift = 0 in used and not shapes.is_background(names[0])  # some programs count from 0
+    counts_from_zero = 0 in used and not shapes.is_background(names[0])  # as some programs do
+    shift = 1 if counts_from_zero else 0
     values = {name: 0 if shapes.is_background(name) else n + shift for n, name in names.items()}
     drawn = defaultdict(list)
     for annotation in annotations:

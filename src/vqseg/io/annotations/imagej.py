@@ -21,7 +21,7 @@ from vqseg.io.annotations.shapes import Drawing, Shape, Size
 # Names that ImageJ and roifile make up: coordinates, or a UUID.
 _AUTOMATIC_NAME = re.compile(r"\d+([-_]\d+)+|[0-9a-f]{8}(-[0-9a-f]+){4}|F\d+-C\d+")
 _LINES = (ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE)
-_MOVE, _LINE, _CLOSE = 0, 1, 4  # a composite's path commands; 2 and 3 are Bézier curves
+_MOVE, _LINE, _QUADRATIC, _CUBIC, _CLOSE = range(5)  # a composite's path commands
 _CURVE_STEPS = np.linspace(0, 1, 33)[1:, np.newaxis]
 _MAX_BYTES = 256 << 20
 # Properties in which vqseg keeps what the format has no field for.
@@ -41,9 +41,8 @@ def read(path: Path) -> dict[str, Drawing]:
         if _VALUE in roi.properties:
             values[name] = int(roi.properties[_VALUE])
         colours[name] = roi.hexcolor(roi.stroke_color) or ""
-        corner = np.max(
-            [corner, *(points.max(axis=0) + roi.stroke_width for points in outlines)], 0
-        )
+        for points in outlines:
+            corner = np.maximum(corner, points.max(axis=0) + roi.stroke_width)
         depth, frame = _find_position(roi)
         planes.append((depth, frame))
         draw = partial(_draw, roi, outlines)
@@ -51,7 +50,8 @@ def read(path: Path) -> dict[str, Drawing]:
     if any(0 in numbers and max(numbers) > 1 for numbers in zip(*planes, strict=True)):
         raise InputError("Only some of its ROIs name a slice or frame. Give each its position.")
     depth, frames = map(int, np.max(planes, axis=0))
-    size = [max(frames, 1), *[depth] * bool(depth), int(corner[1]) + 2, int(corner[0]) + 2]
+    slices = [depth] if depth else []
+    size = [max(frames, 1), *slices, int(corner[1]) + 2, int(corner[0]) + 2]
     stated = next((roi.properties[_SIZE] for roi in rois if _SIZE in roi.properties), None)
     frames, *shape = map(int, stated.split("x")) if stated else size
     image = re.sub(r"[-_. ]?(roiset|rois?)$|^roiset[-_. ]", "", path.stem, flags=re.IGNORECASE)
@@ -117,12 +117,12 @@ def _follow_path(path: np.ndarray) -> list[np.ndarray]:
     at = 0
     while at < len(path):
         command = int(path[at])
-        count = {_MOVE: 1, _LINE: 1, 2: 2, 3: 3, _CLOSE: 0}[command]
+        count = {_MOVE: 1, _LINE: 1, _QUADRATIC: 2, _CUBIC: 3, _CLOSE: 0}[command]
         points = list(path[at + 1 : at + 1 + 2 * count].reshape(-1, 2))
         at += 1 + 2 * count
         if command == _MOVE:
             polygons.append([])
-        if count > 1:  # De Casteljau's algorithm
+        if count > 1:  # a Bézier curve, by De Casteljau's algorithm
             points = [polygons[-1][-1], *points]
             while len(points) > 1:
                 points = [a + _CURVE_STEPS * (b - a) for a, b in pairwise(points)]
@@ -161,15 +161,15 @@ def write(stack: Stack, names: Mapping[int, str], colours: Mapping[int, str], pa
                     roi = _make_roi(shapes.trace_outlines(plane == value))
                     roi.name = shapes.name_class(value, names)
                     roi.props = f"{_VALUE}: {value}\n{_SIZE}: {size}\n"
-                    roi.stroke_color = bytes(
-                        [255, *display.to_rgb(display.colour_of(value, colours))]
-                    )
+                    rgb = display.to_rgb(display.colour_of(value, colours))
+                    roi.stroke_color = bytes([255, *rgb])
                     roi.z_position = depth if len(shape) == 3 else 0
                     roi.t_position = frame if len(stack) > 1 else 0
                     if not (roi.z_position and roi.t_position):  # a plain stack has one index
                         roi.position = roi.z_position or roi.t_position
                     entry = re.sub(r"[/\\:]|^\.", "_", roi.name)
-                    repeat, entries[entry] = entries[entry], entries[entry] + 1
+                    repeat = entries[entry]
+                    entries[entry] += 1
                     entry += f"-{repeat}.roi" if repeat else ".roi"
                     archive.writestr(zipfile.ZipInfo(entry), roi.tobytes())
 

@@ -57,17 +57,16 @@ class Drawing:
 
     def rasterise(self, values: Mapping[str, int]) -> Stack:
         """Paint the shapes with their classes' ``values``, a frame at a time."""
-        size, dtype = self.shape[-2:], np.min_scalar_type(max(values.values(), default=0))
+        rows, columns = self.shape[-2:]
+        dtype = np.min_scalar_type(max(values.values(), default=0))
         planes: dict[int, dict[int, list[Shape]]] = defaultdict(lambda: defaultdict(list))
         for shape in self.shapes:
             planes[shape.frame][shape.depth].append(shape)
 
         def paint_frame(frame: int) -> np.ndarray:
-            labels = np.zeros(self.shape, dtype).reshape(-1, size[0] * size[1])
+            labels = np.zeros(self.shape, dtype).reshape(-1, rows * columns)
             for depth, shapes in planes[frame].items():
-                drawn = [
-                    (shape, np.flatnonzero(shape.draw((size[0], size[1])))) for shape in shapes
-                ]
+                drawn = [(shape, np.flatnonzero(shape.draw((rows, columns)))) for shape in shapes]
                 drawn.sort(key=lambda pair: (pair[0].layer, -len(pair[1])))
                 for shape, pixels in drawn:
                     labels[depth, pixels] = values[shape.name]

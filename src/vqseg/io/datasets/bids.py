@@ -104,7 +104,7 @@ class _Scan:
         """What its derivatives' names start with. They have a description of their own."""
         pairs = [pair for pair in self.entities.items() if pair[0] not in ("sub", "ses", "desc")]
         parts = ["-".join(filter(None, pair)) for pair in pairs]
-        return "_".join([*_owners(self.path.parent), *parts])
+        return "_".join([*_subject_and_session(self.path.parent), *parts])
 
     def index(self, entity: str) -> int:
         value = self.entities.get(entity, "")
@@ -143,7 +143,8 @@ def read_dataset(
     ignored, unread = list[str](), Counter[str]()
     for subject in _keep_chosen(subjects, "sub", filters):
         anats = _list_anats(subject)
-        empty += [] if anats or "ses" in filters else [subject.name]
+        if not anats and "ses" not in filters:
+            empty.append(subject.name)
         for anat in _keep_chosen(anats, "ses", filters):
             scans = []
             for scan in _list_scans(anat):
@@ -157,16 +158,17 @@ def read_dataset(
             unread.update({scan.suffix for scan in scans} - by_suffix.keys() - {"defacemask"})
             names = {case.name for case in _pair_scans(root, by_suffix, wanted, {})}
             sessions[anat.relative_to(root).as_posix()] = names
-            empty += [] if names else ["_".join(_owners(anat))]
+            if not names:
+                empty.append("_".join(_subject_and_session(anat)))
             cases += [_set_space(c, names) for c in _pair_scans(root, by_suffix, wanted, filters)]
 
     kinds = ", ".join(wanted or CONTRASTS)
     _require_every_label(folder, cases, filters, kinds)
     if not cases:
+        where = ", outside .bidsignore" if ignored else ""
         raise InputError(
             f"{folder} is a BIDS data set, but no subject's anat folder holds a NIfTI scan with "
-            f"one of the suffixes {kinds}{', outside .bidsignore' * bool(ignored)}. To segment "
-            "other scans, list them in a table."
+            f"one of the suffixes {kinds}{where}. To segment other scans, list them in a table."
         )
     passed_over = {
         f"subject(s) or session(s) with none of {kinds}": empty,
@@ -194,12 +196,12 @@ def suffixes_of(contrasts: Sequence[str]) -> list[str]:
 
 def identify_session(anat: Path) -> dict[str, str]:
     """Give the subject and session of an anat folder, under the names of BIDS's own columns."""
-    return dict(zip(("participant_id", "session_id"), _owners(anat), strict=False))
+    return dict(zip(("participant_id", "session_id"), _subject_and_session(anat), strict=False))
 
 
 def name_some(names: Sequence[str]) -> str:
     """Join the first few names for a message."""
-    return ", ".join(names[:_MOST_NAMED]) + " and so on" * (len(names) > _MOST_NAMED)
+    return ", ".join(names[:_MOST_NAMED]) + (" and so on" if len(names) > _MOST_NAMED else "")
 
 
 def read_attributes(dataset: Dataset) -> dict[str, dict[str, Any]]:
@@ -207,7 +209,7 @@ def read_attributes(dataset: Dataset) -> dict[str, dict[str, Any]]:
     participants = _read_rows(dataset.root / "participants.tsv", "participant_id")
     attributes = {}
     for case in dataset.cases:
-        subject, *session = _owners(case.folder)
+        subject, *session = _subject_and_session(case.folder)
         attributes[case.name] = participants.get(subject, {})
         if session:
             sessions = _read_rows(dataset.root / subject / f"{subject}_sessions.tsv", "session_id")
@@ -286,14 +288,14 @@ def _require_every_label(folder: Path, cases: list[BidsCase], filters: Filters, 
 def _list_subjects(folder: Path) -> list[Path]:
     folder = Path(os.path.abspath(folder))  # noqa: PTH100 (links stay as they are)
     subjects = sorted(path for path in folder.glob("sub-*") if path.is_dir())
-    return subjects or [folder] * folder.name.startswith("sub-")
+    return [folder] if not subjects and folder.name.startswith("sub-") else subjects
 
 
 def _list_anats(subject: Path) -> list[Path]:
     return sorted(chain(subject.glob("anat"), subject.glob("ses-*/anat")))
 
 
-def _owners(anat: Path) -> list[str]:
+def _subject_and_session(anat: Path) -> list[str]:
     """Name the subject's folder that an anat folder lies in, and the session's."""
     above = anat.parent
     return [above.parent.name, above.name] if above.name.startswith("ses-") else [above.name]
@@ -330,8 +332,7 @@ def _pair_scans(
 ) -> Iterator[BidsCase]:
     """Give each scan of a session's first contrast the nearest one of each other contrast.
 
-    A filter on the run or acquisition chooses among the scans of each contrast. A case is kept if
-    any of its scans passes, and its first has no other label.
+    A filter on the run or acquisition chooses among the scans of each contrast.
     """
     if "T1w" not in scans and "UNIT1" in scans and wanted and "T1w" in wanted:
         wanted = ["UNIT1" if suffix == "T1w" else suffix for suffix in wanted]
@@ -347,13 +348,7 @@ def _pair_scans(
             found for suffix in present[1:] if (found := _rank_companions(first, scans[suffix]))
         ]
         channels = [first, *(ranked[0] for ranked in offered)]
-        if not all(
-            any(
-                scan.matches(entity, labels)
-                for scan in ([first] if entity in first.entities else channels)
-            )
-            for entity, labels in chosen
-        ):
+        if not all(_passes_filter(channels, entity, labels) for entity, labels in chosen):
             continue
         notes = [
             f"Of several {ranked[0].suffix} scans, the nearest in name was used."
@@ -375,6 +370,12 @@ def _pair_scans(
         )
 
 
+def _passes_filter(channels: list[_Scan], entity: str, labels: Sequence[str]) -> bool:
+    """Whether the first scan has one of the labels; or any scan, if the first lacks the entity."""
+    deciding = channels[:1] if entity in channels[0].entities else channels
+    return any(scan.matches(entity, labels) for scan in deciding)
+
+
 def _set_space(case: BidsCase, names: set[str]) -> BidsCase:
     """Label the space of a case whose entities are all among another's: "orig", "orig2", ..."""
     entities = {name: set(name.split("_")) for name in names | {case.name}}
@@ -390,7 +391,9 @@ def _rank_companions(first: _Scan, scans: list[_Scan]) -> list[_Scan]:
 
     def gap(scan: _Scan, entity: str) -> int:
         value = scan.entities.get(entity)
-        return 0 if value == first.entities.get(entity) else 1 if value is None else 2
+        if value == first.entities.get(entity):
+            return 0
+        return 1 if value is None else 2
 
     def distance(scan: _Scan) -> tuple[int, ...]:
         runs = abs(scan.index("run") - first.index("run"))
@@ -409,7 +412,7 @@ def _find_problem(channels: list[_Scan], twins: list[_Scan], wanted: list[str]) 
         )
     for scan in channels:
         named = [f"{key}-{scan.entities[key]}" for key in ("sub", "ses") if key in scan.entities]
-        if any(a != b for a, b in zip(named, _owners(scan.path.parent), strict=False)):
+        if any(a != b for a, b in zip(named, _subject_and_session(scan.path.parent), strict=False)):
             return f"{scan.path} lies in another subject's or session's folder. Move or rename it."
     if lacking := [s for s in wanted if s not in (scan.suffix for scan in channels)]:
         return f"Its session has no {' and no '.join(lacking)} scan, which this run needs."

@@ -45,9 +45,8 @@ def export_dataset(
     if kind not in writers:
         raise InputError(f"Found the format {kind!r}; expected one of {', '.join(EXPORT_FORMATS)}.")
     folder = Path(folder)
-    if folder.is_file() or any(
-        path.is_file() and path.name[0] != "." for path in folder.rglob("*")
-    ):
+    visible = (path for path in folder.rglob("*") if not path.name.startswith("."))
+    if folder.is_file() or any(path.is_file() for path in visible):
         raise InputError(
             f"{folder} is not empty, and its files would mix with the export. Choose a new folder."
         )

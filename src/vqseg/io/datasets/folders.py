@@ -119,9 +119,11 @@ def _read_subfolder(folder: Path) -> Case | None:
             outline = group.pop("mask")  # such as lesion_mask
             group["labels"] = _require_one(group.get("labels"), outline, "labels")
         files |= {role: _require_one(files.get(role), path, role) for role, path in group.items()}
-    is_series = len(scans) > 1 and all(find_format(path) is DICOM for path in scans)
-    images = [] if is_series else scans if len(scans) == 1 else _find_channels(scans)
-    notes += (_UNUSED,) if 0 < len(images) < len(scans) else ()
+    if len(scans) > 1 and all(find_format(path) is DICOM for path in scans):
+        return Case(folder.name, (folder,), notes=notes, **files)
+    images = scans if len(scans) == 1 else _find_channels(scans)
+    if 0 < len(images) < len(scans):
+        notes += (_UNUSED,)
     return Case(folder.name, tuple(images or [folder]), notes=notes, **files)
 
 

@@ -98,7 +98,7 @@ def _read_nnunet(images: Path, labelled: bool = True) -> list[Case]:
     names = tuple(contrast_in(name) or name for name in description.channels)
     cases = []
     for name, files in channels.items():
-        if len(files) == 1 < len(names) and strip_extension(files[0].name) == name:
+        if len(files) == 1 and len(names) > 1 and strip_extension(files[0].name) == name:
             files = [Path(f"{files[0]}@channels")]
         elif len(files) == 1 and has_extension(files[0], ".png", ".bmp", ".tif"):
             names = ()  # grey or RGB
@@ -171,7 +171,8 @@ def _find_annotation_files(folder: Path, skip: Path | None) -> list[Path]:
             continue
         is_near = path.parent == folder or path.parent.name.casefold() in _LABEL_FOLDERS
         if (kind := find_annotation_format(path)) in COLLECTIONS:
-            collections += [path] * (is_near or not has_scans)
+            if is_near or not has_scans:
+                collections.append(path)
         elif kind:
             others.append(path)
     if len(collections) > 1:  # such as a training set and a test set, which must stay apart
@@ -248,9 +249,9 @@ def _attach(case: Case, labelled: Found) -> Case:
     for image in case.images:
         for role, given in labelled.get(image, {}).items():
             _add_labels(found, case.images[0], role, given)
-    (fields,) = found.values()
+    fields = found[case.images[0]]
     if case.labels or case.mask or "labels" in fields:
-        fields = {key: value for key, value in fields.items() if key != "notes"}
+        fields.pop("notes", None)
     return replace(case, **{key: value for key, value in fields.items() if not getattr(case, key)})
 
 

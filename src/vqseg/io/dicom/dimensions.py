@@ -181,9 +181,10 @@ def _split_channels(
     """Map each channel's name to its images at each position."""
     names = [n for n in _CONTRASTS if any(len({attributes[s][n] for s in p}) > 1 for p in places)]
     is_gated = any(one[_TRIGGER] or one[_DELAY] for one in attributes.values())
-    for name, is_moot in (_ECHO, _TE in names), (_TR, is_gated):  # TR then follows the heartbeat
-        if name in names and is_moot:
-            names.remove(name)
+    if _ECHO in names and _TE in names:
+        names.remove(_ECHO)
+    if _TR in names and is_gated:  # TR then follows the heartbeat
+        names.remove(_TR)
     words: set[str] = set()
     for place in places:
         types = [set(attributes[plane]["type"]) - _DIFFUSION_TYPES for plane in place]
@@ -209,7 +210,7 @@ def _split_channels(
     for number, count in enumerate(counts, 1):
         is_alike = sorted(count.values()) == sorted(fullest.values())
         if not (count == fullest or (inversions_differ and is_alike)):
-            raise _gap(path, f"slice {number} of {len(places)} lacks an echo or a time point")
+            raise _gap_error(path, f"slice {number} of {len(places)} lacks an echo or a time point")
     if len(set(fullest.values())) > 1:
         found = "; ".join(f"{count} of {label(key)}" for key, count in sorted(fullest.items()))
         raise InputError(
@@ -260,13 +261,16 @@ def _sort_frames(
         # Slices that are acquired apart may count differently, but then share no value.
         runs = {tuple(attributes[plane][name] for plane in column) for column in table.T}
         if sum(len(set(run)) for run in runs) > len(set().union(*runs)):
-            raise _gap(path, f"its slices do not all have each {name}")
+            raise _gap_error(path, f"its slices do not all have each {name}")
     # As acquired, if the numbering tells that; otherwise as sorted.
     numbers = np.array([[attributes[plane]["number"][0] for plane in row] for row in table])
     ordered = numbers[np.argsort(numbers[:, 0])]
     is_regular = all(map(_follows, ordered, ordered[1:]))
     is_timed = last == "created" and len({*counters[:, 0].tolist()}) == len(table)
-    key = by(*_TIMES, *["created"] * is_timed, *["number"] * is_regular)
+    tie_breakers = ["created"] if is_timed else []
+    if is_regular:
+        tie_breakers.append("number")
+    key = by(*_TIMES, *tie_breakers)
     return table[sorted(range(len(table)), key=lambda frame: key(table[frame, 0]))]
 
 
@@ -287,5 +291,5 @@ def _read_timing(frames: list[_Attributes]) -> Timing | None:
     return None
 
 
-def _gap(path: Path, cause: str) -> InputError:
+def _gap_error(path: Path, cause: str) -> InputError:
     return InputError(f"{path} has a gap: {cause}. Copy the whole series again.")

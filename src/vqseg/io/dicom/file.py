@@ -55,11 +55,12 @@ class DicomFile:
         self.pixel_keyword: str | None = None
         self.pixel_vr = "OW"
         with path.open("rb") as file:
-            self.header: Any = pydicom.dcmread(file, 4096, stop_before_pixels=True, force=True)
-            implicit, little = map(bool, self.header.original_encoding)
-            pixels: Any = next(
-                filereader.data_element_generator(file, implicit, little, None, 0), None
+            self.header: Any = pydicom.dcmread(
+                file, defer_size=4096, stop_before_pixels=True, force=True
             )
+            implicit, little = map(bool, self.header.original_encoding)
+            rest = filereader.data_element_generator(file, implicit, little, defer_size=0)
+            element: Any = next(rest, None)
         unstated = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
         self.syntax: uid.UID = self.header.file_meta.get("TransferSyntaxUID", unstated)
         if self.syntax == uid.DeflatedExplicitVRLittleEndian:
@@ -67,10 +68,10 @@ class DicomFile:
             self._inflated = self.header.get("PixelData")
             if self._inflated:
                 self.pixel_keyword, self._length = "PixelData", len(self._inflated)
-        elif pixels:
-            self.pixel_keyword = pydicom.datadict.keyword_for_tag(pixels.tag)
-            self.pixel_vr = pixels.VR or "OW"
-            self._offset, self._length = pixels.value_tell, pixels.length
+        elif element:
+            self.pixel_keyword = pydicom.datadict.keyword_for_tag(element.tag)
+            self.pixel_vr = element.VR or "OW"
+            self._offset, self._length = element.value_tell, element.length
 
     def get(self, keyword: str) -> Any:
         """Look up an attribute of the header; None if it is absent."""
@@ -101,8 +102,11 @@ class DicomFile:
             ratio = 64 if self.syntax == uid.RLELossless else headers.ANY_RATIO
             headers.check_holds(self.path, claimed, ratio)
             headers.check_holds(self.path, sum(self.fragments[-1]))
-            if self.syntax not in uid.MPEGTransferSyntaxes and len(self._runs) < self.frames:
-                raise EOFError(f"it holds {len(self._runs)} of {self.frames} frames")
+            if (
+                self.syntax not in uid.MPEGTransferSyntaxes
+                and len(self._frame_ranges) < self.frames
+            ):
+                raise EOFError(f"it holds {len(self._frame_ranges)} of {self.frames} frames")
         elif self._length < claimed:
             raise EOFError(f"its header claims {claimed:,} bytes and it holds {self._length:,}")
         elif self._inflated is None:
@@ -128,7 +132,7 @@ class DicomFile:
         return fragments
 
     @cached_property
-    def _runs(self) -> list[tuple[int, int]]:
+    def _frame_ranges(self) -> list[tuple[int, int]]:
         """Each frame's range of fragments. pydicom would search the file anew for every frame."""
         starts = list(range(len(self.fragments)))
         if self.frames == 1:
@@ -141,10 +145,9 @@ class DicomFile:
         return list(itertools.pairwise([*starts, len(self.fragments)]))
 
     def compressed_frame(self, index: int) -> bytes:
+        start, stop = self._frame_ranges[index]
         with self.open_pixels() as file:
-            return b"".join(
-                _read(file, *part) for part in self.fragments[slice(*self._runs[index])]
-            )
+            return b"".join(_read(file, *part) for part in self.fragments[start:stop])
 
     def group(self, frame: int, sequence: str) -> Any:
         """Return a frame's functional group in an enhanced file, or else the header itself."""
@@ -195,6 +198,7 @@ def _parse(element: RawDataElement) -> Any:
 
 
 def _inside(item: Any, sequence: str) -> Any:
+    """Return the first item of a sequence, or ``item`` itself if it lacks that sequence."""
     return (_get(item, sequence) or [item])[0]
 
 

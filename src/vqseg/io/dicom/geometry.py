@@ -85,12 +85,13 @@ def make_grid(first: Slice, last: Slice, count: int) -> Grid:
     """Make the grid of ``count`` evenly spaced slices. One slice gives a 2-D grid."""
     if count == 1:
         thickness = first.measure("SpacingBetweenSlices") or first.measure("SliceThickness") or 1
+        shape: tuple[int, ...] = first.file.shape
         columns = [*first.steps, first.normal * thickness]
     else:
+        shape = (count, *first.file.shape)
         columns = [(last.position - first.position) / (count - 1), *first.steps]
     affine = np.eye(4)
     affine[:3] = np.column_stack([*columns, first.position])
-    shape = (count, *first.file.shape)[count == 1 :]
     grid = Grid(shape, FLIP_LPS @ affine, order="zyx")
     return grid if first.in_patient else Grid(shape, order="zyx").with_spacing(grid.steps)
 
@@ -105,8 +106,9 @@ def refuse_gaps(stack: list[Slice], path: Path) -> None:
     # If every other file is missing the rest are evenly spaced, but not as the header says.
     numbers = sorted(int(plane.file.get("InstanceNumber") or 0) for plane in stack)
     stated = stack[0].measure("SpacingBetweenSlices")
-    if numbers[-1] - numbers[0] >= len(stack) and stack[0].measure("SliceThickness") <= stated:
-        usual = stated if 0 < 1.9 * stated < usual else usual
+    skips_numbers = numbers[-1] - numbers[0] >= len(stack)
+    if skips_numbers and stack[0].measure("SliceThickness") <= stated and 0 < 1.9 * stated < usual:
+        usual = stated
     worst = int(np.abs(distances - usual).argmax())
     if abs(distances[worst] - usual) > _ROUNDING * usual + _SAME_PLACE:
         before, after = stack[worst : worst + 2]

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +48,7 @@ def read_segmentation(files: list[DicomFile], path: Path) -> Labels:
         for index in frames:
             frames_at[times[index], depth].append(index)
     if any(len({file.value(i, _SEGMENT) for i in at}) < len(at) for at in frames_at.values()):
-        raise _several_images(file)
+        raise _unordered_error(file)
 
     def masks(frames: list[int]) -> Iterator[tuple[int, np.ndarray]]:
         for index in frames:
@@ -60,17 +59,16 @@ def read_segmentation(files: list[DicomFile], path: Path) -> Labels:
                 yield values[file.value(index, _SEGMENT)], stored != 0
 
     def merge_volume(time: int) -> np.ndarray:
+        highest = max(values.values())
         planes = [
-            merge_segments(
-                masks(frames_at[time, depth]), file.shape, max(values.values()), str(path)
-            )
+            merge_segments(masks(frames_at[time, depth]), file.shape, highest, str(path))
             for depth in range(len(frames_by_depth))
         ]
         return np.reshape(planes, grid.shape)
 
     stack = LazyStack(max(times) + 1, merge_volume)
-    labels = Labels(stack, grid, names, sources=(path, file.path), cropped=grid.oriented)
-    return replace(labels, open_ended=len(stack) > 1)
+    sources, is_loop = (path, file.path), len(stack) > 1
+    return Labels(stack, grid, names, sources=sources, cropped=grid.oriented, open_ended=is_loop)
 
 
 def _number_time_points(file: DicomFile, has_positions: bool) -> list[int]:
@@ -82,7 +80,7 @@ def _number_time_points(file: DicomFile, has_positions: bool) -> list[int]:
     if has_positions:
         return [0] * file.frames
     if len({file.value(index, f"{_SOURCE}SOPInstanceUID") for index in frames}) > 1:
-        raise _several_images(file)
+        raise _unordered_error(file)
     return [max(int(file.value(index, f"{_SOURCE}FrameNumber") or 1), 1) - 1 for index in frames]
 
 
@@ -145,7 +143,7 @@ def _has_every_slice(file: DicomFile, count: int, decoder: Decoder) -> bool:
     return images == count > 2 or not all(decoder.stored(i).any() for i in range(file.frames))
 
 
-def _several_images(file: DicomFile) -> InputError:
+def _unordered_error(file: DicomFile) -> InputError:
     return InputError(
         f"{file.path} segments several frames or several volumes, but does not give their order "
         "in time. Export it as NIfTI or TIFF."

@@ -217,9 +217,10 @@ def _make_shared_groups(labelled: Grid, grid: Grid, plane: Slice | None) -> Any:
 
 def _describe_dimensions(organisation: uid.UID, has_time: bool, has_position: bool) -> list[Any]:
     """Name the attributes that index the frames, each with its functional group."""
-    indices = [("TemporalPositionIndex", "FrameContentSequence")] * has_time
-    indices += [("ReferencedSegmentNumber", "SegmentIdentificationSequence")]
-    indices += [("ImagePositionPatient", "PlanePositionSequence")] * has_position
+    indices = [("TemporalPositionIndex", "FrameContentSequence")] if has_time else []
+    indices.append(("ReferencedSegmentNumber", "SegmentIdentificationSequence"))
+    if has_position:
+        indices.append(("ImagePositionPatient", "PlanePositionSequence"))
     return [
         _make_item(
             DimensionOrganizationUID=organisation,
@@ -262,8 +263,9 @@ def _encode_groups(frames: list[_Frame], sources: list[list[_Source]]) -> Iterat
     for time, segment, depth in frames:
         plane = sources[time][depth].plane
         times = [time + 1] if len(sources) > 1 else []
+        depths = [depth + 1] if plane else []
         content = _encode("TemporalPositionIndex", *times) if times else b""
-        content += _encode("DimensionIndexValues", *times, segment, *[depth + 1] * bool(plane))
+        content += _encode("DimensionIndexValues", *times, segment, *depths)
         groups = derivations[time][depth] + _encode("FrameContentSequence", content)
         if plane:
             position = _encode("ImagePositionPatient", *_format_decimals(plane.position))
@@ -311,7 +313,7 @@ def _cut_masks(stack: Stack, frames: list[_Frame], values: list[int]) -> Iterato
 
 def _write_pixels(file: BinaryIO, masks: Iterable[np.ndarray], size: int) -> None:
     """Write ``size`` bits as Pixel Data. Frames follow each other without padding."""
-    length = 2 * -(-size // 16)
+    length = (size + 15) // 16 * 2  # bytes, of which DICOM requires an even number
     if length >= 2**32 - 1:
         raise InputError("These labels exceed the 4 GB that a DICOM SEG holds. Use .nii.gz.")
     file.write(struct.pack("<HH2s2xI", 0x7FE0, 0x0010, b"OB", length))
@@ -356,7 +358,7 @@ def _require_uid(file: DicomFile, keyword: str) -> str:
 
 def _clean_value(keyword: str, value: Any) -> str:
     """Format a source's value as the standard requires; empty if it breaks the standard."""
-    kind, text = pydicom.datadict.dictionary_VR(keyword), str(value or "")
+    kind, text = datadict.dictionary_VR(keyword), str(value or "")
     if kind in ("DA", "TM"):  # old files write 1997.04.24 and 14:04:38
         text = re.sub(r"\D" if kind == "DA" else ":", "", text)
     try:

@@ -36,6 +36,8 @@ from vqseg.io.formats import (
     split_series,
 )
 
+_COPY_BYTES = 1 << 20
+
 
 def find_files(path: Path) -> list[DicomFile]:
     """Open the file, the one series in a folder, or the series that ``folder@7`` chooses."""
@@ -123,9 +125,6 @@ def _describe(files: list[DicomFile]) -> str:
     return ", ".join(filter(None, parts))
 
 
-_COPY_BYTES = 1 << 20
-
-
 def read_series(files: list[DicomFile], path: Path) -> Image:
     placed = arrange_slices(files, path)
     image = _read_volumes(*placed, path) if placed else _read_frames(files[0])
@@ -152,7 +151,7 @@ def arrange_slices(files: list[DicomFile], path: Path) -> tuple[SortedSlices, Gr
                     "vqseg does not unpack. Convert it to NIfTI, for example with dcm2niix."
                 )
             own = list_slices(file)
-        if len(files) == 1 and (not own or _has_regions(file)):
+        if len(files) == 1 and (not own or file.get("SequenceOfUltrasoundRegions")):
             return None
         if not own:
             raise InputError(
@@ -167,10 +166,6 @@ def arrange_slices(files: list[DicomFile], path: Path) -> tuple[SortedSlices, Gr
 
 def _image_types(file: DicomFile) -> list[str]:
     return file.get("ImageType") or []
-
-
-def _has_regions(file: DicomFile) -> bool:
-    return bool(file.get("SequenceOfUltrasoundRegions"))
 
 
 def _read_volumes(volumes: SortedSlices, grid: Grid, path: Path) -> Image:

@@ -1,1 +1,1 @@
-"""Overlap scores and measurements."""
+"""Metrics, measurements, quality checks and reports."""

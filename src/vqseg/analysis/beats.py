@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import compress, pairwise
-from math import comb, sqrt
+from math import sqrt
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -124,9 +124,9 @@ def _find_spikes(areas: np.ndarray) -> np.ndarray:
     return np.abs(areas - middle) > 4 * np.percentile(np.abs(np.diff(areas)), 70) + 0.01 * middle
 
 
-def _estimate_noise(areas: np.ndarray, order: int = 3) -> float:
-    """Estimate the noise's standard deviation from differences in which a smooth curve cancels."""
-    return 1.4826 * np.median(np.abs(np.diff(areas, order))) / sqrt(comb(2 * order, order))
+def _estimate_noise(areas: np.ndarray) -> float:
+    """Estimate the noise's σ from the MAD of third differences, in which a smooth curve cancels."""
+    return 1.4826 * np.median(np.abs(np.diff(areas, 3))) / sqrt(20)  # 1² + 3² + 3² + 1²
 
 
 def _find_swings(areas: np.ndarray, frames: np.ndarray, noise: float) -> list[Beat]:
@@ -135,9 +135,8 @@ def _find_swings(areas: np.ndarray, frames: np.ndarray, noise: float) -> list[Be
     span = np.ptp(np.percentile(values, [5, 95]))
     for _ in range(min(int(50 * noise / span), 4) if span else 0):  # a clean curve stays as it is
         values = np.convolve(np.pad(values, 1, "edge"), [0.25, 0.5, 0.25], "valid")
-    floor = max(
-        min(NOISE_MARGIN * noise, max(0.4 * span, 4 * noise)), MIN_CHANGE * np.median(values)
-    )
+    noise_floor = min(NOISE_MARGIN * noise, max(0.4 * span, 4 * noise))
+    floor = max(noise_floor, MIN_CHANGE * np.median(values))
     # A drift widens the curve's range, but not its larger swings.
     sizes = np.abs(np.diff(values[_find_turning_points(values, floor)]))
     if not len(sizes):
@@ -160,7 +159,10 @@ def _find_turning_points(values: np.ndarray, least: float) -> list[int]:
     points: list[int] = []
     high = low = direction = 0
     for index, value in enumerate(values):
-        high, low = index if value > values[high] else high, index if value < values[low] else low
+        if value > values[high]:
+            high = index
+        if value < values[low]:
+            low = index
         if direction >= 0 and values[high] - value >= least:
             points.append(high)
             direction, low = -1, index

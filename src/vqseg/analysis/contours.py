@@ -3,6 +3,8 @@
 A polygon is an array of shape (points, 2). It is closed: the last point joins the first.
 """
 
+import math
+
 import cv2
 import numpy as np
 
@@ -73,7 +75,7 @@ def smooth_polygon(polygon: np.ndarray, sigma: float, count: int) -> np.ndarray:
     """
     closed = np.vstack([polygon, polygon[:1]])
     length = arc_lengths(closed)[-1]
-    oversampling = -(-2 * len(polygon) // count)
+    oversampling = math.ceil(2 * len(polygon) / count)
     points = resample_path(closed, oversampling * count + 1)[:-1]
     spectrum = np.fft.rfft(points, axis=0)
     gain = np.exp(-2 * (np.pi * sigma * np.arange(len(spectrum)) / length) ** 2)

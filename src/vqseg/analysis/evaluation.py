@@ -179,7 +179,7 @@ def _pair_by_name(
 
 def _list_pairs(renaming: Mapping[int, int]) -> str:
     named = [f"{label} as {value}" for label, value in renaming.items() if label]
-    return ", ".join(named[:MAX_NAMED]) + " and so on" * (len(named) > MAX_NAMED)
+    return ", ".join(named[:MAX_NAMED]) + (" and so on" if len(named) > MAX_NAMED else "")
 
 
 def _pair_classes(table: Contingency, match: bool | None) -> Pairing:

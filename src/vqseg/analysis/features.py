@@ -46,9 +46,8 @@ def describe_region(
         if "thickness" in features:
             figures |= measure_thickness(largest, grid)
         if "shape" in features:
-            figures |= measure_shape(
-                largest, grid, regions.object_outlines[regions.largest[region]]
-            )
+            outline = regions.object_outlines[regions.largest[region]]
+            figures |= measure_shape(largest, grid, outline)
     if "echogenicity" in features or "texture" in features:
         box, mask = regions.crop(regions.objects_of(region))
         if "echogenicity" in features:
@@ -116,7 +115,7 @@ def _measure_angle(covariance: np.ndarray, grid: Grid) -> float:
     if np.hypot(2 * mixed, across - down) <= 1e-9 * (across + down):
         return np.nan  # a circle or a square has no major axis
     degrees = round(float(np.degrees(np.arctan2(-2 * mixed, across - down) / 2)), 6)
-    return 90.0 if degrees == -90 else degrees + 0.0
+    return 90.0 if degrees == -90 else degrees + 0.0  # which turns -0.0 into 0.0
 
 
 def _measure_hull_volume(mask: np.ndarray) -> float:
@@ -153,10 +152,7 @@ def _find_surroundings(
 
 def measure_intensities(inside: np.ndarray, around: np.ndarray) -> Figures:
     """Compute IBSI's statistics of a region's intensities, and compare its surroundings'."""
-    inside, around = (
-        finite.astype(float) if len(finite := values[np.isfinite(values)]) else np.array([np.nan])
-        for values in (inside, around)
-    )
+    inside, around = _keep_finite(inside), _keep_finite(around)
     mean, std, outside = inside.mean(), inside.std(), around.mean()
     scores = (inside - mean) / std if inside.min() < inside.max() else inside * 0
     quantiles = dict(zip(QUANTILES, np.percentile(inside, list(QUANTILES.values())), strict=True))
@@ -169,6 +165,12 @@ def measure_intensities(inside: np.ndarray, around: np.ndarray) -> Figures:
         "surroundings_mean": outside,
         "surroundings_ratio": mean / outside if outside > 0 else np.nan,
     }
+
+
+def _keep_finite(values: np.ndarray) -> np.ndarray:
+    """List the finite values; or one NaN if there are none, so that each statistic is NaN."""
+    finite = values[np.isfinite(values)]
+    return finite.astype(float) if len(finite) else np.array([np.nan])
 
 
 def measure_texture(image: np.ndarray, mask: np.ndarray, bins: int) -> Figures:
@@ -190,9 +192,8 @@ def measure_texture(image: np.ndarray, mask: np.ndarray, bins: int) -> Figures:
             pairs = levels[mask] * (bins + 1) + padded[shifted][mask]
             counts = np.bincount(pairs, minlength=(bins + 1) ** 2).reshape(bins + 1, -1)[1:, 1:]
             if counts.any():
-                by_direction.append(
-                    _describe_cooccurrence((counts + counts.T) / (2 * counts.sum()))
-                )
+                matrix = (counts + counts.T) / (2 * counts.sum())
+                by_direction.append(_describe_cooccurrence(matrix))
     return {
         f"glcm_{name}": np.mean([found[name] for found in by_direction] or np.nan)
         for name in TEXTURE

@@ -139,10 +139,9 @@ def _select_one_side(points: np.ndarray, partners: np.ndarray, count: int) -> np
         is_within = (np.minimum(points, partners) >= low) & (np.maximum(points, partners) <= high)
         between = (points + partners)[is_within] / 2
         tips.append(np.median(between) if len(between) else (low + high) / 2)
-    is_chosen = (
-        (tips[0] < points) & (points < tips[1]) & ((partners < tips[0]) | (partners > tips[1]))
-    )
-    return (np.sort(points[is_chosen]) + start) % count
+    is_on_side = (tips[0] < points) & (points < tips[1])
+    faces_other_side = (partners < tips[0]) | (partners > tips[1])
+    return (np.sort(points[is_on_side & faces_other_side]) + start) % count
 
 
 def _smooth_path(points: np.ndarray, sigma: float, count: int, is_ring: bool) -> np.ndarray:
@@ -176,9 +175,8 @@ def _fit_locally(
         terms.append(terms[-1] * offsets)
     powers = np.arange(degree + 1)
     moments = np.column_stack([term.sum(axis=1) for term in terms])[:, powers + powers[:, None]]
-    sums = np.stack(
-        [term @ values.reshape(len(places), -1) for term in terms[: degree + 1]], axis=1
-    )
+    columns = values.reshape(len(places), -1)
+    sums = np.stack([term @ columns for term in terms[: degree + 1]], axis=1)
     fitted = np.linalg.solve(moments + 1e-9 * np.diag(powers), sums)[:, 0]
     return fitted.reshape(len(wanted), *values.shape[1:])
 
@@ -196,8 +194,8 @@ def _cast_rays(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Find how far behind (negative) and ahead of each point its line meets an outline, or NaN."""
     behind, ahead = np.full((2, len(points)), np.nan)
+    normals = turn_left(directions)
     for side in sides:
-        normals = turn_left(directions)
         offsets = normals @ side.T - (normals * points).sum(axis=1, keepdims=True)
         is_left = offsets < 0
         ray, corner = np.nonzero(is_left != np.roll(is_left, -1, axis=1))

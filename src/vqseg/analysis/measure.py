@@ -89,8 +89,9 @@ def measure(
     _check_request(features, image is not None, objects, beats, bins)
     labels, image = _place_on_one_grid(source, image, spacing)
     left_out = {background or 0, *(without if isinstance(without, Collection) else [without or 0])}
-    times = None if image and image.frames > labels.frames else labels.times
-    times = image.times if times is None and image else times
+    times = labels.times
+    if image and (times is None or image.frames > labels.frames):
+        times = image.times
     if beats:
         if background is None:  # a background only mirrors a pulse; it is the class in the corners
             left_out.add(int(background_of(labels.stack[0]) or 0))
@@ -111,7 +112,11 @@ def _list_frames(
     """Make the rows of every frame. See ``measure``."""
     frames = image.frames if image else labels.frames
     grid = labels.grid.squeezed()
-    field = _find_field(image, grid) if image and "echogenicity" in features else None
+    field = None
+    if image and "echogenicity" in features:
+        from vqseg.imaging.field import imaging_field  # which loads OpenCV
+
+        field = imaging_field(image).reshape(grid.shape)
     by_frame = []
     for index in progress.track(range(frames), "Measuring", frames) if frames > 1 else [0]:
         if index < labels.frames:  # one label map may serve a whole time series
@@ -177,16 +182,10 @@ def _check_request(
         raise InputError(f"Found {bins} bins; expected 2 to {MAX_BINS}.")
 
 
-def _find_field(image: Image, grid: Grid) -> np.ndarray:
-    from vqseg.imaging.field import imaging_field
-
-    return imaging_field(image).reshape(grid.shape)
-
-
 def calibrate(
     labels: Labels, grid: Grid | None, spacing: float | Sequence[float] | None, frames: int = 1
 ) -> Labels:
-    """Put labels on their image's grid, with the given spacing, else its, else their own."""
+    """Put labels on their image's grid, with the given spacing, or its, or else their own."""
     if spacing is not None:
         labels = replace(labels, grid=labels.grid.with_spacing(spacing))
     if grid is None:

@@ -153,7 +153,7 @@ class Contingency:
 
 
 def _divide(part: int, whole: int) -> float:
-    return float(part / whole) if whole else float("nan")
+    return float(part / whole) if whole else nan
 
 
 _EXACT_TREE = {"algorithm": 4, "leaf_max_size": 16}  # FLANN's single k-d tree
@@ -236,7 +236,7 @@ class LesionCounts(NamedTuple):
 
     @property
     def detection(self) -> float:
-        return self.detected / self.true if self.true else nan
+        return _divide(self.detected, self.true)
 
 
 def count_lesions(region: np.ndarray) -> int:

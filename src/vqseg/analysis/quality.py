@@ -48,8 +48,11 @@ def _severity(checks: Checks, name: str) -> float:
 
 def alarms(checks: Checks) -> list[str]:
     """Put each check above its limit in words. Novelty and doubt follow what may be their cause."""
-    names = failed(checks) + ["novelty"] * is_novel(checks)
-    names += ["doubt"] * (_severity(checks, "doubt") > DOUBT_LIMIT)
+    names = failed(checks)
+    if is_novel(checks):
+        names.append("novelty")
+    if _severity(checks, "doubt") > DOUBT_LIMIT:
+        names.append("doubt")
     return [_MEANINGS.get(name, f"Fails the check '{name}'") for name in names]
 
 
@@ -105,10 +108,12 @@ def find_outliers(cases: Mapping[str, Rows]) -> dict[str, list[str]]:
             ratio = by_case[name] / usual
             reason = f"Class {value}{names.get(value, '')} has {ratio:.2g} times the usual {what}"
             found.append((abs(score), name, reason))
-    for (value, _), by_case in _average_frames(present, "class", "voxels".__eq__).items():
+    counts = _average_frames(present, "class", lambda key: key == "voxels")
+    for (value, _), by_case in counts.items():
         if len(cases) >= LEAST_CASES and len(by_case) >= USUAL_SHARE * len(cases):
             found += [(np.inf, n, f"Class {value} is absent") for n in cases if n not in by_case]
-    for (value, _), by_case in _average_frames(cases, "true_class", "dice".__eq__).items():
+    overlaps = _average_frames(cases, "true_class", lambda key: key == "dice")
+    for (value, _), by_case in overlaps.items():
         found += [
             (-score, name, f"Dice of class {value} is only {by_case[name]:.2f}")
             for name, score in _score_outliers(by_case, np.asarray, DICE_SPREAD)

@@ -54,7 +54,7 @@ class Regions:
         voxels = self._object_voxels = np.bincount(runs.objects, runs.lengths)
         firsts = np.arange(len(voxels)) if by_object else changes(runs.object_values)
         self.values = runs.object_values[firsts]
-        self.objects = np.concatenate([firsts[1:], [len(voxels)]]) - firsts
+        self.objects = np.diff(firsts, append=len(voxels))
         self._firsts = firsts
         self.voxels = np.add.reduceat(voxels, firsts).astype(np.int64)
         self.sizes = self.voxels * self._upright.diagonal().prod()
@@ -148,7 +148,8 @@ class Regions:
             objects = self.objects_of(region)
             voxels = self._object_voxels[objects]
             attempts = [objects[voxels > 0.05 * voxels.max()]] if is_piece[region] else []
-            attempts += [self.largest[[region]]] if is_open[region] else []
+            if is_open[region]:
+                attempts.append(self.largest[[region]])
             for pieces in attempts:
                 if (ellipse := fit_open_ellipse(*self.crop(pieces), self.grid)) is not None:
                     self.calipers[region, 4:] = ellipse

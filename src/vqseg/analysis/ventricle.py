@@ -375,6 +375,7 @@ def _measure_beat(views: Sequence[ApicalView], beats: Sequence[Beat]) -> Row:
     ed_length, es_length = lengths.max(axis=0)
     edv = disc_volume(ed_length, pairs[0][0].diameters, pairs[-1][0].diameters) / 1000
     esv = disc_volume(es_length, pairs[0][1].diameters, pairs[-1][1].diameters) / 1000
+    strains = [es.border_length / ed.border_length - 1 for ed, es in pairs]
     figures = {
         "edv_ml": edv,
         "esv_ml": esv,
@@ -383,9 +384,7 @@ def _measure_beat(views: Sequence[ApicalView], beats: Sequence[Beat]) -> Row:
         "ed_length_mm": ed_length,
         "es_length_mm": es_length,
         "long_axis_shortening": 1 - es_length / ed_length,
-        "longitudinal_strain": np.mean(
-            [es.border_length / ed.border_length - 1 for ed, es in pairs]
-        ),
+        "longitudinal_strain": np.mean(strains),
     }
     for key, figure in figures.items():
         if calibrated or not key.endswith(("_ml", "_mm")):

@@ -145,7 +145,6 @@ def _draw_tissues(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Draw the fractions of CSF, grey matter, white matter, lesion and scalp at each point."""
-
     x, y, z = points
     bumps = sum_random_waves(points, radii[1], 6, rng)
     depth = _depth_in_ellipsoid(points, np.zeros(3), radii) + bumps

@@ -53,20 +53,18 @@ def scribble_lesion(lesion: np.ndarray) -> np.ndarray:
     return (2 * stroke + arcs).astype(np.uint8)
 
 
-def scribble_tissues(
-    truth: np.ndarray, seed: int = 0, slices: int = 3, count: int = 6
-) -> np.ndarray:
-    """Draw ``count`` short scribbles for each class on some axial slices, away from borders."""
+def scribble_tissues(truth: np.ndarray, seed: int = 0) -> np.ndarray:
+    """Draw six short scribbles for each class on three axial slices, away from borders."""
     rng = np.random.default_rng(seed)
     painted = np.zeros_like(truth)
     occupied = np.flatnonzero(truth.any(axis=(0, 1)))
-    for index in np.quantile(occupied, np.linspace(0.35, 0.7, slices)).astype(int):
+    for index in np.quantile(occupied, np.linspace(0.35, 0.7, 3)).astype(int):
         plane = truth[:, :, index]
         for value in np.unique(plane[plane != 0]):
             core = ndimage.binary_erosion(plane == value)
             if core.any():
                 centres = np.zeros_like(core)
-                centres.flat[rng.choice(np.flatnonzero(core), count)] = True
+                centres.flat[rng.choice(np.flatnonzero(core), 6)] = True
                 painted[:, :, index][ndimage.binary_dilation(centres, iterations=2) & core] = value
     return painted
 

@@ -63,9 +63,8 @@ def loop_phantom(
         return 1 + (np.hypot(down, right) <= reach).astype(np.uint8)
 
     def simulate_frame(frame: int) -> np.ndarray:
-        still = region_phantom(
-            draw_truth(frame), [0, contrast], seed << 20 | frame, display=display
-        )
+        own_seed = seed << 20 | frame
+        still = region_phantom(draw_truth(frame), [0, contrast], own_seed, display=display)
         return still.image.stack[0]
 
     grid = Grid(shape).with_spacing(PIXEL_MM)

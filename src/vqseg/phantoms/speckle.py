@@ -27,11 +27,12 @@ def speckle(amplitude: np.ndarray, rng: np.random.Generator, blur: Blur = (2.0, 
     widths = np.atleast_1d(blur)
     widths = np.pad(widths, (0, amplitude.ndim - len(widths)), mode="edge")
     margins = [int(3 * width) + 1 for width in widths]
-    padded = np.pad(amplitude.astype(np.float32), [(m, m) for m in margins], mode="edge")
+    padding = [(margin, margin) for margin in margins]
+    padded = np.pad(amplitude.astype(np.float32), padding, mode="edge")
     parts = [
         gaussian(padded * rng.standard_normal(padded.shape, np.float32), widths) for _ in range(2)
     ]
-    impulse = np.pad(np.ones((1,) * amplitude.ndim), [(m, m) for m in margins])
+    impulse = np.pad(np.ones((1,) * amplitude.ndim), padding)
     gain = np.linalg.norm(gaussian(impulse, widths))
     return np.hypot(*parts)[tuple(slice(m, -m) for m in margins)] / gain
 
@@ -84,10 +85,10 @@ def lesion_phantom(
     """
     if isinstance(contrast, str):
         _check_choice("contrast", contrast, tuple(CONTRASTS))
-    decibels = CONTRASTS[contrast] if isinstance(contrast, str) else contrast
+        contrast = CONTRASTS[contrast]
     inside = _measure_from_centre(outline, shape) <= (min(shape) / 4 if radius is None else radius)
-    truth = 1 + (inside & (decibels != 0)).astype(np.uint8)
-    return region_phantom(truth, [0, decibels], seed, blur=blur, display=display)
+    truth = 1 + (inside & (contrast != 0)).astype(np.uint8)
+    return region_phantom(truth, [0, contrast], seed, blur=blur, display=display)
 
 
 def region_phantom(

@@ -14,9 +14,10 @@ from vqseg.core.image import Image, Labels
 from vqseg.core.outputs import Output
 from vqseg.core.result import Result
 from vqseg.imaging.field import imaging_field
+from vqseg.imaging.morphology import bounding_box
 from vqseg.io.display import colour_of, encode_image, scaled, to_rgb
 
-TINTS = 0.2, 0.4  # of a class's colour: in an object whose speckle matters, and in anatomy
+TINT, FOCUS_TINT = 0.2, 0.4  # opacity: over an object whose speckle matters, and over anatomy
 BACKDROP_SHARE = 2 / 3  # a class that fills more of the view is left clear
 MARGIN = 15.0  # mm around a focus
 _HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
@@ -60,7 +61,8 @@ class Painter:
         self._safe = _find_safe_parts(image, self.views, size, field)
         self._focus = focus.stack[0] if focus and focus.stack[0].any() else None
         self._crops: dict[tuple[int, ...], tuple[slice, ...]] = {}
-        self._tint = TINTS[self._focus is not None] if tint is None else tint
+        usual_tint = TINT if self._focus is None else FOCUS_TINT
+        self._tint = usual_tint if tint is None else tint
         if self._focus is not None:
             self.views = [self._crop(view, self._focus) for view in self.views]
         self._scale = size / max(max(view.extent) for view in self.views)
@@ -143,19 +145,12 @@ class Painter:
         return plane[self._crops.get(view.axes, ())]
 
     def _crop(self, view: View, focus: np.ndarray) -> View:
-        shadow = replace(view, index=0).cut(np.atleast_3d(focus).max(view.axes[2], keepdims=True))
-        crop, extent = [], []
-        for axis, length in enumerate(view.extent):
-            inside, step = np.flatnonzero(shadow.any(1 - axis)), length / shadow.shape[axis]
-            margin = round(MARGIN / step)
-            start, stop = (
-                max(inside[0] - margin, 0),
-                min(inside[-1] + 1 + margin, shadow.shape[axis]),
-            )
-            crop.append(slice(start, stop))
-            extent.append((stop - start) * step)
-        self._crops[view.axes] = tuple(crop)
-        return replace(view, extent=(extent[0], extent[1]))
+        projection = np.atleast_3d(focus).max(view.axes[2], keepdims=True)
+        shadow = replace(view, index=0).cut(projection)
+        steps = np.divide(view.extent, shadow.shape)
+        box = self._crops[view.axes] = bounding_box(shadow, np.rint(MARGIN / steps).astype(int))
+        height, width = shadow[box].shape * steps
+        return replace(view, extent=(height, width))
 
 
 def _get_shown_channel(image: Image, frame: int) -> np.ndarray:
@@ -218,7 +213,7 @@ def channels_of(result: Result, image: Image) -> list[Image]:
 
 def best_channel(result: Result, image: Image, output: Output) -> int:
     """Find the index of the channel that shows a map best; by default the first."""
-    names = (*result.model.settings.get("contrasts", ()),) or image.channel_names
+    names = result.model.settings.get("contrasts") or image.channel_names
     suited = (i for i, name in enumerate(names) if (output.contrast or "") in name.lower())
     return next(suited, 0)
 

@@ -116,6 +116,7 @@ def _describe_result(
     ]
     names = {value: labels.names.get(value, "") for value in result.classes}
     size = size_keys(labels.grid)[0]
+    frame_step = image.frames // MOST_ROWS + 1
     by_frame = bool(rows) and "frame" in rows[0]
     curve = size if labels.frames > 1 else next((k for k in columns_of(rows) if "mean" in k), size)
     return {
@@ -134,11 +135,11 @@ def _describe_result(
         "names": names,
         "colour": lambda value: colour_of(value, labels.colours),
         "columns": _list_headings(rows),
-        "rows": [r for r in rows if r.get("frame", 0) % (image.frames // MOST_ROWS + 1) == 0],
+        "rows": [r for r in rows if r.get("frame", 0) % frame_step == 0],
         "beat_columns": _list_headings(beats),
         "beats": beats[:MOST_ROWS],
         "ventricle": _describe_ventricle(result, image) if ventricle else None,
-        "frame_step": image.frames // MOST_ROWS + 1,
+        "frame_step": frame_step,
         "curves": _trace_curves(rows, curve) if by_frame else [],
         "curve_title": heading(curve),
         "backdrop": painter.backdrop,
@@ -202,11 +203,9 @@ def _describe_maps(result: Result, image: Image, channels: Sequence[Image]) -> l
         if output.kind == "measurement":
             section |= _draw_measurement(result, image, computed)
         elif output.is_labels and computed.array.any():
-            shown = (
-                channels[best_channel(result, image, output)]
-                if output.contrast and channels
-                else image
-            )
+            shown = image
+            if output.contrast and channels:
+                shown = channels[best_channel(result, image, output)]
             section["views"] = _draw_views(result, shown, computed)
         sections.append(section | {"rows": _pair_sides(result, output, figures)})
     return sections
@@ -247,7 +246,8 @@ def _pair_sides(result: Result, output: Output, figures: Mapping[str, float]) ->
         value = values.get(key) if output.kind == "labels" else None
         cell: Row = {"name": region, "value": value, "colour": value and colour_of(value)}
         cell["text"] = f"{figure:.2f} {unit.rpartition('_')[2]}" if unit else str(figure)
-        cell["text"] += " (touched by abnormal tissue)" * (f"{region}_abnormal" in figures)
+        if f"{region}_abnormal" in figures:
+            cell["text"] += " (touched by abnormal tissue)"
         rows.setdefault(split_side(region)[1], []).append(cell)
     return sorted(rows.values(), key=len, reverse=True)
 
@@ -274,11 +274,13 @@ def _summarise_grid(image: Image, shows_channels: bool) -> str:
     parts = [
         "×".join(map(str, grid.shape)) + (" pixels" if grid.ndim == 2 else " voxels"),
         f"{spacing} mm" if grid.spacing else "spacing unknown, so sizes are in pixels",
-        f"{image.channels} channels{'' if shows_channels else ', of which the first is shown'}"
-        * (image.channels > 1 and not image.colour),
-        f"{image.frames} frames" * (image.frames > 1),
     ]
-    return "; ".join(filter(None, parts))
+    if image.channels > 1 and not image.colour:
+        remark = "" if shows_channels else ", of which the first is shown"
+        parts.append(f"{image.channels} channels{remark}")
+    if image.frames > 1:
+        parts.append(f"{image.frames} frames")
+    return "; ".join(parts)
 
 
 def _trace_curves(rows: Sequence[Row], key: str) -> list[dict[str, Any]]:

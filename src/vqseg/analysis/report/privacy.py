@@ -22,9 +22,8 @@ def anonymise(messages: Sequence[str], inputs: Iterable[Path], withheld: str) ->
     paths |= {folder for path in paths for folder in path.parents if folder.parent in paths}
     endings = (Path(*path.parts[start:]) for path in paths for start in range(len(path.parts)))
     names = {"[file]", *map(str, endings)}
-    known = re.compile(
-        rf"(?<!\w)({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})(?!\w)"
-    )
+    longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    known = re.compile(rf"(?<!\w)({longest_first})(?!\w)")
     blanked = (known.sub("[file]", message) for message in messages)
     return [withheld if _ANY_FILE.search(message) else message for message in blanked]
 

@@ -135,7 +135,9 @@ class _Screen:
 
 
 def _find_hidden(screens: list[_Screen], field: np.ndarray) -> np.ndarray:
-    screen = _Screen(np.max([frame.grey for frame in screens], 0)) if screens[1:] else screens[0]
+    screen = screens[0]
+    if len(screens) > 1:
+        screen = _Screen(np.max([frame.grey for frame in screens], axis=0))
     letters = np.any([frame.lettering for frame in screens], axis=0)
     tissue = _hull_of_wide_parts(screen.varied & ~letters) if letters.any() else screen.tissue
     if not letters.any():
@@ -143,7 +145,7 @@ def _find_hidden(screens: list[_Screen], field: np.ndarray) -> np.ndarray:
         if is_phantom or not tissue.any():
             return letters
     marks = letters | np.any([frame.ink > _FAINTEST_INK for frame in screens], axis=0)
-    hidden = letters | ~tissue & ~field | seeded_components(field & ~tissue, marks)
+    hidden = letters | (~tissue & ~field) | seeded_components(field & ~tissue, marks)
     # A line of text may have words that were missed.
     height, width = field.shape
     lines, margin = np.flatnonzero(letters.sum(axis=1) > 0.1 * width), round(_MARGIN * height)

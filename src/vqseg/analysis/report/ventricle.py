@@ -41,7 +41,7 @@ def describe_ventricle(beats: Ventricle) -> dict[str, Any]:
     """Give what templates/ventricle.html shows. It draws the beat of median ejection fraction."""
     shown = sorted(beats, key=lambda row: row["ejection_fraction"])[len(beats) // 2]
     keys = [key for key in COLUMNS if key in shown]
-    rows = beats + [{"beat": "Median"} | beats.medians] * (len(beats) > 1)
+    rows = [*beats, {"beat": "Median"} | beats.medians] if len(beats) > 1 else beats
     views = []
     for prefix, view in zip(("", "second_"), beats.views, strict=False):
         ends = [
@@ -98,11 +98,9 @@ def _draw_curve(view: ApicalView, marked: np.ndarray) -> dict[str, Any]:
     clock = np.arange(len(volumes)) if times is None else times
     x, y = 100 * clock / clock[-1], 100 * (1 - volumes / np.nanmax(volumes))
     is_seen = np.isfinite(y)
-    follows = np.append(False, is_seen[:-1])
+    commands = np.where(np.append(False, is_seen[:-1]), "L", "M")  # SVG's line and move
     return {
-        "path": "".join(
-            f"{'ML'[int(follows[i])]}{x[i]:.2f},{y[i]:.2f}" for i in np.flatnonzero(is_seen)
-        ),
+        "path": "".join(f"{commands[i]}{x[i]:.2f},{y[i]:.2f}" for i in np.flatnonzero(is_seen)),
         "marks": "".join(f"M{x[i]:.2f},{y[i]:.2f}h.01" for i in marked),
         "top": f"{np.nanmax(volumes):.3g} ml" if view.calibrated else "100 %",
         "end": f"frame {clock[-1]}" if times is None else f"{clock[-1]:.2f} s",

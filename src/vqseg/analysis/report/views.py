@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqseg.core.grid import Grid
+from vqseg.core.grid import Grid, shape_3d
 from vqseg.core.image import Labels
 from vqseg.imaging.lattice import ras_axes
 
@@ -50,7 +50,7 @@ class View:
 def views_of(labels: Labels, most: int = 6) -> list[View]:
     """Choose three planes of a volume, frames spread over a cine loop, or a 2-D image."""
     grid = labels.grid
-    shape, steps = (*grid.shape, 1)[:3], (*grid.steps, 1.0)[:3]
+    shape, steps = shape_3d(grid), (*grid.steps, 1.0)[:3]
     planes = [plane for plane in _list_planes(grid) if 1 not in (shape[a] for a in plane[1][:2])]
     planes = (planes or _list_planes(grid))[: most if labels.frames == 1 else 1]
     frames = np.linspace(0, labels.frames - 1, min(most, labels.frames)).round().astype(int)
@@ -60,18 +60,23 @@ def views_of(labels: Labels, most: int = 6) -> list[View]:
         index = _find_fullest_slice(labels.stack[0], axes[2]) if is_volume else 0
         extent = (shape[axes[0]] * steps[axes[0]], shape[axes[1]] * steps[axes[1]])
         for frame in frames.tolist():
-            parts = [name, f"slice {index}" * is_volume, f"frame {frame}" * (labels.frames > 1)]
-            title = ", ".join(filter(None, parts))
-            views.append(View(title, frame, axes, flips, index, extent, letters))
+            parts = [name] if name else []
+            if is_volume:
+                parts.append(f"slice {index}")
+            if labels.frames > 1:
+                parts.append(f"frame {frame}")
+            views.append(View(", ".join(parts), frame, axes, flips, index, extent, letters))
     return views
 
 
 def _list_planes(grid: Grid) -> list[tuple[str, tuple[int, int, int], tuple[int, int], str]]:
+    """List the name, axes, flips and letters of each plane, as ``View`` has them."""
     if not grid.oriented:
-        pairs = [(1, 2, 0), (0, 2, 1), (0, 1, 2)] if grid.ndim == 3 else [(0, 1, 2)]
+        orders = [(1, 2, 0), (0, 2, 1), (0, 1, 2)] if grid.ndim == 3 else [(0, 1, 2)]
         if grid.order == "xyz":
-            pairs = [(across, down, into) for down, across, into in pairs[::-1]]
-        return [(f"Along axis {axes[2]}" * (grid.ndim == 3), axes, (1, 1), "") for axes in pairs]
+            orders = [(across, down, into) for down, across, into in orders[::-1]]
+        title = "Along axis {}" if grid.ndim == 3 else ""
+        return [(title.format(axes[2]), axes, (1, 1), "") for axes in orders]
     nearest, signs = ras_axes(grid)  # oblique scans are not resliced
     flip = (-signs).tolist()
     return [

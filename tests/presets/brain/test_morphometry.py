@@ -62,6 +62,19 @@ def test_the_table_adds_up_and_grows_only_on_request(result):
     assert not result.map("thickness").array[result.map("parcels").array == 0].any()
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_channel_that_misses_part_of_the_brain_leaves_the_thickness_alone(head, result, order):
+    t1, flair = head.image.array[0], head.image.array[3].copy()
+    flair[:, : int(np.quantile(np.nonzero(head.mask.array)[1], 0.05))] = 0
+    image = Image.from_array([t1, flair][::order], affine=head.image.affine, channel_axis=0)
+    partial = vqseg.segment(image, "brain")
+    assert "misses" in " ".join(partial.notes)
+    expected, found = (
+        vqseg.volumes(run, morphometry=True)["cortex_thickness_mm"] for run in (result, partial)
+    )
+    assert found == pytest.approx(expected, abs=0.1)
+
+
 def test_thick_slices_have_regions_but_no_thickness():
     result = vqseg.segment(channel(head_phantom(spacing=(2, 2, 4)), 0), "brain")
     row = vqseg.volumes(result, morphometry=True)

@@ -282,13 +282,16 @@ def _add_partial_channel(
     pure = fitted.pure[:, -1]
     values = ((pure - pure[WHITE]) / tissue_ranges(pure)).astype(np.float32) @ tissues.fractions
     values[shared] = fitted.values[-1]
-    place = int(np.searchsorted(known, channel))
+    place, t1 = int(np.searchsorted(known, channel)), channels.t1
+    if t1 is not None and place <= t1:
+        t1 += 1
     channels = Channels(
         np.insert(channels.values, place, values, axis=0),
         np.insert(channels.pure, place, pure, axis=1),
         np.insert(channels.prototypes, place, fitted.prototypes[:, -1], axis=1),
         np.insert(channels.widths, place, fitted.widths[:, -1], axis=1),
-        inferred={**channels.inferred, channel: ~shared},
+        t1,
+        {**channels.inferred, channel: ~shared},
     )
     return channels, tissues
 

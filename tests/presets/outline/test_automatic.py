@@ -154,6 +154,15 @@ def test_slices_that_are_labelled_in_three_planes_are_all_learned():
     assert len(sampling.sample_images(task, ball[np.newaxis])) == 23 + 8  # whole, with empty ones
 
 
+def test_a_series_of_volumes_is_learned_from_the_volume_that_has_labels():
+    truth = np.zeros((3, 8, 20, 20), np.uint8)
+    truth[1, 2:6, 5:15, 5:15] = 1
+    task = Scan(vqseg.Image.from_array(100.0 * truth, frame_axis=0)).task
+    sample = sampling.sample_images(task, truth)
+    assert sum(own.labels.sum() for own in sample) == truth.sum()
+    assert all(np.array_equal(own.labels > 0, own.image > 127) for own in sample)
+
+
 def test_a_volume_is_turned_to_the_patients_directions_that_the_model_learned(trained):
     model = replace(trained, settings={**trained.settings, "slice_axis": 0, "axis_codes": "SPL"})
     slices = np.stack([organ(seed)[0] for seed in range(20, 23)])

@@ -142,21 +142,24 @@ def sample_images(task: Task, truth: Stack) -> Sample:
     """Collect the labelled frames or slices of a scan.
 
     An empty truth says that there is no object. Empty frames among labelled ones say nothing, and
-    nor do empty slices, unless they lie around a solid of three slices or more.
+    nor do empty slices, unless they lie around a solid of three slices or more. Of a series of
+    volumes, the first that has labels is used.
     """
     image, grid = task.image, task.image.grid
     known = np.ones(grid.shape, bool) if task.mask is None else task.mask
     standard, sample = Orientation.rows_first(grid), []
+    frames = [n for n, labels in enumerate(truth) if labels.any()] or range(len(truth))
     if grid.ndim == 2:
         steps = np.take(grid.steps, standard.axes)
-        for n in choose_some([n for n, own in enumerate(truth) if own.any()] or range(len(truth))):
+        for n in choose_some(frames):
             arrays = map(standard.apply, (_read_frame(image, n), truth[n], known))
             sample.append(_downsample(steps, *arrays))
         return sample
     coarsest, codes = coarsest_axis(grid), axis_codes(grid)
-    volumes = _read_frame(image, 0), truth[0], known
+    labels = truth[frames[0]]
+    volumes = _read_frame(image, frames[0]), labels, known
     usual_axis = standard.axes[0] if coarsest is None else coarsest
-    for axis, indices in _choose_slices(truth[0] != 0, usual_axis).items():
+    for axis, indices in _choose_slices(labels != 0, usual_axis).items():
         turn = standard.with_first(axis)
         steps = np.take(grid.steps, turn.axes[1:])
         slice_axis = None if axis == coarsest else standard.axes.index(axis)

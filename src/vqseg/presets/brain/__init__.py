@@ -1,7 +1,7 @@
 """The preset "brain". A model holds the "tissues", or a network on each voxel's "context".
 
 Either is "guided" if structures guided its tissues, and otherwise rests on intensities alone, as
-those of format 1 do. The "finder" and the "labeller" come with the preset.
+those of format 1 do. The ``SHIPPED_KINDS`` are the networks that come with the preset.
 """
 
 from collections.abc import Sequence

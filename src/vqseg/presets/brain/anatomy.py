@@ -179,7 +179,8 @@ def _choose_channels(task: Task) -> tuple[Image, list[str | None]]:
             )
         mean, is_diffusion = _average_series(image.stack)
         image = replace(image, stack=mean[np.newaxis], frame_times=None)
-        stated = [name if name in SERIES else SERIES[not is_diffusion] for name in stated]
+        guess = "dwi" if is_diffusion else "bold"
+        stated = [name if name in SERIES else guess for name in stated]
     elif image.frames > 1:
         stack = np.concatenate(list(image.stack))[np.newaxis]
         image = replace(image, stack=stack, channel_names=(), frame_times=None)

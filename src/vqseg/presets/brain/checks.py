@@ -51,7 +51,8 @@ def _check_brain(anatomy: Anatomy, recognition: Recognition) -> dict[str, float]
     mismatch = np.count_nonzero(fine != coarse) / (size + np.count_nonzero(coarse))
     labelled = anatomy.tissues.fractions.shape[1] * anatomy.masker.steps.prod()
     left_out = 1 - labelled / (size * np.prod(posteriors.cells.steps))
-    uncertainty = 1 - posteriors.probabilities[:, *field][:, ::3].max(axis=0)[fine[::3]].mean()
+    highest = posteriors.probabilities[:, *field][:, ::3].max(axis=0)  # on every third plane
+    uncertainty = 1 - highest[fine[::3]].mean()
     return {
         "cut-off brain": detection.missing / MOST_MISSING,
         "implausible mask": max(mismatch / _MISMATCH, left_out / _LEFT_OUT),
@@ -85,11 +86,11 @@ def _measure_ghosting(recognition: Recognition) -> float:
 def _measure_misalignment(anatomy: Anatomy) -> float:
     """Compare how well the tissues explain each channel once it is shifted, and as it lies."""
     masker = anatomy.masker
+    # Shifts both ways along each axis that is long enough, as offsets of flat indices in the box.
     steps = np.maximum(np.rint(_SHIFT / masker.steps), 1).astype(int) * masker.mask.strides
     steps = steps[masker.extents > 10 * _SHIFT]
-    places = (
-        masker.indices[:: len(masker.indices) // _SAMPLE + 1] + np.r_[0, steps, -steps][:, None]
-    )
+    sample = masker.indices[:: len(masker.indices) // _SAMPLE + 1]
+    places = sample + np.r_[0, steps, -steps][:, None]
     kept = masker.mask.take(places, mode="clip").all(axis=0)
     if not (len(steps) and kept.any()):
         return 0.0

@@ -14,6 +14,7 @@ from vqseg.imaging.morphology import erode
 from vqseg.presets.brain.extraction import Signal
 from vqseg.presets.brain.labeller import Posteriors
 from vqseg.presets.brain.networks import shipped_model
+from vqseg.presets.brain.structure_names import CEREBRAL_WHITE
 
 CONTRASTS = ("T1w", "T2w", "PDw", "FLAIR", "CT")
 
@@ -48,7 +49,7 @@ def contrast_features(
 ) -> np.ndarray:
     """Compute the ``FEATURES`` of an image of 2 mm cells, in which air and all unseen is 0."""
     is_shown = erode(image > 0, 1)  # a stripped scan's outermost cells are partly blank
-    white = fraction_of([2]) ** 2 * is_shown
+    white = fraction_of([CEREBRAL_WHITE]) ** 2 * is_shown
     sums, weights = (gaussian(block_means(v, _BLOCK), _NEARBY) for v in (white * image, white))
     overall = sums.sum() / (weights.sum() + 1e-30) + 1e-30
     nearby = (sums + 1e-3 * overall) / (weights + 1e-3)

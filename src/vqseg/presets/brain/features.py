@@ -73,7 +73,8 @@ def compute_features(anatomy: Anatomy) -> np.ndarray:
     """Compute the table of (voxels, features), in float32, with each column contiguous."""
     announce("Measuring each voxel's surroundings")
     masker, fractions, columns = anatomy.masker, anatomy.tissues.fractions, Columns.of_scan(anatomy)
-    parallel_map(masker.coverage, sorted({SIGNAL_SCALE, *TISSUE_SCALES, *DEPTH_SCALES})[::-1])
+    scales = sorted({SIGNAL_SCALE, *TISSUE_SCALES, *DEPTH_SCALES}, reverse=True)
+    parallel_map(masker.coverage, scales)  # fills the masker's cache, which the features share
     recipes: dict[str, Callable[[], np.ndarray]] = {}
     for name, row in zip(columns.signals, anatomy.channels.values, strict=True):
         recipes[name] = row.view

@@ -1,5 +1,6 @@
 """Segment the brain's structures in 2 mm cells, from one channel of any contrast."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ from vqseg.presets.brain.network_inputs import (
     labeller_signal,
 )
 from vqseg.presets.brain.networks import shipped, shipped_model
-from vqseg.presets.brain.structure_names import LESIONS, SINGLE
+from vqseg.presets.brain.structure_names import EXTRACEREBRAL_CSF, LESIONS, SINGLE
 from vqseg.prototypes.softmax import linear_softmax
 
 NUMBERS = LABELLER_CLASSES[:-1]  # both sides go by the left's number
@@ -106,7 +107,7 @@ def _label_hemisphere(
     view = dict(zip(LABELLER_INPUTS, (values[::sign] for values in inputs), strict=True))
     view["right"] = sign * view["right"]
     reach = bounding_box((view["right"] < _OVERLAP) & (view["depth"] > -0.5))[0].stop
-    part = slice(max(8 * -(-reach // 8), 8))
+    part = slice(8 * max(math.ceil(reach / 8), 1))  # the U-Net takes multiples of 8
     wanted = near[::sign][part]
     with thread_limit(threads):
         features = shipped("labeller").features({name: view[name][part] for name in view})
@@ -121,7 +122,7 @@ def _label_hemisphere(
 
 def _keep_one_brain(probabilities: np.ndarray, depth: np.ndarray) -> None:
     """Normalise, and leave one brain, in which a cavity or any other hole counts as CSF."""
-    background, fluid = probabilities[0], probabilities[NUMBERS.index(24)]
+    background, fluid = probabilities[0], probabilities[NUMBERS.index(EXTRACEREBRAL_CSF)]
     background += 1e-12
     total = probabilities.sum(axis=0)
     is_labelled = 2 * background < total

@@ -17,7 +17,13 @@ from vqseg.imaging.masker import Masker
 from vqseg.imaging.morphology import components
 from vqseg.presets.brain import GREY, WHITE
 from vqseg.presets.brain.recognition import Recognition
-from vqseg.presets.brain.structure_names import CORTEX, NUCLEI, OUTER_CSF
+from vqseg.presets.brain.structure_names import (
+    CEREBRAL_WHITE,
+    CORTEX,
+    LATERAL_VENTRICLE,
+    NUCLEI,
+    OUTER_CSF,
+)
 from vqseg.presets.brain.tissues import Channels, tissue_ranges
 
 # In deviations of white matter's signal: how bright a lesion must be, and how much less where the
@@ -42,10 +48,9 @@ def detect_lesions(
     announce("Finding lesions")
     posteriors = recognition.posteriors
     tissues = channels.pure[:, channel] - recognition.signals[channel].air
-    flair = channels.values[channel] * np.float32(tissue_ranges(tissues)) + np.float32(
-        tissues[WHITE]
-    )
-    priors = masker.resample(posteriors.of([2]), posteriors.cells)[::5]
+    span, white_signal = np.float32(tissue_ranges(tissues)), np.float32(tissues[WHITE])
+    flair = channels.values[channel] * span + white_signal
+    priors = masker.resample(posteriors.of([CEREBRAL_WHITE]), posteriors.cells)[::5]
     white = flair[::5][priors >= 0.9 * priors.max()]
     level = float(np.median(white))
     deviation = max(1.48 * float(np.median(np.abs(white - level))), _LEAST_DEVIATION * level)
@@ -78,8 +83,9 @@ def _compute_thresholds(recognition: Recognition, contrast: float) -> np.ndarray
     cortex = posteriors.of(CORTEX + OUTER_CSF) * (1 - recognition.lesions)
     least += _CORTEX * max(contrast / 2, 1) * (gaussian(cortex, 1) + 2 * (cortex - 0.4).clip(0))
     least += _NUCLEI * max(contrast, 1) * gaussian(posteriors.of(NUCLEI), 0.7)
+    # The septum is where both lateral ventricles are near.
     left, right = (
-        gaussian(posteriors.of([4]) * side, 1.5)
+        gaussian(posteriors.of([LATERAL_VENTRICLE]) * side, 1.5)
         for side in (1 - posteriors.right, posteriors.right)
     )
     return least + _SEPTUM * np.sqrt(np.maximum(left * right, 0))

@@ -101,10 +101,8 @@ def _grow(cells: np.ndarray, steps: int, allowed: np.ndarray | None = None) -> n
 
 
 def _threshold_on_grid(probabilities: np.ndarray, cells: Lattice, grid: Grid) -> np.ndarray:
-    mask, box = (
-        np.zeros(grid.shape, bool, "F" if grid.order == "xyz" else "C"),
-        overlap(grid, cells),
-    )
+    mask = np.zeros(grid.shape, bool, "F" if grid.order == "xyz" else "C")
+    box = overlap(grid, cells)
     np.greater(resample_array(probabilities, cells, crop_grid(grid, box)), 0.5, out=mask[box])
     return mask
 
@@ -126,7 +124,7 @@ def _find_stripped_mask(image: Image) -> np.ndarray:
     first, *later = map(_find_foreground, image.stack[0])
     masks = [mask for mask in (first, *later) if mask is not None]
     if not masks:
-        raise _refusal(image, "it has no blank background")
+        raise _make_refusal(image, "it has no blank background")
     chosen = min(masks, key=np.count_nonzero)
     if first is not None and np.count_nonzero(first) > (1 + _ALIKE) * np.count_nonzero(chosen):
         masker = Masker.of(first, image.grid)
@@ -144,7 +142,7 @@ def _check_for_scalp(image: Image, masker: Masker, has_mask: bool) -> tuple[str,
     if not (reason := _find_sign_of_scalp(image, masker, volumes)):
         return ()
     if not has_mask:
-        raise _refusal(image, reason)
+        raise _make_refusal(image, reason)
     return (f"The mask seems to hold more than brain: {reason}. All of it was labelled as brain.",)
 
 
@@ -152,7 +150,7 @@ def _find_sign_of_scalp(image: Image, masker: Masker, volumes: list[np.ndarray])
     size = np.count_nonzero(masker.mask) * np.prod(image.grid.steps)
     if image.grid.ndim == 3 and image.grid.spacing and size > _LARGEST_BRAIN:
         return f"it fills {size / 1e6:.1f} litres"
-    if any(_count_rays_through_bone(masker, volume) > _SKULL_RAYS for volume in volumes):
+    if any(_measure_rays_through_bone(masker, volume) > _SKULL_RAYS for volume in volumes):
         return "a dark shell, like a skull, lies under its surface"
     return None
 
@@ -173,7 +171,7 @@ def _find_foreground(channel: np.ndarray) -> np.ndarray | None:
     return mask
 
 
-def _count_rays_through_bone(masker: Masker, volume: np.ndarray) -> float:
+def _measure_rays_through_bone(masker: Masker, volume: np.ndarray) -> float:
     """Cast rays towards the middle. Return the fraction that meet darkness at a skull's depth."""
     middle = [slice(max(n // 4, 1), n - n // 4) for n in volume.shape]
     central = volume[tuple(middle)][masker.mask[tuple(middle)]]
@@ -199,7 +197,7 @@ def _count_rays_through_bone(masker: Masker, volume: np.ndarray) -> float:
     return float(np.mean(shares)) if shares else 0.0
 
 
-def _refusal(image: Image, reason: str) -> InputError:
+def _make_refusal(image: Image, reason: str) -> InputError:
     return InputError(
         f"{image.name} shows no human head, and does not look skull-stripped: {reason}. A head is "
         "found in a volume that holds most of the brain, if the header has its orientation and "

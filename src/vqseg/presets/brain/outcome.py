@@ -62,17 +62,20 @@ def build_outcome(
     if (abnormal := anatomy.abnormal) is not None:
         label_maps["abnormal"] = label_map(lambda: abnormal, {1: "abnormal"})
     if (found := anatomy.lesion_probability) is not None:
-        own = model.settings.get("lesions")  # the user's class for them
+        lesion_class = model.settings.get("lesions")  # if the user has one
         is_normal = True if abnormal is None else ~abnormal
 
         def lesion_probability() -> np.ndarray:
-            row = maps["probabilities"]()[list(classes).index(own)] if own else found
+            row = found
+            if lesion_class:
+                row = maps["probabilities"]()[list(classes).index(lesion_class)]
             return (row * is_normal)[np.newaxis]
 
+        def lesions() -> np.ndarray:
+            return (labels == lesion_class if lesion_class else found > 0.5) & is_normal
+
         maps["lesion_probability"] = lesion_probability
-        label_maps["lesions"] = label_map(
-            lambda: (labels == own if own else found > 0.5) & is_normal, {1: "lesion"}
-        )
+        label_maps["lesions"] = label_map(lesions, {1: "lesion"})
     if anatomy.recognition:
         fractions = maps.get("fractions", maps["probabilities"])
         label_maps |= morphometry.offer_mni_maps(anatomy, fractions, label_maps)
@@ -146,18 +149,15 @@ def _warn_if_implausible(anatomy: Anatomy) -> tuple[str, ...]:
 
 def _build_tissue_model(anatomy: Anatomy) -> Model:
     """Pack the tissues as a model. On another scan, it checks the contrasts and is refitted."""
+    pure = anatomy.channels.pure
     arrays = {
-        "prototypes": SIGNALS @ anatomy.channels.pure,
+        "prototypes": SIGNALS @ pure,
         "prototype_classes": 1 + MIXTURES.argmax(axis=1),
         "prototype_fractions": MIXTURES,
-        "tissues": anatomy.channels.pure,
+        "tissues": pure,
     }
     # At each border, a channel weighs by the square of how many of its widths lie across it.
-    weights = (
-        np.diff(anatomy.channels.pure, axis=0)
-        / tissue_ranges(anatomy.channels.pure)
-        / anatomy.channels.widths
-    ) ** 2
+    weights = (np.diff(pure, axis=0) / tissue_ranges(pure) / anatomy.channels.widths) ** 2
     weights = (weights / (weights.sum(axis=1, keepdims=True) + 1e-30)).mean(axis=0)
     settings = {
         "contrasts": [DESCRIPTIONS[name] for name in anatomy.contrasts],

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 @one_blas_thread()
 def segment(task: Task) -> Outcome:
     """Label one scan."""
-    kind = task.model.kind if task.model else GUIDED_KINDS[0]
+    kind = task.model.kind if task.model else "guided tissues"
     if kind in SHIPPED_KINDS:
         raise InputError(f"The preset 'brain' uses its {kind} anyway. Leave that model out.")
     trained = task.model if kind in CLASSIFIER_KINDS else None
@@ -85,13 +85,10 @@ def _label_classes(task: Task, anatomy: Anatomy, trained: Model | None) -> Outco
     if anatomy.is_guided and task.scribbles:
         labels, abnormal = settle_abnormal(task, anatomy, model, table, predicted)
         if abnormal is not None and np.any(abnormal != anatomy.abnormal):
-            # A preview shows labels alone, so it need not wait for a new fit.
-            is_preview = task.plane is not None
-            anatomy = (
-                replace(anatomy, abnormal=abnormal)
-                if is_preview
-                else replace_abnormal(anatomy, abnormal)
-            )
+            if task.plane is None:
+                anatomy = replace_abnormal(anatomy, abnormal)
+            else:  # a preview shows labels alone, so it need not wait for a new fit
+                anatomy = replace(anatomy, abnormal=abnormal)
             checks = checks | check_abnormal(anatomy)
         if task.scribbled_classes == (ABNORMAL,) and model.settings.get("abnormal") and not trained:
             return replace(label_tissues(anatomy), checks=checks)

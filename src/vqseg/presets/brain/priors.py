@@ -83,7 +83,8 @@ class Priors:
         shift = self._estimate_white_shift(fractions)
 
         def block(start: int, stop: int) -> None:
-            _, _, nuclei, lesions = self._at(part := slice(start, stop))
+            part = slice(start, stop)
+            nuclei, lesions = self.nuclei[part], self.lesions[part]
             grey, white = fractions[GREY:, part]
             # The nearer a voxel's signal is to pure white matter's, the surer a nucleus must be.
             inside = np.flatnonzero(nuclei)
@@ -115,7 +116,7 @@ class Priors:
         see through that, but leans towards the usual brain. So it may only adjust, by a little, the
         volume of all that is whiter than halfway between the cortex and the white matter at large.
         """
-        sample = slice(None, None, len(self.fluid) // _SAMPLE | 1)
+        sample = slice(None, None, len(self.fluid) // _SAMPLE | 1)  # an odd step
         fluid, white, nuclei, lesions = self._at(sample)
         cortex = np.maximum(1 - fluid - white - nuclei - lesions, 0)
         grey_part, white_part = np.array(fractions[GREY:, sample])

@@ -13,17 +13,12 @@ from vqseg.imaging.resample import resample_array
 from vqseg.presets.brain import GREY
 from vqseg.presets.brain.abnormal import predict_abnormal
 from vqseg.presets.brain.contrast_classifier import classify_contrast
-from vqseg.presets.brain.contrasts import (
-    DESCRIPTIONS,
-    ENHANCED,
-    FLAIR,
-    SERIES,
-    T1,
-)
+from vqseg.presets.brain.contrasts import DESCRIPTIONS, ENHANCED, FLAIR, SERIES, T1
 from vqseg.presets.brain.extraction import Detection, Signal, can_show_a_head, find_brain
 from vqseg.presets.brain.labeller import LESION, Posteriors, label_structures
 from vqseg.presets.brain.network_inputs import NO_SIGNAL
 from vqseg.presets.brain.refiner import refine_deep_structures
+from vqseg.presets.brain.structure_names import CEREBRAL_WHITE, LATERAL_VENTRICLE
 
 _THICK_GREY = (11, 17, 18)  # these fill even a thick slice
 _NEARBY = 2.5  # cells
@@ -79,10 +74,8 @@ class Recognition:
         """Channel -> the contrast that it looks like, if that is another, and how sure that is."""
         found = {}
         for channel, probabilities in enumerate(self.appearances):
-            stated, seen = (
-                self.contrasts[channel],
-                max(probabilities, key=probabilities.__getitem__),
-            )
+            stated = self.contrasts[channel]
+            seen = max(probabilities, key=probabilities.__getitem__)
             if stated not in SERIES and DESCRIPTIONS[stated] != DESCRIPTIONS[seen]:
                 found[channel] = seen, 1 - probabilities[T1 if stated == ENHANCED else stated]
         return found
@@ -95,7 +88,7 @@ def recognise(image: Image, stated: Sequence[str | None]) -> Recognition | None:
     announce("Finding the brain")
     signals = [Signal.of(volume, image.grid) for volume in image.stack[0]]
     detect = cache(lambda channel: find_brain(signals[channel]))
-    first = next(filter(detect, range(len(signals))), 0)
+    first = next(filter(detect, range(len(signals))), 0)  # the first channel that shows a brain
     if (detection := detect(first)) is None or _stands_on_end(detection):
         return None
     announce("Finding the structures")
@@ -117,7 +110,8 @@ def recognise(image: Image, stated: Sequence[str | None]) -> Recognition | None:
         return None
     levels = _measure_levels(posteriors)
     shown = np.count_nonzero(signals[reference].values > _FAINT * levels[GREY])
-    is_stripped, refined = bool(shown < _STRIPPED * np.count_nonzero(posteriors.brain)), detection
+    is_stripped = bool(shown < _STRIPPED * np.count_nonzero(posteriors.brain))
+    refined = detection
     if not is_stripped:
         refined = _refine_detection(detection, posteriors)
         posteriors = label_structures(signals[reference], refined)
@@ -158,7 +152,7 @@ def _stands_on_end(detection: Detection) -> bool:
 
 def _is_hollow(posteriors: Posteriors) -> bool:
     """Tell whether the supposed white matter has no one signal, as in an empty skull."""
-    white = posteriors.signal[(posteriors.of([2]) > 0.5) & (posteriors.signal > 0)]
+    white = posteriors.signal[(posteriors.of([CEREBRAL_WHITE]) > 0.5) & (posteriors.signal > 0)]
     if not len(white):
         return True
     low, high = np.quantile(white, [0.25, 0.75])
@@ -184,7 +178,8 @@ def _find_whole_channels(signals: list[Signal], posteriors: Posteriors, first: i
 def _measure_levels(posteriors: Posteriors) -> np.ndarray:
     """Measure CSF, grey and white matter, close together so that bias hardly matters."""
     thick, signal = posteriors.of(_THICK_GREY), posteriors.signal
-    maps = [posteriors.of([4]), thick, posteriors.of([2]) * (gaussian(thick, _NEARBY) > 0.02)]
+    nearby_white = posteriors.of([CEREBRAL_WHITE]) * (gaussian(thick, _NEARBY) > 0.02)
+    maps = [posteriors.of([LATERAL_VENTRICLE]), thick, nearby_white]
     fluid, grey, white = (signal[(part >= 0.8 * part.max()) & (signal > 0)] for part in maps)
     if not (len(fluid) and len(grey) and len(white)):
         return np.zeros(3)

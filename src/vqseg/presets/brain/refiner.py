@@ -5,6 +5,7 @@ reads little of these structures' atrophy. A second U-Net sees the finer image b
 posteriors, and gives the fraction of each 2 mm cell that each structure fills.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -21,10 +22,11 @@ from vqseg.presets.brain.network_inputs import (
     refiner_inputs,
 )
 from vqseg.presets.brain.networks import shipped
+from vqseg.presets.brain.structure_names import CEREBRAL_WHITE, EXTRACEREBRAL_CSF
 
 _MARGIN, _MULTIPLE = 4, 4  # cells around the structures; the network halves its cells twice
 _ROWS = [NUMBERS.index(number) for number in REFINED]
-_FLUID, _WHITE = NUMBERS.index(24), NUMBERS.index(2)
+_FLUID, _WHITE = NUMBERS.index(EXTRACEREBRAL_CSF), NUMBERS.index(CEREBRAL_WHITE)
 
 
 def refine_deep_structures(
@@ -57,6 +59,6 @@ def refine_deep_structures(
 
 def _round_box(box: tuple[slice, ...], shape: tuple[int, ...]) -> tuple[slice, ...]:
     """Widen a box within ``shape`` until its sides are multiples of ``_MULTIPLE``."""
-    sides = [-(-(part.stop - part.start) // _MULTIPLE) * _MULTIPLE for part in box]
+    sides = [math.ceil((part.stop - part.start) / _MULTIPLE) * _MULTIPLE for part in box]
     starts = [min(part.start, n - side) for part, side, n in zip(box, sides, shape, strict=True)]
     return tuple(slice(start, start + side) for start, side in zip(starts, sides, strict=True))

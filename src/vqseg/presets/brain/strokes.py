@@ -18,6 +18,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import softmax
 
 from vqseg.core.errors import InputError
 from vqseg.core.image import lowest_unused
@@ -71,10 +72,7 @@ _COARSE_FEATURES = (
 def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
     """Fit a classifier to the task's strokes, on ``features`` as (voxels, features)."""
     announce("Learning from the strokes")
-    strokes, tissues = (
-        anatomy.masker.transform(task.merged_strokes()),
-        anatomy.tissues.probabilities,
-    )
+    strokes = anatomy.masker.transform(task.merged_strokes())
     if not strokes.any():
         raise InputError(f"{task.image.name}: no stroke lies on the brain. Paint inside it.")
     rng = np.random.default_rng(task.seed)
@@ -83,20 +81,16 @@ def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
     unpainted = features[others]
     centre, scale = standardisation(unpainted[::8])
     columns = Columns.of_scan(anatomy)
-    is_lesion, is_abnormal = (
-        np.zeros(len(strokes), bool) if found is None else found
-        for found in (anatomy.lesions, anatomy.abnormal)
-    )
-    marked, usual = (
-        _Voxels(
-            ((rows - centre) / scale).astype(np.float32),
-            tissues[:, at].argmax(axis=0),
-            is_lesion[at],
-            is_abnormal[at],
-            columns,
-        )
-        for rows, at in ((painted.features, voxels), (unpainted, others))
-    )
+    nowhere = np.zeros(len(strokes), bool)
+    is_lesion = nowhere if anatomy.lesions is None else anatomy.lesions
+    is_abnormal = nowhere if anatomy.abnormal is None else anatomy.abnormal
+
+    def describe(rows: np.ndarray, at: np.ndarray) -> _Voxels:
+        standardised = ((rows - centre) / scale).astype(np.float32)
+        tissues = anatomy.tissues.probabilities[:, at].argmax(axis=0)
+        return _Voxels(standardised, tissues, is_lesion[at], is_abnormal[at], columns)
+
+    marked, usual = describe(painted.features, voxels), describe(unpainted, others)
     lesions = None if anatomy.lesions is None else classifier.find_lesion_class(painted, columns)
     abnormal = []
     if anatomy.is_guided:
@@ -108,6 +102,7 @@ def learn_strokes(task: Task, anatomy: Anatomy, features: np.ndarray) -> Model:
         owners = _assign_tissues(painted.labels, marked, usual, [lesions or 0, *abnormal])
     expected, assumed = _infer_labels(painted.labels, marked, usual, owners, lesions, abnormal)
 
+    # Pseudo-labels count for less in the parts of feature space where strokes contradict them.
     cells, is_wrong = usual.features[:: _UNPAINTED // _CELLS], expected != painted.labels
     conflicts = np.bincount(nearest(marked.features, cells), painted.weights * is_wrong, len(cells))
     trust = 1 / (1 + (conflicts / _TOLERANCE) ** 2)
@@ -145,9 +140,10 @@ def settle_abnormal(
     if (found := anatomy.abnormal) is not None:
         abnormal |= found & (~keep_connected(found, is_denied) | keep_connected(found, is_painted))
     is_predicted, labels = np.isin(labels, values), labels.copy()
-    allowed, radius = (abnormal | is_predicted) & ~is_denied, np.ceil(_NECK / masker.steps)
-    core = erode(masker.to_box(allowed), radius.astype(int))[masker.mask] | abnormal
-    grown = dilate(masker.to_box(keep_connected(core, abnormal)), 2 * radius.astype(int))
+    allowed = (abnormal | is_predicted) & ~is_denied
+    radius = np.ceil(_NECK / masker.steps).astype(int)
+    core = erode(masker.to_box(allowed), radius)[masker.mask] | abnormal
+    grown = dilate(masker.to_box(keep_connected(core, abnormal)), 2 * radius)
     abnormal = keep_connected(allowed & grown[masker.mask], abnormal)
     if len(stray := np.flatnonzero(is_predicted & ~abnormal)):
         rows = classifier.probabilities(model, table[stray], model.classes, 0) + 1e-30
@@ -311,8 +307,7 @@ class _RareClasses:
             tail = np.log1p((whitened**2).sum(axis=0) / _DEGREES_OF_FREEDOM)
             height = np.log(prior) - np.log(np.diag(root)).sum()
             scores.append(height - (_DEGREES_OF_FREEDOM + len(centre)) / 2 * tail)
-        densities = np.exp(scores - np.max(scores, axis=0))
-        return densities[3:] / densities.sum(axis=0)
+        return softmax(scores, axis=0)[3:]
 
 
 def _moments(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -24,7 +24,8 @@ STRUCTURE_NAMES = SINGLE | {
 }
 LESIONS = (78, 79)
 
-# Groups, by the left's numbers.
+# Single structures and groups, by the left's numbers.
+CEREBRAL_WHITE, CEREBRAL_CORTEX, LATERAL_VENTRICLE, EXTRACEREBRAL_CSF = 2, 3, 4, 24
 VENTRICLES, OUTER_CSF = (4, 5, 14, 15), (0, 24)
 CORTEX, NUCLEI = (3, 8, 17, 18), (10, 11, 12, 13, 26)
 WHITE_MATTER, STEM = (2, 7), (16, 28)

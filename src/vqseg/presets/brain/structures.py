@@ -11,10 +11,21 @@ from vqseg.imaging.morphology import bounding_box
 from vqseg.imaging.resample import overlap, resample_array
 from vqseg.presets.brain import CSF, GREY, WHITE
 from vqseg.presets.brain.labeller import LESION, NUMBERS, Posteriors
-from vqseg.presets.brain.structure_names import CORTEX, NUCLEI, OUTER_CSF, PAIRED, VENTRICLES
+from vqseg.presets.brain.structure_names import (
+    CEREBRAL_WHITE,
+    CORTEX,
+    EXTRACEREBRAL_CSF,
+    NUCLEI,
+    OUTER_CSF,
+    PAIRED,
+    VENTRICLES,
+)
+
+ON_THE_RIGHT = np.arange(256, dtype=np.uint8)  # a left structure's number -> its right one's
+ON_THE_RIGHT[[left for left, _ in PAIRED]] = [right for _, right in PAIRED]
 
 _POSSIBLE = 0.03
-_MERGED = {24: OUTER_CSF, 2: (2, *LESION)}
+_MERGED = {EXTRACEREBRAL_CSF: OUTER_CSF, CEREBRAL_WHITE: (CEREBRAL_WHITE, *LESION)}
 _TISSUES = dict.fromkeys(VENTRICLES + OUTER_CSF, CSF) | dict.fromkeys(CORTEX + NUCLEI, GREY)
 
 
@@ -28,7 +39,7 @@ def refine_structures(
     """
     cells, voxels = posteriors.cells, masker.box_grid
     best, sharp = np.zeros((2, *voxels.shape), np.float32)
-    numbers = np.full(voxels.shape, 24, np.uint8)
+    numbers = np.full(voxels.shape, EXTRACEREBRAL_CSF, np.uint8)
     for tissue, fractions in enumerate(tissues):
         members = {
             number: posteriors.of(_MERGED.get(number, [number]))
@@ -56,7 +67,5 @@ def refine_structures(
                 del score  # at 0.5 mm, each such volume takes 100 MB
     flat = numbers[masker.mask]
     if lesions is not None:
-        flat[lesions & ~np.isin(flat, (7, 16))] = 2
-    mirrored = np.arange(256, dtype=np.uint8)
-    mirrored[[left for left, _ in PAIRED]] = [right for _, right in PAIRED]
-    return np.where(masker.resample(posteriors.right, cells) > 0.5, mirrored[flat], flat)
+        flat[lesions & ~np.isin(flat, (7, 16))] = CEREBRAL_WHITE  # unless in cerebellum or stem
+    return np.where(masker.resample(posteriors.right, cells) > 0.5, ON_THE_RIGHT[flat], flat)

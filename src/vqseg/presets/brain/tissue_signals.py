@@ -150,9 +150,8 @@ def _estimate_ventricle_signal(
     pure = np.median(values[:, :count], axis=1)
     bandwidth = _BANDWIDTH * abs(grey - pure[reference]) + _TINY
     for _ in range(2):
-        weights = np.exp(
-            -0.5 * np.minimum(np.abs(values[reference] - pure[reference]) / bandwidth, 9) ** 2
-        )
+        distances = np.abs(values[reference] - pure[reference]) / bandwidth
+        weights = np.exp(-0.5 * np.minimum(distances, 9) ** 2)
         pure = values @ weights / weights.sum()
     return pure
 
@@ -180,24 +179,22 @@ def _estimate_widths(
 ) -> np.ndarray:
     """Estimate each channel's scatter on each border: its noise, plus its disagreement.
 
-    Disagreement is measured against the reference.
-    So a T2 that is thick-sliced, and far off in the sulci, still helps to tell grey from white.
+    Disagreement with the reference is measured on each border apart. So a T2 that is thick-sliced,
+    and far off in the sulci, still helps to tell grey from white.
     """
     variances, offsets = np.array([noise, noise]), values - prototypes[GREY, :, None]
     if len(noise) == 1:
         return np.sqrt(variances)
-    for variance, (tissue, other, least) in zip(
-        variances, [(CSF, WHITE, 0.1), (WHITE, CSF, -0.2)], strict=True
-    ):
+    borders = [(CSF, WHITE, 0.1), (WHITE, CSF, -0.2)]
+    for variance, (tissue, other, least) in zip(variances, borders, strict=True):
         gaps = prototypes[tissue] - prototypes[GREY]
         shares = offsets[reference] * gaps[reference] / (gaps[reference] ** 2 + _TINY)
         weights = (priors[GREY] + priors[tissue]) * (shares > least) * (priors[other] < 0.2) + _TINY
         misfits = np.average((offsets - np.outer(gaps, shares)) ** 2, axis=1, weights=weights)
         # In units of each channel's squared contrast. Noise explains a part.
         contrasts = gaps**2 + noise
-        excess = np.maximum(
-            (misfits - noise) / contrasts - noise[reference] / contrasts[reference], 0
-        )
+        excess = (misfits - noise) / contrasts - noise[reference] / contrasts[reference]
+        excess = np.maximum(excess, 0)
         excess[reference] = _REFERENCE_SHARE * min(np.delete(excess, reference).min(), 0.3)
         variance += _DISAGREEMENT * excess * contrasts
         variance *= noise[reference] / variance[reference]  # shift weight, but keep the smoothing
@@ -232,9 +229,8 @@ def fit_to_intensities(sample: VoxelSample, bias: BiasField) -> TissueSignals:
         purity *= _median_weights(means, prototypes, widths, classes)
         masses = purity.sum(axis=1, keepdims=True) + 1e-9
         centres = (purity @ means.T + 1e-9 * prototypes) / masses
-        prototypes = np.vstack(
-            [_estimate_fluid_signal(sample, gains, centres, widths), centres[GREY:]]
-        )
+        fluid = _estimate_fluid_signal(sample, gains, centres, widths)
+        prototypes = np.vstack([fluid, centres[GREY:]])
         widths = _estimate_cluster_widths(
             sample, gains, prototypes, widths, purity[WHITE], reference
         )
@@ -283,9 +279,8 @@ def _name_tissues(
     halves /= halves.sum(axis=1, keepdims=True)
     exposed = halves @ sample.outer
     grey, white = halves[np.argsort(-exposed, kind="stable")] @ means
-    return np.array([np.median(means[is_fluid]), grey, white]), np.ptp(exposed) / (
-        exposed.sum() + _TINY
-    )
+    separation = np.ptp(exposed) / (exposed.sum() + _TINY)
+    return np.array([np.median(means[is_fluid]), grey, white]), separation
 
 
 def _rate_purity(classes: np.ndarray, roughness: np.ndarray, interior: np.ndarray) -> np.ndarray:

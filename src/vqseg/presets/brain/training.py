@@ -66,9 +66,8 @@ def learn(samples: Sequence[Sample], seed: int) -> Model:
     if model.settings["lesions"] is None:
         return model
     guided = [part for part in samples if part.columns.is_guided]
-    return replace(
-        model, settings={**model.settings, "lesion_prior": _choose_lesion_prior(guided, seed)}
-    )
+    prior = _choose_lesion_prior(guided, seed)
+    return replace(model, settings={**model.settings, "lesion_prior": prior})
 
 
 def _choose_lesion_prior(samples: Sequence[Sample], seed: int) -> float:
@@ -77,8 +76,10 @@ def _choose_lesion_prior(samples: Sequence[Sample], seed: int) -> float:
     A few patients teach a network their own scanners and lesions, and it then does worse on the
     next than no labels do. So it departs from those only as far as that pays on unseen scans.
     """
+    if len(samples) < _FOLDS:
+        return _LESION_PRIORS[0]
     scores = np.zeros(len(_LESION_PRIORS))
-    for fold in range(_FOLDS if len(samples) >= _FOLDS else 0):
+    for fold in range(_FOLDS):
         model = _fit([part for index, part in enumerate(samples) if index % _FOLDS != fold], seed)
         if (value := model.settings["lesions"]) is None:
             continue

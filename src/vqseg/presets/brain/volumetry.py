@@ -19,24 +19,22 @@ from vqseg.presets.brain.labeller import Posteriors
 from vqseg.presets.brain.network_inputs import REFINED
 from vqseg.presets.brain.structure_names import (
     CORTEX,
+    EXTRACEREBRAL_CSF,
     NUCLEI,
-    PAIRED,
     STEM,
     STRUCTURE_NAMES,
     VENTRICLES,
     WHITE_MATTER,
 )
+from vqseg.presets.brain.structures import ON_THE_RIGHT
 
 # The structures that hold each tissue, by the left's numbers. The first takes what no other claims.
 _UNREFINED = tuple(number for number in CORTEX + NUCLEI + STEM if number not in REFINED)
-_MEMBERS = {CSF: (24, *VENTRICLES), GREY: _UNREFINED, WHITE: WHITE_MATTER + STEM}
+_MEMBERS = {CSF: (EXTRACEREBRAL_CSF, *VENTRICLES), GREY: _UNREFINED, WHITE: WHITE_MATTER + STEM}
 _CLAIM = 0.2  # the posterior from which another does
 _CEREBELLUM = {7: 8, 8: 7}  # each claims its own tissue within the other
 _POOL, _POOL_FLUID = 2.0, 0.85  # a pool of fluid has this fraction within so many millimetres
 _TOUCHING = 2.0  # mm
-
-_RIGHT = np.arange(256, dtype=np.uint8)
-_RIGHT[[left for left, _ in PAIRED]] = [right for _, right in PAIRED]
 
 
 def reconcile_structures(
@@ -60,12 +58,13 @@ def measure_structures(
     given apart too, as the last part of the whole brain's.
     """
     millilitres = abs(np.linalg.det(anatomy.masker.grid.world_affine)) / 1000
-    volumes = np.zeros((3, len(_RIGHT)))
+    volumes = np.zeros((3, len(ON_THE_RIGHT)))
     for tissue, fractions in enumerate(anatomy.fractions):
         owners = find_owners(tissue, structures, anatomy, posteriors)
-        volumes[tissue] = millilitres * np.bincount(owners, fractions, len(_RIGHT))
+        volumes[tissue] = millilitres * np.bincount(owners, fractions, len(ON_THE_RIGHT))
     row = {f"{STRUCTURE_NAMES[n]}_ml": volumes[:, n].sum() for n in sorted(STRUCTURE_NAMES)}
-    row["brainstem_grey_matter_ml"] = volumes[GREY, np.union1d(STEM, _RIGHT[[*STEM]])].sum()
+    stem = np.union1d(STEM, ON_THE_RIGHT[list(STEM)])
+    row["brainstem_grey_matter_ml"] = volumes[GREY, stem].sum()
     return row | {f"{STRUCTURE_NAMES[n]}_abnormal": 1 for n in _find_touched(structures, anatomy)}
 
 
@@ -95,7 +94,7 @@ def _claim_refined(
         ranks = masker.resample(own, cells)
         candidates = np.flatnonzero((ranks > 0) & ~is_taken)
         candidates = candidates[np.argsort(-ranks[candidates], kind="stable")]
-        for side, owner in enumerate((number, _RIGHT[number])):
+        for side, owner in enumerate((number, ON_THE_RIGHT[number])):
             volume = (own * available)[(posteriors.right > 0.5) == side].sum(dtype=float)
             order = candidates[is_right[candidates] == side]
             claimed = order[np.cumsum(grey[order], dtype=float) - grey[order] / 2 < volume]
@@ -105,7 +104,7 @@ def _claim_refined(
 def _holds(tissue: int) -> np.ndarray:
     """Tell for each number whether that structure holds a tissue."""
     members = list(_MEMBERS[tissue])
-    return np.isin(np.arange(len(_RIGHT)), [*members, *_RIGHT[members]])
+    return np.isin(np.arange(len(ON_THE_RIGHT)), [*members, *ON_THE_RIGHT[members]])
 
 
 def _find_most_probable(tissue: int, anatomy: Anatomy, posteriors: Posteriors) -> np.ndarray:
@@ -119,7 +118,7 @@ def _find_most_probable(tissue: int, anatomy: Anatomy, posteriors: Posteriors) -
             score += posteriors.of([_CEREBELLUM[number]]) / 2
         numbers[score > best] = number
         np.maximum(best, score, out=best)
-    numbers = np.where(posteriors.right > 0.5, _RIGHT[numbers], numbers)
+    numbers = np.where(posteriors.right > 0.5, ON_THE_RIGHT[numbers], numbers)
     axes, weights = aligned_weights(posteriors.cells, anatomy.masker.box_grid)
     numbers = np.ascontiguousarray(numbers.transpose(axes))
     for axis in (2, 1, 0):
@@ -136,5 +135,5 @@ def _find_touched(structures: np.ndarray, anatomy: Anatomy) -> Iterator[int]:
     abnormal = masker.to_box(anatomy.abnormal)
     box = bounding_box(abnormal, reach)
     beside = np.unique(masker.to_box(structures)[box][dilate(abnormal[box], reach)])
-    counts = np.bincount(structures, minlength=len(_RIGHT))
+    counts = np.bincount(structures, minlength=len(ON_THE_RIGHT))
     yield from (n for n in sorted(STRUCTURE_NAMES) if n in beside or not counts[n])

@@ -17,10 +17,11 @@ from vqseg.presets.brain.labeller import LESION
 from vqseg.presets.brain.morphometry.borders import find_borders
 from vqseg.presets.brain.morphometry.parcel_names import LOBES, PARCEL_NAMES
 from vqseg.presets.brain.morphometry.parcellation import label_parcels
-from vqseg.presets.brain.structure_names import NUCLEI, PAIRED
+from vqseg.presets.brain.structure_names import CEREBRAL_WHITE, NUCLEI, PAIRED
 from vqseg.presets.brain.volumetry import find_owners
 
-_CORTEX, _WHITE = (3, 42), (2, 41)
+_CORTEX, _WHITE = (3, 42), (2, 41)  # the cerebrum's, left and right
+# What lies within the white surface: white matter, lateral ventricles and deep grey matter.
 _BENEATH = [n for pair in PAIRED if pair[0] in (2, 4, 5, 28, *NUCLEI) for n in pair]
 _REGIONS = {name: [number] for number, name in PARCEL_NAMES.items()} | LOBES
 _VOXEL = 1.0  # mm, in which thickness is measured
@@ -42,7 +43,7 @@ class Cortex:
         self._owners = find_owners(GREY, structures, anatomy, self._posteriors)
         self._grey = anatomy.fractions[GREY] * np.isin(self._owners, _CORTEX)
         self._is_cortex = np.isin(structures, _CORTEX)
-        self._voxel = abs(np.linalg.det(anatomy.masker.grid.world_affine))
+        self._voxel_volume = abs(np.linalg.det(anatomy.masker.grid.world_affine))
 
     def parcel_map(self) -> np.ndarray:
         return self._parcels * self._is_cortex
@@ -52,7 +53,7 @@ class Cortex:
 
     def measure_volumes(self) -> dict[str, float]:
         """Sum the grey fraction in each region and lobe. Together they make up the cortex."""
-        sums = np.bincount(self._parcels, self._grey, 256) * self._voxel / 1000
+        sums = np.bincount(self._parcels, self._grey, 256) * self._voxel_volume / 1000
         return {f"{name}_ml": sums[numbers].sum() for name, numbers in _REGIONS.items()}
 
     def measure_thicknesses(self) -> dict[str, float]:
@@ -100,7 +101,9 @@ class Cortex:
         white, tissue = find_borders(anatomy, np.isin(self._structures, _WHITE))
         tissue *= np.isin(self._owners, _CORTEX)
         grey = np.maximum(tissue - white, 0)
-        expected = masker.resample(self._posteriors.of([2, *LESION]), self._posteriors.cells)
+        expected = masker.resample(
+            self._posteriors.of([CEREBRAL_WHITE, *LESION]), self._posteriors.cells
+        )
         white *= expected > _POSSIBLY_WHITE
         core = erode(masker.to_box(np.isin(self._structures, _BENEATH)), 1)
         cubes = Lattice.of(masker.box_grid).filling(_VOXEL)
@@ -113,7 +116,7 @@ class Cortex:
         if anatomy.abnormal is not None and anatomy.abnormal.any():
             reach = np.ceil(_NEAR_ABNORMAL / masker.steps).astype(int)
             is_measured &= ~dilate(masker.to_box(anatomy.abnormal), reach)[masker.mask]
-        area = self._voxel * grey / np.maximum(thickness, _THINNEST)
+        area = self._voxel_volume * grey / np.maximum(thickness, _THINNEST)
         return thickness * is_measured, area * is_measured
 
 

@@ -20,11 +20,11 @@ from vqseg.imaging.registration.template import mni152
 from vqseg.imaging.warp import Warp
 from vqseg.presets.brain.extraction import Detection, Signal, find_brain
 from vqseg.presets.brain.labeller import LESION, Posteriors, label_structures
-from vqseg.presets.brain.structure_names import VENTRICLES
+from vqseg.presets.brain.structure_names import CEREBRAL_WHITE, VENTRICLES
 
 SAME_FOLDS = 0.35  # one person's scans correlate at 0.5 or more, and two people's at under 0.2
 
-_WHITE = (2, *LESION)
+_WHITE = (CEREBRAL_WHITE, *LESION)
 _FOLDS = 1.5  # cells: what a blur of this σ removes
 # The structures in each feature map. Those that share one lie far apart.
 _GROUPS = ((3,), _WHITE, VENTRICLES, (10, 18, 8), (11, 17, 7), (12, 16), (13,))

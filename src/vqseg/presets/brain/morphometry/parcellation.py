@@ -13,6 +13,7 @@ from vqseg.presets.brain.labeller import LESION, Posteriors
 from vqseg.presets.brain.morphometry.parcel_names import RIGHT_PARCELS
 from vqseg.presets.brain.network_inputs import Pose
 from vqseg.presets.brain.networks import shipped
+from vqseg.presets.brain.structure_names import CEREBRAL_CORTEX, CEREBRAL_WHITE
 from vqseg.prototypes.kernels.warps import interpolate
 
 INPUTS = ("cortex", "white", "deep", "tissue", "lateral", "front", "top")
@@ -30,7 +31,7 @@ def stack_anatomy(posteriors: Posteriors, tissue: np.ndarray, side: int) -> np.n
     ``tissue`` runs from 0 in CSF and outside the brain, through 1 in grey matter, to 2 in white.
     """
     own = posteriors.right if side else 1 - posteriors.right
-    groups = [(3,), (2, *LESION), _DEEP_GREY]
+    groups = [(CEREBRAL_CORTEX,), (CEREBRAL_WHITE, *LESION), _DEEP_GREY]
     return np.array([*(own * posteriors.of(group) for group in groups), tissue / 2], np.float32)
 
 

@@ -90,23 +90,23 @@ def marks_by_frame(task: Task) -> dict[int, Marks]:
     """Sort a task's prompts by frame. Points that have no class yet are left out."""
     prompts, shape = task.prompts, task.image.grid.shape
     marks = {}
-    for frame in sorted({*task.scribbles, *(shape.frame for shape in prompts.shapes)}):
-        enclosures = [
+    for frame in sorted({*task.scribbles, *(prompt.frame for prompt in prompts.shapes)}):
+        boxes = [
             Enclosure(np.reshape(box.bounds, (2, -1)) - [[0], [1]], True, box.value)
             for box in prompts.boxes
             if box.frame == frame
-        ] + [
+        ]
+        polygons = [
             Enclosure(_extend_past_edges(np.array(polygon.vertices), shape), False, polygon.value)
             for polygon in prompts.polygons
             if polygon.frame == frame
         ]
         painted = task.scribbles.get(frame)
-        marks[frame] = Marks({} if painted is None else strokes_in(painted), tuple(enclosures))
+        marks[frame] = Marks({} if painted is None else strokes_in(painted), (*boxes, *polygons))
     for point in prompts.points:
         if point.value is not None:
-            marks[point.frame] = marks[point.frame].with_strokes(
-                {point.value: np.array([point.index])}
-            )
+            pixel = np.array([point.index])
+            marks[point.frame] = marks[point.frame].with_strokes({point.value: pixel})
     return marks
 
 

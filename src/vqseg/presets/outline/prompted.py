@@ -41,10 +41,10 @@ def segment_prompted(task: Task) -> Outcome:
             f"{MOST_CLASSES}. Mark each class with one value."
         )
     make, marks = segmenter_factory(model), marks_by_frame(task)
-    frame, key = _key_marks(marks)
+    frame, key = _choose_key_frame(marks)
     channels, spacing = image.stack[frame], np.array(image.grid.steps)
     volume, plane, shown = Volume(channels, spacing, make), None, key
-    if image.grid.ndim == 3:
+    if image.grid.ndim == 3:  # roles are judged on one slice, with any class it lacks projected
         plane = volume.key_plane(key)
         projected = {value: np.delete(voxels, plane[0], 1) for value, voxels in key.strokes.items()}
         shown = replace(key, strokes={**projected, **key.on_slice(*plane).strokes})
@@ -63,7 +63,11 @@ def segment_prompted(task: Task) -> Outcome:
         own = replace(roles, reading=reading)
         if image.frames > 1:
             return _segment_series(task, marks, own, plane)
-        find = partial(volume.objects, key, own) if plane else partial(_choose, searches, reading)
+        find = (
+            partial(volume.objects, key, own)
+            if plane
+            else partial(_choose_objects, searches, reading)
+        )
         return _segment_frame(task, shown, own, find)
 
     @cache
@@ -78,7 +82,7 @@ def segment_prompted(task: Task) -> Outcome:
     return replace(outline(roles.reading), readings=list_readings, alternatives=list_alternatives)
 
 
-def _choose(searches: _Searches, reading: Reading | None) -> Objects:
+def _choose_objects(searches: _Searches, reading: Reading | None) -> Objects:
     """Take each prompt's likeliest reading or, in the class of ``reading``, its like."""
     objects: dict[int, list[LogitMap]] = {value: [] for value in searches}
     for value, own in searches.items():
@@ -145,21 +149,20 @@ def _segment_series(
 def _choose_weights(
     task: Task, marks: Mapping[int, Marks], roles: Roles, plane: Plane | None
 ) -> np.ndarray:
+    """Find the blend of channels that shows the first prompted object best."""
     assert task.model is not None
     make = segmenter_factory(task.model)
     for frame, own in marks.items():
         channels, spacing = task.image.stack[frame], np.array(task.image.grid.steps)
         if plane:
-            own, (channels, spacing) = (
-                own.on_slice(*plane),
-                Volume(channels, spacing, make).cut(*plane),
-            )
+            own = own.on_slice(*plane)
+            channels, spacing = Volume(channels, spacing, make).cut(*plane)
         for prompt in itertools.chain(*roles.prompts(own, channels.shape[1:]).values()):
             return ChannelSearch(make, channels, spacing, prompt).choose(prompt.like).weights
     return np.ones(task.image.channels)
 
 
-def _key_marks(marks: Mapping[int, Marks]) -> tuple[int, Marks]:
+def _choose_key_frame(marks: Mapping[int, Marks]) -> tuple[int, Marks]:
     """Choose the frame that shows the classes' roles best, and give it every frame's enclosures.
 
     If no frame has strokes of two classes, it also gets each class's earliest strokes.
@@ -183,14 +186,7 @@ def _write_notes(
         yield "The volume has no spacing, so its voxels were taken for cubes. If not, give one."
     if len(marks.strokes) == 1 and not (roles.is_stated or marks.enclosures):
         ((value, pixels),) = marks.strokes.items()
-        offsets = (pixels - (pixels.min(axis=0) + pixels.max(axis=0)) / 2) @ [1, 1j]
-        is_hollow = abs(offsets).min() > 0.3 * abs(offsets).max()
-        if (
-            value != roles.background
-            and is_hollow
-            and widest_gap(offsets) < 0.3
-            and len(pixels) > 50
-        ):
+        if value != roles.background and _is_open_ring(pixels):
             yield (
                 "The strokes go most of the way round, but were taken to lie in the object. If "
                 "they are a ring around it, close the gap."
@@ -203,3 +199,10 @@ def _write_notes(
                 f"An outline went on into the screen's blank border, and lost {share:.0%} there. "
                 "The preset 'outline' keeps that part."
             )
+
+
+def _is_open_ring(pixels: np.ndarray) -> bool:
+    """Tell whether long strokes go most of the way round an empty middle."""
+    offsets = (pixels - (pixels.min(axis=0) + pixels.max(axis=0)) / 2) @ [1, 1j]
+    is_hollow = abs(offsets).min() > 0.3 * abs(offsets).max()
+    return bool(len(pixels) > 50 and is_hollow and widest_gap(offsets) < 0.3)

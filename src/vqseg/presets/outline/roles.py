@@ -82,7 +82,7 @@ class Roles:
     def split(self, value: int, strokes: Strokes) -> tuple[np.ndarray, np.ndarray]:
         """Split strokes into those in a class or in the classes within it, and the others."""
         own = {value, *(inner for inner, outer in self.nested if outer == value)}
-        none = next(iter(strokes.values()), no_pixels())[:0]
+        none = next(iter(strokes.values()), no_pixels())[:0]  # empty, in 2-D or 3-D
         inside = [pixels for other, pixels in strokes.items() if other in own]
         outside = [pixels for other, pixels in strokes.items() if other not in own]
         return np.vstack([none, *inside]), np.vstack([none, *outside])
@@ -93,7 +93,9 @@ def find_roles(
 ) -> Roles:
     """Find the roles that one 2-D image's marks show. ``values`` are the classes of all frames."""
     names = list(marks.strokes)
-    surrounds = _surroundings([pixels * segmenter.spacing for pixels in marks.strokes.values()])
+    surrounds = _measure_surrounding(
+        [pixels * segmenter.spacing for pixels in marks.strokes.values()]
+    )
     lead = surrounds - surrounds.T
     is_stated = background is not None
     if background is None:
@@ -143,10 +145,10 @@ def _add_free_strokes(prompts: list[ObjectPrompt], pixels: np.ndarray) -> list[O
             prompt = replace(prompt, inside=np.vstack([prompt.inside, pixels[is_near]]))
             pixels = pixels[~is_near]
         extended.append(prompt)
-    return extended + [ObjectPrompt(pixels)] * bool(len(pixels))
+    return [*extended, ObjectPrompt(pixels)] if len(pixels) else extended
 
 
-def _surroundings(strokes: list[np.ndarray]) -> np.ndarray:
+def _measure_surrounding(strokes: list[np.ndarray]) -> np.ndarray:
     """Measure how much of the way round a's strokes b's strokes go, from 0 to 1, as [a, b]."""
     rng = np.random.default_rng(0)  # a regular choice could fall in step with the rows
     places = [pixels[rng.integers(len(pixels), size=_POINTS)] @ [1, 1j] for pixels in strokes]

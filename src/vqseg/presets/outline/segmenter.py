@@ -1,6 +1,6 @@
 """Outline what prompts mark in a 2-D image, with a model's network or the shipped one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -31,9 +31,8 @@ class PromptedSegmenter(PromptedNetwork):
         search, shape = self.search(prompt), self.image.shape
         objects = search.likeliest
         if prompt.like is not None:
-            objects = search.readings[
-                choose_reading(prompt.like, search.readings, shape, self.spacing)
-            ]
+            index = choose_reading(prompt.like, search.readings, shape, self.spacing)
+            objects = search.readings[index]
         return [self.sharpen(*pair) for pair in prompt.share_among(objects)]
 
     def score_as_background(self, prompt: ObjectPrompt) -> float:
@@ -86,13 +85,3 @@ def object_logits(posteriors: np.ndarray) -> np.ndarray:
     """Compute the logits of all other classes together against the first."""
     logits = np.log((posteriors[1:].sum(axis=0) + 1e-7) / (posteriors[0] + 1e-7))
     return logits.clip(-MAX_LOGIT, MAX_LOGIT)
-
-
-def outline_all(
-    segmenter: PromptedSegmenter, prompts: Mapping[int, list[ObjectPrompt]]
-) -> dict[int, list[LogitMap]]:
-    """Outline each class's prompts in one 2-D image."""
-    return {
-        value: [found for prompt in own for found in segmenter.outline(prompt)]
-        for value, own in prompts.items()
-    }

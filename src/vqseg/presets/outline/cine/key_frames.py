@@ -15,7 +15,7 @@ from vqseg.presets.outline.corrections import apply_corrections
 from vqseg.presets.outline.inputs import ObjectPrompt, logits_from_mask, pixels_of
 from vqseg.presets.outline.marks import Marks
 from vqseg.presets.outline.roles import Roles
-from vqseg.presets.outline.segmenter import PromptedSegmenter, outline_all, segmenter_factory
+from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory
 from vqseg.presets.outline.window import doubt
 
 _PAINTED = 0.98  # the fraction of the imaging field that a finished outline paints
@@ -40,7 +40,8 @@ class KeyFrames:
     def __init__(self, task: Task, model: Model, marks: Mapping[int, Marks], roles: Roles) -> None:
         self.task, self._marks, self._make_segmenter = task, marks, segmenter_factory(model)
         tissue = task.cached("field", lambda: imaging_field(task.image))
-        self._shape, area = tissue.shape, tissue if task.mask is None else tissue & task.mask
+        area = tissue if task.mask is None else tissue & task.mask
+        self._shape, self._spacing = tissue.shape, np.array(task.image.grid.steps)
         self.finished = frozenset(
             frame
             for frame, painted in task.scribbles.items()
@@ -56,13 +57,17 @@ class KeyFrames:
         classes = {roles.background, *task.marked_classes}.union(*values.values())
 
         if self.first in self.finished:
-            painted, spacing = task.scribbles[self.first], np.array(task.image.grid.steps)
+            painted = task.scribbles[self.first]
             objects: Objects = {
-                v: [logits_from_mask(painted == v, spacing)] for v in values[self.first]
+                v: [logits_from_mask(painted == v, self._spacing)] for v in values[self.first]
             }
             self.doubt = 0.0
         else:
-            objects = outline_all(self._open_segmenter(self.first), self._list_prompts(self.first))
+            segmenter = self._open_segmenter(self.first)
+            objects = {
+                value: [found for prompt in prompts for found in segmenter.outline(prompt)]
+                for value, prompts in self._list_prompts(self.first).items()
+            }
             self.doubt = doubt(estimate for own in objects.values() for estimate in own)
         field = field_of(task, objects)
         self.compositor = Compositor(
@@ -75,8 +80,8 @@ class KeyFrames:
     def start_track(self, key: int, direction: int) -> Track:
         """Prepare to follow a key frame's objects, forwards (1) or backwards (-1)."""
         labels, background = self.labels[key], self._roles.background
-        image, spacing = self.task.image.grey(key), np.array(self.task.image.grid.steps)
-        return Track(image, spacing, labels, background, self._seen, key, direction)
+        image = self.task.image.grey(key)
+        return Track(image, self._spacing, labels, background, self._seen, key, direction)
 
     def correct(self, frame: int, track: Track) -> bool:
         """Make a frame a key frame if its prompts change what a track found. Tell if it is one."""
@@ -140,9 +145,7 @@ class KeyFrames:
         return self._roles.prompts(self._marks[frame], self._shape)
 
     def _open_segmenter(self, frame: int) -> PromptedSegmenter:
-        return self._make_segmenter(
-            self.task.image.grey(frame), np.array(self.task.image.grid.steps)
-        )
+        return self._make_segmenter(self.task.image.grey(frame), self._spacing)
 
 
 def _find_outermost(painted: np.ndarray) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def _follow_keys(keys: KeyFrames) -> list[Track]:
         key = follow(key, image.frames - 1, stops_at_correction=True)
     # Backwards between key frames, which brings objects that were marked later to earlier frames.
     order = sorted(keys.labels)
-    for later, earlier in zip(order[:0:-1], order[-2::-1], strict=True):
+    for later, earlier in pairwise(reversed(order)):
         follow(later, earlier)
         keys.adopt(earlier, tracks[-1])
     key = keys.first
@@ -135,9 +135,10 @@ def _describe_loss(value: int, lost: list[set[int]]) -> str:
     stretches = [list(frames) for is_lost, frames in by_state if is_lost]
     named = [f"{s[0]} to {s[-1]}" if len(s) > 1 else str(s[0]) for s in stretches]
     count = sum(map(len, stretches))
+    noun = "frames" if count > 1 else "frame"
     rest = ", and later" if len(named) > _MOST_STRETCHES else ""
     return (
-        f"An object of class {value} is lost or out of the image in frame{'s' * (count > 1)} "
+        f"An object of class {value} is lost or out of the image in {noun} "
         f"{', '.join(named[:_MOST_STRETCHES])}{rest} ({count} of {len(lost)}), and has no outline "
         "there. If you can see it in one of them, draw on it."
     )

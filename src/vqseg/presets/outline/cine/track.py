@@ -65,7 +65,8 @@ class Group:
         self.motions: list[np.ndarray | None] = [np.zeros(self._knots.shape, np.float16)]
         self.similarities, self._is_noisy = [1.0], [False]
         window = self._bound(self._knots)
-        self._corner, parts = window.low[::-1], parts[tuple(map(slice, window.low, window.high))]
+        self._corner = window.low[::-1]
+        parts = parts[tuple(map(slice, window.low, window.high))]
         self._depths = [_find_depths(parts == n) for n in range(1, len(values) + 1)]
         self._radius = float(np.sqrt(np.count_nonzero(parts) / np.pi))
 
@@ -187,7 +188,7 @@ def _invert_mesh(
 
     The affine part of the motion is inverted exactly, and the rest by fixed-point iteration.
     """
-    indices = np.dstack([*np.indices((KNOTS, KNOTS))[::-1]]).astype(np.float32)
+    indices = np.dstack(np.meshgrid(range(KNOTS), range(KNOTS))).astype(np.float32)  # as (x, y)
     terms = np.column_stack([indices.reshape(-1, 2), np.ones(KNOTS**2)])
     to_mesh = cv2.invertAffineTransform(np.linalg.lstsq(terms, after.reshape(-1, 2))[0].T)
     bends = cv2.transform(after, to_mesh) - indices

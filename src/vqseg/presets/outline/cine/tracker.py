@@ -76,12 +76,10 @@ class Tracker:
         key = self.key = KeyView(image, labels, matching.choose_pose(labels > 0, spacing))
         self._field = field
         # The network reads one object at a time. A wall is read as all that it surrounds.
-        self._parts = [
-            KeyView(image, fill_holes(labels == number), key.pose)
-            for number in range(1, labels.max() + 1)
-        ]
-        if len(self._parts) == 1:
-            self._parts = [key]
+        self._parts = [key]
+        if labels.max() > 1:
+            filled = (fill_holes(labels == number) for number in range(1, labels.max() + 1))
+            self._parts = [KeyView(image, region, key.pose) for region in filled]
         shares = np.array([block_means(part.border, CELLS // KNOTS) for part in self._parts]) + 1e-6
         self._shares = shares / shares.sum(axis=0)
         self._weights = block_means(key.border, CELLS // KNOTS) + 1e-6
@@ -250,7 +248,8 @@ class Tracker:
     def _fit_pose(self, knots: np.ndarray, near: np.ndarray) -> np.ndarray:
         """Fit a pose to a mesh, by least squares from a pose ``near`` it, and limit its stretch."""
         offsets = knots - cv2.transform(grid_points(KNOTS), near)
-        pose, at_key = near + (self._affine_fit @ offsets.reshape(-1, 2)).T, self.key.pose[:, :2]
+        pose = near + (self._affine_fit @ offsets.reshape(-1, 2)).T
+        at_key = self.key.pose[:, :2]
         left, stretches, right = np.linalg.svd(np.linalg.solve(at_key, pose[:, :2]))
         linear = at_key @ (left * stretches.clip(1 / _MOST_STRETCH, _MOST_STRETCH)) @ right
         return np.column_stack([linear, pose[:, 2] + (pose[:, :2] - linear).sum(1) * CELLS / 2])

@@ -32,55 +32,32 @@ class Findings:
 
 @dataclass(frozen=True, eq=False)
 class AutomaticSegmenter:
-    """A trained network on one 2-D image.
+    """An "automatic" model on one 2-D image."""
 
-    Attributes
-    ----------
-    values
-        The label values of its outputs after the first, which is the background.
-    parts
-        How many separate objects an image may hold.
-    mirror
-        Whether it learned from mirrored images too.
-    may_be_absent
-        Whether it learned from images with no object. If not, the most probable place is tried.
-    """
-
-    network: PromptedSegmenter
-    values: Sequence[int]
-    parts: int
-    mirror: bool
-    may_be_absent: bool
     model: Model
+    network: PromptedSegmenter
 
     @classmethod
     def from_model(
         cls, model: Model, image: np.ndarray, spacing: np.ndarray
     ) -> "AutomaticSegmenter":
-        settings = model.settings
-        return cls(
-            PromptedSegmenter(encoder_of(model), image, spacing),
-            [value for value in model.classes if value != settings["background"]],
-            settings["parts"],
-            settings["mirror"],
-            settings["may_be_absent"],
-            model,
-        )
+        return cls(model, PromptedSegmenter(encoder_of(model), image, spacing))
 
     def find(self, windows: Sequence[Window] = ()) -> Findings:
         """Find the objects in the whole image, or else one in each of ``windows``."""
-        objects: dict[int, list[LogitMap]] = {value: [] for value in self.values}
+        settings, values = self.model.settings, list_object_values(self.model)
+        objects: dict[int, list[LogitMap]] = {value: [] for value in values}
         errors = []
         for window in windows or [Window.whole(self.network.image.shape)]:
             first = np.mean([self._predict(window, None, turn) for turn in range(2)], axis=0)
-            is_empty = self.may_be_absent and not first.argmax(axis=0).any()
-            expected = 1 if windows else self.parts
+            is_empty = settings["may_be_absent"] and not first.argmax(axis=0).any()
+            expected = 1 if windows else settings["parts"]
             most = 0 if is_empty else expected
             candidates = find_candidates(first, most + 2)
             confirmed = self._confirm(window, candidates)
             for close, log_posteriors in itertools.islice(confirmed, most):
                 class_logits = log_posteriors[1:] - log_posteriors[0]
-                for value, logits in zip(self.values, class_logits, strict=True):
+                for value, logits in zip(values, class_logits, strict=True):
                     if logits.max() > 0:
                         objects[value].append(LogitMap(close, logits))
                 errors.append(mean_class_error(np.exp(log_posteriors)))
@@ -112,7 +89,9 @@ class AutomaticSegmenter:
         return float(np.linalg.norm(metric @ (self.summarise() - centre)))
 
     def _predict(self, window: Window, last: LogitMap | None, turn: int) -> np.ndarray:
-        return self.network.predict(window, ObjectPrompt(), last, self.mirror and turn % 2 == 1)
+        """Run one pass. Odd turns are mirrored, if the network learned from mirror images."""
+        mirror = self.model.settings["mirror"] and turn % 2 == 1
+        return self.network.predict(window, ObjectPrompt(), last, mirror)
 
     def refine(self, last: LogitMap) -> tuple[Window, np.ndarray]:
         """Fit a window to one object, and compute the classes' log-posteriors of it alone."""
@@ -132,6 +111,11 @@ class AutomaticSegmenter:
         kept = _continue_part(mean, last.on(window, first.shape[1:]))
         log_posteriors[1:] += np.minimum(kept - object_logits(mean), 0)
         return window, log_posteriors - np.logaddexp.reduce(log_posteriors)
+
+
+def list_object_values(model: Model) -> list[int]:
+    """List a trained model's label values but the background's, in the order of its outputs."""
+    return [value for value in model.classes if value != model.settings["background"]]
 
 
 def split_parts(logits: np.ndarray, most: int) -> list[np.ndarray]:

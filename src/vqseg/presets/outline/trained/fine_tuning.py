@@ -17,6 +17,12 @@ from vqseg.presets.outline.trained.automatic import find_candidates, split_parts
 from vqseg.presets.outline.trained.samples import SQUARE, Pair
 from vqseg.presets.outline.window import CELLS, LogitMap, Window
 
+Arrays = Mapping[str, np.ndarray]
+
+_BATCH, _RATE = 12, 0.004
+_STEPS = {10: 1500, 40: 2500}  # by the number of images, and in proportion between these
+_COPIES = 300
+_MOST_ELASTIC = 0.03  # of an image, as in random_warp
 _WAITING = 6  # batches of episodes under way, so that one's passes fall in different batches
 
 
@@ -39,8 +45,8 @@ class Passes:
         rng: np.random.Generator,
         mirror: bool,
     ) -> None:
-        self._start, self._size, self._rng, self._mirror = start, size, rng, mirror
-        self._inputs = inputs
+        self._start, self._inputs, self._size = start, inputs, size
+        self._rng, self._mirror = rng, mirror
         self._waiting: list[Episode] = []
         self._asked: list[tuple[Episode, int]] = []
 
@@ -60,14 +66,6 @@ class Passes:
         for (episode, direction), answer in zip(self._asked, probabilities, strict=True):
             if episode.advance(answer[..., ::direction]):
                 self._waiting.append(episode)
-
-
-Arrays = Mapping[str, np.ndarray]
-
-_BATCH, _RATE = 12, 0.004
-_STEPS = {10: 1500, 40: 2500}  # by the number of images, and in proportion between these
-_COPIES = 300
-_MOST_ELASTIC = 0.03  # of an image, as in random_warp
 
 
 def fine_tune(
@@ -125,11 +123,10 @@ class _Episode:
     def advance(self, probabilities: np.ndarray) -> bool:
         self.passes += 1
         is_first = self.passes == 1
-        parts = (
-            find_candidates(probabilities, 3)
-            if is_first
-            else split_parts(object_logits(probabilities), 1)
-        )
+        if is_first:
+            parts = find_candidates(probabilities, 3)
+        else:
+            parts = split_parts(object_logits(probabilities), 1)
         if not parts or self.rng.random() > (0.8 if is_first else 0.3):
             return False
         self.last = LogitMap(self.window, parts[min(self.rng.geometric(0.7), len(parts)) - 1])

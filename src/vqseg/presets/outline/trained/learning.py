@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -94,15 +95,15 @@ def _validate(
     scores: list[dict[int, Scores]] = [{} for _ in models]
     for scan in progress.track(scans, "Validating", len(scans)):
         for model, own in zip(models, scores, strict=True):
-
-            def find(image: np.ndarray, model: Model = model) -> Objects:
-                if model.kind == "automatic":
-                    return AutomaticSegmenter.from_model(model, image, SQUARE).find().objects
-                return QuickSegmenter.from_model(model, image, SQUARE, transformer).find().objects
-
-            if score := training.score(scan, find):
+            if score := training.score(scan, partial(_find_objects, model, transformer)):
                 own[scan] = score
     return scores
+
+
+def _find_objects(model: Model, transformer: Transformer | None, image: np.ndarray) -> Objects:
+    if model.kind == "automatic":
+        return AutomaticSegmenter.from_model(model, image, SQUARE).find().objects
+    return QuickSegmenter.from_model(model, image, SQUARE, transformer).find().objects
 
 
 def _fit_unet(training: TrainingSet, held_out: Sequence[int], seed: int) -> tuple[Model, Model]:
@@ -153,6 +154,7 @@ def _fit_novelty(summaries: np.ndarray, images: int) -> dict[str, np.ndarray]:
 
     It is scaled by cross-validation, so that 99 % of left-out images lie within 1.
     """
+    # The copies of one image share a fold, unless it is the only image.
     folds = np.arange(len(summaries)) % (images if images > 1 else _FOLDS) % _FOLDS
     distances = []
     for fold in np.unique(folds):

@@ -22,7 +22,7 @@ from vqseg.presets.outline import unet_of
 from vqseg.presets.outline.compositing import Objects
 from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory
-from vqseg.presets.outline.trained.automatic import AutomaticSegmenter, Findings
+from vqseg.presets.outline.trained.automatic import AutomaticSegmenter, Findings, list_object_values
 from vqseg.presets.outline.trained.patches import (
     PatchClassifier,
     encode_view,
@@ -81,15 +81,11 @@ class QuickSegmenter:
             tuned = AutomaticSegmenter.from_model(unet_of(model), image, spacing)
         return cls(model, _transformers[model], segmenter_factory(model)(image, spacing), tuned)
 
-    @property
-    def values(self) -> list[int]:
-        """The objects' label values."""
-        return [value for value in self.model.classes if value != self.model.settings["background"]]
-
     def find(self, windows: Sequence[Window] = ()) -> Findings:
         """Find the objects in the whole image, or else one in each of ``windows``."""
-        settings = self.model.settings
+        settings, values = self.model.settings, list_object_values(self.model)
         must_find = not settings["may_be_absent"]
+        # For each object: a close look, its region in the whole image, and whether it must exist.
         chosen: list[tuple[_Estimate, LogitMap | None, bool]]
         if windows:
             chosen = [(self._estimate_closely(window), None, True) for window in windows]
@@ -98,13 +94,13 @@ class QuickSegmenter:
         else:
             candidates = enumerate(self._rank_candidates(must_find)[: settings["parts"]])
             chosen = [(look, region, must_find and not n) for n, (look, region) in candidates]
-        objects: dict[int, list[LogitMap]] = {value: [] for value in self.values}
+        objects: dict[int, list[LogitMap]] = {value: [] for value in values}
         errors = []
         for look, region, is_certain in chosen:
             if (estimate := self._refine_estimate(look, region, is_certain)) is None:
                 continue
             window, logits, predicted = self._draw_borders(estimate, region, is_certain)
-            for value, class_logits in zip(self.values, logits, strict=True):
+            for value, class_logits in zip(values, logits, strict=True):
                 if class_logits.max() > 0:
                     objects[value].append(LogitMap(window, class_logits))
                     errors.append(fmean([predicted, objects[value][-1].expected_error]))
@@ -214,7 +210,9 @@ def _to_logits(estimate: _Estimate, region: LogitMap | None, is_certain: bool) -
     """Compute each class's logits for the one object that ``region`` holds most of."""
     shares = estimate.shares
     total = shares.sum(axis=0)
-    inside = total > -np.inf if region is None else region.on(estimate.window, total.shape) > 0
+    inside = np.ones(total.shape, bool)
+    if region is not None:
+        inside = region.on(estimate.window, total.shape) > 0
     if is_certain and inside.any():
         gain = max(_CLEAR / max(total[inside].max(), 0.02), 1)
         shares, total = gain * shares, gain * total

@@ -53,7 +53,7 @@ class QuickFitter:
         images = [(scan, pair) for scan, pairs in enumerate(training.pairs) for pair in pairs]
         images = [images[n] for n in _choose_images([pair for _, pair in images])]
         framings = len(_FRAMINGS) if len(images) <= _FEW_IMAGES else len(_FRAMINGS) // 2
-        jobs = [(*own, Window.whole(own[1][0].shape), WHOLE_SIDE) for own in images]
+        jobs = [(scan, pair, Window.whole(pair[0].shape), WHOLE_SIDE) for scan, pair in images]
         with_objects = itertools.cycle([labels for _, (_, labels) in images if labels.max() > 1])
         for scan, pair in images:
             if (labels := pair[1]).max() <= 1:  # look where another image has its object
@@ -66,21 +66,22 @@ class QuickFitter:
             progress.announce("Computing features", start, len(jobs))
             views += parallel_map(lambda job: self._encode(*job), jobs[start : start + batch])
         progress.announce("Computing features", len(jobs), len(jobs))
-        self._looks = views[: len(images)], views[len(images) :]
-        if not any(view.shares[..., 1:].any() for view in self._looks[1]):
+        self._whole_views, self._close_views = views[: len(images)], views[len(images) :]
+        if not self.can_hold_out(()):
             raise InputError("The labels' objects are too small to learn from.")
 
     def can_hold_out(self, scans: Collection[int]) -> bool:
         """Tell whether an object is left to learn from without these scans."""
-        return any(v.scan not in scans and v.shares[..., 1:].any() for v in self._looks[1])
+        return any(v.scan not in scans and v.shares[..., 1:].any() for v in self._close_views)
 
     def fit(self, held_out: Collection[int] = ()) -> Model:
         """Fit a model to all scans but these."""
-        looks = [[view for view in own if view.scan not in held_out] for own in self._looks]
-        whole, close = parallel_map(self._fit_classifier, looks)
+        whole_views = [view for view in self._whole_views if view.scan not in held_out]
+        close_views = [view for view in self._close_views if view.scan not in held_out]
+        whole, close = parallel_map(self._fit_classifier, [whole_views, close_views])
         prototypes = np.concatenate([whole.prototypes, close.prototypes])
         votes = np.concatenate([whole.vote(), close.vote()])
-        summaries = np.array([summarise_view(view.features) for view in looks[0]])
+        summaries = np.array([summarise_view(view.features) for view in whole_views])
         arrays = {
             "prototypes": prototypes.astype(np.float16),
             "prototype_classes": np.array(self._training.classes)[votes],

@@ -56,10 +56,8 @@ class TrainingImage:
         """Turn it to face as slices with these axis codes do, if it lies in their plane."""
         if (turn := Orientation.between(self.axis_codes[1:], codes[1:])) is None:
             return self
-        arrays = (
-            np.ascontiguousarray(turn.apply(a)) for a in (self.image, self.labels, self.known)
-        )
-        image, labels, known = arrays
+        arrays = self.image, self.labels, self.known
+        image, labels, known = (np.ascontiguousarray(turn.apply(array)) for array in arrays)
         return TrainingImage(image, labels, known, self.slice_axis, codes)
 
     def blend(self, weights: Sequence[float]) -> "TrainingImage":
@@ -80,7 +78,9 @@ class TrainingSet:
     values
         The objects' label values, in the order of those numbers.
     settings
-        What every model of these labels records.
+        What every model of these labels records. "parts" is how many separate objects an image may
+        hold, "mirror" whether mirror images are learned too, and "may_be_absent" whether any image
+        has no object. Otherwise a model always tries the most probable place.
     """
 
     samples: list[Sample]
@@ -204,9 +204,10 @@ def choose_some(indices: Sequence[int], most: int = _MOST_IMAGES) -> list[int]:
     return [indices[n * len(indices) // count] for n in range(count)]
 
 
-def _downsample(steps: np.ndarray, *arrays: np.ndarray) -> TrainingImage:
+def _downsample(
+    steps: np.ndarray, image: np.ndarray, labels: np.ndarray, known: np.ndarray
+) -> TrainingImage:
     """Bring an image, its labels and their mask to square pixels, no more than are needed."""
-    image, labels, known = arrays
     extent = steps * labels.shape
     size = np.rint(extent * min(_LONGEST / extent.max(), 1 / min(steps))).clip(1).astype(int)
     channels = image.astype(np.float32).reshape(-1, *labels.shape)

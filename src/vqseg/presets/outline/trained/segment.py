@@ -19,11 +19,12 @@ from vqseg.core.model import Model
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.outline.compositing import Compositor
 from vqseg.presets.outline.corrections import apply_corrections
+from vqseg.presets.outline.inputs import no_pixels
 from vqseg.presets.outline.marks import Marks, marks_by_frame, pixels_on
 from vqseg.presets.outline.orientation import Orientation, axis_codes, coarsest_axis
 from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.segmenter import segmenter_factory
-from vqseg.presets.outline.trained.automatic import AutomaticSegmenter, Findings
+from vqseg.presets.outline.trained.automatic import AutomaticSegmenter, Findings, list_object_values
 from vqseg.presets.outline.trained.channels import blend_for
 from vqseg.presets.outline.trained.quick import QuickSegmenter
 from vqseg.presets.outline.window import LogitMap, doubt
@@ -72,11 +73,10 @@ def _choose_orientation(image: Image, model: Model) -> Orientation:
     if "slice_axis" in model.settings or grid.order != "xyz":
         return chosen
     # Release 0.2.0 cut NIfTI volumes as they are stored, and its models do not record whether they
-    # learned from such slices. Their novelty tells which reading they know.
-    stored = Orientation((0, 1, 2)).with_first(
-        int(np.argmax(np.round(grid.steps / np.max(grid.steps), 1)))
-    )
-    novelties = [_average_novelty(image, model, reading) for reading in (chosen, stored)]
+    # learned from such slices. Their novelty tells which orientation they know.
+    relative_steps = np.round(grid.steps / np.max(grid.steps), 1)
+    stored = Orientation((0, 1, 2)).with_first(int(relative_steps.argmax()))
+    novelties = [_average_novelty(image, model, option) for option in (chosen, stored)]
     return chosen if novelties[0] < _CLEARLY_LOWER * novelties[1] else stored
 
 
@@ -154,8 +154,8 @@ def _label_frame(task: Task, model: Model, frame: int, marks: Marks) -> Iterator
     # A box through several slices bounds the object in depth too, and may be empty on some.
     is_bounded = any(own.is_box and own.bounds.size[0] > 1 for own in marks.enclosures)
     for index, plane in enumerate(image):
-        own = marks.on_slice(0, index), pixels_on(clicks, 0, index)
-        yield _label_image(model, plane, spacing[1:], *own, is_bounded)
+        slice_marks, slice_clicks = marks.on_slice(0, index), pixels_on(clicks, 0, index)
+        yield _label_image(model, plane, spacing[1:], slice_marks, slice_clicks, is_bounded)
 
 
 def _label_image(
@@ -170,7 +170,8 @@ def _label_image(
     kind = AutomaticSegmenter if model.kind == "automatic" else QuickSegmenter
     automatic = kind.from_model(model, image, spacing)
     prompted, background = segmenter_factory(model)(image, spacing), model.settings["background"]
-    roles = Roles(background, automatic.values[0])
+    values = list_object_values(model)
+    roles = Roles(background, values[0])
     enclosures = [
         (value, replace(prompt, inside=prompt.inside[:0]))
         for value, prompts in roles.prompts(marks, image.shape).items()
@@ -193,7 +194,7 @@ def _label_image(
     found = compositor.labels(findings.objects)
     if (found[tuple(clicks.T)] == background).any():
         raise InputError(
-            f"A click lies where the model finds none of its classes {automatic.values}, so it may "
+            f"A click lies where the model finds none of its classes {values}, so it may "
             "mean any of them. Say which, with --class or vqseg.Point(index, value)."
         )
     labels = apply_corrections(found, marks.strokes, roles, prompted)
@@ -203,7 +204,8 @@ def _label_image(
 def _drop_misplaced(findings: Findings, marks: Marks) -> Findings:
     """Drop the one object that an image should have, if the user marks it elsewhere."""
     marked = [pixels for value, pixels in marks.strokes.items() if value in findings.objects]
-    if not len(pixels := np.concatenate(marked or [np.empty((0, 2), int)])):
+    pixels = np.concatenate([no_pixels(), *marked])
+    if not len(pixels):
         return findings
     objects = {
         value: [found for found in own if found.window.contains(pixels).any()]

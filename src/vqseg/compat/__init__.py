@@ -1,5 +1,6 @@
-"""Support for the models of file format 1. It is frozen: its arithmetic must stay as it is.
+"""Support for the files of earlier releases. It is frozen: its arithmetic must stay as it is.
 
-``models.upgrade_model`` converts such a model to today's form. ``outline.outline_v1`` applies the
-one kind whose features vqseg no longer uses. Neither shares any method with live code.
+``models.upgrade_model`` converts a model of format 1, and ``projects`` the viewer's documents.
+``outline.outline_v1`` applies the one kind of model whose features vqseg no longer uses. None of
+them shares a method with live code.
 """

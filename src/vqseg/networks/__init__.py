@@ -1,1 +1,1 @@
-"""The U-Net that learns features: its layout, its inference and its training."""
+"""The U-Net's layout, inference and training, and the pretrained vision transformer."""

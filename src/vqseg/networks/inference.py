@@ -53,12 +53,12 @@ def _build_graph(layout: Layout, arrays: Mapping[str, np.ndarray]) -> Graph:
     ndim, graph = layout.ndim, Graph()
     node, constant = graph.add_node, graph.add_constant
 
-    def padded_planes(source: str, before: int, after: int) -> str:
+    def pad_planes(source: str, before: int, after: int) -> str:
         """A negative margin cuts. With none, ONNX Runtime keeps its blocked memory layout."""
         margins = np.array([before, 0, 0, 0, after, 0, 0, 0])
         return node("Pad", source, constant(margins)) if margins.any() else source
 
-    def convolved(source: str, layer: Layer, kernel: np.ndarray, bias: np.ndarray) -> str:
+    def convolve(source: str, layer: Layer, kernel: np.ndarray, bias: np.ndarray) -> str:
         steps = {"strides": [layer.stride] * 2, "pads": [layer.padding] * 4}
         if ndim == 2 or layer.kernel == 1:
             kernel = kernel.reshape(*kernel.shape[:2], *kernel.shape[-2:])
@@ -66,11 +66,12 @@ def _build_graph(layout: Layout, arrays: Mapping[str, np.ndarray]) -> Graph:
         total = ""
         for tap in range(layer.kernel):
             if layer.stride > 1:
-                span = (tap, tap + 1 - layer.kernel or 1 << 30, 0, layer.stride)
-                padded = padded_planes(source, layer.padding, layer.padding)
+                end = (tap + 1 - layer.kernel) or 1 << 30  # counted back from the last plane
+                span = (tap, end, 0, layer.stride)  # start, end, axis and step
+                padded = pad_planes(source, layer.padding, layer.padding)
                 planes = node("Slice", padded, *(constant(np.array([number])) for number in span))
             else:
-                planes = padded_planes(source, layer.padding - tap, tap - layer.padding)
+                planes = pad_planes(source, layer.padding - tap, tap - layer.padding)
             weights = constant(kernel[:, :, tap]), constant(bias * (tap == 0))
             part = node("Conv", planes, *weights, name="", **steps)
             total = node("Add", part, total) if total else part
@@ -81,7 +82,8 @@ def _build_graph(layout: Layout, arrays: Mapping[str, np.ndarray]) -> Graph:
     for number, layer in enumerate(layout.layers()):
         scale, shift, mean, variance = arrays[f"norm{number}"]
         gain = scale / np.sqrt(np.abs(variance) + _EPSILON)
-        value = convolved(value, layer, (arrays[f"kernel{number}"].T * gain).T, shift - mean * gain)
+        kernel = (arrays[f"kernel{number}"].T * gain).T  # with batch normalisation folded in
+        value = convolve(value, layer, kernel, shift - mean * gain)
         if layer.skip is not None:
             doubled = node("Resize", value, "", constant(np.array([ndim - 1.0, 1, 2, 2])))
             value = node("Add", doubled, outputs[layer.skip])

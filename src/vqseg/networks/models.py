@@ -71,6 +71,5 @@ def require_network(
         require_number(depth, "depths", 0, 8, whole=True)
     require_features(model, layout.features)
     for name, shape in layout.shapes().items():
-        require_array(
-            model, name, shape, 0 if name == "outputs" else -_LARGEST_WEIGHT, _LARGEST_WEIGHT
-        )
+        least = 0 if name == "outputs" else -_LARGEST_WEIGHT
+        require_array(model, name, shape, least, _LARGEST_WEIGHT)

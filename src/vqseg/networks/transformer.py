@@ -119,7 +119,7 @@ def _build_graph(arrays: Mapping[str, np.ndarray]) -> "Graph":
 
     def normalise(source: str, scale: np.ndarray, shift: np.ndarray) -> str:
         weights = constant(scale), constant(shift)
-        return node("LayerNormalization", source, *weights, name="", epsilon=_EPSILON)
+        return node("LayerNormalization", source, *weights, epsilon=_EPSILON)
 
     def linear(source: str, name: str, block: int) -> str:
         integers, scales, biases = (
@@ -132,7 +132,7 @@ def _build_graph(arrays: Mapping[str, np.ndarray]) -> "Graph":
         normalised = normalise(tokens, *norms[:2])
         parts = [linear(normalised, name, block) for name in ("query", "key", "value")]
         heads = width // HEAD_WIDTH
-        attended = node("com.microsoft.MultiHeadAttention", *parts, name="", num_heads=heads)
+        attended = node("com.microsoft.MultiHeadAttention", *parts, num_heads=heads)
         tokens = node("Add", tokens, linear(attended, "projection", block))
         expanded = linear(normalise(tokens, *norms[2:]), "expansion", block)
         hidden = node("com.microsoft.Gelu", expanded)

@@ -187,9 +187,8 @@ class Outcome:
             return voxels.inverse_transform(rows())[np.newaxis]
 
         images = {name: partial(frame, rows) for name, rows in maps.items()}
-        return cls(
-            voxels.inverse_transform(labels)[np.newaxis], tuple(classes), model, images, notes
-        )
+        stack = voxels.inverse_transform(labels)[np.newaxis]
+        return cls(stack, tuple(classes), model, images, notes)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""What each preset can do, and which kinds of model it has: one module a preset.
+"""What each preset can do, and which kinds of model it has.
 
-Nothing here loads Numba, so a declaration is cheap to read.
+Each preset's ``__init__`` declares its ``ABILITIES``. It loads no Numba, so it is cheap to import.
 """
 
 from collections.abc import Callable, Mapping

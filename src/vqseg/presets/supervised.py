@@ -39,11 +39,16 @@ class Examples:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+        return cls(
+            np.concatenate([part.features for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+        )
 
     def by_class(self) -> Self:
+        """Sort the examples by their class."""
         order = np.argsort(self.labels, kind="stable")
-        return type(self)(*(column[order] for column in vars(self).values()))
+        return type(self)(self.features[order], self.labels[order], self.weights[order])
 
     def classes(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The class values, which must be 2 to ``most``, and each example's index among them."""

@@ -66,12 +66,13 @@ def fine_tune_network(
         for part, state in zip(parts, saved["parts"], strict=True):
             part.load_state_dict(state)
         progress.announce(f"Resuming an interrupted training at step {trainer.step}")
+    held_out_steps = round((1 - _DECAY) * steps)
     while trainer.step < steps:
-        holds_out = trainer.step < round((1 - _DECAY) * steps)
+        holds_out = trainer.step < held_out_steps
         for _ in trainer.run(make_examples(trainer.step, holds_out), every=10):
             if holds_out:
                 _update_mean(mean, network)
-            if trainer.step % _ROUND == 0 or trainer.step == round((1 - _DECAY) * steps):
+            if trainer.step % _ROUND == 0 or trainer.step == held_out_steps:
                 break
         _write_checkpoint(path, {"step": trainer.step, "parts": [p.state_dict() for p in parts]})
     progress.announce("Training", steps, steps)

@@ -16,9 +16,8 @@ class Network(nn.Module):
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.layout, self.layers = layout, layout.layers()
-        convolution, norm = {2: (nn.Conv2d, nn.BatchNorm2d), 3: (nn.Conv3d, nn.BatchNorm3d)}[
-            layout.ndim
-        ]
+        convolution = nn.Conv2d if layout.ndim == 2 else nn.Conv3d
+        norm = nn.BatchNorm2d if layout.ndim == 2 else nn.BatchNorm3d
         self.convolutions = nn.ModuleList(
             convolution(
                 layer.inputs, layer.outputs, layer.kernel, layer.stride, layer.padding, bias=False

@@ -129,8 +129,9 @@ class Trainer:
         self.subsampling, self.bfloat16 = subsampling, bfloat16
         torch.set_num_threads(thread_count())
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.layout = torch.channels_last if network.layout.ndim == 2 else torch.channels_last_3d
-        self.network = network.to(self.device).to(memory_format=self.layout)
+        is_2d = network.layout.ndim == 2
+        self.memory_format = torch.channels_last if is_2d else torch.channels_last_3d
+        self.network = network.to(self.device).to(memory_format=self.memory_format)
         self.step, self.steps, self.rate, self.checkpoint = 0, steps, rate, checkpoint
         kernels = [weights for weights in network.parameters() if weights.ndim > 2]
         rest = [weights for weights in network.parameters() if weights.ndim <= 2]
@@ -163,7 +164,7 @@ class Trainer:
         inputs, targets = (torch.from_numpy(part).to(self.device) for part in examples.batch())
         self.network.train(self.step < (1 - self.settled) * self.steps)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            features = self.network.encode(inputs.contiguous(memory_format=self.layout))
+            features = self.network.encode(inputs.contiguous(memory_format=self.memory_format))
         if self.subsampling > 1:
             some = slice(self.step % self.subsampling, None, self.subsampling)
             features = features.movedim(1, -1).flatten(1, -2)[:, some].transpose(1, 2)

@@ -47,9 +47,8 @@ def learn(samples: Sequence[learning.Sample], seed: int) -> Model:
             f"The scans give windows of the shapes {sorted(shapes)} (channels first); expected "
             "one. Train on scans with the same channels and proportions."
         )
-    return learning.fit_supervised(
-        Examples.joined([part for part, _ in samples]), shapes.pop(), seed
-    )
+    examples = Examples.joined([part for part, _ in samples])
+    return learning.fit_supervised(examples, shapes.pop(), seed)
 
 
 def _label_frames(task: Task, frames: Stack, model: Model) -> Outcome:

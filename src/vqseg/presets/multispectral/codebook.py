@@ -11,7 +11,7 @@ from vqseg.core.model import Model
 from vqseg.presets.contract import FlatMaps, Task
 from vqseg.presets.multispectral.spectra import Spectra
 from vqseg.prototypes import lloyd
-from vqseg.prototypes.annealing import Annealing, anneal, memberships
+from vqseg.prototypes.annealing import anneal, memberships
 from vqseg.prototypes.kernels.nearest import nearest
 
 PROTOTYPES = 32
@@ -64,6 +64,7 @@ def _anneal(task: Task, table: np.ndarray, spectra: Spectra, count: int) -> Mode
         raise InputError(f"{task.image.name} is constant, so there is nothing to segment.")
     order = np.argsort(spectra.brightness(annealing.prototypes), kind="stable")
     codebook = annealing.prototypes[order]
+    splits = np.array([split[:2] for split in annealing.splits])  # (parent, child), earliest first
     arrays = {
         "prototypes": spectra.in_input_units(codebook * scale + centre),
         "prototype_classes": np.arange(1, len(order) + 1, dtype=np.uint8),
@@ -71,7 +72,8 @@ def _anneal(task: Task, table: np.ndarray, spectra: Spectra, count: int) -> Mode
         "masses": annealing.masses[order],
         "centre": centre,
         "scale": scale,
-        **_tabulate_splits(annealing, np.argsort(order)),
+        "splits": np.argsort(order)[splits],
+        "split_widths": np.array([split.width for split in annealing.splits]),
     }
     settings = {"width": annealing.stages[-1].width}
     classes = tuple(range(1, len(order) + 1))
@@ -79,14 +81,6 @@ def _anneal(task: Task, table: np.ndarray, spectra: Spectra, count: int) -> Mode
         "multispectral", classes, task.image.channels, arrays, settings,
         kind="codebook", features=tuple(spectra.names),
     )  # fmt: skip
-
-
-def _tabulate_splits(annealing: Annealing, place: np.ndarray) -> dict[str, np.ndarray]:
-    """List rows of (parent, child) as indices of prototypes, in the order that they split."""
-    return {
-        "splits": place[np.array([split[:2] for split in annealing.splits])],
-        "split_widths": np.array([split.width for split in annealing.splits]),
-    }
 
 
 def merge_prototypes(model: Model, count: int, name: str) -> Model:

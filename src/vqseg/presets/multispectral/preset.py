@@ -14,7 +14,6 @@ from vqseg.core.model import Model
 from vqseg.presets import supervised
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.multispectral import MOST_CLASSES, codebook
-from vqseg.presets.multispectral.codebook import standardise
 from vqseg.presets.multispectral.spectra import Spectra, extract_spectra
 from vqseg.presets.supervised import Examples, pack_model, sample_voxels
 from vqseg.prototypes.annealing import anneal
@@ -49,11 +48,8 @@ def segment(task: Task) -> Outcome:
         notes = () if task.classes else (_HOW_TO_ASSIGN.format(len(model.prototypes)),)
 
     if model.kind == "codebook":
-        model = (
-            codebook.merge_prototypes(model, task.classes, task.image.name)
-            if task.classes
-            else model
-        )
+        if task.classes:
+            model = codebook.merge_prototypes(model, task.classes, task.image.name)
         labels, maps = codebook.recall(model, table)
     else:
         labels = supervised.classify(model, table, voxels, task.plane)
@@ -85,17 +81,18 @@ def learn(samples: Sequence[Sample], seed: int) -> Model:
     for _, other in samples:
         other.require_like(spectra.names, "One scan")
     examples = Examples.joined([part for part, _ in samples])
-    table, (classes, targets) = examples.features, examples.classes(MOST_CLASSES)
+    table = examples.features
+    classes, targets = examples.classes(MOST_CLASSES)
     if not np.ptp(table, axis=0).any():
         raise InputError("The image is constant under the labels, so they cannot be told apart.")
     progress.announce("Training the network")
     centre, scale = standardisation(table)
-    standard = standardise(table, centre, scale)
+    standard = codebook.standardise(table, centre, scale)
     codebooks = [anneal(standard[targets == k], _PER_CLASS, seed=seed) for k in range(len(classes))]
-    codebook = np.concatenate([part.prototypes for part in codebooks]) * scale + centre
+    prototypes = np.concatenate([part.prototypes for part in codebooks]) * scale + centre
     # A class that is rare among the labels still gets a few samples in every batch.
     weights = np.maximum(1, 0.02 * len(targets) / np.bincount(targets))[targets]
-    network = fit_grbf(table, targets, codebook=codebook, weights=weights, seed=seed)
+    network = fit_grbf(table, targets, codebook=prototypes, weights=weights, seed=seed)
     return pack_model(
         network, classes.tolist(), spectra.in_input_units(network.prototypes),
         preset="multispectral", kind="network", channels=spectra.channels,

@@ -14,10 +14,8 @@ from vqseg.prototypes.grbf import standardisation
 # A fourth axis this long is time. Shorter ones are usually contrasts stacked in one file.
 SERIES_LENGTH = 10
 MOST_VALUES = 1 << 30  # voxels × features, which are all held in float32
-_BELOW_ZERO, _MOST_BELOW = (
-    0.15,
-    0.2,
-)  # of a channel's level; and the fraction of voxels further below
+_BELOW_ZERO = 0.15  # of a channel's level
+_MOST_BELOW = 0.2  # the fraction of voxels that may lie further below
 
 
 @dataclass(frozen=True)
@@ -45,10 +43,9 @@ class Spectra:
 
     def require_like(self, names: Sequence[str], what: str) -> None:
         """Refuse features that differ from ``names`` in number, or in contrasts that both name."""
-        named = [[n for n in group if not n.startswith("channel")] for group in (self.names, names)]
-        if len(self.names) != len(names) or (
-            set(named[0]) & set(named[1]) and named[0] != named[1]
-        ):
+        found = [name for name in self.names if not name.startswith("channel")]
+        expected = [name for name in names if not name.startswith("channel")]
+        if len(self.names) != len(names) or (set(found) & set(expected) and found != expected):
             raise InputError(
                 f"{what} has {_describe(self.names)}; expected {_describe(names)}. "
                 "Give the same channels, in the same order."
@@ -94,7 +91,8 @@ def extract_spectra(image: Image, mask: np.ndarray | None) -> tuple[Spectra, Mas
     if is_bare_series and channels >= SERIES_LENGTH and image.grid.ndim == 3:
         columns, names = columns.transpose(1, 0, 2), names[:1]
     is_series = len(columns) >= SERIES_LENGTH
-    some = np.abs(columns[..., :: size // 8192 + 1 | 1])
+    odd_step = (size // 8192 + 1) | 1
+    some = np.abs(columns[..., ::odd_step])
     levels = np.array([[_bright_level(row) for row in frame] for frame in some], np.float32)
     if is_series:
         levels[:] = levels.mean(axis=0)
@@ -114,4 +112,5 @@ def _bright_level(magnitudes: np.ndarray) -> float:
 
 
 def _describe(names: Sequence[str]) -> str:
-    return f"{len(names)} value(s) a voxel ({', '.join(names[:6])}{', ...' * (len(names) > 6)})"
+    more = ", ..." if len(names) > 6 else ""
+    return f"{len(names)} value(s) a voxel ({', '.join(names[:6])}{more})"

@@ -16,6 +16,15 @@ from vqseg.imaging.morphology import components, dilate
 from vqseg.prototypes.kernels.total_variation import descend
 from vqseg.prototypes.softmax import argmax_labels
 
+PART_COST = 4.0  # of each connected part
+_CLASS_COST = 6.0
+# A cell's face of border costs this much for each standard deviation of contrast. Noise alone then
+# draws no border, however close two prototypes are. In a plane, and in space.
+_BORDER = (1.1, 0.22)
+_CONTRASTS = (0.3, 1.3)  # beyond these the penalty stays the same
+_TESTED_BORDER = 0.85  # counted on whole cells, a border seems longer than it is
+_MERGED = 0.06  # standard deviations; prototypes that come this close do not part again
+_ROUNDS, _ITERATIONS = 8, 40
 _FORBIDDEN = 100  # a cost that no border can outweigh, in units of the mean penalty
 
 
@@ -61,8 +70,10 @@ class Partition:
 
         The part that saves most in its class is always allowed.
         """
-        costs, labels = costs.copy(), self.labels
-        for index, frame in enumerate(labels if len(costs) > 1 else ()):
+        costs = costs.copy()
+        if len(costs) == 1:
+            return costs
+        for index, frame in enumerate(self.labels):
             for label, penalty in enumerate(penalties):
                 own = frame == label
                 numbers, count = components(own)
@@ -71,31 +82,22 @@ class Partition:
                 parts = numbers[own] - 1
                 totals = np.array([np.bincount(parts, cost[own]) for cost in costs[:, index]])
                 # Counting faces overstates a round border by 4/π in a plane, and by 3/2 in space.
-                length = np.bincount(parts, self._faces(own)[own]) / (1.27, 1.5)[own.ndim - 2]
+                length = (
+                    np.bincount(parts, self._measure_faces(own)[own]) / (1.27, 1.5)[own.ndim - 2]
+                )
                 saving = np.delete(totals, label, 0).min(axis=0) - totals[label]
                 saving -= length * (penalty + penalties.min())
                 is_speck = np.append(False, saving < min(least, saving.max()))
                 costs[label, index][is_speck[numbers]] += _FORBIDDEN * penalties.mean()
         return costs
 
-    def _faces(self, region: np.ndarray) -> np.ndarray:
+    def _measure_faces(self, region: np.ndarray) -> np.ndarray:
         """Measure how much of each cell's surface is on the region's border."""
         faces = np.zeros(region.shape, np.float32)
         for axis, links in enumerate(self._links[:, 0]):
             ahead = links * (region != np.roll(region, -1, axis))
             faces += ahead + np.roll(ahead, 1, axis)
         return faces
-
-
-PART_COST = 4.0  # of each connected part
-_CLASS_COST = 6.0
-# A cell's face of border costs this much for each standard deviation of contrast. Noise alone then
-# draws no border, however close two prototypes are. In a plane, and in space.
-_BORDER = (1.1, 0.22)
-_CONTRASTS = (0.3, 1.3)  # beyond these the penalty stays the same
-_TESTED_BORDER = 0.85  # counted on whole cells, a border seems longer than it is
-_MERGED = 0.06  # standard deviations; prototypes that come this close do not part again
-_ROUNDS, _ITERATIONS = 8, 40
 
 
 class Observations(NamedTuple):
@@ -194,7 +196,7 @@ def _alternate(cells: Observations, prototypes: np.ndarray) -> Fit:
     partition.improve(cells.costs(prototypes), cells.penalties(prototypes), _ITERATIONS)
     for _ in range(_ROUNDS):
         partition.improve(cells.costs(prototypes), cells.penalties(prototypes), _ITERATIONS)
-        before, prototypes = prototypes, _means(cells, partition.fractions, prototypes)
+        before, prototypes = prototypes, _average_levels(cells, partition.fractions, prototypes)
         moves = np.abs(prototypes - before) / np.sqrt(cells.variance)
         contrasts = cells.contrasts(prototypes)
         if (moves < 0.02 * contrasts).all() or contrasts.min() < _MERGED:
@@ -202,20 +204,22 @@ def _alternate(cells: Observations, prototypes: np.ndarray) -> Fit:
     penalties = cells.penalties(prototypes)
     costs = partition.forbid_specks(cells.costs(prototypes), penalties, PART_COST)
     partition.improve(costs, penalties, _ITERATIONS)
-    prototypes = _means(cells, partition.fractions, prototypes)
+    prototypes = _average_levels(cells, partition.fractions, prototypes)
     order = np.argsort(prototypes)
     labels = np.argsort(order).astype(np.uint8)[partition.labels]
-    saving = _saving(cells, partition, labels, prototypes[order])
+    saving = _measure_saving(cells, partition, labels, prototypes[order])
     return Fit(prototypes[order], labels, saving, cells.penalty_scale)
 
 
-def _means(cells: Observations, fractions: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
+def _average_levels(
+    cells: Observations, fractions: np.ndarray, prototypes: np.ndarray
+) -> np.ndarray:
     fractions = (fractions * cells.weights).reshape(len(fractions), -1)
     sums, masses = (fractions * cells.levels.ravel()).sum(axis=1), fractions.sum(axis=1)
     return np.where(masses > 0.01, sums / np.maximum(masses, 0.01), prototypes)
 
 
-def _saving(
+def _measure_saving(
     cells: Observations, partition: Partition, labels: np.ndarray, prototypes: np.ndarray
 ) -> float:
     """Compute ``Fit.saving``: 0 if a class is empty, or is only the blur between two others."""

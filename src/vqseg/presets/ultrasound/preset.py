@@ -23,11 +23,11 @@ sample = outline.sample
 
 
 def segment(task: Task) -> Outcome:
-    kind = task.model and task.model.kind
+    kind = task.model.kind if task.model else None
     if kind in TRAINED_KINDS or (task.prompts and kind != "regions"):
         model = task.model or shipped_model("ultrasound")
-        task = replace(task, image=_without_colour(task.image), model=model)
-        return outline.segment(replace(task, find_field=imaging_field))
+        image = _without_colour(task.image)
+        return outline.segment(replace(task, image=image, model=model, find_field=imaging_field))
     if task.prompts:
         raise InputError(
             "The model finds regions of speckle and cannot use strokes or a box. Leave out either, "

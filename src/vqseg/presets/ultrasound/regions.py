@@ -47,7 +47,7 @@ def segment_regions(task: Task) -> Outcome:
     inside = np.ones(image.grid.shape, bool) if task.has_mask else imaging_field(image)
     if task.mask is not None:
         inside = np.ascontiguousarray(inside & task.mask)
-    gain = 1.0 if model is None else _gain(model, image, inside)
+    gain = 1.0 if model is None else _estimate_gain(model, image, inside)
     echoes = _LevelFrames(image, inside, None if model is None else _display_of(model, gain))
     display, sample = echoes.estimator.display, echoes.sample()
     notes: tuple[str, ...] = ()
@@ -129,6 +129,7 @@ def _partition_frames(
     shifts = np.array([-0.2, 0, 0.2] if faintest < 1 else [0]) * faintest * sample.variance**0.5
     shape, penalties = (len(levels), 1, *sample.weights.shape), sample.penalties(levels)
     partitions = [Partition(shape, sample.steps) for _ in shifts]
+    is_speckle = echoes.estimator.display.kind != "processed"
     for frame in track(range(echoes.frames), "Finding regions", echoes.frames):
         cells = sample._replace(levels=echoes[frame][None])
         for shift, partition in zip(shifts, partitions, strict=True):
@@ -138,9 +139,7 @@ def _partition_frames(
             costs = partition.forbid_specks(costs, penalties, PART_COST)
             partition.improve(costs, penalties, 20 if frame else 60)
         fractions = np.mean([partition.fractions[:, 0] for partition in partitions], axis=0)
-        yield _correct_borders(
-            fractions, sample, levels, echoes.estimator.display.kind != "processed"
-        )
+        yield _correct_borders(fractions, sample, levels, is_speckle)
 
 
 def _correct_borders(
@@ -151,9 +150,8 @@ def _correct_borders(
     if is_speckle:
         # The beam spreads strong echoes over weak ones. Dividing by amplitude takes that back.
         for label, level in enumerate(np.minimum(levels - levels.min(), 20).tolist()):
-            posteriors[label] = gaussian(fractions[label], sample.widths(_BEAM)) * math.exp(
-                -level / 2
-            )
+            blurred = gaussian(fractions[label], sample.widths(_BEAM))
+            posteriors[label] = blurred * math.exp(-level / 2)
         posteriors /= posteriors.sum(axis=0)
     # The penalty on borders and the blur both shrink a convex region. Dividing by the class's share
     # of a wider neighbourhood makes up for that, and leaves straight borders where they are.
@@ -182,13 +180,7 @@ def _display_of(model: Model, gain: float) -> Display:
     return Display(stored["kind"], gain * stored["offset"], gain * stored["gain"])
 
 
-def _gain(model: Model, image: Image, inside: np.ndarray) -> float:
+def _estimate_gain(model: Model, image: Image, inside: np.ndarray) -> float:
     some = [image.grey(frame) for frame in spread(image.frames, 3)]
-    return model_gain(
-        some,
-        inside,
-        model.prototypes[:, 0],
-        _display_of(model, 1.0).power,
-        image.name,
-        is_quantizer=True,
-    )
+    greys, power = model.prototypes[:, 0], _display_of(model, 1.0).power
+    return model_gain(some, inside, greys, power, image.name, is_quantizer=True)

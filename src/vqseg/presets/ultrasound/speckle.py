@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vqseg.imaging.filters import box_mean, gaussian
-from vqseg.imaging.morphology import dilate
+from vqseg.imaging.morphology import erode
 from vqseg.prototypes.kernels.stencils import pooled_magnitudes
 
 _LAGS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48])
@@ -22,6 +22,14 @@ _SAMPLES = 8192
 # For a Gaussian point-spread function, differences at a lag of 2σ are this much larger than at σ.
 _GROWTH_AT_GRAIN = 1.46
 _LOG_RANGE = 1.81  # the median range of three logarithms of exponential powers
+
+_CELL_IN_GRAINS = 1.65
+_REACH = 2  # of the stencils, in lags
+_GRAIN_IN_LAGS = 2.4
+_SMOOTHING = 0.25  # grains; finer detail is rounding and electronic noise
+_BLOCK = 4  # cells; the means of blocks this wide are all but independent
+_MOST_CELLS = {2: 60_000, 3: 250_000}  # by the number of axes
+_MOST_PROCESSED_CELLS = {2: 16_000, 3: 40_000}
 
 
 class Display(NamedTuple):
@@ -69,7 +77,7 @@ def describe_speckle(grey: np.ndarray, inside: np.ndarray) -> Speckle:
     indices = np.unravel_index(places, grey.shape)
     values, valid = grey.ravel(), inside.ravel()
 
-    def chain(axis: int, lag: int, count: int) -> np.ndarray:
+    def sample_lines(axis: int, lag: int, count: int) -> np.ndarray:
         """Sample voxels in lines, ``lag`` apart, as (count, samples)."""
         starts = places[indices[axis] + (count - 1) * lag < grey.shape[axis]]
         at = starts + np.arange(count)[:, None] * lag * int(np.prod(grey.shape[axis + 1 :]))
@@ -77,7 +85,7 @@ def describe_speckle(grey: np.ndarray, inside: np.ndarray) -> Speckle:
 
     def roughness(axis: int, lag: int) -> float:
         """Compute the mean difference, with the few across borders clipped."""
-        steps = np.abs(np.subtract(*chain(axis, lag, 2)))
+        steps = np.abs(np.subtract(*sample_lines(axis, lag, 2)))
         return np.minimum(steps, 2.5 * steps.mean()).mean() if len(steps) > 50 else np.nan
 
     grain, is_uniform = np.full(grey.ndim, 0.5), True
@@ -95,17 +103,17 @@ def describe_speckle(grey: np.ndarray, inside: np.ndarray) -> Speckle:
         if len(lags) and lags[-1] >= 4:
             is_uniform &= bool(np.interp(3 * grain[axis], lags, growth) < 1.17)
 
-    triples = np.hstack([chain(a, round(2.5 * grain[a] + 1), 3) for a in range(grey.ndim)])
+    triples = np.hstack([sample_lines(a, round(2.5 * grain[a] + 1), 3) for a in range(grey.ndim)])
     floor = min(float(grey.min(where=inside, initial=grey.max())), 0.0)
     scale = float(values[places].mean(dtype=float)) - floor or 1.0
-    display = _display(triples, floor, scale)
+    display = _recognise_display(triples, floor, scale)
     if display.kind == "envelope" and not is_uniform:
         # A bright region outweighs the rest of an envelope. In the logarithm all count alike.
         is_uniform = describe_speckle(np.log(grey / scale + 0.01), inside).is_uniform
     return Speckle(display if is_uniform else Display("processed", floor, scale), grain, is_uniform)
 
 
-def _display(triples: np.ndarray, floor: float, scale: float) -> Display:
+def _recognise_display(triples: np.ndarray, floor: float, scale: float) -> Display:
     """Tell the kind from the skew and the contrast of independent samples of the same tissue."""
     low, high = triples.min(axis=0), triples.max(axis=0)
     varied = high > low
@@ -122,14 +130,6 @@ def _display(triples: np.ndarray, floor: float, scale: float) -> Display:
         if floor == 0 and skew > 0.14 and contrast > 0.65:
             return Display("power", 0.0, scale)
     return Display("processed", floor, scale)
-
-
-_CELL_IN_GRAINS = 1.65
-_REACH = 2  # of the stencils, in lags
-_GRAIN_IN_LAGS = 2.4
-_SMOOTHING = 0.25  # grains; finer detail is rounding and electronic noise
-_BLOCK = 4  # cells; the means of blocks this wide are all but independent
-_MOST_CELLS = {True: (16_000, 40_000), False: (60_000, 250_000)}  # if processed: in 2-D, in 3-D
 
 
 class LevelEstimator:
@@ -155,16 +155,16 @@ class LevelEstimator:
         display, grain, is_uniform = speckle
         # In anatomy, what varies over wider blocks is no noise.
         self._block = _BLOCK if is_uniform else 2
-        self.display = display
-        self.cell = _cell(grey.shape, np.array(spacing), grain, display.kind == "processed")
+        self.display, is_processed = display, display.kind == "processed"
+        self.cell = _choose_cell(grey.shape, np.array(spacing), grain, is_processed)
         self.steps = np.multiply(self.cell, spacing)
         lags = np.maximum(np.rint(grain / _GRAIN_IN_LAGS), 1)
         self._lags = lags.astype(int).tolist()
         self._stencils, self._smoothing = np.ones((1,) * (grey.ndim + 1)), np.zeros(grey.ndim)
-        if display.kind != "processed":
-            inner = _eroded(inside, round((_REACH * lags + 0.5 * grain).max()))
+        if not is_processed:
+            inner = _erode_from_edges(inside, round((_REACH * lags + 0.5 * grain).max()))
             if 2 * np.count_nonzero(inner) > np.count_nonzero(inside):
-                inside, self._stencils = inner, _stencils(grain / lags)
+                inside, self._stencils = inner, _make_stencils(grain / lags)
                 self._smoothing = _SMOOTHING * grain
         self._measured = inside.astype(np.float32)
         self._counts = self._pool(self._measured, self._stencils[:1])[0]
@@ -173,10 +173,10 @@ class LevelEstimator:
         self._centres = np.zeros((len(self._stencils),) + (1,) * grey.ndim, np.float32)
         self._blend = np.eye(len(self._stencils), dtype=np.float32)[0]
         self._bias = 0.0
-        if display.kind != "processed":
+        if not is_processed:
             self._calibrate(grey)
         self.variance = self.noise(self.levels(grey)[None])
-        if display.kind != "processed":
+        if not is_processed:
             # In a small image most steps between blocks may cross a border, and look like noise.
             # Developed speckle is never noisier than its correlation area, in cells, allows.
             cells_per_grain = np.maximum(math.sqrt(2 * math.pi) * grain / self.cell, 1).prod()
@@ -184,7 +184,10 @@ class LevelEstimator:
 
     def levels(self, grey: np.ndarray) -> np.ndarray:
         """Estimate each cell's level: see ``Display.level``."""
-        levels = np.einsum("k,k...", self._blend, self._estimates(self._means(grey))) + self._bias
+        levels = (
+            np.einsum("k,k...", self._blend, self._estimate_levels(self._pool_power(grey)))
+            + self._bias
+        )
         return np.where(self.weights > 0, levels, np.float32(0))
 
     def noise(self, levels: np.ndarray) -> float:
@@ -196,13 +199,13 @@ class LevelEstimator:
     def _pool(self, array: np.ndarray, stencils: np.ndarray) -> np.ndarray:
         return pooled_magnitudes(array, self._measured, stencils, self._lags, self.cell)
 
-    def _means(self, grey: np.ndarray) -> np.ndarray:
+    def _pool_power(self, grey: np.ndarray) -> np.ndarray:
         power = self.display.power(grey)
         if self._smoothing.any():
             power = gaussian(power, self._smoothing)
         return self._pool(power, self._stencils) / np.maximum(self._counts, 1)
 
-    def _estimates(self, means: np.ndarray) -> np.ndarray:
+    def _estimate_levels(self, means: np.ndarray) -> np.ndarray:
         """Estimate the level from each difference, clipped so that flat patches do no harm."""
         estimates = self.display.level(np.maximum(means, self._floor * np.exp(self._centres)))
         estimates -= self._centres
@@ -210,7 +213,7 @@ class LevelEstimator:
 
     def _calibrate(self, grey: np.ndarray) -> None:
         """Fit the blend of the estimates, by generalised least squares."""
-        means, measured = self._means(grey), self.weights > 0
+        means, measured = self._pool_power(grey), self.weights > 0
         typical = float(np.median(means[0, measured]))
         self._floor = 1e-4 * (typical or 1.0)
         lit = measured & (means[0] > self._floor)
@@ -218,14 +221,14 @@ class LevelEstimator:
             return
         ratios = np.maximum(means[:, lit] / means[0, lit], 1e-4)
         self._centres = np.log(ratios).mean(axis=1).reshape(self._centres.shape)
-        estimates = self._estimates(means)
+        estimates = self._estimate_levels(means)
         steps = self._block_steps(estimates, _BLOCK)
         if len(estimates) > 1 and steps.shape[1] > 300:
             # Steps across borders are no noise.
             steps = steps[:, np.abs(steps[0]) <= 4.5 * np.median(np.abs(steps[0]))]
             covariance = np.cov(steps)
             covariance += np.diag(0.02 * np.diag(covariance) + 1e-9)
-            responses = self._responses(grey, means, lit)
+            responses = self._measure_responses(grey, means, lit)
             blend = np.linalg.solve(covariance, responses)
             self._blend = (blend / (blend @ responses)).astype(np.float32)
         # The mean of logarithms lies below the logarithm of the mean.
@@ -234,7 +237,9 @@ class LevelEstimator:
         local_level = box_mean(self.levels(grey) * lit, 5)[lit] / share
         self._bias = float(np.median(np.log(local_power) - local_level))
 
-    def _responses(self, grey: np.ndarray, means: np.ndarray, lit: np.ndarray) -> np.ndarray:
+    def _measure_responses(
+        self, grey: np.ndarray, means: np.ndarray, lit: np.ndarray
+    ) -> np.ndarray:
         """Measure how far each estimate follows the true level, which white noise lessens.
 
         Without this the blend would favour the steadiest estimates, which are those of rounding
@@ -250,7 +255,7 @@ class LevelEstimator:
         # Fine speckle looks like noise too; but it is far stronger.
         deviation = min(deviation, 0.08 * self.display.gain)
         noise = np.random.default_rng(0).random(grey.shape, np.float32) - np.float32(0.5)
-        noisier = self._means(grey + noise * np.float32(deviation * math.sqrt(12)))
+        noisier = self._pool_power(grey + noise * np.float32(deviation * math.sqrt(12)))
         growth = np.log((noisier[:, lit] + 1e-20) / (means[:, lit] + 1e-20)).clip(-1, 1)
         return 1 - np.expm1(2 * growth.mean(axis=1)).clip(0, 1) / 2
 
@@ -271,21 +276,20 @@ class LevelEstimator:
         return np.hstack(steps) * math.sqrt(math.prod(sizes) / 2)
 
 
-def _cell(
+def _choose_cell(
     shape: tuple[int, ...], spacing: np.ndarray, grain: np.ndarray, is_processed: bool
 ) -> tuple[int, ...]:
     """Choose the sides, in voxels, of a near cube that holds about a grain."""
-    voxels = 1 if is_processed else np.prod(_CELL_IN_GRAINS * grain)
-    voxels = max(
-        voxels,
-        4 if is_processed else 9,
-        math.prod(shape) / _MOST_CELLS[is_processed][len(shape) - 2],
-    )
+    size = math.prod(shape)
+    if is_processed:
+        voxels = max(4, size / _MOST_PROCESSED_CELLS[len(shape)])
+    else:
+        voxels = max(9, size / _MOST_CELLS[len(shape)], float(np.prod(_CELL_IN_GRAINS * grain)))
     side = (voxels * spacing.prod()) ** (1 / len(shape))
     return tuple(np.rint(side / spacing).clip(1, shape).astype(int).tolist())
 
 
-def _stencils(grain: np.ndarray) -> np.ndarray:
+def _make_stencils(grain: np.ndarray) -> np.ndarray:
     """Make the identity, a filter that undoes some of the beam's blur, and two quadrupoles.
 
     In units of the grain: 1, ∇² + 1, (∂a² − ∂b²)(∇² + 4) and ∂a∂b(∇² + 4). Further ones add little.
@@ -310,6 +314,6 @@ def _stencils(grain: np.ndarray) -> np.ndarray:
     ])  # fmt: skip
 
 
-def _eroded(inside: np.ndarray, reach: int) -> np.ndarray:
-    outside = dilate(np.pad(~inside, 1, constant_values=True), reach)
-    return ~outside[(slice(1, -1),) * inside.ndim]
+def _erode_from_edges(inside: np.ndarray, reach: int) -> np.ndarray:
+    """Erode a mask, taking all beyond the array to lie outside it."""
+    return erode(np.pad(inside, 1), reach)[(slice(1, -1),) * inside.ndim]

@@ -43,9 +43,10 @@ click.version_option(__version__, message="vqseg %(version)s")(app)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input ends it with one message and status 2."""
-    if arguments is None:  # else the collector searches the same modules over and over as they load
+    owns_process = arguments is None
+    if owns_process:  # else the collector searches the same modules over and over as they load
         gc.set_threshold(700, 100)
-    if arguments is None and isinstance(sys.stdout, io.TextIOWrapper):
+    if owns_process and isinstance(sys.stdout, io.TextIOWrapper):
         # Windows would write files in a code page. File names pass as the bytes that they are.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
@@ -54,5 +55,5 @@ def main(arguments: list[str] | None = None) -> None:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(2) from None
     finally:
-        if arguments is None:  # the process ends, and need not search its modules for garbage
+        if owns_process:  # the process ends, and need not search its modules for garbage
             gc.freeze()

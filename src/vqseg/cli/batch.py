@@ -12,7 +12,7 @@ from vqseg.cli import common
 MOST_NOTES = MOST_CASES = 5  # to print; the tables have them all
 
 
-def _choose(name: str, *options: str) -> Any:
+def _bids_filter(name: str, *options: str) -> Any:
     text = f"BIDS: only these {name}. It may be repeated."
     return click.option(*options, name, multiple=True, metavar="LIST", help=text)
 
@@ -28,10 +28,10 @@ def _choose(name: str, *options: str) -> Any:
 @click.option(
     "--contrasts", metavar="LIST", help="BIDS: use just these in every scan, as in T1w,FLAIR."
 )
-@_choose("subjects", "--subject", "--participant-label")
-@_choose("sessions", "--session")
-@_choose("runs", "--run")
-@_choose("acquisitions", "--acquisition")
+@_bids_filter("subjects", "--subject", "--participant-label")
+@_bids_filter("sessions", "--session")
+@_bids_filter("runs", "--run")
+@_bids_filter("acquisitions", "--acquisition")
 @click.option("--morphometry", is_flag=True, help="brain: add the cortex's regions and thickness.")
 @click.option("--mni", is_flag=True, help="brain: add maps in MNI space, and lesion frequency.")
 @click.option("--ventricle", is_flag=True, help="Cine loops: add volumes and ejection fraction.")
@@ -82,7 +82,8 @@ def batch(cases: Path, output: Path, **options: Any) -> None:
     if len(suspects) > MOST_CASES:
         print(f"  And {len(suspects) - MOST_CASES} more, in {study.table.with_name(REVIEW)}.")
     for file in VOLUMES, REGIONS, BEATS, VENTRICLE:
-        if getattr(study, name := Path(file).stem):
+        name = Path(file).stem  # of the study's attribute that has the table's rows
+        if getattr(study, name):
             print(f"{name.capitalize()}: {study.table.with_name(file)}")
     print(f"Table: {study.table}\nPage:  {study.page}")
     if study.failures:

@@ -1,6 +1,7 @@
 """vqseg measure and vqseg ventricle"""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,19 +46,18 @@ def measure(
 
     Gives area or volume, perimeter, diameters, ellipse and mean intensity.
     """
-    from functools import partial
-
     import vqseg
     from vqseg.core.image import SpacingNote
 
     _require_one_format(as_csv, as_json)
+    as_text = not (as_csv or as_json)
     with common.showing_progress():
         scan = vqseg.read_image(*image) if image else None
-        read = vqseg.read_labels(labels)
-        rows_of = partial(vqseg.measure, read, scan, spacing=spacing, without=without)
-        rows = rows_of(objects=objects, beats=beats, features=features, bins=bins)
-        shows_beats = rows and "state" in rows[0] and not (as_csv or as_json)
-        beat_rows = rows_of(beats=True) if shows_beats else []
+        label_map = vqseg.read_labels(labels)
+        make_rows = partial(vqseg.measure, label_map, scan, spacing=spacing, without=without)
+        rows = make_rows(objects=objects, beats=beats, features=features, bins=bins)
+        shows_beats = as_text and rows and "state" in rows[0]
+        beat_rows = make_rows(beats=True) if shows_beats else []
     notes = scan.notes if scan else ()  # whether there is a spacing is judged from the rows
     common.print_notes(note for note in notes if not isinstance(note, SpacingNote))
     if not rows and beats:
@@ -67,7 +67,7 @@ def measure(
         common.print_notes([f"{labels} is 0 everywhere{other}: there is nothing to measure."])
     elif any(key.endswith(("_px", "_px2", "_px3")) for key in rows[0]):
         common.print_notes(["No spacing is known, so sizes are in pixels. Give --spacing for mm."])
-    if not (as_csv or as_json):  # sentences would widen the table
+    if as_text:  # sentences would widen the table
         reasons = dict.fromkeys((row["class"], row.pop("thickness_note", None)) for row in rows)
         common.print_notes(
             f"Class {value} has no thickness. {why}" for value, why in reasons if why
@@ -110,8 +110,10 @@ def ventricle(
 
         write_ventricle_report(beats, report)
     common.print_notes(beats.notes)
-    shows_medians = len(beats) > 1 and not (as_csv or as_json)
-    _print_rows(beats + [{"beat": "median"} | beats.medians] * shows_medians, as_csv, as_json)
+    rows = list(beats)
+    if len(beats) > 1 and not (as_csv or as_json):
+        rows.append({"beat": "median"} | beats.medians)
+    _print_rows(rows, as_csv, as_json)
 
 
 def _require_one_format(as_csv: bool, as_json: bool) -> None:

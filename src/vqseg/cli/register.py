@@ -54,25 +54,25 @@ def register(
         check_transform_name(path, is_warp=kind == "deformable")
     with common.showing_progress():
         source, target = vqseg.read_image(moving), read_fixed(fixed)
-        carried = as_labels(labels, source.grid) if labels else None
-        inputs = [*source.sources, *target.sources, *(carried.sources if carried else ())]
+        label_map = as_labels(labels, source.grid) if labels else None
+        inputs = [*source.sources, *target.sources, *(label_map.sources if label_map else ())]
         check_outputs(filter(None, [output, transform, inverse]), inputs)
-        check_writable(output, target, "labels" if carried else "image")
+        check_writable(output, target, "labels" if label_map else "image")
         found = register_images(source, target, kind)
         forward = found.transform
         with transaction():
-            if carried:
-                vqseg.write(vqseg.resample(carried, target.grid, forward), output)
+            if label_map:
+                vqseg.write(vqseg.resample(label_map, target.grid, forward), output)
             else:
                 fill = blank_value(source.stack[0][0])
                 vqseg.write(vqseg.resample(source, target.grid, forward, fill=fill), output)
             if transform:
                 write_transform(forward, transform, target.grid, source.grid)
             if inverse:
-                back = (
-                    np.linalg.inv(forward) if isinstance(forward, np.ndarray) else forward.inverse()
-                )
-                write_transform(back, inverse, source.grid, target.grid)
+                if isinstance(forward, np.ndarray):
+                    write_transform(np.linalg.inv(forward), inverse, source.grid, target.grid)
+                else:
+                    write_transform(forward.inverse(), inverse, source.grid, target.grid)
     common.print_notes([*source.notes, *target.notes])
     common.print_alarms(found.checks)
     print(f"{output}: {found.description}, onto {target.grid}")

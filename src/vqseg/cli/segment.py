@@ -103,7 +103,7 @@ def segment(
     object_class: int | None,
     table: Path | None,
     assign: Path | None,
-    **offered: Path | None,
+    **map_paths: Path | None,
 ) -> None:
     """Segment one scan. Several files are its channels."""
     import vqseg
@@ -125,7 +125,7 @@ def segment(
         )
     if (value, frame) != (None, None) and not (clicks or boxes or polygons):
         raise InputError("--class and --frame apply to --click, --box or --polygon. Give one too.")
-    maps = {name: path for name, path in offered.items() if path}
+    maps = {name: path for name, path in map_paths.items() if path}
     with common.showing_progress():
         image = vqseg.read_image(*images)
         check_outputs(
@@ -153,15 +153,15 @@ def segment(
         result = scan.segment(
             preset, classes=classes, prompts=prompts, model=model, contrasts=contrasts, seed=seed
         )
-        count = len(result.readings)
-        if reading > max(count, 1):
-            raise InputError(f"Asked for reading {reading}, but the prompts have {max(count, 1)}.")
+        count = max(len(result.readings), 1)
+        if reading > count:
+            raise InputError(f"Asked for reading {reading}, but the prompts have {count}.")
         if reading > 1:
             prompts = replace(prompts, reading=result.readings[reading - 1])
             result = scan.segment(preset, classes=classes, prompts=prompts, model=model, seed=seed)
         if assign:
             result = scan.segment(model=vqseg.assign(result.model, assign), seed=seed)
-        wanted = (OUTPUTS[name] for name in (OUTPUTS if morphometry else maps))
+        wanted = OUTPUTS.values() if morphometry else [OUTPUTS[name] for name in maps]
         result = result.request(*{known.request for known in wanted if known.request})
 
         with transaction():

@@ -1,11 +1,14 @@
 """vqseg train"""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from vqseg.cli import common
+
+if TYPE_CHECKING:
+    from vqseg.pipeline.train import Training
 
 _WORST_CASES = 3
 
@@ -27,10 +30,7 @@ def train(cases: Path, output: Path, preset: str | None, folds: int, **options: 
     CASES is a table with the columns case, image (or image_t1, image_t2, ...), labels and
     optionally mask; or a folder of scans.
     """
-    from statistics import fmean
-
     from vqseg.core.files import check_outputs
-    from vqseg.io.tables import as_text
     from vqseg.pipeline.cases import as_cases
     from vqseg.pipeline.train import run_training
 
@@ -38,23 +38,31 @@ def train(cases: Path, output: Path, preset: str | None, folds: int, **options: 
     check_outputs([output], [cases, *(path for case in listed for path in case.files)])
     with common.showing_progress():
         training = run_training(listed, preset, folds, **options)
-    model = training.model
-    model.save(output)
+    training.model.save(output)
     common.print_notes(training.notes)
     print(f"Wrote {output}, learned from {training.scans} scan{'s' * (training.scans > 1)}.")
-    if validation := model.settings.get("cross_validation"):
-        rows = []
-        for key, dice in validation["dice"].items():
-            value = int(key)
-            worst, case = min((s[value], name) for name, s in training.scores.items() if value in s)
-            name = model.class_names.get(value)
-            rows.append({"class": value, "name": name, "mean": dice, "worst": worst, "in": case})
-        if validation["folds"] > 1:
-            print(f"Cross-validated Dice, {validation['folds']} folds:\n{as_text(rows)}")
-        else:
-            print(f"Dice on {validation['scans']} held-out scan(s):\n{as_text(rows)}")
-        means = sorted((fmean(s.values()), name) for name, s in training.scores.items() if s)
-        worst_cases = ", ".join(f"{name} ({dice:.2f})" for dice, name in means[:_WORST_CASES])
-        print(f"Worst cases, whose labels are worth a look: {worst_cases}")
+    if validation := training.model.settings.get("cross_validation"):
+        _print_validation(training, validation)
     elif folds:
         common.print_notes(["There are too few scans to hold any out for validation."])
+
+
+def _print_validation(training: "Training", validation: dict[str, Any]) -> None:
+    """Print each class's mean and worst Dice on held-out scans, and name the worst cases."""
+    from statistics import fmean
+
+    from vqseg.io.tables import as_text
+
+    rows, by_case = [], training.scores.items()
+    for key, mean in validation["dice"].items():
+        value = int(key)
+        worst, case = min((dice[value], case) for case, dice in by_case if value in dice)
+        name = training.model.class_names.get(value)
+        rows.append({"class": value, "name": name, "mean": mean, "worst": worst, "in": case})
+    if validation["folds"] > 1:
+        print(f"Cross-validated Dice, {validation['folds']} folds:\n{as_text(rows)}")
+    else:
+        print(f"Dice on {validation['scans']} held-out scan(s):\n{as_text(rows)}")
+    means = sorted((fmean(dice.values()), case) for case, dice in by_case if dice)
+    worst_cases = ", ".join(f"{case} ({mean:.2f})" for mean, case in means[:_WORST_CASES])
+    print(f"Worst cases, whose labels are worth a look: {worst_cases}")

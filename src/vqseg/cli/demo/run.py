@@ -177,11 +177,9 @@ def _run_prototypes(head: Phantom) -> list[Figure]:
     ]
     strokes = scribble_tissues(head.truth.array, 0)
     result = segment(head.image, "multispectral", mask=head.mask, scribbles=strokes)
-    overlay, score = (
-        _draw_overlay(result, head.image, result.labels),
-        compare(result.labels, head.truth),
-    )
-    return [*figures, Figure("multispectral, from scribbles", overlay, score.mean_dice)]
+    overlay = _draw_overlay(result, head.image, result.labels)
+    dice = compare(result.labels, head.truth).mean_dice
+    return [*figures, Figure("multispectral, from scribbles", overlay, dice)]
 
 
 def _draw_lesion(caption: str, result: Result, phantom: Phantom) -> Figure:

@@ -5,7 +5,6 @@ from pathlib import Path
 from vqseg import theory
 from vqseg.analysis.report.html import figure_uri, write_page
 from vqseg.cli.reproduce import annealing, figures, learning
-from vqseg.cli.reproduce.annealing import grow_tree
 from vqseg.cli.reproduce.methods import BASELINE, BEST, MEMORISING, NETWORK, READINGS, TABLE, Scene
 from vqseg.cli.reproduce.table import PAPER_FALSE_ALARMS, PRINTED, Row, compare
 from vqseg.core import progress
@@ -35,8 +34,8 @@ def _write(path: PathLike, seeds: range) -> dict[str, Row]:
 
     progress.announce("Annealing on the brain phantom")
     brain = brain_phantom(seeds[0])
-    tree = grow_tree(brain, seeds[0])
-    both = annealing.compare_routes(brain, seeds[0])
+    tree = annealing.grow_tree(brain, seeds[0])
+    routes = annealing.compare_routes(brain, seeds[0])
 
     progress.announce("Drawing the page")
     drawn = {
@@ -44,7 +43,7 @@ def _write(path: PathLike, seeds: range) -> dict[str, Row]:
         "classes": figures.class_maps(Scene(seeds[0])),
         "learning": figures.learning_curves(experiments),
         "tree": figures.annealing_tree(tree),
-        "routes": figures.route_maps(brain, both),
+        "routes": figures.route_maps(brain, routes),
     }
     reference = experiments[0].curve.convergence
     write_page(
@@ -55,6 +54,6 @@ def _write(path: PathLike, seeds: range) -> dict[str, Row]:
         network=NETWORK, baseline=BASELINE, best=BEST, readings=readings, faithful=list(READINGS),
         experiments=experiments, runs=learning.RUNS, reference=reference,
         advice=[theory.recommend(reference, 0.03, schedule=s) for s in ("constant", "1/n")],
-        splits=tree.splits, routes=both, tissues=list(annealing.TISSUES.values()),
+        splits=tree.splits, routes=routes, tissues=list(annealing.TISSUES.values()),
     )  # fmt: skip
     return table

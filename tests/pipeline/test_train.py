@@ -49,7 +49,7 @@ def test_a_subject_s_sessions_are_held_out_together(table):
         vqseg.write(Labels.from_array(odd, spacing=1), table.with_name(f"truth{session}.nii"))
         vqseg.write(Image.from_array(odd * 5.0, spacing=1), table.with_name(f"a{session}.nii"))
         table.write_text(table.read_text().replace(f"patient{session}", f"sub-01_ses-{session}"))
-    scores = training.run_training(table, "multispectral", 4, None, 0, None, None).scores
+    scores = training.run_training(table, "multispectral", 4).scores
     assert scores["sub-01_ses-0"][9] == scores["sub-01_ses-1"][9] == 0
 
 
@@ -58,7 +58,7 @@ def test_each_scan_is_scored_by_a_model_that_never_saw_it(table):
     odd = np.where(scan(0)[1] == 3, 9, 7)
     vqseg.write(Labels.from_array(odd, spacing=1), table.with_name("truth0.nii"))
     vqseg.write(Image.from_array(odd * 5.0, spacing=1), table.with_name("a0.nii"))
-    done = training.run_training(table, "multispectral", 4, None, 0, None, None)
+    done = training.run_training(table, "multispectral", 4)
     assert done.model.classes == (3, 7, 9)
     assert done.scores["patient0"][9] == 0
 

@@ -91,7 +91,7 @@ def test_only_checked_cases_are_trained_on(study, monkeypatch):
     monkeypatch.setattr(
         learning,
         "run_training",
-        lambda c, *rest: learned.append([x.name for x in c]) or run(c, *rest),
+        lambda c, *rest, **named: learned.append([x.name for x in c]) or run(c, *rest, **named),
     )
     with Worklist(study, preset="l2lvq") as worklist:
         with pytest.raises(InputError, match="No case is accepted"):

@@ -141,6 +141,7 @@ def assign(model: Model, classes: Mapping[int, int | str] | PathLike) -> Model:
     """
     if not isinstance(classes, Mapping):
         classes = read_assignment(classes, model)
+    numbered = [given for given in classes.values() if not isinstance(given, str)]
     numbers: dict[str, int] = {}
     names: dict[int, str] = {}
     values = {}
@@ -148,9 +149,7 @@ def assign(model: Model, classes: Mapping[int, int | str] | PathLike) -> Model:
         if isinstance(given, str):
             key = unicodedata.normalize("NFKC", given).casefold()  # however it was typed
             if key not in numbers:
-                numbers[key] = lowest_unused(
-                    [n for n in classes.values() if not isinstance(n, str)] + [*names]
-                )
+                numbers[key] = lowest_unused([*numbered, *names])
                 names[numbers[key]] = given
             given = numbers[key]
         values[prototype] = given

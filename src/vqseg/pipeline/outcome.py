@@ -75,11 +75,12 @@ def make_result(
         given = compute if isinstance(compute, Map) else Map(compute)
         maps[name] = replace(given, compute=partial(place_map, name, given))
 
-    def keep_unchanged(by_value: Mapping[int, str]) -> dict[int, str]:
+    def drop_renumbered(by_value: Mapping[int, str]) -> dict[int, str]:
+        """Leave out the strokes' values to which the preset gave another label."""
         return {v: text for v, text in by_value.items() if outcome.stroke_values.get(v, v) == v}
 
-    names = {**outcome.model.class_names, **keep_unchanged(strokes.names if strokes else {})}
-    colours = keep_unchanged(strokes.colours if strokes else {})
+    names = {**outcome.model.class_names, **drop_renumbered(strokes.names if strokes else {})}
+    colours = drop_renumbered(strokes.colours if strokes else {})
     notes = task.image.notes
     if presets.abilities(settings["preset"]).registers_channels:  # it labels from the others there
         notes = tuple(note.removesuffix(f" {UNLABELLED}") for note in notes)

@@ -54,7 +54,8 @@ def check_prompts(prompts: Prompts, grid: Grid, task: Task, preset: str) -> Prom
 
     Boxes are clipped to the image. A point of no class gets the object's, if that is known.
     """
-    for kind in sorted(prompts.kinds - presets.abilities(preset).prompts):
+    if refused := prompts.kinds - presets.abilities(preset).prompts:
+        kind = min(refused)
         able = " or ".join(repr(n) for n in presets.NAMES if kind in presets.abilities(n).prompts)
         raise InputError(
             f"The preset {preset!r} takes no {_SINGULAR[kind]}. Use {able}, or give scribbles."
@@ -96,10 +97,12 @@ def describe_prompts(checked: Prompts, given: Prompts, grid: Grid) -> dict[str, 
 
 def _as_list(given: Any, depth: int) -> list[Any]:
     """List the shapes in an argument that holds one, of ``depth`` nested lists, or several."""
-    first, found = given, 0
+    if given is None:
+        return []
+    first, levels = given, 0
     while isinstance(first, list | tuple | np.ndarray) and np.iterable(first) and len(first):
-        first, found = first[0], found + 1
-    return [] if given is None else list(given) if found > depth else [given]
+        first, levels = first[0], levels + 1
+    return list(given) if levels > depth else [given]
 
 
 def _list_polygons(given: Polygons | None, axes: int) -> list[Any]:

@@ -86,9 +86,10 @@ def register_images(moving: Image, fixed: Image, kind: Kind) -> Found:
     linear = find_transform(*images, is_rigid=False) if kind == "affine" else None
     if linear and linear.peak > _SAME_OBJECT:
         return Found(linear.transform, "scaled and sheared")
-    if (ours := _find_brain(moving)) and (theirs := _find_brain(fixed)):
-        return _register_brains(ours, theirs, kind)
-    if not (linear := linear or find_transform(*images, is_rigid=False)):
+    if (moving_brain := _find_brain(moving)) and (fixed_brain := _find_brain(fixed)):
+        return _register_brains(moving_brain, fixed_brain, kind)
+    linear = linear or find_transform(*images, is_rigid=False)
+    if not linear:
         raise InputError(
             f"Found no affine transform under which {_name_pair(moving, fixed)}. Check that they "
             "show the same anatomy, and that their headers have its orientation about right."
@@ -101,8 +102,7 @@ def register_images(moving: Image, fixed: Image, kind: Kind) -> Found:
 
 
 def _register_rigidly(moving: Image, fixed: Image) -> Found:
-    images = _first_volume(moving), moving.grid, _first_volume(fixed), fixed.grid
-    found = find_transform(*images)
+    found = find_transform(_first_volume(moving), moving.grid, _first_volume(fixed), fixed.grid)
     if found is None or (found.peak < _SAME_OBJECT and _are_two_people(moving, fixed, found)):
         raise InputError(
             f"Found no rigid motion under which {_name_pair(moving, fixed)}. Check that they show "
@@ -116,8 +116,8 @@ def _are_two_people(moving: Image, fixed: Image, found: Registration) -> bool:
     """Tell whether both show a brain, and the two are folded differently."""
     from vqseg.presets.brain.morphometry.matching import SAME_FOLDS, correlate_folds
 
-    if (ours := _find_brain(moving)) and (theirs := _find_brain(fixed)):
-        return correlate_folds(ours, theirs, found.transform) < SAME_FOLDS
+    if (moving_brain := _find_brain(moving)) and (fixed_brain := _find_brain(fixed)):
+        return correlate_folds(moving_brain, fixed_brain, found.transform) < SAME_FOLDS
     return False
 
 

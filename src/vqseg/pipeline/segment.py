@@ -193,7 +193,7 @@ class Scan:
             strokes = self.placed(self._as_stack(prompts.scribbles), name)
             task = with_strokes(task, self.frames_of(strokes), strokes.name)
             task = replace(task, class_names=strokes.names)
-        outcome = _run(name, task)
+        outcome = _run_preset(name, task)
         settings: dict[str, Any] = {
             "preset": name,
             "classes": classes,
@@ -203,8 +203,9 @@ class Scan:
         }
         if task.contrasts:
             settings["contrasts"] = list(task.contrasts)
-        given = {"mask": task.has_mask, "scribbles": bool(strokes), "model": bool(model)}
-        settings |= given | {"version": __version__}
+        settings.update(
+            mask=task.has_mask, scribbles=bool(strokes), model=bool(model), version=__version__
+        )
         task = with_points_painted(task)
         return make_result(outcome, task, self.image, self._sources, strokes, settings)
 
@@ -294,7 +295,7 @@ def choose_preset(preset: str | None, model: Model | None, image: Image) -> str:
     return preset
 
 
-def _run(preset: str, task: Task) -> Outcome:
+def _run_preset(preset: str, task: Task) -> Outcome:
     painted = task.marked_classes
     # Strokes may leave the background unmarked, so there can be one class more than they show.
     if painted and task.classes not in (None, len(painted), len(painted) + 1):

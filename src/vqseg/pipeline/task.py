@@ -22,11 +22,11 @@ def on_first_grid(labels: LabelsLike, image: Image, transforms: Mapping[int, np.
     try:
         return as_labels(labels, image.grid, image.frames)
     except InputError:
-        for channel, original in image.originals.channels.items() if image.originals else ():
+        originals = image.originals.channels if image.originals else {}
+        for channel, original in originals.items():
             with suppress(InputError):
-                return resample(
-                    as_labels(labels, original.grid), image.grid, transforms.get(channel)
-                )
+                drawn = as_labels(labels, original.grid)
+                return resample(drawn, image.grid, transforms.get(channel))
         raise
 
 
@@ -75,9 +75,11 @@ def _fill_missing(image: Image, mask: np.ndarray | None) -> Task:
 
     stack = lazy_stack(len(source), fill_gaps)
     task = Task(replace(image, stack=stack), inside, has_mask=mask is not None)
-    if not (gaps := [str(n) for n, frame in enumerate(measured) if (inside & ~frame).any()]):
+    gaps = [str(n) for n, frame in enumerate(measured) if (inside & ~frame).any()]
+    if not gaps:
         return task
-    frames = f"frame{'s' * (len(gaps) > 1)} {', '.join(gaps[:6])}{', ...' * (len(gaps) > 6)}"
+    listed = ", ".join(gaps if len(gaps) <= 6 else [*gaps[:6], "..."])
+    frames = f"frames {listed}" if len(gaps) > 1 else f"frame {listed}"
     note = (
         f"Some voxels are NaN only in {frames} ({len(gaps)} of {len(source)}). They were read from "
         "the nearest frame, and where frames have labels of their own, they are 0."

@@ -14,7 +14,6 @@ from vqseg.analysis.metrics import Contingency
 from vqseg.core import progress
 from vqseg.core.errors import GreyScaleError, InputError
 from vqseg.core.files import PathLike
-from vqseg.core.frames import Stack
 from vqseg.core.image import Labels
 from vqseg.core.model import Model
 from vqseg.io.datasets.cases import Case
@@ -96,19 +95,24 @@ def train(
     >>> train("labelled", preset="l2lvq", folds=0).classes
     (1, 2)
     """
-    return run_training(cases, preset, folds, spacing, seed, jobs, scheduler, quick, weights).model
+    training = run_training(
+        cases, preset, folds, quick=quick, weights=weights, spacing=spacing, seed=seed, jobs=jobs,
+        scheduler=scheduler,
+    )  # fmt: skip
+    return training.model
 
 
 def run_training(
     source: Cases,
     preset: str | None,
     folds: int,
-    spacing: Spacing,
-    seed: int,
-    jobs: int | None,
-    scheduler: str | None,
+    *,
     quick: bool = False,
     weights: PathLike | None = None,
+    spacing: Spacing = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    scheduler: str | None = None,
 ) -> Training:
     """Run ``train``, and add what a model must not hold: figures and notes by the cases' names."""
     if folds == 1 or folds < 0 or seed < 0:
@@ -122,7 +126,7 @@ def run_training(
     validates_itself = presets.abilities(preset).validates_itself
     if (quick or weights) and not validates_itself:
         raise InputError(
-            f"'quick' and 'weights' are for the presets 'ultrasound' and 'outline'. Leave them "
+            "'quick' and 'weights' are for the presets 'ultrasound' and 'outline'. Leave them "
             f"out: {preset!r} always fits prototypes alone."
         )
     people = _number_people(cases)
@@ -161,7 +165,7 @@ def run_training(
     names = {value: name for part in sampled for value, name in part.class_names.items()}
     names = {value: name for value, name in names.items() if value in model.classes}
     settings = dict(model.settings)
-    if dice := {str(v): fmean(own) for v, own in scores_by_class([*scores.values()]).items()}:
+    if dice := _average_by_class(list(scores.values())):
         settings["cross_validation"] = {"folds": folds, "scans": len(scores), "dice": dice}
     if len(cases) < len(listed):
         notes.insert(0, f"Passed over {len(listed) - len(cases)} case(s) without labels.")
@@ -173,10 +177,10 @@ def run_training(
     )
 
 
-def scores_by_class(scores: Sequence[Scores]) -> dict[int, list[float]]:
-    """List each class's Dice in the scans whose labels have it."""
+def _average_by_class(scores: Sequence[Scores]) -> dict[str, float]:
+    """Average each class's Dice over the scans whose labels have it. Keys are text, for JSON."""
     values = sorted({value for score in scores for value in score})
-    return {value: [score[value] for score in scores if value in score] for value in values}
+    return {str(v): fmean(score[v] for score in scores if v in score) for v in values}
 
 
 def _number_people(cases: Sequence[Case]) -> list[int]:
@@ -233,7 +237,7 @@ def _score(spacing: Spacing, item: tuple[Case, Model]) -> Scores:
     """Segment a held-out scan as a user would."""
     case, model = item
     scan = open_scan(case, spacing)
-    truth: Stack = scan.frames_of(_read_truth(case), model.preset)
+    truth = scan.frames_of(_read_truth(case), model.preset)
     try:
         labels = scan.segment(model=model).labels
     except GreyScaleError:  # the model fails on it, which is what validation is there to show
@@ -246,7 +250,9 @@ def _score(spacing: Spacing, item: tuple[Case, Model]) -> Scores:
 
 def _keep_drawn(found: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Leave out the slices that nobody labelled, if a volume has those between labelled ones."""
-    for axis in range(3) if truth.ndim == 3 else ():
+    if truth.ndim != 3:
+        return found, truth
+    for axis in range(3):
         drawn = np.flatnonzero(truth.any(axis=tuple({0, 1, 2} - {axis})))
         if len(drawn) and (len(drawn) < 3 or 2 * len(drawn) < np.ptp(drawn) + 3):
             found, truth = found.take(drawn, axis), truth.take(drawn, axis)

@@ -63,12 +63,9 @@ def name_derivatives(case: BidsCase, result: Result, mask: Labels | None) -> Fil
         files[stem + default_extension(item)] = item
         if output.space:
             continue
-        parts = set(derivative.ending.split("_"))
-        warped = [d for d in derivatives if d.output.space and parts <= set(d.ending.split("_"))]
         sentences = [f"{output.description}."]
-        for other in warped if not case.space else ():
-            entities = sorted({f"space-{other.output.space}", *other.ending.split("_")} - parts)
-            sentences.append(f"With {' and '.join(entities)}: {other.output.description}.")
+        if not case.space:
+            sentences += _describe_warped(derivative, derivatives)
         sidecar: dict[str, Any] = {"Description": " ".join(sentences), "Sources": sources}
         if len(sentences) == 1:
             sidecar["SpatialReference"] = sources[0]
@@ -81,6 +78,16 @@ def name_derivatives(case: BidsCase, result: Result, mask: Labels | None) -> Fil
             values = result.classes if output is _TISSUES else item.names
             files[f"{stem}.tsv"] = _tabulate_names(item, sorted(values))
     return files
+
+
+def _describe_warped(original: _Derivative, derivatives: list[_Derivative]) -> Iterator[str]:
+    """Yield a sentence for each map in a template's space that shares ``original``'s sidecar."""
+    shared = set(original.ending.split("_"))
+    for other in derivatives:
+        own = set(other.ending.split("_"))
+        if other.output.space and shared <= own:
+            entities = sorted({f"space-{other.output.space}", *own} - shared)
+            yield f"With {' and '.join(entities)}: {other.output.description}."
 
 
 def _list_derivatives(result: Result, mask: Labels | None) -> Iterator[_Derivative]:
@@ -137,7 +144,7 @@ def describe_dataset(output: Path, root: Path) -> None:
     if description != earlier:
         write_bytes(output / DESCRIPTION, _encode_json(description))
 
-    suffixes = {(output.bids or "dseg").rpartition("_")[2] for output in OUTPUTS.values()}
+    suffixes = {known.bids.rpartition("_")[2] for known in OUTPUTS.values() if known.bids}
     patterns = [*STUDY_FILES, "edited-*", "earlier-*", "outdated-*"]
     patterns += [f"*_{suffix}.*" for suffix in sorted(suffixes.difference(_SUFFIXES))]
     ignore = output / ".bidsignore"

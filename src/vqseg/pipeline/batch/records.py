@@ -166,6 +166,7 @@ def digest_inputs(case: Case) -> str:
 
 @lru_cache(maxsize=8)  # every case of a study may name the same large file of annotations
 def _digest_file(path: Path, stamp: object) -> str:
+    """Digest a file. ``stamp`` is only part of the cache's key."""
     return file_digest(path)
 
 
@@ -212,7 +213,7 @@ class Job:
     def place(self, case: Case) -> Place:
         if isinstance(case, BidsCase):
             return Place(self.output / case.folder, case.name)
-        maps = ["mask"] * self.save_mask
+        maps = ["mask"] if self.save_mask else []
         if self.preset and presets.abilities(self.preset).own_classes:
             maps += [name for name, output in OUTPUTS.items() if output.bids and name != "mask"]
         return Place(self.output / folder_name(case), maps=tuple(maps))

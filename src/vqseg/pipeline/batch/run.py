@@ -145,17 +145,23 @@ def batch(
     files = [Path(given) for given in (cases, model) if isinstance(given, str | os.PathLike)]
     model = None if model is None else as_model(model)
     job = Job(
-        Path(output).absolute(), stated_preset(preset, model), model, classes,
-        None if spacing is None else np.atleast_1d(spacing).astype(float).tolist(), seed,
-        save_mask, object_class, ("morphometry",) * morphometry + ("mni",) * mni,
-        parse_features(features or ()), ventricle,
-    )  # fmt: skip
+        output=Path(output).absolute(),
+        preset=stated_preset(preset, model),
+        model=model,
+        classes=classes,
+        spacing=None if spacing is None else np.atleast_1d(spacing).astype(float).tolist(),
+        seed=seed,
+        save_mask=save_mask,
+        object_class=object_class,
+        requested=tuple(name for name, on in [("morphometry", morphometry), ("mni", mni)] if on),
+        features=parse_features(features or ()),
+        ventricle=ventricle,
+    )
     _check_settings(job)
     filters = {"sub": subjects, "ses": sessions, "run": runs, "acq": acquisitions}
     run = _list_cases(job, cases, _split(contrasts), {k: _split(v) for k, v in filters.items()})
-    _protect_inputs(
-        job.output, map(job.place, run.cases), [*files, *(p for c in run.cases for p in c.files)]
-    )
+    files += [path for case in run.cases for path in case.files]
+    _protect_inputs(job.output, map(job.place, run.cases), files)
     missing = {case.name: cause for case in run.cases if (cause := case.missing())}
     present = [case for case in run.cases if case.name not in missing]
     _check_cases(job, present)
@@ -232,7 +238,8 @@ class _Run:
                 fail(case, f"{kind}{result}")
             else:
                 self.records[case.name], is_new = result
-                self.segmented |= {case.name} if is_new else set()
+                if is_new:
+                    self.segmented.add(case.name)
         for case in waiting:
             place = job.place(case)
             remove_partial_files(place.folder, place.may_write)
@@ -256,7 +263,8 @@ class _Run:
             notes = self.dataset.notes if self.dataset else []
             write_overview(output, entries, reasons, outliers, [*notes, *shared])
 
-        names, done = {case.name for case in self.cases}, [(e, e.record) for e in own if e.record]
+        names = {case.name for case in self.cases}
+        done = [(entry, entry.record) for entry in own if entry.record]
         rows = {file: [row for row in tables[file] if row["case"] in names] for file in tables}
         fresh = [(entry, record) for entry, record in done if entry.name in self.segmented]
         kept = [output / entry.folder / name for entry, record in fresh for name in record.kept]
@@ -331,7 +339,8 @@ def _check_cases(job: Job, cases: Sequence[Case]) -> None:
             f"The cases have clicks, boxes or polygons, but the preset {job.preset!r} takes none. "
             "Choose another preset, or start the columns' names with 'note_'."
         )
-    readable = (p for case in cases if os.access(p := split_series(case.images[0])[0], os.R_OK))
+    first_images = (split_series(case.images[0])[0] for case in cases)
+    readable = (path for path in first_images if os.access(path, os.R_OK))
     if job.preset is None and not any(find_format(path) is DICOM for path in readable):
         raise InputError(
             f"No file says what kind of scan it is. Give a preset ({', '.join(presets.NAMES)}) "
@@ -373,9 +382,11 @@ def _list_bids_cases(job: Job, path: Path, contrasts: Sequence[str], filters: bi
     dataset = bids.read_dataset(path, contrasts, filters)
     derivatives.check_output(job.output, dataset.root)
     attributes = bids.read_attributes(dataset) if job.requested else {}
-    if any(attributes.values()) and (lacking := [n for n, own in attributes.items() if not own]):
+    lacking = [name for name, columns in attributes.items() if not columns]
+    if lacking and any(attributes.values()):
         dataset.notes.append(f"participants.tsv has no row for {bids.name_some(lacking)}.")
-    return _Run(replace(job, source_folder=dataset.root), dataset.cases, None, dataset, attributes)
+    job = replace(job, source_folder=dataset.root)
+    return _Run(job, dataset.cases, dataset=dataset, attributes=attributes)
 
 
 def _protect_inputs(output: Path, places: Iterable[Place], inputs: Sequence[Path]) -> None:

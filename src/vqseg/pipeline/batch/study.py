@@ -139,7 +139,8 @@ def update_index(
             continue
         entry.record = None if entry.status == "failed" else Record.load(entry.place(output))
         if is_withdrawn(entry):
-            withdrawn += [entry.name] * bool(entry.record)
+            if entry.record:
+                withdrawn.append(entry.name)
         elif entry.status == "failed":
             others.append(entry)
         elif entry.record:
@@ -158,7 +159,11 @@ def update_index(
         f"have the status '{OTHER_SETTINGS}', as this run would make them otherwise": unlike,
         "are no longer listed, and have left the tables; their files stay": withdrawn,
     }
-    return entries, [f"{len(v)} case(s) {k}: {name_some(v)}." for k, v in remarks.items() if v]
+    return entries, [
+        f"{len(cases)} case(s) {remark}: {name_some(cases)}."
+        for remark, cases in remarks.items()
+        if cases
+    ]
 
 
 def compare_contrasts(entries: Sequence[Entry]) -> list[str]:

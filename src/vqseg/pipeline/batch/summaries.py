@@ -141,9 +141,8 @@ def write_frequency_maps(output: Path, entries: Sequence[Entry]) -> list[str]:
         earlier = earlier if earlier.items() <= masks.items() else {}
         try:
             if masks != earlier:
-                _write_mean(
-                    output / file, len(earlier), [output / m for m in masks if m not in earlier]
-                )
+                new = [output / mask for mask in masks if mask not in earlier]
+                _write_mean(output / file, len(earlier), new)
         except InputError:  # such as a mask that was dropped from an annex
             remarks.append(f"{file} is not up to date, as a case's mask cannot be read.")
             continue
@@ -184,10 +183,10 @@ def write_overview(
             if embedded < EMBEDDED:
                 embedded += len(content := thumbnail.read_bytes())
                 source = image_uri(content, "jpeg")
-        heading = _choose_heading(entry.record.checks) or (
-            "Unlike the rest" if name in outliers else rest
-        )
-        phrases = phrases + ["Made with other settings"] * (entry.status == OTHER_SETTINGS)
+        otherwise = "Unlike the rest" if name in outliers else rest
+        heading = _choose_heading(entry.record.checks) or otherwise
+        if entry.status == OTHER_SETTINGS:
+            phrases = [*phrases, "Made with other settings"]
         card = {"heading": heading, "image": source, "reasons": phrases}
         cards.append(card | _describe_case(entry, entry.record))
     write_page(

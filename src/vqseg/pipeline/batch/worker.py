@@ -58,17 +58,17 @@ def _segment_case(job: Job, case: Case, inputs: str, earlier: Record | None) -> 
     labels = result.labels
     rows, notes = _measure_and_score(result, scan, case.labels, job.features)
     beats = measure(result, beats=True) if labels.frames > 1 else []
-    chamber, chamber_notes = (
-        _measure_ventricle(result, job.object_class) if job.ventricle else ([], ())
-    )
+    ventricle_rows: Rows = []
+    if job.ventricle:
+        ventricle_rows, ventricle_notes = _measure_ventricle(result, job.object_class)
+        notes += ventricle_notes
     sizes = volumes(result) if has_volumes(labels) else {}
 
     mask = object_mask(result, job.object_class) if job.save_mask else None
-    files = (
-        name_derivatives(case, result, mask)
-        if isinstance(case, BidsCase)
-        else _name_files(result, mask)
-    )
+    if isinstance(case, BidsCase):
+        files = name_derivatives(case, result, mask)
+    else:
+        files = _name_files(result, mask)
     field = None if scan.image.colour else scan.task.cache.get("field")  # if the preset found it
     files[place.thumbnail.name] = thumbnail(result, scan.image, THUMBNAIL_SIZE, field)
     digests, kept = _store_files(place, files, earlier)
@@ -82,14 +82,14 @@ def _segment_case(job: Job, case: Case, inputs: str, earlier: Record | None) -> 
         stamp="",
         label_file=label_file,
         rows=rows,
-        notes=[job.shorten_paths(note) for note in (*result.notes, *notes, *chamber_notes)],
+        notes=[job.shorten_paths(note) for note in (*result.notes, *notes)],
         others=digests,
         kept=[path.name for path in kept],
         beats=beats,
         checks={name: round(float(value), 6) for name, value in result.checks.items()},
         background=result.background,
         volumes=sizes,
-        ventricle=chamber,
+        ventricle=ventricle_rows,
         requested=list(job.requested),
         template_masks={m: name for m in masks for name in files if files[name] is result.map(m)},
     )

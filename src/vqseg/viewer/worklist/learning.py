@@ -51,7 +51,8 @@ class _LabelFiles:
         if not worklist.is_checked(name, session):
             return None
         labels, case = export_labels(session.engine, session.state), worklist.cases[name]
-        write(labels, path := self._folder / f"{folder_name(case)}{default_extension(labels)}")
+        path = self._folder / f"{folder_name(case)}{default_extension(labels)}"
+        write(labels, path)
         case = replace(case, scribbles=None, box=None, click=None, polygon=None)
         return replace(case, labels=path, spacing=session.state.spacing)
 
@@ -89,7 +90,7 @@ def _learn(worklist: Worklist, files: _LabelFiles, quick: bool) -> Training:
     record, folds = worklist.record, 0 if quick else _FOLDS
     if not (cases := files.list_cases(worklist)):
         raise InputError("No case is accepted yet. Label a few, and accept each with Enter.")
-    training = run_training(cases, record.preset, folds, None, record.seed, None, None, quick)
+    training = run_training(cases, record.preset, folds, quick=quick, seed=record.seed)
     named = {v: name for v, name in record.classes.names.items() if v in training.model.classes}
     return replace(training, model=replace(training.model, class_names=named))
 
@@ -130,9 +131,10 @@ def propose(worklist: Worklist, names: Sequence[str] | None = None) -> None:
         return
     model, record, checks = load_model(path), worklist.record, {}
     for name in progress.track(names, "Proposing labels", len(names)):
+        case = worklist.cases[name]
         try:
             with progress.listening(lambda *_: None):  # a scan's own stages would hide the count
-                scan = open_scan(case := worklist.cases[name], record.spacing)
+                scan = open_scan(case, record.spacing)
                 contrasts = stated_contrasts(case, scan.image, record.preset)
                 result = scan.segment(model=model, contrasts=contrasts, seed=record.seed)
             checks[name] = dict(result.checks)

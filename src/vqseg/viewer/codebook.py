@@ -108,9 +108,8 @@ class Codebook:
         codebook = self.model.arrays["codebook"]
         chosen = codebook[np.array(list(prototypes)) - 1]
         distances = np.linalg.norm(codebook[:, np.newaxis] - chosen, axis=-1).min(axis=1)
-        return [
-            k for k in (np.argsort(distances, kind="stable") + 1).tolist() if k not in prototypes
-        ]
+        ranked = np.argsort(distances, kind="stable") + 1
+        return [prototype for prototype in ranked.tolist() if prototype not in prototypes]
 
     def classes(self, assignment: Mapping[int, int]) -> np.ndarray:
         """Give every prototype a class: that in the ``assignment``, or of the nearest one in it."""

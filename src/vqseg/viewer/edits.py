@@ -63,7 +63,8 @@ def exchange_values(state: State, one: int, other: int) -> State:
 
 def set_strokes(state: State, strokes: Strokes) -> State:
     """Replace the strokes. New values become classes."""
-    classes, is_empty = state.classes.add(strokes.values, {}), state.is_empty and not strokes.runs
+    classes = state.classes.add(strokes.values, {})
+    is_empty = state.is_empty and not strokes.runs
     return replace(state, strokes=strokes, classes=classes, is_empty=is_empty, mode="paint")
 
 
@@ -205,12 +206,16 @@ def object_class(state: State, value: int | None) -> int:
 
 def check_points(state: State, points: ArrayLike, frame: int) -> np.ndarray:
     """Return voxel indices as (points, axes), or refuse them or the frame."""
-    strokes, line = state.strokes, np.atleast_2d(np.asarray(points, float))
-    if line.shape[1:] != (axes := len(strokes.shape),) or not np.isfinite(line).all():
+    line, axes = np.atleast_2d(np.asarray(points, float)), len(state.strokes.shape)
+    if line.shape[1:] != (axes,) or not np.isfinite(line).all():
         raise InputError(f"Expected points of {axes} indices each; found {line.tolist()}.")
-    if frame not in range(strokes.frames):
-        raise InputError(f"Found frame {frame}; expected one from 0 to {strokes.frames - 1}.")
+    check_frame(state, frame)
     return line
+
+
+def check_frame(state: State, frame: int) -> None:
+    if frame not in range(state.strokes.frames):
+        raise InputError(f"Found frame {frame}; expected one from 0 to {state.strokes.frames - 1}.")
 
 
 def trace_prompt(prompt: Shape | Distance) -> np.ndarray:
@@ -260,7 +265,10 @@ def find_plane(points: np.ndarray, grid: Grid) -> Plane | None:
 
 def slice_at(plane: Plane | None) -> tuple[slice, ...]:
     """Make the index that selects a plane and keeps its axis; for None, the whole array."""
-    return (slice(None),) * plane[0] + (slice(plane[1], plane[1] + 1),) if plane else ()
+    if plane is None:
+        return ()
+    axis, index = plane
+    return (slice(None),) * axis + (slice(index, index + 1),)
 
 
 def lies_in(prompt: Shape | Distance, frame: int, plane: Plane | None) -> bool:

@@ -177,7 +177,8 @@ class Engine:
         """Save labels, by default the present ones, for whenever this state comes back."""
         if labels is None and (saved := self.saved(state)):
             return saved
-        if isinstance(labels := labels or self._compute(state), Result):
+        labels = labels or self._compute(state)
+        if isinstance(labels, Result):
             image = self.file_image  # a project holds neither its path nor its reader's notes
             notes = (
                 n.replace(image.name, "The scan") for n in labels.notes if n not in image.notes
@@ -249,7 +250,7 @@ class Engine:
         scan = Scan(image, None if mask is None else mask.reshape(strokes.shape)[part])
         if not use_model:
             return scan.segment(state.preset, prompts=prompts, seed=self.seed)
-        return self._run(scan, state, prompts)
+        return self._run_preset(scan, state, prompts)
 
     def _holds_all_marks(self, state: State, frame: int, plane: Plane | None) -> bool:
         """Tell whether a slice has all prompts and strokes, and so does not depend on others."""
@@ -262,7 +263,8 @@ class Engine:
 
     def _compute(self, state: State) -> Result:
         """Segment, and cache the result, so that a new name, colour or spacing costs nothing."""
-        if (latest := self._latest) is None or latest[0] != state.cache_key:
+        latest = self._latest  # read once, as the other thread may replace it
+        if latest is None or latest[0] != state.cache_key:
             latest = self._latest = state.cache_key, self._segment(state)
         return latest[1]
 
@@ -280,9 +282,9 @@ class Engine:
             background=state.background,
             reading=state.reading,
         )
-        return self._run(self.scan, state, prompts, plane)
+        return self._run_preset(self.scan, state, prompts, plane)
 
-    def _run(
+    def _run_preset(
         self, scan: Scan, state: State, prompts: Prompts, plane: Plane | None = None
     ) -> Result:
         """Segment. The model is left out if a class is marked that it cannot give."""

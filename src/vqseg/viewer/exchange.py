@@ -43,17 +43,18 @@ def import_strokes(engine: Engine, state: State, labels: Labels, keep_classes: b
     """Replace the strokes by those of a file, with its names and colours.
 
     If another value than the state's background turns out to be the file's, the default classes
-    change roles. Classes that the user has named, or must ``keep``, stay: the strokes of the two
-    values are exchanged.
+    change roles. If the user has named the classes, or with ``keep_classes``, they stay, and the
+    strokes of the two values are exchanged.
     """
     keep_classes |= not state.classes.is_default(state.preset)
     state = _set_all_strokes(engine, state, labels)
-    names, ours = {v: name for v, name in labels.names.items() if v}, state.background
-    if ours and not engine.is_automatic and names.get(ours) != state.names[ours]:
+    names = {value: name for value, name in labels.names.items() if value}
+    background = state.background
+    if background and not engine.is_automatic and names.get(background) != state.names[background]:
         found = _find_named_background(labels) or engine.infer_background(state)
-        if found and found != ours and {found, ours} & state.strokes.values:
+        if found and found != background and {found, background} & state.strokes.values:
             if keep_classes:
-                return edits.exchange_values(state, found, ours)
+                return edits.exchange_values(state, found, background)
             state = edits.set_background(state, found)
     names, colours = {**state.names, **names}, {**state.colours, **labels.colours}
     return replace(state, classes=replace(state.classes, names=names, colours=colours))
@@ -99,11 +100,11 @@ def zero_background(labels: Labels, finds_objects: bool) -> tuple[Labels, set[in
 
 def adopt_classes(engine: Engine, state: State, classes: Classes) -> State:
     """Take a study's classes. Marks and saved labels of the background get the study's value."""
-    saved, ours, theirs = engine.saved(state), state.background, classes.background
-    if ours and theirs and ours != theirs:
-        state = edits.exchange_values(state, ours, theirs)
+    saved, old, new = engine.saved(state), state.background, classes.background
+    if old and new and old != new:
+        state = edits.exchange_values(state, old, new)
         if saved:
-            saved = saved.renumber({ours: theirs, theirs: ours})
+            saved = saved.renumber({old: new, new: old})
     state = state.with_classes(classes)
     if saved and not engine.saved(state):
         engine.keep(state, saved)

@@ -108,10 +108,10 @@ class Live:
         session, earlier = copy.copy(self.session), self._wanted
         is_new = earlier is None or earlier.session.state.cache_key != session.state.cache_key
         with self._lock:
-            self._generation += is_new
-            request = self._wanted = _Request(
-                session, self._generation, frame, plane, overlay, cavity
-            )
+            if is_new:
+                self._generation += 1
+            request = _Request(session, self._generation, frame, plane, overlay, cavity)
+            self._wanted = request
         if is_new:
             self._publish(request, busy="Segmenting", error="", places=None)
         if session.state.mode == "assign" and self.snapshot.codebook:
@@ -135,7 +135,7 @@ class Live:
     def wait(self) -> None:
         """Wait until all that was asked for so far is done."""
         for worker in (self._quick, self._slow):
-            worker.submit(int).result()
+            worker.submit(lambda: None).result()
 
     def close(self) -> None:
         """Stop segmenting. Jobs from ``run`` still finish, so no file is left unwritten."""
@@ -178,7 +178,8 @@ class Live:
         if self.snapshot.labels.frames > 1 and self._measured != measured:
             self._publish(request, areas=area_curves(session.labels))
             self._measured = measured
-        if self._traced != (traced := (*measured, request.cavity)):
+        traced = request.generation, session.state.spacing, request.cavity
+        if self._traced != traced:
             self._publish(request, **_measure_ventricle(session, request.cavity))
             self._traced = traced
         mapped = request.generation, request.overlay

@@ -53,7 +53,8 @@ def open_session(
 ) -> Session:
     """Open a scan's files, or a project. Files given with a project stand in for its scan."""
     options = {name: value for name, value in options.items() if value is not None}
-    projects, images = ([p for p in paths if is_project(p) == kind] for kind in (True, False))
+    projects = [path for path in paths if is_project(path)]
+    images = [path for path in paths if not is_project(path)]
     if not projects:
         return Session(images, preset, scribbles=scribbles, **options)
     if len(projects) > 1:

@@ -100,7 +100,7 @@ def move_outline(
 
 def grow(engine: Engine, state: State, value: int, voxels: float, frame: int) -> State:
     """Move a class's border outwards in one frame, by a number of the finest voxels."""
-    edits.check_points(state, np.zeros(len(state.strokes.shape)), frame)
+    edits.check_frame(state, frame)
     if not np.isfinite(voxels):
         raise InputError(f"Found {voxels} voxels to grow by; expected a number.")
     labels, steps = _copy_labels(engine, state, value, frame, None), engine.grid(state).steps
@@ -120,7 +120,8 @@ def add_prompt(engine: Engine, state: State, prompt: Shape) -> State:
     path, strokes = edits.trace_prompt(prompt), state.strokes[prompt.frame]
     flat = np.flatnonzero(np.ptp(path, axis=0) == 0).tolist() if strokes.ndim == 3 else []
     planes: list[Plane | None] = [None, *((axis, round(path[0, axis])) for axis in flat)]
-    if not (finished := [plane for plane in planes if strokes[slice_at(plane)].all()]):
+    finished = [plane for plane in planes if strokes[slice_at(plane)].all()]
+    if not finished:
         return edits.add_prompt(state, prompt)
     value, strokes = prompt.value or 0, strokes.astype(state.classes.dtype)
     if isinstance(prompt, Point) and value in (state.background, strokes[prompt.index]):

@@ -1,6 +1,7 @@
 """Interactive segmentation of one scan, with no window: its inputs, edits, results and files."""
 
 import copy
+import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -103,12 +104,14 @@ class Session:
         self.engine = Engine(scan, mask, steps, model, seed)
         if not (preset or model):
             preset = guess_preset(scan, has_mask=mask is not None)
-        presets.load(preset := choose_preset(preset, model, scan))
+        preset = choose_preset(preset, model, scan)
+        presets.load(preset)
         state = State(preset, Classes.default(preset), self.engine.blank_strokes(), spacing=steps)
         state = replace(state, contrasts=check_contrasts(contrasts, preset))
         self.state = state if model is None else state.with_model(model)
         self.path: Path | None = None
-        self.changed_inputs, self._notes = False, tuple[str, ...]()
+        self.changed_inputs = False
+        self._notes: tuple[str, ...] = ()
         self.shared_classes: set[int] = set()
         self._stroke_files: tuple[Path, ...] = ()
         self._on_disk: Manifest = {}  # the project's digest, as it was read or written
@@ -126,7 +129,11 @@ class Session:
         project = read_project(path)
         state = project.state
         given = {role: value for role, value in inputs.items() if value is not None}
-        found = {r: s.locate(r, path) for r, s in project.sources.items() if r not in given}
+        found = {
+            role: source.locate(role, path)
+            for role, source in project.sources.items()
+            if role not in given
+        }
         preset = None if "model" in given | found else state.preset
         session = cls(preset=preset, spacing=state.spacing, seed=project.seed, **given, **found)
         changes: list[str] = []
@@ -152,13 +159,16 @@ class Session:
 
     def with_model(self, model: Model | PathLike | None) -> "Session":
         """Make a session in which the same strokes correct another ``model``, or none."""
-        return self._with_model(*((None, None) if model is None else _read_model(model)))
+        if model is None:
+            return self._with_model(None, None)
+        return self._with_model(*_read_model(model))
 
     def following(self, earlier: "Session") -> "Session":
         """Take over the preset, classes, reading and model of a like ``earlier`` scan."""
         source, model = earlier.sources.get("model"), earlier.engine.given_model
         if _classify_scan(self.image) != _classify_scan(earlier.image):
-            self._notes += ("The model was left behind: it is for other scans.",) * bool(model)
+            if model:
+                self.add_notes("The model was left behind: it is for other scans.")
             return self
         self.use(earlier.state.preset)
         session = self._with_model(source, model)
@@ -184,7 +194,8 @@ class Session:
     def use(self, preset: str | None = None, mode: Mode | None = None) -> None:
         """Change the ``preset`` that learns from strokes, or the ``mode``: "paint" or "assign"."""
         old, was_saved = self.state, not self.unsaved
-        presets.load(preset := choose_preset(preset or old.preset, self.engine.model, self.image))
+        preset = choose_preset(preset or old.preset, self.engine.model, self.image)
+        presets.load(preset)
         if mode not in (None, "paint", "assign"):
             raise InputError(f"There is no mode {mode!r}. Choose 'paint' or 'assign'.")
         self.state = replace(old.with_preset(preset), mode=mode or old.mode)
@@ -235,7 +246,8 @@ class Session:
         readings, chosen = self.engine.readings(self.state), self.state.reading
         if len(readings) < 2:
             raise InputError("The prompts have no other reading. Add a click or a stroke instead.")
-        index = (1 + (chosen.find_like(readings) if chosen else 0)) % len(readings)
+        shown = chosen.find_like(readings) if chosen else 0
+        index = (shown + 1) % len(readings)
         self._apply(replace(self.state, reading=readings[index] if index else None))
         return index + 1, len(readings)
 
@@ -379,7 +391,7 @@ class Session:
         """Find up to ``count`` places where the next stroke would help most, the best first."""
         frames, grid = self.labels.frames, self.image.grid
         places: list[Suggestion] = []
-        for frame in range(0, frames, -(-frames // _FRAMES_TO_SEARCH)):
+        for frame in range(0, frames, math.ceil(frames / _FRAMES_TO_SEARCH)):
             strokes = self.state.strokes[frame]
             places += suggest_places(self.uncertainty(frame), strokes, grid, frame, count)
         return sorted(places, reverse=True)[:count]
@@ -389,7 +401,8 @@ class Session:
 
         If that file has changed since it was read or written here, it is set aside first.
         """
-        if (path := path or self.path) is None or not is_project(path):
+        path = path or self.path
+        if path is None or not is_project(path):
             raise InputError(f"Found {path} as the project's name; end it in {EXTENSION}.")
         path, state = Path(path).absolute(), self.state
         if self.engine.is_ready(state):
@@ -466,7 +479,8 @@ class Session:
 
     def _with_model(self, source: Source | None, model: Model | None) -> "Session":
         sources = {role: own for role, own in self.sources.items() if role != "model"}
-        sources |= {"model": source} if source else {}
+        if source:
+            sources["model"] = source
         other = self._with_inputs(sources, self.engine.mask, model)
         if model is not None:
             other.state = exchange.require_background(other.engine, other.state.with_model(model))

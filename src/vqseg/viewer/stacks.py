@@ -78,8 +78,10 @@ class Strokes:
 
     def renumber(self, new_values: Mapping[int, int]) -> "Strokes":
         """Give some classes other values. The value 0 erases a class."""
+        if self.values.isdisjoint(new_values):
+            return self
         strokes = self
-        for frame in self.runs if self.values & new_values.keys() else ():
+        for frame in self.runs:
             strokes = strokes.with_frame(frame, renumber(self[frame], new_values))
         return strokes
 

@@ -40,7 +40,7 @@ from vqseg.viewer.worklist.export import (
 )
 
 NAME, STATE, DOUBT = range(3)
-_DONE, _OPEN, _WRONG = "#5fd3a5", "#f0c05a", "#ff7b7b"
+_GREEN, _AMBER, _RED = "#5fd3a5", "#f0c05a", "#ff7b7b"
 _ENOUGH = 10  # cases to start training with
 _RANKED_AT_ONCE = 4  # cases, after which a newly accepted one gets its turn
 
@@ -171,10 +171,9 @@ class CaseList(QDockWidget):
 
     def refresh_open_case(self) -> None:
         """Refresh only if the open case's row has changed, since a long list is slow."""
-        self.calibrate_button.setVisible(
-            bool(self.worklist.record.cases[self.worklist.current].spacing)
-        )
-        if self._describe_case(self.worklist.current) not in self._cells:
+        name = self.worklist.current
+        self.calibrate_button.setVisible(bool(self.worklist.record.cases[name].spacing))
+        if self._describe_case(name) not in self._cells:
             self.refresh()
 
     def refresh(self) -> None:
@@ -255,13 +254,14 @@ class CaseList(QDockWidget):
     def _describe_case(self, name: str) -> tuple[str, ...]:
         """Return a row's three texts, its state's colour, and a tooltip."""
         if problem := self.worklist.problems.get(name):
-            return name, FAILED, "", _WRONG, problem
+            return name, FAILED, "", _RED, problem
         status, checks = self.worklist.status(name), self.worklist.checks(name) or {}
         doubt = f"{checks['doubt']:.2f}" if "doubt" in checks else ""
         if reasons := alarms(checks):
-            return name, "check", doubt, _WRONG, f"Proposed. {'. '.join(reasons)}."
-        colour = _DONE if status.is_checked else _OPEN * (status == Status.STARTED)
-        return name, str(status), doubt, colour, ""
+            return name, "check", doubt, _RED, f"Proposed. {'. '.join(reasons)}."
+        if status.is_checked:
+            return name, str(status), doubt, _GREEN, ""
+        return name, str(status), doubt, _AMBER if status == Status.STARTED else "", ""
 
     def _show(self, loaded: tuple[str, Session]) -> None:
         """Open a loaded case, unless a stroke is being drawn or the open one cannot be saved."""
@@ -301,11 +301,8 @@ class CaseList(QDockWidget):
     def _catch_up(self) -> None:
         """Take the next step in the background: learn from new labels, or else rank a few cases."""
         worklist = self.worklist
-        if (
-            self.is_working
-            or self.is_learning
-            or not (self._can_learn and worklist.learns_as_it_goes)
-        ):
+        is_busy = self.is_working or self.is_learning
+        if is_busy or not (self._can_learn and worklist.learns_as_it_goes):
             return
         names = [name for name in learning.list_unranked(worklist) if name not in worklist.problems]
         job: Callable[[], Training | None]
@@ -326,10 +323,12 @@ class CaseList(QDockWidget):
             with progress.listening(report), thread_limit(max(thread_count() - 1, 1)):
                 return job()
 
+        def announce_end(future: Future[Training | None]) -> None:
+            if not self._is_closed:
+                self._caught_up.emit(future)
+
         self.is_learning, self._has_new_labels = True, False
-        self._worker.submit(run).add_done_callback(
-            lambda done: self._is_closed or self._caught_up.emit(done)
-        )
+        self._worker.submit(run).add_done_callback(announce_end)
 
     def _deliver_learning(self, future: Future[Training | None]) -> None:
         self.is_learning = False

@@ -58,7 +58,7 @@ class Editor(QWidget):
     ) -> None:
         super().__init__()
         self._show_message = show_message
-        self._reading: tuple[object, str] = None, ""  # a note, and the state that it is about
+        self._reading: tuple[object, str] = None, ""  # a state, and a note on its reading
         self.viewer, self.session = viewer, session
         self.live = Live(session, self._progressed.emit)
         self.navigation = Navigation(viewer, session)
@@ -149,8 +149,9 @@ class Editor(QWidget):
                 self._status = None  # so that "Saved" or an earlier refusal gives way
         except Exception as error:
             self._show_message(describe_error(error), "error")
-        where, cavity = self.navigation, self._cavity * self._is_2d_loop()
-        self.live.update(where.frame, where.plane, self.display.overlay_name, cavity)
+        frame, plane = self.navigation.frame, self.navigation.plane
+        cavity = self._cavity if self._is_2d_loop() else 0
+        self.live.update(frame, plane, self.display.overlay_name, cavity)
         self._show()
         self.edited.emit()
 
@@ -172,9 +173,10 @@ class Editor(QWidget):
                 self.edit(self.session.assign, prototypes, value)
                 self.layers.highlight(())  # which would hide the outcome
         elif value in self.session.state.names:
-            is_background = value == self.session.state.background and self._tool in ENCLOSING
-            is_outline = self.tools.tool == "outline" and value != self.session.state.background
-            self.tools.use("outline" if is_outline else "paint" if is_background else self._tool)
+            if value == self.session.state.background:  # which has no box, lasso or outline
+                self.tools.use("paint" if self._tool in ENCLOSING else self._tool)
+            else:
+                self.tools.use("outline" if self.tools.tool == "outline" else self._tool)
             self._show_tools()
 
     def grow(self, voxels: int) -> None:
@@ -221,8 +223,8 @@ class Editor(QWidget):
         self.where_next = button("Where next? (N)", "Go to the most uncertain place", self.suggest)
         self.tree = CodebookTree()
         self.tree.itemSelectionChanged.connect(self._show_choice)
-        assign = QVBoxLayout(page := QWidget())
-        self._assign_page = page
+        self._assign_page = QWidget()
+        assign = QVBoxLayout(self._assign_page)
         assign.setContentsMargins(2, 4, 2, 2)
         assign.addWidget(QLabel(_HOW_TO_ASSIGN, wordWrap=True))
         assign.addWidget(self.tree)
@@ -230,7 +232,7 @@ class Editor(QWidget):
         self.tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.tabs.setStyleSheet("QTabWidget::pane { border: 0 }")
         self.tabs.addTab(self.paint, "Paint")
-        self.tabs.addTab(page, "Assign")
+        self.tabs.addTab(self._assign_page, "Assign")
         self.tabs.currentChanged.connect(lambda tab: self.edit(session.use, None, _MODES[tab]))
         edits = row(
             button("Add class", "Add a class", self._add_class),
@@ -278,10 +280,11 @@ class Editor(QWidget):
     def _show_curve(self, snapshot: Snapshot) -> None:
         """Plot a cine loop's areas, or its ventricle's volume."""
         state, view = self.session.state, snapshot.apical_view
-        is_loop = state.strokes.frames > 1 and state.mode == "paint"
-        self.curve.setVisible(is_loop := is_loop and state.abilities.labels_each_frame)
+        is_loop = state.strokes.frames > 1 and state.abilities.labels_each_frame
+        has_curve = is_loop and state.mode == "paint"
+        self.curve.setVisible(has_curve)
         self.ventricle.setVisible(self._is_2d_loop())
-        if is_loop:
+        if has_curve:
             title, curves = heading(size_keys(self.session.image.grid)[0]), snapshot.areas or {}
             if view:
                 title = "Volume (ml)" if view.calibrated else "Volume (px³)"
@@ -293,9 +296,11 @@ class Editor(QWidget):
         """List the ventricle's medians, and the distances on this frame."""
         grid, distances = self.session.image.grid, self.session.state.distances
         lengths = [describe_length(line, grid) for line in distances if line.frame == self._frame]
-        lines = [_summarise_beats(snapshot.beats), lengths and f"Distances: {', '.join(lengths)}"]
-        self.figures.setText(text := "\n".join(str(line) for line in lines if line))
-        self.figures.setVisible(bool(text))
+        lines = [] if isinstance(snapshot.beats, str) else [_summarise_beats(snapshot.beats)]
+        if lengths:
+            lines.append(f"Distances: {', '.join(lengths)}")
+        self.figures.setText("\n".join(lines))
+        self.figures.setVisible(bool(lines))
 
     def _is_2d_loop(self) -> bool:
         state, ndim = self.session.state, self.session.image.grid.squeezed().ndim
@@ -338,21 +343,30 @@ class Editor(QWidget):
         self._was_busy = bool(snapshot.busy)
         if snapshot.busy and self._busy_timer.isActive():
             return
-        notes = [*(f"{alarm}." for alarm in snapshot.alarms), *self.session.notes, *snapshot.notes]
-        notes += [self._reading[1]] * (self._reading[0] is self.session.state)
-        beats = snapshot.beats
-        notes += filter(None, [beats]) if isinstance(beats, str) else beats.notes
-        status: tuple[str, Level]
-        status = " ".join(dict.fromkeys(notes)), "alarm" if snapshot.alarms else "note"
-        if snapshot.error or snapshot.busy:
-            status = (snapshot.error, "error") if snapshot.error else (f"{snapshot.busy}…", "note")
+        status = self._describe_status(snapshot)
         if status != self._status:  # leave other messages standing
             self._status = status
             self._show_message(*status)
 
+    def _describe_status(self, snapshot: Snapshot) -> tuple[str, Level]:
+        if snapshot.error:
+            return snapshot.error, "error"
+        if snapshot.busy:
+            return f"{snapshot.busy}…", "note"
+        notes = [*(f"{alarm}." for alarm in snapshot.alarms), *self.session.notes, *snapshot.notes]
+        state, reading_note = self._reading
+        if state is self.session.state:
+            notes.append(reading_note)
+        if not isinstance(snapshot.beats, str):
+            notes += snapshot.beats.notes
+        elif snapshot.beats:  # why there are none
+            notes.append(snapshot.beats)
+        return " ".join(dict.fromkeys(notes)), "alarm" if snapshot.alarms else "note"
+
     def _show_tools(self) -> None:
         state = self.session.state
-        self.paint.refresh(state, has_labels := self.session.engine.can_label(state))
+        has_labels = self.session.engine.can_label(state)
+        self.paint.refresh(state, has_labels)
         self.where_next.setEnabled(has_labels)
         self.display.preset.setCurrentText(state.preset)
         can_assign = not state.is_outlining or state.mode == "assign" or bool(state.assignment)
@@ -407,14 +421,12 @@ class Editor(QWidget):
         self._show_message("Mark what lies in the ring. N goes on to the next place.", "note")
 
 
-def _summarise_beats(beats: Ventricle | str) -> str:
-    if isinstance(beats, str):
-        return ""
+def _summarise_beats(beats: Ventricle) -> str:
     medians = beats.medians
     text = f"EF {medians['ejection_fraction']:.0%}, strain {medians['longitudinal_strain']:.0%}"
     if "edv_ml" in medians:
         text += f", EDV {medians['edv_ml']:.0f} ml, ESV {medians['esv_ml']:.0f} ml"
-    return text + f" (median of {len(beats)})" * (len(beats) > 1)
+    return f"{text} (median of {len(beats)})" if len(beats) > 1 else text
 
 
 def _default_overlay(session: Session) -> str:

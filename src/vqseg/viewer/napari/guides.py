@@ -58,7 +58,8 @@ class Guides:
     def list_outlines(self) -> list[Outline]:
         """Trace the objects in the visible slice, once for each set of labels."""
         labels, frame, plane = self._snapshot.labels, self._navigation.frame, self._navigation.plane
-        if self._traced[0] != (key := (labels, frame, plane)):
+        key = labels, frame, plane
+        if self._traced[0] != key:
             array = labels.stack[min(frame, labels.frames - 1)]
             array = array.take(plane[1], plane[0]) if plane else array
             found = trace_outlines(array, list(labels.colours)) if array.ndim == 2 else []
@@ -70,19 +71,20 @@ class Guides:
         state, frame = self._session.state, self._navigation.frame
         lines = [line for prompt in state.active_prompts for line in self._trace(prompt)]
         lines += self._trace_ventricle()
-        lines += [] if self.gesture is None else [(self.gesture, PROMPT_COLOUR)]
-        labels, grid = [], self._session.image.grid
+        if self.gesture is not None:
+            lines.append((self.gesture, PROMPT_COLOUR))
+        texts, grid = [], self._session.image.grid
         for distance in filter(None, [*state.distances, self.ruler]):
             if lies_in(distance, frame, self._navigation.plane):
                 ends = np.array(distance.ends)
                 lines += [(arm, RULER_COLOUR) for end in ends for arm in self._make_cross(end, 0.5)]
                 lines.append((ends, RULER_COLOUR))
-                labels.append((self._place_text(ends), describe_length(distance, grid)))
+                texts.append((self._place_text(ends), describe_length(distance, grid)))
         outlines = self.list_outlines()[:_MOST_OUTLINES] if self.has_handles else []
         handles = [o.start_near(self.anchor).place_handles(self.slice_shape) for o in outlines]
-        labels += [(voxel, "") for points in handles for voxel in self.from_slice(points)]
+        texts += [(voxel, "") for points in handles for voxel in self.from_slice(points)]
         self._layers.draw_lines(lines, frame)
-        self._layers.draw_points(labels, RULER_COLOUR, frame)
+        self._layers.draw_points(texts, RULER_COLOUR, frame)
 
     def _trace(self, prompt: Shape) -> list[Line]:
         frame, plane = self._navigation.frame, self._navigation.plane

@@ -141,35 +141,36 @@ class Layers:
         self._drawn = session.state.strokes
         self._line_colours: list[str] = []
         self._texts: list[str] = []
-        axes, blank = len(navigation.scale), np.broadcast_to(np.uint8(0), shape)
-        self._blank = blank
+        self._blank = np.broadcast_to(np.uint8(0), shape)
+        axes = len(navigation.scale)
         self._kind: object = axes, image.colour, navigation.units
         if earlier and earlier._kind != self._kind:
             earlier.remove()
             earlier = None
         self._colours: dict[Labels, Mapping[int, str]] = earlier._colours if earlier else {}
-        old: dict[str, Any] = earlier._by_name if earlier else {}
-
-        self._by_name: dict[str, Any] = old  # as we named them; the user may rename layers
+        # By the names that we gave them; the user may rename layers.
+        self._by_name: dict[str, Any] = earlier._by_name if earlier else {}
 
         def data(dtype: Any, frame_at: Any, *colours: int) -> FrameArray:
             return FrameArray(image.frames, (*shape, *colours), dtype, frame_at)
 
         def layer(kind: type[L], name: str, data: Any, **options: Any) -> L:
-            if name not in old:
+            if name not in self._by_name:
                 place = {"scale": navigation.scale, "units": navigation.units}
-                old[name] = kind(data, name=name, **place, **options)
-                return old[name]
-            old[name].data = data
-            if tuple(old[name].scale) != navigation.scale:
-                old[name].scale = navigation.scale
-            return old[name]
+                self._by_name[name] = kind(data, name=name, **place, **options)
+                return self._by_name[name]
+            reused = self._by_name[name]
+            reused.data = data
+            if tuple(reused.scale) != navigation.scale:
+                reused.scale = navigation.scale
+            return reused
 
-        intensities = data(image.stack[0].dtype, self._intensities, *[3] * image.colour)
+        rgb_axis = (3,) if image.colour else ()
+        intensities = data(image.stack[0].dtype, self._intensities, *rgb_axis)
         self._label_data = LabelArray(image.frames, shape, np.uint8, self._labels_at)
         self.draft = StrokeArray(session)
         heat = data(np.float32, self._heat_at)
-        winners = data(np.uint8, lambda _: b.winners if (b := self._snapshot.codebook) else blank)
+        winners = data(np.uint8, self._winners_at)
         self.scan = layer(Image, "scan", intensities, rgb=image.colour, contrast_limits=(0, 1))
         self.labels = layer(Labels, "labels", self._label_data)
         self.uncertainty = layer(
@@ -259,7 +260,8 @@ class Layers:
         if snapshot.registered is not old.registered:
             self.scan.refresh(extent=False)
         is_dense = state.strokes.coverage(self._navigation.frame) > 0.5  # as finished labels are
-        if self.strokes.opacity != (opacity := 0.15 if is_dense else 0.9):
+        opacity = 0.15 if is_dense else 0.9
+        if self.strokes.opacity != opacity:
             self.strokes.opacity = opacity
         hidden = state.background if is_dense else None
         colours = {value: colour for value, colour in state.colours.items() if value != hidden}
@@ -283,7 +285,7 @@ class Layers:
         self._overlay = overlay
         is_outlined, width = overlay == "outlines", round(max(self._image.grid.shape) / 280)
         self.labels.opacity = 1 if is_outlined else 0.35
-        self._label_data.outline = is_outlined * max(width, 1)
+        self._label_data.outline = max(width, 1) if is_outlined else 0
         if not self._colour_labels():
             self.labels.refresh(extent=False, thumbnail=False)
         self._update_visibility()
@@ -346,6 +348,11 @@ class Layers:
             return self._blank
         return labels.stack[min(frame, labels.frames - 1)]  # a time series has one for all
 
+    def _winners_at(self, frame: int) -> np.ndarray:
+        """Return each voxel's prototype, which is the same in every frame."""
+        codebook = self._snapshot.codebook
+        return codebook.winners if codebook else self._blank
+
     def _heat_at(self, frame: int) -> np.ndarray:
         """Return the uncertainty, or a map of real numbers scaled to at most 1."""
         image, uncertainty = self._snapshot.map, self._snapshot.uncertainty
@@ -364,7 +371,8 @@ class Layers:
         intensities = self._intensities(self._image.frames // 2)
         if intensities.dtype == np.uint8 and intensities.max() > 127:
             return 0, 255
-        values = intensities.ravel("K")[:: intensities.size // 100_000 + 1 | 1]
+        stride = (intensities.size // 100_000 + 1) | 1  # odd, so as not to keep to a few columns
+        values = intensities.ravel("K")[::stride]
         values = values[np.isfinite(values) & (values != 0)]
         low, high = np.quantile(values, [0.005, 0.997]).tolist() if values.size else (0, 1)
         low = 0 if 0 < low < 0.7 * high else low

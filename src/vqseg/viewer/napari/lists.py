@@ -74,7 +74,8 @@ class ClassList(List):
     def show_classes(self, rows: list[Row] | None) -> None:
         state = self._session.state
         with QSignalBlocker(self):
-            if self._listed != (listed := (state.classes, state.background)):
+            listed = state.classes, state.background
+            if self._listed != listed:
                 self._listed = listed
                 self._list_classes()
             self._show_headings()
@@ -89,8 +90,10 @@ class ClassList(List):
         """Title the measurements, whose unit changes when the scan is calibrated."""
         grid = self._session.image.grid
         size, outline = size_keys(grid)
-        figures = [size, outline, outline.replace("perimeter", "longest_diameter")]
-        if self._figures != (figures := figures[: 3 if grid.squeezed().ndim == 2 else 1]):
+        figures = [size]
+        if grid.squeezed().ndim == 2:
+            figures += [outline, outline.replace("perimeter", "longest_diameter")]
+        if self._figures != figures:
             self._figures = figures
             titles = [heading(key).replace("Longest diameter", "Length") for key in figures]
             self.setHeaderLabels(["Key", "Class", *(text.replace(" (", "\n(") for text in titles)])
@@ -194,7 +197,8 @@ class CodebookTree(List):
         if codebook is not self._codebook:
             self._codebook = codebook
             self._build_rows(codebook)
-        if self._listed == (listed := (state.assignment, state.names, state.colours)):
+        listed = state.assignment, state.names, state.colours
+        if self._listed == listed:
             return
         self._listed = listed
         classes = codebook.classes(state.assignment).tolist()
@@ -203,7 +207,8 @@ class CodebookTree(List):
             value = values.pop() if state.assignment and len(values) == 1 else 0
             is_given = all(prototype in state.assignment for prototype in branch.prototypes)
             name, colour = state.names.get(value, ""), state.colours.get(value)
-            if self._cells.get(branch) != (cell := (name, colour, is_given)):
+            cell = name, colour, is_given
+            if self._cells.get(branch) != cell:
                 self._cells[branch] = cell
                 item.setText(CLASS, name if is_given or not name else f"({name})")
                 item.setIcon(CLASS, swatch(colour) if colour else QIcon())

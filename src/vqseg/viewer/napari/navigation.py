@@ -50,15 +50,17 @@ class Navigation:
         self._ends: dict[int, str] = {}  # axis -> the letters at its low and high end
         for view in self.views:
             pairs = (view.letters[2:], view.letters[:2])
-            self._ends |= {a: p[::f] for a, p, f in zip(view.axes, pairs, view.flips, strict=False)}
+            for axis, letters, flip in zip(view.axes, pairs, view.flips, strict=False):
+                self._ends[axis] = letters[::flip]
         self._orientation = viewer.scene.camera.orientation2d
         self._events = (viewer.dims.events.order, viewer.scene.camera.events.orientation)
 
     def start(self) -> None:
         """Go to the first view. Call it once the layers are there."""
         voxel = [length // 2 for length in self._grid.shape]
-        for view in self.views if self._grid.ndim == 3 else []:
-            voxel[view.axes[2]] = view.index
+        if self._grid.ndim == 3:
+            for view in self.views:
+                voxel[view.axes[2]] = view.index
         dims = self._viewer.dims
         names = ["frame"] * self._is_loop + [*"ijk"[: self._grid.ndim]]
         dims.set_axis_label(range(dims.ndim - len(names), dims.ndim), names)
@@ -153,8 +155,9 @@ class Navigation:
         if len(ends) != 2 or not all(ends):
             return self._write(("",) * 4)
         vertical, horizontal = self._viewer.scene.camera.orientation2d
-        down, across = ends[0][:: 1 if vertical == "down" else -1], ends[1]
-        self._write((*across[:: 1 if horizontal == "right" else -1], *down))
+        top_bottom = ends[0] if vertical == "down" else ends[0][::-1]
+        left_right = ends[1] if horizontal == "right" else ends[1][::-1]
+        self._write((*left_right, *top_bottom))
 
     def _write(self, letters: tuple[str, ...]) -> None:
         overlays = self._viewer.canvas.overlays

@@ -131,7 +131,8 @@ class Panel(QWidget):
                 self.recovery.update(self.editor.session)
                 return True
             self.cases.worklist.save()
-            self.cases.worklist.remember_tool(*self.editor.settings[:3])
+            settings = self.editor.settings
+            self.cases.worklist.remember_tool(settings.tool, settings.brush, settings.cavity)
             self.cases.refresh_open_case()
         except Exception as error:
             self.show_message(
@@ -363,7 +364,8 @@ class Panel(QWidget):
     def _choose_layers(self) -> Opener:
         listed, own = self.viewer.layers, self.editor.layers.all if self.editor else ()
         layers = [x for x in listed if x in listed.selection and isinstance(x, ImageLayer)]
-        if not (layers := [layer for layer in layers if layer not in own]):
+        layers = [layer for layer in layers if layer not in own]
+        if not layers:
             raise InputError("No image layer of yours is selected. Select one for each channel.")
         return partial(session_from_layers, layers)
 
@@ -373,7 +375,7 @@ class Panel(QWidget):
 
     def _ask_output(self, session: Session, what: str, extension: str) -> Path | None:
         """Ask for a file name. Qt asks before a file is replaced."""
-        path = name_beside(session, f"-{what}" * (what != "project") + extension)
+        path = name_beside(session, extension if what == "project" else f"-{what}{extension}")
         dialog = QFileDialog(self, f"Save the {what}", str(path.parent))
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
         dialog.setDefaultSuffix(extension[1:])

@@ -20,7 +20,7 @@ _NO_UNITS = "The layer's scale has no units, so sizes are in pixels. Set its uni
 def session_from_layers(layers: Sequence[ImageLayer]) -> Session:
     """Take the layers as channels. Their files are read again, as napari keeps no orientation."""
     first = layers[0]
-    paths = list(dict.fromkeys(Path(layer.source.path or "\0") for layer in layers))
+    paths = list(dict.fromkeys(Path(layer.source.path) for layer in layers if layer.source.path))
     has_files = all(layer.source.path for layer in layers) and all(map(find_format, paths))
     image = as_image(paths) if has_files else _wrap_arrays(layers)
     axes = slice(-min(image.grid.ndim, first.ndim), None)

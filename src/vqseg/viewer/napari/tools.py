@@ -40,8 +40,8 @@ TOOLS = {
 }
 ENCLOSING = ("box", "lasso")
 MARKING = ("click", *ENCLOSING, "paint")  # the tools with which a scan can be started
-_OURS = ("click", *ENCLOSING, "outline", "ruler", "calibrate")
-_HOST = "pick"  # napari's mode while one of ours is in hand: a cross, and no panning
+_OUR_TOOLS = ("click", *ENCLOSING, "outline", "ruler", "calibrate")  # the others are napari's
+_OUR_MODE = "pick"  # napari's mode while one of ours is in hand: a cross, and no panning
 _LEFT = 1
 _GRAB_DISTANCE = 15  # pixels of the screen, from an outline
 
@@ -61,7 +61,7 @@ class Tools:
     ) -> None:
         self._viewer, self._session, self._layers = viewer, session, layers
         self._navigation, self._edit, self._parent = navigation, edit, parent
-        self._guides, self._ours = guides, _OURS[0]
+        self._guides, self._our_tool = guides, _OUR_TOOLS[0]
         layers.strokes.events.mode.connect(self._disable_picking)
         layers.strokes.events.help.connect(self._show_hint)
         viewer.mouse_drag_callbacks.append(self._drag)
@@ -74,7 +74,7 @@ class Tools:
     @property
     def tool(self) -> str:
         mode = self._layers.strokes.mode
-        return self._ours if mode == _HOST else mode
+        return self._our_tool if mode == _OUR_MODE else mode
 
     def is_offered(self, tool: str) -> bool:
         if tool == "calibrate":  # a scanner's volume knows its size better than a drawn line
@@ -84,17 +84,21 @@ class Tools:
 
     def use(self, tool: str | None) -> None:
         """Take up one of ``TOOLS``; None hides the strokes."""
-        tool = tool if tool is None or self.is_offered(tool) else "paint"
-        self._ours = tool if tool in _OURS else self._ours
-        self._layers.use_mode(_HOST if tool in _OURS else tool, tool in _OURS)
+        if tool is not None and not self.is_offered(tool):
+            tool = "paint"
+        if tool in _OUR_TOOLS:
+            self._our_tool = tool
+            self._layers.use_mode(_OUR_MODE, with_guides=True)
+        else:
+            self._layers.use_mode(tool, with_guides=False)
         self._guides.has_handles = tool == "outline"
         self._guides.draw()
         self._show_hint()
 
     def _disable_picking(self) -> None:
-        """Remove the host mode's own callback, which would change the class."""
+        """Remove the pick mode's own callback, which would change the class."""
         callbacks = self._layers.strokes.mouse_drag_callbacks
-        callbacks[:] = [callback for callback in callbacks if callback.__name__ != _HOST]
+        callbacks[:] = [callback for callback in callbacks if callback.__name__ != _OUR_MODE]
 
     def _show_hint(self) -> None:
         """Replace napari's hint, which names keys that mean something else here."""
@@ -106,7 +110,7 @@ class Tools:
         tool, is_left, frame = self.tool, event.button == _LEFT, self._navigation.frame
         if viewer.layers.selection.active is not self._layers.strokes:
             return
-        if tool not in (*_OURS, "erase") or not (is_left or tool == "click"):
+        if tool not in (*_OUR_TOOLS, "erase") or not (is_left or tool == "click"):
             return
         is_inside = self._navigation.voxel_at(event.position) is not None
         points = [self._navigation.nearest_voxel(event.position)]
@@ -123,9 +127,8 @@ class Tools:
             return QTimer.singleShot(0, partial(self._calibrate, ends))
         self._guides.gesture = self._guides.ruler = None
         if tool == "click" and is_inside:
-            self._edit(
-                session.click, value if is_left else session.state.background, ends[0], frame
-            )
+            clicked = value if is_left else session.state.background
+            self._edit(session.click, clicked, ends[0], frame)
         elif tool == "erase" and (session.state.prompts or session.state.distances):
             self._edit(session.paint, 0, points, self._layers.strokes.brush_size, frame)
         elif tool == "box":
@@ -219,7 +222,8 @@ class ToolPage(QWidget):
 
     def refresh(self, state: State, has_labels: bool) -> None:
         tool = self._tools.tool
-        if self._offered != (offered := list(filter(self._tools.is_offered, TOOLS))):
+        offered = list(filter(self._tools.is_offered, TOOLS))
+        if self._offered != offered:
             self._offered = offered
             for name, control in self._buttons.items():
                 self._grid.removeWidget(control)
@@ -233,8 +237,11 @@ class ToolPage(QWidget):
         self.brush.setVisible(tool in ("paint", "erase"))
         for control in self._margins:
             control.setVisible(tool == "outline")
-        hints = [_suggest_step(state, has_labels)] * (tool in MARKING or not has_labels)
-        hints += [TOOLS[tool].hint] if tool in TOOLS and not (hints and has_labels) else []
+        hints = []
+        if tool in MARKING or not has_labels:
+            hints.append(_suggest_step(state, has_labels))
+        if tool in TOOLS and not (tool in MARKING and has_labels):
+            hints.append(TOOLS[tool].hint)
         if tool == "box" and sum(length > 1 for length in state.strokes.shape) == 3:
             hints.append("Draw across it in another plane (O) to give it a depth.")
         self.hint.setText(" ".join(hints))

@@ -53,11 +53,12 @@ class Export:
 
     def summarise(self) -> str:
         counts, renamed = self.counts, self.set_aside
-        unchecked = f" and {counts[UNCHECKED]} unchecked" * bool(counts[UNCHECKED])
+        unchecked = f" and {counts[UNCHECKED]} unchecked" if counts[UNCHECKED] else ""
         text = f"Wrote {counts[CHECKED]} checked{unchecked} case(s) to {self.folder}."
         if counts[KEPT]:
             text += f" {counts[KEPT]} cannot be read, and stay as they were last exported."
-        text += f" {counts[FAILED]} failed." * bool(counts[FAILED])
+        if counts[FAILED]:
+            text += f" {counts[FAILED]} failed."
         if renamed:
             text += f" {len(renamed)} earlier file(s) were set aside, such as {renamed[0].name}."
         return text
@@ -66,17 +67,16 @@ class Export:
 def name_cases_to_check(reasons: Mapping[str, list[str]]) -> str:
     """Name the first cases that have a reason to be checked; none if no case has one."""
     named = [f"{name} ({own[0].partition(':')[0].lower()})" for name, own in reasons.items() if own]
-    more = f" and {len(named) - _MOST_NAMED} more" * (len(named) > _MOST_NAMED)
+    more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
     return f"Check first: {', '.join(named[:_MOST_NAMED])}{more}." if named else ""
 
 
 def export_as(kind: str, worklist: Worklist) -> Export:
     """Write the checked cases with their images, in one of ``FORMATS``, to a new folder."""
     names = [name for name in sorted(worklist.names) if worklist.status(name).is_checked]
-    folders = (kind + f"-{n}" * (n > 1) for n in itertools.count(1))
-    folder = next(
-        path for name in folders if not (path := worklist.folder / "export" / name).exists()
-    )
+    folder, numbers = worklist.folder / "export" / kind, itertools.count(2)
+    while folder.exists():
+        folder = folder.with_name(f"{kind}-{next(numbers)}")
     counts = Counter[str]()
 
     def read_cases() -> Iterator[tuple[str, Image, Labels, int | None]]:
@@ -127,14 +127,16 @@ def export(worklist: Worklist) -> Export:
                 if path:
                     superseded += [old for old in old_files.pop(stem, []) if old != path]
                     counts[path.parent.name] += 1
-                found_alarms |= {name: reasons} if reasons else {}
+                if reasons:
+                    found_alarms[name] = reasons
             for table in _TABLES:
                 for row in rows[table]:
                     if notes := row.get("notes"):
                         row["notes"] = shorten_paths(notes, worklist.folder, study)
                     tables[table].append(row)
         for table in filter(tables.get, _TABLES):
-            check_outputs([path := folder / f"{table}.csv"], [worklist.source])
+            path = folder / f"{table}.csv"
+            check_outputs([path], [worklist.source])
             columns = sorted(columns_of(tables[table]), key=lambda column: column == "notes")
             write_bytes(path, as_csv(tables[table], columns).encode(errors="replace"))
     outdated = [path for paths in old_files.values() for path in paths]

@@ -199,10 +199,12 @@ class Worklist:
             if is_interim:
                 if not self.learns_as_it_goes:  # the user has chosen a model meanwhile
                     return
-                model.save(path := self.folder / _INTERIM_MODEL)
+                path = self.folder / _INTERIM_MODEL
+                model.save(path)
             else:
                 paths = (self.folder / "models" / f"model-{n}.vqseg" for n in itertools.count(1))
-                model.save(path := next(path for path in paths if not path.exists()))
+                path = next(path for path in paths if not path.exists())
+                model.save(path)
                 if latest and latest.exists() and latest.read_bytes() == path.read_bytes():
                     return path.unlink()
             if not kind_of(model).assignable:
@@ -299,9 +301,10 @@ class Worklist:
         self.save()
 
     def calibrate_study(self, same_size: bool) -> None:
-        """Give the open case's spacing to the cases whose files have the same one, or none alike.
+        """Give the open case's spacing to the cases whose files state the same spacing as its file.
 
-        A case keeps a spacing that was drawn on it, or that the table gives it.
+        Files that state none count as alike. With ``same_size``, their shapes must match too. A
+        case keeps a spacing that was drawn on it, or that the table gives it.
         """
         session, record = self.session, self.record
         if not session.state.spacing:
@@ -337,7 +340,10 @@ class Worklist:
             session = Session.open(path, image=image, mask=case.mask)
             steps = None if spacing is None else tuple(np.atleast_1d(spacing).tolist())
             session.state = replace(session.state, spacing=steps)
-            (self._changed.add if session.changed_inputs else self._changed.discard)(case.name)
+            if session.changed_inputs:
+                self._changed.add(case.name)
+            else:
+                self._changed.discard(case.name)
         else:
             session = Session(
                 image, record.preset, mask=case.mask, spacing=spacing, seed=record.seed,
@@ -433,9 +439,10 @@ def _resolve_folders(source: Path, folder: PathLike | None) -> tuple[Path, Path]
     place = Path(folder).absolute() if folder else usual
     if place.resolve() == source.resolve():
         raise InputError(f"{source} holds the cases. Give another folder for the work, with -o.")
-    other = (place.resolve() / record.source).resolve() if (record := read_record(place)) else None
-    if other and other.exists() and other != source.resolve():
-        raise InputError(f"{place} holds the work on {other}. Give another folder with -o.")
+    if record := read_record(place):
+        other = (place.resolve() / record.source).resolve()
+        if other.exists() and other != source.resolve():
+            raise InputError(f"{place} holds the work on {other}. Give another folder with -o.")
     return source, place
 
 

@@ -79,31 +79,32 @@ def anneal(
     """
     rng = np.random.default_rng(seed)
     points, point_weights = _summarise(samples, weights, cells or max(32 * n_prototypes, 1024), rng)
-    system = _SoftCodebook(points, point_weights, inner_iterations)
-    start = initial_width / system.scale if initial_width else 1.05 * system.critical_width()
-    end = final_width / system.scale if final_width else None
+    codebook = _SoftCodebook(points, point_weights, inner_iterations)
+    start = initial_width / codebook.scale if initial_width else 1.05 * codebook.critical_width()
+    end = final_width / codebook.scale if final_width else None
     if scheme == "plain":
-        _cool_on_schedule(
-            system, n_prototypes, np.geomspace(start, end or start / 100, steps + 1), rng
-        )
+        widths = np.geomspace(start, end or start / 100, steps + 1)
+        _cool_on_schedule(codebook, n_prototypes, widths, rng)
     else:
         distinct = len({row.tobytes() for row in points[point_weights > 0] + 0.0})  # −0 is 0
-        _cool_by_splitting(system, min(n_prototypes, distinct), start, end)
+        _cool_by_splitting(codebook, min(n_prototypes, distinct), start, end)
 
-    prototypes = system.stages[-1].prototypes
+    prototypes = codebook.stages[-1].prototypes
     while len(prototypes) < n_prototypes:  # detail that the summary could not show
         prototypes = lloyd.refine(samples, prototypes, weights, max_iterations=3)[0]
         grown = np.vstack([prototypes, prototypes[-1]])
         if not lloyd.revive(samples, grown, np.arange(len(grown)) < len(prototypes), weights):
             break
         parent = np.square(prototypes - grown[-1]).sum(axis=1).argmin()
-        system.splits.append(Split(int(parent), len(prototypes), 0.0, 0.0))
+        codebook.splits.append(Split(int(parent), len(prototypes), 0.0, 0.0))
         prototypes = grown
     if polish:
         prototypes = lloyd.polish(samples, prototypes, weights, rng)[0]
     found = search(samples, prototypes, weights, winners=True, sums=True)
     masses = found.masses / found.masses.sum()
-    return Annealing(prototypes, masses, found.winners, found.error, system.stages, system.splits)
+    return Annealing(
+        prototypes, masses, found.winners, found.error, codebook.stages, codebook.splits
+    )
 
 
 def memberships(
@@ -173,44 +174,51 @@ class _SoftCodebook:
         self.splits.append(Split(parent, child, float(width * self.scale), critical * self.scale))
 
 
-def _cool_by_splitting(system: _SoftCodebook, count: int, width: float, end: float | None) -> None:
-    system.relax(width, use_masses=True)
-    while len(system.prototypes) < count and width > _LEAST_WIDTH:
-        axes, variances = system.axes()
-        parent = int(np.argmax(system.masses * variances))
+def _cool_by_splitting(
+    codebook: _SoftCodebook, count: int, width: float, end: float | None
+) -> None:
+    codebook.relax(width, use_masses=True)
+    while len(codebook.prototypes) < count and width > _LEAST_WIDTH:
+        axes, variances = codebook.axes()
+        parent = int(np.argmax(codebook.masses * variances))
         # Just below its critical width a pair parts too slowly to be worth the iterations.
         if _COOLING**2 * variances[parent] > width**2:
-            system.record_split(parent, len(system.prototypes), width, variances[parent])
+            codebook.record_split(parent, len(codebook.prototypes), width, variances[parent])
             offset = 0.5 * np.sqrt(variances[parent]) * axes[parent]
-            system.prototypes = np.vstack([system.prototypes, system.prototypes[parent] + offset])
-            system.prototypes[parent] -= offset
-            system.masses[parent] /= 2
-            system.masses = np.append(system.masses, system.masses[parent])
+            codebook.prototypes = np.vstack(
+                [codebook.prototypes, codebook.prototypes[parent] + offset]
+            )
+            codebook.prototypes[parent] -= offset
+            codebook.masses[parent] /= 2
+            codebook.masses = np.append(codebook.masses, codebook.masses[parent])
         else:
             width *= _COOLING
-        system.relax(width, use_masses=True)
+        codebook.relax(width, use_masses=True)
     end = end or width / 2
     while width > end:
         width = max(width * _COOLING, end)
-        system.relax(width, use_masses=True)
+        codebook.relax(width, use_masses=True)
 
 
 def _cool_on_schedule(
-    system: _SoftCodebook, count: int, widths: np.ndarray, rng: np.random.Generator
+    codebook: _SoftCodebook, count: int, widths: np.ndarray, rng: np.random.Generator
 ) -> None:
-    system.prototypes = np.repeat(system.prototypes, count, axis=0)
-    system.masses = np.full(count, 1 / count, np.float32)
-    system.responsibilities = np.repeat(system.responsibilities / count, count, axis=0)
+    codebook.prototypes = np.repeat(codebook.prototypes, count, axis=0)
+    codebook.masses = np.full(count, 1 / count, np.float32)
+    codebook.responsibilities = np.repeat(codebook.responsibilities / count, count, axis=0)
     leaders = np.zeros(count, int)  # the lowest-numbered prototype that each still lies with
-    variances = system.axes()[1]
+    variances = codebook.axes()[1]
     for width in widths:
         # Prototypes that lie together stay together unless perturbed.
-        system.prototypes += 1e-2 * width * rng.standard_normal(system.prototypes.shape)
-        system.relax(width, use_masses=False, tolerance=1e-4)
+        codebook.prototypes += 1e-2 * width * rng.standard_normal(codebook.prototypes.shape)
+        codebook.relax(width, use_masses=False, tolerance=1e-4)
         before = leaders.copy()
         for j in range(count):
-            if np.linalg.norm(system.prototypes[j] - system.prototypes[leaders[j]]) > width / 4:
-                near = np.linalg.norm(system.prototypes - system.prototypes[j], axis=1) <= width / 4
+            if np.linalg.norm(codebook.prototypes[j] - codebook.prototypes[leaders[j]]) > width / 4:
+                near = (
+                    np.linalg.norm(codebook.prototypes - codebook.prototypes[j], axis=1)
+                    <= width / 4
+                )
                 leaders[near & (leaders == before[j]) & (np.arange(count) >= j)] = j
-                system.record_split(int(before[j]), j, width, variances[before[j]])
-        variances = system.axes()[1]
+                codebook.record_split(int(before[j]), j, width, variances[before[j]])
+        variances = codebook.axes()[1]

@@ -161,17 +161,15 @@ def fit_grbf(
     enough = 64 * len(centres) if rule == "tuned" else _RULE_SAMPLES
     rows, row_weights = lloyd.subsample(np.arange(len(samples)), weights, enough, rng)
     some, row_weights = samples[rows], np.ones(len(rows)) if row_weights is None else row_weights
-    radii = _initial_widths(
-        ((some - centre) / scale).astype(np.float32), centres, row_weights, widths
-    )
+    standard = ((some - centre) / scale).astype(np.float32)
+    radii = _initial_widths(standard, centres, row_weights, widths)
     network = GRBF(centre, np.diag(1 / scale), centres, radii, np.empty(0), 0.0)
     activations = network.activations(some)
     desired = np.equal.outer(np.arange(classes), targets[rows]) * row_weights
     if rule == "global":
         return _least_squares(network, activations.astype(float), desired, row_weights)
-    votes = (
-        np.einsum("cn,jn->cj", desired.astype(np.float32), activations) + 1e-9 * row_weights.mean()
-    )
+    votes = np.einsum("cn,jn->cj", desired.astype(np.float32), activations)
+    votes = votes + 1e-9 * row_weights.mean()  # a prototype that no sample activates votes evenly
     local = votes / votes.sum(axis=0)
     if rule == "local":
         return replace(network, outputs=local)

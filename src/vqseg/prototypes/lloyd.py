@@ -59,7 +59,8 @@ def refine(
     while there are enough distinct samples. Returns the prototypes and the number of iterations.
     """
     prototypes = np.array(prototypes, np.float64)
-    previous, iteration, cell_sums = np.inf, 0, cell_tracker(samples, prototypes, weights)
+    cell_sums = cell_tracker(samples, prototypes, weights)
+    previous, iteration = np.inf, 0
     while iteration < max_iterations:
         iteration += 1
         sums, masses, error = cell_sums(prototypes)

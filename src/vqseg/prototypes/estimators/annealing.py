@@ -121,11 +121,8 @@ class AnnealedVQ(Quantizer):
             seed=base.seed_of(self.random_state),
         )  # fmt: skip
         self.prototypes_ = annealing.prototypes.astype(samples.dtype)
-        self.masses_, self.stages_, self.splits_ = (
-            annealing.masses,
-            annealing.stages,
-            annealing.splits,
-        )
+        self.masses_ = annealing.masses
+        self.stages_, self.splits_ = annealing.stages, annealing.splits
         self.labels_, self.inertia_ = annealing.winners, annealing.error
         self.widths_ = np.array([stage.width for stage in self.stages_])
         self.free_energies_ = np.array([stage.free_energies[-1] for stage in self.stages_])
@@ -152,9 +149,10 @@ class AnnealedVQ(Quantizer):
 
 
 def _summary_cells(count: int, features: int, n_prototypes: int) -> int:
-    """Few where annealing would outweigh the polishing, which makes up for the lost detail.
+    """Choose the size of the summary that is annealed.
 
-    That is so for a wide table, and for a short one with many prototypes.
+    It is small where annealing would take longer than the polishing, which makes up for the lost
+    detail: for a wide table, and for a short one with many prototypes.
     """
     affordable = min(_CELL_VALUES // features, max(count // 8, _CELL_VALUES // n_prototypes))
     return max(min(affordable, max(32 * n_prototypes, 1024)), 8 * n_prototypes)

@@ -7,11 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
-from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
-)
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, assert_all_finite, check_array, check_random_state, check_scalar
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -75,7 +71,10 @@ def suits_float32(magnitude: float, order: float = 1) -> bool:
 
 def check_range(samples: np.ndarray, order: float, *, fitting: bool) -> None:
     """Refuse samples whose squared distances, between ``order``-th powers, float64 cannot hold."""
-    if samples.dtype == np.float32 or not (largest := np.abs(extremes(samples)).max()):
+    if samples.dtype == np.float32:
+        return
+    largest = np.abs(extremes(samples)).max()
+    if largest == 0:
         return
     digits = 2 * order * np.log10(largest)
     if digits > _MOST_DIGITS or (fitting and digits < -_MOST_DIGITS):

@@ -27,7 +27,7 @@ class RobustScaling:
 
     @classmethod
     def of(cls, samples: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> Self:
-        """From the samples that lie near the rest of their class, however far that class lies."""
+        """Fit to the samples that lie near the rest of their class, however far that class lies."""
         weights = np.ones(len(samples)) if weights is None else weights
         samples, targets, weights = (array[weights > 0] for array in (samples, targets, weights))
         classes, targets = np.unique(targets, return_inverse=True)
@@ -47,17 +47,19 @@ class RobustScaling:
         return cls(*np.array(fitted).T)
 
     def apply(self, samples: np.ndarray) -> np.ndarray:
-        """In float32, with offsets and scales taken off at full precision."""
+        """Standardise at full precision, and return float32."""
         with np.errstate(over="ignore"):
-            return self._bent((samples - self.centre) / self.scale, np.log1p).astype(np.float32)
+            standard = (samples - self.centre) / self.scale
+            return self._map_tails(standard, np.log1p).astype(np.float32)
 
     def undo(self, standard: np.ndarray) -> np.ndarray:
-        return self.centre + self.scale * self._bent(standard.astype(float), np.expm1)
+        return self.centre + self.scale * self._map_tails(standard.astype(float), np.expm1)
 
-    def _bent(self, values: np.ndarray, bend: np.ufunc) -> np.ndarray:
+    def _map_tails(self, values: np.ndarray, function: np.ufunc) -> np.ndarray:
+        """Apply ``function``, in place, to the part of each value that lies beyond the knee."""
         far = np.nonzero(np.abs(values) > self.knee)
         knees, beyond = self.knee[far[1]], np.nan_to_num(values[far])
-        values[far] = np.sign(beyond) * (knees + bend(np.abs(beyond) - knees))
+        values[far] = np.sign(beyond) * (knees + function(np.abs(beyond) - knees))
         return values
 
 

@@ -315,8 +315,7 @@ class L2LVQClassifier(ClassifierMixin, BaseEstimator):
         return self.prototype_classes_[winners]
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Give scores for an ROC curve, from the squared distance to each class's nearest
-        prototype.
+        """Give scores for an ROC curve: differences of squared distances to the nearest prototypes.
 
         Parameters
         ----------

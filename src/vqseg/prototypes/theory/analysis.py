@@ -1,4 +1,4 @@
-"""The way in: from a density or from samples to their ``Convergence``."""
+"""Check a density or samples, and find their ``Convergence``."""
 
 from typing import Any
 

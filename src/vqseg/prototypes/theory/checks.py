@@ -38,7 +38,8 @@ def checked_like(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.nda
 
 
 def check_cells(masses: np.ndarray) -> None:
-    if len(empty := np.flatnonzero(masses <= 0)):
+    empty = np.flatnonzero(masses <= 0)
+    if len(empty):
         raise InputError(
             f"The cell of prototype {empty[0]} (counting from 0) is empty: it never wins, so eq. 6"
             " gives it no place. Ask for fewer prototypes, or start each among the data."

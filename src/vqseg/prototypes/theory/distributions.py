@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from scipy import special, stats
-from scipy.special import expit
 
 from vqseg.core.errors import InputError
 from vqseg.prototypes.theory.checks import check_positive
@@ -84,7 +83,7 @@ class _Contaminated(stats.rv_continuous):
 
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
-_QUANTILES = np.union1d(expit(np.linspace(-10, 10, 11)), np.linspace(0.1, 0.9, 9))
+_QUANTILES = np.union1d(special.expit(np.linspace(-10, 10, 11)), np.linspace(0.1, 0.9, 9))
 _MOMENTS: dict[float, str] = {1: "variance", 2: "fourth moment"}  # that each order needs
 _DOUBLINGS = 120  # of the range, past the last quantile, before a tail counts as endless
 _NEGATIVE_MASS = 1e-3  # up to this much, as in a Gaussian well above 0, loses its sign in squaring
@@ -108,10 +107,11 @@ class Density:
         self.edges = np.unique(edges if order == 1 else np.abs(edges))
         self._remainders = np.ones(2)  # factors of the outermost panels, for what lies beyond
         span = np.ptp(self.edges)
-        self._reach(0, low if order == 1 else max(low, 0), span)
-        self._reach(-1, high, span)
+        self._extend_tail(0, low if order == 1 else max(low, 0), span)
+        self._extend_tail(-1, high, span)
         self._halve_rough_panels()
-        if not abs((total := self.nodes()[1].sum()) - 1) < 1e-3:
+        total = self.nodes()[1].sum()
+        if not abs(total - 1) < 1e-3:
             raise InputError(
                 f"The density integrates to {total:.4g}; expected 1. Check its parameters, or pass"
                 " samples of it."
@@ -171,7 +171,7 @@ class Density:
         points = lows[:, None] + halves * (1 + _NODES)
         return points, np.abs(halves) * _WEIGHTS * self.pdf(points)
 
-    def _reach(self, side: int, limit: float, span: float) -> None:
+    def _extend_tail(self, side: int, limit: float, span: float) -> None:
         """Add panels on one side (0 or -1), to the support's end or until the tail is spent."""
         end = self.edges[side]
         reaches = span * (2.0 ** np.arange(-6, _DOUBLINGS) - 2.0**-6)

@@ -42,7 +42,8 @@ def analyse_samples(
     # A sample's error is piecewise quadratic, so iterating eq. 6 is Newton's method.
     weights = lloyd.refine(powers, start, max_iterations=2000, tolerance=0)[0]
     winners, distances = nearest_with_distances(powers, weights)
-    check_cells(masses := np.bincount(winners, minlength=count) / len(powers))
+    masses = np.bincount(winners, minlength=count) / len(powers)
+    check_cells(masses)
     # The usual n^(−1/5), but of distinct samples: a band must span several grey levels.
     distinct = np.array([len(np.unique(distances[winners == k])) for k in range(count)])
     widths = np.minimum((distinct[:, None] + distinct) ** -0.2, _WIDEST)

@@ -32,6 +32,13 @@ class _Closer(NamedTuple):
     outlines: list[Outline]
 
 
+class _Tracks(NamedTuple):
+    """What the first pass leads to, and each click's closer looks."""
+
+    outlines: list[Outline]
+    closer: list[_Closer]
+
+
 @dataclass(frozen=True, eq=False)
 class Search:
     """The passes for one prompt. Each is run when it is first needed.
@@ -47,15 +54,15 @@ class Search:
         """The first reading, but with the objects that closer looks show to be likelier."""
         small: list[LogitMap] = []
         rest = np.ones(len(self.prompt.inside), bool)
-        for closer, rivals in zip(self._tracks[1], self._smaller, strict=True):
-            holder = _find_holder(self._plain, self.prompt.inside[closer.is_own])
+        for closer, rivals in zip(self._tracks.closer, self._smaller, strict=True):
+            holder = _find_holder(self._unzoomed, self.prompt.inside[closer.is_own])
             if (best := min([holder, *rivals], key=lambda own: own.doubt)) is not holder:
                 small.append(best)
                 rest &= ~closer.is_own
         if small and rest.any():
             others = self._start(replace(self.prompt, inside=self.prompt.inside[rest]))
             return small + self.judge(self._follow(others))
-        return small or self._plain
+        return small or self._unzoomed
 
     @cached_property
     def readings(self) -> list[list[LogitMap]]:
@@ -65,7 +72,7 @@ class Search:
     @cached_property
     def candidates(self) -> list[list[LogitMap]]:
         """What the first reading, the closer looks, and its core and its surroundings come to."""
-        found, outlines = [self._plain], self._tracks[0]
+        found, outlines = [self._unzoomed], self._tracks.outlines
         if len(self._smaller) == 1:
             found += [[own] for own in self._smaller[0]]
         if self.network.error_model is None:
@@ -78,7 +85,7 @@ class Search:
                 return []
             guided = replace(self.prompt, mask=seed)
             reading = self.judge(self.network.refine(seed, guided, (source,), fewest=1, most=2))
-            return [reading] if is_distinct(reading, self._plain) else []
+            return [reading] if is_distinct(reading, self._unzoomed) else []
 
         def surround() -> list[list[LogitMap]]:
             around = self._look_around(last.found)
@@ -87,7 +94,7 @@ class Search:
         jobs: list[Callable[[], list[list[LogitMap]]]] = []
         if len(outlines) == len(self._smaller) == 1:  # however clear, it may be another's core
             jobs.append(surround)
-        if doubt(self._plain) >= _CERTAIN:
+        if doubt(self._unzoomed) >= _CERTAIN:
             jobs += [
                 partial(follow, last.core, last),
                 partial(follow, self._first.hull, self._first),
@@ -103,7 +110,7 @@ class Search:
         ]
 
     def describe(self, outline: Outline) -> np.ndarray:
-        looks = [look for closer in self._tracks[1] for look in closer.looks]
+        looks = [look for closer in self._tracks.closer for look in closer.looks]
         return signs_of_error(outline, self._first, looks, self.network.image, self.network.spacing)
 
     @cached_property
@@ -111,7 +118,7 @@ class Search:
         return self._start(self.prompt)
 
     @cached_property
-    def _tracks(self) -> tuple[list[Outline], list[_Closer]]:
+    def _tracks(self) -> _Tracks:
         """Follow the first pass and, beside that, look closer at each click."""
         clicks = (
             _find_clicks(self.prompt, self.network.image.shape) if self.network.error_model else ()
@@ -119,15 +126,16 @@ class Search:
         jobs: list[Callable[[], Any]] = [partial(self._follow, self._first)]
         jobs += [partial(self._look_closer, is_own) for is_own in clicks]
         outlines, *closer = parallel_map(operator.call, jobs)
-        return outlines, closer
+        return _Tracks(outlines, closer)
 
     @cached_property
-    def _plain(self) -> list[LogitMap]:
-        return self.judge(self._tracks[0])
+    def _unzoomed(self) -> list[LogitMap]:
+        """What the first pass leads to, with no closer look."""
+        return self.judge(self._tracks.outlines)
 
     @cached_property
     def _smaller(self) -> list[list[LogitMap]]:
-        return [self.judge(closer.outlines) for closer in self._tracks[1]]
+        return [self.judge(closer.outlines) for closer in self._tracks.closer]
 
     def _start(self, prompt: ObjectPrompt) -> Pass:
         window = prompt.first_window(self.network.image.shape, self.network.spacing)

@@ -159,17 +159,12 @@ class Volume:
 
         The section's chords serve as the strokes on those slices.
         """
-        (axis, index), depth, gap = (
-            section.plane,
-            distance_to(~section.region),
-            distance_to(section.region),
-        )
+        axis, index = section.plane
+        depth, gap = distance_to(~section.region), distance_to(section.region)
         inside = _lift(pixels_of(depth >= 0.4 * depth.max()), section.plane)
         outside = _lift(pixels_of(abs(gap - 0.5 * depth.max()) < 1), section.plane)
-        chords, core = (
-            ObjectPrompt(inside, np.vstack([outside, marks.outside])),
-            Window.around(inside),
-        )
+        chords = ObjectPrompt(inside, np.vstack([outside, marks.outside]))
+        core = Window.around(inside)
         others = [other for other in range(3) if other != axis]
         planes = [(other, place) for other in others for place in _spread(core, other, _CHORDS)]
 

@@ -220,7 +220,7 @@ def expected_error(probabilities: np.ndarray, region: np.ndarray) -> float:
 
 
 def doubt(objects: Iterable[LogitMap]) -> float:
-    """Return the highest expected error of these objects."""
+    """Return the highest predicted error of these objects."""
     return max((found.doubt for found in objects), default=0.0)
 
 

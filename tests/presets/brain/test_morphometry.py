@@ -156,8 +156,9 @@ def test_the_command_levels_a_head_and_refuses_a_wrong_name_first(head, cli, tmp
     assert (
         ".nii.gz" in cli(*arguments, "--kind", "deformable", "--transform", tmp_path / "a.tfm").err
     )
-    cli(*arguments, "--transform", tmp_path / "rigid.txt")
+    cli(*arguments, "--transform", tmp_path / "rigid.txt", "--inverse", tmp_path / "back.txt")
     rigid = np.loadtxt(tmp_path / "rigid.txt")
+    assert np.allclose(np.loadtxt(tmp_path / "back.txt") @ rigid, np.eye(4), atol=1e-4)
     assert np.allclose(rigid[:3, :3] @ rigid[:3, :3].T, np.eye(3))
     assert np.linalg.norm(apply_affine(rigid, [-25, -20, -14]) - centre_of(head.structures, 17)) < 5
     assert vqseg.read_image(tmp_path / "out.nii").grid.matches(mni152().grid)

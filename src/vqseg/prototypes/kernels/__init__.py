@@ -1,1 +1,1 @@
-"""Fast loops on plain arrays. The only package that imports Numba, through ``compiler``."""
+"""Fast loops on plain arrays. The only package that imports Numba."""

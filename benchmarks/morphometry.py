@@ -22,7 +22,7 @@ from scipy import ndimage
 import vqseg
 from vqseg.imaging.registration.template import mni152
 from vqseg.imaging.warp import find_least_jacobians
-from vqseg.phantoms import head
+from vqseg.phantoms import brain, head
 from vqseg.presets.brain.morphometry.matching import describe_template
 
 THINNING, BLURS = 0.2, (0, 0.6)  # mm
@@ -76,9 +76,10 @@ def measure_phantom(loss):
 
     Steeper waves make its distance from a sulcus true to 6 %, where it is otherwise 14 % off.
     """
-    waves, rng = head.sum_random_waves, np.random.default_rng(0)
+    waves, rng = brain.sum_random_waves, np.random.default_rng(0)
     sizes = {"_CORTEX": head._CORTEX - loss, "_SULCUS": head._SULCUS + loss}
-    with patch.multiple(head, sum_random_waves=lambda *given: 1000 * waves(*given), **sizes):
+    steeper = patch.object(brain, "sum_random_waves", lambda *given: 1000 * waves(*given))
+    with steeper, patch.multiple(head, **sizes):
         image = head.head_phantom(spacing=1, noise=0).image
     for blur in BLURS:
         real, imaginary = rng.normal(0, PHANTOM_NOISE, (2, *image.grid.shape))

@@ -144,7 +144,7 @@ def select_alternatives(
         return sum(own.area for own in reading) > sum(own.area for own in first)
 
     distinct = [own for own in candidates if is_distinct(own, first)]
-    distinct.sort(key=lambda own: (doubt(own) - 1) * (1 - measure_overlap(own, first)))
+    distinct.sort(key=lambda own: (doubt(own) - 1) ** 3 * (1 - measure_overlap(own, first)))
     rest = [own for own in distinct[1:] if is_distinct(own, distinct[0])]
     rest.sort(key=lambda own: is_larger(own) == is_larger(distinct[0]))
     return sorted(distinct[:1] + rest[:1], key=doubt)

@@ -21,6 +21,7 @@ _SMALLEST_LOOK = 32  # pixels
 _MUCH_SMALLER = 0.3  # of an object's area: what a closer look must find to be another object
 _AROUND = 0.6  # of an object's radius
 _CERTAIN = 0.06  # a predicted error below which an object's own border is not questioned
+_DOUBTFUL, _CLEARLY_LIKELIER = 0.12, 0.03  # errors: of a first reading, and less for a wider one
 _LONGEST_CLICK = 0.08  # of the image's longer side
 
 
@@ -51,7 +52,7 @@ class Search:
 
     @cached_property
     def likeliest(self) -> list[LogitMap]:
-        """The first reading, but with the objects that closer looks show to be likelier."""
+        """The first reading, but with the objects that closer or wider looks show likelier."""
         small: list[LogitMap] = []
         rest = np.ones(len(self.prompt.inside), bool)
         for closer, rivals in zip(self._tracks.closer, self._smaller, strict=True):
@@ -62,7 +63,11 @@ class Search:
         if small and rest.any():
             others = self._start(replace(self.prompt, inside=self.prompt.inside[rest]))
             return small + self.judge(self._follow(others))
-        return small or self._unzoomed
+        first = small or self._unzoomed
+        if self._is_one_click and doubt(first) > _DOUBTFUL:
+            wider = min(self._wider, key=doubt, default=first)
+            return wider if doubt(wider) + _CLEARLY_LIKELIER < doubt(first) else first
+        return first
 
     @cached_property
     def readings(self) -> list[list[LogitMap]]:
@@ -72,34 +77,12 @@ class Search:
     @cached_property
     def candidates(self) -> list[list[LogitMap]]:
         """What the first reading, the closer looks, and its core and its surroundings come to."""
-        found, outlines = [self._unzoomed], self._tracks.outlines
-        if len(self._smaller) == 1:
-            found += [[own] for own in self._smaller[0]]
+        found = [self._unzoomed]
         if self.network.error_model is None:
             return found
-        last = outlines[0].passes[-1] if len(outlines) == 1 else self._first
-
-        def follow(seed: LogitMap, source: Pass) -> list[list[LogitMap]]:
-            """Refine a seed, unless it is or becomes a reading that is known already."""
-            if not all(is_distinct([seed], own) for own in found):
-                return []
-            guided = replace(self.prompt, mask=seed)
-            reading = self.judge(self.network.refine(seed, guided, (source,), fewest=1, most=2))
-            return [reading] if is_distinct(reading, self._unzoomed) else []
-
-        def surround() -> list[list[LogitMap]]:
-            around = self._look_around(last.found)
-            return follow(around.found, around)
-
-        jobs: list[Callable[[], list[list[LogitMap]]]] = []
-        if len(outlines) == len(self._smaller) == 1:  # however clear, it may be another's core
-            jobs.append(surround)
-        if doubt(self._unzoomed) >= _CERTAIN:
-            jobs += [
-                partial(follow, last.core, last),
-                partial(follow, self._first.hull, self._first),
-            ]
-        return found + [own for more in parallel_map(operator.call, jobs) for own in more]
+        if len(self._smaller) == 1:
+            found += [[own] for own in self._smaller[0]]
+        return found + self._follow_seed(self._last.core, self._last) + self._wider
 
     def judge(self, outlines: list[Outline]) -> list[LogitMap]:
         """Give each outline its predicted error."""
@@ -137,6 +120,36 @@ class Search:
     def _smaller(self) -> list[list[LogitMap]]:
         return [self.judge(closer.outlines) for closer in self._tracks.closer]
 
+    @property
+    def _last(self) -> Pass:
+        """The last pass of the only object, or else the first pass, which holds them all."""
+        outlines = self._tracks.outlines
+        return outlines[0].passes[-1] if len(outlines) == 1 else self._first
+
+    @property
+    def _is_one_click(self) -> bool:
+        return len(self._tracks.outlines) == len(self._tracks.closer) == 1
+
+    @cached_property
+    def _wider(self) -> list[list[LogitMap]]:
+        """Larger readings. However clear a click's object is, it may be another's core."""
+        jobs = [partial(self._follow_seed, self._first.hull, self._first)]
+        if self._is_one_click:
+            jobs.append(partial(self._look_around, self._last.found))
+        return [own for more in parallel_map(operator.call, jobs) for own in more]
+
+    def _follow_seed(self, seed: LogitMap, source: Pass) -> list[list[LogitMap]]:
+        """Refine a rival of an uncertain first reading, unless the two are alike."""
+        if doubt(self._unzoomed) < _CERTAIN or not is_distinct([seed], self._unzoomed):
+            return []
+        return self._refine_rival(seed, replace(self.prompt, mask=seed), source)
+
+    def _refine_rival(
+        self, seed: LogitMap, prompt: ObjectPrompt, source: Pass
+    ) -> list[list[LogitMap]]:
+        reading = self.judge(self.network.refine(seed, prompt, (source,), fewest=1, most=2))
+        return [reading] if is_distinct(reading, self._unzoomed) else []
+
     def _start(self, prompt: ObjectPrompt) -> Pass:
         window = prompt.first_window(self.network.image.shape, self.network.spacing)
         return self.network.run(window, prompt)
@@ -146,7 +159,7 @@ class Search:
         fewest = 1 if first.prompt.box and self.network.error_model else 2
         return self.network.refine(first.found, first.prompt, (first,), fewest)
 
-    def _look_around(self, found: LogitMap) -> Pass:
+    def _look_around(self, found: LogitMap) -> list[list[LogitMap]]:
         """Look for what encloses an object, as if a stroke went round just outside it."""
         shape, spacing = self.network.image.shape, self.network.spacing
         window = found.extent.with_margin(shape, spacing, 1.5)
@@ -155,7 +168,8 @@ class Search:
         cells = np.argwhere(abs(distance_to(region) - gap) < 0.5) + 0.5
         pixels = (window.low + cells * window.size / CELLS).astype(int)
         inside = np.vstack([self.prompt.inside, pixels[Window.whole(shape).contains(pixels)]])
-        return self.network.run(window, replace(self.prompt, inside=inside))
+        around = self.network.run(window, replace(self.prompt, inside=inside))
+        return self._refine_rival(around.found, self.prompt, around)
 
     def _look_closer(self, is_own: np.ndarray) -> _Closer:
         """Zoom in on a click, as the whole image is too coarse to show a small object."""

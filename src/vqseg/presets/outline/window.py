@@ -54,7 +54,8 @@ class Window:
         """Make a window for an object of this extent: with a margin, and less oblong than it."""
         extent = self.size * spacing
         size = (1 + 2 * margin) * np.sqrt(extent * extent.max()) / spacing
-        half, centre = np.maximum(size, _NARROWEST) / 2, (self.low + self.high) / 2
+        half = np.maximum(size, _NARROWEST) / 2
+        centre = np.clip((self.low + self.high) / 2, 0, shape)  # a speck may lie in an overhang
         overhang = 0.08 * np.minimum(2 * half, shape)
         low = np.maximum(centre - half, -overhang)
         return Window(low, np.minimum(centre + half, shape + overhang))

@@ -299,13 +299,25 @@ def mri():
                 "box": (*(voxels.min(axis=0) - 2), *(voxels.max(axis=0) + 3)),
             }
             for kind, prompt in prompts.items():
-                found = vqseg.segment(image, "outline", **{kind: prompt}).labels.array == 2
-                scores[kind].append((dice(found, truth), found.sum() / truth.sum()))
+                result = vqseg.segment(image, "outline", **{kind: prompt})
+                found = result.labels.array == 2
+                best = max(
+                    dice(own.array == 2, truth) for own in (result.labels, *result.alternatives)
+                )
+                scores[kind].append((dice(found, truth), found.sum() / truth.sum(), best))
         for kind, own in scores.items():
-            dices, ratios = np.transpose(own)
+            dices, ratios, best = np.transpose(own)
             figures = f"{dices.mean():.3f}", f"{dices.min():.2f}", f"{np.median(ratios):.2f}"
-            rows.append([name, ", ".join(channels), PROMPTS[kind], *figures])
-    header = ["Set", "Channels", "Given", "Mean Dice", "Worst", "Median volume over the true one"]
+            rows.append([name, ", ".join(channels), PROMPTS[kind], *figures, f"{best.mean():.3f}"])
+    header = [
+        "Set",
+        "Channels",
+        "Given",
+        "Mean Dice",
+        "Worst",
+        "Median volume ratio",
+        "Best of three",
+    ]
     print_table("MRI in 3-D", header, rows)
 
 

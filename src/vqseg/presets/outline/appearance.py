@@ -53,18 +53,21 @@ def blend_channels(channels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     )
 
 
+def measure_clarity(values: np.ndarray) -> float:
+    """Give 1 if the intensities' variance is mostly anatomy, and 0 if it is speckle or noise."""
+    structure = gaussian(values, 1.5).var(dtype=float) / (values.var(dtype=float) or 1)
+    return float(np.interp(structure, _STRUCTURE, (0, 1)))
+
+
 def log_likelihood_ratios(values: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
     """Compute how much likelier each cell's intensity is in the object than near it.
 
-    Both likelihoods are histograms, weighted by the object's present ``posteriors``. The ratios
-    count for less, down to nothing, the more of the intensities' variance is speckle or noise.
+    Both likelihoods are histograms, weighted by the object's present ``posteriors``.
     """
-    structure = gaussian(values, 1.5).var(dtype=float) / (values.var(dtype=float) or 1)
-    trust = float(np.interp(structure, _STRUCTURE, (0, 1)))
     values = gaussian(values, 0.7)
     low, high = np.quantile(values.ravel()[::7], [0.005, 0.995])
     bins = ((values - low) * (_BINS / (high - low or 1))).clip(0, _BINS - 1).astype(np.intp)
     around = (gaussian(posteriors, 5) > 0.03) * (1 - posteriors)
     counts = np.array([np.bincount(bins.ravel(), w.ravel(), _BINS) for w in (posteriors, around)])
     inside, outside = gaussian(counts / (counts.sum(axis=1, keepdims=True) + 1e-6), (0, 1)) + 0.002
-    return trust * gaussian(np.log(inside / outside)[bins], 0.7)
+    return gaussian(np.log(inside / outside)[bins], 0.7)

@@ -15,7 +15,12 @@ from vqseg.core import progress
 from vqseg.core.threads import parallel_map
 from vqseg.imaging.filters import separable
 from vqseg.imaging.morphology import components, distance_to
-from vqseg.presets.outline.appearance import blend_channels, fit_discriminant, log_likelihood_ratios
+from vqseg.presets.outline.appearance import (
+    blend_channels,
+    fit_discriminant,
+    log_likelihood_ratios,
+    measure_clarity,
+)
 from vqseg.presets.outline.channels import ChannelSearch
 from vqseg.presets.outline.compositing import Objects
 from vqseg.presets.outline.inputs import ObjectPrompt, pixels_of
@@ -30,10 +35,10 @@ _CHORDS, _SLICES = 5, 16  # along each axis: for the first surface, and in a rou
 _MOST_ROUNDS = 8
 _RELAXATION = 1.6  # a pass with a mask prompt goes only part of the way
 _TOLERANCE = 0.05  # the share of an object that a round may still change
-_INTENSITY_WEIGHT = 2.0  # of the log-likelihood ratio, against the network's logits
+_INTENSITY_WEIGHT = 1.5  # of the log-likelihood ratio, against the network's logits
 _SEED = 0.8  # the first surface in a box, as a share of the radii of the ellipsoid that fills it
-_SHRINKAGE, _MOST_SHRINKAGE = 28, 4  # logits for each unit of expected error, and at most
-_FILL = (0.05, 0.2)  # shares of a box, between which the shrinkage sets in
+_SHRINKAGE, _MOST_SHRINKAGE = 24, 3.5  # logits for each unit of expected error, and at most
+_SPAN = (0.6, 0.9)  # shares of a box's sides, between which growth turns into shrinkage
 _LONGEST_CLICK = 5  # voxels
 
 
@@ -203,13 +208,16 @@ class Volume:
         found = LogitMap(window, logits.clip(-MAX_LOGIT, MAX_LOGIT).astype(np.float32))
 
         views = np.array([window.view(channel, _SIDE) for channel in self.channels])
-        ratios = log_likelihood_ratios(blend_channels(views, self.weights), found.posteriors)
-        logits = found.logits + _INTENSITY_WEIGHT * ratios
+        values = blend_channels(views, self.weights)
+        clarity, ratios = measure_clarity(values), log_likelihood_ratios(values, found.posteriors)
+        logits = found.logits + _INTENSITY_WEIGHT * clarity * ratios
         if marks.box is not None:
             # A slanted or bent object fills little of its box. So where the image shows no clear
-            # border, the smaller object is the likelier, until it fills very little.
-            fill = np.interp(found.area / marks.box.size.prod(), _FILL, (0, 1))
-            logits -= fill * min(_SHRINKAGE * found.doubt, _MOST_SHRINKAGE)
+            # border, the smaller object is the likelier, as long as it still spans the box.
+            # Speckle lowers the logits all through an object, so there this counts half.
+            span = np.mean(found.extent.size / marks.box.size)
+            shrinkage = min(_SHRINKAGE * found.doubt, _MOST_SHRINKAGE) * (1 + clarity) / 2
+            logits -= shrinkage * float(np.interp(span, _SPAN, (-1, 1)))
             depths = [np.minimum(own, 1 - own) for own in _positions_in(marks.box, window)]
             logits = np.minimum(logits, 3 * _SIDE * reduce(np.minimum, depths))
         logits = np.minimum(logits, MAX_LOGIT * (1 - 2 * _nearness(window, marks.outside)))

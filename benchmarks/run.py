@@ -21,7 +21,7 @@ def main(topic=None, *sections):
             if each != "speed":  # which repeats sections of the others
                 subprocess.run([sys.executable, __file__, each], check=True)
     elif topic in TOPICS:
-        warnings.filterwarnings("ignore", "Check this result")
+        warnings.filterwarnings("ignore", ".*(Check this result|fail a check)")
         import_module(topic).main(*sections)
     else:
         sys.exit(f"There is no topic {topic!r}. Choose from: {', '.join(TOPICS)}.")

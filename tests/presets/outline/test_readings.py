@@ -11,7 +11,8 @@ from vqseg import Point, Prompts, Reading
 from vqseg.analysis.metrics import dice
 from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.readings import measure_slenderness, reading_logits, select_objects
-from vqseg.presets.outline.segmenter import shipped_model
+from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory, shipped_model
+from vqseg.presets.outline.trained import quick
 from vqseg.presets.outline.window import LogitMap, Window
 
 from .drawing import Drawing
@@ -181,3 +182,20 @@ def test_slenderness_is_1_for_a_disc_and_counts_in_millimetres():
     disc = LogitMap(Window.whole((48, 48)), 20 - np.hypot(*np.indices((48, 48), np.float32) - 23.5))
     assert measure_slenderness(disc, np.ones(2)) == pytest.approx(1, abs=0.06)
     assert measure_slenderness(disc, np.array([1, 3])) == pytest.approx(3, rel=0.1)
+
+
+def test_a_window_fitted_to_anything_shows_part_of_the_image(rng):
+    for low in rng.uniform(-150, 400, (300, 2)):
+        window = Window(low, low + rng.uniform(1, 60, 2)).with_margin((200, 300), np.ones(2))
+        assert (np.minimum(window.high, (200, 300)) - np.maximum(window.low, 0) >= 10).all()
+
+
+def test_a_trained_class_is_not_redrawn_over_another(monkeypatch):
+    window, (image, core, mass) = Window.whole(DRAW.shape), nested()
+    shares = np.array([window.view(own, 64) for own in (core, mass & ~core)])
+    drawn = LogitMap(window, 16 * window.view(mass, 96) - 8)
+    monkeypatch.setattr(PromptedSegmenter, "outline", lambda *_: [drawn])
+    prompted = segmenter_factory(shipped_model())(image, np.ones(2))
+    segmenter = quick.QuickSegmenter(None, None, prompted)
+    logits = segmenter._draw_borders(quick._Estimate(window, shares), None, True)[1]
+    assert dice(logits[0] > 0, shares[0] > 0.5) > 0.9

@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 from vqseg.core import progress
 from vqseg.core.errors import InputError
 from vqseg.core.files import atomic_write
+from vqseg.core.threads import thread_count
 from vqseg.networks.training.network import Network
 from vqseg.networks.training.processor import has_bfloat16, sleeping_threads
 from vqseg.networks.training.trainer import Examples, Trainer
@@ -58,6 +59,8 @@ def fine_tune_network(
         network = Network(layout)
     network.load_encoder(encoder)
     trainer = Trainer(network, steps, rate, decay=_DECAY, settled=_SETTLED, bfloat16=has_bfloat16())
+    # These batches are small: waking a second thread costs more than it gains.
+    torch.set_num_threads(max(thread_count() // 4, 1))
     # A running mean of the weights is as good as they would be once the rate had fallen.
     mean = copy.deepcopy(network)
     parts, path = [network, mean, *trainer.optimisers], _checkpoint_folder() / f"{name}.pt"

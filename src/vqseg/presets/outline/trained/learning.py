@@ -30,6 +30,7 @@ _HELD_OUT, _MOST_HELD_OUT = 0.2, 40
 _FOLDS = 5
 _PROTOTYPES = 6  # of the U-Net, for each class
 _UNET_SHARES = (0.5, 1.0)  # of a combined model's logits
+_CHANCE = 0.1  # the Dice by which one scan may favour the worse model
 _ENOUGH_HELD_OUT = 8  # scans, to show that the U-Net finds the objects without help
 
 
@@ -60,7 +61,14 @@ def learn_model(samples: Sequence[Sample], seed: int, options: TrainingOptions) 
     unet_trial, unet = _fit_unet(training, held_out, seed)
     trials = _list_choices(quick_trial, unet_trial, len(held_out))
     scores = _validate(training, held_out, trials, transformer)
-    best = int(np.argmax([_average_dice(by_scan) for by_scan in scores]))
+    merits = [_average_dice(by_scan) for by_scan in scores]
+    if len(training.classes) > 2:
+        # Patches are too coarse for borders between classes, which a few scans may hide by chance.
+        merits[trials.index(quick_trial)] -= _CHANCE / max(len(held_out), 1)
+    if unet_trial in trials:
+        # Alone, the U-Net picks wrong objects more often. So it must halve the others' error.
+        merits[-1] -= 1 - merits[-1]
+    best = int(np.argmax(merits))
     return Learned(_list_choices(quick, unet, len(held_out))[best], scores[best])
 
 

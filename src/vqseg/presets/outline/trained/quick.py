@@ -42,6 +42,7 @@ _CLEAR = 0.8  # the peak to which the faint object is raised, in an image that m
 _UNSURE = 0.3  # the range of shares around the threshold that leaves doubt
 _LEAST_MASS = 0.15  # of the most probable candidate's
 _PROMPTED_SHARE = 0.7  # of the logits
+_INTRUSION = (0.1, 0.4)  # shares of an outline, between which its weight falls to 0
 
 _transformers: WeakKeyDictionary[Model, Transformer] = WeakKeyDictionary()
 
@@ -180,13 +181,16 @@ class QuickSegmenter:
     ) -> tuple[Window, np.ndarray, float]:
         """Compute the logits of each class of one object, and the error predicted for them."""
         window, logits = estimate.window, _to_logits(estimate, region, is_certain)
-        shape, error = logits.shape[1:], 0.0
+        shape, is_object, error = logits.shape[1:], logits.max(axis=0) > 0, 0.0
         for own in logits:
             if own.max() > 0:
                 outlines = self.prompted.outline(ObjectPrompt(mask=LogitMap(window, own.copy())))
                 error = max(error, doubt(outlines))
                 drawn = np.max([outline.on(window, shape) for outline in outlines], axis=0)
-                blend = own + _PROMPTED_SHARE * (drawn - own)
+                # An outline that lies much in other classes is of another object.
+                intrusion = np.sum((drawn > 0) & is_object & (own <= 0)) / (np.sum(drawn > 0) + 1)
+                trust = np.interp(intrusion, _INTRUSION, (1, 0))
+                blend = own + _PROMPTED_SHARE * trust * (drawn - own)
                 own[:] = blend if blend.max() > 0 else own
         if self.tuned is None or logits.max() <= 0:
             return window, logits, error

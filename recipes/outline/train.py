@@ -10,8 +10,10 @@ import argparse
 import re
 import time
 import zlib
+from io import BytesIO
 from itertools import chain, islice
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import cv2
 import numpy as np
@@ -186,6 +188,23 @@ def as_model(arrays):
     return network_model("ultrasound", "prompted", classes, LAYOUT, arrays, settings)
 
 
+def round_kernels(arrays):
+    """Keep six bits of each half-precision weight's ten, which is as accurate and packs better."""
+    rounded = {
+        name: ((values.view(np.uint16) + 8) >> 4 << 4).view(np.float16)
+        for name, values in arrays.items()
+        if name.startswith("kernel")
+    }
+    return {**arrays, **rounded}
+
+
+def save_compressed(model, path):
+    model.save(path)
+    with ZipFile(BytesIO(path.read_bytes())) as stored, ZipFile(path, "w") as packed:
+        for entry in stored.infolist():
+            packed.writestr(entry, stored.read(entry), ZIP_DEFLATED, 9)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -199,10 +218,10 @@ def main():
     sources, aside = read_images(options.data)
     trainer = make_trainer(options.checkpoint, options.steps, options.start, options.bfloat16)
     train(trainer, sources, aside)
-    arrays = trainer.network.to_arrays()
+    arrays = round_kernels(trainer.network.to_arrays())
     encoder = Encoder(LAYOUT, arrays)
     print(f"temperature {temperature(encoder, chain(*aside.values())):.1f}")
-    as_model({**arrays, **learn_errors(encoder, aside).to_arrays()}).save(options.output)
+    save_compressed(as_model(arrays | learn_errors(encoder, aside).to_arrays()), options.output)
 
 
 if __name__ == "__main__":

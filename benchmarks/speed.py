@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -195,6 +196,7 @@ SLOW = tissues, deformable, training
 
 
 def run_job(job, data):
+    warnings.simplefilter("ignore", vqseg.CheckWarning)
     with tempfile.TemporaryDirectory() as folder:
         return [row.cells() for row in job(data, Path(folder))]
 

@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import SimpleITK as sitk
 from nibabel.affines import apply_affine, from_matvec
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
@@ -91,6 +90,7 @@ def test_folds_are_found_and_smoothed_away():
 
 
 def apply_with_itk(folder, extension="nii.gz"):
+    sitk = pytest.importorskip("SimpleITK")
     moving, fixed = (sitk.ReadImage(folder / f"{name}.{extension}") for name in ("moving", "fixed"))
     field = sitk.ReadImage(folder / "warp.nii.gz", sitk.sitkVectorFloat64)
     moved = sitk.Resample(moving, fixed, sitk.DisplacementFieldTransform(field))

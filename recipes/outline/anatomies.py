@@ -103,7 +103,8 @@ def chambers(rng: np.random.Generator) -> Anatomy:
     beyond = oval(rng.normal(0, 0.15) + 1j * (base + 0.65 * along), rng.uniform(0.75, 1.25), along)
     beyond &= ~cavity
     distance, thickness = signed_distance(cavity), 4 + width * rng.uniform(0.25, 0.7)
-    wall = (distance > 0) & (distance < thickness) & oval(0, 3, 3, base) & ~beyond
+    drawn = thickness * rng.uniform(1, 1.35)  # people draw a wall up to the bright sac around it
+    wall = (distance > 0) & (distance < drawn) & oval(0, 3, 3, base) & ~beyond
     blood = cavity | beyond
     for side in (-1, 1):
         if rng.random() < 0.4:

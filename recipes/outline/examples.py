@@ -30,11 +30,11 @@ from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window
 _SIDE = 280  # pixels, about, of an image that prompts are drawn on
 _BANK, _REUSE = 400, 5  # simulated images at hand, and how often each is used
 _PROMPTS = {
-    "strokes": 0.29,
-    "click": 0.28,
-    "box": 0.2,
-    "ring": 0.08,
-    "mask": 0.12,
+    "strokes": 0.32,
+    "click": 0.29,
+    "box": 0.21,
+    "ring": 0.09,
+    "mask": 0.06,
     "misplaced": 0.03,
 }
 _PASSES = {"strokes": 2.4, "click": 2.5, "box": 1.4, "ring": 1.8, "mask": 1.1, "misplaced": 1.5}

@@ -18,7 +18,7 @@ _SMALLEST = 30  # pixels of an object
 # Each anatomy's share, and the part of that which is shown as a tomogram, not in B-mode.
 _ANATOMIES = {
     anatomies.masses: (0.3, 0.08),
-    anatomies.chambers: (0.19, 0.03),
+    anatomies.chambers: (0.22, 0.03),
     anatomies.tomographic: (0.06, 0.75),
     organs.layers: (0.135, 0.05),
     organs.walls: (0.09, 0.2),

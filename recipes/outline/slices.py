@@ -3,6 +3,7 @@
 The heads are made of label maps alone, so no real MR image goes into the outline network.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
@@ -19,7 +20,7 @@ from vqseg.imaging.morphology import bounding_box
 
 _CLASSES = (0, 24, 4, 3, 2, 10, 11, 12, 13, 17, 18, 16, 7, 8, LESION)
 # Each object's structures, and how often it is listed.
-_STRUCTURES = {(4,): 2, (10,): 1, (11,): 1, (12, 13): 1, (17,): 4, (18,): 1, (16,): 1, (7, 8): 1}
+STRUCTURES = {(4,): 2, (10,): 1, (11,): 1, (12, 13): 1, (17,): 4, (18,): 1, (16,): 1, (7, 8): 1}
 _KINDS = {"T1w": 0.22, "enhanced": 0.1, "T2w": 0.26, "FLAIR": 0.32, "CT": 0.1}
 _SCANNER = (
     (0.7, scanner.Sharpness((-0.2, 0.25))),
@@ -32,19 +33,25 @@ _ZOOM = 2  # so that a slice is about as large as the other images
 _SMALLEST = 60  # pixels of an object, after that
 
 
-def simulate_slices(data: Path, patients: int, rng: np.random.Generator) -> list[LabelledImage]:
-    """Simulate so many slabs of heads, and take some slices of each in two contrasts."""
+def read_heads(data: Path, rng: np.random.Generator) -> list[Head]:
     heads = []
     for path in sorted((data / "heads/label-maps").glob("*.nii.gz")):
         labels = np.asarray(nibabel.as_closest_canonical(nibabel.load(path)).dataobj)
         labels = np.pad(labels[bounding_box(labels > 0)], 4)
         heads.append(with_fine_voxels(from_label_map(labels, rng), labels, rng))
-    slabs = (_simulate_slab(heads[number % len(heads)], rng) for number in range(patients))
+    return heads
+
+
+def simulate_slices(
+    heads: Sequence[Head], patients: int, rng: np.random.Generator
+) -> list[LabelledImage]:
+    """Simulate so many slabs of heads, and take some slices of each in two contrasts."""
+    slabs = (simulate_patch(heads[number % len(heads)], _SLAB, rng) for number in range(patients))
     return [labelled for slab in slabs for labelled in _cut_slices(slab, rng)]
 
 
-def _simulate_slab(head: Head, rng: np.random.Generator) -> Patch:
-    """Show a whole head with a lesion, or else the deep structures closely."""
+def simulate_patch(head: Head, slices: int | None, rng: np.random.Generator) -> Patch:
+    """Show a head with a lesion, or else the deep structures closely, in a slab or in 3-D."""
     is_close = rng.random() < 0.3
     kinds = rng.choice(list(_KINDS), 2, p=list(_KINDS.values()))
     contrasts = [draw_contrast(head, "T1w" if is_close else kinds[0], rng)]
@@ -58,13 +65,23 @@ def _simulate_slab(head: Head, rng: np.random.Generator) -> Patch:
     offset = rng.normal((rng.choice([-24, 24]), 0, -18), 6) if is_close else np.zeros(3)
     centre = head.pose.centre + axes @ offset
     centre += matrix[:, 2] / voxel * rng.normal(0, 2 if is_close else 22)
-    points = Deformation()(head, centre, matrix, (side, side, _SLAB), rng)
+    points = Deformation()(head, centre, matrix, (side, side, slices or 80), rng)
     patch = Patch.sample(head, contrasts, _CLASSES, matrix, points)
     if not is_close:
         focal = disease.OneOf([(12, disease.Tumour()), (1, disease.Resection())])
         disease.apply_in_turn([(0.9, focal), (0.2, disease.WhiteMatterLesions())], patch, rng)
     patch.blank_beyond_head()
     return patch
+
+
+def scan_patch(patch: Patch, rng: np.random.Generator) -> list[np.ndarray]:
+    """Give each contrast a scanner's artefacts, and grey levels from 0 to 255."""
+    images = []
+    for contrast, image in zip(patch.contrasts, patch.images, strict=True):
+        image = scanner.apply_in_turn(_SCANNER, image, rng)
+        top = rng.uniform(2.5, 4) if contrast.kind == "CT" else np.quantile(image, 0.999)
+        images.append((255 * image / max(top, 0.1)).clip(0, 255))
+    return images
 
 
 def _cut_slices(patch: Patch, rng: np.random.Generator) -> list[LabelledImage]:
@@ -76,18 +93,14 @@ def _cut_slices(patch: Patch, rng: np.random.Generator) -> list[LabelledImage]:
         sizes = np.bincount(parts.ravel())
         return [parts == n for n in range(1, count) if sizes[n] > _SMALLEST]
 
-    images = []
-    for contrast, image in zip(patch.contrasts, patch.images, strict=True):
-        image = scanner.apply_in_turn(_SCANNER, image, rng)
-        top = rng.uniform(2.5, 4) if contrast.kind == "CT" else np.quantile(image, 0.999)
-        images.append((255 * image / max(top, 0.1)).clip(0, 255))
-    fractions = {numbers: patch.fraction(numbers) for numbers in _STRUCTURES}
+    images = scan_patch(patch, rng)
+    fractions = {numbers: patch.fraction(numbers) for numbers in STRUCTURES}
     labelled = []
     for index in _SLICES:
         lesions = pieces(patch.abnormal[..., index])
         objects = [
             piece
-            for numbers, count in _STRUCTURES.items()
+            for numbers, count in STRUCTURES.items()
             for piece in pieces(fractions[numbers][..., index]) * count
             if not any((piece & lesion).any() for lesion in lesions)
         ]

@@ -24,7 +24,9 @@ from recipes.outline.errors import collect_errors, fit_error_model
 from recipes.outline.examples import Episode, Source, episodes
 from recipes.outline.loss import readings_loss
 from recipes.outline.objects import random_image
-from recipes.outline.slices import simulate_slices
+from recipes.outline.sections import Section
+from recipes.outline.slices import read_heads, simulate_slices
+from recipes.outline.solids import simulate_solids
 from recipes.outline.strokes import Sketcher
 from vqseg.analysis.metrics import dice
 from vqseg.networks.inference import Encoder
@@ -50,8 +52,9 @@ SOURCES = {
     "nerves": (0.02, 0.02, True),
     "muscle": (0.085, 0.015, False),
 }
-SLICE_SHARE, SLABS = 0.08, 700
-ERROR_EPISODES = 12_000
+SLICE_SHARE, SLABS = 0.09, 700
+SECTION_SHARE, SOLIDS = 0.24, 600  # of the episodes, and how many heads are simulated in 3-D
+ERROR_EPISODES, PEAK_BATCHES = 12_000, 40
 CREDITS = [
     "BrEaST: Pawłowska et al., Scientific Data 11:148 (2024), CC BY 4.0",
     "BUS-UCLM: Vallez et al. (2025), CC BY 4.0",
@@ -111,10 +114,10 @@ def temperature(encoder, images):
     return choices[np.argmin(losses)]
 
 
-def read_images(data):
+def read_images(data, heads):
     """Read and simulate the sources to train on, and the images of each that are kept aside."""
     read = {name: read_source(data / "ultrasound", name) for name in SOURCES}
-    slices = simulate_slices(data, SLABS, np.random.default_rng(0))
+    slices = simulate_slices(heads, SLABS, np.random.default_rng(0))
     sources = [Source(read[name][0], *SOURCES[name]) for name in SOURCES]
     sources.append(Source(slices[240:], SLICE_SHARE, 0.01))
     aside = {name: images for name, (_, images) in read.items() if images}
@@ -164,9 +167,18 @@ def make_trainer(checkpoint, steps, start, bfloat16):
     )
 
 
-def train(trainer, sources, aside):
-    rng = np.random.default_rng(trainer.step)
-    examples = Passes(episodes(sources, rng).__next__, INPUTS, BATCH, rng, mirror=True)
+def make_examples(sources, solids, rng):
+    prompted = episodes(sources, rng)
+
+    def start_episode():
+        is_section = rng.random() < SECTION_SHARE
+        return Section(rng, solids[rng.integers(len(solids))]) if is_section else next(prompted)
+
+    return Passes(start_episode, INPUTS, BATCH, rng, mirror=True)
+
+
+def train(trainer, sources, solids, aside):
+    examples = make_examples(sources, solids, np.random.default_rng(trainer.step))
     for loss in trainer.run(examples, every=2000):
         encoder = Encoder(LAYOUT, trainer.network.to_arrays())
         table = {name: scores(encoder, images[:30]) for name, images in aside.items()}
@@ -181,6 +193,16 @@ def learn_errors(encoder, aside):
     unseen = (own for own in episodes(unseen_sources(aside), rng) if own.kind != "misplaced")
     chosen = (own for own in unseen if own.kind == "click" or rng.random() < 0.5)
     return fit_error_model(*collect_errors(encoder, islice(chosen, ERROR_EPISODES)))
+
+
+def measure_peaks(arrays, examples):
+    """Find each layer's highest output over some examples, so that the network can run in bytes."""
+    encoder, peaks = Encoder(LAYOUT, arrays), []
+    for _ in range(PEAK_BATCHES):
+        batch = [dict(zip(INPUTS, own, strict=True)) for own in examples.batch()[0]]
+        examples.answered(np.array([encoder.probabilities(inputs) for inputs in batch]))
+        peaks += map(encoder.peaks, batch)
+    return np.quantile(peaks, 0.995, axis=0).astype(np.float32)
 
 
 def as_model(arrays):
@@ -215,10 +237,14 @@ def main():
     parser.add_argument("--output", type=Path, default=SHIPPED)
     options = parser.parse_args()
     options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    sources, aside = read_images(options.data)
+    heads = read_heads(options.data, np.random.default_rng(0))
+    sources, aside = read_images(options.data, heads)
+    solids = simulate_solids(heads, SOLIDS, np.random.default_rng(3))
     trainer = make_trainer(options.checkpoint, options.steps, options.start, options.bfloat16)
-    train(trainer, sources, aside)
+    train(trainer, sources, solids, aside)
     arrays = round_kernels(trainer.network.to_arrays())
+    examples = make_examples(sources, solids, np.random.default_rng(2))
+    arrays["peaks"] = measure_peaks(arrays, examples)
     encoder = Encoder(LAYOUT, arrays)
     print(f"temperature {temperature(encoder, chain(*aside.values())):.1f}")
     save_compressed(as_model(arrays | learn_errors(encoder, aside).to_arrays()), options.output)

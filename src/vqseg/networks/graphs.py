@@ -10,7 +10,8 @@ import onnxruntime
 Attribute = int | float | list[int]
 Session: TypeAlias = onnxruntime.InferenceSession
 
-_INTEGER_TYPES = {"uint8": (2, "u1"), "int8": (3, "i1"), "int64": (7, "<i8")}  # ONNX's, NumPy's
+# Each integer type's number in ONNX, and its layout in NumPy.
+_INTEGER_TYPES = {"uint8": (2, "u1"), "int8": (3, "i1"), "int32": (6, "<i4"), "int64": (7, "<i8")}
 _OPERATOR_SETS = {"": 17, "com.microsoft": 1}  # the second holds ONNX Runtime's fused operators
 
 onnxruntime.disable_telemetry_events()

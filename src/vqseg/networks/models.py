@@ -73,3 +73,5 @@ def require_network(
     for name, shape in layout.shapes().items():
         least = 0 if name == "outputs" else -_LARGEST_WEIGHT
         require_array(model, name, shape, least, _LARGEST_WEIGHT)
+    if "peaks" in model.arrays:
+        require_array(model, "peaks", [len(layout.layers())], 1e-6, _LARGEST_WEIGHT)

@@ -44,6 +44,12 @@ class Window:
         return self.high - self.low
 
     @property
+    def corners(self) -> np.ndarray:
+        """A 2-D window's corners in turn, (4, 2), as the indices of pixels that lie there."""
+        (top, left), (bottom, right) = self.low - 0.5, self.high - 0.5
+        return np.array([[top, left], [top, right], [bottom, right], [bottom, left]])
+
+    @property
     def is_coarse(self) -> bool:
         """Whether the encoder's cells lose much of the pixels' detail."""
         return bool(self.size.max() > 1.5 * CELLS)

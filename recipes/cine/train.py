@@ -13,7 +13,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from recipes.calibration import with_peaks
 from recipes.cine.pairs import Pairs
+from recipes.outline.objects import LabelledImage
 from recipes.outline.train import read_source
 from vqseg.networks.models import network_model
 from vqseg.networks.training.network import Network
@@ -46,23 +48,26 @@ def motion_loss(probabilities: torch.Tensor, targets: torch.Tensor) -> torch.Ten
     return (weights * torch.where(is_absent > 0, if_absent, if_present)).mean()
 
 
-def train(data: Path, checkpoint: Path, updates: int, bfloat16: bool) -> Network:
+def read_scans(data: Path) -> list[LabelledImage]:
+    return [scan for name in CREDITS for scan in read_source(data / "ultrasound", name)[0][:150]]
+
+
+def train(scans: list[LabelledImage], checkpoint: Path, updates: int, bfloat16: bool) -> Network:
     torch.manual_seed(0)
     network = Network(LAYOUT)
     network.prototypes.data *= 0.3  # so that it starts with nearly no motion
     trainer = Trainer(
         network, updates, RATE, checkpoint, settled=0.05, bfloat16=bfloat16, loss=motion_loss
     )
-    scans = [scan for name in CREDITS for scan in read_source(data / "ultrasound", name)[0][:150]]
     for loss in trainer.run(Pairs(np.random.default_rng(trainer.step), scans, BATCH), every=500):
         print(f"step {trainer.step}, {time.process_time():.0f} s: loss {loss:.4f}", flush=True)
     return network
 
 
-def save(network: Network, path: Path) -> None:
+def save(network: Network, scans: list[LabelledImage], path: Path) -> None:
     settings = {"trained_on": ["Simulated hearts and masses", *CREDITS.values()]}
-    classes, arrays = range(network.layout.classes), network.to_arrays()
-    network_model("ultrasound", "tracker", classes, network.layout, arrays, settings).save(path)
+    arrays = with_peaks(LAYOUT, network.to_arrays(), Pairs(np.random.default_rng(0), scans, BATCH))
+    network_model("ultrasound", "tracker", range(LAYOUT.classes), LAYOUT, arrays, settings).save(path)
 
 
 if __name__ == "__main__":
@@ -74,4 +79,5 @@ if __name__ == "__main__":
     parser.add_argument("--output", type=Path, default=SHIPPED)
     options = parser.parse_args()
     options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    save(train(options.data, options.checkpoint, options.updates, options.bfloat16), options.output)
+    scans = read_scans(options.data)
+    save(train(scans, options.checkpoint, options.updates, options.bfloat16), scans, options.output)

@@ -67,7 +67,9 @@ def train(scans: list[LabelledImage], checkpoint: Path, updates: int, bfloat16: 
 def save(network: Network, scans: list[LabelledImage], path: Path) -> None:
     settings = {"trained_on": ["Simulated hearts and masses", *CREDITS.values()]}
     arrays = with_peaks(LAYOUT, network.to_arrays(), Pairs(np.random.default_rng(0), scans, BATCH))
-    network_model("ultrasound", "tracker", range(LAYOUT.classes), LAYOUT, arrays, settings).save(path)
+    network_model("ultrasound", "tracker", range(LAYOUT.classes), LAYOUT, arrays, settings).save(
+        path
+    )
 
 
 if __name__ == "__main__":

@@ -34,10 +34,9 @@ class RecordingSearch(Search):
 
 def collect_errors(encoder: Encoder, episodes: Iterable[Episode]) -> tuple[np.ndarray, np.ndarray]:
     """Give the signs and the true error of every object that each episode's search comes to."""
-    unfitted = ErrorModel(np.zeros((ERROR_SIGNS + 1, 1)), np.zeros(2))
     signs, errors = [], []
     for episode in episodes:
-        network = PromptedNetwork(encoder, episode.grey, np.ones(2), unfitted)
+        network = PromptedNetwork(encoder, episode.grey, np.ones(2))
         search, parts = RecordingSearch(network, episode.prompts), episode.sketcher.parts
         search.candidates  # noqa: B018
         for (found, prompt, _), own in search.judged:

@@ -17,7 +17,7 @@ from recipes.outline.objects import LabelledImage, random_image
 from recipes.outline.strokes import BACKGROUND, OBJECT, Sketcher
 from recipes.shapes import blob_outline, polygon
 from vqseg.imaging.morphology import distance_to
-from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, pixels_of
+from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs
 from vqseg.presets.outline.readings import reading_logits, select_objects
 from vqseg.presets.outline.trained.augment import (
     blur_quickly,
@@ -25,7 +25,7 @@ from vqseg.presets.outline.trained.augment import (
     random_warp,
     smooth_noise,
 )
-from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window
+from vqseg.presets.outline.window import CELLS, FINE_CELLS, MAX_LOGIT, LogitMap, Window, pixels_of
 
 _SIDE = 280  # pixels, about, of an image that prompts are drawn on
 _BANK, _REUSE = 400, 5  # simulated images at hand, and how often each is used
@@ -163,8 +163,10 @@ class Episode:
         if self.window.is_coarse and self.rng.random() < (
             0.6 if self.sketcher.is_slender else 0.15
         ):
-            tiles = self.last.window.tiles()
-            self.window, self.is_tile = tiles[self.rng.integers(len(tiles))], True
+            whole = self.last.window  # a tile of the finer pass over this
+            size = whole.size * CELLS / FINE_CELLS
+            low = whole.low + (whole.size - size) * self.rng.uniform(-0.5, 1.5, 2).clip(0, 1)
+            self.window, self.is_tile = Window(low, low + size), True
             return bool((self.last.on(self.window, (24, 24)) > 0).any())
         if self.rng.random() < 0.75:
             return False

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from recipes.outline.solids import Solid
-from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, pixels_of
+from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs
 from vqseg.presets.outline.readings import reading_logits
 from vqseg.presets.outline.trained.augment import blur_quickly, random_contrast, smooth_noise
-from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window
+from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window, pixels_of
 
 _SIDE = CELLS // 2
 
@@ -57,10 +57,10 @@ class Section:
         share = self.rng.uniform(0.4, 1)
         logits = share * logits + (1 - share) * self.prompt.mask.logits
         self.prompt = replace(self.prompt, mask=LogitMap(self.window, logits))
-        return bool(self.rng.random() < 0.3)
+        return bool(self.rng.random() < 0.4)
 
     def _guess(self, flat: Window, height: float, radius: float) -> np.ndarray:
-        """Draw the logits of a surface, on a slice at ``height`` from −1 to 1 through its bounds."""
+        """Draw a surface's logits, on a slice at ``height`` from −1 to 1 through its bounds."""
         rng, step = self.rng, self.window.size / _SIDE
         cells = self.window.low + step * (np.indices((_SIDE, _SIDE)).transpose(1, 2, 0) + 0.5)
         offsets = 2 * (cells - flat.low) / flat.size - 1

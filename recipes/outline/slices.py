@@ -52,7 +52,7 @@ def simulate_slices(
 
 def simulate_patch(head: Head, slices: int | None, rng: np.random.Generator) -> Patch:
     """Show a head with a lesion, or else the deep structures closely, in a slab or in 3-D."""
-    is_close = rng.random() < 0.3
+    is_close = rng.random() < (0.3 if slices else 0.45)
     kinds = rng.choice(list(_KINDS), 2, p=list(_KINDS.values()))
     contrasts = [draw_contrast(head, "T1w" if is_close else kinds[0], rng)]
     contrasts.append(draw_contrast(head, kinds[1], rng))

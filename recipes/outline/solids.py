@@ -36,7 +36,7 @@ def simulate_solids(heads: Sequence[Head], count: int, rng: np.random.Generator)
         patch = simulate_patch(heads[number % len(heads)], None, rng)
         images = np.array(scan_patch(patch, rng))
         solids += [_crop(rng, images, mask) for mask in _choose_objects(patch, rng)]
-    return solids + [_simulate_mass(rng) for _ in range(count // 2)]
+    return solids + [simulate_mass(rng) for _ in range(count // 2)]
 
 
 def _choose_objects(patch: Patch, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -46,7 +46,7 @@ def _choose_objects(patch: Patch, rng: np.random.Generator) -> Iterator[np.ndarr
         yield lesion
         return
     counts = np.array(list(STRUCTURES.values()))
-    for index in rng.choice(len(counts), 3, p=counts / counts.sum()):
+    for index in rng.choice(len(counts), 4, replace=False, p=counts / counts.sum()):
         parts = components(patch.fraction(list(STRUCTURES)[index]) > 0.5)[0]
         mask = parts == np.bincount(parts.ravel(), minlength=2)[1:].argmax() + 1
         is_cut_off = mask.sum() > 1.02 * mask[1:-1, 1:-1, 1:-1].sum()
@@ -54,7 +54,7 @@ def _choose_objects(patch: Patch, rng: np.random.Generator) -> Iterator[np.ndarr
             yield mask
 
 
-def _simulate_mass(rng: np.random.Generator) -> Solid:
+def simulate_mass(rng: np.random.Generator) -> Solid:
     """Draw a round, lobed, bent or long object among clutter, in speckle or in additive noise."""
     radius = rng.uniform(10, 26)
     offsets = np.indices(_SHAPE, np.float32).T - np.float32(_SHAPE[0] / 2)
@@ -96,7 +96,10 @@ def _crop(rng: np.random.Generator, images: np.ndarray, mask: np.ndarray) -> Sol
         found = LogitMap(Window.whole(distance.shape), -distance)
         image = blend_channels(images, fit_discriminant(images, np.ones(3), found).weights)
     if rng.random() < 0.25:  # thick slices
-        image = gaussian(image, np.eye(3)[rng.integers(3)] * rng.uniform(0.6, 1.6) + 0.01)
+        image = gaussian(image, np.eye(3)[rng.integers(3)] * rng.uniform(0.6, 1.6))
+    if rng.random() < 0.45:  # coarse voxels, with their noise
+        noise = rng.standard_normal(image.shape, np.float32) * image.std() * rng.uniform(0, 0.9)
+        image = gaussian(image + noise, rng.uniform(0.5, 1.1))
     low, high = np.quantile(image, [0, 0.999])
     grey = np.uint8((255 * (image - low) / (high - low + 1e-9)).clip(0, 255))
     return Solid(grey, np.float16(distance), Window.around(np.argwhere(distance < 0)))

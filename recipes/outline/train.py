@@ -20,6 +20,7 @@ import numpy as np
 import torch
 
 import vqseg
+from recipes.calibration import with_peaks
 from recipes.outline.errors import collect_errors, fit_error_model
 from recipes.outline.examples import Episode, Source, episodes
 from recipes.outline.loss import readings_loss
@@ -35,6 +36,7 @@ from vqseg.networks.training.network import Network
 from vqseg.networks.training.trainer import Trainer
 from vqseg.networks.unet import Layout
 from vqseg.presets.outline import INPUTS
+from vqseg.presets.outline.channels import outline_objects
 from vqseg.presets.outline.readings import MEMBERSHIP
 from vqseg.presets.outline.segmenter import SHIPPED, PromptedSegmenter
 from vqseg.presets.outline.trained.fine_tuning import Passes
@@ -53,8 +55,8 @@ SOURCES = {
     "muscle": (0.085, 0.015, False),
 }
 SLICE_SHARE, SLABS = 0.09, 700
-SECTION_SHARE, SOLIDS = 0.24, 600  # of the episodes, and how many heads are simulated in 3-D
-ERROR_EPISODES, PEAK_BATCHES = 12_000, 40
+SECTION_SHARE, SOLIDS = 0.24, 700  # of the episodes, and how many heads are simulated in 3-D
+ERROR_EPISODES = 12_000
 CREDITS = [
     "BrEaST: Pawłowska et al., Scientific Data 11:148 (2024), CC BY 4.0",
     "BUS-UCLM: Vallez et al. (2025), CC BY 4.0",
@@ -96,7 +98,7 @@ def scores(encoder, images):
         sketcher, table = Sketcher(objects[0]), [*table, []]
         for kind in ("strokes", "click", "box", "ring"):
             episode = Episode(rng, grey, sketcher, kind)
-            found = PromptedSegmenter(encoder, grey, np.ones(2)).outline(episode.prompts)
+            found = outline_objects(PromptedSegmenter(encoder, grey, np.ones(2)), episode.prompts)
             mask = np.max([each.on(Window.whole(grey.shape), grey.shape) for each in found], 0) > 0
             table[-1].append(dice(mask, episode.sketcher.mask))
     return np.mean(table, axis=0)
@@ -107,7 +109,7 @@ def temperature(encoder, images):
     rng, choices, losses = np.random.default_rng(0), np.arange(1, 2.05, 0.1), 0
     for grey, objects in images:
         episode = Episode(rng, grey, Sketcher(objects[0]), "strokes")
-        found = PromptedSegmenter(encoder, grey, np.ones(2)).outline(episode.prompts)[0]
+        found = outline_objects(PromptedSegmenter(encoder, grey, np.ones(2)), episode.prompts)[0]
         truth = found.window.view(episode.sketcher.mask, len(found.logits))
         logits = found.logits / choices[:, None, None]
         losses += np.mean(np.logaddexp(0, logits) - truth * logits, axis=(1, 2))
@@ -195,16 +197,6 @@ def learn_errors(encoder, aside):
     return fit_error_model(*collect_errors(encoder, islice(chosen, ERROR_EPISODES)))
 
 
-def measure_peaks(arrays, examples):
-    """Find each layer's highest output over some examples, so that the network can run in bytes."""
-    encoder, peaks = Encoder(LAYOUT, arrays), []
-    for _ in range(PEAK_BATCHES):
-        batch = [dict(zip(INPUTS, own, strict=True)) for own in examples.batch()[0]]
-        examples.answered(np.array([encoder.probabilities(inputs) for inputs in batch]))
-        peaks += map(encoder.peaks, batch)
-    return np.quantile(peaks, 0.995, axis=0).astype(np.float32)
-
-
 def as_model(arrays):
     classes, settings = (1 + MEMBERSHIP[0].astype(int)).tolist(), {"trained_on": CREDITS}
     return network_model("ultrasound", "prompted", classes, LAYOUT, arrays, settings)
@@ -242,9 +234,8 @@ def main():
     solids = simulate_solids(heads, SOLIDS, np.random.default_rng(3))
     trainer = make_trainer(options.checkpoint, options.steps, options.start, options.bfloat16)
     train(trainer, sources, solids, aside)
-    arrays = round_kernels(trainer.network.to_arrays())
     examples = make_examples(sources, solids, np.random.default_rng(2))
-    arrays["peaks"] = measure_peaks(arrays, examples)
+    arrays = with_peaks(LAYOUT, round_kernels(trainer.network.to_arrays()), examples)
     encoder = Encoder(LAYOUT, arrays)
     print(f"temperature {temperature(encoder, chain(*aside.values())):.1f}")
     save_compressed(as_model(arrays | learn_errors(encoder, aside).to_arrays()), options.output)

@@ -52,6 +52,26 @@ def test_it_is_a_u_net_and_a_grbf(layout):
     np.testing.assert_allclose(encoder.probabilities(inputs), probabilities, atol=1e-5)
 
 
+@pytest.mark.parametrize("layout", [PLANE, VOLUME])
+def test_in_bytes_it_is_the_same_but_for_rounding(layout):
+    arrays, inputs = random_network(layout, 16)
+    features, probabilities = by_hand(layout, arrays, inputs)
+    peaks = Encoder(layout, arrays).peaks(inputs)
+    assert peaks.shape == (len(layout.layers()),) and peaks[-1] == pytest.approx(features.max())
+    encoder = Encoder(layout, arrays | {"peaks": peaks})
+    assert 0 < abs(encoder.features(inputs) - features).max() < 0.03 * features.max()
+    assert len(np.unique(encoder.features(inputs))) <= 256
+    assert abs(encoder.probabilities(inputs) - probabilities).mean() < 0.005
+
+
+def test_in_bytes_a_kernel_of_zeros_leaves_its_bias():
+    arrays, inputs = random_network(PLANE, 16)
+    arrays[f"kernel{len(PLANE.layers()) - 1}"][:] = 0
+    features = by_hand(PLANE, arrays, inputs)[0]
+    encoder = Encoder(PLANE, arrays | {"peaks": Encoder(PLANE, arrays).peaks(inputs)})
+    np.testing.assert_allclose(encoder.features(inputs), features, atol=features.max() / 255)
+
+
 def test_inputs_are_bound_by_name():
     arrays, inputs = random_network(PLANE, 16)
     encoder, backwards = Encoder(PLANE, arrays), dict(reversed(inputs.items()))

@@ -8,6 +8,8 @@ import pytest
 from recipes.outline.augment import random_sector
 from recipes.outline.examples import Source, episodes
 from recipes.outline.objects import random_image
+from recipes.outline.sections import Section
+from recipes.outline.solids import simulate_mass
 from vqseg.analysis.metrics import dice
 from vqseg.presets.outline import ERROR_SIGNS, INPUTS
 from vqseg.presets.outline.readings import MEMBERSHIP, MISPLACED
@@ -74,3 +76,17 @@ def test_the_error_model_learns_the_mean_error(rng):
     errors = np.float32(rng.random(len(signs)) < chance)
     predicted = fit_error_model(signs[:5000], errors[:5000], steps=100).predict(signs[5000:])
     assert np.abs(predicted - chance[5000:]).mean() < 0.08
+
+
+def test_a_section_shows_the_truth_within_its_box_and_a_guess_that_is_often_wrong(rng):
+    solids = [simulate_mass(rng) for _ in range(2)]
+    scores, beyond = [], []
+    for solid in solids * 30:
+        inputs, (truth, shown, _) = Section(rng, solid).example()
+        assert np.isfinite([inputs[name] for name in INPUTS]).all()
+        if (truth := truth * shown > 0.5).any():
+            scores.append(dice(inputs["guide"] > 0, truth))
+            beyond.append(np.mean(inputs["outside"][truth] == 2))
+    assert 30 < len(scores) < 60  # some slices miss the object
+    assert 0.5 < np.median(scores) < 0.95 and min(scores) < 0.3
+    assert np.mean(beyond) < 0.01

@@ -12,8 +12,8 @@ _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    """Send this context's progress to ``listener``."""
+def listening(listener: Listener | None) -> Iterator[None]:
+    """Send this context's progress to ``listener``; with None, to no one."""
     token = _listener.set(listener)
     try:
         yield

@@ -50,7 +50,7 @@ class Workers:
     def _results(self, job: Job, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         for index, item in enumerate(items):
             try:
-                with progress.listening(lambda *_: None):  # a job's own stages would hide the count
+                with progress.listening(None):  # a job's own stages would hide the count
                     value = job(item)
             except InputError as error:
                 value = error

@@ -39,9 +39,9 @@ def make_result(
             values = values * task.measured[frame]
         return values.copy(order="K") if task.mask is None else values * task.mask
 
-    def stroke_labels(painted: np.ndarray) -> np.ndarray:
-        """Give the label of each painted voxel."""
-        values = given = painted[painted != 0]
+    def stroke_labels(given: np.ndarray) -> np.ndarray:
+        """Give the label of each painted value."""
+        values = given
         for value, label in outcome.stroke_values.items():
             values = np.where(given == value, np.int64(label), values)
         return values
@@ -49,7 +49,8 @@ def make_result(
     def labels_at(stack: Stack, frame: int) -> np.ndarray:
         labels = apply_mask(stack[frame].astype(dtype, copy=False), frame)
         if (painted := task.scribbles.get(frame)) is not None:
-            labels[painted != 0] = stroke_labels(painted)
+            places = np.flatnonzero(painted != 0)
+            labels.flat[places] = stroke_labels(painted.flat[places])
         return labels.reshape(grid.shape)
 
     def map_at(name: str, stack: Stack, frame: int) -> np.ndarray:
@@ -57,7 +58,8 @@ def make_result(
         if OUTPUTS[name].is_labels:
             return whole_numbers(values, name).reshape(grid.shape)
         if name == "probabilities" and (painted := task.scribbles.get(frame)) is not None:
-            values[:, painted != 0] = np.equal.outer(outcome.classes, stroke_labels(painted))
+            labels = stroke_labels(painted[painted != 0])
+            values[:, painted != 0] = np.equal.outer(outcome.classes, labels)
         return values.reshape(-1, *grid.shape)
 
     def place_map(name: str, given: Map) -> Any:

@@ -11,7 +11,7 @@ from vqseg import Point, Prompts, Reading
 from vqseg.analysis.metrics import dice
 from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.readings import measure_slenderness, reading_logits, select_objects
-from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory, shipped_model
+from vqseg.presets.outline.segmenter import segmenter_factory, shipped_model
 from vqseg.presets.outline.trained import quick
 from vqseg.presets.outline.window import LogitMap, Window
 
@@ -194,7 +194,7 @@ def test_a_trained_class_is_not_redrawn_over_another(monkeypatch):
     window, (image, core, mass) = Window.whole(DRAW.shape), nested()
     shares = np.array([window.view(own, 64) for own in (core, mass & ~core)])
     drawn = LogitMap(window, 16 * window.view(mass, 96) - 8)
-    monkeypatch.setattr(PromptedSegmenter, "outline", lambda *_: [drawn])
+    monkeypatch.setattr(quick, "outline_objects", lambda *_: [drawn])
     prompted = segmenter_factory(shipped_model())(image, np.ones(2))
     segmenter = quick.QuickSegmenter(None, None, prompted)
     logits = segmenter._draw_borders(quick._Estimate(window, shares), None, True)[1]

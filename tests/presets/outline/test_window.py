@@ -3,9 +3,9 @@ import pytest
 from scipy import ndimage
 
 from vqseg.analysis.metrics import dice
-from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, logits_from_mask, pixels_of
+from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, logits_from_mask
 from vqseg.presets.outline.rings import rings_in
-from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window
+from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window, pixels_of
 
 SHAPE = (200, 260)
 ROWS, COLUMNS = np.indices(SHAPE)

@@ -58,9 +58,16 @@ def fine_tune_network(
         torch.manual_seed(seed)
         network = Network(layout)
     network.load_encoder(encoder)
-    trainer = Trainer(network, steps, rate, decay=_DECAY, settled=_SETTLED, bfloat16=has_bfloat16())
-    # These batches are small: waking a second thread costs more than it gains.
-    torch.set_num_threads(max(thread_count() // 4, 1))
+    threads = max(thread_count() // 4, 1)  # in these small batches, waking more costs too much
+    trainer = Trainer(
+        network,
+        steps,
+        rate,
+        decay=_DECAY,
+        settled=_SETTLED,
+        bfloat16=has_bfloat16(),
+        threads=threads,
+    )
     # A running mean of the weights is as good as they would be once the rate had fallen.
     mean = copy.deepcopy(network)
     parts, path = [network, mean, *trainer.optimisers], _checkpoint_folder() / f"{name}.pt"

@@ -110,6 +110,8 @@ class Trainer:
     bfloat16
         Whether the U-Net runs in bfloat16, which is nearly twice as fast on a processor that has
         instructions for it, and much slower on others.
+    threads
+        PyTorch's, for the whole process. By default one for each core.
     """
 
     def __init__(
@@ -124,10 +126,11 @@ class Trainer:
         loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = segmentation_loss,
         subsampling: int = 1,
         bfloat16: bool = False,
+        threads: int | None = None,
     ) -> None:
         self.decay, self.settled, self.loss = decay, settled, loss
         self.subsampling, self.bfloat16 = subsampling, bfloat16
-        torch.set_num_threads(thread_count())
+        torch.set_num_threads(threads or thread_count())
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         is_2d = network.layout.ndim == 2
         self.memory_format = torch.channels_last if is_2d else torch.channels_last_3d

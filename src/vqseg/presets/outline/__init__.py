@@ -21,7 +21,7 @@ MOST_PARTS = 16  # separate objects that a trained model finds in a 2-D image
 # The networks' input channels, as model files name them. ``inputs.encoder_inputs`` computes them.
 INPUTS = ("grey", "texture", "inside", "outside", "between", "box", "guide", "last")
 AUTOMATIC_INPUTS = ("grey", "texture", "depth", "off centre", "last")
-ERROR_SIGNS = 54  # the length of ``uncertainty.signs_of_error``
+ERROR_SIGNS = 52  # the length of ``uncertainty.signs_of_error``
 
 TRAINED_KINDS = ("automatic", "quick", "combined")
 

@@ -11,7 +11,7 @@ from vqseg.presets.outline.appearance import blend_channels, fit_discriminant
 from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.readings import choose_reading, select_alternatives
 from vqseg.presets.outline.search import Search, Settled
-from vqseg.presets.outline.segmenter import SegmenterFactory
+from vqseg.presets.outline.segmenter import PromptedSegmenter, SegmenterFactory
 from vqseg.presets.outline.window import LogitMap, doubt
 
 _MOST_CHANNELS = 6  # that are tried one by one
@@ -51,7 +51,7 @@ class ChannelSearch:
     @cached_property
     def readings(self) -> list[Found]:
         """Up to three distinct readings, the likeliest first."""
-        others = (own for search in self._searches for own in search.readings)
+        others = [own for each in self._searches for own in (each.likeliest, *each.candidates)]
         return [self.likeliest, *map(self._finish, select_alternatives(self._best, others))]
 
     @cached_property
@@ -80,6 +80,13 @@ class ChannelSearch:
                 for outline in segmenter.refine(found, replace(prompt, mask=found))
             ]
         return Found([segmenter.sharpen(*pair) for pair in pairs], weights)
+
+
+def outline_objects(segmenter: PromptedSegmenter, prompt: ObjectPrompt) -> list[LogitMap]:
+    """Outline the objects that a prompt marks in a single channel, each in a window of its own."""
+    channels = segmenter.image[np.newaxis]
+    search = ChannelSearch(lambda *_: segmenter, channels, segmenter.spacing, prompt)
+    return search.choose(prompt.like).objects
 
 
 def _candidate_channels(channels: np.ndarray) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from vqseg.imaging.morphology import components, distance_to, seeded_components
+from vqseg.presets.outline.channels import outline_objects
 from vqseg.presets.outline.inputs import ObjectPrompt, logits_from_mask
 from vqseg.presets.outline.marks import Strokes
 from vqseg.presets.outline.roles import Roles
@@ -56,6 +57,6 @@ def _correct_class(
         reach = 2 * (depth + gap)[wrong].max() + 0.25 * depth.max()
         after ^= seeded_components(changed & (distance_to(wrong) < reach), wrong)
     if len(free):
-        for found in segmenter.outline(replace(prompt, inside=free)):
+        for found in outline_objects(segmenter, replace(prompt, inside=free)):
             after |= found.on(whole, before.shape) > 0
     return after

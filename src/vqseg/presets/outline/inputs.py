@@ -7,21 +7,14 @@ import numpy as np
 
 from vqseg.core.prompts import Reading
 from vqseg.imaging.morphology import distance_to
-from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window
+from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window, pixels_of
 
 _REACH = 5  # cells over which a stroke's input falls to 1/e
 _BEYOND = 24  # cells around the window in which strokes still count
-_NOTHING = np.zeros((CELLS, CELLS), np.float32)
-_MIDDLES = (np.arange(CELLS)[:, np.newaxis] + 0.5) / CELLS
 
 
 def no_pixels() -> np.ndarray:
     return np.empty((0, 2), int)
-
-
-def pixels_of(region: np.ndarray) -> np.ndarray:
-    """List a region's indices, (n, axes). It is several times quicker than ``np.argwhere``."""
-    return np.column_stack(np.unravel_index(np.flatnonzero(region), region.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,32 +127,45 @@ def widest_gap(directions: np.ndarray) -> np.ndarray:
 
 
 def encoder_inputs(
-    image: np.ndarray, window: Window, prompt: ObjectPrompt, last: LogitMap | None
+    image: np.ndarray,
+    window: Window,
+    prompt: ObjectPrompt,
+    last: LogitMap | None,
+    cells: int = CELLS,
 ) -> dict[str, np.ndarray]:
     """Compute all inputs on a window's cells. ``last`` is what the pass before found, if any."""
-    rows, columns = (2 * (window.low + _MIDDLES * window.size) / image.shape - 1).T
+    nothing = np.zeros((cells, cells), np.float32)
     return {
-        "depth": np.broadcast_to(rows[:, np.newaxis], _NOTHING.shape),
-        "off centre": np.broadcast_to(abs(columns), _NOTHING.shape),
-        **_image_inputs(image, window),
-        **_stroke_inputs(window, prompt),
-        "box": window.cover(prompt.box, CELLS) if prompt.box else _NOTHING,
-        "guide": _mask_input(prompt.mask, window),
-        "last": _mask_input(last, window),
+        **_image_inputs(image, window, cells),
+        **dict.fromkeys(("inside", "outside", "between"), nothing),
+        **_stroke_inputs(window, prompt, cells),
+        "box": window.cover(prompt.box, cells) if prompt.box else nothing,
+        "guide": _mask_input(prompt.mask, window, cells) if prompt.mask else nothing,
+        "last": _mask_input(last, window, cells) if last else nothing,
+        **_place_inputs(window, image.shape, cells),
     }
 
 
-def _image_inputs(image: np.ndarray, window: Window) -> dict[str, np.ndarray]:
+def _place_inputs(window: Window, shape: tuple[int, ...], cells: int) -> dict[str, np.ndarray]:
+    middles = (np.arange(cells)[:, np.newaxis] + 0.5) / cells
+    rows, columns = (2 * (window.low + middles * window.size) / shape - 1).T
+    return {
+        "depth": np.broadcast_to(rows[:, np.newaxis], (cells, cells)),
+        "off centre": np.broadcast_to(abs(columns), (cells, cells)),
+    }
+
+
+def _image_inputs(image: np.ndarray, window: Window, cells: int) -> dict[str, np.ndarray]:
     """Compute the standardised intensity, and the log-energy of detail that is finer than a cell.
 
     Neither depends on gain or offset. Beyond the image they are 0 and lower than anywhere in it.
     """
-    fine = window.view(image, 2 * CELLS)
-    cover = window.cover(Window.whole(image.shape), CELLS)
+    fine = window.view(image, 2 * cells)
+    cover = window.cover(Window.whole(image.shape), cells)
     shown = (cover >= 0.5 * cover.max()).view(np.uint8)
-    fine -= fine[CELLS, CELLS]  # keeps the precision of images with a large offset
+    fine -= fine[cells, cells]  # keeps the precision of images with a large offset
     coarse, detail = (
-        cv2.resize(values, (CELLS, CELLS), interpolation=cv2.INTER_AREA)
+        cv2.resize(values, (cells, cells), interpolation=cv2.INTER_AREA)
         for values in (fine, np.abs(cv2.Laplacian(fine, cv2.CV_32F)))
     )
     mean, deviation = (value.item() for value in cv2.meanStdDev(coarse, mask=shown))
@@ -170,25 +176,32 @@ def _image_inputs(image: np.ndarray, window: Window) -> dict[str, np.ndarray]:
     }
 
 
-def _stroke_inputs(window: Window, prompt: ObjectPrompt) -> dict[str, np.ndarray]:
-    margin = window.size * _BEYOND / CELLS
-    marks = prompt.marks(Window(window.low - margin, window.high + margin), CELLS + 2 * _BEYOND)
-    inside, outside = (
-        distance_to(marked)[_BEYOND:-_BEYOND, _BEYOND:-_BEYOND] if marked.any() else None
-        for marked in marks
-    )
-    between = _NOTHING
-    if inside is not None and outside is not None:
-        between = (outside - inside) / (outside + inside + 1)
-    return {
-        "inside": _NOTHING if inside is None else 2 * np.exp(inside / -_REACH),
-        "outside": _NOTHING if outside is None else 2 * np.exp(outside / -_REACH),
-        "between": between,
+def _stroke_inputs(window: Window, prompt: ObjectPrompt, cells: int) -> dict[str, np.ndarray]:
+    """Compute the nearness of each kind of stroke that there is, and which of two is nearer."""
+    margin = window.size * _BEYOND / cells
+    marks = prompt.marks(Window(window.low - margin, window.high + margin), cells + 2 * _BEYOND)
+    distances = {
+        name: _measure_distances(marked)
+        for name, marked in zip(("inside", "outside"), marks, strict=True)
+        if marked.any()
     }
+    inputs = {name: 2 * np.exp(distance / -_REACH) for name, distance in distances.items()}
+    if len(distances) == 2:
+        inside, outside = distances.values()
+        inputs["between"] = (outside - inside) / (outside + inside + 1)
+    return inputs
 
 
-def _mask_input(found: LogitMap | None, window: Window) -> np.ndarray:
-    """Scale logits from −1 for surely not, to 1. Without any, the input is 0."""
-    if found is None:
-        return _NOTHING
-    return np.tanh(found.on(window, (CELLS, CELLS)).clip(-MAX_LOGIT, MAX_LOGIT) / 3)
+def _measure_distances(marked: np.ndarray) -> np.ndarray:
+    """Give the distances to marks within their margin. Margins with no mark are cut off first."""
+    left, top, width, height = cv2.boundingRect(marked.view(np.uint8))
+    cells = len(marked) - 2 * _BEYOND
+    bottom, right = max(top + height, _BEYOND + cells), max(left + width, _BEYOND + cells)
+    top, left = min(top, _BEYOND), min(left, _BEYOND)
+    distances = distance_to(marked[top:bottom, left:right])
+    return distances[_BEYOND - top :, _BEYOND - left :][:cells, :cells]
+
+
+def _mask_input(found: LogitMap, window: Window, cells: int) -> np.ndarray:
+    """Scale logits from −1 for surely not, to 1."""
+    return np.tanh(found.on(window, (cells, cells)).clip(-MAX_LOGIT, MAX_LOGIT) / 3)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vqseg.presets.contract import Task
-from vqseg.presets.outline.inputs import ObjectPrompt, pixels_of
-from vqseg.presets.outline.window import Window
+from vqseg.presets.outline.inputs import ObjectPrompt
+from vqseg.presets.outline.window import Window, pixels_of
 
 Strokes = Mapping[int, np.ndarray]  # class -> its pixels, (n, axes)
 Plane = tuple[int, int]  # a slice of a volume: its axis and its index

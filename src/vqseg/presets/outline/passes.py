@@ -4,18 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vqseg.core.threads import parallel_map
 from vqseg.imaging.morphology import components, dilate
 from vqseg.networks.inference import Encoder
 from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs
-from vqseg.presets.outline.readings import Outline, Pass, reading_logits, select_objects
+from vqseg.presets.outline.readings import MEMBERSHIP, Outline, Pass, reading_logits, select_objects
 from vqseg.presets.outline.uncertainty import ErrorModel
-from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window
+from vqseg.presets.outline.window import CELLS, FINE_CELLS, MAX_LOGIT, LogitMap, Window
 
 _CONVERGED = 0.12  # of a window's size, by which the next one's sides may differ
 _CLEAR_BORDER, _DOUBTFUL_OBJECT = 0.035, 0.3  # errors
-_TAPER = np.minimum(np.bartlett(CELLS // 2 + 2)[1:-1], 1 / 3).astype(np.float32)
-_TILE_WEIGHTS = np.outer(_TAPER, _TAPER)  # they fall off towards a tile's edges
+_FINE_WEIGHT = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,16 +25,22 @@ class PromptedNetwork:
     spacing: np.ndarray
     error_model: ErrorModel | None = None
 
+    @property
+    def has_readings(self) -> bool:
+        """Whether the network gives three readings. Only such ones have learned to zoom in."""
+        return self.encoder.layout.classes == MEMBERSHIP.shape[1]
+
     def predict(
         self,
         window: Window,
         prompt: ObjectPrompt,
         last: LogitMap | None = None,
         mirror: bool = False,
+        cells: int = CELLS,
     ) -> np.ndarray:
         """Compute each class's posteriors on a window's cells, the background's first."""
         direction = -1 if mirror else 1
-        inputs = encoder_inputs(self.image, window, prompt, last)
+        inputs = encoder_inputs(self.image, window, prompt, last, cells)
         turned = {name: values[:, ::direction] for name, values in inputs.items()}
         return self.encoder.probabilities(turned)[..., ::direction]
 
@@ -78,24 +82,17 @@ class PromptedNetwork:
         return self.refine(latest.found, prompt, (*passes, latest), fewest - 1, most - 1)
 
     def sharpen(self, found: LogitMap, prompt: ObjectPrompt) -> LogitMap:
-        """Draw an object's border again in four tiles, if its window was coarser than the image.
+        """Draw an object's border again on finer cells, if its window was coarser than the image.
 
-        That pays only if the border is uncertain and the choice of object is not. The tiles see
-        less of the surroundings, so they count half. Older networks never learned from tiles.
+        That pays only if the border is uncertain and the choice of object is not. The finer pass
+        sees less of the surroundings, so the earlier logits still count a little.
         """
-        window, shape = found.window, (CELLS, CELLS)
+        window = found.window
         is_worthwhile = found.expected_error > _CLEAR_BORDER and found.doubt < _DOUBTFUL_OBJECT
-        if not (self.error_model and window.is_coarse and is_worthwhile):
+        if not (self.has_readings and window.is_coarse and is_worthwhile):
             return found
-
-        def look(number: int) -> tuple[np.ndarray, np.ndarray]:
-            tile = window.tiles()[number]
-            logits = self.run(tile, prompt, found, mirror=number % 2 == 1).logits[0]
-            weights = window.take(_TILE_WEIGHTS, tile, shape) * window.cover(tile, CELLS)
-            return weights * window.take(logits, tile, shape), weights
-
-        sums, weights = np.sum(parallel_map(look, range(4)), axis=0)
-        logits = (sums / weights + found.on(window, shape)) / 2
+        fine = reading_logits(self.predict(window, prompt, found, cells=FINE_CELLS))[0]
+        logits = _FINE_WEIGHT * fine + (1 - _FINE_WEIGHT) * found.on(window, fine.shape)
         return replace(select_objects(logits, window, prompt), error=found.error)
 
 

@@ -63,12 +63,9 @@ def segment_prompted(task: Task) -> Outcome:
         own = replace(roles, reading=reading)
         if image.frames > 1:
             return _segment_series(task, marks, own, plane)
-        find = (
-            partial(volume.objects, key, own)
-            if plane
-            else partial(_choose_objects, searches, reading)
-        )
-        return _segment_frame(task, shown, own, find)
+        if plane:
+            return _segment_frame(task, shown, own, partial(volume.objects, key, own))
+        return _segment_frame(task, shown, own, partial(_choose_objects, searches, reading))
 
     @cache
     def list_readings() -> tuple[Reading, ...]:

@@ -4,8 +4,7 @@ import cv2
 import numpy as np
 
 from vqseg.imaging.morphology import components, distance_to
-from vqseg.presets.outline.inputs import pixels_of
-from vqseg.presets.outline.window import Window
+from vqseg.presets.outline.window import Window, pixels_of
 
 _CELLS, _MARGIN = 80, 0.25  # of the window on a stroke: its cells, and its margin on each side
 _BRIDGES = (3.5, 7, 11)  # cells: the radii of the closings that are tried, to bridge gaps

@@ -12,7 +12,7 @@ from vqseg.core.threads import parallel_map
 from vqseg.imaging.morphology import components, distance_to
 from vqseg.presets.outline.inputs import ObjectPrompt, widest_gap
 from vqseg.presets.outline.passes import PromptedNetwork, separate_objects
-from vqseg.presets.outline.readings import Outline, Pass, is_distinct, select_alternatives
+from vqseg.presets.outline.readings import Outline, Pass, is_distinct
 from vqseg.presets.outline.uncertainty import signs_of_error
 from vqseg.presets.outline.window import CELLS, LogitMap, Window, doubt
 
@@ -70,15 +70,10 @@ class Search:
         return first
 
     @cached_property
-    def readings(self) -> list[list[LogitMap]]:
-        """Up to three distinct readings, the likeliest first."""
-        return [self.likeliest, *select_alternatives(self.likeliest, self.candidates)]
-
-    @cached_property
     def candidates(self) -> list[list[LogitMap]]:
         """What the first reading, the closer looks, and its core and its surroundings come to."""
         found = [self._unzoomed]
-        if self.network.error_model is None:
+        if not self.network.has_readings:
             return found
         if len(self._smaller) == 1:
             found += [[own] for own in self._smaller[0]]
@@ -94,7 +89,7 @@ class Search:
 
     def describe(self, outline: Outline) -> np.ndarray:
         looks = [look for closer in self._tracks.closer for look in closer.looks]
-        return signs_of_error(outline, self._first, looks, self.network.image, self.network.spacing)
+        return signs_of_error(outline, self._first, looks, self.network.image.shape)
 
     @cached_property
     def _first(self) -> Pass:
@@ -104,7 +99,7 @@ class Search:
     def _tracks(self) -> _Tracks:
         """Follow the first pass and, beside that, look closer at each click."""
         clicks = (
-            _find_clicks(self.prompt, self.network.image.shape) if self.network.error_model else ()
+            _find_clicks(self.prompt, self.network.image.shape) if self.network.has_readings else ()
         )
         jobs: list[Callable[[], Any]] = [partial(self._follow, self._first)]
         jobs += [partial(self._look_closer, is_own) for is_own in clicks]
@@ -156,7 +151,7 @@ class Search:
 
     def _follow(self, first: Pass) -> list[Outline]:
         """Refine what a first pass found. A box has given that pass the right window already."""
-        fewest = 1 if first.prompt.box and self.network.error_model else 2
+        fewest = 1 if first.prompt.box and self.network.has_readings else 2
         return self.network.refine(first.found, first.prompt, (first,), fewest)
 
     def _look_around(self, found: LogitMap) -> list[list[LogitMap]]:
@@ -198,10 +193,7 @@ class Settled:
     """The only reading, from a method that searches no further."""
 
     likeliest: list[LogitMap]
-
-    @property
-    def readings(self) -> list[list[LogitMap]]:
-        return [self.likeliest]
+    candidates: tuple[list[LogitMap], ...] = ()
 
 
 def _find_holder(objects: list[LogitMap], pixels: np.ndarray) -> LogitMap:

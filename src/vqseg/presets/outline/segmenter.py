@@ -12,7 +12,7 @@ from vqseg.networks.models import encoder_of
 from vqseg.presets.models import load_model
 from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.passes import PromptedNetwork
-from vqseg.presets.outline.readings import MISPLACED, Pass, choose_reading, reading_logits
+from vqseg.presets.outline.readings import MISPLACED, Pass, reading_logits
 from vqseg.presets.outline.search import Search, Settled
 from vqseg.presets.outline.uncertainty import ErrorModel
 from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window
@@ -25,15 +25,6 @@ class PromptedSegmenter(PromptedNetwork):
 
     def search(self, prompt: ObjectPrompt) -> Search | Settled:
         return Search(self, prompt)
-
-    def outline(self, prompt: ObjectPrompt) -> list[LogitMap]:
-        """Outline the objects that a prompt marks, each in a window of its own."""
-        search, shape = self.search(prompt), self.image.shape
-        objects = search.likeliest
-        if prompt.like is not None:
-            index = choose_reading(prompt.like, search.readings, shape, self.spacing)
-            objects = search.readings[index]
-        return [self.sharpen(*pair) for pair in prompt.share_among(objects)]
 
     def score_as_background(self, prompt: ObjectPrompt) -> float:
         """Score how poor an object the strokes make, in two passes.

@@ -5,16 +5,16 @@ and their other readings tend to disagree with it. A small perceptron learned th
 signs, on images that the network was not trained on.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from vqseg.core.model import Model
-from vqseg.presets.outline.appearance import fit_discriminant
 from vqseg.presets.outline.inputs import widest_gap
-from vqseg.presets.outline.readings import Outline, Pass, measure_slenderness
-from vqseg.presets.outline.window import LogitMap
+from vqseg.presets.outline.readings import Outline, Pass
+from vqseg.presets.outline.window import LogitMap, Window
 
 MOST_LOOKS = 2
 
@@ -45,20 +45,19 @@ class ErrorModel(NamedTuple):
 
 
 def signs_of_error(
-    outline: Outline, first: Pass, looks: Sequence[Pass], image: np.ndarray, spacing: np.ndarray
+    outline: Outline, first: Pass, looks: Sequence[Pass], shape: tuple[int, ...]
 ) -> np.ndarray:
-    """Describe an outline by its prompt, its shape, and how far each pass agrees with it.
+    """Describe an outline by its prompt, its size, and how far each pass agrees with it.
 
     ``first`` is the prompt's first pass, and ``looks`` are the closer ones around its clicks.
     """
     found, prompt, passes = outline
     looks = [look for look in looks if found.at(look.prompt.inside).max() > 0][:MOST_LOOKS]
-    pixels = found.sample_pixels(image.shape)
-    is_at_edge = (
-        (pixels < 0.02 * np.array(image.shape)) | (pixels > 0.98 * np.array(image.shape))
-    ).any(axis=1)
-    offsets = (prompt.outside - (found.extent.low + found.extent.high) / 2) @ [1, 1j]
-    stroke = np.ptp(prompt.inside, axis=0) if len(prompt.inside) else np.zeros(2)
+    places = found.sample_pixels(shape) / shape
+    is_at_edge = (abs(places - 0.5) > 0.48).any(axis=1)
+    outside = prompt.outside[:: 1 + len(prompt.outside) // 200]
+    offsets = (outside - (found.extent.low + found.extent.high) / 2) @ [1, 1j]
+    stroke = Window.around(prompt.inside).size - 1 if len(prompt.inside) else np.zeros(2)
     signs = [
         prompt.box is not None,
         prompt.ring is not None,
@@ -66,14 +65,12 @@ def signs_of_error(
         prompt.mask is not first.prompt.mask,  # it began as another reading
         passes[0] in looks,
         len(passes),
-        widest_gap(offsets[:: 1 + len(offsets) // 200]) if len(offsets) else 1.5,
+        widest_gap(offsets) if len(offsets) else 1.5,
         min(np.hypot(*stroke) / np.hypot(*found.extent.size), 1),
         len(prompt.inside) < len(first.prompt.inside),
-        np.log(found.area / image.size + 1e-4),
-        np.log(measure_slenderness(found, spacing)),
-        np.sqrt(is_at_edge.sum() / (len(pixels) + 1)),
+        np.log(found.area / math.prod(shape) + 1e-4),
+        np.sqrt(is_at_edge.sum() / (len(places) + 1)),
         np.log(found.expected_error + 0.005),
-        np.log(fit_discriminant(image[np.newaxis], spacing, found).contrast + 0.3),
     ]
     agreements = [_compare(found, own) for own in (first, *passes[-2:], *looks)]
     absent = np.zeros((MOST_LOOKS - len(looks), len(agreements[0])))
@@ -86,9 +83,9 @@ def _compare(found: LogitMap, other: Pass) -> np.ndarray:
     Also give the share of the object that the window shows, and the pass's own expected error.
     """
     region = found.on(other.window, other.logits.shape[1:]) > 0
-    shown = region.mean() * other.window.size.prod() / max(found.area, 1)
     posteriors = other.posteriors.reshape(len(other.logits), -1)
     size, sizes = np.count_nonzero(region) + 1, posteriors.sum(axis=1) + 1
+    shown = (size - 1) / region.size * other.window.size.prod() / max(found.area, 1)
     errors = 1 - 2 * (posteriors @ region.ravel() + 1) / (size + sizes)
     own = np.log(np.append(errors, other.found.expected_error).clip(0) + 0.005)
     return np.concatenate([own, np.tanh(np.log(sizes / size)), [min(shown, 1)]])

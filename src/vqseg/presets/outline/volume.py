@@ -23,15 +23,16 @@ from vqseg.presets.outline.appearance import (
 )
 from vqseg.presets.outline.channels import ChannelSearch
 from vqseg.presets.outline.compositing import Objects
-from vqseg.presets.outline.inputs import ObjectPrompt, pixels_of
+from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.marks import Enclosure, Marks, Plane, pixels_on
 from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.segmenter import PromptedSegmenter, SegmenterFactory
-from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window, interpolate
+from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window, interpolate, pixels_of
 
 _SIDE = CELLS // 2
 _SHAPE = (_SIDE,) * 3
 _CHORDS, _SLICES = 5, 16  # along each axis: for the first surface, and in a round
+_BEYOND, _EMPTY = 1.15, -7
 _MOST_ROUNDS = 8
 _RELAXATION = 1.6  # a pass with a mask prompt goes only part of the way
 _TOLERANCE = 0.05  # the share of an object that a round may still change
@@ -196,7 +197,7 @@ class Volume:
 
     def _refine(self, solid: LogitMap, marks: ObjectPrompt) -> LogitMap:
         """Average the slices along each axis, by how squarely they cut the surface."""
-        window = solid.next_window(self.shape, self.spacing)
+        window = marks.next_window(solid, self.shape, self.spacing)
         last = LogitMap(window, solid.on(window, _SHAPE))
         if marks.box is None:  # strokes far from this object belong to others
             marks = replace(marks, inside=marks.inside[solid.at(marks.inside) > -MAX_LOGIT])
@@ -229,18 +230,18 @@ class Volume:
         window, flat = solid.window, _flatten(solid.window, axis)
         painted = np.bincount(np.vstack([marks.inside, marks.outside])[:, axis], minlength=1)
         fullest = np.argsort(-painted)[:4]
-        spread = _spread(solid.extent, axis, _SLICES, self.shape[axis])
+        spread = _spread(marks.box or solid.extent.scale(_BEYOND), axis, _SLICES, self.shape[axis])
+        ring = _flatten(marks.box, axis).corners if marks.box else None
         indices = np.union1d(spread, fullest[painted[fullest] > 0])
         cells = (indices + 0.5 - window.low[axis]) * _SIDE / window.size[axis] - 0.5
         masks = np.moveaxis(interpolate(solid.logits, cells, axis), axis, 0)
 
         def predict(number: int) -> np.ndarray:
             mask, plane = masks[number], (axis, indices[number])
-            if np.count_nonzero(mask > 0) < 9:
+            if mask.max() < _EMPTY:
                 return np.zeros_like(mask)
-            prompt = replace(_on_slice(marks, plane), mask=LogitMap(flat, mask))
-            found = self._segmenter(plane).one_pass(prompt, mirror=number % 2 == 1)
-            return found.on(flat, mask.shape) - mask
+            prompt = replace(_on_slice(marks, plane), ring=ring, mask=LogitMap(flat, mask))
+            return self._segmenter(plane).run(flat, prompt, mirror=number % 2 == 1).logits[0] - mask
 
         changes = np.stack(parallel_map(predict, range(len(indices))), axis)
         return interpolate(changes, np.interp(np.arange(_SIDE), cells, np.arange(len(cells))), axis)

@@ -1,6 +1,5 @@
 """The window in which an object is outlined, so that every object has about one size in cells."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -9,14 +8,15 @@ import cv2
 import numpy as np
 
 from vqseg.imaging.filters import block_means
+from vqseg.imaging.morphology import bounding_box
 
 CELLS = 96  # along each side, as the encoder sees it
+FINE_CELLS = 144  # in a last pass, which draws the border
 MAX_LOGIT = 8.0
 TEMPERATURE = 1.4  # calibrates logits; recipes/outline/train.py fits it on held-out scans
 
 _MARGIN = 0.25  # of an object's extent, on each side
 _NARROWEST = 20  # pixels
-_TILE = 0.56  # of a window's sides
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Window:
         columns = np.ascontiguousarray(pixels.T)
         return cls(columns.min(axis=1), columns.max(axis=1) + 1)
 
-    @property
+    @cached_property
     def size(self) -> np.ndarray:
         return self.high - self.low
 
@@ -52,7 +52,7 @@ class Window:
     @property
     def is_coarse(self) -> bool:
         """Whether the encoder's cells lose much of the pixels' detail."""
-        return bool(self.size.max() > 1.5 * CELLS)
+        return bool(self.size.max() > FINE_CELLS)
 
     def with_margin(
         self, shape: tuple[int, ...], spacing: np.ndarray, margin: float = _MARGIN
@@ -77,12 +77,6 @@ class Window:
         """Enlarge it about its middle."""
         margin = (factor - 1) / 2 * self.size
         return Window(self.low - margin, self.high + margin)
-
-    def tiles(self) -> list["Window"]:
-        """Cover a 2-D window with four that overlap."""
-        size = _TILE * self.size
-        corners = itertools.product(*zip(self.low, self.high - size, strict=True))
-        return [Window(np.array(corner), corner + size) for corner in corners]
 
     def jitter(self, rng: np.random.Generator) -> "Window":
         """Move and resize it a little at random, for training."""
@@ -180,15 +174,15 @@ class LogitMap:
 
     def sample_pixels(self, shape: tuple[int, ...]) -> np.ndarray:
         """List some pixels from all over the object, as far as it lies in an image."""
-        cells = np.argwhere(self.logits > 0)[::3] + 0.5
+        cells = pixels_of(self.logits > 0)[::3] + 0.5
         pixels = self.window.low + cells * self.window.size / self.logits.shape
         return pixels[((pixels >= 0) & (pixels < shape)).all(axis=1)].astype(int)
 
     def bounds(self, logits: float) -> Window:
         """Find the bounds of the cells with at least these logits, or else of the highest."""
-        cells = Window.around(np.argwhere(self.logits >= min(self.logits.max(), logits)))
-        low, step = self.window.low, self.window.size / self.logits.shape
-        return Window(low + step * cells.low, low + step * cells.high)
+        box = bounding_box(self.logits >= min(self.logits.max(), logits))
+        cells = np.array([(own.start, own.stop) for own in box]).T
+        return Window(*self.window.low + cells * self.window.size / self.logits.shape)
 
     def at(self, pixels: np.ndarray) -> np.ndarray:
         """Look up the logits of the cells that hold ``pixels`` (n, axes)."""
@@ -213,6 +207,11 @@ class LogitMap:
         logits = np.full(np.add(self.logits.shape, 2), -MAX_LOGIT, np.float32)
         logits[(slice(1, -1),) * logits.ndim] = self.logits
         return logits, Window(self.window.low - step, self.window.high + step)
+
+
+def pixels_of(region: np.ndarray) -> np.ndarray:
+    """List a region's indices, (n, axes). It is several times quicker than ``np.argwhere``."""
+    return np.column_stack(np.unravel_index(np.flatnonzero(region), region.shape))
 
 
 def to_posteriors(logits: np.ndarray) -> np.ndarray:

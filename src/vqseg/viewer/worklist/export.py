@@ -114,7 +114,7 @@ def export(worklist: Worklist) -> Export:
         for name in progress.track(names, "Exporting", len(names)):
             stem = folder_name(worklist.cases[name])
             try:
-                with progress.listening(lambda *_: None):
+                with progress.listening(None):
                     path, rows, reasons = _export_case(worklist, name, folder, inputs)
             except InputError as error:
                 worklist.problems[name] = str(error)

@@ -133,7 +133,7 @@ def propose(worklist: Worklist, names: Sequence[str] | None = None) -> None:
     for name in progress.track(names, "Proposing labels", len(names)):
         case = worklist.cases[name]
         try:
-            with progress.listening(lambda *_: None):  # a scan's own stages would hide the count
+            with progress.listening(None):  # a scan's own stages would hide the count
                 scan = open_scan(case, record.spacing)
                 contrasts = stated_contrasts(case, scan.image, record.preset)
                 result = scan.segment(model=model, contrasts=contrasts, seed=record.seed)

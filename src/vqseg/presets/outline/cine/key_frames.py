@@ -9,14 +9,15 @@ from vqseg.core.model import Model
 from vqseg.imaging.field import imaging_field
 from vqseg.imaging.morphology import erode, seeded_components
 from vqseg.presets.contract import Task
+from vqseg.presets.outline.channels import outline_objects
 from vqseg.presets.outline.cine.track import Track, to_logits
 from vqseg.presets.outline.compositing import Compositor, Objects, field_of
 from vqseg.presets.outline.corrections import apply_corrections
-from vqseg.presets.outline.inputs import ObjectPrompt, logits_from_mask, pixels_of
+from vqseg.presets.outline.inputs import ObjectPrompt, logits_from_mask
 from vqseg.presets.outline.marks import Marks
 from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory
-from vqseg.presets.outline.window import doubt
+from vqseg.presets.outline.window import doubt, pixels_of
 
 _PAINTED = 0.98  # the fraction of the imaging field that a finished outline paints
 _RINGED = 0.97  # the fraction of an object that lies within a ring which it obeys
@@ -65,7 +66,7 @@ class KeyFrames:
         else:
             segmenter = self._open_segmenter(self.first)
             objects = {
-                value: [found for prompt in prompts for found in segmenter.outline(prompt)]
+                value: [found for prompt in prompts for found in outline_objects(segmenter, prompt)]
                 for value, prompts in self._list_prompts(self.first).items()
             }
             self.doubt = doubt(estimate for own in objects.values() for estimate in own)
@@ -122,7 +123,7 @@ class KeyFrames:
             ringed[own] = prompt.encloses(pixels)
             met = seeded_components(own, ringed)
             if prompt.box or not ringed.any() or ringed.sum() < _RINGED * met.sum():
-                fresh = self.compositor.labels({value: segmenter.outline(prompt)})
+                fresh = self.compositor.labels({value: outline_objects(segmenter, prompt)})
                 labels = np.where(met | (fresh == value), fresh, labels)
         return labels
 

@@ -13,11 +13,11 @@ from vqseg.imaging.morphology import distance_to
 from vqseg.presets.contract import Outcome, Task
 from vqseg.presets.outline.cine.segment import segment_loop
 from vqseg.presets.outline.compositing import Compositor, Objects, field_of
-from vqseg.presets.outline.inputs import pixels_of
 from vqseg.presets.outline.marks import Marks, Strokes
 from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.segmenter import segmenter_factory
 from vqseg.presets.outline.volume import Volume
+from vqseg.presets.outline.window import pixels_of
 
 _CLEARANCE = 0.4  # of an object's depth, between its followed outline and strokes made from that
 

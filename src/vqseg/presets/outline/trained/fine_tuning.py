@@ -10,12 +10,12 @@ from typing import Protocol
 import numpy as np
 
 from vqseg.networks.unet import Layout
-from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs, pixels_of
+from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs
 from vqseg.presets.outline.segmenter import object_logits
 from vqseg.presets.outline.trained.augment import random_contrast, random_warp
 from vqseg.presets.outline.trained.automatic import find_candidates, split_parts
 from vqseg.presets.outline.trained.samples import SQUARE, Pair
-from vqseg.presets.outline.window import CELLS, LogitMap, Window
+from vqseg.presets.outline.window import CELLS, LogitMap, Window, pixels_of
 
 Arrays = Mapping[str, np.ndarray]
 

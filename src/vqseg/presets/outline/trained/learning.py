@@ -61,15 +61,23 @@ def learn_model(samples: Sequence[Sample], seed: int, options: TrainingOptions) 
     unet_trial, unet = _fit_unet(training, held_out, seed)
     trials = _list_choices(quick_trial, unet_trial, len(held_out))
     scores = _validate(training, held_out, trials, transformer)
-    merits = [_average_dice(by_scan) for by_scan in scores]
-    if len(training.classes) > 2:
-        # Patches are too coarse for borders between classes, which a few scans may hide by chance.
-        merits[trials.index(quick_trial)] -= _CHANCE / max(len(held_out), 1)
-    if unet_trial in trials:
-        # Alone, the U-Net picks wrong objects more often. So it must halve the others' error.
-        merits[-1] -= 1 - merits[-1]
-    best = int(np.argmax(merits))
+    kinds, dices = [trial.kind for trial in trials], list(map(_average_dice, scores))
+    best = choose_model(kinds, dices, len(held_out), len(training.classes))
     return Learned(_list_choices(quick, unet, len(held_out))[best], scores[best])
+
+
+def choose_model(kinds: Sequence[str], dices: Sequence[float], scans: int, classes: int) -> int:
+    """Choose a model by its Dice on a few held-out scans. A combined one is the safe choice.
+
+    Alone, the U-Net picks wrong objects more often, so it must halve the others' error. Patches are
+    too coarse for borders between several objects' classes, which a few scans may hide by chance.
+    """
+    chance = _CHANCE / max(scans, 1) if classes > 2 else 0
+    errors = (
+        {"combined": 1 - dice, "quick": 1 - dice + chance, "automatic": 2 * (1 - dice)}[kind]
+        for kind, dice in zip(kinds, dices, strict=True)
+    )
+    return int(np.argmin(list(errors)))
 
 
 def _average_dice(by_scan: dict[int, Scores]) -> float:

@@ -19,6 +19,7 @@ from vqseg.core.model import Model
 from vqseg.imaging.morphology import components
 from vqseg.networks.transformer import Transformer
 from vqseg.presets.outline import unet_of
+from vqseg.presets.outline.channels import outline_objects
 from vqseg.presets.outline.compositing import Objects
 from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.segmenter import PromptedSegmenter, segmenter_factory
@@ -184,7 +185,9 @@ class QuickSegmenter:
         shape, is_object, error = logits.shape[1:], logits.max(axis=0) > 0, 0.0
         for own in logits:
             if own.max() > 0:
-                outlines = self.prompted.outline(ObjectPrompt(mask=LogitMap(window, own.copy())))
+                outlines = outline_objects(
+                    self.prompted, ObjectPrompt(mask=LogitMap(window, own.copy()))
+                )
                 error = max(error, doubt(outlines))
                 drawn = np.max([outline.on(window, shape) for outline in outlines], axis=0)
                 # An outline that lies much in other classes is of another object.

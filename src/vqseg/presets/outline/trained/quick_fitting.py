@@ -18,7 +18,6 @@ from vqseg.imaging.morphology import components, largest_component
 from vqseg.networks.pretrained import CREDIT
 from vqseg.networks.transformer import Transformer
 from vqseg.presets.outline import patch_features
-from vqseg.presets.outline.inputs import pixels_of
 from vqseg.presets.outline.trained.patches import (
     PatchClassifier,
     encode_view,
@@ -27,7 +26,7 @@ from vqseg.presets.outline.trained.patches import (
 )
 from vqseg.presets.outline.trained.quick import CLOSE_SIDE, MARGIN, WHOLE_SIDE
 from vqseg.presets.outline.trained.samples import SQUARE, Pair, TrainingSet, choose_some
-from vqseg.presets.outline.window import Window
+from vqseg.presets.outline.window import Window, pixels_of
 
 _MOST_IMAGES = 96
 _FEW_IMAGES = 24  # with more, each gives half as many close views

@@ -17,6 +17,7 @@ from vqseg.core.frames import SpooledStack, Stack, spread
 from vqseg.core.image import Image
 from vqseg.core.model import Model
 from vqseg.presets.contract import Outcome, Task
+from vqseg.presets.outline.channels import outline_objects
 from vqseg.presets.outline.compositing import Compositor
 from vqseg.presets.outline.corrections import apply_corrections
 from vqseg.presets.outline.inputs import no_pixels
@@ -185,7 +186,7 @@ def _label_image(
     if enclosures and not is_bounded and (prefers_prompt or not any(findings.objects.values())):
         objects: dict[int, list[LogitMap]] = {}
         for value, prompt in enclosures:
-            objects.setdefault(value, []).extend(prompted.outline(prompt))
+            objects.setdefault(value, []).extend(outline_objects(prompted, prompt))
         uncertainty = doubt(itertools.chain(*objects.values()))
         findings = Findings(objects, {**findings.checks, "doubt": uncertainty})
     elif not enclosures and model.kind == "quick" and model.settings["parts"] == 1:

@@ -40,7 +40,7 @@ def build_outcome(
     def label_map(values: Callable[[], np.ndarray], names: Mapping[int, str]) -> Map:
         return Map(lambda: masker.inverse_transform(values())[np.newaxis], names)
 
-    label_maps = {"mask": label_map(lambda: np.ones(len(labels), bool), {1: "brain"})}
+    label_maps = {"mask": label_map(lambda: np.ones(len(labels), np.uint8), {1: "brain"})}
     absent = dict.fromkeys(["structures", "lesions", "lesion_probability", "abnormal"], _UNGUIDED)
     absent |= dict.fromkeys(morphometry.NAMES, _UNGUIDED)
     if anatomy.recognition:

@@ -8,6 +8,7 @@ import numpy as np
 
 from vqseg.core.image import Image
 from vqseg.core.progress import announce
+from vqseg.core.threads import parallel_map
 from vqseg.imaging.filters import gaussian
 from vqseg.imaging.resample import resample_array
 from vqseg.presets.brain import GREY
@@ -86,14 +87,14 @@ def recognise(image: Image, stated: Sequence[str | None]) -> Recognition | None:
     if not can_show_a_head(image.grid):
         return None
     announce("Finding the brain")
-    signals = [Signal.of(volume, image.grid) for volume in image.stack[0]]
+    signals = parallel_map(lambda volume: Signal.of(volume, image.grid), image.stack[0])
     detect = cache(lambda channel: find_brain(signals[channel]))
     first = next(filter(detect, range(len(signals))), 0)  # the first channel that shows a brain
     if (detection := detect(first)) is None or _stands_on_end(detection):
         return None
     announce("Finding the structures")
     posteriors = label_structures(signals[first], detection)
-    appearances = [classify_contrast(signal, posteriors) for signal in signals]
+    appearances = parallel_map(lambda signal: classify_contrast(signal, posteriors), signals)
     contrasts = [
         name or max(probabilities, key=probabilities.__getitem__)
         for name, probabilities in zip(stated, appearances, strict=True)

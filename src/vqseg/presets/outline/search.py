@@ -150,8 +150,8 @@ class Search:
         return self.network.run(window, prompt)
 
     def _follow(self, first: Pass) -> list[Outline]:
-        """Refine what a first pass found. A box has given that pass the right window already."""
-        fewest = 1 if first.prompt.box and self.network.has_readings else 2
+        """Refine what a first pass found. A network with one reading needs two further passes."""
+        fewest = 1 if self.network.has_readings else 2
         return self.network.refine(first.found, first.prompt, (first,), fewest)
 
     def _look_around(self, found: LogitMap) -> list[list[LogitMap]]:

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from vqseg import Grid, Image, InputError, Labels, resample
+from vqseg.imaging.resample import resample_planes
 
 TURN = Rotation.from_euler("xyz", [10, -20, 30], degrees=True).as_matrix()
 SOURCE = Grid((20, 22, 9), from_matvec(np.diag([-1.0, 1, 3]), [10, -10, -12]))
@@ -62,3 +63,11 @@ def test_what_has_no_place_is_refused():
         resample(Image.from_array(np.ones((5, 5, 5))), SOURCE)
     with pytest.raises(InputError, match="expected an Image"):
         resample(np.ones((5, 5, 5)), SOURCE)
+
+
+def test_planes_beyond_the_source_read_nothing():
+    """NumPy's ``einsum`` reads one value of an empty array, which may be a stray NaN."""
+    volume, planes = np.broadcast_to(np.float32(np.nan), (2, 4, 4)), {}
+    shifted, same = np.eye(5, 2, -1, np.float32), np.eye(4, dtype=np.float32)
+    resample_planes(volume, [shifted, same, same], planes.__setitem__)
+    assert sorted(planes) == [1, 2]

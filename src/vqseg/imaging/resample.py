@@ -144,6 +144,8 @@ def resample_planes(
 
     def block(start: int, stop: int) -> None:
         for index in range(start, stop):
+            if not counts[index]:  # beyond the source, where einsum would read stray memory
+                continue
             band = slice(starts[index], starts[index] + counts[index])
             plane = np.einsum("i,ijk", first[index, band], np.asarray(volume[band], np.float32))
             if plane.any():

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from recipes.outline.solids import Solid
+from vqseg.imaging.morphology import signed_distance
 from vqseg.presets.outline.inputs import ObjectPrompt, encoder_inputs
 from vqseg.presets.outline.readings import reading_logits
 from vqseg.presets.outline.trained.augment import blur_quickly, random_contrast, smooth_noise
@@ -38,7 +39,7 @@ class Section:
         whole = bounds.with_margin(solid.grey.shape, np.ones(3))
         self.window = Window(whole.low[others], whole.high[others])
         flat = Window(bounds.low[others], bounds.high[others])
-        logits = self._guess(flat, 2 * height, 0.8 if has_box else rng.uniform(0.85, 1.1))
+        logits = self._guess(flat, 2 * height, rng.uniform(0.55, 1) + 0.2 * (not has_box))
         ring = flat.corners if has_box else None
         self.prompt = ObjectPrompt(ring=ring, mask=LogitMap(self.window, logits))
         if rng.random() < 0.08 and self.distance.min() < -1:
@@ -68,6 +69,19 @@ class Section:
         inward = -self.window.view(self.distance, _SIDE) / step.mean()  # in cells
         inward = blur_quickly(inward, rng.uniform(0.5, 3))
         inward += rng.uniform(0.3, 2) * (rng.normal() + smooth_noise(rng, inward.shape, 14))
-        share = rng.random() ** 0.6 * (rng.random() < 0.75)
+        share = rng.random() * (rng.random() < 0.8)
         logits = share * inward * rng.uniform(1, 3.5) + (1 - share) * ellipsoid
+        if share and rng.random() < 0.35:  # it has spread into, or kept to, what looks alike
+            logits += rng.uniform(3, 9) * self._measure_likeness(logits > 0)
+        if share and rng.random() < 0.7 and 0 < np.mean(logits > 0) < 1:
+            # A surface is about as sure of its wrong parts as of the right ones.
+            logits = -signed_distance(logits > 0) * rng.uniform(0.8, 3)
         return np.float32(logits.clip(-MAX_LOGIT, MAX_LOGIT))
+
+    def _measure_likeness(self, region: np.ndarray) -> np.ndarray | float:
+        """Give 1 where a cell has a region's median intensity, and −1 where it is far from that."""
+        if not region.any():
+            return 0
+        values = blur_quickly(self.window.view(self.grey, _SIDE), 1)
+        offsets = (values - np.median(values[region])) / (values.std() + 1e-6)
+        return 2 * np.exp(-2 * offsets**2) - 1

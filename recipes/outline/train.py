@@ -55,7 +55,7 @@ SOURCES = {
     "muscle": (0.085, 0.015, False),
 }
 SLICE_SHARE, SLABS = 0.09, 700
-SECTION_SHARE, SOLIDS = 0.24, 700  # of the episodes, and how many heads are simulated in 3-D
+SECTION_SHARE, SOLIDS = 0.27, 700  # of the episodes, and how many heads are simulated in 3-D
 ERROR_EPISODES = 12_000
 CREDITS = [
     "BrEaST: Pawłowska et al., Scientific Data 11:148 (2024), CC BY 4.0",

@@ -32,7 +32,7 @@ from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window, int
 _SIDE = CELLS // 2
 _SHAPE = (_SIDE,) * 3
 _CHORDS, _SLICES = 5, 16  # along each axis: for the first surface, and in a round
-_BEYOND, _EMPTY = 1.15, -7
+_REACH = 1.15  # of the slices in a round, over the surface's extent
 _MOST_ROUNDS = 8
 _RELAXATION = 1.6  # a pass with a mask prompt goes only part of the way
 _TOLERANCE = 0.05  # the share of an object that a round may still change
@@ -230,7 +230,7 @@ class Volume:
         window, flat = solid.window, _flatten(solid.window, axis)
         painted = np.bincount(np.vstack([marks.inside, marks.outside])[:, axis], minlength=1)
         fullest = np.argsort(-painted)[:4]
-        spread = _spread(marks.box or solid.extent.scale(_BEYOND), axis, _SLICES, self.shape[axis])
+        spread = _spread(marks.box or solid.extent.scale(_REACH), axis, _SLICES, self.shape[axis])
         ring = _flatten(marks.box, axis).corners if marks.box else None
         indices = np.union1d(spread, fullest[painted[fullest] > 0])
         cells = (indices + 0.5 - window.low[axis]) * _SIDE / window.size[axis] - 0.5
@@ -238,10 +238,8 @@ class Volume:
 
         def predict(number: int) -> np.ndarray:
             mask, plane = masks[number], (axis, indices[number])
-            if mask.max() < _EMPTY:
-                return np.zeros_like(mask)
-            prompt = replace(_on_slice(marks, plane), ring=ring, mask=LogitMap(flat, mask))
-            return self._segmenter(plane).run(flat, prompt, mirror=number % 2 == 1).logits[0] - mask
+            section, prompt = LogitMap(flat, mask), replace(_on_slice(marks, plane), ring=ring)
+            return self._segmenter(plane).correct_section(section, prompt, number % 2 == 1) - mask
 
         changes = np.stack(parallel_map(predict, range(len(indices))), axis)
         return interpolate(changes, np.interp(np.arange(_SIDE), cells, np.arange(len(cells))), axis)

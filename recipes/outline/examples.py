@@ -129,9 +129,13 @@ class Episode:
         self._restart()
 
     def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Give the inputs, and as targets: the object, its cells' weights, a misplaced stroke."""
+        """Give the inputs and the targets.
+
+        Those are the object, its cells' weights, a misplaced stroke, and the weight of Dice.
+        """
         window = self.window = self.window.jitter(self.rng)
-        targets = np.zeros((3, CELLS, CELLS), np.float32)
+        targets = np.zeros((4, CELLS, CELLS), np.float32)
+        targets[3] = 1
         shown = window.cover(Window.whole(self.grey.shape), CELLS)
         if self.kind == "misplaced":
             targets[2] = shown * (distance_to(window.mark(self.prompts.inside, CELLS)) < 4)

@@ -23,9 +23,10 @@ def readings_loss(probabilities: torch.Tensor, targets: torch.Tensor) -> torch.T
     # The first reading is interpolated just as when it is used.
     fine = functional.interpolate(logits[:, :1], targets.shape[2:], mode="bilinear")
     entropy, error = _score(fine, targets[:, :1], targets[:, 1:2])
-    loss = (entropy + error).mean()
+    dice_weight = targets[:, 3, :1, 0]
+    loss = (entropy + dice_weight * error).mean()
 
-    truth, weights, misplaced = functional.avg_pool2d(targets, 2).split(1, dim=1)
+    truth, weights, misplaced = functional.avg_pool2d(targets[:, :3], 2).split(1, dim=1)
     entropies, errors = _score(logits[:, 1:], truth, weights)
     with torch.no_grad():
         sizes = [(own * weights).sum((2, 3)) + 1 for own in (truth, logits[:, :1].sigmoid())]
@@ -33,6 +34,7 @@ def readings_loss(probabilities: torch.Tensor, targets: torch.Tensor) -> torch.T
         winners = (errors + torch.cat([bias, -bias], 1)).argmin(1)
         shares = _LOSER + (1 - 2 * _LOSER) * functional.one_hot(winners, 2)
         shares *= _ALTERNATIVES * (error / _FAILED).square().clamp(_LEAST_WEIGHT, 1)
+        shares *= dice_weight
     loss += (shares * (entropies + 2 * errors)).sum(1).mean()
 
     chance = probabilities[:, MISPLACED, None].clamp(1e-6, 1 - 1e-6)

@@ -12,6 +12,7 @@ from vqseg.presets.outline.trained.augment import blur_quickly, random_contrast,
 from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window, pixels_of
 
 _SIDE = CELLS // 2
+_WEIGHT = 4  # of the cross-entropy, which makes up for Dice
 
 
 class Section:
@@ -47,9 +48,10 @@ class Section:
             self.prompt = replace(self.prompt, inside=deep[rng.integers(len(deep), size=1)])
 
     def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        targets = np.zeros((3, CELLS, CELLS), np.float32)
+        """Dice has no weight. It favours too large an object, which would grow in each round."""
+        targets = np.zeros((4, CELLS, CELLS), np.float32)
         targets[0] = self.window.view(self.distance < 0, CELLS)
-        targets[1] = self.window.cover(Window.whole(self.grey.shape), CELLS)
+        targets[1] = _WEIGHT * self.window.cover(Window.whole(self.grey.shape), CELLS)
         return encoder_inputs(self.grey, self.window, self.prompt, None), targets
 
     def advance(self, probabilities: np.ndarray) -> bool:

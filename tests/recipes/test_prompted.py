@@ -54,8 +54,8 @@ def test_the_loss_asks_only_one_alternative_to_be_right():
 
     truth, wrong = np.zeros((2, 48, 48), bool)
     truth[10:30, 10:30] = wrong[28:46, 28:46] = True
-    targets = torch.zeros(1, 3, 96, 96)
-    targets[0, 0], targets[0, 1] = torch.tensor(np.kron(truth, np.ones((2, 2)))), 1
+    targets = torch.zeros(1, 4, 96, 96)
+    targets[0, 0], targets[0, [1, 3]] = torch.tensor(np.kron(truth, np.ones((2, 2)))), 1
 
     def loss(*readings):
         is_class = (MEMBERSHIP.T[:, :, None, None] == np.array(readings)).all(axis=1)
@@ -82,9 +82,9 @@ def test_a_section_shows_the_truth_within_its_box_and_a_guess_that_is_often_wron
     solids = [simulate_mass(rng) for _ in range(2)]
     scores, beyond = [], []
     for solid in solids * 30:
-        inputs, (truth, shown, _) = Section(rng, solid).example()
+        inputs, (truth, weights, *_) = Section(rng, solid).example()
         assert np.isfinite([inputs[name] for name in INPUTS]).all()
-        if (truth := truth * shown > 0.5).any():
+        if (truth := (truth > 0.5) & (weights > 0)).any():
             scores.append(dice(inputs["guide"] > 0, truth))
             beyond.append(np.mean(inputs["outside"][truth] == 2))
     assert 30 < len(scores) < 60  # some slices miss the object

@@ -37,7 +37,7 @@ def make_result(
     def apply_mask(values: np.ndarray, frame: int) -> np.ndarray:
         if task.measured is not None and frames > 1:
             values = values * task.measured[frame]
-        return values.copy(order="K") if task.mask is None else values * task.mask
+        return values if task.mask is None else values * task.mask
 
     def stroke_labels(given: np.ndarray) -> np.ndarray:
         """Give the label of each painted value."""
@@ -47,7 +47,7 @@ def make_result(
         return values
 
     def labels_at(stack: Stack, frame: int) -> np.ndarray:
-        labels = apply_mask(stack[frame].astype(dtype, copy=False), frame)
+        labels = apply_mask(stack[frame].astype(dtype), frame)
         if (painted := task.scribbles.get(frame)) is not None:
             places = np.flatnonzero(painted != 0)
             labels.flat[places] = stroke_labels(painted.flat[places])
@@ -58,7 +58,7 @@ def make_result(
         if OUTPUTS[name].is_labels:
             return whole_numbers(values, name).reshape(grid.shape)
         if name == "probabilities" and (painted := task.scribbles.get(frame)) is not None:
-            labels = stroke_labels(painted[painted != 0])
+            values, labels = values.copy(order="K"), stroke_labels(painted[painted != 0])
             values[:, painted != 0] = np.equal.outer(outcome.classes, labels)
         return values.reshape(-1, *grid.shape)
 

@@ -43,9 +43,10 @@ class Compositor:
         probabilities = np.zeros((len(self.classes), *self.shape), np.float32)
         probabilities[self.classes.index(self.background)] = 1
         box, logits = self._combine(objects, _LEAST_LOGIT)
+        least = np.exp(_LEAST_LOGIT / TEMPERATURE)
         for value, own in logits.items():
-            weights = np.maximum(np.exp(own / TEMPERATURE) - np.exp(_LEAST_LOGIT / TEMPERATURE), 0)
-            probabilities[self.classes.index(value)][box] = weights
+            odds = (np.exp(own / TEMPERATURE) - least) / (1 - least)  # even at a logit of 0
+            probabilities[self.classes.index(value)][box] = np.maximum(odds, 0)
         probabilities[:, *box] /= probabilities[:, *box].sum(axis=0)
         return probabilities
 

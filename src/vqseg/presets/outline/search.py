@@ -137,11 +137,10 @@ class Search:
         """Refine a rival of an uncertain first reading, unless the two are alike."""
         if doubt(self._unzoomed) < _CERTAIN or not is_distinct([seed], self._unzoomed):
             return []
-        return self._refine_rival(seed, replace(self.prompt, mask=seed), source)
+        return self._refine_rival(seed, source)
 
-    def _refine_rival(
-        self, seed: LogitMap, prompt: ObjectPrompt, source: Pass
-    ) -> list[list[LogitMap]]:
+    def _refine_rival(self, seed: LogitMap, source: Pass) -> list[list[LogitMap]]:
+        prompt = replace(self.prompt, mask=seed)
         reading = self.judge(self.network.refine(seed, prompt, (source,), fewest=1, most=2))
         return [reading] if is_distinct(reading, self._unzoomed) else []
 
@@ -164,7 +163,7 @@ class Search:
         pixels = (window.low + cells * window.size / CELLS).astype(int)
         inside = np.vstack([self.prompt.inside, pixels[Window.whole(shape).contains(pixels)]])
         around = self.network.run(window, replace(self.prompt, inside=inside))
-        return self._refine_rival(around.found, self.prompt, around)
+        return self._refine_rival(around.found, around)
 
     def _look_closer(self, is_own: np.ndarray) -> _Closer:
         """Zoom in on a click, as the whole image is too coarse to show a small object."""

@@ -32,14 +32,12 @@ from vqseg.presets.outline.window import CELLS, MAX_LOGIT, LogitMap, Window, int
 _SIDE = CELLS // 2
 _SHAPE = (_SIDE,) * 3
 _CHORDS, _SLICES = 5, 16  # along each axis: for the first surface, and in a round
-_REACH = 1.15  # of the slices in a round, over the surface's extent
 _MOST_ROUNDS = 8
-_RELAXATION = 1.6  # a pass with a mask prompt goes only part of the way
+_RELAXATION = 1.2  # a pass with a mask prompt goes only part of the way
 _TOLERANCE = 0.05  # the share of an object that a round may still change
-_INTENSITY_WEIGHT = 1.5  # of the log-likelihood ratio, against the network's logits
+_INTENSITY_WEIGHT = 1.0  # of the log-likelihood ratio, against the network's logits
 _SEED = 0.8  # the first surface in a box, as a share of the radii of the ellipsoid that fills it
-_SHRINKAGE, _MOST_SHRINKAGE = 24, 3.5  # logits for each unit of expected error, and at most
-_SPAN = (0.6, 0.9)  # shares of a box's sides, between which growth turns into shrinkage
+_OUTLYING = 4  # times the median area of a click's sections
 _LONGEST_CLICK = 5  # voxels
 
 
@@ -104,7 +102,7 @@ class Volume:
             own = voxels[section.region[tuple(prompt.inside.T)]]
             is_click = len(own) and np.ptp(own, axis=0).max() < _LONGEST_CLICK
             if is_click and not (prompt.is_bounded or len(prompt.outside) or prompt.like):
-                section = self._median_section(section, own[len(own) // 2], marks)
+                section = self._largest_section(section, own[len(own) // 2], marks)
             volume = replace(self, weights=section.weights)
             solid = volume._converge(volume._first_surface(section, marks), marks)
             solids.append(replace(solid, error=max(solid.doubt, section.error)))
@@ -117,19 +115,19 @@ class Volume:
         regions = ((own.on(Window.whole(shape), shape) > 0, own.doubt) for own in found)
         return (_Section(plane, own, weights, error) for own, error in regions if own.any())
 
-    def _median_section(
+    def _largest_section(
         self, first: "_Section", click: np.ndarray, marks: ObjectPrompt
     ) -> "_Section":
-        """Of a click's three planes, take that of the median area, as one may mislead."""
+        """Of a click's three planes, take the largest section, unless it far exceeds the others."""
         sections = [first]
         for axis in {0, 1, 2} - {first.plane[0]}:
             plane = axis, int(click[axis])
             if self.shape[first.plane[0]] >= _SLICES:
                 prompt = _on_slice(replace(marks, inside=click[np.newaxis]), plane)
                 sections += list(self._sections(plane, prompt))[:1]
-        areas = [own.region.sum() / self.spacing[own.plane[0]] for own in sections]
-        median = int(np.argsort(areas)[len(areas) // 2])
-        return first if 0.5 < areas[0] / areas[median] < 2 else sections[median]
+        areas = np.array([own.region.sum() / self.spacing[own.plane[0]] for own in sections])
+        is_plausible = areas < _OUTLYING * np.median(areas)
+        return sections[int(np.argmax(areas * is_plausible))]
 
     def _outline_box(self, box: Window, marks: ObjectPrompt) -> LogitMap:
         window = box.with_margin(self.shape, self.spacing)
@@ -210,15 +208,9 @@ class Volume:
 
         views = np.array([window.view(channel, _SIDE) for channel in self.channels])
         values = blend_channels(views, self.weights)
-        clarity, ratios = measure_clarity(values), log_likelihood_ratios(values, found.posteriors)
-        logits = found.logits + _INTENSITY_WEIGHT * clarity * ratios
+        ratios = log_likelihood_ratios(values, found.posteriors)
+        logits = found.logits + _INTENSITY_WEIGHT * measure_clarity(values) * ratios
         if marks.box is not None:
-            # A slanted or bent object fills little of its box. So where the image shows no clear
-            # border, the smaller object is the likelier, as long as it still spans the box.
-            # Speckle lowers the logits all through an object, so there this counts half.
-            span = np.mean(found.extent.size / marks.box.size)
-            shrinkage = min(_SHRINKAGE * found.doubt, _MOST_SHRINKAGE) * (1 + clarity) / 2
-            logits -= shrinkage * float(np.interp(span, _SPAN, (-1, 1)))
             depths = [np.minimum(own, 1 - own) for own in _positions_in(marks.box, window)]
             logits = np.minimum(logits, 3 * _SIDE * reduce(np.minimum, depths))
         logits = np.minimum(logits, MAX_LOGIT * (1 - 2 * _nearness(window, marks.outside)))
@@ -230,7 +222,7 @@ class Volume:
         window, flat = solid.window, _flatten(solid.window, axis)
         painted = np.bincount(np.vstack([marks.inside, marks.outside])[:, axis], minlength=1)
         fullest = np.argsort(-painted)[:4]
-        spread = _spread(marks.box or solid.extent.scale(_REACH), axis, _SLICES, self.shape[axis])
+        spread = _spread(marks.box or solid.extent, axis, _SLICES, self.shape[axis])
         ring = _flatten(marks.box, axis).corners if marks.box else None
         indices = np.union1d(spread, fullest[painted[fullest] > 0])
         cells = (indices + 0.5 - window.low[axis]) * _SIDE / window.size[axis] - 0.5

@@ -13,7 +13,7 @@ from vqseg.imaging.morphology import bounding_box
 CELLS = 96  # along each side, as the encoder sees it
 FINE_CELLS = 144  # in a last pass, which draws the border
 MAX_LOGIT = 8.0
-TEMPERATURE = 1.4  # calibrates logits; recipes/outline/train.py fits it on held-out scans
+TEMPERATURE = 1.4  # calibrates logits; recipes/outline/train.py checks it on held-out scans
 
 _MARGIN = 0.25  # of an object's extent, on each side
 _NARROWEST = 20  # pixels

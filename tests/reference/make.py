@@ -10,10 +10,14 @@ import sys
 import tempfile
 from functools import cache, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 import vqseg
+from vqseg.networks.unet_graph import UNetGraph
+from vqseg.presets.outline.cine.matching import shipped_network
+from vqseg.presets.outline.segmenter import shipped_model
 
 FOLDER = Path(__file__).with_name("outputs")
 SAMPLES = 1000  # values kept of each continuous map
@@ -246,6 +250,24 @@ def sampled(values):
 
 
 def run(name):
+    """Networks run in floats here. In bytes, their rounding differs between processors."""
+
+    def in_floats(layout, arrays):
+        return UNetGraph(layout, {key: own for key, own in arrays.items() if key != "peaks"})
+
+    def forget_networks():
+        shipped_model.cache_clear()
+        shipped_network.cache_clear()
+
+    forget_networks()
+    try:
+        with patch("vqseg.networks.inference.UNetGraph", in_floats):
+            return run_as_shipped(name)
+    finally:
+        forget_networks()
+
+
+def run_as_shipped(name):
     """A case's label maps and sampled maps as arrays, and its other outputs under "numbers"."""
     outputs = CASES[name]()
     if isinstance(outputs, tuple):

@@ -9,7 +9,9 @@ import os
 import numpy as np
 import pytest
 
-from .make import CASES, FOLDER, run
+from vqseg.analysis.metrics import dice
+
+from .make import CASES, FOLDER, run, run_as_shipped
 
 MOST_CHANGED_LABELS = 0.001  # of a label map's voxels
 MOST_CHANGED_IN_CLASS = 0.01  # of one label's voxels, so that small objects count too
@@ -78,6 +80,14 @@ def test_reference(name):
     if slack > 1 and tolerance == LOOSE_TOLERANCE:
         del stored_numbers["measurements"]  # stray voxels change the count of objects
     assert_same_numbers(numbers, stored_numbers, slack * tolerance, name)
+
+
+@pytest.mark.parametrize("name", ["box", "scribbles", "volume-scribbles", "loop-box"])
+def test_networks_in_bytes_give_nearly_the_stored_outlines(name):
+    found = run_as_shipped(f"ultrasound-{name}")
+    with np.load(FOLDER / f"ultrasound-{name}.npz") as stored:
+        assert dice(found["labels"] == 2, stored["labels"] == 2) > 0.97
+        assert not np.array_equal(found["probabilities"], stored["probabilities"])
 
 
 def test_every_stored_output_has_a_case():

@@ -82,7 +82,7 @@ def test_reference(name):
     assert_same_numbers(numbers, stored_numbers, slack * tolerance, name)
 
 
-@pytest.mark.parametrize("name", ["box", "scribbles", "volume-scribbles", "loop-box"])
+@pytest.mark.parametrize("name", ["box", "scribbles", "volume-scribbles", "loop-key-frames"])
 def test_networks_in_bytes_give_nearly_the_stored_outlines(name):
     found = run_as_shipped(f"ultrasound-{name}")
     with np.load(FOLDER / f"ultrasound-{name}.npz") as stored:

@@ -21,18 +21,18 @@ class Graph:
     """A computation on one array of floats, which is called "inputs". Values are known by name."""
 
     def __init__(self) -> None:
-        self._parts = [_field(2, "network")]
+        self._parts: dict[str, tuple[bytes, Sequence[str]]] = {}  # each value's message and inputs
 
     def add_node(self, operator: str, *inputs: str, name: str = "", **attributes: Attribute) -> str:
         """Apply an operator, and return its result's name. A domain comes first, with a dot."""
         name = name or f"value{len(self._parts)}"
-        self._parts.append(_field(1, _node(operator, inputs, name, attributes)))
+        self._parts[name] = _field(1, _node(operator, inputs, name, attributes)), inputs
         return name
 
     def add_constant(self, values: np.ndarray) -> str:
         """Store an array, and return its name. Floats become float32."""
         name = f"value{len(self._parts)}"
-        self._parts.append(_field(5, _tensor(name, values)))
+        self._parts[name] = _field(5, _tensor(name, values)), ()
         return name
 
     def open(self, output: str, shape: Sequence[int | str], threads: int) -> Session:
@@ -40,11 +40,20 @@ class Graph:
         axes = [_field(1 if isinstance(axis, int) else 2, axis) for axis in shape]
         ends = _field(11, _float_value("inputs", axes)), _field(12, _float_value(output))
         sets = (_field(8, _field(1, name) + _field(2, n)) for name, n in _OPERATOR_SETS.items())
-        model = _field(1, 8) + b"".join(sets) + _field(7, b"".join([*self._parts, *ends]))
+        graph = b"".join([_field(2, "network"), *self._list_needed(output), *ends])
+        model = _field(1, 8) + b"".join(sets) + _field(7, graph)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 3
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         return Session(model, options, ["CPUExecutionProvider"])
+
+    def _list_needed(self, output: str) -> list[bytes]:
+        """List the parts that ``output`` depends on. ONNX Runtime would compute the others too."""
+        needed = {output}
+        for name, (_, inputs) in reversed(self._parts.items()):
+            if name in needed:
+                needed.update(inputs)
+        return [message for name, (message, _) in self._parts.items() if name in needed]
 
 
 # The few messages of onnx.proto that the graph needs. Importing the onnx package for them would

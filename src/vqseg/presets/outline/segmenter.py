@@ -45,6 +45,11 @@ class _Version1Segmenter(PromptedSegmenter):
 
     model: Model = field(kw_only=True)
 
+    @property
+    def has_readings(self) -> bool:
+        """Its outlines are not drawn again, and have no alternatives."""
+        return False
+
     def search(self, prompt: ObjectPrompt) -> Search | Settled:
         if prompt.box or prompt.mask or not (len(prompt.inside) and self.model.settings["stages"]):
             return super().search(prompt)

@@ -76,3 +76,10 @@ def test_dice_on_real_layers_and_walls(data, name, floor):
         image, strokes = (str(mask).replace("_mask", part) for part in ("", "_scribbles"))
         scores.append(dice(outline(image, scribbles=strokes), vqseg.read_labels(mask).array > 0))
     assert np.mean(scores) >= floor
+
+
+@pytest.mark.parametrize("prompt", [{"box": (2, 34, 50, 3, 95, 111)}, {"click": (2, 64, 80)}])
+def test_slices_across_a_thin_slab_do_not_erase_the_prompted_one(prompt):
+    lesion = vqseg.phantoms.lesion_phantom(shape=(128, 160), radius=28, contrast=-8)
+    result = vqseg.segment(np.stack([lesion.image.array] * 5), "ultrasound", **prompt)
+    assert dice(result.labels.array[2] == 2, lesion.truth.array == 2) > 0.8

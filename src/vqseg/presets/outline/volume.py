@@ -37,6 +37,7 @@ _RELAXATION = 1.2  # a pass with a mask prompt goes only part of the way
 _TOLERANCE = 0.05  # the share of an object that a round may still change
 _INTENSITY_WEIGHT = 1.0  # of the log-likelihood ratio, against the network's logits
 _SEED = 0.8  # the first surface in a box, as a share of the radii of the ellipsoid that fills it
+_ANCHORED = 0.3  # of a prompted section's depth, beyond which it stays in the object
 _OUTLYING = 4  # times the median area of a click's sections
 _LONGEST_CLICK = 5  # voxels
 
@@ -104,7 +105,9 @@ class Volume:
             if is_click and not (prompt.is_bounded or len(prompt.outside) or prompt.like):
                 section = self._largest_section(section, own[len(own) // 2], marks)
             volume = replace(self, weights=section.weights)
-            solid = volume._converge(volume._first_surface(section, marks), marks)
+            # Slices across may show the object less clearly, and must not erase what was prompted.
+            anchored = replace(marks, inside=np.vstack([marks.inside, section.core(_ANCHORED)]))
+            solid = volume._converge(volume._first_surface(section, marks), anchored)
             solids.append(replace(solid, error=max(solid.doubt, section.error)))
 
     def _sections(self, plane: Plane, prompt: ObjectPrompt) -> Iterator["_Section"]:
@@ -165,7 +168,7 @@ class Volume:
         """
         axis, index = section.plane
         depth, gap = distance_to(~section.region), distance_to(section.region)
-        inside = _lift(pixels_of(depth >= 0.4 * depth.max()), section.plane)
+        inside = section.core(0.4)
         outside = _lift(pixels_of(abs(gap - 0.5 * depth.max()) < 1), section.plane)
         chords = ObjectPrompt(inside, np.vstack([outside, marks.outside]))
         core = Window.around(inside)
@@ -249,6 +252,11 @@ class _Section:
     @property
     def voxels(self) -> np.ndarray:
         return _lift(pixels_of(self.region), self.plane)
+
+    def core(self, share: float) -> np.ndarray:
+        """List the voxels that lie at least at this share of the region's greatest depth."""
+        depth = distance_to(~self.region)
+        return _lift(pixels_of(depth >= share * depth.max()), self.plane)
 
 
 def _class_of(box: Enclosure, marks: Marks, roles: Roles) -> int:

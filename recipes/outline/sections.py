@@ -21,8 +21,6 @@ class Section:
     The guess lies between an ellipsoid, as at the start of outlining, and the truth.
     """
 
-    kind = "section"
-
     def __init__(self, rng: np.random.Generator, solid: Solid) -> None:
         self.rng, has_box = rng, rng.random() < 0.55
         low, high, size = solid.bounds.low, solid.bounds.high, solid.bounds.size

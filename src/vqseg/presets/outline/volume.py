@@ -7,7 +7,7 @@ averaged. Each round also weighs the voxels' own intensities, which keeps the bo
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -167,7 +167,7 @@ class Volume:
         The section's chords serve as the strokes on those slices.
         """
         axis, index = section.plane
-        depth, gap = distance_to(~section.region), distance_to(section.region)
+        depth, gap = section.depth, distance_to(section.region)
         inside = section.core(0.4)
         outside = _lift(pixels_of(abs(gap - 0.5 * depth.max()) < 1), section.plane)
         chords = ObjectPrompt(inside, np.vstack([outside, marks.outside]))
@@ -253,10 +253,13 @@ class _Section:
     def voxels(self) -> np.ndarray:
         return _lift(pixels_of(self.region), self.plane)
 
+    @cached_property
+    def depth(self) -> np.ndarray:
+        return distance_to(~self.region)
+
     def core(self, share: float) -> np.ndarray:
         """List the voxels that lie at least at this share of the region's greatest depth."""
-        depth = distance_to(~self.region)
-        return _lift(pixels_of(depth >= share * depth.max()), self.plane)
+        return _lift(pixels_of(self.depth >= share * self.depth.max()), self.plane)
 
 
 def _class_of(box: Enclosure, marks: Marks, roles: Roles) -> int:

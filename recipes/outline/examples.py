@@ -131,11 +131,10 @@ class Episode:
     def example(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Give the inputs and the targets.
 
-        Those are the object, its cells' weights, a misplaced stroke, and the weight of Dice.
+        Those are the object, its cells' weights, and a misplaced stroke.
         """
         window = self.window = self.window.jitter(self.rng)
-        targets = np.zeros((4, CELLS, CELLS), np.float32)
-        targets[3] = 1
+        targets = np.zeros((3, CELLS, CELLS), np.float32)
         shown = window.cover(Window.whole(self.grey.shape), CELLS)
         if self.kind == "misplaced":
             targets[2] = shown * (distance_to(window.mark(self.prompts.inside, CELLS)) < 4)

@@ -22,19 +22,17 @@ def readings_loss(probabilities: torch.Tensor, targets: torch.Tensor) -> torch.T
 
     # The first reading is interpolated just as when it is used.
     fine = functional.interpolate(logits[:, :1], targets.shape[2:], mode="bilinear")
-    entropy, error = _score(fine, targets[:, :1], targets[:, 1:2])
-    dice_weight = targets[:, 3, :1, 0]
-    loss = (entropy + dice_weight * error).mean()
+    entropy, error = score_logits(fine, targets[:, :1], targets[:, 1:2])
+    loss = (entropy + error).mean()
 
-    truth, weights, misplaced = functional.avg_pool2d(targets[:, :3], 2).split(1, dim=1)
-    entropies, errors = _score(logits[:, 1:], truth, weights)
+    truth, weights, misplaced = functional.avg_pool2d(targets, 2).split(1, dim=1)
+    entropies, errors = score_logits(logits[:, 1:], truth, weights)
     with torch.no_grad():
         sizes = [(own * weights).sum((2, 3)) + 1 for own in (truth, logits[:, :1].sigmoid())]
         bias = _SIZE_BIAS * (sizes[0] / sizes[1]).log().clamp(-1, 1)
         winners = (errors + torch.cat([bias, -bias], 1)).argmin(1)
         shares = _LOSER + (1 - 2 * _LOSER) * functional.one_hot(winners, 2)
         shares *= _ALTERNATIVES * (error / _FAILED).square().clamp(_LEAST_WEIGHT, 1)
-        shares *= dice_weight
     loss += (shares * (entropies + 2 * errors)).sum(1).mean()
 
     chance = probabilities[:, MISPLACED, None].clamp(1e-6, 1 - 1e-6)
@@ -42,7 +40,7 @@ def readings_loss(probabilities: torch.Tensor, targets: torch.Tensor) -> torch.T
     return loss - wrong.mean()
 
 
-def _score(
+def score_logits(
     logits: torch.Tensor, truth: torch.Tensor, weights: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Give the weighted cross-entropy and 1 − Dice of each example's readings."""

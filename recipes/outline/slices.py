@@ -18,9 +18,9 @@ from recipes.brain.placing import Deformation, draw_rotation
 from recipes.outline.objects import LabelledImage
 from vqseg.imaging.morphology import bounding_box
 
-_CLASSES = (0, 24, 4, 3, 2, 10, 11, 12, 13, 17, 18, 16, 7, 8, LESION)
+CLASSES = (0, 24, 4, 3, 2, 10, 11, 12, 13, 17, 18, 16, 7, 8, LESION)
 # Each object's structures, and how often it is listed.
-STRUCTURES = {(4,): 2, (10,): 1, (11,): 1, (12, 13): 1, (17,): 4, (18,): 1, (16,): 1, (7, 8): 1}
+_STRUCTURES = {(4,): 2, (10,): 1, (11,): 1, (12, 13): 1, (17,): 4, (18,): 1, (16,): 1, (7, 8): 1}
 _KINDS = {"T1w": 0.22, "enhanced": 0.1, "T2w": 0.26, "FLAIR": 0.32, "CT": 0.1}
 _SCANNER = (
     (0.7, scanner.Sharpness((-0.2, 0.25))),
@@ -46,13 +46,13 @@ def simulate_slices(
     heads: Sequence[Head], patients: int, rng: np.random.Generator
 ) -> list[LabelledImage]:
     """Simulate so many slabs of heads, and take some slices of each in two contrasts."""
-    slabs = (simulate_patch(heads[number % len(heads)], _SLAB, rng) for number in range(patients))
+    slabs = (_simulate_slab(heads[number % len(heads)], rng) for number in range(patients))
     return [labelled for slab in slabs for labelled in _cut_slices(slab, rng)]
 
 
-def simulate_patch(head: Head, slices: int | None, rng: np.random.Generator) -> Patch:
-    """Show a head with a lesion, or else the deep structures closely, in a slab or in 3-D."""
-    is_close = rng.random() < (0.3 if slices else 0.45)
+def _simulate_slab(head: Head, rng: np.random.Generator) -> Patch:
+    """Show a head with a lesion, or else the deep structures closely."""
+    is_close = rng.random() < 0.3
     kinds = rng.choice(list(_KINDS), 2, p=list(_KINDS.values()))
     contrasts = [draw_contrast(head, "T1w" if is_close else kinds[0], rng)]
     contrasts.append(draw_contrast(head, kinds[1], rng))
@@ -65,8 +65,8 @@ def simulate_patch(head: Head, slices: int | None, rng: np.random.Generator) -> 
     offset = rng.normal((rng.choice([-24, 24]), 0, -18), 6) if is_close else np.zeros(3)
     centre = head.pose.centre + axes @ offset
     centre += matrix[:, 2] / voxel * rng.normal(0, 2 if is_close else 22)
-    points = Deformation()(head, centre, matrix, (side, side, slices or 80), rng)
-    patch = Patch.sample(head, contrasts, _CLASSES, matrix, points)
+    points = Deformation()(head, centre, matrix, (side, side, _SLAB), rng)
+    patch = Patch.sample(head, contrasts, CLASSES, matrix, points)
     if not is_close:
         focal = disease.OneOf([(12, disease.Tumour()), (1, disease.Resection())])
         disease.apply_in_turn([(0.9, focal), (0.2, disease.WhiteMatterLesions())], patch, rng)
@@ -74,7 +74,7 @@ def simulate_patch(head: Head, slices: int | None, rng: np.random.Generator) -> 
     return patch
 
 
-def scan_patch(patch: Patch, rng: np.random.Generator) -> list[np.ndarray]:
+def _scan_patch(patch: Patch, rng: np.random.Generator) -> list[np.ndarray]:
     """Give each contrast a scanner's artefacts, and grey levels from 0 to 255."""
     images = []
     for contrast, image in zip(patch.contrasts, patch.images, strict=True):
@@ -93,14 +93,14 @@ def _cut_slices(patch: Patch, rng: np.random.Generator) -> list[LabelledImage]:
         sizes = np.bincount(parts.ravel())
         return [parts == n for n in range(1, count) if sizes[n] > _SMALLEST]
 
-    images = scan_patch(patch, rng)
-    fractions = {numbers: patch.fraction(numbers) for numbers in STRUCTURES}
+    images = _scan_patch(patch, rng)
+    fractions = {numbers: patch.fraction(numbers) for numbers in _STRUCTURES}
     labelled = []
     for index in _SLICES:
         lesions = pieces(patch.abnormal[..., index])
         objects = [
             piece
-            for numbers, count in STRUCTURES.items()
+            for numbers, count in _STRUCTURES.items()
             for piece in pieces(fractions[numbers][..., index]) * count
             if not any((piece & lesion).any() for lesion in lesions)
         ]

@@ -25,9 +25,7 @@ from recipes.outline.errors import collect_errors, fit_error_model
 from recipes.outline.examples import Episode, Source, episodes
 from recipes.outline.loss import readings_loss
 from recipes.outline.objects import random_image
-from recipes.outline.sections import Section
 from recipes.outline.slices import read_heads, simulate_slices
-from recipes.outline.solids import simulate_solids
 from recipes.outline.strokes import Sketcher
 from vqseg.analysis.metrics import dice
 from vqseg.networks.inference import Encoder
@@ -55,7 +53,6 @@ SOURCES = {
     "muscle": (0.085, 0.015, False),
 }
 SLICE_SHARE, SLABS = 0.09, 700
-SECTION_SHARE, SOLIDS = 0.27, 700  # of the episodes, and how many heads are simulated in 3-D
 ERROR_EPISODES = 12_000
 CREDITS = [
     "BrEaST: Pawłowska et al., Scientific Data 11:148 (2024), CC BY 4.0",
@@ -116,9 +113,10 @@ def temperature(encoder, images):
     return choices[np.argmin(losses)]
 
 
-def read_images(data, heads):
+def read_images(data):
     """Read and simulate the sources to train on, and the images of each that are kept aside."""
     read = {name: read_source(data / "ultrasound", name) for name in SOURCES}
+    heads = read_heads(data, np.random.default_rng(0))
     slices = simulate_slices(heads, SLABS, np.random.default_rng(0))
     sources = [Source(read[name][0], *SOURCES[name]) for name in SOURCES]
     sources.append(Source(slices[240:], SLICE_SHARE, 0.01))
@@ -169,18 +167,12 @@ def make_trainer(checkpoint, steps, start, bfloat16):
     )
 
 
-def make_examples(sources, solids, rng):
-    prompted = episodes(sources, rng)
-
-    def start_episode():
-        is_section = rng.random() < SECTION_SHARE
-        return Section(rng, solids[rng.integers(len(solids))]) if is_section else next(prompted)
-
-    return Passes(start_episode, INPUTS, BATCH, rng, mirror=True)
+def make_examples(sources, rng):
+    return Passes(episodes(sources, rng).__next__, INPUTS, BATCH, rng, mirror=True)
 
 
-def train(trainer, sources, solids, aside):
-    examples = make_examples(sources, solids, np.random.default_rng(trainer.step))
+def train(trainer, sources, aside):
+    examples = make_examples(sources, np.random.default_rng(trainer.step))
     for loss in trainer.run(examples, every=2000):
         encoder = Encoder(LAYOUT, trainer.network.to_arrays())
         table = {name: scores(encoder, images[:30]) for name, images in aside.items()}
@@ -219,22 +211,25 @@ def save_compressed(model, path):
             packed.writestr(entry, stored.read(entry), ZIP_DEFLATED, 9)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description, steps, output):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--steps", type=int, default=STEPS)
-    parser.add_argument("--checkpoint", type=Path, default=Path("checkpoints/prompted.pt"))
+    parser.add_argument("--steps", type=int, default=steps)
+    parser.add_argument("--checkpoint", type=Path, default=f"checkpoints/{output.stem}.pt")
     parser.add_argument("--start", type=Path, help="a model whose weights to go on from")
     parser.add_argument("--bfloat16", action="store_true", help="if the processor has it")
-    parser.add_argument("--output", type=Path, default=SHIPPED)
+    parser.add_argument("--output", type=Path, default=output)
     options = parser.parse_args()
     options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    heads = read_heads(options.data, np.random.default_rng(0))
-    sources, aside = read_images(options.data, heads)
-    solids = simulate_solids(heads, SOLIDS, np.random.default_rng(3))
+    return options
+
+
+def main():
+    options = parse_options(__doc__, STEPS, SHIPPED)
+    sources, aside = read_images(options.data)
     trainer = make_trainer(options.checkpoint, options.steps, options.start, options.bfloat16)
-    train(trainer, sources, solids, aside)
-    examples = make_examples(sources, solids, np.random.default_rng(2))
+    train(trainer, sources, aside)
+    examples = make_examples(sources, np.random.default_rng(2))
     arrays = with_peaks(LAYOUT, round_kernels(trainer.network.to_arrays()), examples)
     encoder = Encoder(LAYOUT, arrays)
     print(f"temperature {temperature(encoder, chain(*aside.values())):.1f}")

@@ -8,8 +8,6 @@ import pytest
 from recipes.outline.augment import random_sector
 from recipes.outline.examples import Source, episodes
 from recipes.outline.objects import random_image
-from recipes.outline.sections import Section
-from recipes.outline.solids import simulate_mass
 from vqseg.analysis.metrics import dice
 from vqseg.presets.outline import ERROR_SIGNS, INPUTS
 from vqseg.presets.outline.readings import MEMBERSHIP, MISPLACED
@@ -54,8 +52,8 @@ def test_the_loss_asks_only_one_alternative_to_be_right():
 
     truth, wrong = np.zeros((2, 48, 48), bool)
     truth[10:30, 10:30] = wrong[28:46, 28:46] = True
-    targets = torch.zeros(1, 4, 96, 96)
-    targets[0, 0], targets[0, [1, 3]] = torch.tensor(np.kron(truth, np.ones((2, 2)))), 1
+    targets = torch.zeros(1, 3, 96, 96)
+    targets[0, 0], targets[0, 1] = torch.tensor(np.kron(truth, np.ones((2, 2)))), 1
 
     def loss(*readings):
         is_class = (MEMBERSHIP.T[:, :, None, None] == np.array(readings)).all(axis=1)
@@ -76,17 +74,3 @@ def test_the_error_model_learns_the_mean_error(rng):
     errors = np.float32(rng.random(len(signs)) < chance)
     predicted = fit_error_model(signs[:5000], errors[:5000], steps=100).predict(signs[5000:])
     assert np.abs(predicted - chance[5000:]).mean() < 0.08
-
-
-def test_a_section_shows_the_truth_within_its_box_and_a_guess_that_is_often_wrong(rng):
-    solids = [simulate_mass(rng) for _ in range(2)]
-    scores, beyond = [], []
-    for solid in solids * 30:
-        inputs, (truth, weights, *_) = Section(rng, solid).example()
-        assert np.isfinite([inputs[name] for name in INPUTS]).all()
-        if (truth := (truth > 0.5) & (weights > 0)).any():
-            scores.append(dice(inputs["guide"] > 0, truth))
-            beyond.append(np.mean(inputs["outside"][truth] == 2))
-    assert 30 < len(scores) < 60  # some slices miss the object
-    assert 0.5 < np.median(scores) < 0.95 and min(scores) < 0.3
-    assert np.mean(beyond) < 0.01

@@ -72,8 +72,7 @@ def prompt_for(kind, value, place, paint):
 @pytest.mark.parametrize(
     "kind", ["click", "box", "polygon", "point", "typed box", "lasso", "strokes", "ring"]
 )
-def test_the_object_is_found_in_either_order_of_axes(kind, model, layout, monkeypatch):
-    monkeypatch.setattr("vqseg.presets.outline.volume._MOST_ROUNDS", 1)  # which is quicker
+def test_the_object_is_found_in_either_order_of_axes(kind, model, layout):
     arguments, value = MODELS[model]()
     depth = {"one slice": 1, "volume": 3}.get(layout)
     stack = np.stack([IMAGE if depth is None else [IMAGE] * depth] * (1 + (layout == "loop")))

@@ -1,5 +1,6 @@
 """Compare an object's intensities with those around it, in 2-D or 3-D and in any channels."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,7 @@ from vqseg.presets.outline.window import LogitMap, Window
 
 _CELLS = 48
 _BAND = 1, 6  # cells from an object: where its surroundings begin and end
-_BINS = 32
-_STRUCTURE = 0.45, 0.65  # the share of the variance that survives a blur: in speckle, and in MRI
+_BINS, _RANGE = 32, 3.5  # of histograms, which reach so many standard deviations each way
 
 
 class Discriminant(NamedTuple):
@@ -53,21 +53,23 @@ def blend_channels(channels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     )
 
 
-def measure_clarity(values: np.ndarray) -> float:
-    """Give 1 if the intensities' variance is mostly anatomy, and 0 if it is speckle or noise."""
-    structure = gaussian(values, 1.5).var(dtype=float) / (values.var(dtype=float) or 1)
-    return float(np.interp(structure, _STRUCTURE, (0, 1)))
+def compare_intensities(greys: Sequence[np.ndarray], guess: np.ndarray) -> np.ndarray:
+    """Compute half the log of how much likelier a cell's values are in an object than near it.
 
-
-def log_likelihood_ratios(values: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
-    """Compute how much likelier each cell's intensity is in the object than near it.
-
-    Both likelihoods are histograms, weighted by the object's present ``posteriors``.
+    ``greys`` are one or two standardised volumes. Both likelihoods are their joint histograms,
+    weighted by a ``guess`` that runs from −1 for surely not the object, to 1.
     """
-    values = gaussian(values, 0.7)
-    low, high = np.quantile(values.ravel()[::7], [0.005, 0.995])
-    bins = ((values - low) * (_BINS / (high - low or 1))).clip(0, _BINS - 1).astype(np.intp)
-    around = (gaussian(posteriors, 5) > 0.03) * (1 - posteriors)
-    counts = np.array([np.bincount(bins.ravel(), w.ravel(), _BINS) for w in (posteriors, around)])
-    inside, outside = gaussian(counts / (counts.sum(axis=1, keepdims=True) + 1e-6), (0, 1)) + 0.002
-    return gaussian(np.log(inside / outside)[bins], 0.7)
+    levels = [(gaussian(own, 0.7) + _RANGE) * (_BINS / 2 / _RANGE) for own in greys]
+    shape = (_BINS,) * len(greys)
+    bins = np.ravel_multi_index([own.astype(np.intp) for own in levels], shape, mode="clip")
+    some = (slice(None, None, 2),) * 3
+    inside, outside = (np.maximum(sign * guess[some], 0) ** 3 for sign in (1, -1))
+    outside *= (spread := gaussian(inside, 3)) > 0.01 * spread.max()
+
+    def estimate_density(weights: np.ndarray) -> np.ndarray:
+        counts = np.bincount(bins[some].ravel(), weights.ravel(), _BINS ** len(greys))
+        density = gaussian(counts.reshape(_BINS, -1), 0.8).ravel() / (counts.sum() + 1e-6)
+        return density + 0.1 / counts.size
+
+    ratios = estimate_density(inside) / estimate_density(outside)
+    return np.log(ratios, dtype=np.float32)[bins] / 2

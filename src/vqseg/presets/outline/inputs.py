@@ -55,7 +55,7 @@ class ObjectPrompt:
             for found, own in zip(objects, strokes, strict=True)
         ]
 
-    def border(self, shape: np.ndarray) -> np.ndarray:
+    def border(self, shape: tuple[int, ...]) -> np.ndarray:
         """List the pixels (n, 2) of the ring, or of a line that goes around the box."""
         line = np.zeros(shape, np.uint8)
         if self.ring is not None:

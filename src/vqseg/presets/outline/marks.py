@@ -60,6 +60,9 @@ class Marks:
             joined[value] = np.vstack([joined[value], pixels]) if value in joined else pixels
         return replace(self, strokes=dict(sorted(joined.items())))
 
+    def without_solid_boxes(self) -> "Marks":
+        return replace(self, enclosures=tuple(own for own in self.enclosures if own.plane))
+
     def on_slice(self, axis: int, index: int) -> "Marks":
         """Select what lies on one slice of a volume. A solid box gives its section."""
         strokes = {v: pixels_on(voxels, axis, index) for v, voxels in self.strokes.items()}

@@ -14,7 +14,6 @@ from vqseg.presets.outline.window import CELLS, FINE_CELLS, MAX_LOGIT, LogitMap,
 _CONVERGED = 0.12  # of a window's size, by which the next one's sides may differ
 _CLEAR_BORDER, _DOUBTFUL_OBJECT = 0.035, 0.3  # errors
 _FINE_WEIGHT = 0.7
-_FAR_OUTSIDE, _LEAST_CELLS = -7, 9  # logits, and cells: a section with less is left as it is
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,21 +57,6 @@ class PromptedNetwork:
         """Outline in one pass, which is enough where a mask or a box shows the object's size."""
         window = prompt.first_window(self.image.shape, self.spacing)
         return self.run(window, prompt, None, mirror).found
-
-    def correct_section(
-        self, section: LogitMap, prompt: ObjectPrompt, mirror: bool = False
-    ) -> np.ndarray:
-        """Compute new logits for a slice through a 3-D surface, which may miss the object.
-
-        A network with one reading knows only whole objects that fill their windows.
-        """
-        prompt = replace(prompt, mask=section)
-        if self.has_readings and section.logits.max() > _FAR_OUTSIDE:
-            return self.run(section.window, prompt, None, mirror).logits[0]
-        if np.count_nonzero(section.logits > 0) < _LEAST_CELLS:
-            return section.logits
-        found = self.one_pass(replace(prompt, ring=None), mirror)
-        return found.on(section.window, section.logits.shape)
 
     def refine(
         self,

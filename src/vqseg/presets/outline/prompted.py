@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import copy_context
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,85 +24,98 @@ from vqseg.presets.outline.marks import Marks, Plane, marks_by_frame
 from vqseg.presets.outline.readings import describe_reading
 from vqseg.presets.outline.roles import Roles, find_roles
 from vqseg.presets.outline.segmenter import segmenter_factory
-from vqseg.presets.outline.volume import Volume
+from vqseg.presets.outline.volume import Volume, rank_sections
 from vqseg.presets.outline.window import LogitMap, doubt
 
 _NOTEWORTHY = 0.1  # the fraction of an object that may be cut off without a note
 
-_Searches = Mapping[int, list[ChannelSearch]]  # by class, one for each prompt
-
 
 def segment_prompted(task: Task) -> Outcome:
-    image, model = task.image, task.model
-    assert model is not None
     if len(task.marked_classes) > MOST_CLASSES:
         raise InputError(
             f"The prompts hold {len(task.marked_classes)} values; expected at most "
             f"{MOST_CLASSES}. Mark each class with one value."
         )
-    make, marks = segmenter_factory(model), marks_by_frame(task)
-    frame, key = _choose_key_frame(marks)
-    channels, spacing = image.stack[frame], np.array(image.grid.steps)
-    volume, plane, shown = Volume(channels, spacing, make), None, key
-    if image.grid.ndim == 3:  # roles are judged on one slice, with any class it lacks projected
-        plane = volume.key_plane(key)
-        projected = {value: np.delete(voxels, plane[0], 1) for value, voxels in key.strokes.items()}
-        shown = replace(key, strokes={**projected, **key.on_slice(*plane).strokes})
-        channels, spacing = volume.cut(*plane)
-    roles = find_roles(
-        make(channels[0], spacing), shown, task.marked_classes, task.prompts.background
-    )
-    roles = replace(roles, reading=task.prompts.reading)
-    on_slice = key.on_slice(*plane) if plane else key
-    searches = {
-        value: [ChannelSearch(make, channels, spacing, prompt) for prompt in prompts]
-        for value, prompts in roles.prompts(on_slice, channels.shape[1:]).items()
-    }
-
-    def outline(reading: Reading | None) -> Outcome:
-        own = replace(roles, reading=reading)
-        if image.frames > 1:
-            return _segment_series(task, marks, own, plane)
-        if plane:
-            return _segment_frame(task, shown, own, partial(volume.objects, key, own))
-        return _segment_frame(task, shown, own, partial(_choose_objects, searches, reading))
-
-    @cache
-    def list_readings() -> tuple[Reading, ...]:
-        return _describe_readings(searches, roles.reading)
-
-    def list_alternatives() -> list[Stack]:
-        readings = list_readings()
-        taken = roles.reading.find_like(readings) if roles.reading and readings else 0
-        return [outline(own).labels for index, own in enumerate(readings) if index != taken]
-
-    return replace(outline(roles.reading), readings=list_readings, alternatives=list_alternatives)
+    scan = _PromptedScan(task)
+    outcome = scan.outline(task.prompts.reading)
+    return replace(outcome, readings=lambda: scan.readings, alternatives=scan.list_alternatives)
 
 
-def _choose_objects(searches: _Searches, reading: Reading | None) -> Objects:
-    """Take each prompt's likeliest reading or, in the class of ``reading``, its like."""
-    objects: dict[int, list[LogitMap]] = {value: [] for value in searches}
-    for value, own in searches.items():
-        like = reading if reading and reading.value == value else None
-        objects[value] += itertools.chain(*(search.choose(like).objects for search in own))
-    return objects
+class _PromptedScan:
+    """A scan's prompts and their readings, which are judged on one 2-D image: the key slice."""
 
+    def __init__(self, task: Task) -> None:
+        assert task.model is not None
+        image, make = task.image, segmenter_factory(task.model)
+        self.task, self.marks = task, marks_by_frame(task)
+        frame, self.key = _choose_key_frame(self.marks)
+        channels, spacing = image.stack[frame], np.array(image.grid.steps)
+        self.volume, self.plane = Volume(channels, spacing, make), None
+        self.shown = on_slice = self.key
+        if image.grid.ndim == 3:  # any class that the key slice lacks is projected on it
+            self.plane = plane = self.volume.key_plane(self.key)
+            on_slice = self.key.without_solid_boxes().on_slice(*plane)
+            projected = {v: np.delete(own, plane[0], 1) for v, own in self.key.strokes.items()}
+            self.shown = replace(self.key, strokes={**projected, **on_slice.strokes})
+            channels, spacing = self.volume.cut(*plane)
+        self.roles = find_roles(
+            make(channels[0], spacing), self.shown, task.marked_classes, task.prompts.background
+        )
+        self.searches = {
+            value: [ChannelSearch(make, channels, spacing, prompt) for prompt in prompts]
+            for value, prompts in self.roles.prompts(on_slice, channels.shape[1:]).items()
+        }
 
-def _describe_readings(searches: _Searches, chosen: Reading | None) -> tuple[Reading, ...]:
-    """Describe the readings of the most uncertain prompt that has several.
+    def outline(self, reading: Reading | None) -> Outcome:
+        roles = replace(self.roles, reading=reading)
+        if self.task.image.frames > 1:
+            return _segment_series(self.task, self.marks, roles, self.plane)
+        find = self._choose_solids if self.plane else self._choose_objects
+        return _segment_frame(self.task, self.shown, roles, partial(find, reading))
 
-    If a reading was chosen, the prompts of its class come first.
-    """
-    pairs = [(value, search) for value, own in searches.items() for search in own]
-    pairs.sort(key=lambda pair: -doubt(pair[1].likeliest.objects))
-    pairs.sort(key=lambda pair: not (chosen and chosen.value == pair[0]))
-    for value, search in pairs:
-        if len(search.readings) > 1:
-            shape, spacing = search.channels.shape[1:], search.spacing
-            return tuple(
-                describe_reading(value, r.objects, shape, spacing) for r in search.readings
-            )
-    return ()
+    @cached_property
+    def readings(self) -> tuple[Reading, ...]:
+        """The readings of the most uncertain prompt that has several.
+
+        If a reading was chosen, the prompts of its class come first.
+        """
+        chosen = self.task.prompts.reading
+        pairs = [(value, search) for value, own in self.searches.items() for search in own]
+        pairs.sort(key=lambda pair: -doubt(pair[1].likeliest.objects))
+        pairs.sort(key=lambda pair: not (chosen and chosen.value == pair[0]))
+        for value, search in pairs:
+            readings = [reading.objects for reading in search.readings]
+            if self.plane and self.task.image.frames == 1 and not self.volume.is_slicewise:
+                readings = rank_sections(readings, self._solids.get(value, []), self.plane)
+            if len(readings) > 1:
+                shape, spacing = search.channels.shape[1:], search.spacing
+                return tuple(describe_reading(value, own, shape, spacing) for own in readings)
+        return ()
+
+    def list_alternatives(self) -> list[Stack]:
+        taken = self._find_like(self.task.prompts.reading)
+        return [self.outline(own).labels for n, own in enumerate(self.readings) if n != taken]
+
+    def _find_like(self, reading: Reading | None) -> int:
+        return reading.find_like(self.readings) if reading and self.readings else 0
+
+    def _choose_objects(self, reading: Reading | None) -> Objects:
+        """Take each prompt's likeliest reading or, in the class of ``reading``, its like."""
+        objects: dict[int, list[LogitMap]] = {value: [] for value in self.searches}
+        for value, own in self.searches.items():
+            like = reading if reading and reading.value == value else None
+            objects[value] += itertools.chain(*(search.choose(like).objects for search in own))
+        return objects
+
+    def _choose_solids(self, reading: Reading | None) -> Objects:
+        if self._find_like(reading) == 0:
+            return self._solids
+        return self.volume.objects(self.key, replace(self.roles, reading=reading))
+
+    @cached_property
+    def _solids(self) -> Objects:
+        """A volume's likeliest objects."""
+        return self.volume.objects(self.key, self.roles)
 
 
 def _segment_frame(task: Task, marks: Marks, roles: Roles, find: Callable[[], Objects]) -> Outcome:

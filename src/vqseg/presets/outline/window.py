@@ -78,6 +78,10 @@ class Window:
         margin = (factor - 1) / 2 * self.size
         return Window(self.low - margin, self.high + margin)
 
+    def without(self, axis: int) -> "Window":
+        """Give a 3-D window's outline on the slices along an axis."""
+        return Window(np.delete(self.low, axis), np.delete(self.high, axis))
+
     def jitter(self, rng: np.random.Generator) -> "Window":
         """Move and resize it a little at random, for training."""
         centre = (self.low + self.high) / 2 + rng.normal(0, 0.02, 2) * self.size
@@ -189,6 +193,13 @@ class LogitMap:
         logits, window = self._padded
         cells = window.cells_of(pixels, logits.shape).clip(0, np.subtract(logits.shape, 1))
         return logits[tuple(cells.astype(np.intp).T)]
+
+    def cut(self, axis: int, index: int) -> "LogitMap":
+        """Give a 3-D object's logits on one slice."""
+        low, high = self.window.low.astype(float), self.window.high.astype(float)
+        low[axis], high[axis] = index, index + 1
+        shape = tuple(1 if own == axis else n for own, n in enumerate(self.logits.shape))
+        return LogitMap(self.window.without(axis), self.on(Window(low, high), shape).squeeze(axis))
 
     def next_window(self, shape: tuple[int, ...], spacing: np.ndarray) -> Window:
         """Fit a window to the object, with room to grow wherever this one may have cut it."""

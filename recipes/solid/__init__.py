@@ -1,0 +1,1 @@
+"""How the network that outlines in volumes is made."""

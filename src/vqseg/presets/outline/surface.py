@@ -1,0 +1,110 @@
+"""Find one object's surface in a volume, by passes of the 3-D network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from vqseg.core import progress
+from vqseg.core.model import read_model
+from vqseg.core.threads import parallel_map
+from vqseg.imaging.morphology import components
+from vqseg.networks.inference import Encoder
+from vqseg.networks.models import encoder_of
+from vqseg.presets.outline.readings import measure_overlap
+from vqseg.presets.outline.segmenter import object_logits
+from vqseg.presets.outline.solid_inputs import (
+    FINE_SOLID_CELLS,
+    SOLID_CELLS,
+    SolidPrompt,
+    fine_window,
+    solid_inputs,
+)
+from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window
+
+SHIPPED = Path(__file__).with_name("solid.vqseg")
+
+_MOST_PASSES = 6
+_SETTLED = 0.95  # the Dice of two passes, from which no more follow
+_FINE_WEIGHT = 0.7
+_EXCESS = 0.4  # logits, by which the network overshoots a blurred border
+_SPECK = 0.1  # of the largest part's volume
+
+
+@cache
+def shipped_network() -> Encoder:
+    return encoder_of(read_model(SHIPPED)[0])
+
+
+@dataclass(frozen=True, eq=False)
+class SolidNetwork:
+    """The 3-D network on a volume of one or two ``channels``."""
+
+    encoder: Encoder
+    channels: np.ndarray
+    spacing: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.channels.shape[1:]
+
+    def outline(self, prompts: Sequence[SolidPrompt]) -> LogitMap:
+        """Outline the object of ``prompts``, which differ only in their hints.
+
+        Of their surfaces, the one that is clearest and most like the others is drawn finely.
+        """
+        progress.announce("Finding the surface")
+        solids = parallel_map(self._converge, prompts)
+        agreements = [
+            np.mean([measure_overlap([own], [other]) for other in solids]) for own in solids
+        ]
+        best = int(np.subtract(agreements, [own.expected_error for own in solids]).argmax())
+        return self._sharpen(solids[best], prompts[best])
+
+    def _converge(self, prompt: SolidPrompt) -> LogitMap:
+        """Run passes, each in a window that fits the last, until two agree. Average those two."""
+        latest = self._run(prompt.first_window(self.shape, self.spacing), prompt)
+        for number in range(1, _MOST_PASSES):
+            window = prompt.next_window(latest, self.shape, self.spacing)
+            last, latest = latest, self._run(window, prompt, latest, mirror=number % 2 == 1)
+            if measure_overlap([last], [latest]) >= _SETTLED:
+                break
+        return LogitMap(window, (latest.logits + last.on(window, latest.logits.shape)) / 2)
+
+    def _sharpen(self, found: LogitMap, prompt: SolidPrompt) -> LogitMap:
+        """Draw a surface again on finer cells."""
+        window = fine_window(found, self.shape, self.spacing)
+        fine = self._run(window, prompt, found, cells=FINE_SOLID_CELLS).logits
+        logits = _FINE_WEIGHT * fine + (1 - _FINE_WEIGHT) * found.on(window, fine.shape) - _EXCESS
+        return _select_parts(prompt.enforce(logits, window), window, prompt)
+
+    def _run(
+        self,
+        window: Window,
+        prompt: SolidPrompt,
+        last: LogitMap | None = None,
+        mirror: bool = False,
+        cells: int = SOLID_CELLS,
+    ) -> LogitMap:
+        def turn(values: np.ndarray) -> np.ndarray:
+            return np.flip(values).T if mirror else values
+
+        inputs = solid_inputs(self.channels, window, prompt, last, cells)
+        posteriors = self.encoder.probabilities({name: turn(own) for name, own in inputs.items()})
+        return _select_parts(turn(object_logits(posteriors)), window, prompt)
+
+
+def _select_parts(logits: np.ndarray, window: Window, prompt: SolidPrompt) -> LogitMap:
+    """Keep what lies in the box, but for specks with no stroke. The likeliest cells always stay."""
+    cells = len(logits)
+    if prompt.box is not None:
+        logits = np.minimum(logits, MAX_LOGIT * (2 * window.cover(prompt.box, cells) - 1))
+    inside = window.mark(prompt.inside, cells)
+    logits = np.where(inside, np.maximum(logits, 1), logits + max(1 - logits.max(), 0))
+    parts = components(logits > 0)[0]
+    sizes = np.bincount(parts.ravel())
+    is_kept = sizes > _SPECK * sizes[1:].max(initial=0)
+    is_kept[np.append(parts[inside], 0)] = True
+    return LogitMap(window, np.where(is_kept[parts], logits, -1).astype(np.float32))

@@ -84,9 +84,9 @@ class Volume:
         if len(inside):  # the user may have marked the object beyond its box
             own = Window.around(inside)
             box = Window(np.minimum(box.low, own.low), np.maximum(box.high, own.high))
-        middle = LogitMap(box.scale(0.6), np.full((4, 4, 4), MAX_LOGIT, np.float32))
         weights = np.ones(1)
         if len(self.channels) > 2:
+            middle = LogitMap(box.scale(0.6), np.full((4, 4, 4), MAX_LOGIT, np.float32))
             weights = fit_discriminant(self.channels, self.spacing, middle).weights
         return self._outline([replace(strokes, inside=inside, box=box)], weights)
 

@@ -10,7 +10,6 @@ from torch.nn import functional
 from recipes.outline.examples import Episode
 from vqseg.analysis.metrics import dice
 from vqseg.networks.inference import Encoder
-from vqseg.presets.outline import ERROR_SIGNS
 from vqseg.presets.outline.passes import PromptedNetwork
 from vqseg.presets.outline.readings import Outline
 from vqseg.presets.outline.search import Search
@@ -52,14 +51,14 @@ def fit_error_model(signs: np.ndarray, errors: np.ndarray, steps: int = 3000) ->
     torch.manual_seed(0)
     mean, spread = signs.mean(axis=0), signs.std(axis=0) + 1e-3
     inputs, targets = torch.from_numpy((signs - mean) / spread), torch.from_numpy(errors)
-    hidden = torch.nn.Linear(ERROR_SIGNS, _MEMBERS * _HIDDEN)
+    hidden = torch.nn.Linear(signs.shape[1], _MEMBERS * _HIDDEN)
     output = torch.nn.Conv1d(_MEMBERS, _MEMBERS, _HIDDEN, groups=_MEMBERS)  # one for each member
     parameters = [*hidden.parameters(), *output.parameters()]
     optimiser = torch.optim.AdamW(parameters, _RATE, weight_decay=_DECAY)
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps)
         rows = torch.randint(len(inputs), (_BATCH,))
-        noisy = inputs[rows] + 0.15 * torch.randn(_BATCH, ERROR_SIGNS)
+        noisy = inputs[rows] + 0.15 * torch.randn(_BATCH, signs.shape[1])
         logits = output(hidden(noisy).tanh().view(_BATCH, _MEMBERS, _HIDDEN))[..., 0]
         functional.binary_cross_entropy_with_logits(
             logits, targets[rows, None].expand_as(logits)

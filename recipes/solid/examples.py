@@ -6,7 +6,7 @@ import numpy as np
 from recipes.outline.strokes import BACKGROUND, OBJECT, Sketcher
 from recipes.solid.solids import Solid
 from vqseg.imaging.filters import gaussian
-from vqseg.imaging.morphology import bounding_box, seeded_components
+from vqseg.imaging.morphology import bounding_box, distance_to, seeded_components
 from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.segmenter import object_logits, segmenter_factory, shipped_model
 from vqseg.presets.outline.solid_inputs import (
@@ -22,12 +22,14 @@ from vqseg.presets.outline.solid_inputs import (
 from vqseg.presets.outline.window import LogitMap, Window, pixels_of
 
 PROMPTS = {
-    "solid box": 0.36,
+    "solid box": 0.3,
+    "solid box and click": 0.08,
+    "solid box and reading": 0.04,
     "click": 0.32,
-    "strokes": 0.14,
-    "box": 0.07,
-    "ring": 0.03,
-    "reading": 0.08,
+    "strokes": 0.12,
+    "box": 0.06,
+    "ring": 0.02,
+    "reading": 0.06,
 }
 _GOING_ON = (0.8, 0.45, 0.35, 0.25, 0)  # the chance of a further pass after each
 _FINE, _CORRECTED = 0.55, 0.15  # the chances of a tile of the finer pass, and of a correction
@@ -45,10 +47,10 @@ class Episode:
         self.rng, self.kind = rng, kind
         self.channels, self.shares, self.spacing = _augment(rng, solid)
         self.mask = self.shares > 127
-        areas = np.zeros(1)
-        if kind != "solid box":
-            areas = np.count_nonzero(self.mask, axis=(1, 2)) - _SMALLEST_SECTION
-        if areas.max() > 0:
+        areas = np.count_nonzero(self.mask, axis=(1, 2)) - _SMALLEST_SECTION
+        if kind == "solid box and click":
+            self.prompt = SolidPrompt(self._draw_click(), NO_VOXELS, self._draw_box())
+        elif kind != "solid box" and areas.max() > 0:
             weights = areas.clip(0) ** 3.0
             self.prompt = self._prompt_slice(int(rng.choice(len(areas), p=weights / weights.sum())))
         else:
@@ -91,11 +93,17 @@ class Episode:
         slack += (high - low) * rng.uniform(0, 0.35, (2, 3)) * (rng.random((2, 3)) < 0.06)
         return Window((low - slack[0]).clip(0), np.minimum(high + slack[1], self.mask.shape))
 
+    def _draw_click(self) -> np.ndarray:
+        voxels = pixels_of(self.mask)
+        weights = np.float64(distance_to(~self.mask)[tuple(voxels.T)]) ** 4
+        return self.rng.choice(voxels, 1, p=weights / weights.sum())
+
     def _prompt_slice(self, index: int) -> SolidPrompt:
         rng, plane, sketcher = self.rng, (0, index), Sketcher(self.mask[index])
-        if self.kind == "reading":
+        if self.kind.endswith("reading"):
             section = Section(plane, sketcher.mask)
-            return SolidPrompt(section.core, section.surroundings, section=section)
+            box = self._draw_box() if self.kind.startswith("solid box") else None
+            return SolidPrompt(section.core, section.surroundings, box, section)
         if self.kind == "box":
             flat = ObjectPrompt(box=Window(*sketcher.box(rng).reshape(2, 2)))
         elif self.kind == "ring":

@@ -7,22 +7,22 @@ import numpy as np
 from vqseg.imaging.filters import gaussian
 from vqseg.imaging.morphology import bounding_box
 
-SMALLEST = 150  # voxels of an object
+SMALLEST = 50  # voxels of an object
 
 
 class Solid(NamedTuple):
     """One or two channels in bytes, and each voxel's share of the object, from 0 to 255.
 
-    A click cannot mean an object that ``is_part`` of a plainer one, as a tumour's core is.
+    It ``is_clickable`` unless a click would mean a plainer one, as in a tumour's core or a brain.
     """
 
     channels: np.ndarray
     shares: np.ndarray
-    is_part: bool = False
+    is_clickable: bool = True
 
 
 def crop_solid(
-    rng: np.random.Generator, images: np.ndarray, shares: np.ndarray, is_part: bool = False
+    rng: np.random.Generator, images: np.ndarray, shares: np.ndarray, is_clickable: bool = True
 ) -> Solid:
     """Cut out an object with its surroundings, now and then with noise in coarser voxels."""
     size = max(own.stop - own.start for own in bounding_box(shares > 0.5))
@@ -34,4 +34,4 @@ def crop_solid(
             image = gaussian(image + noise, rng.uniform(0.4, 1))
         low, high = np.quantile(image[::2, ::2, ::2], [0, 0.999])
         channels.append(np.uint8((255 * (image - low) / (high - low + 1e-9)).clip(0, 255)))
-    return Solid(np.array(channels), np.uint8(255 * shares[part].clip(0, 1)), is_part)
+    return Solid(np.array(channels), np.uint8(255 * shares[part].clip(0, 1)), is_clickable)

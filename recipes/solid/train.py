@@ -17,12 +17,25 @@ from torch.nn import functional
 
 from recipes.brain.train import CREDITS as HEADS_CREDITS
 from recipes.brain.train import read_heads, read_infarcts
+from recipes.outline.errors import fit_error_model
 from recipes.outline.loss import score_logits
 from recipes.outline.train import CREDITS as IMAGES_CREDITS
-from recipes.outline.train import parse_options, read_source, round_kernels, save_compressed
+from recipes.outline.train import (
+    parse_options,
+    read_source,
+    round_kernels,
+    save_compressed,
+    start_from,
+)
 from recipes.solid.bodies import simulate_body
+from recipes.solid.errors import collect_errors
 from recipes.solid.examples import PROMPTS, Episode
-from recipes.solid.patients import simulate_lesion, simulate_structures
+from recipes.solid.patients import (
+    simulate_lesion,
+    simulate_organs,
+    simulate_plaques,
+    simulate_structures,
+)
 from recipes.solid.solids import Solid
 from recipes.solid.sweeps import sweep_image
 from vqseg.analysis.metrics import dice
@@ -37,11 +50,19 @@ from vqseg.presets.outline.surface import SHIPPED, SolidNetwork
 from vqseg.presets.outline.trained.fine_tuning import Passes
 from vqseg.presets.outline.window import Window
 
-LAYOUT = Layout(3, SOLID_INPUTS, (16, 32, 64, 64), (0, 2, 2, 1), stride=2, prototypes=4, classes=2)
+LAYOUT = Layout(3, SOLID_INPUTS, (16, 48, 64, 64), (0, 2, 2, 1), stride=2, prototypes=4, classes=2)
 STEPS, BATCH, RATE = 40_000, 8, 0.012
-# How often each simulation runs. One of structures gives two solids.
-SHARES = {"lesion": 0.37, "structures": 0.12, "body": 0.32, "sweep": 0.19}
+# How often each simulation runs. Those of plaques, structures and organs give two or three solids.
+SHARES = {
+    "lesion": 0.35,
+    "plaques": 0.03,
+    "structures": 0.07,
+    "organs": 0.05,
+    "body": 0.29,
+    "sweep": 0.21,
+}
 SWEPT = ("breast", "breast", "breast-uclm", "fetal-head", "labour", "nerves", "muscle")
+ERROR_EPISODES = 2000
 CREDITS = [*IMAGES_CREDITS, HEADS_CREDITS]
 _BANK, _REUSE = 1000, 12  # solids at hand, and how many episodes each one has
 
@@ -60,6 +81,8 @@ def simulate_solids(
     simulations = {
         "lesion": lambda: simulate_lesion(pick(heads), infarcts, rng),
         "structures": lambda: simulate_structures(pick(heads if aside else scans + 6 * maps), rng),
+        "plaques": lambda: simulate_plaques(pick(heads), rng),
+        "organs": lambda: simulate_organs(pick(heads), rng),
         "body": lambda: simulate_body(rng),
         "sweep": lambda: sweep_image(pick(images[pick(SWEPT)]), rng),
     }
@@ -77,7 +100,7 @@ def make_examples(solids: Iterator[Solid], rng: np.random.Generator) -> Passes:
             bank[:] = [*bank[-_BANK:], next(solids)]
         solid = bank[rng.integers(len(bank))]
         kind = rng.choice(list(PROMPTS), p=list(PROMPTS.values()))
-        return Episode(rng, solid, "reading" if kind == "click" and solid.is_part else kind)
+        return Episode(rng, solid, kind if solid.is_clickable or kind != "click" else "reading")
 
     return Passes(start_episode, SOLID_INPUTS, BATCH, rng, mirror=False)
 
@@ -95,11 +118,23 @@ def make_trainer(checkpoint, steps, start, bfloat16):
     torch.set_flush_denormal(True)
     network = Network(LAYOUT)
     if start:
-        network.load_arrays(read_model(start)[0].arrays)
+        start_from(network, read_model(start)[0].arrays)
     rate = RATE / 2 if start else RATE
     return Trainer(
         network, steps, rate, checkpoint, settled=0.3, loss=object_loss, bfloat16=bfloat16
     )
+
+
+def learn_errors(encoder, solids):
+    """Fit the error model on solids that are kept aside, each with two prompts."""
+    rng, kinds = np.random.default_rng(1), ("click", "strokes", "solid box", "solid box and click")
+    episodes = (
+        Episode(rng, solid, kind)
+        for _, solid in solids
+        for kind in rng.choice(kinds, 2, replace=False, p=(0.4, 0.25, 0.3, 0.05))
+        if solid.is_clickable or kind != "click"
+    )
+    return fit_error_model(*collect_errors(encoder, islice(episodes, ERROR_EPISODES)))
 
 
 def as_model(arrays):
@@ -125,13 +160,16 @@ def main():
     options = parse_options(__doc__, STEPS, SHIPPED)
     trainer = make_trainer(options.checkpoint, options.steps, options.start, options.bfloat16)
     rng = np.random.default_rng(trainer.step)
-    aside = list(islice(simulate_solids(options.data, np.random.default_rng(0), aside=True), 60))
+    unseen = simulate_solids(options.data, np.random.default_rng(0), aside=True)
+    aside = list(islice(unseen, 60))
     examples = make_examples((solid for _, solid in simulate_solids(options.data, rng)), rng)
     for loss in trainer.run(examples, every=2000):
         print(f"step {trainer.step}: loss {loss:.4f}")
         for name, row in scores(Encoder(LAYOUT, trainer.network.to_arrays()), aside).items():
             print(f"  {name:12}", *(f"{score:.3f}" for score in row), flush=True)
-    save_compressed(as_model(round_kernels(trainer.network.to_arrays())), options.output)
+    arrays = round_kernels(trainer.network.to_arrays())
+    errors = learn_errors(Encoder(LAYOUT, arrays), unseen)
+    save_compressed(as_model(arrays | errors.to_arrays()), options.output)
 
 
 if __name__ == "__main__":

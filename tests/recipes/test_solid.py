@@ -7,7 +7,12 @@ from recipes.brain.heads import from_scan
 from recipes.outline.objects import random_image
 from recipes.solid.bodies import simulate_body
 from recipes.solid.examples import PROMPTS, Episode
-from recipes.solid.patients import simulate_lesion, simulate_structures
+from recipes.solid.patients import (
+    simulate_lesion,
+    simulate_organs,
+    simulate_plaques,
+    simulate_structures,
+)
 from recipes.solid.solids import SMALLEST
 from recipes.solid.sweeps import sweep_image
 from vqseg.analysis.metrics import dice
@@ -23,6 +28,8 @@ def test_every_simulation_gives_an_object_in_one_or_two_channels(rng):
     for simulate in (
         lambda: simulate_lesion(head, [infarct], rng),
         lambda: simulate_structures(head, rng),
+        lambda: simulate_plaques(head, rng),
+        lambda: simulate_organs(head, rng),
         lambda: simulate_body(rng),
         lambda: sweep_image(random_image(rng), rng),
     ):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vqseg
-from vqseg import Point, Prompts
+from vqseg import Box, Point, Prompts
 from vqseg.analysis.metrics import dice
 from vqseg.core.model import read_model
 from vqseg.networks.models import layout_of, network_model
@@ -80,22 +80,33 @@ def test_gain_and_offset_do_not_matter(rng):
 
 def test_a_hint_that_shows_only_a_part_is_overruled(rng):
     hint = Section((0, 32), (np.hypot(Y - 4, X) < 8)[32])
-    network = SolidNetwork(shipped_network(), noisy(30 * BALL, rng)[np.newaxis], np.ones(3))
+    network = shipped_network(noisy(30 * BALL, rng)[np.newaxis], np.ones(3))
     found = network.outline([SolidPrompt(np.array([CLICK]), NO_VOXELS, section=hint)])
     assert dice(found.on(Window.whole(BALL.shape), BALL.shape) > 0, BALL) > 0.9
 
 
-def test_each_reading_of_a_click_gives_its_own_solid_again(rng):
-    volume = noisy(40 * (RADII < 8) + 40 * (RADII < 20), rng)
-    result = segment(volume, click=CLICK)
+@pytest.mark.parametrize(
+    ("core", "prompts"),
+    [
+        (8, Prompts([Point(CLICK)])),
+        (15, Prompts(boxes=[Box((10, 10, 10, 55, 55, 55))])),
+        (15, Prompts([Point(CLICK)], boxes=[Box((10, 10, 10, 55, 55, 55))])),
+    ],
+)
+def test_each_reading_gives_its_own_solid_again(core, prompts, rng):
+    volume = noisy(40 * (core > RADII) + 40 * (RADII < 20), rng)
+    result = segment(volume, prompts=prompts)
     solids = [own.array == 2 for own in (result.labels, *result.alternatives)]
     assert len(solids) > 1 and all(dice(solids[0], own) < 0.88 for own in solids[1:])
     for reading, solid in zip(result.readings, solids, strict=True):
-        assert dice(outline(volume, prompts=Prompts([Point(CLICK)], reading=reading)), solid) == 1
+        assert dice(outline(volume, prompts=replace(prompts, reading=reading)), solid) == 1
 
 
-def test_a_solid_box_offers_no_copies_of_itself_as_alternatives(rng):
-    assert not segment(noisy(10 * (RADII < 11) + 10 * BALL, rng), box=BOX).alternatives
+@pytest.mark.parametrize("click", [None, CLICK])
+def test_a_solid_box_offers_no_copies_of_itself_as_alternatives(click, rng):
+    result = segment(noisy(10 * (RADII < 11) + 10 * BALL, rng), box=BOX, click=click)
+    assert all(dice(own.array == 2, result.labels.array == 2) < 0.88 for own in result.alternatives)
+    assert not segment(noisy(40 * BALL, rng), box=BOX, click=click).alternatives
 
 
 def test_a_model_of_one_reading_does_without_the_3_d_network(rng, monkeypatch):

@@ -9,7 +9,7 @@ import numpy as np
 from vqseg.core.prompts import Reading
 from vqseg.presets.outline.appearance import blend_channels, fit_discriminant
 from vqseg.presets.outline.inputs import ObjectPrompt
-from vqseg.presets.outline.readings import choose_reading, select_alternatives
+from vqseg.presets.outline.readings import describe_reading, select_alternatives
 from vqseg.presets.outline.search import Search, Settled
 from vqseg.presets.outline.segmenter import PromptedSegmenter, SegmenterFactory
 from vqseg.presets.outline.window import LogitMap, doubt
@@ -42,7 +42,12 @@ class ChannelSearch:
         if like is None:
             return self.likeliest
         objects = [reading.objects for reading in self.readings]
-        return self.readings[choose_reading(like, objects, self.channels.shape[1:], self.spacing)]
+        return self.readings[like.find_like(self.describe(like.value, objects))]
+
+    def describe(self, value: int, readings: list[list[LogitMap]]) -> tuple[Reading, ...]:
+        """Describe readings of this image's prompt, whose class is ``value``."""
+        shape = self.channels.shape[1:]
+        return tuple(describe_reading(value, own, shape, self.spacing) for own in readings)
 
     @cached_property
     def likeliest(self) -> Found:

@@ -88,6 +88,13 @@ class Marks:
             yield axis, index
             voxels = voxels[voxels[:, axis] != index]
 
+    def key_plane(self, spacing: np.ndarray) -> Plane:
+        """Choose the slice that shows the most classes, or else the middle of a solid box."""
+        if planes := list(self.planes(spacing)):
+            return max(planes, key=lambda plane: len(self.on_slice(*plane).strokes))
+        axis = int(spacing.argmax())
+        return axis, int(self.enclosures[0].vertices[:, axis].mean())
+
 
 def marks_by_frame(task: Task) -> dict[int, Marks]:
     """Sort a task's prompts by frame. Points that have no class yet are left out."""

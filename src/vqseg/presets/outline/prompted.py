@@ -21,10 +21,9 @@ from vqseg.presets.outline.channels import ChannelSearch
 from vqseg.presets.outline.compositing import Compositor, Objects, field_of
 from vqseg.presets.outline.inputs import widest_gap
 from vqseg.presets.outline.marks import Marks, Plane, marks_by_frame
-from vqseg.presets.outline.readings import describe_reading
 from vqseg.presets.outline.roles import Roles, find_roles
-from vqseg.presets.outline.segmenter import segmenter_factory
-from vqseg.presets.outline.volume import Volume, rank_sections
+from vqseg.presets.outline.segmenter import SegmenterFactory, segmenter_factory
+from vqseg.presets.outline.volume import PromptedVolume, cut_slice
 from vqseg.presets.outline.window import LogitMap, doubt
 
 _NOTEWORTHY = 0.1  # the fraction of an object that may be cut off without a note
@@ -42,36 +41,35 @@ def segment_prompted(task: Task) -> Outcome:
 
 
 class _PromptedScan:
-    """A scan's prompts and their readings, which are judged on one 2-D image: the key slice."""
+    """A scan's prompts and their readings. Roles are judged on one 2-D image: the key slice."""
 
     def __init__(self, task: Task) -> None:
         assert task.model is not None
         image, make = task.image, segmenter_factory(task.model)
         self.task, self.marks = task, marks_by_frame(task)
-        frame, self.key = _choose_key_frame(self.marks)
-        channels, spacing = image.stack[frame], np.array(image.grid.steps)
-        self.volume, self.plane = Volume(channels, spacing, make), None
-        self.shown = on_slice = self.key
+        frame, key = _choose_key_frame(self.marks)
+        channels, spacing = whole = image.stack[frame], np.array(image.grid.steps)
+        self.plane, self.shown, on_slice = None, key, key
         if image.grid.ndim == 3:  # any class that the key slice lacks is projected on it
-            self.plane = plane = self.volume.key_plane(self.key)
-            on_slice = self.key.without_solid_boxes().on_slice(*plane)
-            projected = {v: np.delete(own, plane[0], 1) for v, own in self.key.strokes.items()}
-            self.shown = replace(self.key, strokes={**projected, **on_slice.strokes})
-            channels, spacing = self.volume.cut(*plane)
+            self.plane = plane = key.key_plane(spacing)
+            on_slice = key.on_slice(*plane)
+            projected = {v: np.delete(own, plane[0], 1) for v, own in key.strokes.items()}
+            self.shown = replace(key, strokes={**projected, **on_slice.strokes})
+            channels, spacing = cut_slice(channels, spacing, plane)
         self.roles = find_roles(
             make(channels[0], spacing), self.shown, task.marked_classes, task.prompts.background
         )
-        self.searches = {
-            value: [ChannelSearch(make, channels, spacing, prompt) for prompt in prompts]
-            for value, prompts in self.roles.prompts(on_slice, channels.shape[1:]).items()
-        }
+        self.prompted = (
+            PromptedVolume(*whole, key, self.roles, make)
+            if self.plane and image.frames == 1
+            else _PromptedImage(channels, spacing, on_slice, self.roles, make)
+        )
 
     def outline(self, reading: Reading | None) -> Outcome:
         roles = replace(self.roles, reading=reading)
         if self.task.image.frames > 1:
             return _segment_series(self.task, self.marks, roles, self.plane)
-        find = self._choose_solids if self.plane else self._choose_objects
-        return _segment_frame(self.task, self.shown, roles, partial(find, reading))
+        return _segment_frame(self.task, self.shown, roles, partial(self.prompted.objects, reading))
 
     @cached_property
     def readings(self) -> tuple[Reading, ...]:
@@ -80,42 +78,43 @@ class _PromptedScan:
         If a reading was chosen, the prompts of its class come first.
         """
         chosen = self.task.prompts.reading
-        pairs = [(value, search) for value, own in self.searches.items() for search in own]
-        pairs.sort(key=lambda pair: -doubt(pair[1].likeliest.objects))
-        pairs.sort(key=lambda pair: not (chosen and chosen.value == pair[0]))
-        for value, search in pairs:
-            readings = [reading.objects for reading in search.readings]
-            if self.plane and self.task.image.frames == 1 and not self.volume.is_slicewise:
-                readings = rank_sections(readings, self._solids.get(value, []), self.plane)
-            if len(readings) > 1:
-                shape, spacing = search.channels.shape[1:], search.spacing
-                return tuple(describe_reading(value, own, shape, spacing) for own in readings)
-        return ()
+        listed = self.prompted.list_readings(first=chosen.value if chosen else None)
+        return next((own for own in listed if len(own) > 1), ())
 
     def list_alternatives(self) -> list[Stack]:
-        taken = self._find_like(self.task.prompts.reading)
-        return [self.outline(own).labels for n, own in enumerate(self.readings) if n != taken]
+        chosen, readings = self.task.prompts.reading, self.readings
+        taken = chosen.find_like(readings) if chosen and readings else 0
+        return [self.outline(own).labels for n, own in enumerate(readings) if n != taken]
 
-    def _find_like(self, reading: Reading | None) -> int:
-        return reading.find_like(self.readings) if reading and self.readings else 0
 
-    def _choose_objects(self, reading: Reading | None) -> Objects:
-        """Take each prompt's likeliest reading or, in the class of ``reading``, its like."""
+class _PromptedImage:
+    """A 2-D image's ``channels``, and what is marked in it. It answers as ``PromptedVolume``."""
+
+    def __init__(
+        self,
+        channels: np.ndarray,
+        spacing: np.ndarray,
+        marks: Marks,
+        roles: Roles,
+        make: SegmenterFactory,
+    ) -> None:
+        self.searches = {
+            value: [ChannelSearch(make, channels, spacing, prompt) for prompt in prompts]
+            for value, prompts in roles.prompts(marks, channels.shape[1:]).items()
+        }
+
+    def objects(self, reading: Reading | None) -> Objects:
         objects: dict[int, list[LogitMap]] = {value: [] for value in self.searches}
         for value, own in self.searches.items():
             like = reading if reading and reading.value == value else None
             objects[value] += itertools.chain(*(search.choose(like).objects for search in own))
         return objects
 
-    def _choose_solids(self, reading: Reading | None) -> Objects:
-        if self._find_like(reading) == 0:
-            return self._solids
-        return self.volume.objects(self.key, replace(self.roles, reading=reading))
-
-    @cached_property
-    def _solids(self) -> Objects:
-        """A volume's likeliest objects."""
-        return self.volume.objects(self.key, self.roles)
+    def list_readings(self, first: int | None) -> Iterator[tuple[Reading, ...]]:
+        pairs = [(value, search) for value, own in self.searches.items() for search in own]
+        pairs.sort(key=lambda pair: (pair[0] != first, -doubt(pair[1].likeliest.objects)))
+        for value, search in pairs:
+            yield search.describe(value, [reading.objects for reading in search.readings])
 
 
 def _segment_frame(task: Task, marks: Marks, roles: Roles, find: Callable[[], Objects]) -> Outcome:
@@ -166,7 +165,7 @@ def _choose_weights(
         channels, spacing = task.image.stack[frame], np.array(task.image.grid.steps)
         if plane:
             own = own.on_slice(*plane)
-            channels, spacing = Volume(channels, spacing, make).cut(*plane)
+            channels, spacing = cut_slice(channels, spacing, plane)
         for prompt in itertools.chain(*roles.prompts(own, channels.shape[1:]).values()):
             return ChannelSearch(make, channels, spacing, prompt).choose(prompt.like).weights
     return np.ones(task.image.channels)

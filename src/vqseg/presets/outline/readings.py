@@ -159,16 +159,6 @@ def describe_reading(
     return Reading(value, share, measure_slenderness(largest, spacing))
 
 
-def choose_reading(
-    like: Reading,
-    readings: Sequence[Sequence[LogitMap]],
-    shape: tuple[int, ...],
-    spacing: np.ndarray,
-) -> int:
-    """Return the index of the reading that is most ``like`` the given one."""
-    return like.find_like([describe_reading(like.value, own, shape, spacing) for own in readings])
-
-
 def measure_slenderness(found: LogitMap, spacing: np.ndarray) -> float:
     """Divide an object's area by that of the largest disc within it."""
     window = found.extent.scale(1.1)

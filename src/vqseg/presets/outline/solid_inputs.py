@@ -25,16 +25,17 @@ _BINOMIAL = np.array([1, 4, 6, 4, 1]) / 16
 
 @dataclass(frozen=True, eq=False)
 class Section:
-    """An object's region on one slice."""
+    """An object's region on one slice, and the error that was predicted for it there."""
 
     plane: Plane
     region: np.ndarray
+    doubt: float = 0
 
     @classmethod
     def of(cls, found: LogitMap, plane: Plane, shape: tuple[int, ...]) -> "Section":
         """Place a 2-D outline in a volume of this shape."""
         flat = tuple(np.delete(shape, plane[0]))
-        return cls(plane, found.on(Window.whole(flat), flat) > 0)
+        return cls(plane, found.on(Window.whole(flat), flat) > 0, found.doubt)
 
     @cached_property
     def voxels(self) -> np.ndarray:

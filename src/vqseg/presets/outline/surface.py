@@ -1,14 +1,14 @@
 """Find one object's surface in a volume, by passes of the 3-D network."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from vqseg.core import progress
-from vqseg.core.model import read_model
+from vqseg.core.model import Model, read_model
 from vqseg.core.threads import parallel_map
 from vqseg.imaging.morphology import components
 from vqseg.networks.inference import Encoder
@@ -22,6 +22,7 @@ from vqseg.presets.outline.solid_inputs import (
     fine_window,
     solid_inputs,
 )
+from vqseg.presets.outline.uncertainty import ErrorModel, signs_of_solid_error
 from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window
 
 SHIPPED = Path(__file__).with_name("solid.vqseg")
@@ -33,11 +34,6 @@ _EXCESS = 0.4  # logits, by which the network overshoots a blurred border
 _SPECK = 0.1  # of the largest part's volume
 
 
-@cache
-def shipped_network() -> Encoder:
-    return encoder_of(read_model(SHIPPED)[0])
-
-
 @dataclass(frozen=True, eq=False)
 class SolidNetwork:
     """The 3-D network on a volume of one or two ``channels``."""
@@ -45,6 +41,7 @@ class SolidNetwork:
     encoder: Encoder
     channels: np.ndarray
     spacing: np.ndarray
+    error_model: ErrorModel | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,22 +53,33 @@ class SolidNetwork:
         Of their surfaces, the one that is clearest and most like the others is drawn finely.
         """
         progress.announce("Finding the surface")
-        solids = parallel_map(self._converge, prompts)
-        agreements = [
-            np.mean([measure_overlap([own], [other]) for other in solids]) for own in solids
-        ]
-        best = int(np.subtract(agreements, [own.expected_error for own in solids]).argmax())
-        return self._sharpen(solids[best], prompts[best])
+        tracks = parallel_map(self._converge, prompts)
+        solids = [passes[-1] for passes in tracks]
+        agreements = np.array([[measure_overlap([a], [b]) for a in solids] for b in solids])
+        best = int(np.argmax(agreements.mean(axis=1) - [own.expected_error for own in solids]))
+        found = self._sharpen(solids[best], prompts[best])
+        return self.judge(
+            found, signs_of_solid_error(found, prompts[best], tracks[best], agreements[best])
+        )
 
-    def _converge(self, prompt: SolidPrompt) -> LogitMap:
-        """Run passes, each in a window that fits the last, until two agree. Average those two."""
-        latest = self._run(prompt.first_window(self.shape, self.spacing), prompt)
+    def judge(self, found: LogitMap, signs: np.ndarray) -> LogitMap:
+        """Give a solid its predicted error."""
+        model = self.error_model
+        return replace(found, error=float(model.predict(signs))) if model else found
+
+    def _converge(self, prompt: SolidPrompt) -> list[LogitMap]:
+        """Run passes, each in a window that fits the last, until two agree. Append their mean."""
+        passes = [self._run(prompt.first_window(self.shape, self.spacing), prompt)]
         for number in range(1, _MOST_PASSES):
-            window = prompt.next_window(latest, self.shape, self.spacing)
-            last, latest = latest, self._run(window, prompt, latest, mirror=number % 2 == 1)
-            if measure_overlap([last], [latest]) >= _SETTLED:
+            window = prompt.next_window(passes[-1], self.shape, self.spacing)
+            passes.append(self._run(window, prompt, passes[-1], mirror=number % 2 == 1))
+            if measure_overlap(passes[-2:-1], passes[-1:]) >= _SETTLED:
                 break
-        return LogitMap(window, (latest.logits + last.on(window, latest.logits.shape)) / 2)
+        *_, last, latest = passes
+        return [
+            *passes,
+            LogitMap(window, (latest.logits + last.on(window, latest.logits.shape)) / 2),
+        ]
 
     def _sharpen(self, found: LogitMap, prompt: SolidPrompt) -> LogitMap:
         """Draw a surface again on finer cells."""
@@ -94,6 +102,19 @@ class SolidNetwork:
         inputs = solid_inputs(self.channels, window, prompt, last, cells)
         posteriors = self.encoder.probabilities({name: turn(own) for name, own in inputs.items()})
         return _select_parts(turn(object_logits(posteriors)), window, prompt)
+
+
+NetworkFactory = Callable[[np.ndarray, np.ndarray], SolidNetwork]  # of channels and spacing
+
+
+def shipped_network(channels: np.ndarray, spacing: np.ndarray) -> SolidNetwork:
+    model = _shipped_model()
+    return SolidNetwork(encoder_of(model), channels, spacing, ErrorModel.of(model))
+
+
+@cache
+def _shipped_model() -> Model:
+    return read_model(SHIPPED)[0]
 
 
 def _select_parts(logits: np.ndarray, window: Window, prompt: SolidPrompt) -> LogitMap:

@@ -1,136 +1,174 @@
 """Outline the objects that prompts mark in a volume.
 
 A solid box goes straight to the 3-D network. A prompt on one slice is first outlined there, by the
-2-D network, and that section is the 3-D network's hint.
+2-D network, and that section is the 3-D network's hint. Readings are told apart on one slice, too.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
+from vqseg.core.prompts import Reading
 from vqseg.presets.outline.appearance import blend_channels, fit_discriminant
 from vqseg.presets.outline.channels import ChannelSearch
 from vqseg.presets.outline.compositing import Objects
 from vqseg.presets.outline.inputs import ObjectPrompt
-from vqseg.presets.outline.marks import Enclosure, Marks, Plane
-from vqseg.presets.outline.readings import MEMBERSHIP, measure_overlap, select_alternatives
+from vqseg.presets.outline.marks import Enclosure, Marks, Plane, pixels_on
+from vqseg.presets.outline.readings import MEMBERSHIP, select_alternatives
 from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.segmenter import SegmenterFactory
 from vqseg.presets.outline.slicewise import SlicewiseVolume
 from vqseg.presets.outline.solid_inputs import NO_VOXELS, Section, SolidPrompt, lift
-from vqseg.presets.outline.surface import SolidNetwork, shipped_network
-from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window
+from vqseg.presets.outline.surface import NetworkFactory, shipped_network
+from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window, doubt
 
 _CLICK = 5  # voxels, that a click spans at most
 _FEWEST_SLICES = 16  # for a slice across them to show an object
-_TOUCHING = 0.01  # Dice
 
 
 @dataclass(frozen=True, eq=False)
-class Volume:
-    """A volume, with or without a first axis of channels."""
+class _Prompt:
+    """A prompt of one class: as it shows on a slice, and its strokes and any solid box in 3-D."""
 
-    image: np.ndarray
+    value: int
+    plane: Plane
+    search: ChannelSearch
+    solid: SolidPrompt
+
+
+@dataclass(frozen=True, eq=False)
+class PromptedVolume:
+    """A volume's ``channels``, and what is marked in it."""
+
+    channels: np.ndarray
     spacing: np.ndarray
+    marks: Marks
+    roles: Roles
     make_segmenter: SegmenterFactory
+    make_network: NetworkFactory = shipped_network
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.image.shape[-3:]
+        return self.channels.shape[1:]
 
-    @property
-    def channels(self) -> np.ndarray:
-        return self.image if self.image.ndim == 4 else self.image[np.newaxis]
-
-    @property
-    def is_slicewise(self) -> bool:
-        """Whether the model holds a network of one reading, as 0.2.0's, which keeps its method."""
-        encoder = self.make_segmenter(self.channels[0, 0], self.spacing[1:]).encoder
-        return encoder.layout.classes < MEMBERSHIP.shape[1]
-
-    def cut(self, axis: int, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give a slice's channels and spacing."""
-        return np.moveaxis(self.channels, axis + 1, 0)[index], np.delete(self.spacing, axis)
-
-    def key_plane(self, marks: Marks) -> Plane:
-        """Choose the slice that shows the most classes, or else the middle of a solid box."""
-        if planes := list(marks.planes(self.spacing)):
-            return max(planes, key=lambda plane: len(marks.on_slice(*plane).strokes))
-        axis = int(self.spacing.argmax())
-        return axis, int(marks.enclosures[0].vertices[:, axis].mean())
-
-    def objects(self, marks: Marks, roles: Roles) -> Objects:
-        """Outline the object in each solid box, and then those that the prompted slices add."""
+    def objects(self, reading: Reading | None = None) -> Objects:
+        """Take each prompt's likeliest solids or, in the class of ``reading``, its like."""
         found: dict[int, list[LogitMap]] = {}
-        strokes = marks.strokes or {roles.background: NO_VOXELS}
-        boxes = [enclosure for enclosure in marks.enclosures if enclosure.plane is None]
-        for box in boxes:
-            value = _class_of(box, marks, roles)
-            solid = self._outline_box(box.bounds, SolidPrompt(*roles.split(value, strokes)))
-            found.setdefault(value, []).append(solid)
-        flat = marks.without_solid_boxes()
-        for plane in flat.planes(self.spacing):
-            prompted = roles.prompts(flat.on_slice(*plane), self.cut(*plane)[0].shape[1:])
-            for value, prompts in prompted.items():
-                solids, voxels = found.setdefault(value, []), roles.split(value, strokes)
-                for prompt in prompts:
-                    self._add_solids(solids, plane, prompt, SolidPrompt(*voxels))
+        for prompt, likeliest in self._likeliest.items():
+            solids = found.setdefault(prompt.value, [])
+            if not reading or reading.value != prompt.value:
+                solids += likeliest
+            elif not likeliest:  # its object was an earlier prompt's, which may have shrunk
+                solids += self._outline_likeliest(prompt, solids)
+            else:
+                solids += self._outline_like(prompt, reading)
         return found
 
-    def _outline_box(self, box: Window, strokes: SolidPrompt) -> LogitMap:
-        inside = strokes.inside[box.scale(1.2).contains(strokes.inside)]
-        if len(inside):  # the user may have marked the object beyond its box
-            own = Window.around(inside)
-            box = Window(np.minimum(box.low, own.low), np.maximum(box.high, own.high))
-        weights = np.ones(1)
-        if len(self.channels) > 2:
-            middle = LogitMap(box.scale(0.6), np.full((4, 4, 4), MAX_LOGIT, np.float32))
-            weights = fit_discriminant(self.channels, self.spacing, middle).weights
-        return self._outline([replace(strokes, inside=inside, box=box)], weights)
+    def list_readings(self, first: int | None) -> Iterator[tuple[Reading, ...]]:
+        """Give each prompt's readings: of the class ``first``, and then the most uncertain."""
+        doubts = {prompt: doubt(solids) for prompt, solids in self._likeliest.items() if solids}
+        for prompt in sorted(doubts, key=lambda own: (own.value != first, -doubts[own])):
+            yield prompt.search.describe(prompt.value, self._readings(prompt))
 
-    def _add_solids(
-        self, solids: list[LogitMap], plane: Plane, prompt: ObjectPrompt, strokes: SolidPrompt
-    ) -> None:
-        """Add the objects that a slice's prompt marks, unless they are among ``solids`` already."""
-        voxels = lift(prompt.inside, plane)
-        if len(voxels) and _is_inside(solids, voxels).all():
-            return
-        search = self._search(plane, prompt)
-        objects, weights = search.choose(prompt.like)
-        strokes = strokes.add_strokes(outside=lift(prompt.border(search.channels.shape[1:]), plane))
+    @cached_property
+    def _likeliest(self) -> dict[_Prompt, list[LogitMap]]:
+        """The object in each solid box, and then those that the prompted slices add."""
+        found: dict[_Prompt, list[LogitMap]] = {}
+        for prompt in (*self._box_prompts(), *self._slice_prompts()):
+            earlier = [solid for own in found if own.value == prompt.value for solid in found[own]]
+            found[prompt] = self._outline_likeliest(prompt, earlier)
+        return found
+
+    def _box_prompts(self) -> Iterator[_Prompt]:
+        """A solid box shows on the slice through its strokes, or else through its middle."""
+        for enclosure in self.marks.enclosures:
+            if enclosure.plane is None:
+                value, box = _class_of(enclosure, self.marks, self.roles), enclosure.bounds
+                inside, outside = self._split_strokes(value)
+                inside = inside[box.scale(1.2).contains(inside)]
+                box = Window.around(np.vstack([enclosure.vertices, inside]))
+                axis = int(self.spacing.argmax())
+                places = inside if len(inside) else enclosure.vertices
+                plane = axis, int(np.median(places[:, axis]))
+                flat = pixels_on(inside, *plane), pixels_on(outside, *plane), box.without(axis)
+                search = self._search(plane, ObjectPrompt(*flat))
+                yield _Prompt(value, plane, search, SolidPrompt(inside, outside, box))
+
+    def _slice_prompts(self) -> Iterator[_Prompt]:
+        flat = self.marks.without_solid_boxes()
+        for plane in flat.planes(self.spacing):
+            shape = tuple(np.delete(self.shape, plane[0]))
+            for value, prompts in self.roles.prompts(flat.on_slice(*plane), shape).items():
+                strokes = SolidPrompt(*self._split_strokes(value))
+                for own in prompts:
+                    solid = strokes.add_strokes(outside=lift(own.border(shape), plane))
+                    yield _Prompt(value, plane, self._search(plane, own), solid)
+
+    def _split_strokes(self, value: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.roles.split(value, self.marks.strokes or {value: NO_VOXELS})
+
+    def _search(self, plane: Plane, prompt: ObjectPrompt) -> ChannelSearch:
+        channels, spacing = cut_slice(self.channels, self.spacing, plane)
+        return ChannelSearch(self.make_segmenter, channels, spacing, prompt)
+
+    def _readings(self, prompt: _Prompt) -> list[list[LogitMap]]:
+        """The first is what the 3-D network made of the prompt. The others are the slice's."""
+        first = [solid.cut(*prompt.plane) for solid in self._likeliest[prompt]]
+        return [first, *select_alternatives(first, (own.objects for own in prompt.search.readings))]
+
+    def _outline_likeliest(self, prompt: _Prompt, earlier: list[LogitMap]) -> list[LogitMap]:
+        """Outline a prompt's objects, unless they are among the ``earlier`` ones."""
+        if box := prompt.solid.box:
+            middle = LogitMap(box.scale(0.6), np.full((4, 4, 4), MAX_LOGIT, np.float32))
+            return [self._outline([prompt.solid], (self.channels, self.spacing, middle))]
+        voxels = lift(prompt.search.prompt.inside, prompt.plane)
+        if len(voxels) and _is_inside(earlier, voxels).all():
+            return []
+        return self._grow(prompt, prompt.search.likeliest.objects, earlier, is_chosen=False)
+
+    def _outline_like(self, prompt: _Prompt, like: Reading) -> list[LogitMap]:
+        readings = self._readings(prompt)
+        index = like.find_like(prompt.search.describe(like.value, readings))
+        chosen = self._grow(prompt, readings[index], [], is_chosen=True) if index else []
+        return chosen or self._likeliest[prompt]
+
+    def _grow(
+        self, prompt: _Prompt, objects: list[LogitMap], earlier: list[LogitMap], is_chosen: bool
+    ) -> list[LogitMap]:
+        """Make solids of a slice's objects, unless they are among the ``earlier`` ones."""
+        search, solids = prompt.search, list(earlier)
+        segmenter = self.make_segmenter(search.channels[0], search.spacing)
         for found in objects:
-            section = Section.of(found, plane, self.shape)
+            section = Section.of(found, prompt.plane, self.shape)
             if not section.region.any() or _is_inside(solids, section.voxels).mean() > 0.5:
                 continue
-            if self.is_slicewise:
-                grey = blend_channels(self.channels, weights)
+            if segmenter.encoder.layout.classes < MEMBERSHIP.shape[1]:  # a model of 0.2.0
+                grey = blend_channels(self.channels, search.likeliest.weights)
                 slices = SlicewiseVolume(grey, self.spacing, self.make_segmenter)
-                solid = slices.grow(section, strokes)
+                solids.append(slices.grow(section, prompt.solid))
             else:
-                solid = self._outline(self._complete(section, search, strokes), weights)
-            solids.append(replace(solid, error=max(solid.doubt, found.doubt)))
+                hinted = self._add_hints(prompt, section, is_chosen)
+                solids.append(self._outline(hinted, (search.channels, search.spacing, found)))
+        return solids[len(earlier) :]
 
-    def _complete(
-        self, section: Section, search: ChannelSearch, strokes: SolidPrompt
-    ) -> list[SolidPrompt]:
+    def _add_hints(self, prompt: _Prompt, section: Section, is_chosen: bool) -> list[SolidPrompt]:
         """Make prompts of a section. The more the user said about it, the more firmly it holds."""
-        prompt, hints = search.prompt, [section]
-        marked = lift(prompt.inside[section.region[tuple(prompt.inside.T)]], section.plane)
-        if prompt.like:
-            strokes = strokes.add_strokes(section.core, section.surroundings)
-        elif prompt.is_bounded:
-            strokes = strokes.add_strokes(section.core)
-        elif len(marked) and not len(prompt.outside) and np.ptp(marked, axis=0).max() < _CLICK:
-            hints += self._find_more_hints(search, section.plane, marked[len(marked) // 2])
-        return [replace(strokes, section=hint) for hint in hints]
+        flat, solid, hints = prompt.search.prompt, prompt.solid, [section]
+        marked = lift(flat.inside[section.region[tuple(flat.inside.T)]], section.plane)
+        if is_chosen:
+            solid = solid.add_strokes(section.core, section.surroundings)
+        elif flat.is_bounded:
+            solid = solid.add_strokes(section.core)
+        elif len(marked) and not len(flat.outside) and np.ptp(marked, axis=0).max() < _CLICK:
+            hints += self._find_more_hints(prompt, marked[len(marked) // 2])
+        return [replace(solid, section=hint) for hint in hints]
 
-    def _find_more_hints(
-        self, search: ChannelSearch, plane: Plane, click: np.ndarray
-    ) -> Iterator[Section]:
+    def _find_more_hints(self, prompt: _Prompt, click: np.ndarray) -> Iterator[Section]:
         """A click may well mislead on one slice. Give its other readings, and the slices across."""
-        readings = [(plane, reading) for reading in search.readings[1:]]
+        plane = prompt.plane
+        readings = [(plane, reading) for reading in prompt.search.readings[1:]]
         if self.shape[plane[0]] >= _FEWEST_SLICES:
             for axis in {0, 1, 2} - {plane[0]}:
                 across = axis, int(click[axis])
@@ -142,24 +180,26 @@ class Volume:
                 if section.region[tuple(np.delete(click, place[0]))]:
                     yield section
 
-    def _search(self, plane: Plane, prompt: ObjectPrompt) -> ChannelSearch:
-        return ChannelSearch(self.make_segmenter, *self.cut(*plane), prompt)
+    def _outline(
+        self, prompts: list[SolidPrompt], sample: tuple[np.ndarray, np.ndarray, LogitMap]
+    ) -> LogitMap:
+        """The network sees two channels. Of more, the second is the blend that shows ``sample``.
 
-    def _outline(self, prompts: list[SolidPrompt], weights: np.ndarray) -> LogitMap:
-        """The network sees two channels. Of more, the second is their blend by ``weights``."""
+        That is a guess at the object, with the channels and the spacing of its slice or volume.
+        """
         channels = self.channels
         if len(channels) > 2:
-            channels = np.array([channels[0], blend_channels(channels, weights)])
-        return SolidNetwork(shipped_network(), channels, self.spacing).outline(prompts)
+            blend = blend_channels(channels, fit_discriminant(*sample).weights)
+            channels = np.array([channels[0], blend])
+        return self.make_network(channels, self.spacing).outline(prompts)
 
 
-def rank_sections(
-    readings: list[list[LogitMap]], solids: Sequence[LogitMap], plane: Plane
-) -> list[list[LogitMap]]:
-    """Put first, among a slice's readings, what the 3-D network made of the likeliest."""
-    cuts = [solid.cut(*plane) for solid in solids]
-    first = [cut for cut in cuts if measure_overlap([cut], readings[0]) > _TOUCHING]
-    return [first, *select_alternatives(first, readings)] if first else readings
+def cut_slice(
+    channels: np.ndarray, spacing: np.ndarray, plane: Plane
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the channels and the spacing of a volume's slice."""
+    axis, index = plane
+    return np.moveaxis(channels, axis + 1, 0)[index], np.delete(spacing, axis)
 
 
 def _class_of(box: Enclosure, marks: Marks, roles: Roles) -> int:

@@ -16,7 +16,7 @@ from vqseg.presets.outline.compositing import Compositor, Objects, field_of
 from vqseg.presets.outline.marks import Marks, Strokes
 from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.segmenter import segmenter_factory
-from vqseg.presets.outline.volume import Volume
+from vqseg.presets.outline.volume import PromptedVolume
 from vqseg.presets.outline.window import pixels_of
 
 _CLEARANCE = 0.4  # of an object's depth, between its followed outline and strokes made from that
@@ -35,8 +35,9 @@ def segment_series(
         strokes = _make_strokes(followed.labels[frame], roles.background)
         voxels = {value: np.insert(pixels, axis, index, 1) for value, pixels in strokes.items()}
         own = marks.get(frame, Marks()).with_strokes(voxels)
-        volume = Volume(image.grey(frame), spacing, segmenter_factory(model))
-        return volume.objects(own, roles) if own else {}
+        return PromptedVolume(
+            image.stack[frame], spacing, own, roles, segmenter_factory(model)
+        ).objects()
 
     shape = image.grid.shape
     compositor = Compositor(

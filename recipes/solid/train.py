@@ -19,6 +19,7 @@ from recipes.brain.train import CREDITS as HEADS_CREDITS
 from recipes.brain.train import read_heads, read_infarcts
 from recipes.outline.errors import fit_error_model
 from recipes.outline.loss import score_logits
+from recipes.outline.objects import random_image
 from recipes.outline.train import CREDITS as IMAGES_CREDITS
 from recipes.outline.train import (
     parse_options,
@@ -58,8 +59,9 @@ SHARES = {
     "plaques": 0.03,
     "structures": 0.07,
     "organs": 0.05,
-    "body": 0.29,
-    "sweep": 0.21,
+    "body": 0.26,
+    "sweep": 0.19,
+    "swept simulation": 0.05,
 }
 SWEPT = ("breast", "breast", "breast-uclm", "fetal-head", "labour", "nerves", "muscle")
 ERROR_EPISODES = 2000
@@ -84,6 +86,7 @@ def simulate_solids(
         "plaques": lambda: simulate_plaques(pick(heads), rng),
         "organs": lambda: simulate_organs(pick(heads), rng),
         "body": lambda: simulate_body(rng),
+        "swept simulation": lambda: sweep_image(random_image(rng), rng),
         "sweep": lambda: sweep_image(pick(images[pick(SWEPT)]), rng),
     }
     while True:

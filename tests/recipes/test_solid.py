@@ -53,15 +53,20 @@ def test_prompts_and_answers_agree_with_the_truth_in_every_pass(kind, rng):
     inside, outside, echoes = [], [], []
     for solid in [solid for _ in range(5) for solid in simulate_body(rng)]:
         episode, goes_on = Episode(rng, solid, kind), True
+        first = episode.prompt
         while goes_on:
             inputs, (truth, shown) = episode.example()
             assert np.isfinite([inputs[name] for name in SOLID_INPUTS]).all()
-            inside.append(truth[(inputs["strokes"] == 2) & (shown == 1)])
-            outside.append(truth[(inputs["strokes"] == -2) & (shown == 1)])
+            if episode.prompt is first:
+                inside.append(truth[(inputs["strokes"] > 1.2) & (shown == 1)])
+                outside.append(truth[(inputs["strokes"] < -1.2) & (shown == 1)])
             if episode.passes:  # the last answer was right, however its axes were turned
                 echoes.append(dice(inputs["last"] * shown > 0, truth * shown > 0.5))
             answer = block_means(truth * shown, 2).clip(0.001, 0.999)
             goes_on = episode.advance(np.array([1 - answer, answer]))
+        # Corrections of right answers lie on the border, so they are judged by voxel, not by cell.
+        assert episode.mask[*episode.prompt.inside[len(first.inside) :].T].all()
+        assert not episode.mask[*episode.prompt.outside[len(first.outside) :].T].any()
     assert np.median(echoes) > 0.85
     for marked, is_object in ((np.concatenate(inside), 1), (np.concatenate(outside), 0)):
         assert not len(marked) or abs(marked.mean() - is_object) < 0.25

@@ -64,7 +64,7 @@ SHARES = {
     "swept simulation": 0.05,
 }
 SWEPT = ("breast", "breast", "breast-uclm", "fetal-head", "labour", "nerves", "muscle")
-ERROR_EPISODES = 2000
+ERROR_EPISODES, ERROR_STEPS = 1200, 500
 CREDITS = [*IMAGES_CREDITS, HEADS_CREDITS]
 _BANK, _REUSE = 1000, 12  # solids at hand, and how many episodes each one has
 
@@ -137,7 +137,7 @@ def learn_errors(encoder, solids):
         for kind in rng.choice(kinds, 2, replace=False, p=(0.4, 0.25, 0.3, 0.05))
         if solid.is_clickable or kind != "click"
     )
-    return fit_error_model(*collect_errors(encoder, islice(episodes, ERROR_EPISODES)))
+    return fit_error_model(*collect_errors(encoder, islice(episodes, ERROR_EPISODES)), ERROR_STEPS)
 
 
 def as_model(arrays):

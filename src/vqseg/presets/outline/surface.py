@@ -1,9 +1,11 @@
 """Find one object's surface in a volume, by passes of the 3-D network."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,10 +30,34 @@ from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window
 SHIPPED = Path(__file__).with_name("solid.vqseg")
 
 _MOST_PASSES = 6
+_LONE_VIEWS = 3  # in each pass, if there are no other hints to compare with
 _SETTLED = 0.95  # the Dice of two passes, from which no more follow
 _FINE_WEIGHT = 0.7
 _EXCESS = 0.4  # logits, by which the network overshoots a blurred border
 _SPECK = 0.1  # of the largest part's volume
+
+
+class _View(NamedTuple):
+    """A way to show a window: the order of its axes, and those that are then reversed."""
+
+    axes: tuple[int, ...]
+    flips: tuple[int, ...]
+
+    def turn(self, values: np.ndarray) -> np.ndarray:
+        return np.flip(values.transpose(self.axes), self.flips)
+
+    def turn_back(self, values: np.ndarray) -> np.ndarray:
+        return np.flip(values, self.flips).transpose(np.argsort(self.axes))
+
+
+_VIEWS = (
+    _View((0, 1, 2), ()),
+    _View((2, 1, 0), (0, 1, 2)),
+    _View((1, 2, 0), (0, 1)),
+    _View((0, 2, 1), (0,)),
+    _View((2, 0, 1), (1, 2)),
+    _View((1, 0, 2), (2,)),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +79,8 @@ class SolidNetwork:
         Of their surfaces, the one that is clearest and most like the others is drawn finely.
         """
         progress.announce("Finding the surface")
-        tracks = parallel_map(self._converge, prompts)
+        count = _LONE_VIEWS if len(prompts) == 1 else 1
+        tracks = parallel_map(partial(self._converge, count=count), prompts)
         solids = [passes[-1] for passes in tracks]
         agreements = np.array([[measure_overlap([a], [b]) for a in solids] for b in solids])
         best = int(np.argmax(agreements.mean(axis=1) - [own.expected_error for own in solids]))
@@ -67,12 +94,16 @@ class SolidNetwork:
         model = self.error_model
         return replace(found, error=float(model.predict(signs))) if model else found
 
-    def _converge(self, prompt: SolidPrompt) -> list[LogitMap]:
-        """Run passes, each in a window that fits the last, until two agree. Append their mean."""
-        passes = [self._run(prompt.first_window(self.shape, self.spacing), prompt)]
-        for number in range(1, _MOST_PASSES):
+    def _converge(self, prompt: SolidPrompt, count: int) -> list[LogitMap]:
+        """Run passes, each in a window that fits the last, until two agree. Append their mean.
+
+        Each pass takes the next ``count`` views.
+        """
+        window, views = prompt.first_window(self.shape, self.spacing), cycle(_VIEWS)
+        passes = [self._run(window, prompt, None, islice(views, count))]
+        for _ in range(1, _MOST_PASSES):
             window = prompt.next_window(passes[-1], self.shape, self.spacing)
-            passes.append(self._run(window, prompt, passes[-1], mirror=number % 2 == 1))
+            passes.append(self._run(window, prompt, passes[-1], islice(views, count)))
             if measure_overlap(passes[-2:-1], passes[-1:]) >= _SETTLED:
                 break
         *_, last, latest = passes
@@ -84,7 +115,7 @@ class SolidNetwork:
     def _sharpen(self, found: LogitMap, prompt: SolidPrompt) -> LogitMap:
         """Draw a surface again on finer cells."""
         window = fine_window(found, self.shape, self.spacing)
-        fine = self._run(window, prompt, found, cells=FINE_SOLID_CELLS).logits
+        fine = self._run(window, prompt, found, _VIEWS[:1], FINE_SOLID_CELLS).logits
         logits = _FINE_WEIGHT * fine + (1 - _FINE_WEIGHT) * found.on(window, fine.shape) - _EXCESS
         return _select_parts(prompt.enforce(logits, window), window, prompt)
 
@@ -92,16 +123,18 @@ class SolidNetwork:
         self,
         window: Window,
         prompt: SolidPrompt,
-        last: LogitMap | None = None,
-        mirror: bool = False,
+        last: LogitMap | None,
+        views: Iterable[_View],
         cells: int = SOLID_CELLS,
     ) -> LogitMap:
-        def turn(values: np.ndarray) -> np.ndarray:
-            return np.flip(values).T if mirror else values
-
+        """Run one pass, whose logits are the mean of its ``views``."""
         inputs = solid_inputs(self.channels, window, prompt, last, cells)
-        posteriors = self.encoder.probabilities({name: turn(own) for name, own in inputs.items()})
-        return _select_parts(turn(object_logits(posteriors)), window, prompt)
+
+        def predict(view: _View) -> np.ndarray:
+            turned = {name: view.turn(values) for name, values in inputs.items()}
+            return view.turn_back(object_logits(self.encoder.probabilities(turned)))
+
+        return _select_parts(np.mean(parallel_map(predict, list(views)), axis=0), window, prompt)
 
 
 NetworkFactory = Callable[[np.ndarray, np.ndarray], SolidNetwork]  # of channels and spacing

@@ -304,11 +304,13 @@ def mri():
                 best = max(
                     dice(own.array == 2, truth) for own in (result.labels, *result.alternatives)
                 )
-                scores[kind].append((dice(found, truth), found.sum() / truth.sum(), best))
+                ratio = found.sum() / truth.sum()
+                scores[kind].append((dice(found, truth), ratio, best, result.checks["doubt"]))
         for kind, own in scores.items():
-            dices, ratios, best = np.transpose(own)
+            dices, ratios, best, doubts = np.transpose(own)
             figures = f"{dices.mean():.3f}", f"{dices.min():.2f}", f"{np.median(ratios):.2f}"
-            rows.append([name, ", ".join(channels), PROMPTS[kind], *figures, f"{best.mean():.3f}"])
+            figures += f"{best.mean():.3f}", f"{doubts.mean() / (1 - dices.mean()):.2f}"
+            rows.append([name, ", ".join(channels), PROMPTS[kind], *figures])
     header = [
         "Set",
         "Channels",
@@ -317,6 +319,7 @@ def mri():
         "Worst",
         "Median volume ratio",
         "Best of three",
+        "Doubt over error",
     ]
     print_table("MRI in 3-D", header, rows)
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from recipes.brain import disease, scanner
 from recipes.brain.contrasts import Contrast, draw_contrast
+from recipes.brain.fields import ramp
 from recipes.brain.heads import Head
 from recipes.brain.patch import CORTEX, HIPPOCAMPUS, LESION, TISSUE_CLASSES, WHITE, Patch
 from recipes.brain.placing import Deformation, draw_rotation
 from recipes.outline.slices import CLASSES
 from recipes.solid.solids import SMALLEST, Solid, crop_solid
-from vqseg.imaging.morphology import components, dilate, largest_component
+from vqseg.imaging.morphology import components, dilate, distance_to, largest_component
 
 _FIRST = {"FLAIR": 0.52, "T2w": 0.2, "enhanced": 0.16, "T1w": 0.12}
 _SECOND = {"FLAIR": 0.25, "T2w": 0.5, "enhanced": 0.15, "T1w": 0.1}
@@ -49,6 +50,17 @@ class _Tumour(disease.Tumour):
         part.abnormal[:] *= not self.is_core
 
 
+def _add_compartment(patch: Patch, rng: np.random.Generator) -> None:
+    """Make an inner part of a lesion brighter or darker, so that it may outshine the rest."""
+    lesion = patch.abnormal > 0.5
+    if lesion.sum() > SMALLEST:
+        depth = patch.blur(distance_to(~lesion), 3)
+        depth += depth.max() * rng.uniform(0.05, 0.2) * patch.noise(rng.uniform(5, 14), rng)
+        inner = ramp(depth - np.quantile(depth[lesion], rng.uniform(0.45, 0.9)), 0.7)
+        gains = rng.uniform(-0.3, 0.7, (len(patch.images), 1, 1, 1))
+        patch.images[:] *= 1 + gains * inner * patch.abnormal
+
+
 def simulate_lesion(
     head: Head, infarcts: Sequence[np.ndarray], rng: np.random.Generator
 ) -> Iterator[Solid]:
@@ -61,7 +73,7 @@ def simulate_lesion(
     focal = [(6, _Tumour()), (7, _Tumour(_RAGGED, oedema=(0, 28), texture=(0.03, 0.2)))]
     focal += [(2, disease.Infarct(infarcts)), (0.5, disease.Resection())]
     lesion = _Tumour(is_core=True) if is_core else disease.OneOf(focal)
-    disease.apply_in_turn([(1, lesion), *_AGEING], patch, rng)
+    disease.apply_in_turn([(1, lesion), (0.4, _add_compartment), *_AGEING], patch, rng)
     images = _scan(patch, (*_SCANNER, _THICK_SLICES), rng)
     if (piece := largest_component(patch.abnormal > 0.5)).sum() > SMALLEST:
         shares = patch.abnormal * dilate(piece, 1)

@@ -51,17 +51,17 @@ from vqseg.presets.outline.surface import SHIPPED, SolidNetwork
 from vqseg.presets.outline.trained.fine_tuning import Passes
 from vqseg.presets.outline.window import Window
 
-LAYOUT = Layout(3, SOLID_INPUTS, (16, 48, 64, 64), (0, 2, 2, 1), stride=2, prototypes=4, classes=2)
+LAYOUT = Layout(3, SOLID_INPUTS, (16, 32, 64, 64), (0, 2, 2, 1), stride=2, prototypes=4, classes=2)
 STEPS, BATCH, RATE = 40_000, 8, 0.012
 # How often each simulation runs. Those of plaques, structures and organs give two or three solids.
 SHARES = {
-    "lesion": 0.35,
+    "lesion": 0.39,
     "plaques": 0.03,
-    "structures": 0.07,
-    "organs": 0.05,
-    "body": 0.26,
-    "sweep": 0.19,
-    "swept simulation": 0.05,
+    "structures": 0.08,
+    "organs": 0.04,
+    "body": 0.24,
+    "sweep": 0.18,
+    "swept simulation": 0.04,
 }
 SWEPT = ("breast", "breast", "breast-uclm", "fetal-head", "labour", "nerves", "muscle")
 ERROR_EPISODES, ERROR_STEPS = 1200, 500
@@ -122,9 +122,9 @@ def make_trainer(checkpoint, steps, start, bfloat16):
     network = Network(LAYOUT)
     if start:
         start_from(network, read_model(start)[0].arrays)
-    rate = RATE / 2 if start else RATE
+    rate, settled = (RATE / 3, 1) if start else (RATE, 0.3)
     return Trainer(
-        network, steps, rate, checkpoint, settled=0.3, loss=object_loss, bfloat16=bfloat16
+        network, steps, rate, checkpoint, settled=settled, loss=object_loss, bfloat16=bfloat16
     )
 
 

@@ -15,7 +15,7 @@ from vqseg.presets.outline.appearance import compare_intensities
 from vqseg.presets.outline.readings import MEMBERSHIP
 from vqseg.presets.outline.segmenter import shipped_model
 from vqseg.presets.outline.solid_inputs import NO_VOXELS, Section, SolidPrompt
-from vqseg.presets.outline.surface import SHIPPED, SolidNetwork, shipped_network
+from vqseg.presets.outline.surface import _VIEWS, SHIPPED, SolidNetwork, shipped_network
 from vqseg.presets.outline.window import LogitMap, Window
 
 pytestmark = pytest.mark.filterwarnings("ignore::vqseg.CheckWarning")
@@ -107,6 +107,25 @@ def test_a_solid_box_offers_no_copies_of_itself_as_alternatives(click, rng):
     result = segment(noisy(10 * (RADII < 11) + 10 * BALL, rng), box=BOX, click=click)
     assert all(dice(own.array == 2, result.labels.array == 2) < 0.88 for own in result.alternatives)
     assert not segment(noisy(40 * BALL, rng), box=BOX, click=click).alternatives
+
+
+def test_a_click_in_a_box_chooses_between_its_objects(rng):
+    upper, lower = (RADII < 16) & (Y < -1), (RADII < 16) & (Y > 1)
+    volume = noisy(30 * upper - 30 * lower, rng)
+    for click, own in (((32, 24, 32), upper), ((32, 40, 32), lower)):
+        assert np.mean(outline(volume, box=BOX, click=click)[own]) > 0.85
+
+
+@pytest.mark.parametrize("prompt", [{"click": CLICK}, {"box": BOX}])
+def test_doubt_is_low_for_a_clear_solid_and_high_for_an_invisible_one(prompt, rng):
+    clear, invisible = (segment(noisy(level * BALL, rng), **prompt) for level in (40, 0))
+    assert clear.checks["doubt"] < 0.06 < 0.2 < invisible.checks["doubt"]
+
+
+def test_each_view_turns_back_and_differs_from_the_others(rng):
+    values = rng.random((3, 3, 3))
+    assert all(np.array_equal(view.turn_back(view.turn(values)), values) for view in _VIEWS)
+    assert len({view.turn(values).tobytes() for view in _VIEWS}) == len(_VIEWS)
 
 
 def test_a_model_of_one_reading_does_without_the_3_d_network(rng, monkeypatch):

@@ -24,9 +24,12 @@ class Solid(NamedTuple):
 def crop_solid(
     rng: np.random.Generator, images: np.ndarray, shares: np.ndarray, is_clickable: bool = True
 ) -> Solid:
-    """Cut out an object with its surroundings, now and then with noise in coarser voxels."""
+    """Cut out an object with little, much or all of its surroundings. Now and then, add noise.
+
+    Only with all of them can a click be taken for the whole head or body.
+    """
     size = max(own.stop - own.start for own in bounding_box(shares > 0.5))
-    margins = rng.integers(3, 9, 3) if rng.random() < 0.2 else 8 + size
+    margins = (rng.integers(3, 9, 3), 8 + size, max(shares.shape))[rng.choice(3, p=(0.2, 0.4, 0.4))]
     part, channels = bounding_box(shares > 0.5, margins), []
     for image in images[:, *part]:
         if rng.random() < 0.15:

@@ -55,11 +55,11 @@ LAYOUT = Layout(3, SOLID_INPUTS, (16, 32, 64, 64), (0, 2, 2, 1), stride=2, proto
 STEPS, BATCH, RATE = 40_000, 8, 0.012
 # How often each simulation runs. Those of plaques, structures and organs give two or three solids.
 SHARES = {
-    "lesion": 0.39,
-    "plaques": 0.03,
+    "lesion": 0.38,
+    "plaques": 0.04,
     "structures": 0.08,
-    "organs": 0.04,
-    "body": 0.24,
+    "organs": 0.05,
+    "body": 0.23,
     "sweep": 0.18,
     "swept simulation": 0.04,
 }

@@ -16,6 +16,7 @@ from vqseg.presets.outline.readings import MEMBERSHIP
 from vqseg.presets.outline.segmenter import shipped_model
 from vqseg.presets.outline.solid_inputs import NO_VOXELS, Section, SolidPrompt
 from vqseg.presets.outline.surface import _VIEWS, SHIPPED, SolidNetwork, shipped_network
+from vqseg.presets.outline.tracks import Track, choose_track
 from vqseg.presets.outline.window import LogitMap, Window
 
 pytestmark = pytest.mark.filterwarnings("ignore::vqseg.CheckWarning")
@@ -120,6 +121,16 @@ def test_a_click_in_a_box_chooses_between_its_objects(rng):
 def test_doubt_is_low_for_a_clear_solid_and_high_for_an_invisible_one(prompt, rng):
     clear, invisible = (segment(noisy(level * BALL, rng), **prompt) for level in (40, 0))
     assert clear.checks["doubt"] < 0.06 < 0.2 < invisible.checks["doubt"]
+
+
+@pytest.mark.parametrize(("doubts", "radius"), [((0.2, 0.5, 0.5), 6), ((0.5, 0.2, 0.2), 28)])
+def test_the_solid_that_fits_the_surer_sections_is_chosen_though_outvoted(doubts, radius):
+    tracks = []
+    for axis, (size, doubt) in enumerate(zip((6, 28, 28), doubts, strict=True)):
+        found = LogitMap(Window.whole(BALL.shape), np.float32(4 * (size - RADII)).clip(-8, 8))
+        section = Section((axis, 32), RADII[32] < size, doubt)
+        tracks.append(Track(found, SolidPrompt(NO_VOXELS, NO_VOXELS, section=section), [found]))
+    assert choose_track(tracks).found.area == pytest.approx(4 / 3 * np.pi * radius**3, rel=0.05)
 
 
 def test_each_view_turns_back_and_differs_from_the_others(rng):

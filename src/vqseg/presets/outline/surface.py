@@ -24,7 +24,8 @@ from vqseg.presets.outline.solid_inputs import (
     fine_window,
     solid_inputs,
 )
-from vqseg.presets.outline.uncertainty import ErrorModel, signs_of_solid_error
+from vqseg.presets.outline.tracks import Track, choose_track, signs_of_solid_error
+from vqseg.presets.outline.uncertainty import ErrorModel
 from vqseg.presets.outline.window import MAX_LOGIT, LogitMap, Window
 
 SHIPPED = Path(__file__).with_name("solid.vqseg")
@@ -76,26 +77,22 @@ class SolidNetwork:
     def outline(self, prompts: Sequence[SolidPrompt]) -> LogitMap:
         """Outline the object of ``prompts``, which differ only in their hints.
 
-        Of their surfaces, the one that is clearest and most like the others is drawn finely.
+        Of their surfaces, the likeliest is drawn finely.
         """
         progress.announce("Finding the surface")
         count = _LONE_VIEWS if len(prompts) == 1 else 1
         tracks = parallel_map(partial(self._converge, count=count), prompts)
-        solids = [passes[-1] for passes in tracks]
-        agreements = np.array([[measure_overlap([a], [b]) for a in solids] for b in solids])
-        best = int(np.argmax(agreements.mean(axis=1) - [own.expected_error for own in solids]))
-        found = self._sharpen(solids[best], prompts[best])
-        return self.judge(
-            found, signs_of_solid_error(found, prompts[best], tracks[best], agreements[best])
-        )
+        best = choose_track(tracks)
+        best = best._replace(found=self._sharpen(best.found, best.prompt))
+        return self.judge(best.found, signs_of_solid_error(best, tracks, self.shape))
 
     def judge(self, found: LogitMap, signs: np.ndarray) -> LogitMap:
         """Give a solid its predicted error."""
         model = self.error_model
         return replace(found, error=float(model.predict(signs))) if model else found
 
-    def _converge(self, prompt: SolidPrompt, count: int) -> list[LogitMap]:
-        """Run passes, each in a window that fits the last, until two agree. Append their mean.
+    def _converge(self, prompt: SolidPrompt, count: int) -> Track:
+        """Run passes, each in a window that fits the last, until two agree. Take their mean.
 
         Each pass takes the next ``count`` views.
         """
@@ -107,10 +104,8 @@ class SolidNetwork:
             if measure_overlap(passes[-2:-1], passes[-1:]) >= _SETTLED:
                 break
         *_, last, latest = passes
-        return [
-            *passes,
-            LogitMap(window, (latest.logits + last.on(window, latest.logits.shape)) / 2),
-        ]
+        mean = (latest.logits + last.on(window, latest.logits.shape)) / 2
+        return Track(LogitMap(window, mean), prompt, passes)
 
     def _sharpen(self, found: LogitMap, prompt: SolidPrompt) -> LogitMap:
         """Draw a surface again on finer cells."""

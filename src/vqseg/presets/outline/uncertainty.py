@@ -13,8 +13,7 @@ import numpy as np
 
 from vqseg.core.model import Model
 from vqseg.presets.outline.inputs import widest_gap
-from vqseg.presets.outline.readings import Outline, Pass, measure_overlap
-from vqseg.presets.outline.solid_inputs import SolidPrompt
+from vqseg.presets.outline.readings import Outline, Pass
 from vqseg.presets.outline.window import LogitMap, Window
 
 MOST_LOOKS = 2
@@ -76,42 +75,6 @@ def signs_of_error(
     agreements = [_compare(found, own) for own in (first, *passes[-2:], *looks)]
     absent = np.zeros((MOST_LOOKS - len(looks), len(agreements[0])))
     return np.concatenate([np.array(signs), *agreements, *absent], dtype=np.float32)
-
-
-def signs_of_solid_error(
-    found: LogitMap, prompt: SolidPrompt, passes: Sequence[LogitMap], agreements: np.ndarray
-) -> np.ndarray:
-    """Describe a solid by its prompt, its size, and how far its passes and its hint agree with it.
-
-    ``agreements`` holds its Dice with the solid of each hint, its own included.
-    """
-    section, box, extent = prompt.section, prompt.box, found.extent
-    kept = 1.0
-    if section:
-        shape = section.region.shape
-        cut = found.cut(*section.plane).on(Window.whole(shape), shape) > 0
-        kept = 2 * np.sum(cut & section.region) / (cut.sum() + section.region.sum())
-    errors = [
-        found.expected_error,
-        passes[0].expected_error,
-        passes[-1].expected_error,
-        *(1 - measure_overlap([found], [own]) for own in (passes[0], passes[-3], passes[-1])),
-        1 - agreements.mean(),
-        1 - agreements.min(),
-        1 - kept,
-        section.doubt if section else 0,
-        1 - (extent.size / box.size).min() if box else 0,
-    ]
-    signs = [
-        box is not None,
-        len(prompt.inside) > 0,
-        len(prompt.outside) > 0,
-        len(agreements) > 1,
-        len(passes),
-        np.log(found.area + 1),
-        found.area / extent.size.prod(),
-    ]
-    return np.concatenate([np.array(signs), np.log(np.clip(errors, 0, 1) + 0.01)], dtype=np.float32)
 
 
 def _compare(found: LogitMap, other: Pass) -> np.ndarray:

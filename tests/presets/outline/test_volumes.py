@@ -127,7 +127,7 @@ def test_doubt_is_low_for_a_clear_solid_and_high_for_an_invisible_one(prompt, rn
 def test_the_solid_that_fits_the_surer_sections_is_chosen_though_outvoted(doubts, radius):
     tracks = []
     for axis, (size, doubt) in enumerate(zip((6, 28, 28), doubts, strict=True)):
-        found = LogitMap(Window.whole(BALL.shape), np.float32(4 * (size - RADII)).clip(-8, 8))
+        found = LogitMap(Window.whole(BALL.shape), np.where(size > RADII, 20.0, -20.0))
         section = Section((axis, 32), RADII[32] < size, doubt)
         tracks.append(Track(found, SolidPrompt(NO_VOXELS, NO_VOXELS, section=section), [found]))
     assert choose_track(tracks).found.area == pytest.approx(4 / 3 * np.pi * radius**3, rel=0.05)

@@ -52,7 +52,7 @@ from vqseg.presets.outline.trained.fine_tuning import Passes
 from vqseg.presets.outline.window import Window
 
 LAYOUT = Layout(3, SOLID_INPUTS, (16, 32, 64, 64), (0, 2, 2, 1), stride=2, prototypes=4, classes=2)
-STEPS, BATCH, RATE = 40_000, 8, 0.012
+STEPS, BATCH, RATE = 80_000, 8, 0.012
 # How often each simulation runs. Those of plaques, structures and organs give two or three solids.
 SHARES = {
     "lesion": 0.38,

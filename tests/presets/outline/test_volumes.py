@@ -1,6 +1,7 @@
 """Objects in volumes: shapes that are no balls, hints that mislead, channels and readings."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::vqseg.CheckWarning")
 Z, Y, X = np.indices((64, 64, 64)) - 32
 RADII = np.sqrt(Z**2 + Y**2 + X**2)
 BALL, CLICK, BOX = RADII < 16, (32, 32, 32), (14, 14, 14, 51, 51, 51)
+WIDE_BOX = (10, 10, 10, 55, 55, 55)
 
 
 def segment(volume, **prompt):
@@ -87,15 +89,15 @@ def test_a_hint_that_shows_only_a_part_is_overruled(rng):
 
 
 @pytest.mark.parametrize(
-    ("core", "prompts"),
+    ("core", "rim", "prompts"),
     [
-        (8, Prompts([Point(CLICK)])),
-        (15, Prompts(boxes=[Box((10, 10, 10, 55, 55, 55))])),
-        (15, Prompts([Point(CLICK)], boxes=[Box((10, 10, 10, 55, 55, 55))])),
+        (8, 40, Prompts([Point(CLICK)])),
+        (15, 40, Prompts(boxes=[Box(WIDE_BOX)])),
+        (15, 20, Prompts([Point(CLICK)], boxes=[Box(WIDE_BOX)])),
     ],
 )
-def test_each_reading_gives_its_own_solid_again(core, prompts, rng):
-    volume = noisy(40 * (core > RADII) + 40 * (RADII < 20), rng)
+def test_each_reading_gives_its_own_solid_again(core, rim, prompts, rng):
+    volume = noisy(np.select([core > RADII, RADII < 20], [80, rim]), rng)
     result = segment(volume, prompts=prompts)
     solids = [own.array == 2 for own in (result.labels, *result.alternatives)]
     assert len(solids) > 1 and all(dice(solids[0], own) < 0.88 for own in solids[1:])
@@ -108,6 +110,14 @@ def test_a_solid_box_offers_no_copies_of_itself_as_alternatives(click, rng):
     result = segment(noisy(10 * (RADII < 11) + 10 * BALL, rng), box=BOX, click=click)
     assert all(dice(own.array == 2, result.labels.array == 2) < 0.88 for own in result.alternatives)
     assert not segment(noisy(40 * BALL, rng), box=BOX, click=click).alternatives
+
+
+@pytest.mark.parametrize("click", [None, CLICK])
+def test_readings_that_differ_on_a_slice_but_grow_alike_count_as_one(click, rng):
+    result = segment(noisy(60 * BALL + 20 * (RADII < 20), rng), box=WIDE_BOX, click=click)
+    solids = [own.array == 2 for own in (result.labels, *result.alternatives)]
+    assert len(solids) == max(len(result.readings), 1)
+    assert all(dice(*pair) < 0.88 for pair in combinations(solids, 2))
 
 
 def test_a_click_in_a_box_chooses_between_its_objects(rng):

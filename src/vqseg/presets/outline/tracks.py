@@ -15,6 +15,7 @@ from vqseg.presets.outline.solid_inputs import Section, SolidPrompt
 from vqseg.presets.outline.window import LogitMap
 
 _DISTRUST = 6  # how fast a section's weight falls with its doubt
+_HINT_WEIGHT = 0.2  # of the doubt of a solid's own section, which decides between like solids
 
 
 class Track(NamedTuple):
@@ -29,8 +30,9 @@ def choose_track(tracks: Sequence[Track]) -> Track:
     """Take the solid that is clearest, most like the others, and closest to the sections."""
 
     def merit(track: Track) -> float:
-        found = track.found
-        return _agreements(found, tracks).mean() + _mean_fit(found, tracks) - found.expected_error
+        found, section = track.found, track.prompt.section
+        doubt = found.expected_error + (_HINT_WEIGHT * section.doubt if section else 0)
+        return _agreements(found, tracks).mean() + _mean_fit(found, tracks) - doubt
 
     return max(tracks, key=merit)
 

@@ -1,12 +1,13 @@
 """Outline the objects that prompts mark in a volume.
 
 A solid box goes straight to the 3-D network. A prompt on one slice is first outlined there, by the
-2-D network, and that section is the 3-D network's hint. Readings are told apart on one slice, too.
+2-D network, and that section is the 3-D network's hint. Other readings are found on one slice, too.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from vqseg.presets.outline.channels import ChannelSearch
 from vqseg.presets.outline.compositing import Objects
 from vqseg.presets.outline.inputs import ObjectPrompt
 from vqseg.presets.outline.marks import Enclosure, Marks, Plane, pixels_on
-from vqseg.presets.outline.readings import MEMBERSHIP, select_alternatives
+from vqseg.presets.outline.readings import MEMBERSHIP, is_distinct, select_alternatives
 from vqseg.presets.outline.roles import Roles
 from vqseg.presets.outline.segmenter import SegmenterFactory
 from vqseg.presets.outline.slicewise import SlicewiseVolume
@@ -38,6 +39,13 @@ class _Prompt:
     solid: SolidPrompt
 
 
+class _Grown(NamedTuple):
+    """A reading's objects on the prompted slice, and in 3-D."""
+
+    sections: list[LogitMap]
+    solids: list[LogitMap]
+
+
 @dataclass(frozen=True, eq=False)
 class PromptedVolume:
     """A volume's ``channels``, and what is marked in it."""
@@ -48,6 +56,7 @@ class PromptedVolume:
     roles: Roles
     make_segmenter: SegmenterFactory
     make_network: NetworkFactory = shipped_network
+    _grown: dict[_Prompt, list[_Grown]] = field(default_factory=dict, init=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,14 +72,14 @@ class PromptedVolume:
             elif not likeliest:  # its object was an earlier prompt's, which may have shrunk
                 solids += self._outline_likeliest(prompt, solids)
             else:
-                solids += self._outline_like(prompt, reading)
+                solids += self._readings(prompt)[reading.find_like(self._describe(prompt))].solids
         return found
 
     def list_readings(self, first: int | None) -> Iterator[tuple[Reading, ...]]:
         """Give each prompt's readings: of the class ``first``, and then the most uncertain."""
         doubts = {prompt: doubt(solids) for prompt, solids in self._likeliest.items() if solids}
         for prompt in sorted(doubts, key=lambda own: (own.value != first, -doubts[own])):
-            yield prompt.search.describe(prompt.value, self._readings(prompt))
+            yield self._describe(prompt)
 
     @cached_property
     def _likeliest(self) -> dict[_Prompt, list[LogitMap]]:
@@ -113,10 +122,25 @@ class PromptedVolume:
         channels, spacing = cut_slice(self.channels, self.spacing, plane)
         return ChannelSearch(self.make_segmenter, channels, spacing, prompt)
 
-    def _readings(self, prompt: _Prompt) -> list[list[LogitMap]]:
-        """The first is what the 3-D network made of the prompt. The others are the slice's."""
-        first = [solid.cut(*prompt.plane) for solid in self._likeliest[prompt]]
-        return [first, *select_alternatives(first, (own.objects for own in prompt.search.readings))]
+    def _describe(self, prompt: _Prompt) -> tuple[Reading, ...]:
+        sections = [reading.sections for reading in self._readings(prompt)]
+        return prompt.search.describe(prompt.value, sections)
+
+    def _readings(self, prompt: _Prompt) -> list[_Grown]:
+        if prompt not in self._grown:
+            self._grown[prompt] = self._grow_readings(prompt)
+        return self._grown[prompt]
+
+    def _grow_readings(self, prompt: _Prompt) -> list[_Grown]:
+        """Give the likeliest solids, and those of the slice's readings that differ in 3-D too."""
+        likeliest = self._likeliest[prompt]
+        first = [solid.cut(*prompt.plane) for solid in likeliest]
+        readings = [_Grown(first, likeliest)]
+        for other in select_alternatives(first, (own.objects for own in prompt.search.readings)):
+            solids = self._grow(prompt, other, [], is_chosen=True)
+            if solids and all(is_distinct(solids, own.solids) for own in readings):
+                readings.append(_Grown(other, solids))
+        return readings
 
     def _outline_likeliest(self, prompt: _Prompt, earlier: list[LogitMap]) -> list[LogitMap]:
         """Outline a prompt's objects, unless they are among the ``earlier`` ones."""
@@ -127,12 +151,6 @@ class PromptedVolume:
         if len(voxels) and _is_inside(earlier, voxels).all():
             return []
         return self._grow(prompt, prompt.search.likeliest.objects, earlier, is_chosen=False)
-
-    def _outline_like(self, prompt: _Prompt, like: Reading) -> list[LogitMap]:
-        readings = self._readings(prompt)
-        index = like.find_like(prompt.search.describe(like.value, readings))
-        chosen = self._grow(prompt, readings[index], [], is_chosen=True) if index else []
-        return chosen or self._likeliest[prompt]
 
     def _grow(
         self, prompt: _Prompt, objects: list[LogitMap], earlier: list[LogitMap], is_chosen: bool
